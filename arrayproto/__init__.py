@@ -1,0 +1,48 @@
+"""Wrap an array and keep calling NumPy: the work runs as fused kernels.
+
+>>> import numpy as np
+>>> import arrayproto as ap
+>>> x = ap.wrap(np.zeros((2, 3)))
+>>> np.asarray(np.exp(-x * x).sum(axis=1))
+array([3., 3.])
+"""
+
+from arrayproto.acceleration import accelerate
+from arrayproto.api import evaluate, from_dlpack, registered_functions, wrap
+from arrayproto.array import Array
+from arrayproto.backends.cpu import JITConfig
+from arrayproto.errors import (
+    ArrayProtoError,
+    BackendUnavailableError,
+    DeviceMismatchError,
+    FallbackError,
+    FallbackWarning,
+)
+from arrayproto.explanation import explain
+from arrayproto.jit.array import JITEnabledArray
+from arrayproto.placement import devices
+from arrayproto.protocol import array_function, implements
+from arrayproto.settings import config
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Array",
+    "ArrayProtoError",
+    "BackendUnavailableError",
+    "DeviceMismatchError",
+    "FallbackError",
+    "FallbackWarning",
+    "JITConfig",
+    "JITEnabledArray",
+    "accelerate",
+    "array_function",
+    "config",
+    "devices",
+    "evaluate",
+    "explain",
+    "from_dlpack",
+    "implements",
+    "registered_functions",
+    "wrap",
+]

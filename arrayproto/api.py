@@ -1,0 +1,88 @@
+"""The functions that make arrays, evaluate them, and list what is registered."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from arrayproto import placement, protocol
+from arrayproto.array import Array
+from arrayproto.storage import Storage, settle_together
+
+
+def wrap(data: Any, device: str = "auto", *, copy: bool = True) -> Array:
+    """Return an array on which NumPy's functions run as fused kernels.
+
+    Parameters
+    ----------
+    data : array_like
+        The values. A masked array is refused.
+    device : str, default "auto"
+        One of the names that `devices` lists, or ``"auto"`` to leave the choice to the library.
+    copy : bool, default True
+        If False, share the memory of `data` where possible. As long as other code can reach that
+        memory, each operation on it runs at once, so there is less to fuse.
+
+    Examples
+    --------
+    >>> x = wrap([1.0, 2.0, 3.0])
+    >>> np.asarray(2 * x + 1)
+    array([3., 5., 7.])
+    """
+    array: Array = placement.array_type(device)(data, copy=copy)
+    return array
+
+
+def from_dlpack(tensor: Any, /, *, copy: bool = False) -> Array:
+    """Return an array that shares the memory of another library's tensor.
+
+    Parameters
+    ----------
+    tensor : object
+        Anything in main memory that has ``__dlpack__``.
+    copy : bool, default False
+        If True, copy the values instead, so that operations on them can be fused.
+    """
+    if not hasattr(tensor, "__dlpack__"):
+        raise TypeError(f"{type(tensor).__name__} does not support DLPack; use wrap() instead")
+    return wrap(np.from_dlpack(tensor), "cpu", copy=copy)
+
+
+def storages_in(values: Iterable[Any]) -> Iterator[Storage]:
+    """Yield the storages of the arrays among `values`, inside lists, tuples and dicts too."""
+    for value in values:
+        if isinstance(value, Array):
+            if value._storage is not None:
+                yield value._storage
+        elif isinstance(value, list | tuple | dict):
+            yield from storages_in(value.values() if isinstance(value, dict) else value)
+
+
+def evaluate(*arrays: Any) -> Any:
+    """Run the pending work of some arrays together, and wait for it.
+
+    Parameters
+    ----------
+    *arrays
+        Arrays, or lists, tuples and dicts of them. Anything else passes through.
+
+    Returns
+    -------
+    object
+        The argument if there is one, and otherwise the tuple of them.
+    """
+    settle_together(storages_in(arrays))
+    return arrays[0] if len(arrays) == 1 else arrays
+
+
+def registered_functions() -> list[protocol.Registration]:
+    """List the functions that have an implementation, and those that have fallen back to NumPy.
+
+    Returns
+    -------
+    list of records
+        Each has the attributes ``name``, ``function``, ``array_type``, ``kind`` and ``fallbacks``.
+        The kind is ``"fused"``, ``"view"``, ``"native"``, ``"user"`` or ``"fallback"``, and
+        ``fallbacks`` counts the calls that NumPy has had to run.
+    """
+    return protocol.registrations(Array)

@@ -1,0 +1,240 @@
+"""`Array`: ndarray's attributes and methods."""
+
+import copy as copying
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from arrayproto import placement
+from arrayproto.backends.base import Backend
+from arrayproto.fallback import HostCall
+from arrayproto.functions.creation import strides_like
+from arrayproto.handle import Handle, is_fusable, refuse_masked
+from arrayproto.indexing import Indexing
+from arrayproto.operators import Operators
+from arrayproto.protocol import OVERRIDES, call_function, call_overrides
+
+_Method = Callable[..., Any]
+
+
+def _attribute(name: str) -> Any:
+    """Return a property that does not depend on the values."""
+    return property(lambda self: getattr(self._data, name), doc=f"As ``ndarray.{name}``.")
+
+
+def _exported(name: str) -> Any:
+    """Return a property through which the caller can reach the memory."""
+    return property(lambda self: getattr(self._export(), name), doc=f"As ``ndarray.{name}``.")
+
+
+def _part(name: str) -> Any:
+    """Return the property for the real or the imaginary part."""
+
+    def get(self: "Array") -> Any:
+        if name == "real" and self._data.dtype.kind != "c":
+            return self
+        return HostCall(self).run(getattr, (self, name), {}, Handle._read)
+
+    def put(self: "Array", value: Any) -> None:
+        HostCall(self).run(setattr, (self, name, value), {}, Handle._write)
+
+    return property(get, put, doc=f"As ``ndarray.{name}``.")
+
+
+def _named(method: _Method, name: str) -> _Method:
+    method.__name__, method.__qualname__ = name, f"Array.{name}"
+    method.__doc__ = f"As ``ndarray.{name}``."
+    return method
+
+
+def _method(name: str, stands_for_function: bool = True) -> _Method:
+    """Return a method. If it takes the arguments of NumPy's function, it obeys that's overrides."""
+    plain = getattr(np.ndarray, name)
+    function = getattr(np, name) if stands_for_function else None
+
+    def method(self: "Array", /, *args: Any, **kwargs: Any) -> Any:
+        if function in OVERRIDES:
+            result = call_overrides(function, [self], (self, *args), kwargs)
+            if result is not NotImplemented:
+                return result
+        return call_function(self, plain, (self, *args), kwargs)
+
+    return _named(method, name)
+
+
+def _conversion(name: str) -> _Method:
+    """Return a method whose result is a Python object that holds no view."""
+    plain = getattr(np.ndarray, name)
+    return _named(lambda self, *args, **kwargs: plain(self._read(), *args, **kwargs), name)
+
+
+class Array(Operators, Indexing):
+    """The base of the array types: an ndarray in all but where and when its work is done.
+
+    Make one with `wrap`. It has ndarray's attributes, methods and operators, and NumPy's functions
+    take it. Their results are arrays of the same type, or NumPy scalars where NumPy gives one.
+    """
+
+    __slots__ = ()
+
+    def __init__(self) -> None:
+        raise TypeError("Array is only a base class; use arrayproto.wrap(data)")
+
+    def _initialize(self, backend: Backend, data: Any, copy: bool) -> None:
+        """Take on the values of `data`, or with ``copy=False`` its very memory if possible."""
+        self._backend = backend
+        if isinstance(data, Handle):
+            source = self._sibling(data._data.view(), data._storage)
+            self._become(source.copy("K") if copy else source)
+            return
+        for item in data if isinstance(data, list | tuple) else [data]:
+            refuse_masked(item)
+        plain = np.asarray(data)
+        if not copy:
+            self._become(self._adopted(plain.view()))
+        elif not is_fusable(plain):
+            self._become(self._sibling(plain.copy("K"), None))
+        else:
+            self._become(self._allocated(plain.shape, strides_like(plain, "K") or (), plain.dtype))
+            np.copyto(self._data, plain)
+
+    def _become(self, other: Handle) -> None:
+        self._data, self._storage = other._data, other._storage
+
+    @property
+    def device(self) -> str:
+        """The name of the device that holds the data."""
+        return self._backend.device
+
+    def to_device(self, device: str, /) -> "Array":
+        """Return the array on a device: itself if it is there already, and otherwise a copy.
+
+        Parameters
+        ----------
+        device : str
+            One of the names that `devices` lists.
+        """
+        array_type = placement.array_type(device)
+        return self if isinstance(self, array_type) else array_type(self)
+
+    def to_numpy(self) -> NDArray[Any]:
+        """Return the values as an ndarray, as ``np.asarray`` does. On the CPU it shares memory."""
+        return self._export()
+
+    dtype, ndim, size, strides = map(_attribute, ["dtype", "ndim", "size", "strides"])
+    itemsize, nbytes, flags = map(_attribute, ["itemsize", "nbytes", "flags"])
+    data, ctypes = map(_exported, ["data", "ctypes"])
+    real, imag = map(_part, ["real", "imag"])
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """As ``ndarray.shape``."""
+        return self._data.shape
+
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        reshaped = self.reshape(shape)
+        if self.size and getattr(reshaped, "_base", None) is not getattr(self, "_base", self):
+            raise AttributeError("this shape needs a copy of the data; use .reshape()")
+        self._data = reshaped._data
+
+    @property
+    def flat(self) -> Any:
+        """As ``ndarray.flat``."""
+        return self._export().flat
+
+    @flat.setter
+    def flat(self, values: Any) -> None:
+        HostCall(self).run(setattr, (self, "flat", values), {}, Handle._write)
+
+    @property
+    def base(self) -> Any:
+        """The array that this one is a view of, or None."""
+        return getattr(self, "_base", None)
+
+    @property
+    def T(self) -> Self:
+        """As ``ndarray.T``."""
+        return self._viewed(self._data.T)
+
+    @property
+    def mT(self) -> Self:
+        """As ``ndarray.mT``."""
+        return self._viewed(self._data.mT)
+
+    all, any, max, min, sum, prod = map(_method, ["all", "any", "max", "min", "sum", "prod"])
+    mean, var, std, argmax, argmin = map(_method, ["mean", "var", "std", "argmax", "argmin"])
+    cumsum, cumprod, trace, dot = map(_method, ["cumsum", "cumprod", "trace", "dot"])
+    clip, round, nonzero, repeat = map(_method, ["clip", "round", "nonzero", "repeat"])
+    argsort, argpartition, searchsorted = map(_method, ["argsort", "argpartition", "searchsorted"])
+    ravel, squeeze, swapaxes, diagonal = map(_method, ["ravel", "squeeze", "swapaxes", "diagonal"])
+    take = _method("take")
+
+    astype, copy, flatten = (_method(name, False) for name in ["astype", "copy", "flatten"])
+    reshape, transpose = (_method(name, False) for name in ["reshape", "transpose"])
+    choose, compress, put = (_method(name, False) for name in ["choose", "compress", "put"])
+    fill, sort, partition = (_method(name, False) for name in ["fill", "sort", "partition"])
+    byteswap, getfield, setfield = (_method(n, False) for n in ["byteswap", "getfield", "setfield"])
+
+    item, tolist, tobytes, tofile = map(_conversion, ["item", "tolist", "tobytes", "tofile"])
+    dump, dumps = map(_conversion, ["dump", "dumps"])
+    __bool__, __int__, __float__ = map(_conversion, ["__bool__", "__int__", "__float__"])
+    __complex__, __format__, __str__ = map(_conversion, ["__complex__", "__format__", "__str__"])
+
+    def __index__(self) -> int:
+        # NumPy asks every index for this first, which must not evaluate a large one.
+        return (self._data if self._data.ndim else self._read()).__index__()
+
+    def conjugate(self) -> Any:
+        """As ``ndarray.conjugate``."""
+        return self if self._data.dtype.kind in "biuf" else np.conjugate(self)
+
+    conj = conjugate
+
+    def view(self, *args: Any, **kwargs: Any) -> Any:
+        """As ``ndarray.view``."""
+        if not args and not kwargs:
+            return self._viewed(self._data.view())
+        return HostCall(self).run(np.ndarray.view, (self, *args), kwargs, Handle._export)
+
+    def setflags(self, write: Any = None, align: Any = None, uic: Any = None) -> None:
+        """As ``ndarray.setflags``."""
+        self._data.setflags(write, align, uic)
+
+    def resize(self, *shape: Any, refcheck: bool = True) -> None:
+        """As ``ndarray.resize``, except that views keep the old data instead of forbidding it."""
+        resized = np.array(self._read(), order="A")
+        resized.resize(*shape, refcheck=False)
+        if resized.size == self.size and self.flags.c_contiguous:
+            self.shape = resized.shape
+        elif self.base is not None:
+            raise ValueError("cannot resize this array: it does not own its data")
+        else:
+            self._become(self._adopted(resized))
+
+    def __repr__(self) -> str:
+        name = type(self).__name__
+        first, *rest = repr(self._read()).split("\n")
+        indent = " " * (len(name) - len("array"))
+        return "\n".join([name + first.removeprefix("array"), *(s and indent + s for s in rest)])
+
+    def __copy__(self) -> Any:
+        return self.copy("K")
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        if self._data.dtype.hasobject:
+            return self._sibling(copying.deepcopy(self._data, memo), None)
+        return self.copy("K")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The constructor is public, so whatever has been pickled this way keeps loading.
+        return type(self), (np.array(self._read(), order="A"), self._backend.config)
+
+    @property
+    def _numba_type_(self) -> Any:
+        """What Numba asks of an argument whose type it does not know."""
+        from arrayproto.interop.numba import numba_type
+
+        return numba_type(self._data)

@@ -1,0 +1,1 @@
+"""Backends: each supplies buffers, and runs the scheduler's kernels on them."""

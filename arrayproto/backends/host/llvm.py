@@ -1,0 +1,83 @@
+"""Compile LLVM text for this processor and load the result. LLVM is imported at first use."""
+
+import itertools
+from functools import cache
+from typing import Any, NamedTuple
+
+from arrayproto.jit import cache as disk
+
+_library_numbers = itertools.count()
+
+
+class Processor(NamedTuple):
+    """What kernels may assume about this machine."""
+
+    vector_bytes: int
+    has_fma: bool
+    has_half: bool
+
+
+class Code(NamedTuple):
+    """The address of a compiled function, valid while `library` lives."""
+
+    address: int
+    library: Any
+
+
+class Toolchain:
+    """LLVM, set up for this processor."""
+
+    def __init__(self) -> None:
+        import llvmlite
+        from llvmlite import binding
+
+        binding.initialize_native_target()
+        binding.initialize_native_asmprinter()
+        name, features = binding.get_host_cpu_name(), binding.get_host_cpu_features()
+        target = binding.Target.from_triple(binding.get_process_triple())
+        options = {"cpu": name, "features": features.flatten(), "reloc": "pic", "jit": True}
+        self._binding = binding
+        self._machine = target.create_target_machine(opt=2, codemodel="small", **options)
+        self._linker = binding.create_lljit_compiler(self._machine, suppress_errors=True)
+        self._identity = f"{llvmlite.__version__} {target.triple} {name} {features.flatten()}\n"
+        vector_bytes = 64 if features.get("avx512bw") else 32 if features.get("avx2") else 16
+        # Only x86 lists these two as features; other processors that run NumPy always have them.
+        self.processor = Processor(
+            vector_bytes, features.get("fma", True), features.get("f16c", True)
+        )
+
+    def load(self, source: str, use_cache: bool) -> Code:
+        """Return the function ``kernel`` of a module."""
+        key = self._identity + source
+        machine_code = disk.load(key) if use_cache else None
+        if machine_code is None:
+            machine_code = self.compile(source)
+            if use_cache:
+                disk.save(key, machine_code)
+        builder = self._binding.JITLibraryBuilder().add_object_img(machine_code)
+        builder.add_current_process().export_symbol("kernel")
+        library = builder.link(self._linker, f"kernel{next(_library_numbers)}")
+        return Code(library["kernel"], library)
+
+    def compile(self, source: str) -> bytes:
+        """Return the object file for a module."""
+        binding = self._binding
+        # A context of its own frees the module's constants and types along with it.
+        with binding.create_context() as context, binding.parse_assembly(source, context) as module:
+            module.data_layout = str(self._machine.target_data)
+            passes = binding.create_new_module_pass_manager()
+            passes.add_sroa_pass()  # turns the renderer's variables into registers
+            options = binding.create_pipeline_tuning_options()
+            passes.run(module, binding.create_pass_builder(self._machine, options))
+            return bytes(self._machine.emit_object(module))
+
+
+@cache
+def toolchain() -> Toolchain:
+    """Return the process's toolchain."""
+    return Toolchain()
+
+
+def is_loaded() -> bool:
+    """Tell whether LLVM has been loaded."""
+    return toolchain.cache_info().currsize > 0

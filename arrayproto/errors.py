@@ -1,0 +1,39 @@
+"""The library's exceptions and warnings. Where NumPy raises, NumPy's own type is raised."""
+
+import os
+import sys
+import warnings
+from types import FrameType
+
+import numpy as np
+
+_LIBRARY_FOLDERS = tuple(os.path.dirname(path) + os.sep for path in (__file__, np.__file__))
+
+
+class ArrayProtoError(Exception):
+    """Base class of the errors that have no counterpart in NumPy."""
+
+
+class BackendUnavailableError(ArrayProtoError):
+    """A device or backend was requested that cannot be used here."""
+
+
+class DeviceMismatchError(ArrayProtoError):
+    """The operands of one operation live on different devices."""
+
+
+class FallbackError(ArrayProtoError):
+    """A function would move data to the host, and ``config(fallback="raise")`` forbids it."""
+
+
+class FallbackWarning(UserWarning):
+    """A function moved a large array to the host to run in NumPy."""
+
+
+def warn_user(message: str, category: type[Warning]) -> None:
+    """Issue a warning that points at the nearest line outside arrayproto and NumPy."""
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame is not None and frame.f_code.co_filename.startswith(_LIBRARY_FOLDERS):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)

@@ -1,0 +1,101 @@
+"""Evaluate pending nodes: choose what to keep, find the plan, and run its steps."""
+
+from collections.abc import Sequence
+
+from arrayproto import limits
+from arrayproto.backends.base import Backend, Overwrite
+from arrayproto.ir import signals
+from arrayproto.ir.nodes import Node, walk
+from arrayproto.ir.ops import REDUCE, is_float_sum, traits
+from arrayproto.jit.capture import Capture
+from arrayproto.jit.schedule import Plan, schedule
+
+
+def plan(backend: Backend, roots: Sequence[Node], in_place: bool) -> tuple[Capture, Plan]:
+    """Return the captured program for `roots`, and the steps that would run it."""
+    graph = walk(roots)
+    kept = _worth_keeping(graph, set(roots), backend.fusion.store_cost)
+    program = Capture(graph, [*roots, *kept])
+    steps = schedule(tuple(program.statements), tuple(program.roots), in_place, backend.fusion)
+    return program, steps
+
+
+def realize(backend: Backend, roots: Sequence[Node], overwrite: Overwrite | None = None) -> None:
+    """Give each root its buffer, or with `overwrite`, store the first one there.
+
+    Each step's results go to their nodes at once. So inputs are freed as early as possible, and
+    an interruption leaves a graph that is whole, only smaller.
+    """
+    program, (steps, releases) = plan(backend, roots, overwrite is not None)
+    arguments = program.arguments
+    receivers = {slot: program.nodes[slot] for step in steps for slot in step.reasons}
+    for node in program.nodes.values():
+        node.computed = True
+    del program, node
+    statuses = []
+    for step, released in zip(steps, releases, strict=True):
+        if overwrite is not None and step is steps[-1]:
+            arguments[next(iter(step.reasons))] = overwrite.place
+            statuses.append(backend.run(step, arguments, overwrite))
+            break
+        for slot in step.reasons:
+            arguments[slot] = backend.allocate(receivers[slot].nbytes), 0
+        statuses.append(backend.run(step, arguments, None))
+        for slot in step.reasons:
+            receivers.pop(slot).fulfil(arguments[slot][0])
+        for slot in released:
+            del arguments[slot]
+    for step, status in zip(steps, statuses, strict=True):
+        if status:
+            signals.report(status, step.suspects)
+
+
+def _worth_keeping(graph: list[Node], roots: set[Node], store_cost: int) -> list[Node]:
+    """Return intermediate values to store because the program may ask for them again.
+
+    Most named temporaries are never used again, so one is stored only when it is computed for the
+    second time. Sums beneath it are stored at once: another kernel might round them differently.
+    """
+    held = {node for node in graph if node.args and node.is_held} - roots
+    if not held:
+        return []
+    costs: dict[Node, int] = {}
+    repeated: set[Node] = set()
+    for node in graph:
+        own_cost = store_cost if node.op is REDUCE else traits(node.op).cost
+        costs[node] = min(own_cost + sum(costs[arg] for arg in set(node.args)), 10**6)
+        if node.args and (node.computed or not repeated.isdisjoint(node.args)):
+            repeated.add(node)
+    kept = []
+    reached, may_recur = set(roots), set[Node]()
+    for node in reversed(graph):
+        is_costly_repeat = node in held and node in repeated and costs[node] > store_cost
+        if node in reached and is_costly_repeat:
+            kept.append(node)
+            continue
+        if node in reached:
+            reached.update(node.args)
+        if node in held or (node in may_recur and node not in roots):
+            if node.op is REDUCE and is_float_sum(node.param[0], node.dtype):
+                kept.append(node)
+            else:
+                may_recur.update(node.args)
+    return kept
+
+
+def is_overgrown(node: Node) -> bool:
+    """Tell whether the graph under a new node has passed one of its caps."""
+    if node.depth > limits.MAX_DEPTH:
+        return True
+    if node.weight <= limits.MAX_NODES and node.pinned <= limits.MAX_RETAINED_BYTES:
+        return False
+    # The running totals count shared parts many times. Counting properly resets them.
+    graph = walk([node])
+    data = [leaf for leaf in graph if leaf.buffer is not None]
+    orphaned = sum(leaf.buffer.nbytes for leaf in data if not leaf.is_held)
+    node.weight, node.pinned = len(graph) // 2, orphaned
+    return (
+        len(graph) > limits.MAX_NODES
+        or len(data) > limits.MAX_OPERANDS
+        or orphaned > max(limits.MAX_RETAINED_BYTES, 3 * node.nbytes)
+    )

@@ -1,0 +1,93 @@
+"""Describe the kernels that pending work would run."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from arrayproto import evaluation
+from arrayproto.api import storages_in
+from arrayproto.backends.base import Backend
+from arrayproto.ir.ops import INDEX, LOAD, REDUCE, SCALAR
+from arrayproto.jit.capture import Capture, Statement
+from arrayproto.jit.kernel import Instruction, Step
+from arrayproto.storage import LOCK, with_siblings
+
+
+class _Text(str):
+    """A string that a prompt shows as it is."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def explain(*arrays: Any, source: bool = False) -> str:
+    """Describe the kernels that evaluating some arrays would run, without running them.
+
+    Parameters
+    ----------
+    *arrays
+        What `evaluate` would be given.
+    source : bool, default False
+        Whether to include each kernel's source code.
+
+    Returns
+    -------
+    str
+        For each kernel its device, loops, operations and the bytes that it moves, and for each
+        value that it writes, why that goes to memory. The wording is for people, and may change.
+    """
+    with LOCK:
+        storages = list(dict.fromkeys(storages_in(arrays)))
+        work = [(s.backend, [s.write.value], True) for s in storages if s.write is not None]
+        pending = [storage for storage in storages if storage.is_pending]
+        for backend in dict.fromkeys(storage.backend for storage in pending):
+            roots = [s.value for s in pending if s.backend is backend and s.value is not None]
+            work.append((backend, with_siblings(roots), False))
+        plans = [(backend, *evaluation.plan(backend, *rest)) for backend, *rest in work]
+    steps = [(backend, program, step) for backend, program, plan in plans for step in plan.steps]
+    if not steps:
+        return _Text("0 kernels: nothing is pending")
+    moved = sum(sum(_traffic(step)) for _, _, step in steps)
+    lines = [f"{len(steps)} kernel{'s' * (len(steps) > 1)}, moving {_in_units(moved)}"]
+    for number, (backend, program, step) in enumerate(steps, 1):
+        lines += _describe(number, backend, program, step)
+        if source:
+            lines.append(backend.source(step))
+    return _Text("\n".join(lines))
+
+
+def _describe(number: int, backend: Backend, program: Capture, step: Step) -> Iterator[str]:
+    loops = zip(step.extents, step.kernel.reduced, strict=True)
+    nest = " x ".join(
+        f"{extent} (reduced)" if reduced else str(extent) for extent, reduced in loops
+    )
+    read, written = map(_in_units, _traffic(step))
+    yield f"kernel {number} on {backend.device}: {nest}, reads {read}, writes {written}"
+    names = Counter(_name(i) for i in step.kernel.body if i.op not in (LOAD, SCALAR, INDEX))
+    listed = (name if count == 1 else f"{name} x{count}" for name, count in names.items())
+    yield f"  computes {', '.join(listed) or 'a copy'}"
+    for slot, reason in step.reasons.items():
+        statement = Statement(*program.statements[slot])
+        yield f"  writes {statement.dtype}{list(statement.shape)}: {reason}"
+
+
+def _name(instruction: Instruction) -> str:
+    if instruction.op is REDUCE:
+        return f"{instruction.param.__name__}.reduce"
+    return str(instruction.op) if isinstance(instruction.op, str) else instruction.op.__name__
+
+
+def _traffic(step: Step) -> tuple[int, int]:
+    """Return the bytes read and written. Shifted views of one array come from the cache."""
+    reads = {(step.accesses[k].slot, step.accesses[k].strides): k for k in step.kernel.loaded}
+    written = sum(step.operand_bytes(store.operand) for store in step.kernel.stores)
+    return sum(map(step.operand_bytes, reads.values())), written
+
+
+def _in_units(nbytes: int) -> str:
+    for unit, size in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if nbytes >= size:
+            return f"{nbytes / size:.1f} {unit}"
+    return f"{nbytes} B"

@@ -1,0 +1,72 @@
+"""Assignment to a slice or under a mask, as one kernel with whatever computes the value."""
+
+from typing import Any
+
+import numpy as np
+
+from arrayproto import views
+from arrayproto.functions.recording import (
+    Recording,
+    as_operands,
+    geometry,
+    is_storable,
+    is_worth_recording,
+)
+from arrayproto.functions.rules import records
+from arrayproto.handle import Handle
+from arrayproto.ir import layout, nodes
+from arrayproto.ir.nodes import Node
+from arrayproto.ir.ops import BOOL, WHERE, DType
+
+_NUMBERS = int, float, complex, np.number, np.bool_
+
+
+def is_same_view(target: Handle, value: Any) -> bool:
+    """Tell whether an assignment changes nothing, as the one that ends ``a[s] += b``."""
+    if not isinstance(value, Handle) or value._storage is not target._storage:
+        return False
+    old, new = target._data, value._data
+    alike = (old.shape, old.strides, old.dtype) == (new.shape, new.strides, new.dtype)
+    return alike and old.flags.writeable and views.offset(old) == views.offset(new)
+
+
+def _number(value: Any, dtype: DType) -> Node:
+    cell = np.empty(1, dtype)
+    cell[:] = value  # NumPy's own conversion, with its errors
+    return nodes.scalar(cell[0], dtype)
+
+
+@records
+def assign(target: Handle, value: Any) -> Any:
+    """Record ``target[...] = value``, or return NotImplemented."""
+    data = target._data
+    if not is_worth_recording(data.shape, [target, value], runs_alone=True):
+        return NotImplemented
+    if not is_storable(target) or isinstance(value, list | tuple):
+        return NotImplemented
+    recording = Recording(target, data.size)
+    if isinstance(value, _NUMBERS):
+        return recording.store(target, _number(value, data.dtype))
+    operands = as_operands([value])
+    if (
+        operands is None
+        or layout.broadcast_shape([data.shape, geometry(value).shape]) != data.shape
+    ):
+        return NotImplemented
+    return recording.store(target, recording.node(operands[0]))
+
+
+@records
+def assign_where(target: Handle, mask: Any, value: Any) -> Any:
+    """Record ``target[mask] = value`` for a number, or return NotImplemented."""
+    data = target._data
+    if not (isinstance(value, _NUMBERS) and (isinstance(mask, Handle) or type(mask) is np.ndarray)):
+        return NotImplemented
+    if (geometry(mask).dtype, geometry(mask).shape) != (BOOL, data.shape):
+        return NotImplemented
+    if not is_worth_recording(data.shape, [target, mask]) or not is_storable(target):
+        return NotImplemented
+    recording = Recording(target, data.size)
+    chosen = recording.node(mask), _number(value, data.dtype)
+    before = recording.before_update(target, data.dtype)
+    return recording.store(target, recording.apply(WHERE, *chosen, before))

@@ -1,0 +1,54 @@
+"""Outer products, which fuse, and matrix products, which BLAS writes into pooled memory."""
+
+from typing import Any
+
+import numpy as np
+
+from arrayproto import limits
+from arrayproto.functions.recording import as_operands, geometry
+from arrayproto.functions.rules import rule
+from arrayproto.handle import Handle
+
+
+def _as_arrays(like: Handle, values: Any) -> list[Any] | None:
+    operands = as_operands(values)
+    if operands is None or not all(hasattr(geometry(x), "flags") for x in operands):
+        return None
+    return [x if isinstance(x, Handle) else like._adopted(np.asarray(x)) for x in operands]
+
+
+def outer_ufunc(like: Handle, ufunc: np.ufunc, inputs: Any, options: dict[str, Any]) -> Any:
+    """Record ``ufunc.outer`` as a broadcast, or return NotImplemented."""
+    operands = _as_arrays(like, inputs)
+    if operands is None or operands[0].size * operands[1].size < limits.LAZY_SIZE:
+        return NotImplemented
+    left, right = operands
+    return ufunc(left[(..., *[None] * right.ndim)], right, **options)
+
+
+@rule(np.outer)
+def _outer(like: Handle, /, a: Any, b: Any, out: Any = None) -> Any:
+    operands = _as_arrays(like, (a, b))
+    if operands is None:
+        return NotImplemented
+    options = {} if out is None else {"out": out}
+    return outer_ufunc(like, np.multiply, [operand.ravel() for operand in operands], options)
+
+
+@rule(np.matmul, np.dot, np.ndarray.dot, kind="native")
+def _matrix_product(like: Handle, /, *args: Any, **options: Any) -> Any:
+    if options or len(args) != 2:
+        return NotImplemented
+    if not all(isinstance(x, Handle) or type(x) is np.ndarray for x in args):
+        return NotImplemented
+    left, right = (x._read() if isinstance(x, Handle) else x for x in args)
+    if left.dtype != right.dtype or left.dtype.char not in "fdFD" or not left.dtype.isnative:
+        return NotImplemented
+    if left.ndim != 2 or right.ndim != 2 or left.shape[1] != right.shape[0]:
+        return NotImplemented
+    rows, columns = left.shape[0], right.shape[1]
+    if rows * columns < limits.LAZY_SIZE:
+        return NotImplemented
+    result = like._allocated((rows, columns), (columns, 1), left.dtype)
+    np.matmul(left, right, out=result._data)
+    return result

@@ -1,0 +1,228 @@
+"""Record one operation: turn its operands into nodes, and its node into a result or a write."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from arrayproto import evaluation, limits, views
+from arrayproto.functions.rules import UnfusableError
+from arrayproto.handle import Handle, refuse_masked
+from arrayproto.ir import layout, nodes, signals
+from arrayproto.ir.layout import Shape
+from arrayproto.ir.nodes import Node
+from arrayproto.ir.ops import DTYPES, SCALAR, VIEW, DType, Op
+from arrayproto.storage import Storage, Write, limit_pending, settle_together
+
+# Python's own numbers, which take their dtype from the other operands.
+WEAK_SCALARS = frozenset([int, float, complex])
+
+
+def as_operands(values: Iterable[Any]) -> list[Any] | None:
+    """Return each value as a handle, an ndarray or a number, or None if one is something else."""
+    operands = []
+    for value in values:
+        kind = type(value)
+        if kind in (bool, list, tuple, np.memmap):
+            for item in value if kind in (list, tuple) and len(value) < 2**10 else ():
+                refuse_masked(item)
+            try:
+                value = np.asarray(value)
+            except ValueError:
+                return None
+        elif not (
+            kind in WEAK_SCALARS or kind is np.ndarray or isinstance(value, Handle | np.generic)
+        ):
+            return None
+        operands.append(value)
+    return operands
+
+
+def geometry(operand: Any) -> Any:
+    """Return something with an operand's shape, strides and dtype, or a Python number itself."""
+    return operand._data if isinstance(operand, Handle) else operand
+
+
+def result_shape(operands: Iterable[Any]) -> Shape | None:
+    """Return the shape that operands broadcast to, or None if they do not."""
+    return layout.broadcast_shape([getattr(geometry(x), "shape", ()) for x in operands])
+
+
+def is_pending(operand: Any) -> bool:
+    """Tell whether an operand is pending, and is not just a small piece of a larger result."""
+    storage = operand._storage if isinstance(operand, Handle) else None
+    if storage is None or not storage.is_pending:
+        return False
+    size = operand._data.size
+    return bool(size >= limits.LAZY_SIZE or size >= storage.value.size)  # type: ignore[union-attr]
+
+
+def is_worth_recording(
+    shape: Shape | None, operands: Iterable[Any], runs_alone: bool = False
+) -> bool:
+    """Tell whether an operation over `shape` would gain from a kernel.
+
+    `runs_alone` says that no later operation can be fused with it.
+    """
+    size = math.prod(shape) if shape else 0
+    enough = limits.LAUNCH_SIZE if runs_alone else limits.LAZY_SIZE
+    return size >= enough or (size > 0 and any(map(is_pending, operands)))
+
+
+class Recording:
+    """One operation on `size` elements, whose result is an array like `like`.
+
+    Attributes
+    ----------
+    warns : int
+        The floating-point errors that the operation should warn of.
+    is_urgent : bool
+        Whether it reads memory that other code can write, and so has to run at once.
+    """
+
+    def __init__(self, like: Handle, size: int) -> None:
+        warns = signals.wanted_warnings()
+        if warns is None:
+            raise UnfusableError
+        limit_pending()
+        self.like = like
+        self.size = size
+        self.warns = warns
+        self.is_urgent = False
+        self._supersedes = False
+
+    def node(self, operand: Any, dtype: DType | None = None) -> Node:
+        """Return an operand's current value, as `dtype` if that is given."""
+        if type(operand) in WEAK_SCALARS:
+            return self.scalar(operand, np.result_type(operand) if dtype is None else dtype)
+        if geometry(operand).dtype not in DTYPES:
+            raise UnfusableError
+        if isinstance(operand, Handle) and operand._storage is not None:
+            node = self._stored(operand, operand._storage)
+        else:
+            node = self._foreign(geometry(operand))
+        return node if dtype is None else self.cast(node, dtype)
+
+    def scalar(self, value: Any, dtype: DType) -> Node:
+        """Return a number as `dtype`."""
+        if dtype not in DTYPES or (isinstance(value, complex) and dtype.kind not in "cb"):
+            raise UnfusableError
+        try:
+            return nodes.scalar(value, dtype)
+        except (OverflowError, ValueError):
+            raise UnfusableError from None
+
+    def cast(self, node: Node, dtype: DType) -> Node:
+        """Return a node as `dtype`."""
+        if node.dtype == dtype:
+            return node
+        self._check_cast(node.dtype, dtype)
+        if node.op is SCALAR:
+            return nodes.scalar(node.param.astype(dtype), dtype)
+        return nodes.cast(node, dtype, self.warns)
+
+    def copy(self, node: Node, shape: Shape, strides: layout.Strides, dtype: DType) -> Node:
+        """Return a new value: a node, broadcast and cast into the given layout."""
+        self._check_cast(node.dtype, dtype)
+        return nodes.copy(node, shape, strides, dtype, self.warns)
+
+    def apply(self, op: Op, *args: Node, dtype: DType | None = None, output: int = 0) -> Node:
+        """Return an elementwise operation, whose dtype is by default that of its last argument."""
+        dtype = args[-1].dtype if dtype is None else dtype
+        return nodes.elementwise(op, args, dtype, self.warns, output)
+
+    def _check_cast(self, before: DType, after: DType) -> None:
+        if after not in DTYPES or (before.kind == "c" and after.kind not in "cb"):
+            raise UnfusableError
+
+    def _is_cheap_to_copy(self, array: NDArray[Any]) -> bool:
+        return array.size < limits.LAZY_SIZE or array.size * limits.SNAPSHOT_RATIO <= self.size
+
+    def _stored(self, handle: Handle, storage: Storage) -> Node:
+        data = handle._data
+        strides = views.element_strides(data)
+        is_shared = storage.is_shared
+        if strides is None or (is_shared and self._is_cheap_to_copy(data)):
+            return self._foreign(handle._read())
+        if storage.value is not None and not is_pending(handle):
+            storage.settle()
+        self.is_urgent |= is_shared
+        base, offset = storage.node(), views.offset(data)
+        if base.shape == data.shape and base.strides == strides and base.dtype == data.dtype:
+            return base
+        return nodes.view(base, data.shape, strides, offset, data.dtype)
+
+    def _foreign(self, array: NDArray[Any]) -> Node:
+        if not array.ndim:
+            return nodes.scalar(array[()], array.dtype)
+        if views.element_strides(array) is None or self._is_cheap_to_copy(array):
+            # Repeated elements stay repeated, since their strides of zero decide layouts.
+            distinct = array[tuple(slice(None if stride else 1) for stride in array.strides)]
+            copied = distinct.copy(order="K")
+            array = copied if copied.shape == array.shape else np.broadcast_to(copied, array.shape)
+        else:
+            self.is_urgent = True
+        buffer, offset = self.like._backend.adopt(array)
+        strides = views.element_strides(array)
+        assert strides is not None
+        return nodes.view(nodes.source(buffer), array.shape, strides, offset, array.dtype)
+
+    def result(self, node: Node) -> Any:
+        """Return a newly made node as an array, or as a scalar if it has no axes."""
+        return self.results([node])[0]
+
+    def results(self, values: list[Node]) -> list[Any]:
+        """Return the results of an operation that has several."""
+        arrays = [self.like._deferred(self._as_own_value(value)) for value in values]
+        if self.is_urgent or not values[0].shape or evaluation.is_overgrown(values[0]):
+            settle_together(array._storage for array in arrays if array._storage is not None)
+        return [array if array._data.ndim else array._read()[()] for array in arrays]
+
+    def _as_own_value(self, node: Node) -> Node:
+        if node.args and node.op is not VIEW and node.owner is None and not node.computed:
+            return node
+        strides = layout.dense_strides(node.shape, layout.stride_order(node.strides))
+        return nodes.copy(node, node.shape, strides, node.dtype)
+
+    def before_update(self, target: Handle, dtype: DType) -> Node:
+        """Return the value of an array that is about to be overwritten. Read other operands first.
+
+        A write that is waiting for the same elements becomes part of the new one.
+        """
+        storage, data = target._storage, target._data
+        waiting = None if storage is None or self.is_urgent else storage.write
+        if waiting is not None:
+            value = waiting.value
+            place = views.offset(data), data.shape, views.element_strides(data), data.dtype
+            if place == (waiting.offset, value.shape, value.strides, value.dtype):
+                self._supersedes = True
+                return self.cast(value, dtype)
+        return self.node(target, dtype)
+
+    def store(self, target: Handle, node: Node) -> None:
+        """Write a node, broadcast and cast, into an array for which `is_storable` holds."""
+        storage, data = target._storage, target._data
+        strides = views.element_strides(data)
+        assert storage is not None and strides is not None
+        value = self.copy(node, data.shape, strides, data.dtype)
+        at_once = self.is_urgent or storage.is_shared or evaluation.is_overgrown(value)
+        whole = storage.value if storage.is_pending else None
+        if whole is None or (whole.shape, whole.strides) != (data.shape, strides):
+            storage.store(Write(value, views.offset(data)), at_once, self._supersedes)
+            return
+        if at_once:
+            evaluation.realize(storage.backend, [value])
+        storage.replace(value)
+
+
+def is_storable(target: Any) -> bool:
+    """Tell whether a kernel can write into an array."""
+    if not isinstance(target, Handle) or target._storage is None:
+        return False
+    data = target._data
+    strides = views.element_strides(data) if data.dtype in DTYPES else None
+    if strides is None or not data.flags.writeable:
+        return False
+    return bool(data.flags.forc or not layout.repeats_elements(data.shape, strides))

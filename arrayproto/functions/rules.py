@@ -1,0 +1,52 @@
+"""The table of functions that have something better than the fallback."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, NamedTuple, TypeVar
+
+from arrayproto.storage import LOCK
+
+Function = Callable[..., Any]
+_F = TypeVar("_F", bound=Function)
+
+
+class Rule(NamedTuple):
+    """An implementation and its kind: ``"fused"``, ``"view"`` or ``"native"``.
+
+    It takes the array that the call was dispatched on, and then the function's own arguments. It
+    may return NotImplemented, and does for any bad argument: NumPy then raises its own error.
+    """
+
+    implementation: Function
+    kind: str
+
+
+RULES: dict[Function, Rule] = {}
+
+
+class UnfusableError(Exception):
+    """The operation being recorded needs something that kernels lack."""
+
+
+def rule(*functions: Function, kind: str = "fused") -> Callable[[_F], _F]:
+    """Return a decorator that registers an implementation of `functions`."""
+
+    def register(implementation: _F) -> _F:
+        RULES.update(dict.fromkeys(functions, Rule(implementation, kind)))
+        return implementation
+
+    return register
+
+
+def records(function: _F) -> _F:
+    """Make a function hold the graph's lock, and return NotImplemented for an `UnfusableError`."""
+
+    @wraps(function)
+    def locked(*args: Any, **kwargs: Any) -> Any:
+        with LOCK:
+            try:
+                return function(*args, **kwargs)
+            except UnfusableError:
+                return NotImplemented
+
+    return locked  # type: ignore[return-value]

@@ -1,0 +1,124 @@
+"""Functions that rearrange elements or only ask about them, and so evaluate nothing."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+from numpy.typing import NDArray
+
+from arrayproto.fallback import HostCall
+from arrayproto.functions.creation import copy_of, strides_like
+from arrayproto.functions.recording import Recording, geometry, is_worth_recording
+from arrayproto.functions.rules import Function, records, rule
+from arrayproto.handle import Handle
+from arrayproto.ir import nodes
+
+# They return views of their first argument.
+_VIEWS = """transpose matrix_transpose swapaxes moveaxis rollaxis squeeze expand_dims flip fliplr
+    flipud rot90 broadcast_to diagonal atleast_1d atleast_2d atleast_3d split array_split hsplit
+    vsplit dsplit unstack"""
+_VIEW_METHODS = "transpose swapaxes squeeze diagonal"
+_QUESTIONS = "shape ndim size result_type can_cast common_type iscomplexobj isrealobj"
+
+_CAN_REFUSE_COPY = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
+
+
+def _view(function: Function, like: Handle, /, *args: Any, **options: Any) -> Any:
+    if not args or args[0] is not like or not like._data.ndim:
+        return NotImplemented
+    call = HostCall(like)
+    first = call.unwrap(like, Handle._geometry)
+    others = call.unwrap(args[1:], Handle._read)
+    if function in (np.atleast_1d, np.atleast_2d, np.atleast_3d) and others:
+        return NotImplemented
+    return call.run(function, [first, *others], options, Handle._read)
+
+
+def _question(function: Function, like: Handle, /, *args: Any, **options: Any) -> Any:
+    return function(*map(geometry, args), **{k: geometry(v) for k, v in options.items()})
+
+
+for _function in (
+    *(getattr(np, name) for name in _VIEWS.split() if hasattr(np, name)),
+    *(getattr(np.ndarray, name) for name in _VIEW_METHODS.split()),
+    np.linalg.matrix_transpose,
+    np.linalg.diagonal,
+    np.lib.stride_tricks.sliding_window_view,
+):
+    rule(_function, kind="view")(partial(_view, _function))
+
+for _function in (getattr(np, name) for name in _QUESTIONS.split()):
+    rule(_function, kind="view")(partial(_question, _function))
+
+
+def _reshaped_view(data: NDArray[Any], shape: Any, order: Any) -> NDArray[Any] | None:
+    """Return the reshaped view, or None if that needs a copy or `shape` is wrong."""
+    if data.flags.c_contiguous if order == "C" else data.flags.f_contiguous:
+        return data.reshape(shape, order=order)
+    try:
+        if _CAN_REFUSE_COPY:
+            return data.reshape(shape, order=order, copy=False)
+        view = data.reshape(shape, order=order)
+    except ValueError:
+        return None
+    return view if view.base is data.base else None
+
+
+@rule(np.ndarray.reshape, kind="view")
+def _reshape_method(like: Handle, a: Any, /, *shape: Any, order: Any = "C", **options: Any) -> Any:
+    if a is not like or a._storage is None or options or not shape or order not in ("C", "F"):
+        return NotImplemented
+    shape = shape[0] if len(shape) == 1 else shape
+    view = _reshaped_view(a._data, shape, order)
+    if view is not None:
+        return a._viewed(view)
+    copy = copy_of(a, order)
+    return copy if copy is NotImplemented else copy.reshape(shape, order=order)
+
+
+@rule(np.reshape, kind="view")
+def _reshape(like: Handle, /, *args: Any, **options: Any) -> Any:
+    if len(args) == 1 and "shape" in options:
+        args += (options.pop("shape"),)
+    return _reshape_method(like, *args, **options) if len(args) == 2 else NotImplemented
+
+
+@rule(np.ndarray.flatten)
+def _flatten(like: Handle, /, a: Any, order: Any = "C") -> Any:
+    copy = copy_of(a, order) if order in ("C", "F") else NotImplemented
+    return copy if copy is NotImplemented else copy.reshape(-1, order=order)
+
+
+@rule(np.ravel, np.ndarray.ravel, kind="view")
+def _ravel(like: Handle, /, a: Any, order: Any = "C") -> Any:
+    if a is like and order in ("C", "F") and a._data.flags[order]:
+        return a._viewed(a._data.ravel(order))
+    return _flatten(like, a, order)
+
+
+@rule(np.roll)
+def _roll(like: Handle, /, a: Any, shift: Any, axis: Any = None) -> Any:
+    if a is not like or not is_worth_recording(a._data.shape, [a]):
+        return NotImplemented
+    if axis is None:
+        return np.roll(a.ravel(), shift, 0).reshape(a._data.shape)
+    shifts, axes = np.broadcast_arrays(np.asarray(shift), np.asarray(axis))
+    if shifts.ndim > 1 or not shifts.size or shifts.dtype.kind + axes.dtype.kind != "ii":
+        return NotImplemented
+    totals = [0] * a._data.ndim
+    for amount, one_axis in zip(shifts.ravel().tolist(), axes.ravel().tolist(), strict=True):
+        totals[normalize_axis_index(one_axis, len(totals))] += amount
+    return _record_roll(a, totals)
+
+
+@records
+def _record_roll(a: Handle, shifts: list[int]) -> Any:
+    data = a._data
+    recording, strides = Recording(a, data.size), strides_like(data, "K")
+    assert strides is not None
+    value = recording.node(a)
+    for axis, shift in enumerate(shifts):
+        if shift % data.shape[axis]:
+            value = nodes.roll(value, axis, shift, strides)
+    return recording.result(recording.copy(value, data.shape, strides, data.dtype))

@@ -1,0 +1,37 @@
+"""Lets functions compiled by Numba take a wrapped array as they would an ndarray."""
+
+from typing import Any
+
+from numba import typeof
+from numba.core import boxing, types
+from numba.extending import models, register_model, unbox
+from numpy.typing import NDArray
+
+
+class WrappedArray(types.Array):  # type: ignore[misc]
+    """An argument that becomes an ordinary array on its way in, without a copy."""
+
+    def __init__(self, plain: Any) -> None:
+        name = f"wrapped {plain.name}"
+        super().__init__(
+            plain.dtype, plain.ndim, plain.layout, not plain.mutable, name, plain.aligned
+        )
+
+
+register_model(WrappedArray)(models.ArrayModel)
+
+
+@unbox(WrappedArray)  # type: ignore[untyped-decorator]
+def _unbox(array_type: WrappedArray, wrapped: Any, context: Any) -> Any:
+    plain = context.pyapi.call_method(wrapped, "to_numpy")
+    failed = context.builder.icmp_unsigned("==", plain, plain.type(None))
+    with context.builder.if_then(failed, likely=False):
+        context.builder.ret(context.pyapi.get_null_object())
+    native = boxing.unbox_array(array_type, plain, context)
+    context.pyapi.decref(plain)  # Numba's array now holds its own reference
+    return native
+
+
+def numba_type(geometry: NDArray[Any]) -> WrappedArray:
+    """Return Numba's type for a wrapped array that is laid out like `geometry`."""
+    return WrappedArray(typeof(geometry))

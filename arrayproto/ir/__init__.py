@@ -1,0 +1,1 @@
+"""The pending graph: its nodes, the table of operations, and memory layouts."""

@@ -1,0 +1,200 @@
+"""Nodes of the pending graph, and the functions that make them."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from arrayproto.ir import layout
+from arrayproto.ir.layout import Shape, Strides
+from arrayproto.ir.ops import CAST, INDEX, LOAD, REDUCE, ROLL, SCALAR, VIEW, DType, Op
+
+
+class Node:
+    """An array value that never changes: either a recipe, or the buffer that it produced.
+
+    Attributes
+    ----------
+    op, args, param
+        The recipe. `param` is a view's offset in bytes, a roll's axis and shift, a reduction's
+        ufunc and axes, a scalar's value, or which of a ufunc's outputs this is.
+    shape, strides, dtype
+        The array that NumPy would have made. Strides count elements.
+    warns : int
+        The floating-point errors that were set to warn when the operation was recorded.
+    buffer : Buffer or None
+        The data, once it exists.
+    owner : weak reference or None
+        The storage through which the program can still ask for this value.
+    computed : bool
+        Whether a kernel has already computed the value without keeping it.
+    depth, weight, pinned : int
+        Upper bounds on the longest path, the nodes, and the bytes of data beneath this node.
+    """
+
+    __slots__ = (
+        "__weakref__",
+        "args",
+        "buffer",
+        "computed",
+        "depth",
+        "dtype",
+        "op",
+        "owner",
+        "param",
+        "pinned",
+        "shape",
+        "strides",
+        "warns",
+        "weight",
+    )
+
+    def __init__(
+        self,
+        op: Op,
+        args: tuple["Node", ...],
+        shape: Shape,
+        strides: Strides,
+        dtype: DType,
+        param: Any = 0,
+        warns: int = 0,
+    ) -> None:
+        self.op = op
+        self.args = args
+        self.shape = shape
+        self.strides = strides
+        self.dtype = dtype
+        self.param = param
+        self.warns = warns
+        self.buffer: Any = None
+        self.owner: Callable[[], Any] | None = None
+        self.computed = False
+        depth, weight, pinned = 0, 1, 0
+        for arg in args:
+            weight += arg.weight
+            pinned += arg.pinned
+            if arg.depth >= depth:
+                depth = arg.depth + 1
+        self.depth: int = depth
+        self.weight: int = weight
+        self.pinned: int = pinned
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes that the value occupies once it is stored."""
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def is_held(self) -> bool:
+        """Whether the program still has an array with this value."""
+        return self.owner is not None and self.owner() is not None
+
+    @property
+    def is_data(self) -> bool:
+        """Whether the value can be read from a buffer as it stands."""
+        return (self.args[0] if self.op is VIEW and self.args else self).buffer is not None
+
+    def fulfil(self, buffer: Any) -> None:
+        """Replace the recipe by its result, letting go of the inputs."""
+        self.buffer = buffer
+        self.op, self.args = LOAD, ()
+        self.depth, self.weight, self.pinned = 0, 1, buffer.nbytes
+
+
+def walk(roots: Iterable[Node]) -> list[Node]:
+    """Return every node under `roots` once, each after its arguments."""
+    ordered: list[Node] = []
+    seen: set[Node] = set()
+    for root in roots:
+        if root in seen:
+            continue
+        seen.add(root)
+        stack = [(root, iter(root.args))]
+        while stack:
+            node, args = stack[-1]
+            for arg in args:
+                if arg not in seen:
+                    seen.add(arg)
+                    if arg.args:
+                        stack.append((arg, iter(arg.args)))
+                        break
+                    ordered.append(arg)
+            else:
+                ordered.append(node)
+                stack.pop()
+    return ordered
+
+
+def source(buffer: Any) -> Node:
+    """Return a node for the bytes of a buffer, to be read through `view`."""
+    node = Node(LOAD, (), (buffer.nbytes,), (1,), np.dtype(np.uint8))
+    node.fulfil(buffer)
+    return node
+
+
+def scalar(value: Any, dtype: DType) -> Node:
+    """Return a node for one value."""
+    return Node(SCALAR, (), (), (), dtype, dtype.type(value))
+
+
+def index(shape: Shape, strides: Strides, dtype: DType) -> Node:
+    """Return a node whose elements are the dot product of their index with `strides`."""
+    return Node(INDEX, (), shape, strides, dtype)
+
+
+def view(
+    base: Node, shape: Shape, strides: Strides, offset: int = 0, dtype: DType | None = None
+) -> Node:
+    """Return strided elements of the memory that `base` has, or would have, from byte `offset`."""
+    dtype = base.dtype if dtype is None else dtype
+    if base.op is VIEW:
+        base, offset = base.args[0], base.param + offset
+    return Node(VIEW, (base,), shape, strides, dtype, offset)
+
+
+def insert_axes(node: Node, axes: Iterable[int]) -> Node:
+    """Return `node` with axes of length one at the given positions of the result."""
+    shape, strides = list(node.shape), list(node.strides)
+    for axis in sorted(axes):
+        shape.insert(axis, 1)
+        strides.insert(axis, strides[axis] * shape[axis + 1] if axis < len(strides) else 1)
+    return node if node.op is SCALAR else view(node, tuple(shape), tuple(strides))
+
+
+def elementwise(
+    op: Op, args: Sequence[Node], dtype: DType, warns: int = 0, output: int = 0
+) -> Node:
+    """Return `op` applied to broadcast arguments, laid out as a ufunc's result is."""
+    found = layout.elementwise_layout(tuple([(a.shape, a.strides) for a in args if a.shape]))
+    assert found is not None, "callers check that the shapes broadcast"
+    return Node(op, tuple(args), found[0], found[1], dtype, output, warns)
+
+
+def cast(node: Node, dtype: DType, warns: int = 0) -> Node:
+    """Return `node` as `dtype`."""
+    return node if node.dtype == dtype else elementwise(CAST, (node,), dtype, warns)
+
+
+def copy(node: Node, shape: Shape, strides: Strides, dtype: DType, warns: int = 0) -> Node:
+    """Return a new value: `node`, broadcast and cast into the given layout."""
+    return Node(CAST, (node,), shape, strides, dtype, 0, warns)
+
+
+def roll(node: Node, axis: int, shift: int, strides: Strides) -> Node:
+    """Return `node` with its elements moved `shift` places along `axis`, wrapping around."""
+    return Node(ROLL, (node,), node.shape, strides, node.dtype, (axis, shift % node.shape[axis]))
+
+
+def reduce(ufunc: np.ufunc, node: Node, axes: tuple[int, ...], warns: int = 0) -> Node:
+    """Return `node` folded over the sorted `axes`, which the result lacks."""
+    kept = [axis for axis in range(len(node.shape)) if axis not in axes]
+    order = layout.iteration_order(len(node.shape), [(node.shape, node.strides)])
+    shape = tuple(node.shape[axis] for axis in kept)
+    strides = layout.dense_strides(shape, [kept.index(axis) for axis in order if axis in kept])
+    return Node(REDUCE, (node,), shape, strides, node.dtype, (ufunc, axes), warns)

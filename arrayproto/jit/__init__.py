@@ -1,0 +1,1 @@
+"""From a pending graph to kernels: capture, scheduling, rendering and caching."""

@@ -1,0 +1,41 @@
+"""The array type for the CPU."""
+
+from typing import Any
+
+from arrayproto import placement
+from arrayproto.array import Array
+from arrayproto.backends.cpu import JITConfig, cpu_backend
+
+_DEFAULT_CONFIG = JITConfig()
+
+
+class JITEnabledArray(Array):
+    """An array in main memory whose operations run as fused, compiled, threaded kernels.
+
+    Parameters
+    ----------
+    data : array_like
+        The values. A masked array is refused.
+    config : JITConfig, optional
+        Options for this array and the results of its operations.
+    copy : bool, default True
+        If False, share the memory of `data` where possible. As long as other code can reach that
+        memory, each operation on it runs at once, so there is less to fuse.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> x = JITEnabledArray(np.arange(3.0))
+    >>> np.sqrt(x * x + 1) > 2
+    JITEnabledArray([False, False,  True])
+    """
+
+    __slots__ = ()
+
+    def __init__(self, data: Any, config: JITConfig | None = None, *, copy: bool = True) -> None:
+        if config is not None and not isinstance(config, JITConfig):
+            raise TypeError(f"config must be a JITConfig or None, not {config!r}")
+        self._initialize(cpu_backend(config or _DEFAULT_CONFIG), data, copy)
+
+
+placement.register("cpu", JITEnabledArray)

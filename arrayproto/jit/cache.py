@@ -1,0 +1,76 @@
+"""Compiled kernels on disk. Whatever goes wrong here costs a recompile and nothing more.
+
+An entry is `_HEADER`, the SHA-256 of its key and code together, and the code. Its file name is the
+SHA-256 of the key, which must name everything that the code depends on.
+"""
+
+import contextlib
+import hashlib
+import os
+import stat
+import tempfile
+from pathlib import Path
+
+from arrayproto.settings import setting
+
+_HEADER = b"arrayproto kernel 1\n"
+_SUFFIX = ".kernel"
+_DIGEST_BYTES = 32
+
+
+def load(key: str) -> bytes | None:
+    """Return the code that was saved for `key`, if it is there and intact."""
+    try:
+        path = _path(key)
+        entry = path.read_bytes()
+    except OSError:
+        return None
+    code = entry[len(_HEADER) + _DIGEST_BYTES :]
+    if entry != _entry(key, code):
+        return None
+    with contextlib.suppress(OSError):
+        path.touch()  # the least recently used entries are the first to go
+    return code
+
+
+def save(key: str, code: bytes) -> None:
+    """Keep `code` for later processes, if the folder allows it."""
+    with contextlib.suppress(OSError):
+        path = _path(key)
+        descriptor, draft = tempfile.mkstemp(_SUFFIX, "draft-", path.parent)
+        with open(descriptor, "wb") as file:
+            file.write(_entry(key, code))
+        os.replace(draft, path)
+        _prune(path.parent)
+
+
+def _entry(key: str, code: bytes) -> bytes:
+    return _HEADER + hashlib.sha256(key.encode() + code).digest() + code
+
+
+def _path(key: str) -> Path:
+    """Return an entry's path, in a folder that nobody else can put code into."""
+    user = os.getuid() if hasattr(os, "getuid") else None
+    parent: Path = setting("cache_dir")
+    parent.mkdir(0o700, parents=True, exist_ok=True)
+    folder = parent / f"kernels-{user}"
+    folder.mkdir(0o700, exist_ok=True)
+    status = folder.lstat()
+    is_private = stat.S_ISDIR(status.st_mode) and not status.st_mode & 0o077
+    if user is not None and not (status.st_uid == user and is_private):
+        raise PermissionError(f"{folder} is not private")
+    return folder / (hashlib.sha256(key.encode()).hexdigest() + _SUFFIX)
+
+
+def _prune(folder: Path) -> None:
+    entries = []
+    for entry in os.scandir(folder):
+        with contextlib.suppress(OSError):  # another process may be pruning too
+            if entry.name.endswith(_SUFFIX):
+                entries.append((entry.stat().st_mtime_ns, entry.stat().st_size, entry.path))
+    excess = sum(size for _, size, _ in entries) - setting("cache_bytes")
+    for _, size, path in sorted(entries):
+        if excess <= 0:
+            break
+        Path(path).unlink(missing_ok=True)
+        excess -= size

@@ -1,0 +1,95 @@
+"""Flatten a graph into a program without data, so that its plan can be found again."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from arrayproto.ir.layout import Shape, Strides
+from arrayproto.ir.nodes import Node
+from arrayproto.ir.ops import CAST, LOAD, SCALAR, VIEW, DType, Op
+
+
+class Statement(NamedTuple):
+    """A node whose arguments are slots: positions of earlier statements in the program."""
+
+    op: Op
+    args: tuple[int, ...]
+    shape: Shape
+    strides: Strides
+    dtype: DType
+    param: Any
+    warns: int
+
+
+class Capture:
+    """A graph as a list of statements, with equal subexpressions merged, and the data it uses.
+
+    Parameters
+    ----------
+    nodes : sequence of Node
+        The graph, each node after its arguments.
+    roots : sequence of Node
+        The nodes to store.
+
+    Attributes
+    ----------
+    statements : list of tuple
+        The fields of each `Statement`.
+    arguments : dict
+        By slot, a scalar's value, or the buffer and byte offset of a load.
+    nodes : dict
+        By slot, the node that should receive the buffer if that value is stored.
+    roots : list of int
+        The slots of the roots.
+    """
+
+    def __init__(self, nodes: Sequence[Node], roots: Sequence[Node]) -> None:
+        self.statements: list[tuple[Any, ...]] = []
+        self.arguments: dict[int, Any] = {}
+        self.nodes: dict[int, Node] = {}
+        self.roots: list[int] = []
+        self._known: dict[tuple[Any, ...], int] = {}
+        slots: dict[Node, int] = {}
+        for node in nodes:
+            if node.op is not SCALAR and not node.is_data:
+                slots[node] = self._operation(node, slots)
+        for root in roots:
+            slot = slots[root]
+            if slot in self.roots:  # equal values still need a buffer each
+                slot = self._append((CAST, (slot,), root.shape, root.strides, root.dtype, 0, 0))
+            self.nodes[slot] = root
+            self.roots.append(slot)
+
+    def _append(self, statement: tuple[Any, ...]) -> int:
+        self.statements.append(statement)
+        return len(self.statements) - 1
+
+    def _operation(self, node: Node, slots: dict[Node, int]) -> int:
+        # Scalars are compared by value but never merged, or the program would depend on them.
+        args = tuple([slots[arg] if arg in slots else self._leaf(arg, slots) for arg in node.args])
+        details = node.shape, node.strides, node.dtype, node.param, node.warns
+        slot = self._known.get((node.op, args, details))
+        if slot is None:
+            pairs = zip(node.args, args, strict=True)
+            arg_slots = tuple([self._scalar(arg) if arg.op is SCALAR else s for arg, s in pairs])
+            slot = self._known[node.op, args, details] = self._append(
+                (node.op, arg_slots, *details)
+            )
+            self.nodes[slot] = node
+        return slot
+
+    def _leaf(self, node: Node, slots: dict[Node, int]) -> Any:
+        if node.op is SCALAR:
+            return node.dtype, node.param.tobytes()
+        place = (node.args[0].buffer, node.param) if node.op is VIEW else (node.buffer, 0)
+        statement = LOAD, (), node.shape, node.strides, node.dtype, 0, 0
+        slot = self._known.get((place, statement))
+        if slot is None:
+            slot = self._known[place, statement] = self._append(statement)
+            self.arguments[slot] = place
+        slots[node] = slot
+        return slot
+
+    def _scalar(self, node: Node) -> int:
+        slot = self._append((SCALAR, (), (), (), node.dtype, 0, 0))
+        self.arguments[slot] = node.param
+        return slot

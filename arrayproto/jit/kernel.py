@@ -1,0 +1,134 @@
+"""What the scheduler hands to a backend. All of it is plain data that pickles and hashes."""
+
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from arrayproto.ir.ops import LOAD, REDUCE, DType, Op, keeps_order, traits
+
+
+class Instruction(NamedTuple):
+    """One value in a kernel's body.
+
+    `args` are earlier instructions. `param` is the operand of a load or an index, the position of
+    a scalar, the ufunc of a reduction, or which of a ufunc's outputs this is.
+    """
+
+    op: Op
+    dtype: DType
+    args: tuple[int, ...]
+    param: Any
+
+
+class Operand(NamedTuple):
+    """An array that a kernel reads or writes: the loops along which it moves, and wraps around."""
+
+    dtype: DType
+    moves: tuple[bool, ...]
+    wraps: tuple[bool, ...]
+
+
+class Store(NamedTuple):
+    """The value of an instruction, written to an operand."""
+
+    value: int
+    operand: int
+
+
+class Kernel(NamedTuple):
+    """A nest of loops and its body, free of sizes, addresses and scalar values.
+
+    Attributes
+    ----------
+    reduced : tuple of bool
+        For each loop, in the order of memory, whether the reductions fold it. One pass over
+        those loops is a row. The body may use a reduction's result anywhere in the same row.
+    splittable : bool
+        Whether reductions are only stored, so that a row can be folded in parts.
+    """
+
+    reduced: tuple[bool, ...]
+    splittable: bool
+    operands: tuple[Operand, ...]
+    body: tuple[Instruction, ...]
+    stores: tuple[Store, ...]
+
+    @property
+    def cost(self) -> int:
+        """Time for one element, in additions."""
+        return sum(traits(instruction.op).cost for instruction in self.body) + len(self.stores)
+
+    @property
+    def keeps_order(self) -> bool:
+        """Whether each row must be folded in sequence."""
+        return any(i.op is REDUCE and keeps_order(i.param, i.dtype) for i in self.body)
+
+    @property
+    def loaded(self) -> list[int]:
+        """The operands that are read from memory."""
+        return [instruction.param for instruction in self.body if instruction.op is LOAD]
+
+
+class Access(NamedTuple):
+    """Where the elements of an operand are, counted in elements from the start of a slot.
+
+    Along a loop with a period, iteration ``i`` uses position ``(i + shift) % period``.
+    """
+
+    slot: int
+    offset: int
+    strides: tuple[int, ...]
+    shifts: tuple[int, ...]
+    periods: tuple[int, ...]
+
+    def shape(self, extents: tuple[int, ...]) -> tuple[int, ...]:
+        """Return how many distinct positions each loop can reach."""
+        along = zip(extents, self.strides, self.periods, strict=True)
+        return tuple((period or extent) if stride else 1 for extent, stride, period in along)
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """One launch of a kernel. Slots are positions in the captured program.
+
+    Attributes
+    ----------
+    accesses : tuple of Access
+        One for each of the kernel's operands.
+    scalars : tuple of int
+        The slots of its scalar arguments.
+    reasons : dict
+        For each slot that it writes, why that value goes to memory.
+    suspects : tuple
+        The operations to blame for floating-point errors, as `signals.report` takes them.
+    prepared : dict
+        Whatever a backend has worked out for this step and wants to keep.
+    """
+
+    kernel: Kernel
+    extents: tuple[int, ...]
+    accesses: tuple[Access, ...]
+    scalars: tuple[int, ...]
+    reasons: dict[int, str]
+    suspects: tuple[tuple[str, int, int], ...]
+    prepared: dict[Any, Any] = field(default_factory=dict)
+
+    @cached_property
+    def size(self) -> int:
+        """Iterations of the whole nest."""
+        return math.prod(self.extents)
+
+    @cached_property
+    def row_size(self) -> int:
+        """Iterations of the reduced loops."""
+        return math.prod(n for n, r in zip(self.extents, self.kernel.reduced, strict=True) if r)
+
+    def operand_bytes(self, operand: int) -> int:
+        """Return the bytes of the distinct elements of an operand."""
+        elements = math.prod(self.accesses[operand].shape(self.extents))
+        return elements * self.kernel.operands[operand].dtype.itemsize
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        fields = self.kernel, self.extents, self.accesses, self.scalars, self.reasons, self.suspects
+        return Step, fields

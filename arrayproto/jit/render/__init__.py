@@ -1,0 +1,1 @@
+"""Renderers: each turns a kernel into source code for one target."""

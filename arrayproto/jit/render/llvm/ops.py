@@ -1,0 +1,148 @@
+"""The ufuncs that are compiled inline. Every other one calls NumPy's own loop on a tile."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from arrayproto.ir.ops import BOOL, CAST, WHERE, DType, Op
+from arrayproto.jit.render.llvm import trig
+from arrayproto.jit.render.llvm.casts import cast
+from arrayproto.jit.render.llvm.vectors import DOUBLE, HALF, SINGLE, Vector, Vectors, integer_like
+
+Template = Callable[..., Vector]
+
+
+def _instruction(name: str) -> Template:
+    return lambda v, x, y: v.binary(name, x, y)
+
+
+def _intrinsic(name: str) -> Template:
+    return lambda v, *args: v.call(name, *args)
+
+
+def _comparison(relation: str) -> dict[str, Template]:
+    return {"biuf": lambda v, x, y: v.compare(relation, x, y)}
+
+
+def _logical(name: str) -> dict[str, Template]:
+    return {"biufc": lambda v, x, y: v.binary(name, cast(v, x, BOOL), cast(v, y, BOOL))}
+
+
+def _extremum(relation: str, ignores_nan: bool) -> dict[str, Template]:
+    def of_floats(v: Vectors, x: Vector, y: Vector) -> Vector:
+        first = v.binary("or", v.compare(relation, x, y), v.is_nan(y if ignores_nan else x))
+        return v.select(first, x, y)
+
+    return {"f": of_floats, "biu": lambda v, x, y: v.select(v.compare(relation, x, y), x, y)}
+
+
+def _scaling(numerator: float, denominator: float) -> dict[str, Template]:
+    def scale(v: Vectors, x: Vector) -> Vector:
+        return v.binary("fmul", x, x.dtype.type(numerator) / x.dtype.type(denominator))
+
+    return {"f": scale}
+
+
+def _shift(name: str) -> Template:
+    def shift(v: Vectors, x: Vector, count: Vector) -> Vector:
+        bits = 8 * x.dtype.itemsize
+        in_range = v.compare("lt", Vector(count.name, np.dtype(f"u{x.dtype.itemsize}")), bits)
+        shifted = v.binary(name, x, v.select(in_range, count, bits - 1))
+        return shifted if name == "ashr" else v.select(in_range, shifted, 0)
+
+    return shift
+
+
+def _sign(v: Vectors, x: Vector) -> Vector:
+    zero = v.select(v.is_nan(x), x, 0)
+    rest = v.select(v.compare("lt", x, 0), v.constant(-1, x.dtype), zero)
+    return v.select(v.compare("gt", x, 0), v.constant(1, x.dtype), rest)
+
+
+def _same(v: Vectors, x: Vector) -> Vector:
+    return x
+
+
+def _negate_integer(v: Vectors, x: Vector) -> Vector:
+    return v.binary("sub", v.constant(0, x.dtype), x)
+
+
+# For each ufunc, a template for each group of dtype kinds.
+_INLINE: dict[np.ufunc, dict[str, Template]] = {
+    np.add: {"fc": _instruction("fadd"), "iu": _instruction("add"), "b": _instruction("or")},
+    np.subtract: {"fc": _instruction("fsub"), "iu": _instruction("sub")},
+    np.multiply: {"f": _instruction("fmul"), "iu": _instruction("mul"), "b": _instruction("and")},
+    np.divide: {"f": _instruction("fdiv")},
+    np.square: {"f": lambda v, x: v.binary("fmul", x, x), "iu": lambda v, x: v.binary("mul", x, x)},
+    np.reciprocal: {"f": lambda v, x: v.binary("fdiv", v.constant(1, x.dtype), x)},
+    np.sqrt: {"f": _intrinsic("sqrt")},
+    np.negative: {"fc": Vectors.negate, "iu": _negate_integer},
+    np.positive: {"iufc": _same},
+    np.conjugate: {"iuf": _same},
+    np.absolute: {
+        "f": _intrinsic("fabs"),
+        "i": lambda v, x: v.call("smax", x, _negate_integer(v, x)),
+        "bu": _same,
+    },
+    np.fabs: {"f": _intrinsic("fabs")},
+    np.sign: {"if": _sign},
+    np.signbit: {
+        "f": lambda v, x: v.compare("lt", v.convert("bitcast", x, integer_like(x.dtype)), 0)
+    },
+    np.copysign: {"f": _intrinsic("copysign")},
+    np.floor: {"f": _intrinsic("floor"), "biu": _same},
+    np.ceil: {"f": _intrinsic("ceil"), "biu": _same},
+    np.trunc: {"f": _intrinsic("trunc"), "biu": _same},
+    np.rint: {"f": _intrinsic("rint")},
+    np.deg2rad: _scaling(math.pi, 180),
+    np.radians: _scaling(math.pi, 180),
+    np.rad2deg: _scaling(180, math.pi),
+    np.degrees: _scaling(180, math.pi),
+    np.minimum: _extremum("lt", ignores_nan=False),
+    np.maximum: _extremum("gt", ignores_nan=False),
+    np.fmin: _extremum("lt", ignores_nan=True),
+    np.fmax: _extremum("gt", ignores_nan=True),
+    np.equal: _comparison("eq"),
+    np.not_equal: _comparison("ne"),
+    np.less: _comparison("lt"),
+    np.less_equal: _comparison("le"),
+    np.greater: _comparison("gt"),
+    np.greater_equal: _comparison("ge"),
+    np.isnan: {"biuf": Vectors.is_nan},
+    np.isinf: {"f": lambda v, x: v.compare("eq", v.call("fabs", x), math.inf)},
+    np.isfinite: {"f": lambda v, x: v.compare("lt", v.call("fabs", x), math.inf)},
+    np.logical_and: _logical("and"),
+    np.logical_or: _logical("or"),
+    np.logical_xor: _logical("xor"),
+    np.logical_not: {"biufc": lambda v, x: v.binary("xor", cast(v, x, BOOL), 1)},
+    np.bitwise_and: {"biu": _instruction("and")},
+    np.bitwise_or: {"biu": _instruction("or")},
+    np.bitwise_xor: {"biu": _instruction("xor")},
+    np.invert: {"biu": lambda v, x: v.binary("xor", x, -1)},
+    np.left_shift: {"iu": _shift("shl")},
+    np.right_shift: {"i": _shift("ashr"), "u": _shift("lshr")},
+}
+
+# Ours beat NumPy's loops, on a processor with fused multiply-add.
+OWN_LOOPS: dict[tuple[Op, DType], Template] = {
+    (np.sin, DOUBLE): trig.sine,
+    (np.cos, DOUBLE): trig.cosine,
+}
+
+
+def template(op: Op, inputs: Sequence[DType], result: DType, has_fma: bool) -> Template | None:
+    """Return the function that emits an elementwise operation, or None if it needs a call."""
+    if op is CAST:
+        return lambda v, x: cast(v, x, result)
+    if op is WHERE:
+        return Vectors.select
+    dtype = inputs[0]
+    if not isinstance(op, np.ufunc) or any(other != dtype for other in inputs):
+        return None
+    if has_fma and (op, dtype) in OWN_LOOPS:
+        return OWN_LOOPS[op, dtype]
+    found = next((t for kinds, t in _INLINE.get(op, {}).items() if dtype.kind in kinds), None)
+    if found is not None and dtype == HALF:
+        return lambda v, *args: cast(v, found(v, *(cast(v, x, SINGLE) for x in args)), result)
+    return found

@@ -1,0 +1,254 @@
+"""Decide which values go to memory, and which kernel computes each of the others.
+
+One pass runs from the results to the inputs. By the time it reaches a value it knows every place
+that needs it, and either computes it in each of them or stores it from an earlier kernel.
+"""
+
+import math
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from arrayproto.ir import layout
+from arrayproto.ir.ops import INDEX, LOAD, REDUCE, ROLL, SCALAR, VIEW, keeps_order, traits
+from arrayproto.jit import indexing
+from arrayproto.jit.capture import Statement
+from arrayproto.jit.indexing import Index
+from arrayproto.jit.kernel import Step
+from arrayproto.jit.lower import Computed, lower
+from arrayproto.jit.region import Region, Row
+
+# A use without an index reads the value's memory as a whole.
+_Use = tuple[Region, Index | None]
+
+
+class FusionLimits(NamedTuple):
+    """What a backend tells the scheduler about its kernels.
+
+    Attributes
+    ----------
+    short_row : int
+        Reductions of up to this many elements fuse with their consumers along any axes.
+    long_row, min_rows : int
+        Longer ones fuse if they run along memory, are at most `long_row` long, and there are
+        `min_rows` of them to share out.
+    store_cost : int
+        Writing an element and reading it back, in additions.
+    max_stores : int
+        Results of one kernel.
+    """
+
+    short_row: int
+    long_row: int
+    min_rows: int
+    store_cost: int
+    max_stores: int
+
+
+class Plan(NamedTuple):
+    """Steps in running order, and after each the slots that no later step needs."""
+
+    steps: tuple[Step, ...]
+    releases: tuple[tuple[int, ...], ...]
+
+
+@lru_cache(maxsize=1024)
+def schedule(
+    program: tuple[tuple[Any, ...], ...], roots: tuple[int, ...], in_place: bool, fits: FusionLimits
+) -> Plan:
+    """Plan the kernels for a captured program.
+
+    With `in_place`, the first root overwrites existing memory, so it is stored last and alone.
+    """
+    statements = [Statement(*fields) for fields in program]
+    steps = _Scheduler(statements, roots, in_place, fits).run()
+    last_use = {access.slot: step for step in steps for access in step.accesses}
+    releases = (
+        tuple(s for s, last in last_use.items() if last is step and s >= 0) for step in steps
+    )
+    return Plan(steps, tuple(releases))
+
+
+class _Scheduler:
+    def __init__(
+        self, program: list[Statement], roots: tuple[int, ...], in_place: bool, fits: FusionLimits
+    ) -> None:
+        self.program = program
+        self.roots = roots
+        self.in_place = in_place
+        self.fits = fits
+        self.regions: list[Region] = []
+        self.reasons: dict[int, str] = {}
+        self.uses: list[dict[_Use, None]] = [{} for _ in program]
+        self.computed: list[list[Computed]] = []
+        # For each value: the cost of computing it from memory, the most elements in any array
+        # that takes, and the rows of the reduction that it merely finishes.
+        self.costs: list[int] = []
+        self.input_sizes: list[int] = []
+        self.rows: list[Row | None] = []
+        for statement in program:
+            self._measure(statement)
+
+    def run(self) -> tuple[Step, ...]:
+        if self.in_place:
+            self._found_region(self.roots[0])
+        for slot in reversed(range(len(self.program))):
+            self._place(slot)
+        return tuple(
+            lower(self.program, region, self.computed[region.position][::-1], self.reasons)
+            for region in reversed(self.regions)
+        )
+
+    def _measure(self, statement: Statement) -> None:
+        size = math.prod(statement.shape)
+        if statement.op is REDUCE:
+            cost, inputs, row = 1, size, self._fusable_row(statement)
+        else:
+            args = set(statement.args)
+            cost = min(traits(statement.op).cost + sum(self.costs[arg] for arg in args), 10**6)
+            reached = layout.broadcast_strides(statement.shape, statement.strides, 0)
+            own = math.prod(n for n, s in zip(statement.shape, reached, strict=True) if s)
+            inputs = max((self.input_sizes[arg] for arg in args), default=own)
+            alike = (arg for arg in statement.args if math.prod(self.program[arg].shape) == size)
+            row = next((self.rows[arg] for arg in alike if self.rows[arg]), None)
+        self.costs.append(cost)
+        self.input_sizes.append(inputs)
+        self.rows.append(row)
+
+    def _row(self, reduction: Statement) -> Row:
+        shape = self.program[reduction.args[0]].shape
+        extents = tuple(shape[axis] for axis in reduction.param[1] if shape[axis] > 1)
+        return Row(extents, math.prod(extents) <= self.fits.short_row)
+
+    def _fusable_row(self, reduction: Statement) -> Row | None:
+        row, operand = self._row(reduction), self.program[reduction.args[0]]
+        order = layout.iteration_order(len(operand.shape), [(operand.shape, operand.strides)])
+        innermost = [axis for axis in order if operand.shape[axis] > 1][-1]
+        fits = row.is_short or (
+            innermost in reduction.param[1]
+            and math.prod(row.extents) <= self.fits.long_row
+            and math.prod(reduction.shape) >= self.fits.min_rows
+        )
+        return row if fits and not keeps_order(reduction.param[0], reduction.dtype) else None
+
+    def _place(self, slot: int) -> None:
+        statement, uses = self.program[slot], self.uses[slot]
+        if statement.op is LOAD:
+            return
+        reason = self._reason_to_store(slot)
+        if reason is None:
+            for region, index in uses:
+                assert index is not None
+                self._compute(slot, region, index)
+            return
+        self.reasons[slot] = reason
+        is_target = self.in_place and slot == self.roots[0]
+        region = self.regions[0] if is_target else self._home(slot)
+        self._compute(slot, region, region.stored[slot])
+
+    def _reason_to_store(self, slot: int) -> str | None:
+        statement = self.program[slot]
+        uses = [(region, index) for region, index in self.uses[slot] if index is not None]
+        if slot in self.roots:
+            return "assigned in place" if self.in_place and slot == self.roots[0] else "a result"
+        if len(uses) < len(self.uses[slot]):
+            return "reshaped across its axes"
+        if statement.op in (VIEW, SCALAR, INDEX):
+            return None
+        if statement.op is ROLL:
+            if any(self._argument_indices(statement, *use) == [None] for use in uses):
+                return "rolled under a strided view"
+            return None
+        if len(uses) == 1 and self._claim_row(slot, *uses[0]):
+            return None
+        if statement.op is REDUCE:
+            if self.rows[slot]:
+                return "a reduction that is needed outside its own row"
+            return "a reduction that must finish before it is used"
+        return self._reason_not_to_recompute(slot, uses)
+
+    def _claim_row(self, slot: int, region: Region, index: Index) -> bool:
+        row, shape = self.rows[slot], self.program[slot].shape
+        return row is not None and not region.splittable and region.claim_row(index, shape, row)
+
+    def _reason_not_to_recompute(self, slot: int, uses: list[tuple[Region, Index]]) -> str | None:
+        size = math.prod(self.program[slot].shape)
+        counts = [region.evaluations(index) for region, index in uses]
+        repeats = sum(counts) / size - 1
+        if self.rows[slot] and repeats > 0:
+            return "the end of a reduction, needed outside its own row"
+        if max(counts) > size and self.costs[slot] * min(repeats, 2) > self.fits.store_cost:
+            return "costly to recompute across a broadcast"
+        # Storing an outer product of small inputs is just what fusion is there to avoid.
+        if size >= 64 * self.input_sizes[slot] and len(uses) <= 4:
+            return None
+        if self.costs[slot] * max(repeats, len(uses) / 4 - 1) > self.fits.store_cost:
+            return f"costly to recompute for each of {len(uses)} uses"
+        return None
+
+    def _home(self, slot: int) -> Region:
+        """Return the region that will store a value: a fitting one that runs soon enough."""
+        latest = max((region.position for region, _ in self.uses[slot]), default=0)
+        for region in self.regions[max(latest, self.in_place) :]:
+            if len(region.stored) < self.fits.max_stores and self._join(slot, region):
+                return region
+        return self._found_region(slot)
+
+    def _join(self, slot: int, region: Region) -> bool:
+        statement = self.program[slot]
+        needed_at = [index for user, index in self.uses[slot] if user is region]
+        frame = region.frames.get((statement.shape, statement.strides))
+        index = needed_at[0] if needed_at else frame
+        if index is None or len(needed_at) > 1:
+            return False
+        if statement.op is not REDUCE:
+            fits = region.can_store(index, statement.shape)
+        elif self.rows[slot]:
+            fits = self._claim_row(slot, region, index)
+        else:
+            row = self._row(statement)
+            fits = region.splittable and not needed_at and self._is_sibling(statement, region)
+            fits = fits and region.claim_row(index, statement.shape, row)
+        if fits:
+            region.stored[slot] = index
+        return fits
+
+    def _is_sibling(self, reduction: Statement, region: Region) -> bool:
+        """Tell whether a reduction runs over memory just as the one that founded `region` does."""
+
+        def geometry(statement: Statement) -> tuple[Any, ...]:
+            operand = self.program[statement.args[0]]
+            return operand.shape, operand.strides, statement.param[1]
+
+        return geometry(reduction) == geometry(self.program[next(iter(region.stored))])
+
+    def _found_region(self, slot: int) -> Region:
+        statement = self.program[slot]
+        region = Region(len(self.regions), statement)
+        index = region.stored[slot] = region.frames[statement.shape, statement.strides]
+        if statement.op is REDUCE:
+            region.claim_row(index, statement.shape, self._row(statement))
+            region.splittable = self.rows[slot] is None
+        self.regions.append(region)
+        self.computed.append([])
+        return region
+
+    def _compute(self, slot: int, region: Region, index: Index) -> None:
+        statement = self.program[slot]
+        indices = self._argument_indices(statement, region, index)
+        self.computed[region.position].append(Computed(slot, index, indices))
+        for arg, arg_index in zip(statement.args, indices, strict=True):
+            self.uses[arg][region, arg_index] = None
+
+    def _argument_indices(
+        self, statement: Statement, region: Region, index: Index
+    ) -> list[Index | None]:
+        args = [self.program[arg] for arg in statement.args]
+        if statement.op is VIEW:
+            axis_map = indexing.map_axes(statement, args[0])
+            return [None if axis_map is None else indexing.through_view(index, axis_map)]
+        if statement.op is ROLL:
+            axis, shift = statement.param
+            return [indexing.through_roll(index, axis, shift, statement.shape[axis])]
+        if statement.op is REDUCE:
+            return [region.enter_row(index, statement.param[1], args[0])]
+        return [indexing.through_broadcast(index, arg.shape) for arg in args]

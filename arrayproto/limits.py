@@ -1,0 +1,38 @@
+"""Thresholds that trade overhead against fusion. None of them changes a result."""
+
+# Elements. Recording an operation costs about as much as NumPy takes for this many.
+LAZY_SIZE = 2**15
+
+# Elements. An operation that runs at once, with nothing to fuse, repays a launch from here on.
+LAUNCH_SIZE = 2**18
+
+# Memory that others can write is copied, instead of read at once, when the result of the
+# operation has this many times its elements.
+SNAPSHOT_RATIO = 8
+
+# A pending graph is evaluated when it grows past one of these.
+MAX_DEPTH = 96
+MAX_NODES = 512
+MAX_OPERANDS = 64
+MAX_RETAINED_BYTES = 2**27  # of inputs that nothing else keeps alive, and three times the result
+
+# Pending results at a time. Past this the oldest is evaluated.
+MAX_PENDING = 256
+
+# Seconds that NumPy may spend on a kernel, over all its runs, before compiling it is cheaper.
+COMPILE_SECONDS = 0.003
+
+# The same for loading LLVM, over all kernels.
+LOAD_LLVM_SECONDS = 0.02
+
+# Elements in a block that NumPy evaluates without leaving the cache.
+BLOCK_SIZE = 2**15
+
+# Units of work (elements times operation costs) that repay handing a chunk to another thread.
+CHUNK_WORK = 2**18
+
+# Bytes of an overlapping store that are held back at a time.
+SLAB_BYTES = 2**17
+
+# Outputs of this many bytes are written past the cache, which they would only flush.
+STREAM_BYTES = 2**23

@@ -1,0 +1,163 @@
+"""Python's operators. Small operands go straight to NumPy's own operator."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from arrayproto import limits
+from arrayproto.protocol import (
+    OVERRIDES,
+    SCALARS,
+    Dispatching,
+    call_ufunc,
+    is_known,
+    small_data,
+)
+
+_Binary = Callable[[Any, Any], Any]
+_ndarray = np.ndarray
+_new = object.__new__
+
+# NumPy's ``**`` calls these instead of power, with the dtypes and last bits that follow from it.
+_POWER_SHORTCUTS = {(int, 2): np.square, (int, -1): np.reciprocal, (float, 0.5): np.sqrt}
+
+
+def _operate(like: Any, ufunc: np.ufunc, plain: _Binary, left: Any, right: Any, out: Any) -> Any:
+    """Apply a binary operator to anything but two small operands."""
+    other = right if left is like else left
+    options = {} if out is None else {"out": (out,)}
+    if not isinstance(other, Dispatching) and type(other) not in SCALARS:
+        if _asks_to_go_first(other) and out is None and left is like:
+            return NotImplemented
+        if not is_known(type(other), "__array_ufunc__"):
+            return ufunc(left, right, **options)
+
+    def in_numpy(*inputs: Any, out: Any = None) -> Any:
+        return plain(*inputs) if len(inputs) == 2 else plain(*inputs, right)
+
+    if (
+        ufunc is np.power
+        and left is like
+        and type(right) in (int, float)
+        and ufunc not in OVERRIDES
+    ):
+        shortcut = _POWER_SHORTCUTS.get((type(right), right))
+        if shortcut is not None and _takes_shortcut(like._data.dtype, right, shortcut):
+            return call_ufunc(like, shortcut, (left,), options, in_numpy)
+    return call_ufunc(like, ufunc, (left, right), options, in_numpy)
+
+
+def _asks_to_go_first(other: Any) -> bool:
+    if hasattr(type(other), "__array_ufunc__"):
+        return type(other).__array_ufunc__ is None
+    return bool(getattr(other, "__array_priority__", 0) > 0)  # scipy.sparse, for one
+
+
+def _takes_shortcut(dtype: Any, exponent: float, shortcut: np.ufunc) -> bool:
+    if dtype.kind == "b" and shortcut is np.square:
+        return bool((np.empty(0, bool) ** exponent).dtype == np.int8)  # depends on NumPy's version
+    return dtype.kind in "fc"
+
+
+def _forward(ufunc: np.ufunc, plain: _Binary) -> _Binary:
+    is_elementwise = ufunc.signature is None
+
+    def method(self: Dispatching, other: Any) -> Any:
+        left, storage = self._data, self._storage
+        is_ready = storage is None or left.base is storage.origin
+        if is_ready and left.size < limits.LAZY_SIZE and ufunc not in OVERRIDES:
+            right = other if type(other) in SCALARS else small_data(other)
+            if right is other and type(other) is not _ndarray:
+                is_small = other is not None
+            else:
+                is_small = right is not None and (
+                    left.size * right.size < limits.LAZY_SIZE
+                    or (is_elementwise and left.shape == right.shape)
+                )
+            if is_small:
+                values = plain(left, right)
+                if type(values) is not _ndarray:
+                    return self._small_result(values)
+                # `_sibling`, written out: this is the hottest path in the library.
+                result = _new(type(self))
+                result._data = values
+                result._storage = None
+                result._backend = self._backend
+                return result
+        return _operate(self, ufunc, plain, self, other, None)
+
+    return method
+
+
+def _reflected(ufunc: np.ufunc, plain: _Binary) -> _Binary:
+    def method(self: Dispatching, other: Any) -> Any:
+        if type(other) in SCALARS and ufunc not in OVERRIDES:
+            right = small_data(self)
+            if right is not None:
+                return self._small_result(plain(other, right))
+        return _operate(self, ufunc, plain, other, self, None)
+
+    return method
+
+
+def _in_place(ufunc: np.ufunc, plain: _Binary) -> _Binary:
+    def method(self: Dispatching, other: Any) -> Any:
+        left, right, storage = small_data(self), small_data(other), self._storage
+        has_no_readers = storage is None or storage.source() is None
+        if left is not None and right is not None and has_no_readers and ufunc not in OVERRIDES:
+            plain(left, right)
+            return self
+        return _operate(self, ufunc, plain, self, other, self)
+
+    return method
+
+
+def _all_three(ufunc: np.ufunc, name: str) -> tuple[_Binary, _Binary, _Binary]:
+    plain, plain_in_place = (getattr(operator, f"__{prefix}{name}__") for prefix in ("", "i"))
+    return _forward(ufunc, plain), _reflected(ufunc, plain), _in_place(ufunc, plain_in_place)
+
+
+def _unary(ufunc: np.ufunc) -> Callable[[Any], Any]:
+    def method(self: Dispatching) -> Any:
+        data = small_data(self)
+        if data is not None and ufunc not in OVERRIDES:
+            return self._small_result(ufunc(data))
+        return call_ufunc(self, ufunc, (self,), {}, ufunc)
+
+    return method
+
+
+class Operators(Dispatching):
+    """ndarray's operators."""
+
+    __slots__ = ()
+
+    __add__, __radd__, __iadd__ = _all_three(np.add, "add")
+    __sub__, __rsub__, __isub__ = _all_three(np.subtract, "sub")
+    __mul__, __rmul__, __imul__ = _all_three(np.multiply, "mul")
+    __truediv__, __rtruediv__, __itruediv__ = _all_three(np.divide, "truediv")
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _all_three(np.floor_divide, "floordiv")
+    __mod__, __rmod__, __imod__ = _all_three(np.remainder, "mod")
+    __pow__, __rpow__, __ipow__ = _all_three(np.power, "pow")
+    __matmul__, __rmatmul__, __imatmul__ = _all_three(np.matmul, "matmul")
+    __lshift__, __rlshift__, __ilshift__ = _all_three(np.left_shift, "lshift")
+    __rshift__, __rrshift__, __irshift__ = _all_three(np.right_shift, "rshift")
+    __and__, __rand__, __iand__ = _all_three(np.bitwise_and, "and")
+    __or__, __ror__, __ior__ = _all_three(np.bitwise_or, "or")
+    __xor__, __rxor__, __ixor__ = _all_three(np.bitwise_xor, "xor")
+    __divmod__, __rdivmod__ = _forward(np.divmod, divmod), _reflected(np.divmod, divmod)
+
+    __eq__ = _forward(np.equal, operator.eq)
+    __ne__ = _forward(np.not_equal, operator.ne)
+    __lt__ = _forward(np.less, operator.lt)
+    __le__ = _forward(np.less_equal, operator.le)
+    __gt__ = _forward(np.greater, operator.gt)
+    __ge__ = _forward(np.greater_equal, operator.ge)
+    __hash__ = None  # type: ignore[assignment]
+
+    __neg__ = _unary(np.negative)
+    __pos__ = _unary(np.positive)
+    __abs__ = _unary(np.absolute)
+    __invert__ = _unary(np.invert)

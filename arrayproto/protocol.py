@@ -1,0 +1,337 @@
+"""Where NumPy's calls enter (NEP 13, 18 and 35), and who gets to answer them.
+
+A call goes to a user's override, else to one of our rules, else to NumPy itself.
+"""
+
+import sys
+from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import update_wrapper
+from types import MethodType
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from arrayproto import fallback, limits
+from arrayproto.functions import RULES, elementwise, products, reductions
+from arrayproto.handle import Handle
+
+Function = Callable[..., Any]
+_F = TypeVar("_F", bound=Function)
+
+# What users have registered, by function and then by type.
+OVERRIDES: dict[Function, dict[type, Function]] = {}
+
+SCALARS = frozenset(
+    [int, float, complex, bool, *(np.dtype(code).type for code in "?bBhHiIlLqQefdFD")]
+)
+_ndarray = np.ndarray
+
+
+def small_data(operand: Any) -> Any:
+    """Return the plain value of a number or a small, evaluated array, and None for all else."""
+    if type(operand) in SCALARS:
+        return operand
+    if isinstance(operand, Handle):
+        data, storage = operand._data, operand._storage
+        if storage is not None and data.base is not storage.origin:
+            return None
+    elif type(operand) is _ndarray:
+        data = operand
+    else:
+        return None
+    return data if data.size < limits.LAZY_SIZE else None
+
+
+def stays_small(left: Any, right: Any) -> bool:
+    """Tell whether two results of `small_data` surely broadcast to a small array."""
+    if type(left) is not _ndarray or type(right) is not _ndarray:
+        return left is not None and right is not None
+    return bool(left.size * right.size < limits.LAZY_SIZE or left.shape == right.shape)
+
+
+def is_known(kind: type, hook: str) -> bool:
+    """Tell whether we answer for operands of a type, or leave the call to its own `hook`."""
+    own = getattr(_ndarray, hook)
+    if issubclass(kind, Handle) or getattr(kind, hook, own) is own:
+        return True
+    # pandas would decline us in turn, but does take the ndarrays that the fallback hands it.
+    return "pandas" in sys.modules and kind.__module__.partition(".")[0] == "pandas"
+
+
+def _override(function: Function, kind: type) -> Function | None:
+    registered = OVERRIDES.get(function, {})
+    return next((registered[base] for base in kind.__mro__ if base in registered), None)
+
+
+def call_overrides(function: Function, operands: Iterable[Any], args: Any, kwargs: Any) -> Any:
+    """Return the first answer from an override for an operand's type, or NotImplemented."""
+    for kind in _subclasses_first(map(type, operands)):
+        implementation = _override(function, kind)
+        result = NotImplemented if implementation is None else implementation(*args, **kwargs)
+        if result is not NotImplemented:
+            return result
+    return NotImplemented
+
+
+def _subclasses_first(kinds: Iterable[type]) -> list[type]:
+    ordered: list[type] = []
+    for kind in dict.fromkeys(kinds):
+        bases = (at for at, other in enumerate(ordered) if issubclass(kind, other))
+        ordered.insert(next(bases, len(ordered)), kind)
+    return ordered
+
+
+def call_function(like: Handle, function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Run a NumPy function or an ndarray method by its rule, or else in NumPy."""
+    rule = RULES.get(function)
+    if rule is not None:
+        result = rule.implementation(like, *args, **kwargs)
+        if result is not NotImplemented:
+            return result
+    if rule is None or (rule.kind == "fused" and like._data.size >= limits.LAUNCH_SIZE):
+        fallback.COUNTS[function, type(like)] += 1
+    return fallback.call_function(function, like, args, kwargs)
+
+
+def call_ufunc(
+    like: Handle, ufunc: np.ufunc, inputs: Any, kwargs: dict[str, Any], in_numpy: Function
+) -> Any:
+    """Call a ufunc by an override or a kernel, or else call `in_numpy` on plain arrays."""
+    result = NotImplemented
+    if ufunc in OVERRIDES:
+        result = call_overrides(ufunc, (*inputs, *kwargs.get("out", ())), inputs, kwargs)
+    if result is NotImplemented:
+        if ufunc in RULES:
+            result = RULES[ufunc].implementation(like, *inputs, **kwargs)
+        else:
+            result = elementwise.call_ufunc(like, ufunc, inputs, kwargs)
+    if result is not NotImplemented:
+        return result
+    if ufunc not in RULES and like._data.size >= limits.LAUNCH_SIZE:
+        fallback.COUNTS[ufunc, type(like)] += 1
+    return fallback.call_ufunc(in_numpy, like, inputs, kwargs)
+
+
+def _call_ufunc_method(
+    like: Handle, ufunc: np.ufunc, method: str, inputs: Any, kwargs: dict[str, Any]
+) -> Any:
+    result = NotImplemented
+    if method == "reduce" and "array" not in kwargs:
+        result = reductions.reduce_ufunc(ufunc, *inputs, **kwargs)
+    elif method == "outer":
+        result = products.outer_ufunc(like, ufunc, inputs, kwargs)
+    if result is not NotImplemented:
+        return result
+    if method not in ("reduce", "outer") or like._data.size >= limits.LAUNCH_SIZE:
+        fallback.COUNTS[getattr(ufunc, method), type(like)] += 1
+    if method == "at" and isinstance(inputs[0], Handle):
+        inputs = (inputs[0]._write(), *inputs[1:])
+    return fallback.call_ufunc(getattr(ufunc, method), like, inputs, kwargs)
+
+
+class Dispatching(Handle):
+    """The hooks through which NumPy and other libraries reach an array."""
+
+    __slots__ = ()
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **kwargs: Any) -> Any:
+        if not kwargs and method == "__call__" and len(inputs) < 3 and ufunc not in OVERRIDES:
+            first = small_data(inputs[0])
+            if len(inputs) == 1:
+                if first is not None:
+                    return self._small_result(ufunc(first))
+            elif stays_small(first, second := small_data(inputs[1])) and ufunc.signature is None:
+                return self._small_result(ufunc(first, second))
+        operands = (*inputs, *kwargs.get("out", ()), kwargs.get("where"))
+        if not all(is_known(type(operand), "__array_ufunc__") for operand in operands):
+            return NotImplemented
+        if method == "__call__":
+            return call_ufunc(self, ufunc, inputs, kwargs, ufunc)
+        return _call_ufunc_method(self, ufunc, method, inputs, kwargs)
+
+    def _small_result(self, result: Any) -> Any:
+        if type(result) is _ndarray:
+            return self._sibling(result, None)
+        return tuple(map(self._small_result, result)) if type(result) is tuple else result
+
+    def __array_function__(
+        self, function: Function, types: Collection[type], args: Any, kwargs: dict[str, Any]
+    ) -> Any:
+        if function in OVERRIDES and (implementation := _override(function, type(self))):
+            result = implementation(*args, **kwargs)
+            if result is not NotImplemented:
+                return result
+        if len(types) > 1 and not all(is_known(kind, "__array_function__") for kind in types):
+            return NotImplemented
+        if type(function) is ArrayFunction:
+            return function._implementation(*args, **kwargs)
+        return call_function(self, function, args, kwargs)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy or (dtype is not None and np.dtype(dtype) != self._data.dtype):
+            return np.array(self._read(), dtype, copy=True if copy is None else copy)
+        return self._export()
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._export().__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._data.__dlpack_device__()
+
+
+class ArrayFunction:
+    """A function that its arguments' types can override. `array_function` makes one."""
+
+    def __init__(self, implementation: Function) -> None:
+        update_wrapper(self, implementation)
+        self._implementation = implementation  # the name that ndarray's own hook looks for
+
+    def register(self, array_type: type) -> Callable[[_F], _F]:
+        """Return a decorator that adds an implementation for a type and its subclasses."""
+        return implements(self, array_type)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Give each argument's type its turn, subclasses first and otherwise from left to right."""
+        first_of: dict[type, Any] = {}
+        for value in _flattened((*args, *kwargs.values())):
+            first_of.setdefault(type(value), value)
+        types = tuple(kind for kind in first_of if hasattr(kind, "__array_function__"))
+        declined = False
+        for kind in _subclasses_first(first_of):
+            result = NotImplemented
+            if not issubclass(kind, Handle):  # ours look for their override themselves
+                result = call_overrides(self, [first_of[kind]], args, kwargs)
+            hook = getattr(kind, "__array_function__", _ndarray.__array_function__)
+            if result is NotImplemented and hook is not _ndarray.__array_function__:
+                is_ours = issubclass(kind, Handle)
+                if not is_ours or _override(self, kind) is not None:
+                    result = hook(first_of[kind], self, types, args, kwargs)
+                declined |= not is_ours
+            if result is not NotImplemented:
+                return result
+        if declined:
+            names = ", ".join(kind.__name__ for kind in types)
+            raise TypeError(f"{self!r} has no implementation for ({names}); add one with .register")
+        return self._implementation(*args, **kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Function:
+        return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self) -> str:
+        return self._implementation.__qualname__
+
+    def __repr__(self) -> str:
+        return f"<array function {name_of(self._implementation)}>"
+
+
+def _flattened(values: Iterable[Any]) -> Iterator[Any]:
+    for value in values:
+        yield value
+        if isinstance(value, list | tuple):
+            yield from _flattened(value)
+
+
+def array_function(function: Function) -> ArrayFunction:
+    """Make a function dispatch on its arguments' types, as NumPy's own functions do.
+
+    Every argument takes part, also inside lists and tuples. A type answers through an
+    implementation added with ``@function.register(Type)``, or through its ``__array_function__``.
+    For plain and wrapped arrays that have neither, the function's own body runs.
+
+    Parameters
+    ----------
+    function : callable
+        The default implementation.
+
+    Returns
+    -------
+    callable
+        The dispatching function, with a ``register`` method.
+    """
+    if not callable(function):
+        raise TypeError(f"array_function decorates a function, not {type(function).__name__}")
+    return ArrayFunction(function)
+
+
+def implements(function: Function, array_type: type) -> Callable[[_F], _F]:
+    """Return a decorator that overrides a NumPy function or ufunc for an array type.
+
+    The override also serves the type's subclasses, and the operator or method that stands for the
+    function. It takes the function's arguments, and can return NotImplemented to decline a call.
+
+    Parameters
+    ----------
+    function : callable
+        A ufunc, a NumPy function that dispatches, or a function made by `array_function`.
+    array_type : type
+        `Array` or a subclass. For a function made by `array_function`, any type.
+    """
+    is_users = isinstance(function, ArrayFunction)
+    if not isinstance(array_type, type) or not (is_users or issubclass(array_type, Handle)):
+        expected = "a type" if is_users else "arrayproto.Array or a subclass"
+        raise TypeError(f"array_type must be {expected}, not {array_type!r}")
+    is_dispatched = isinstance(function, np.ufunc) or hasattr(function, "_implementation")
+    if not is_dispatched and "like : " not in (getattr(function, "__doc__", None) or ""):
+        raise TypeError(
+            f"{name_of(function)} does not dispatch on its arguments, so an override would never "
+            "run; decorate a function of your own with @array_function first"
+        )
+
+    def register(implementation: _F) -> _F:
+        OVERRIDES.setdefault(function, {})[array_type] = implementation
+        return implementation
+
+    return register
+
+
+class Registration(NamedTuple):
+    """How one function runs for one array type.
+
+    Attributes
+    ----------
+    name : str
+        The function's full name.
+    function : callable
+        The function.
+    array_type : type
+        The type that the entry is for, with its subclasses.
+    kind : str
+        ``"fused"``, ``"view"``, ``"native"``, ``"user"`` or ``"fallback"``.
+    fallbacks : int
+        How many calls have fallen back to NumPy.
+    """
+
+    name: str
+    function: Function
+    array_type: type
+    kind: str
+    fallbacks: int
+
+
+def name_of(function: Any) -> str:
+    """Return the full name of a function, a ufunc or a method of one."""
+    owner = getattr(function, "__self__", None)
+    if isinstance(owner, np.ufunc):
+        return f"{name_of(owner)}.{function.__name__}"
+    name = getattr(function, "__qualname__", None) or getattr(function, "__name__", repr(function))
+    in_numpy = getattr(np, name.partition(".")[0], None) in (function, _ndarray)
+    module = getattr(function, "__module__", "numpy" if in_numpy else None)
+    return f"{module}.{name}" if module else str(name)
+
+
+def registrations(base: type) -> list[Registration]:
+    """Return the built-in rules as entries for `base`, the overrides, and what has fallen back."""
+    ufuncs = (f for f in vars(np).values() if isinstance(f, np.ufunc) and f.signature is None)
+    built_in = dict.fromkeys(ufuncs, "fused") | {f: rule.kind for f, rule in RULES.items()}
+    kinds = {(function, base): kind for function, kind in built_in.items()}
+    counts = dict[tuple[Function, type], int]()
+    for (function, kind), count in list(fallback.COUNTS.items()):
+        key = function, base if function in built_in else kind
+        kinds.setdefault(key, "fallback")
+        counts[key] = counts.get(key, 0) + count
+    kinds |= {(f, kind): "user" for f, by_type in OVERRIDES.items() for kind in by_type}
+    entries = [
+        Registration(name_of(key[0]), *key, kind, counts.get(key, 0)) for key, kind in kinds.items()
+    ]
+    return sorted(entries, key=lambda entry: (entry.name, entry.array_type.__name__))

@@ -1,0 +1,247 @@
+"""The only mutable thing: what an array and all its views hold now.
+
+A storage starts as a pending node or a buffer. Once it has a buffer it keeps that one, and writes
+go into it. Pending results that read the buffer are dealt with before each write.
+"""
+
+import os
+import threading
+import weakref
+from collections.abc import Iterable
+from itertools import islice
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from arrayproto import evaluation, limits
+from arrayproto.backends.base import Backend, Buffer, Overwrite
+from arrayproto.ir import nodes
+from arrayproto.ir.nodes import Node, walk
+from arrayproto.ir.ops import traits
+
+# Held while any graph is extended or evaluated.
+LOCK = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release
+    )
+
+_SIBLING_CANDIDATES = 16
+_SHARED_COST = 8  # less shared work than this is cheaper to repeat than a result is to store
+
+_Reference = weakref.ref["Storage"]
+_pending: dict[_Reference, None] = {}  # storages that may lack a buffer, oldest first
+_writing: list[_Reference] = []  # the one storage that may have a write waiting
+
+
+class Write(NamedTuple):
+    """A value to store from a byte offset. The node has the shape and strides of the target."""
+
+    value: Node
+    offset: int
+
+
+def _nothing() -> None:
+    return None
+
+
+class Storage:
+    """The contents of an array and its views.
+
+    The latest write in the process waits until something needs it, or until the next write. By
+    then its temporary operands are gone, so they need not be stored before it overwrites their
+    inputs.
+
+    Attributes
+    ----------
+    value : Node or None
+        The contents, while they are pending.
+    buffer : Buffer or None
+        The contents, once they exist.
+    write : Write or None
+        A write that has not reached the buffer yet.
+    origin : ndarray or None
+        The buffer's memory, while it is up to date.
+    source : callable
+        Returns the node through which pending results read the buffer, or None if none does.
+    """
+
+    __slots__ = ("__weakref__", "_self", "backend", "buffer", "origin", "source", "value", "write")
+
+    def __init__(self, backend: Backend, contents: Node | Buffer) -> None:
+        self.backend = backend
+        self.write: Write | None = None
+        self.source: Any = _nothing
+        self.value: Node | None = None
+        self.buffer: Any = None
+        self.origin: NDArray[Any] | None = None
+        if isinstance(contents, Node):
+            self._self: _Reference = weakref.ref(self, _forget)
+            self.replace(contents)
+            _pending[self._self] = None
+        else:
+            self._self = weakref.ref(self)
+            self.buffer, self.origin = contents, contents.memory
+
+    @property
+    def is_pending(self) -> bool:
+        """Whether the contents are still a recipe."""
+        value = self.value
+        if value is not None and value.buffer is not None:
+            with LOCK:
+                if self.value is value:
+                    self.buffer, self.source = value.buffer, weakref.ref(value)
+                    self.origin, self.value = value.buffer.memory, None
+                    _forget(self._self)
+        return self.value is not None
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether code outside the library can reach the contents."""
+        return self.buffer is not None and bool(self.buffer.is_shared)
+
+    def replace(self, value: Node) -> None:
+        """Overwrite all of the contents while they are pending."""
+        previous, value.owner = self.value, self._self
+        self.value = value
+        if previous is not None:
+            previous.owner = None
+
+    def node(self) -> Node:
+        """Return the current contents, for a new result to read."""
+        if self.is_pending:
+            assert self.value is not None
+            return self.value
+        self.commit()
+        source: Node | None = self.source()
+        if source is None:
+            source = nodes.source(self.buffer)
+            source.owner, self.source = self._self, weakref.ref(source)
+        return source
+
+    def settle(self) -> None:
+        """Bring the buffer into being and up to date."""
+        if self.origin is None:
+            settle_together([self])
+
+    def prepare_for_writing(self) -> None:
+        """Settle, and leave no pending result that reads the buffer."""
+        self.settle()
+        if self.source() is not None:
+            with LOCK:
+                _commit_waiting_write()
+                self._release_readers()
+
+    def store(self, write: Write, at_once: bool, supersedes: bool = False) -> None:
+        """Write into the buffer. `supersedes` says that the value includes the waiting write."""
+        if not supersedes:
+            self.settle()
+            _commit_waiting_write()
+        _writing[:] = [self._self]
+        self.origin, self.write = None, write
+        if at_once:
+            try:
+                self.commit()
+            except BaseException:
+                if not supersedes:  # it may read foreign memory, so it cannot be left for later
+                    self._end_write()
+                raise
+
+    def commit(self) -> None:
+        """Carry out the waiting write, if there is one."""
+        if self.write is None:
+            return
+        self._release_readers()
+        overwrite = Overwrite((self.buffer, self.write.offset))
+        is_over = False
+        try:
+            evaluation.realize(self.backend, [self.write.value], overwrite)
+        except Exception as error:
+            is_over = not isinstance(error, MemoryError)  # any other would only come again
+            raise
+        finally:
+            if is_over or overwrite.happened:
+                self._end_write()
+
+    def _end_write(self) -> None:
+        self.write, self.origin = None, self.buffer.memory
+
+    def _release_readers(self) -> None:
+        """Evaluate the pending results that read the buffer, or copy it if that is less work."""
+        source = self.source()
+        if source is None:
+            return
+        values = _pending_values()
+        tainted = {source}
+        for node in walk(values):
+            if not tainted.isdisjoint(node.args):
+                tainted.add(node)
+        readers = [value for value in values if value in tainted]
+        reader_bytes = sum(reader.nbytes for reader in readers)
+        del values, tainted
+        if reader_bytes > self.buffer.nbytes or len(readers) > _SIBLING_CANDIDATES:
+            source.buffer, source.owner = self.backend.duplicate(self.buffer), None
+            self.source = _nothing
+        elif readers:
+            evaluation.realize(self.backend, readers)
+
+
+def _forget(reference: _Reference, pending: dict[_Reference, None] = _pending) -> None:
+    pending.pop(reference, None)
+
+
+def _pending_values(newest: int | None = None) -> list[Node]:
+    storages = (reference() for reference in islice(reversed(_pending.copy()), newest))
+    return [s.value for s in storages if s is not None and s.is_pending and s.value is not None]
+
+
+def _commit_waiting_write() -> None:
+    for reference in _writing:
+        storage = reference()
+        if storage is not None:
+            storage.commit()
+
+
+def limit_pending() -> None:
+    """Evaluate the oldest pending result if there are too many to keep track of."""
+    while len(_pending) >= limits.MAX_PENDING:
+        reference = next(iter(_pending.copy()))
+        _pending[reference] = _pending.pop(reference, None)  # to the back, in case it fails
+        storage = reference()
+        if storage is not None and storage.is_pending:
+            storage.settle()
+        _forget(reference)
+
+
+def with_siblings(roots: list[Node]) -> list[Node]:
+    """Add recent pending results that are shaped like a root and share costly work with one."""
+    if len(_pending) <= len(roots):
+        return roots
+    shapes = {root.shape for root in roots}
+    recent = _pending_values(_SIBLING_CANDIDATES)
+    if not any(value.shape in shapes and value not in roots for value in recent):
+        return roots
+    graph = set(walk(roots))
+    sharing: set[Node] = set()
+    feeding: set[Node] = set()
+    costs: dict[Node, int] = {}
+    for node in walk(recent):
+        feeding.update(node.args)
+        if node in graph:
+            costs[node] = min(traits(node.op).cost + sum(costs[a] for a in set(node.args)), 10**6)
+        if costs.get(node, 0) > _SHARED_COST or not sharing.isdisjoint(node.args):
+            sharing.add(node)
+    ends = [value for value in reversed(recent) if value not in feeding and value not in graph]
+    return roots + [value for value in ends if value.shape in shapes and value in sharing]
+
+
+def settle_together(storages: Iterable[Storage]) -> None:
+    """Settle several storages, with as few passes over their inputs as possible."""
+    with LOCK:
+        waiting = [storage for storage in dict.fromkeys(storages) if storage.origin is None]
+        for storage in waiting:
+            storage.commit()
+        while waiting := [storage for storage in waiting if storage.is_pending]:
+            backend = waiting[0].backend
+            roots = [s.value for s in waiting if s.backend is backend and s.value is not None]
+            evaluation.realize(backend, with_siblings(roots))

@@ -1,0 +1,96 @@
+"""Views as ndarrays, so that NumPy itself works out every slice, transpose and reshape.
+
+A view lies over an origin: a flat array of bytes that is its ``base``. While the data does not
+exist yet, the origin is a phantom: address space that reads as zeros and takes no memory.
+"""
+
+import ctypes
+import mmap
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from arrayproto.ir import layout
+from arrayproto.ir.layout import Shape, Strides
+from arrayproto.ir.ops import DType
+
+# The data pointer is the first field of an ndarray, in NumPy's stable ABI.
+_DATA_POINTER = object.__basicsize__
+_word_at = ctypes.c_size_t.from_address
+
+
+def address(array: NDArray[Any]) -> int:
+    """Return ``array.ctypes.data``, several times faster."""
+    return _word_at(id(array) + _DATA_POINTER).value
+
+
+def offset(view: NDArray[Any]) -> int:
+    """Return the bytes from a view's origin to its first element."""
+    return address(view) - address(view.base)  # type: ignore[arg-type]
+
+
+def byte_range(array: NDArray[Any]) -> tuple[int, int]:
+    """Return the first address that a non-empty array touches, and the one after the last."""
+    low, high = layout.reach(array.shape, array.strides)
+    return address(array) + low, address(array) + high + array.itemsize
+
+
+def element_strides(array: NDArray[Any]) -> Strides | None:
+    """Return strides in elements, or None unless the elements are aligned and evenly placed."""
+    itemsize = array.itemsize
+    strides = tuple([stride // itemsize for stride in array.strides])
+    whole = itemsize == array.dtype.alignment or all(s % itemsize == 0 for s in array.strides)
+    return strides if whole and array.flags.aligned else None
+
+
+def lay_out(
+    origin: NDArray[Any], shape: Shape, strides: Strides, dtype: DType, start: int = 0
+) -> NDArray[Any]:
+    """Return a view from byte `start` of an origin, with strides given in elements."""
+    itemsize = dtype.itemsize
+    return np.ndarray(shape, dtype, origin, start, [stride * itemsize for stride in strides])
+
+
+def moved(view: NDArray[Any], origin: NDArray[Any], start: int) -> NDArray[Any]:
+    """Return a view like `view` from byte `start` of an origin."""
+    result: NDArray[Any] = np.ndarray(
+        view.shape, view.dtype, origin, start if view.size else 0, view.strides
+    )
+    if not view.flags.writeable:
+        result.flags.writeable = False
+    return result
+
+
+class Bytes:
+    """Memory that NumPy can take as an origin, and whatever keeps it alive."""
+
+    __slots__ = ("address", "keeper", "nbytes", "writeable")
+
+    def __init__(self, address: int, nbytes: int, keeper: Any, writeable: bool = True) -> None:
+        self.address = address
+        self.nbytes = nbytes
+        self.keeper = keeper
+        self.writeable = writeable
+
+    @property
+    def __array_interface__(self) -> dict[str, Any]:
+        data = self.address, not self.writeable
+        return {"version": 3, "shape": (self.nbytes,), "typestr": "|u1", "data": data}
+
+
+_phantom: NDArray[Any] = np.empty(0, np.uint8)
+
+
+def phantom(nbytes: int) -> NDArray[Any]:
+    """Return an origin of at least `nbytes` for views that are never written."""
+    global _phantom
+    if _phantom.nbytes < nbytes:
+        size = 1 << max(nbytes - 1, 2**24).bit_length()
+        options = (mmap.MAP_PRIVATE, mmap.PROT_READ) if hasattr(mmap, "PROT_READ") else ()
+        try:
+            zeros = np.frombuffer(mmap.mmap(-1, size, *options), np.uint8)
+        except (OSError, OverflowError):
+            raise MemoryError(f"Unable to allocate {nbytes} bytes for an array") from None
+        _phantom = np.asarray(Bytes(address(zeros), size, zeros))
+    return _phantom

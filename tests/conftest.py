@@ -1,0 +1,43 @@
+"""Fixtures. A backend joins the conformance suite by adding a row to `TARGETS`."""
+
+import numpy as np
+import pytest
+from support import COMPILED, EVERYTHING_LAZY, ON_BLOCKS, TINY_CHUNKS, tuned
+
+import arrayproto as ap
+
+# By name: a function that wraps an ndarray, and the thresholds that force it down one path.
+TARGETS = {
+    "cpu": (ap.JITEnabledArray, {}),
+    "cpu-compiled": (ap.JITEnabledArray, COMPILED | EVERYTHING_LAZY | TINY_CHUNKS),
+    "cpu-blocks": (ap.JITEnabledArray, ON_BLOCKS | EVERYTHING_LAZY),
+}
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        folder = tmp_path_factory.mktemp("cache")
+        patch.setenv("ARRAYPROTO_CACHE_DIR", str(folder))
+        ap.config(cache_dir=folder)
+        yield
+
+
+@pytest.fixture(params=TARGETS)
+def wrap(request):
+    """Wrap an array for each target in turn."""
+    array_type, thresholds = TARGETS[request.param]
+    with tuned(thresholds):
+        yield array_type
+
+
+@pytest.fixture
+def compiled():
+    """Compile every kernel at its first use."""
+    with tuned(COMPILED):
+        yield
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)

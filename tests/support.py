@@ -1,0 +1,77 @@
+"""Helpers for comparing with NumPy, and for steering work down one path."""
+
+import math
+import subprocess
+import sys
+import textwrap
+from contextlib import contextmanager
+from unittest import mock
+
+import numpy as np
+
+import arrayproto as ap
+from arrayproto import limits
+from arrayproto.jit.schedule import schedule
+
+N = 300_000  # large enough for every operation to be recorded
+
+COMPILED = {"COMPILE_SECONDS": 0, "LOAD_LLVM_SECONDS": 0}
+ON_BLOCKS = {"COMPILE_SECONDS": math.inf, "BLOCK_SIZE": 2**11}
+EVERYTHING_LAZY = {"LAZY_SIZE": 1, "LAUNCH_SIZE": 1}
+TINY_CHUNKS = {"CHUNK_WORK": 2**8, "SLAB_BYTES": 2**5, "STREAM_BYTES": 2**10}
+
+
+@contextmanager
+def tuned(thresholds):
+    """Change private thresholds, forgetting the plans that were made under the old ones."""
+    schedule.cache_clear()
+    with mock.patch.dict(vars(limits), thresholds):
+        yield
+    schedule.cache_clear()
+
+
+def assert_same(got, want, ulps=0):
+    """Check type, dtype, shape and values. Floats may differ by `ulps` of each element."""
+    if isinstance(want, tuple | list):
+        assert len(got) == len(want)
+        for one_got, one_want in zip(got, want, strict=True):
+            assert_same(one_got, one_want, ulps)
+        return
+    if isinstance(want, np.generic):
+        assert isinstance(got, np.generic)
+    got, want = np.asarray(got), np.asarray(want)
+    assert (got.dtype, got.shape) == (want.dtype, want.shape)
+    if ulps and want.dtype.kind in "fc":
+        info = np.finfo(want.dtype)
+        with np.errstate(all="ignore"):
+            np.testing.assert_allclose(got, want, ulps * info.eps, ulps * info.smallest_subnormal)
+    else:
+        np.testing.assert_array_equal(got, want)
+
+
+def check(program, wrap, *arrays, ulps=0):
+    """Check that a program gives NumPy's result, or raises its error, on wrapped arrays."""
+    try:
+        want = program(*(array.copy(order="K") for array in arrays))
+    except Exception as error:
+        expected = type(error)
+    else:
+        assert_same(program(*map(wrap, arrays)), want, ulps)
+        return
+    try:
+        program(*map(wrap, arrays))
+    except expected:
+        return
+    raise AssertionError(f"NumPy raises {expected.__name__}")
+
+
+def kernel_count(*arrays):
+    return int(ap.explain(*arrays).split()[0])
+
+
+def run_python(source, *args, **options):
+    """Run code in a new interpreter and return what it prints."""
+    command = [sys.executable, "-c", textwrap.dedent(source), *map(str, args)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
