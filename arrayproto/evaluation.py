@@ -10,6 +10,8 @@ from arrayproto.ir.ops import REDUCE, is_float_sum, traits
 from arrayproto.jit.capture import Capture
 from arrayproto.jit.schedule import Plan, schedule
 
+_NEGLIGIBLE_SHARE = 8
+
 
 def plan(backend: Backend, roots: Sequence[Node], in_place: bool) -> tuple[Capture, Plan]:
     """Return the captured program for `roots`, and the steps that would run it."""
@@ -54,25 +56,30 @@ def _worth_keeping(graph: list[Node], roots: set[Node], store_cost: int) -> list
     """Return intermediate values to store because the program may ask for them again.
 
     Most named temporaries are never used again, so one is stored only when it is computed for the
-    second time. Sums beneath it are stored at once: another kernel might round them differently.
+    second time, or if it is tiny beside its input. Sums beneath it are stored at once, because
+    another kernel might round them differently.
     """
     held = {node for node in graph if node.args and node.is_held} - roots
     if not held:
         return []
     costs: dict[Node, int] = {}
+    input_bytes: dict[Node, int] = {}
     repeated: set[Node] = set()
     for node in graph:
         own_cost = store_cost if node.op is REDUCE else traits(node.op).cost
         costs[node] = min(own_cost + sum(costs[arg] for arg in set(node.args)), 10**6)
+        inputs = (input_bytes[arg] for arg in node.args)
+        input_bytes[node] = node.nbytes if node.is_data else max(inputs, default=0)
         if node.args and (node.computed or not repeated.isdisjoint(node.args)):
             repeated.add(node)
     kept = []
     reached, may_recur = set(roots), set[Node]()
     for node in reversed(graph):
-        is_costly_repeat = node in held and node in repeated and costs[node] > store_cost
-        if node in reached and is_costly_repeat:
-            kept.append(node)
-            continue
+        if node in reached and node in held:
+            is_costly_repeat = node in repeated and costs[node] > store_cost
+            if is_costly_repeat or node.nbytes * _NEGLIGIBLE_SHARE <= input_bytes[node]:
+                kept.append(node)
+                continue
         if node in reached:
             reached.update(node.args)
         if node in held or (node in may_recur and node not in roots):

@@ -75,3 +75,8 @@ def run_python(source, *args, **options):
     done = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+@ap.array_function
+def halved(x):
+    return x / 2

@@ -9,6 +9,7 @@ from arrayproto.jit.render.llvm.builder import Builder, Integer
 from arrayproto.jit.render.llvm.vectors import INT32, INT64, Vector, Vectors, parts
 
 CACHE_LINE = 64
+_FIRST_LEVEL, _SECOND_LEVEL = 3, 2  # LLVM's names for the caches to prefetch into
 _BYTE = np.dtype(np.uint8)
 
 
@@ -50,6 +51,17 @@ class Lanes(Vectors):
             args = ("ptr", address), ("i32", 1), self._lane_mask(stored), (kind, first.name)
             raw = self.builder.intrinsic(kind, f"masked.load.{self.suffix(stored)}.p0", *args)
         return self._from_memory(Vector(raw, stored), dtype)
+
+    def prefetch(self, tile: str, dtype: DType, distance: Integer) -> None:
+        """Ask for the memory `distance` bytes past this vector. A variable distance is far off."""
+        if self.mask is not None:
+            return
+        ahead = self.builder.offset(self.builder.offset(tile, distance), self.start, dtype.itemsize)
+        cache_level = _FIRST_LEVEL if isinstance(distance, int) else _SECOND_LEVEL
+        for line in range(0, self.width * dtype.itemsize, CACHE_LINE):
+            address = self.builder.offset(ahead, line)
+            args = ("ptr", address), ("i32", 0), ("i32", cache_level), ("i32", 1)
+            self.builder.intrinsic("void", "prefetch.p0", *args)
 
     def store(self, tile: str, x: Vector, streams: str | None = None) -> None:
         """Write to a contiguous tile, past the cache if the i1 `streams` holds."""

@@ -19,6 +19,7 @@ from arrayproto.jit.render.llvm.nest import (
 )
 
 SIGNATURE = "i64 @kernel(ptr %frame, ptr %box, ptr %scratch, ptr %take_status)"
+_PREFETCH_BYTES = 1536
 
 
 class Machine:
@@ -30,6 +31,8 @@ class Machine:
         The counter of each open loop. The vector loop's is where the current tile starts.
     length : Integer
         The elements in the current tile.
+    phase : int
+        How many passes over the current row have finished.
     calls : list
         The NumPy loops whose pointers the frame must hold.
     tile_bytes : int
@@ -42,6 +45,7 @@ class Machine:
         self.frame = Frame(nest.kernel)
         self.counters: dict[int, str] = {}
         self.length: Integer = 1
+        self.phase = 0
         self.calls: list[Call] = []
         self.tile_bytes = 0
         self._words: dict[tuple[str, int], str] = {}
@@ -70,6 +74,20 @@ class Machine:
     def stride(self, operand: int) -> str:
         """Return an operand's stride along the vector loop."""
         return self.word(self.frame.stride(operand, self.nest.vector))
+
+    def prefetch_distance(self, operand: int) -> Integer:
+        """Return how many bytes ahead of a contiguous operand to prefetch, or zero for none.
+
+        Later passes over a row find it in the cache, and have time to fetch the next row.
+        """
+        kernel = self.nest.kernel
+        moves = kernel.operands[operand].moves
+        outer = [loop for loop, reduced in enumerate(kernel.reduced) if not reduced]
+        if outer and not any(moves[loop] for loop in outer):
+            return 0
+        if self.phase and outer and kernel.reduced[self.nest.vector]:
+            return self.word(self.frame.stride(operand, outer[-1])) if self.phase == 1 else 0
+        return _PREFETCH_BYTES
 
     def _position(self, operand: int, loop: int) -> str:
         b, counter = self.builder, self.counters[loop]

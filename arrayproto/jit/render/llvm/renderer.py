@@ -44,6 +44,7 @@ class _Renderer:
         once_a_row = [s.operand for phase in self.phases for s in self._stores(phase, False)]
         with machine.loops(self._loops(reduced=False), once_a_row):
             for phase in self.phases:
+                machine.phase = phase
                 self._between_passes(phase)
                 self._pass_over_row(phase)
         machine.builder.do(f"ret i64 {machine.collect_status()}")

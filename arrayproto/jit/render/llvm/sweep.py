@@ -124,7 +124,10 @@ class Sweep:
 
     def _fetch(self, lanes: Lanes, registers: dict[int, Vector], value: int) -> Vector:
         if value not in registers:
-            registers[value] = lanes.load(self.homes[value], self.body[value].dtype)
+            op, dtype, _, operand = self.body[value]
+            registers[value] = lanes.load(self.homes[value], dtype)
+            if op is LOAD and (distance := self.machine.prefetch_distance(operand)):
+                lanes.prefetch(self.homes[value], dtype, distance)
         return registers[value]
 
     def _compute(self, lanes: Lanes, value: int, args: list[Vector]) -> Vector:

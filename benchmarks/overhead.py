@@ -1,0 +1,77 @@
+"""What wrapping costs where it cannot help: tiny arrays, long loops, and growing sizes."""
+
+import statistics
+import time
+import timeit
+import tracemalloc
+
+import numpy as np
+from workloads import arithmetic
+
+import arrayproto as ap
+
+TINY_OPERATIONS = [
+    *("a + b", "a * 2.0", "2.0 - a", "a > b", "-a", "a += b", "a @ b"),
+    *("np.exp(a)", "np.maximum(a, b)", "np.where(m, a, b)", "np.concatenate([a, b])"),
+    *("a.sum()", "np.mean(a)", "a.reshape(2, 5)", "a.copy()", "a[2:7]", "a[3]", "b[3] = 0.5"),
+]
+
+
+def seconds_each(statement, convert):
+    a, b = convert(np.linspace(0, 1, 10)), convert(np.linspace(1, 0, 10) / 1e9)
+    setup = "a, b, m = operands"
+    timer = timeit.Timer(statement, setup, globals={"np": np, "operands": (a, b, a > 0.5)})
+    return min(timer.repeat(15, 2000)) / 2000
+
+
+def tiny_arrays():
+    print("| 10 elements | NumPy, ns | arrayproto, ns | ratio |\n|---|---|---|---|")
+    times = {
+        s: [seconds_each(s, convert) for convert in (np.array, ap.wrap)] for s in TINY_OPERATIONS
+    }
+    ratios = [ours / numpys for numpys, ours in times.values()]
+    times["all of them"] = np.sum(list(times.values()), axis=0)
+    for statement, (numpys, ours) in times.items():
+        print(f"| `{statement}` | {numpys * 1e9:.0f} | {ours * 1e9:.0f} | {ours / numpys:.1f} |")
+    print(f"\nGeometric mean of the ratios: {statistics.geometric_mean(ratios):.1f}\n")
+
+
+def relax(x, y, steps):
+    for _ in range(steps):
+        x = 0.5 * x + y
+    return ap.evaluate(x)
+
+
+def long_loop():
+    print("| steps over 50,000 elements | seconds | NumPy | peak traced MB |\n|---|---|---|---|")
+    plain = np.linspace(0, 1, 50_000)
+    relax(ap.wrap(plain), ap.wrap(plain), 1000)
+    for steps in (10_000, 100_000):
+        seconds = []
+        for convert in (ap.wrap, np.array):
+            start = time.perf_counter()
+            relax(convert(plain), convert(plain), steps)
+            seconds.append(time.perf_counter() - start)
+        tracemalloc.start()
+        relax(ap.wrap(plain), ap.wrap(plain), steps)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        print(f"| {steps:,} | {seconds[0]:.2f} | {seconds[1]:.2f} | {peak / 1e6:.2f} |")
+    print()
+
+
+def growing_sizes():
+    print("| elements in `arithmetic` | ms | NumPy |\n|---|---|---|")
+    for size in (50_000, 500_000, 5_000_000, 50_000_000):
+        times = []
+        for convert in (ap.wrap, np.array):
+            inputs = [convert(np.linspace(0, 1, size)) for _ in range(3)]
+            timer = timeit.Timer(lambda inputs=inputs: ap.evaluate(arithmetic(*inputs)))
+            times.append(statistics.median(timer.repeat(7 + 10**7 // size, 1)))
+        print(f"| {size:,} | {times[0] * 1e3:.2f} | {times[1] * 1e3:.2f} |")
+
+
+if __name__ == "__main__":
+    tiny_arrays()
+    long_loop()
+    growing_sizes()

@@ -1,0 +1,71 @@
+"""Each peer turns a program into a function to time, and plain inputs into its own.
+
+A peer is `prepare(name) -> (run, convert)`, or None for a program that it does not apply to.
+`run` returns only when its results exist.
+"""
+
+import types
+
+import numpy as np
+import workloads
+from workloads import WORKLOADS
+
+
+def _numpy(name):
+    return WORKLOADS[name][0], np.asarray
+
+
+def _arrayproto(name):
+    import arrayproto as ap
+
+    program = WORKLOADS[name][0]
+    return lambda *inputs: ap.evaluate(program(*inputs)), ap.wrap
+
+
+def _functional_heat(u):
+    """JAX has no assignment."""
+    for _ in range(10):
+        u = u.at[1:-1, 1:-1].set(0.25 * (u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:]))
+    return u
+
+
+def _jax(name):
+    import jax
+
+    jax.config.update("jax_enable_x64", True)
+    namespace = vars(workloads) | {"np": jax.numpy}
+    for key, value in list(namespace.items()):
+        if isinstance(value, types.FunctionType):
+            namespace[key] = types.FunctionType(value.__code__, namespace)
+    program = jax.jit(_functional_heat if name == "heat" else namespace[name])
+
+    def convert(array):
+        return jax.numpy.array(array).block_until_ready()
+
+    return lambda *inputs: jax.block_until_ready(program(*inputs)), convert
+
+
+def _torch(name):
+    import torch
+
+    # It traces NumPy code as it stands. With `fullgraph`, it cannot quietly leave any to NumPy.
+    return torch.compile(WORKLOADS[name][0], fullgraph=True), np.asarray
+
+
+def _handwritten(module):
+    def prepare(name):
+        program = getattr(__import__(module), name, None)
+        return program and (program, np.asarray)
+
+    return prepare
+
+
+# By name: the module that must be installed, and the function that prepares a program.
+PEERS = {
+    "numpy": ("numpy", _numpy),
+    "arrayproto": ("arrayproto", _arrayproto),
+    "jax.jit": ("jax", _jax),
+    "torch.compile": ("torch", _torch),
+    "numexpr": ("numexpr", _handwritten("with_numexpr")),
+    "numba": ("numba", _handwritten("with_numba")),
+}

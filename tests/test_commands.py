@@ -1,0 +1,67 @@
+"""The demo, the benchmark and the built package, run as a user would."""
+
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+
+def run(script, *args, cwd=None):
+    command = [sys.executable, script, *args]
+    return subprocess.run(command, capture_output=True, text=True, cwd=cwd)
+
+
+def test_the_demo_on_the_sample(tmp_path):
+    done = run(ROOT / "examples/terrain.py", "--size", "700", cwd=tmp_path)
+    assert "The results agree" in done.stdout, done.stderr
+    assert (tmp_path / "terrain.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_demo_on_a_users_model_with_gaps(tmp_path, rng):
+    heights = rng.normal(size=(300, 200)).astype("f")
+    heights[5:9, 7] = np.nan
+    np.save(tmp_path / "my hill.npy", heights)
+    done = run(ROOT / "examples/terrain.py", "my hill.npy", cwd=tmp_path)
+    assert "The results agree" in done.stdout, done.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("absent.npy", "cannot read"), ("text.npy", "cannot read"), ("line.npy", "must hold a grid")],
+)
+def test_the_demo_on_a_bad_file(name, message, tmp_path):
+    np.save(tmp_path / "line.npy", np.ones(9))
+    (tmp_path / "text.npy").write_text("1 2 3")
+    done = run(ROOT / "examples/terrain.py", name, cwd=tmp_path)
+    assert done.returncode == 1
+    assert message in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+def test_the_benchmark_runs():
+    done = run(ROOT / "benchmarks/run.py", "--programs", "gravity", "--peers", "numba")
+    assert done.returncode == 0, done.stderr
+    assert "| NumPy, warm | 1 |" in done.stdout
+    assert "wrong" not in done.stdout
+
+
+def test_the_wheel_holds_the_whole_package(tmp_path):
+    project = tmp_path / "project"
+    shutil.copytree(
+        ROOT / "arrayproto", project / "arrayproto", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    sources = {p.relative_to(project).as_posix() for p in project.rglob("*") if p.is_file()}
+    for name in ("pyproject.toml", "setup.cfg", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, project)
+    done = run(
+        "-c", "from setuptools import build_meta; build_meta.build_wheel('dist')", cwd=project
+    )
+    assert done.returncode == 0, done.stderr
+    with zipfile.ZipFile(next(project.glob("dist/*.whl"))) as wheel:
+        assert {name for name in wheel.namelist() if name.startswith("arrayproto/")} == sources
