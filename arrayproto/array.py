@@ -84,7 +84,7 @@ class Array(Operators, Indexing):
 
     def _initialize(self, backend: Backend, data: Any, copy: bool) -> None:
         """Take on the values of `data`, or with ``copy=False`` its very memory if possible."""
-        self._backend = backend
+        self._backend, self._base = backend, None
         if isinstance(data, Handle):
             source = self._sibling(data._data.view(), data._storage)
             self._become(source.copy("K") if copy else source)
@@ -117,7 +117,8 @@ class Array(Operators, Indexing):
             One of the names that `devices` lists.
         """
         array_type = placement.array_type(device)
-        return self if isinstance(self, array_type) else array_type(self)
+        moved: Array = self if isinstance(self, array_type) else array_type(self)
+        return moved
 
     def to_numpy(self) -> NDArray[Any]:
         """Return the values as an ndarray, as ``np.asarray`` does. On the CPU it shares memory."""
@@ -136,7 +137,7 @@ class Array(Operators, Indexing):
     @shape.setter
     def shape(self, shape: Any) -> None:
         reshaped = self.reshape(shape)
-        if self.size and getattr(reshaped, "_base", None) is not getattr(self, "_base", self):
+        if self.size and reshaped._base is not (self if self._base is None else self._base):
             raise AttributeError("this shape needs a copy of the data; use .reshape()")
         self._data = reshaped._data
 
@@ -152,7 +153,7 @@ class Array(Operators, Indexing):
     @property
     def base(self) -> Any:
         """The array that this one is a view of, or None."""
-        return getattr(self, "_base", None)
+        return self._base
 
     @property
     def T(self) -> Self:
@@ -201,7 +202,7 @@ class Array(Operators, Indexing):
 
     def setflags(self, write: Any = None, align: Any = None, uic: Any = None) -> None:
         """As ``ndarray.setflags``."""
-        self._data.setflags(write, align, uic)
+        self._data.setflags(write=write, align=align, uic=uic)
 
     def resize(self, *shape: Any, refcheck: bool = True) -> None:
         """As ``ndarray.resize``, except that views keep the old data instead of forbidding it."""
@@ -231,6 +232,11 @@ class Array(Operators, Indexing):
     def __reduce__(self) -> tuple[Any, ...]:
         # The constructor is public, so whatever has been pickled this way keeps loading.
         return type(self), (np.array(self._read(), order="A"), self._backend.config)
+
+    @property
+    def __pandas_priority__(self) -> int | None:
+        """Makes ``frame + grid`` our operation: pandas would take a grid for a list of rows."""
+        return 5000 if self._data.ndim == 2 else None
 
     @property
     def _numba_type_(self) -> Any:

@@ -40,12 +40,14 @@ def explain(*arrays: Any, source: bool = False) -> str:
     """
     with LOCK:
         storages = list(dict.fromkeys(storages_in(arrays)))
-        work = [(s.backend, [s.write.value], True) for s in storages if s.write is not None]
+        work = [
+            (s.backend, [s.write.value], True) for s in storages if s.write and not s.write.happened
+        ]
         pending = [storage for storage in storages if storage.is_pending]
         for backend in dict.fromkeys(storage.backend for storage in pending):
             roots = [s.value for s in pending if s.backend is backend and s.value is not None]
             work.append((backend, with_siblings(roots), False))
-        plans = [(backend, *evaluation.plan(backend, *rest)) for backend, *rest in work]
+        plans = [(b, *evaluation.plan(b, roots, in_place)) for b, roots, in_place in work]
     steps = [(backend, program, step) for backend, program, plan in plans for step in plan.steps]
     if not steps:
         return _Text("0 kernels: nothing is pending")

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from arrayproto import limits
 from arrayproto.handle import Handle, refuse_masked
 
 Function = Callable[..., Any]
@@ -86,6 +87,34 @@ class HostCall:
         if kwargs:
             kwargs = {name: self.unwrap(value, access) for name, value in kwargs.items()}
         return self.rewrap(function(*args, **kwargs))
+
+
+def call_if_all_small(function: Function, like: Handle, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Run a function of small arrays of one shape and of simple values, or return NotImplemented.
+
+    This is `call_function` without what such a call has no need of.
+    """
+    kind, shape, plain = type(like), like._data.shape, []
+    for arg in args:
+        if type(arg) is kind and arg._storage is None and (arg is like or arg._data.shape == shape):
+            plain.append(arg._data)
+        elif type(arg) in _LEAVES:
+            plain.append(arg)
+        else:
+            return NotImplemented
+    if kwargs and not _LEAVES.issuperset(map(type, kwargs.values())):
+        return NotImplemented
+    result = function(*plain, **kwargs)
+    if isinstance(result, np.generic):
+        return result
+    if type(result) is np.ndarray and result.size < limits.LAZY_SIZE:
+        if result.base is like._data:
+            return like._viewed(result)
+        if result.base is None and id(result) not in map(id, plain):
+            return like._sibling(result, None)
+    call = HostCall(like)
+    call.originals = [pair for pair in zip(plain, args, strict=True) if pair[0] is not pair[1]]
+    return call.rewrap(result)
 
 
 @cache

@@ -26,14 +26,14 @@ class Handle:
     ----------
     _data : ndarray
         The view. It holds the current values only if its base is the storage's origin.
-    _base : Handle
-        The array that this one is a view of. Unset for the others.
+    _base : Handle or None
+        The array that this one is a view of.
     """
 
     __slots__ = ("__weakref__", "_backend", "_base", "_data", "_storage")
 
     _backend: Backend
-    _base: "Handle"
+    _base: "Handle | None"
     _data: NDArray[Any]
     _storage: Storage | None
 
@@ -43,6 +43,7 @@ class Handle:
         result._data = data
         result._storage = storage
         result._backend = self._backend
+        result._base = None
         return result
 
     def _viewed(self, data: NDArray[Any]) -> Self:
@@ -51,7 +52,7 @@ class Handle:
         result._data = data
         result._storage = self._storage
         result._backend = self._backend
-        result._base = getattr(self, "_base", self)
+        result._base = self if self._base is None else self._base
         return result
 
     def _viewed_if_alias(self, array: NDArray[Any]) -> Self | None:
@@ -84,7 +85,7 @@ class Handle:
 
     def _deferred(self, node: Node) -> Self:
         """Return an array whose contents are a new pending node."""
-        data = views.lay_out(views.phantom(node.nbytes), node.shape, node.strides, node.dtype)
+        data = views.phantom(node.shape, node.strides, node.dtype)
         return self._sibling(data, Storage(self._backend, node))
 
     def _geometry(self) -> NDArray[Any]:

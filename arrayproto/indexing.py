@@ -21,6 +21,12 @@ def _is_basic(key: Any) -> bool:
     return _BASIC.issuperset(map(type, key)) if type(key) is tuple else type(key) in _BASIC
 
 
+def _is_worth_a_kernel(target: Any, value: Any) -> bool:
+    if type(target) is not _ndarray:
+        return False
+    return target.size >= limits.LAZY_SIZE or small_data(value) is None
+
+
 class Indexing(Handle):
     """ndarray's behaviour as a container."""
 
@@ -49,9 +55,7 @@ class Indexing(Handle):
                 self._assign_in_numpy(key, value)
         elif storage is None and type(value) in SCALARS:
             data[key] = value
-        elif storage is None or type(target := data[key]) is not _ndarray:
-            self._assign_in_numpy(key, value)
-        elif target.size < limits.LAZY_SIZE and small_data(value) is not None:
+        elif storage is None or not _is_worth_a_kernel(target := data[key], value):
             self._assign_in_numpy(key, value)
         else:
             view = self._viewed(target)

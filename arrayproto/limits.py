@@ -1,7 +1,7 @@
 """Thresholds that trade overhead against fusion. None of them changes a result."""
 
 # Elements. Recording an operation costs about as much as NumPy takes for this many.
-LAZY_SIZE = 2**15
+LAZY_SIZE = 2**16
 
 # Elements. An operation that runs at once, with nothing to fuse, repays a launch from here on.
 LAUNCH_SIZE = 2**18

@@ -34,8 +34,8 @@ def _operate(like: Any, ufunc: np.ufunc, plain: _Binary, left: Any, right: Any, 
         if not is_known(type(other), "__array_ufunc__"):
             return ufunc(left, right, **options)
 
-    def in_numpy(*inputs: Any, out: Any = None) -> Any:
-        return plain(*inputs) if len(inputs) == 2 else plain(*inputs, right)
+    def in_numpy(first: Any, second: Any = right, out: Any = None) -> Any:
+        return plain(first, second)
 
     if (
         ufunc is np.power
@@ -85,6 +85,7 @@ def _forward(ufunc: np.ufunc, plain: _Binary) -> _Binary:
                 result._data = values
                 result._storage = None
                 result._backend = self._backend
+                result._base = None
                 return result
         return _operate(self, ufunc, plain, self, other, None)
 

@@ -13,8 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arrayproto import fallback, limits
-from arrayproto.functions import RULES, elementwise, products, reductions
+from arrayproto.functions import RULES, elementwise, products, recording, reductions
 from arrayproto.handle import Handle
+from arrayproto.ir.ops import CODES
 
 Function = Callable[..., Any]
 _F = TypeVar("_F", bound=Function)
@@ -22,9 +23,7 @@ _F = TypeVar("_F", bound=Function)
 # What users have registered, by function and then by type.
 OVERRIDES: dict[Function, dict[type, Function]] = {}
 
-SCALARS = frozenset(
-    [int, float, complex, bool, *(np.dtype(code).type for code in "?bBhHiIlLqQefdFD")]
-)
+SCALARS = frozenset([int, float, complex, bool, *(np.dtype(code).type for code in CODES)])
 _ndarray = np.ndarray
 
 
@@ -86,7 +85,11 @@ def call_function(like: Handle, function: Function, args: Any, kwargs: dict[str,
     """Run a NumPy function or an ndarray method by its rule, or else in NumPy."""
     rule = RULES.get(function)
     if rule is not None:
-        result = rule.implementation(like, *args, **kwargs)
+        result = NotImplemented
+        if like._storage is None and function is not np.outer:
+            result = fallback.call_if_all_small(function, like, args, kwargs)
+        if result is NotImplemented:
+            result = rule.implementation(like, *args, **kwargs)
         if result is not NotImplemented:
             return result
     if rule is None or (rule.kind == "fused" and like._data.size >= limits.LAUNCH_SIZE):
@@ -130,22 +133,36 @@ def _call_ufunc_method(
     return fallback.call_ufunc(getattr(ufunc, method), like, inputs, kwargs)
 
 
+def _call_imitation(like: Handle, imitation: Any, method: str, inputs: Any, kwargs: Any) -> Any:
+    """Call something that acts like a ufunc. Numba's hold a real one, and add loops on demand."""
+    ufunc = getattr(imitation, "ufunc", None)
+    is_simple = method == "__call__" and not kwargs and isinstance(ufunc, np.ufunc)
+    if is_simple and ufunc is not None and ufunc.signature is None and len(inputs) == ufunc.nin:
+        plain = map(recording.geometry, inputs)
+        imitation(*(np.empty(0, x.dtype) if isinstance(x, _ndarray) else x for x in plain))
+        return call_ufunc(like, ufunc, inputs, kwargs, imitation)
+    return fallback.HostCall(like).run(getattr(imitation, method), inputs, kwargs, Handle._export)
+
+
 class Dispatching(Handle):
     """The hooks through which NumPy and other libraries reach an array."""
 
     __slots__ = ()
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **kwargs: Any) -> Any:
-        if not kwargs and method == "__call__" and len(inputs) < 3 and ufunc not in OVERRIDES:
+        if not kwargs and method == "__call__" and ufunc not in OVERRIDES:
             first = small_data(inputs[0])
-            if len(inputs) == 1:
-                if first is not None:
+            if first is not None and len(inputs) == ufunc.nin:
+                if len(inputs) == 1:
                     return self._small_result(ufunc(first))
-            elif stays_small(first, second := small_data(inputs[1])) and ufunc.signature is None:
-                return self._small_result(ufunc(first, second))
-        operands = (*inputs, *kwargs.get("out", ()), kwargs.get("where"))
-        if not all(is_known(type(operand), "__array_ufunc__") for operand in operands):
-            return NotImplemented
+                second = small_data(inputs[1])
+                if len(inputs) == 2 and stays_small(first, second) and ufunc.signature is None:
+                    return self._small_result(ufunc(first, second))
+        if not isinstance(ufunc, np.ufunc):
+            return _call_imitation(self, ufunc, method, inputs, kwargs)
+        for operand in (*inputs, *kwargs.get("out", ()), kwargs.get("where")) if kwargs else inputs:
+            if type(operand) is not type(self) and not is_known(type(operand), "__array_ufunc__"):
+                return NotImplemented
         if method == "__call__":
             return call_ufunc(self, ufunc, inputs, kwargs, ufunc)
         return _call_ufunc_method(self, ufunc, method, inputs, kwargs)

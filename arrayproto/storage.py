@@ -9,12 +9,12 @@ import threading
 import weakref
 from collections.abc import Iterable
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 from numpy.typing import NDArray
 
-from arrayproto import evaluation, limits
-from arrayproto.backends.base import Backend, Buffer, Overwrite
+from arrayproto import evaluation
+from arrayproto.backends.base import Backend, Buffer, Overwrite, Place
 from arrayproto.ir import nodes
 from arrayproto.ir.nodes import Node, walk
 from arrayproto.ir.ops import traits
@@ -30,15 +30,16 @@ _SIBLING_CANDIDATES = 16
 _SHARED_COST = 8  # less shared work than this is cheaper to repeat than a result is to store
 
 _Reference = weakref.ref["Storage"]
-_pending: dict[_Reference, None] = {}  # storages that may lack a buffer, oldest first
+PENDING: dict[_Reference, None] = {}  # storages that may lack a buffer, oldest first
 _writing: list[_Reference] = []  # the one storage that may have a write waiting
 
 
-class Write(NamedTuple):
-    """A value to store from a byte offset. The node has the shape and strides of the target."""
+class Write(Overwrite):
+    """A value to store at a place. The node has the shape and strides of the target."""
 
-    value: Node
-    offset: int
+    def __init__(self, value: Node, place: Place) -> None:
+        super().__init__(place)
+        self.value = value
 
 
 def _nothing() -> None:
@@ -78,7 +79,7 @@ class Storage:
         if isinstance(contents, Node):
             self._self: _Reference = weakref.ref(self, _forget)
             self.replace(contents)
-            _pending[self._self] = None
+            PENDING[self._self] = None
         else:
             self._self = weakref.ref(self)
             self.buffer, self.origin = contents, contents.memory
@@ -112,7 +113,8 @@ class Storage:
         if self.is_pending:
             assert self.value is not None
             return self.value
-        self.commit()
+        if self.write is not None:
+            self.commit()
         source: Node | None = self.source()
         if source is None:
             source = nodes.source(self.buffer)
@@ -132,39 +134,34 @@ class Storage:
                 _commit_waiting_write()
                 self._release_readers()
 
-    def store(self, write: Write, at_once: bool, supersedes: bool = False) -> None:
-        """Write into the buffer. `supersedes` says that the value includes the waiting write."""
+    def store(self, value: Node, offset: int, at_once: bool, supersedes: bool) -> None:
+        """Write from a byte offset. `supersedes` says that `value` includes the waiting write."""
         if not supersedes:
             self.settle()
             _commit_waiting_write()
+        write = Write(value, (self.buffer, offset))
         _writing[:] = [self._self]
-        self.origin, self.write = None, write
-        if at_once:
-            try:
+        try:
+            self.origin, self.write = None, write
+            if at_once:
                 self.commit()
-            except BaseException:
-                if not supersedes:  # it may read foreign memory, so it cannot be left for later
-                    self._end_write()
-                raise
+        except BaseException:
+            write.happened |= not supersedes  # it may read foreign memory, so it cannot wait
+            raise
 
     def commit(self) -> None:
         """Carry out the waiting write, if there is one."""
-        if self.write is None:
+        write = self.write
+        if write is None:
             return
-        self._release_readers()
-        overwrite = Overwrite((self.buffer, self.write.offset))
-        is_over = False
-        try:
-            evaluation.realize(self.backend, [self.write.value], overwrite)
-        except Exception as error:
-            is_over = not isinstance(error, MemoryError)  # any other would only come again
-            raise
-        finally:
-            if is_over or overwrite.happened:
-                self._end_write()
-
-    def _end_write(self) -> None:
-        self.write, self.origin = None, self.buffer.memory
+        if not write.happened:
+            self._release_readers()
+            try:
+                evaluation.realize(self.backend, [write.value], write)
+            except Exception as error:
+                write.happened |= not isinstance(error, MemoryError)  # it would only fail again
+                raise
+        self.origin, self.write = self.buffer.memory, None
 
     def _release_readers(self) -> None:
         """Evaluate the pending results that read the buffer, or copy it if that is less work."""
@@ -186,12 +183,12 @@ class Storage:
             evaluation.realize(self.backend, readers)
 
 
-def _forget(reference: _Reference, pending: dict[_Reference, None] = _pending) -> None:
+def _forget(reference: _Reference, pending: dict[_Reference, None] = PENDING) -> None:
     pending.pop(reference, None)
 
 
 def _pending_values(newest: int | None = None) -> list[Node]:
-    storages = (reference() for reference in islice(reversed(_pending.copy()), newest))
+    storages = (reference() for reference in islice(reversed(PENDING.copy()), newest))
     return [s.value for s in storages if s is not None and s.is_pending and s.value is not None]
 
 
@@ -202,20 +199,19 @@ def _commit_waiting_write() -> None:
             storage.commit()
 
 
-def limit_pending() -> None:
-    """Evaluate the oldest pending result if there are too many to keep track of."""
-    while len(_pending) >= limits.MAX_PENDING:
-        reference = next(iter(_pending.copy()))
-        _pending[reference] = _pending.pop(reference, None)  # to the back, in case it fails
-        storage = reference()
-        if storage is not None and storage.is_pending:
-            storage.settle()
-        _forget(reference)
+def evaluate_oldest() -> None:
+    """Evaluate the oldest pending result, so that there are never too many to keep track of."""
+    reference = next(iter(PENDING.copy()))
+    PENDING[reference] = PENDING.pop(reference, None)  # to the back, in case it fails
+    storage = reference()
+    if storage is not None and storage.is_pending:
+        storage.settle()
+    _forget(reference)
 
 
 def with_siblings(roots: list[Node]) -> list[Node]:
     """Add recent pending results that are shaped like a root and share costly work with one."""
-    if len(_pending) <= len(roots):
+    if len(PENDING) <= len(roots):
         return roots
     shapes = {root.shape for root in roots}
     recent = _pending_values(_SIBLING_CANDIDATES)

@@ -5,7 +5,9 @@ exist yet, the origin is a phantom: address space that reads as zeros and takes 
 """
 
 import ctypes
+import math
 import mmap
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,7 @@ from arrayproto.ir.ops import DType
 
 # The data pointer is the first field of an ndarray, in NumPy's stable ABI.
 _DATA_POINTER = object.__basicsize__
+_WRITEABLE = 0x400
 _word_at = ctypes.c_size_t.from_address
 
 
@@ -27,7 +30,7 @@ def address(array: NDArray[Any]) -> int:
 
 def offset(view: NDArray[Any]) -> int:
     """Return the bytes from a view's origin to its first element."""
-    return address(view) - address(view.base)  # type: ignore[arg-type]
+    return _word_at(id(view) + _DATA_POINTER).value - _word_at(id(view.base) + _DATA_POINTER).value
 
 
 def byte_range(array: NDArray[Any]) -> tuple[int, int]:
@@ -36,12 +39,19 @@ def byte_range(array: NDArray[Any]) -> tuple[int, int]:
     return address(array) + low, address(array) + high + array.itemsize
 
 
+def is_writeable(array: NDArray[Any]) -> bool:
+    """Return ``array.flags.writeable``, which warns for the results of ``broadcast_arrays``."""
+    return bool(array.flags.num & _WRITEABLE)
+
+
 def element_strides(array: NDArray[Any]) -> Strides | None:
     """Return strides in elements, or None unless the elements are aligned and evenly placed."""
-    itemsize = array.itemsize
-    strides = tuple([stride // itemsize for stride in array.strides])
-    whole = itemsize == array.dtype.alignment or all(s % itemsize == 0 for s in array.strides)
-    return strides if whole and array.flags.aligned else None
+    return _divided(array.strides, array.itemsize) if array.flags.aligned else None
+
+
+@lru_cache(maxsize=1024)
+def _divided(strides: Strides, itemsize: int) -> Strides | None:
+    return None if any(s % itemsize for s in strides) else tuple(s // itemsize for s in strides)
 
 
 def lay_out(
@@ -57,7 +67,7 @@ def moved(view: NDArray[Any], origin: NDArray[Any], start: int) -> NDArray[Any]:
     result: NDArray[Any] = np.ndarray(
         view.shape, view.dtype, origin, start if view.size else 0, view.strides
     )
-    if not view.flags.writeable:
+    if not is_writeable(view):
         result.flags.writeable = False
     return result
 
@@ -82,8 +92,17 @@ class Bytes:
 _phantom: NDArray[Any] = np.empty(0, np.uint8)
 
 
-def phantom(nbytes: int) -> NDArray[Any]:
-    """Return an origin of at least `nbytes` for views that are never written."""
+def phantom(shape: Shape, strides: Strides, dtype: DType) -> NDArray[Any]:
+    """Return a gapless view that is never written, for data that does not exist yet."""
+    return _shared_phantom(shape, strides, dtype).view()
+
+
+@lru_cache(maxsize=256)
+def _shared_phantom(shape: Shape, strides: Strides, dtype: DType) -> NDArray[Any]:
+    return lay_out(_phantom_origin(math.prod(shape) * dtype.itemsize), shape, strides, dtype)
+
+
+def _phantom_origin(nbytes: int) -> NDArray[Any]:
     global _phantom
     if _phantom.nbytes < nbytes:
         size = 1 << max(nbytes - 1, 2**24).bit_length()

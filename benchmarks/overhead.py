@@ -43,8 +43,8 @@ def relax(x, y, steps):
 
 
 def long_loop():
-    print("| steps over 50,000 elements | seconds | NumPy | peak traced MB |\n|---|---|---|---|")
-    plain = np.linspace(0, 1, 50_000)
+    print("| steps over 70,000 elements | seconds | NumPy | peak traced MB |\n|---|---|---|---|")
+    plain = np.linspace(0, 1, 70_000)
     relax(ap.wrap(plain), ap.wrap(plain), 1000)
     for steps in (10_000, 100_000):
         seconds = []

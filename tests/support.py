@@ -72,7 +72,7 @@ def kernel_count(*arrays):
 def run_python(source, *args, **options):
     """Run code in a new interpreter and return what it prints."""
     command = [sys.executable, "-c", textwrap.dedent(source), *map(str, args)]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+    done = subprocess.run(command, capture_output=True, text=True, timeout=90, **options)
     assert done.returncode == 0, done.stderr
     return done.stdout
 

@@ -160,7 +160,7 @@ def test_a_stencil_needs_no_second_array():
 )
 def test_a_long_loop_runs_in_flat_memory(statement):
     def loop(steps):
-        names = {"np": np, "x": ap.wrap(np.ones(40_000)), "y": ap.wrap(np.ones(40_000))}
+        names = {"np": np, "x": ap.wrap(np.ones(70_000)), "y": ap.wrap(np.ones(70_000))}
         exec(f"for _ in range({steps}): {statement}", names)
         ap.evaluate(names["x"])
 

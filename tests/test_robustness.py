@@ -46,11 +46,11 @@ def test_an_interruption_anywhere_leaves_every_array_right(update, wrap):
         exec(update, {"x": x, "y": y})
         return x, pending, y + 1
 
-    data = np.arange(N).reshape(1000, -1) % 7
+    data = np.arange(70_000).reshape(700, -1) % 7
     want = program(data.copy(), data)
     for _ in range(30):  # until the kernels are compiled, if they ever are
         ap.evaluate(program(wrap(data), wrap(data)))
-    for point in range(1, 10_000, 3):
+    for point in (round(1.004**k) + k for k in range(0, 5000, 2)):
         results = program(wrap(data), wrap(data))
         was_interrupted = interrupted_at(point, lambda results=results: ap.evaluate(results))
         assert all(map(np.array_equal, results, want))
@@ -61,9 +61,10 @@ def test_an_interruption_anywhere_leaves_every_array_right(update, wrap):
 
 def test_ctrl_c_stops_a_long_kernel():
     output = run_python("""
-        import _thread, threading
+        import _thread, signal, threading
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
         import numpy as np, arrayproto as ap
-        x = ap.wrap(np.ones(3_000_000))
+        x = ap.wrap(np.ones(1_000_000))
         endless = np.sqrt(x[:, None] + x).sum(axis=1)
         threading.Timer(1, _thread.interrupt_main).start()
         try:
@@ -72,7 +73,7 @@ def test_ctrl_c_stops_a_long_kernel():
             x += 1
             print((x * 2).sum())
     """)
-    assert output == "12000000.0\n"
+    assert output == "4000000.0\n"
 
 
 def test_a_result_too_large_for_memory_harms_nothing_else():

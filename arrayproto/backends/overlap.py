@@ -19,10 +19,9 @@ def halo(step: Step, address_of: Callable[[int], int]) -> int | None:
     """
 
     def span(operand: int) -> tuple[int, int, int]:
-        access, itemsize = step.accesses[operand], step.kernel.operands[operand].dtype.itemsize
-        first = address_of(access.slot) + access.offset * itemsize
-        low, high = layout.reach(access.shape(step.extents), access.strides)
-        return first, first + low * itemsize, first + (high + 1) * itemsize
+        address = address_of(step.accesses[operand].slot)
+        first, start, stop = step.spans[operand]
+        return address + first, address + start, address + stop
 
     stored = step.kernel.stores[0].operand
     target, itemsize = step.accesses[stored], step.kernel.operands[stored].dtype.itemsize

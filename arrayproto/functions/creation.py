@@ -74,7 +74,7 @@ def _astype(like: Handle, x: Any, dtype: Any, /, *, copy: Any = True, **options:
 
 
 def _register_like(function: Function, value_count: int = 0) -> None:
-    """Register a function that takes a prototype, `value_count` fill values, a dtype and an order."""
+    """Register a function of a prototype, `value_count` fill values, a dtype and an order."""
 
     @rule(function)
     def create(like: Handle, /, *args: Any, **options: Any) -> Any:

@@ -1,108 +1,119 @@
 """Ufuncs, and the functions that act element by element."""
 
 import math
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from arrayproto.functions.recording import (
-    WEAK_SCALARS,
+    Form,
     Recording,
     as_operands,
+    forms_of,
     geometry,
     is_storable,
     is_worth_recording,
-    result_shape,
+    result_layout,
 )
 from arrayproto.functions.rules import UnfusableError, records, rule
 from arrayproto.handle import Handle
 from arrayproto.ir import signals
+from arrayproto.ir.layout import Shape, Strides
 from arrayproto.ir.nodes import Node
-from arrayproto.ir.ops import BOOL, SCALAR, WHERE, DType, is_numpys, loop_dtypes
+from arrayproto.ir.ops import BOOL, SCALAR, WHERE, DType, Op, is_numpys, loop_dtypes
 
 _OPTIONS = frozenset(["out", "where", "dtype", "casting"])
 
 
-def call_ufunc(like: Handle, ufunc: np.ufunc, inputs: Any, options: dict[str, Any]) -> Any:
-    """Record a call of a ufunc, or return NotImplemented."""
-    if ufunc.signature is not None or not _OPTIONS.issuperset(options):
-        return NotImplemented
-    outputs = options.get("out", ())
-    masks = () if options.get("where", True) is True else (options["where"],)
-    operands = as_operands((*inputs, *masks, *outputs))
-    if operands is None or (masks and not outputs) or len(outputs) > 1:
-        return NotImplemented
-    shape = result_shape(operands)
-    if not is_worth_recording(shape, operands):
-        return NotImplemented
-    if not is_numpys(ufunc) and signals.scipy_reports_errors():
-        return NotImplemented
-    if not outputs:
-        return _record(like, ufunc, operands, shape, options)
-    target = operands.pop()
-    if not isinstance(target, Handle):
-        if not is_worth_recording(shape, operands, runs_alone=True):
-            return NotImplemented
-        target = like._adopted(target)
-    if not is_storable(target) or target._data.shape != shape:
-        return NotImplemented
-    return outputs[0] if _record_into(target, ufunc, operands, options) is None else NotImplemented
+class _Loop(NamedTuple):
+    """The dtypes of an operation's inputs and outputs, and the layout of its result."""
+
+    inputs: tuple[DType, ...]
+    outputs: tuple[DType, ...]
+    shape: Shape
+    strides: Strides
 
 
+@lru_cache(maxsize=4096)
 def _resolve(
-    ufunc: np.ufunc, inputs: list[Any], out: DType | None, options: dict[str, Any]
-) -> tuple[DType, ...]:
-    given = [type(x) if type(x) in WEAK_SCALARS else geometry(x).dtype for x in inputs]
-    dtype, casting = options.get("dtype"), options.get("casting", "same_kind")
+    ufunc: np.ufunc,
+    forms: tuple[Form, ...],
+    out: DType | None = None,
+    dtype: DType | None = None,
+    casting: str = "same_kind",
+) -> _Loop | None:
+    """Return the loop for a ufunc's inputs. Further `forms` only take part in broadcasting."""
+    given = [kind for _, _, kind in forms[: ufunc.nin]]
     try:
-        dtype = None if dtype is None else np.dtype(dtype)
         dtypes = loop_dtypes(ufunc, (*given, *[out] * ufunc.nout), dtype, casting)
     except (TypeError, ValueError):
-        raise UnfusableError from None
-    if dtypes is None:
-        raise UnfusableError
-    return dtypes
+        return None
+    found = result_layout(forms)
+    if dtypes is None or found is None or ufunc.signature is not None:
+        return None
+    return _Loop(dtypes[: ufunc.nin], dtypes[ufunc.nin :], *found)
+
+
+def call_ufunc(like: Handle, ufunc: np.ufunc, inputs: Any, options: dict[str, Any]) -> Any:
+    """Record a call of a ufunc, or return NotImplemented."""
+    if not is_numpys(ufunc) and signals.scipy_reports_errors():
+        return NotImplemented
+    if options:
+        return _call_with_options(like, ufunc, inputs, options)
+    operands = as_operands(inputs)
+    loop = None if operands is None else _resolve(ufunc, forms_of(operands))
+    if operands is None or loop is None or not is_worth_recording(loop.shape, operands):
+        return NotImplemented
+    return _record(like, ufunc, operands, loop)
+
+
+def _call_with_options(like: Handle, ufunc: np.ufunc, inputs: Any, options: dict[str, Any]) -> Any:
+    outputs, casting = options.get("out", ()), options.get("casting", "same_kind")
+    masks = () if options.get("where", True) is True else (options["where"],)
+    operands = as_operands((*inputs, *masks, *outputs))
+    if operands is None or not _OPTIONS.issuperset(options) or type(casting) is not str:
+        return NotImplemented
+    if len(outputs) > 1 or (masks and not outputs):
+        return NotImplemented
+    forms = forms_of(operands)
+    dtype = None if options.get("dtype") is None else np.dtype(options["dtype"])
+    loop = _resolve(ufunc, forms, forms[-1][2] if outputs else None, dtype, casting)
+    is_plain_target = bool(outputs) and not isinstance(outputs[0], Handle)
+    if loop is None or not is_worth_recording(loop.shape, operands, runs_alone=is_plain_target):
+        return NotImplemented
+    if not outputs:
+        return _record(like, ufunc, operands, loop)
+    target = operands.pop()
+    target = like._adopted(target) if type(outputs[0]) in (np.ndarray, np.memmap) else target
+    if not is_storable(target) or forms[-1][0] != loop.shape or (masks and forms[-2][2] != BOOL):
+        return NotImplemented
+    return outputs[0] if _record_into(target, ufunc, operands, loop) is None else NotImplemented
 
 
 @records
-def _record(
-    like: Handle, ufunc: np.ufunc, inputs: list[Any], shape: Any, options: dict[str, Any]
-) -> Any:
-    dtypes = _resolve(ufunc, inputs, None, options)
-    recording = Recording(like, math.prod(shape))
-    originals = [
-        recording.node(x, dtype if type(x) in WEAK_SCALARS else None)
-        for x, dtype in zip(inputs, dtypes, strict=False)
-    ]
-    args = [recording.cast(x, dtype) for x, dtype in zip(originals, dtypes, strict=False)]
-    values = _apply(recording, ufunc, args, dtypes[ufunc.nin :])
-    if args != originals:  # a cast has a layout of its own, which must not decide the result's
-        strides = recording.apply(ufunc, *originals).strides
-        for value in values:
-            value.strides = strides
-    results = recording.results(values)
-    return results[0] if ufunc.nout == 1 else tuple(results)
+def _record(like: Handle, ufunc: np.ufunc, inputs: list[Any], loop: _Loop) -> Any:
+    recording = Recording(like, math.prod(loop.shape))
+    args = tuple(map(recording.node, inputs, loop.inputs))
+    if ufunc.nout == 1:
+        return recording.result(_apply(recording, ufunc, args, loop))
+    return recording.result(*(_apply(recording, ufunc, args, loop, k) for k in range(ufunc.nout)))
 
 
 @records
-def _record_into(
-    target: Handle, ufunc: np.ufunc, operands: list[Any], options: dict[str, Any]
-) -> None:
+def _record_into(target: Handle, ufunc: np.ufunc, operands: list[Any], loop: _Loop) -> None:
     inputs, masks = operands[: ufunc.nin], operands[ufunc.nin :]
-    dtypes = _resolve(ufunc, inputs, target._data.dtype, options)
     recording = Recording(target, target._data.size)
     if masks:
-        if getattr(geometry(masks[0]), "dtype", None) != BOOL:
-            raise UnfusableError
         recording.warns = 0  # the kernel also computes the elements that the mask leaves out
-    pairs = list(zip(inputs, dtypes, strict=False))
+    pairs = list(zip(inputs, loop.inputs, strict=True))
     others = [None if x is target else recording.node(x, dtype) for x, dtype in pairs]
     mask = recording.node(masks[0]) if masks else None
-    args = [
+    args = tuple(
         recording.before_update(target, dtype) if node is None else node
-        for node, (_, dtype) in zip(others, pairs, strict=True)
-    ]
-    (value,) = _apply(recording, ufunc, args, dtypes[ufunc.nin :])
+        for node, dtype in zip(others, loop.inputs, strict=True)
+    )
+    value = _apply(recording, ufunc, args, loop)
     if mask is not None:
         before = recording.before_update(target, target._data.dtype)
         value = recording.apply(WHERE, mask, recording.cast(value, before.dtype), before)
@@ -110,53 +121,41 @@ def _record_into(
 
 
 def _apply(
-    recording: Recording, ufunc: np.ufunc, args: list[Node], results: tuple[DType, ...]
-) -> list[Node]:
-    if ufunc is np.power:
-        return [_power(recording, *args)]
-    return [
-        recording.apply(ufunc, *args, dtype=dtype, output=output)
-        for output, dtype in enumerate(results)
-    ]
+    recording: Recording, op: Op, args: tuple[Node, ...], loop: _Loop, output: int = 0
+) -> Node:
+    if op is np.power:
+        op, args = _cheapest_power(recording, *args)
+    return Node(op, args, loop.shape, loop.strides, loop.outputs[output], output, recording.warns)
 
 
-def _power(recording: Recording, base: Node, exponent: Node) -> Node:
-    """Return a power, by multiplication for the exponents at which that is as accurate."""
+def _cheapest_power(
+    recording: Recording, base: Node, exponent: Node
+) -> tuple[Op, tuple[Node, ...]]:
+    """Return a power as a product, for the exponents at which that is about as accurate."""
     known = exponent.param if exponent.op is SCALAR else None
     if base.dtype.kind == "i" and (known is None or known < 0):
         raise UnfusableError  # a negative exponent must raise its error on this very line
-    if known is not None and base.dtype.char not in "eFD" and base.shape:
-        if known == 2:
-            return recording.apply(np.square, base)
-        if known == 3:
-            return recording.apply(np.multiply, recording.apply(np.square, base), base)
-        if known == 4:
-            return recording.apply(np.square, recording.apply(np.square, base))
-    return recording.apply(np.power, base, exponent)
+    if known not in (2, 3, 4) or base.dtype.char in "eFD":
+        return np.power, (base, exponent)
+    if known == 2:
+        return np.square, (base,)
+    square = recording.apply(np.square, base)
+    return np.multiply, (square, base if known == 3 else square)
 
 
-def _common_dtype(operands: list[Any]) -> DType:
+def _promote(like: Handle, values: Any, conditions: int) -> tuple[Recording, list[Node], _Loop]:
+    """Record some conditions, and then operands that take their common dtype."""
+    operands = as_operands(values)
+    found = None if operands is None else result_layout(forms_of(operands))
+    if operands is None or found is None or not is_worth_recording(found[0], operands):
+        raise UnfusableError
     try:
-        return np.result_type(*map(geometry, operands))
+        dtype = np.result_type(*map(geometry, operands[conditions:]))
     except TypeError:
         raise UnfusableError from None
-
-
-def _recording_for(like: Handle, values: Any) -> tuple[Recording, list[Any]]:
-    operands = as_operands(values)
-    shape = None if operands is None else result_shape(operands)
-    if operands is None or shape is None or not is_worth_recording(shape, operands):
-        raise UnfusableError
-    return Recording(like, math.prod(shape)), operands
-
-
-def _laid_out_like(recording: Recording, value: Node, operands: list[Node]) -> Any:
-    value.strides = recording.apply(WHERE, *operands).strides
-    return recording.result(value)
-
-
-def _as_nodes(recording: Recording, operands: list[Any], dtype: DType) -> list[Node]:
-    return [recording.node(x, dtype if type(x) in WEAK_SCALARS else None) for x in operands]
+    loop = _Loop((BOOL,) * conditions + (dtype,) * (len(operands) - conditions), (dtype,), *found)
+    recording = Recording(like, math.prod(loop.shape))
+    return recording, list(map(recording.node, operands, loop.inputs)), loop
 
 
 @rule(np.where)
@@ -164,12 +163,8 @@ def _as_nodes(recording: Recording, operands: list[Any], dtype: DType) -> list[N
 def _where(like: Handle, /, *args: Any) -> Any:
     if len(args) != 3:
         return NotImplemented
-    recording, (condition, *choices) = _recording_for(like, args)
-    dtype = _common_dtype(choices)
-    originals = [recording.node(condition), *_as_nodes(recording, choices, dtype)]
-    dtypes = BOOL, dtype, dtype
-    value = recording.apply(WHERE, *map(recording.cast, originals, dtypes))
-    return _laid_out_like(recording, value, originals)
+    recording, nodes, loop = _promote(like, args, conditions=1)
+    return recording.result(_apply(recording, WHERE, tuple(nodes), loop))
 
 
 @rule(np.ndarray.clip)
@@ -177,19 +172,22 @@ def _where(like: Handle, /, *args: Any) -> Any:
 def _clip_method(
     like: Handle, /, a: Any, min: Any = None, max: Any = None, *rest: Any, **options: Any
 ) -> Any:
-    bounds = {np.maximum: min, np.minimum: max}
-    bounds = {ufunc: bound for ufunc, bound in bounds.items() if bound is not None}
+    bounds = [bound for bound in (min, max) if bound is not None]
     if rest or any(value is not None for value in options.values()) or not bounds:
         return NotImplemented
-    recording, operands = _recording_for(like, [a, *bounds.values()])
-    dtype = _common_dtype(operands)
-    if dtype.kind == "c" or type(operands[0]) in WEAK_SCALARS:
+    if not isinstance(a, Handle | np.ndarray):
         return NotImplemented
-    originals = _as_nodes(recording, operands, dtype)
-    value, *limits = (recording.cast(node, dtype) for node in originals)
-    for ufunc, limit in zip(bounds, limits, strict=True):
-        value = recording.apply(ufunc, *((limit, value) if len(bounds) == 2 else (value, limit)))
-    return _laid_out_like(recording, value, originals)
+    recording, (value, *limits), loop = _promote(like, [a, *bounds], conditions=0)
+    if value.dtype.kind == "c":
+        return NotImplemented
+    # The order of the operands decides which zero wins a tie, and is NumPy's.
+    if len(limits) == 2:
+        args = limits[1], recording.apply(np.maximum, limits[0], value)
+    else:
+        args = value, limits[0]
+    return recording.result(
+        _apply(recording, np.maximum if max is None else np.minimum, args, loop)
+    )
 
 
 @rule(np.clip)

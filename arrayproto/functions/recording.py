@@ -13,30 +13,32 @@ from arrayproto.handle import Handle, refuse_masked
 from arrayproto.ir import layout, nodes, signals
 from arrayproto.ir.layout import Shape
 from arrayproto.ir.nodes import Node
-from arrayproto.ir.ops import DTYPES, SCALAR, VIEW, DType, Op
-from arrayproto.storage import Storage, Write, limit_pending, settle_together
+from arrayproto.ir.ops import CODES, DTYPES, SCALAR, VIEW, DType, Op
+from arrayproto.storage import PENDING, Storage, evaluate_oldest, settle_together
 
 # Python's own numbers, which take their dtype from the other operands.
 WEAK_SCALARS = frozenset([int, float, complex])
+_TAKEN_AS_THEY_ARE = WEAK_SCALARS | {np.ndarray, *(np.dtype(code).type for code in CODES)}
+
+# All that decides what an operation makes of an operand: its shape, strides, and dtype or type.
+Form = tuple[Shape, layout.Strides, Any]
 
 
 def as_operands(values: Iterable[Any]) -> list[Any] | None:
     """Return each value as a handle, an ndarray or a number, or None if one is something else."""
-    operands = []
-    for value in values:
+    operands = list(values)
+    for position, value in enumerate(operands):
         kind = type(value)
-        if kind in (bool, list, tuple, np.memmap):
-            for item in value if kind in (list, tuple) and len(value) < 2**10 else ():
-                refuse_masked(item)
-            try:
-                value = np.asarray(value)
-            except ValueError:
-                return None
-        elif not (
-            kind in WEAK_SCALARS or kind is np.ndarray or isinstance(value, Handle | np.generic)
-        ):
+        if isinstance(value, Handle) or kind in _TAKEN_AS_THEY_ARE:
+            continue
+        if kind not in (bool, list, tuple, np.memmap):
             return None
-        operands.append(value)
+        for item in value if kind in (list, tuple) and len(value) < 2**10 else ():
+            refuse_masked(item)
+        try:
+            operands[position] = np.asarray(value)
+        except ValueError:
+            return None
     return operands
 
 
@@ -45,9 +47,21 @@ def geometry(operand: Any) -> Any:
     return operand._data if isinstance(operand, Handle) else operand
 
 
-def result_shape(operands: Iterable[Any]) -> Shape | None:
-    """Return the shape that operands broadcast to, or None if they do not."""
-    return layout.broadcast_shape([getattr(geometry(x), "shape", ()) for x in operands])
+def forms_of(operands: Iterable[Any]) -> tuple[Form, ...]:
+    """Return the forms of operands."""
+    forms: list[Form] = []
+    for operand in operands:
+        if type(operand) in WEAK_SCALARS:
+            forms.append(((), (), type(operand)))
+        else:
+            data = operand._data if isinstance(operand, Handle) else operand
+            forms.append((data.shape, data.strides, data.dtype))
+    return tuple(forms)
+
+
+def result_layout(forms: Iterable[Form]) -> tuple[Shape, layout.Strides] | None:
+    """Return the shape and strides of an elementwise result, or None if there can be none."""
+    return layout.elementwise_layout(tuple((shape, strides) for shape, strides, _ in forms))
 
 
 def is_pending(operand: Any) -> bool:
@@ -86,7 +100,8 @@ class Recording:
         warns = signals.wanted_warnings()
         if warns is None:
             raise UnfusableError
-        limit_pending()
+        if len(PENDING) >= limits.MAX_PENDING:
+            evaluate_oldest()
         self.like = like
         self.size = size
         self.warns = warns
@@ -95,15 +110,15 @@ class Recording:
 
     def node(self, operand: Any, dtype: DType | None = None) -> Node:
         """Return an operand's current value, as `dtype` if that is given."""
-        if type(operand) in WEAK_SCALARS:
-            return self.scalar(operand, np.result_type(operand) if dtype is None else dtype)
-        if geometry(operand).dtype not in DTYPES:
-            raise UnfusableError
-        if isinstance(operand, Handle) and operand._storage is not None:
-            node = self._stored(operand, operand._storage)
+        if not isinstance(operand, Handle):
+            if type(operand) in WEAK_SCALARS:
+                return self.scalar(operand, np.result_type(operand) if dtype is None else dtype)
+            node = self._foreign(operand)
+        elif operand._storage is None:
+            node = self._foreign(operand._data)
         else:
-            node = self._foreign(geometry(operand))
-        return node if dtype is None else self.cast(node, dtype)
+            node = self._stored(operand, operand._storage)
+        return node if dtype is None or node.dtype is dtype else self.cast(node, dtype)
 
     def scalar(self, value: Any, dtype: DType) -> Node:
         """Return a number as `dtype`."""
@@ -128,10 +143,10 @@ class Recording:
         self._check_cast(node.dtype, dtype)
         return nodes.copy(node, shape, strides, dtype, self.warns)
 
-    def apply(self, op: Op, *args: Node, dtype: DType | None = None, output: int = 0) -> Node:
+    def apply(self, op: Op, *args: Node, dtype: DType | None = None) -> Node:
         """Return an elementwise operation, whose dtype is by default that of its last argument."""
         dtype = args[-1].dtype if dtype is None else dtype
-        return nodes.elementwise(op, args, dtype, self.warns, output)
+        return nodes.elementwise(op, args, dtype, self.warns)
 
     def _check_cast(self, before: DType, after: DType) -> None:
         if after not in DTYPES or (before.kind == "c" and after.kind not in "cb"):
@@ -141,20 +156,24 @@ class Recording:
         return array.size < limits.LAZY_SIZE or array.size * limits.SNAPSHOT_RATIO <= self.size
 
     def _stored(self, handle: Handle, storage: Storage) -> Node:
-        data = handle._data
+        data, whole = handle._data, storage.value
         strides = views.element_strides(data)
-        is_shared = storage.is_shared
-        if strides is None or (is_shared and self._is_cheap_to_copy(data)):
+        if whole is not None and whole.buffer is None:
+            if whole.shape == data.shape and whole.strides == strides:
+                return whole
+            if not is_pending(handle):
+                storage.settle()
+        if strides is None or data.dtype not in DTYPES:
             return self._foreign(handle._read())
-        if storage.value is not None and not is_pending(handle):
-            storage.settle()
-        self.is_urgent |= is_shared
-        base, offset = storage.node(), views.offset(data)
-        if base.shape == data.shape and base.strides == strides and base.dtype == data.dtype:
-            return base
-        return nodes.view(base, data.shape, strides, offset, data.dtype)
+        if storage.is_shared:
+            if self._is_cheap_to_copy(data):
+                return self._foreign(handle._read())
+            self.is_urgent = True
+        return nodes.view(storage.node(), data.shape, strides, views.offset(data), data.dtype)
 
     def _foreign(self, array: NDArray[Any]) -> Node:
+        if array.dtype not in DTYPES:
+            raise UnfusableError
         if not array.ndim:
             return nodes.scalar(array[()], array.dtype)
         if views.element_strides(array) is None or self._is_cheap_to_copy(array):
@@ -169,22 +188,19 @@ class Recording:
         assert strides is not None
         return nodes.view(nodes.source(buffer), array.shape, strides, offset, array.dtype)
 
-    def result(self, node: Node) -> Any:
-        """Return a newly made node as an array, or as a scalar if it has no axes."""
-        return self.results([node])[0]
+    def result(self, node: Node, *others: Node) -> Any:
+        """Return a newly made node as an array, or as a scalar if it has no axes.
 
-    def results(self, values: list[Node]) -> list[Any]:
-        """Return the results of an operation that has several."""
-        arrays = [self.like._deferred(self._as_own_value(value)) for value in values]
-        if self.is_urgent or not values[0].shape or evaluation.is_overgrown(values[0]):
-            settle_together(array._storage for array in arrays if array._storage is not None)
-        return [array if array._data.ndim else array._read()[()] for array in arrays]
-
-    def _as_own_value(self, node: Node) -> Node:
-        if node.args and node.op is not VIEW and node.owner is None and not node.computed:
-            return node
-        strides = layout.dense_strides(node.shape, layout.stride_order(node.strides))
-        return nodes.copy(node, node.shape, strides, node.dtype)
+        With `others`, return a tuple of arrays.
+        """
+        if node.op is VIEW:
+            strides = layout.dense_strides(node.shape, layout.stride_order(node.strides))
+            node = nodes.copy(node, node.shape, strides, node.dtype)
+        array = self.like._deferred(node)
+        arrays = (array, *map(self.like._deferred, others))
+        if self.is_urgent or not node.shape or evaluation.is_overgrown(node):
+            settle_together(each._storage for each in arrays if each._storage is not None)
+        return arrays if others else array if node.shape else array._read()[()]
 
     def before_update(self, target: Handle, dtype: DType) -> Node:
         """Return the value of an array that is about to be overwritten. Read other operands first.
@@ -193,10 +209,10 @@ class Recording:
         """
         storage, data = target._storage, target._data
         waiting = None if storage is None or self.is_urgent else storage.write
-        if waiting is not None:
+        if waiting is not None and not waiting.happened:
             value = waiting.value
             place = views.offset(data), data.shape, views.element_strides(data), data.dtype
-            if place == (waiting.offset, value.shape, value.strides, value.dtype):
+            if place == (waiting.place[1], value.shape, value.strides, value.dtype):
                 self._supersedes = True
                 return self.cast(value, dtype)
         return self.node(target, dtype)
@@ -205,12 +221,13 @@ class Recording:
         """Write a node, broadcast and cast, into an array for which `is_storable` holds."""
         storage, data = target._storage, target._data
         strides = views.element_strides(data)
-        assert storage is not None and strides is not None
+        assert storage is not None
+        assert strides is not None
         value = self.copy(node, data.shape, strides, data.dtype)
         at_once = self.is_urgent or storage.is_shared or evaluation.is_overgrown(value)
         whole = storage.value if storage.is_pending else None
         if whole is None or (whole.shape, whole.strides) != (data.shape, strides):
-            storage.store(Write(value, views.offset(data)), at_once, self._supersedes)
+            storage.store(value, views.offset(data), at_once, self._supersedes)
             return
         if at_once:
             evaluation.realize(storage.backend, [value])
@@ -223,6 +240,6 @@ def is_storable(target: Any) -> bool:
         return False
     data = target._data
     strides = views.element_strides(data) if data.dtype in DTYPES else None
-    if strides is None or not data.flags.writeable:
+    if strides is None or not views.is_writeable(data):
         return False
     return bool(data.flags.forc or not layout.repeats_elements(data.shape, strides))

@@ -99,10 +99,11 @@ def _ravel(like: Handle, /, a: Any, order: Any = "C") -> Any:
 
 @rule(np.roll)
 def _roll(like: Handle, /, a: Any, shift: Any, axis: Any = None) -> Any:
-    if a is not like or not is_worth_recording(a._data.shape, [a]):
+    if a is not like or not is_worth_recording(like._data.shape, [like]):
         return NotImplemented
     if axis is None:
-        return np.roll(a.ravel(), shift, 0).reshape(a._data.shape)
+        flat = _ravel(like, a)
+        return flat if flat is NotImplemented else np.roll(flat, shift, 0).reshape(a._data.shape)
     shifts, axes = np.broadcast_arrays(np.asarray(shift), np.asarray(axis))
     if shifts.ndim > 1 or not shifts.size or shifts.dtype.kind + axes.dtype.kind != "ii":
         return NotImplemented

@@ -8,7 +8,7 @@ from numba.extending import models, register_model, unbox
 from numpy.typing import NDArray
 
 
-class WrappedArray(types.Array):  # type: ignore[misc]
+class WrappedArray(types.Array):
     """An argument that becomes an ordinary array on its way in, without a copy."""
 
     def __init__(self, plain: Any) -> None:

@@ -167,13 +167,11 @@ def insert_axes(node: Node, axes: Iterable[int]) -> Node:
     return node if node.op is SCALAR else view(node, tuple(shape), tuple(strides))
 
 
-def elementwise(
-    op: Op, args: Sequence[Node], dtype: DType, warns: int = 0, output: int = 0
-) -> Node:
+def elementwise(op: Op, args: Sequence[Node], dtype: DType, warns: int = 0) -> Node:
     """Return `op` applied to broadcast arguments, laid out as a ufunc's result is."""
     found = layout.elementwise_layout(tuple([(a.shape, a.strides) for a in args if a.shape]))
     assert found is not None, "callers check that the shapes broadcast"
-    return Node(op, tuple(args), found[0], found[1], dtype, output, warns)
+    return Node(op, tuple(args), found[0], found[1], dtype, 0, warns)
 
 
 def cast(node: Node, dtype: DType, warns: int = 0) -> Node:

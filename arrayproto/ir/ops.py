@@ -11,7 +11,8 @@ from arrayproto.ir.signals import ALL, INVALID, OVERFLOW
 DType = np.dtype[Any]
 
 # Arrays of any other dtype are left to NumPy.
-DTYPES = frozenset(np.dtype(code) for code in "?bBhHiIlLqQefdFD")
+CODES = "?bBhHiIlLqQefdFD"
+DTYPES = frozenset(np.dtype(code) for code in CODES)
 BOOL = np.dtype(bool)
 
 
@@ -112,12 +113,12 @@ def keeps_order(ufunc: np.ufunc, dtype: DType) -> bool:
     return ufunc is np.multiply and dtype.kind in "fc"
 
 
+@lru_cache(maxsize=1024)
 def is_numpys(ufunc: np.ufunc) -> bool:
     """Tell whether a ufunc is one of NumPy's own."""
     return getattr(np, ufunc.__name__, None) is ufunc
 
 
-@lru_cache(maxsize=4096)
 def loop_dtypes(
     ufunc: np.ufunc, given: tuple[DType | type | None, ...], dtype: DType | None, casting: Any
 ) -> tuple[DType, ...] | None:

@@ -3,6 +3,7 @@
 import sys
 import warnings
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -20,32 +21,32 @@ _ERRORS = (
 )
 
 
+# NumPy keeps its error state here, and reading it is several times faster than `np.geterr`.
+_ERROR_STATE = getattr(np._core.umath, "_extobj_contextvar", None)  # type: ignore[attr-defined]
+
+
 def wanted_warnings() -> int | None:
     """Return the errors that would warn here, or None if one would have to be handled at once."""
-    modes = np.geterr()
-    wanted = 0
-    for bit, name, _ in _ERRORS:
-        mode = modes[name]  # type: ignore[literal-required]
-        if mode == "warn":
-            wanted |= bit
-        elif mode != "ignore":
-            return None
-    if modes["under"] != "ignore":
-        return None
-    for action, message, category, module, _ in warnings.filters:
+    wanted = _warning_errors(object() if _ERROR_STATE is None else _ERROR_STATE.get())
+    for action, message, category, module, _ in warnings.filters if wanted else ():
         if issubclass(RuntimeWarning, category):
             return 0 if action == "ignore" and message is None and module is None else wanted
     return wanted
 
 
+@lru_cache(maxsize=8)
+def _warning_errors(state: object) -> int | None:
+    modes: dict[str, Any] = dict(np.geterr())
+    if modes["under"] != "ignore" or not {"warn", "ignore"}.issuperset(modes.values()):
+        return None
+    return sum(bit for bit, name, _ in _ERRORS if modes[name] == "warn")
+
+
 def scipy_reports_errors() -> bool:
     """Tell whether ``scipy.special.errstate`` asks for errors, which only a direct call gives."""
     special = sys.modules.get("scipy.special")
-    return special is not None and any(mode != "ignore" for mode in _scipy_modes(special.geterr()))
-
-
-def _scipy_modes(state: dict[str, str]) -> Iterable[str]:
-    return (mode for error, mode in state.items() if error != "memory")
+    modes = {} if special is None else special.geterr()
+    return any(mode != "ignore" for error, mode in modes.items() if error != "memory")
 
 
 class Recorder:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from arrayproto.ir import layout
 from arrayproto.ir.ops import LOAD, REDUCE, DType, Op, keeps_order, traits
 
 
@@ -123,6 +124,16 @@ class Step:
     def row_size(self) -> int:
         """Iterations of the reduced loops."""
         return math.prod(n for n, r in zip(self.extents, self.kernel.reduced, strict=True) if r)
+
+    @cached_property
+    def spans(self) -> list[tuple[int, int, int]]:
+        """For each operand, in bytes from its slot: its first element, its lowest, and its end."""
+        spans = []
+        for access, operand in zip(self.accesses, self.kernel.operands, strict=True):
+            low, high = layout.reach(access.shape(self.extents), access.strides)
+            first, size = access.offset, operand.dtype.itemsize
+            spans.append((first * size, (first + low) * size, (first + high + 1) * size))
+        return spans
 
     def operand_bytes(self, operand: int) -> int:
         """Return the bytes of the distinct elements of an operand."""

@@ -76,10 +76,10 @@ class Region:
         if not others:
             others = tuple(self._add_loop(extent) for extent in row.extents)
             self.order += others
-        elif tuple(self.extents[loop] for loop in others) != row.extents:
-            return False
-        elif not (self.row or row.is_short or self.order[-1] in others):
-            return False
+        else:
+            runs_along_memory = bool(self.row) or row.is_short or self.order[-1] in others
+            if tuple(self.extents[loop] for loop in others) != row.extents or not runs_along_memory:
+                return False
         self.row = others
         return True
 

@@ -42,7 +42,7 @@ np.apply_along_axis(np.sort, 1, x), np.select([x > 4], [x], 0), np.array2string(
 
 @pytest.mark.parametrize("expression", EXPRESSIONS)
 def test_expression(expression, wrap, rng):
-    data = rng.integers(0, 9, (200, 240)).astype("d")
+    data = rng.integers(0, 9, (280, 240)).astype("d")
     want = eval(expression, {"np": np, "deque": deque, "x": data + 0})
     for x in (wrap(data), wrap(data) + 0):
         got = eval(expression, {"np": np, "deque": deque, "x": x})
@@ -80,7 +80,7 @@ def test_mutation(statement, wrap, rng):
         exec(statement, {"np": np, "x": x})
         return x, before
 
-    check(program, wrap, rng.integers(0, 9, (200, 240)) * (1 + 2j))
+    check(program, wrap, rng.integers(0, 9, (280, 240)) * (1 + 2j))
 
 
 @pytest.mark.parametrize("size", [6, N])

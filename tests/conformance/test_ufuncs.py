@@ -12,7 +12,7 @@ pytestmark = pytest.mark.usefixtures("_quiet")
 
 UFUNCS = {f.__name__: f for f in vars(np).values() if isinstance(f, np.ufunc) and not f.signature}
 CODES = "?bBhHiIqQefdFD"
-SIZE = 40_001
+SIZE = 66_001
 
 
 @pytest.fixture

@@ -18,7 +18,7 @@ class _PooledBytes(views.Bytes):
     __slots__ = ()
 
     def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
-        if not is_finalizing():
+        if not is_finalizing() and hasattr(self, "keeper"):  # Ctrl-C can cut __init__ short
             POOL.give_back(self.keeper)
 
 
@@ -58,7 +58,7 @@ class HostBuffer(Buffer):
         owner = array
         while isinstance(owner.base, np.ndarray) and not owner.flags.owndata:
             owner = owner.base
-        return cls(views.Bytes(start, stop - start, owner, array.flags.writeable))
+        return cls(views.Bytes(start, stop - start, owner, views.is_writeable(array)))
 
     @property
     def is_shared(self) -> bool:

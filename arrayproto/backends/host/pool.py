@@ -1,4 +1,4 @@
-"""Freed memory is kept for the next result, because touching fresh pages costs more than kernels."""
+"""Freed memory is kept for the next result: touching fresh pages costs more than a kernel."""
 
 from typing import Any
 
@@ -34,7 +34,8 @@ class Pool:
         """Return a block with room for `nbytes` from its first aligned address."""
         nbytes += ALIGNMENT
         if nbytes >= _SMALLEST_POOLED:
-            for block in reversed(self._blocks()):  # the latest is the likeliest to be in cache
+            blocks: list[NDArray[Any]] = self._blocks()[::-1]
+            for block in blocks:  # the latest is the likeliest to be in cache
                 fits = nbytes <= block.nbytes <= nbytes + nbytes // 8
                 if fits and self._idle.pop(id(block), None) is not None:
                     return block

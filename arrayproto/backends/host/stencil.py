@@ -38,7 +38,12 @@ class StagedLaunch:
         frames = [launch.frame(arguments, streams) for launch in (self._compute, self._copy)]
         kernels = [(self._compute, frames[0][0]), (self._copy, frames[1][0])]
         jobs = make_job(first, kernels), make_job(second, kernels[_COPY:])
-        overwrite.carry_out(lambda: [job.run(threads, can_cancel=False) for job in jobs])
+
+        def run_both() -> None:
+            for job in jobs:
+                job.run(threads, can_cancel=False)
+
+        overwrite.carry_out(run_both)
         return jobs[0].status
 
     def _plan(self, halo: int, threads: int) -> tuple[Chunks, Chunks, int]:

@@ -1,4 +1,4 @@
-"""Jobs, and the threads that share them out. All waiting happens in native code, without the GIL."""
+"""Jobs, and the threads that share them out in native code, without the GIL."""
 
 import ctypes
 import os
