@@ -8,9 +8,10 @@ array([3., 3.])
 """
 
 from arrayproto.acceleration import accelerate
-from arrayproto.api import evaluate, from_dlpack, registered_functions, wrap
+from arrayproto.api import evaluate, from_dlpack, wrap
 from arrayproto.array import Array
 from arrayproto.backends.cpu import JITConfig
+from arrayproto.catalogue import registered_functions
 from arrayproto.errors import (
     ArrayProtoError,
     BackendUnavailableError,

@@ -1,11 +1,11 @@
-"""The functions that make arrays, evaluate them, and list what is registered."""
+"""The functions that make arrays and evaluate them."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
-from arrayproto import placement, protocol
+from arrayproto import placement
 from arrayproto.array import Array
 from arrayproto.storage import Storage, settle_together
 
@@ -73,16 +73,3 @@ def evaluate(*arrays: Any) -> Any:
     """
     settle_together(storages_in(arrays))
     return arrays[0] if len(arrays) == 1 else arrays
-
-
-def registered_functions() -> list[protocol.Registration]:
-    """List the functions that have an implementation, and those that have fallen back to NumPy.
-
-    Returns
-    -------
-    list of records
-        Each has the attributes ``name``, ``function``, ``array_type``, ``kind`` and ``fallbacks``.
-        The kind is ``"fused"``, ``"view"``, ``"native"``, ``"user"`` or ``"fallback"``, and
-        ``fallbacks`` counts the calls that NumPy has had to run.
-    """
-    return protocol.registrations(Array)

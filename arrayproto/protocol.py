@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import update_wrapper
 from types import MethodType
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -302,30 +302,6 @@ def implements(function: Function, array_type: type) -> Callable[[_F], _F]:
     return register
 
 
-class Registration(NamedTuple):
-    """How one function runs for one array type.
-
-    Attributes
-    ----------
-    name : str
-        The function's full name.
-    function : callable
-        The function.
-    array_type : type
-        The type that the entry is for, with its subclasses.
-    kind : str
-        ``"fused"``, ``"view"``, ``"native"``, ``"user"`` or ``"fallback"``.
-    fallbacks : int
-        How many calls have fallen back to NumPy.
-    """
-
-    name: str
-    function: Function
-    array_type: type
-    kind: str
-    fallbacks: int
-
-
 def name_of(function: Any) -> str:
     """Return the full name of a function, a ufunc or a method of one."""
     owner = getattr(function, "__self__", None)
@@ -335,20 +311,3 @@ def name_of(function: Any) -> str:
     in_numpy = getattr(np, name.partition(".")[0], None) in (function, _ndarray)
     module = getattr(function, "__module__", "numpy" if in_numpy else None)
     return f"{module}.{name}" if module else str(name)
-
-
-def registrations(base: type) -> list[Registration]:
-    """Return the built-in rules as entries for `base`, the overrides, and what has fallen back."""
-    ufuncs = (f for f in vars(np).values() if isinstance(f, np.ufunc) and f.signature is None)
-    built_in = dict.fromkeys(ufuncs, "fused") | {f: rule.kind for f, rule in RULES.items()}
-    kinds = {(function, base): kind for function, kind in built_in.items()}
-    counts = dict[tuple[Function, type], int]()
-    for (function, kind), count in list(fallback.COUNTS.items()):
-        key = function, base if function in built_in else kind
-        kinds.setdefault(key, "fallback")
-        counts[key] = counts.get(key, 0) + count
-    kinds |= {(f, kind): "user" for f, by_type in OVERRIDES.items() for kind in by_type}
-    entries = [
-        Registration(name_of(key[0]), *key, kind, counts.get(key, 0)) for key, kind in kinds.items()
-    ]
-    return sorted(entries, key=lambda entry: (entry.name, entry.array_type.__name__))

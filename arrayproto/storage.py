@@ -174,9 +174,10 @@ class Storage:
             if not tainted.isdisjoint(node.args):
                 tainted.add(node)
         readers = [value for value in values if value in tainted]
-        reader_bytes = sum(reader.nbytes for reader in readers)
+        widest = max(node.size for node in tainted)  # the source counts its bytes
+        work = max(sum(reader.nbytes for reader in readers), widest)
         del values, tainted
-        if reader_bytes > self.buffer.nbytes or len(readers) > _SIBLING_CANDIDATES:
+        if work > self.buffer.nbytes or len(readers) > _SIBLING_CANDIDATES:
             source.buffer, source.owner = self.backend.duplicate(self.buffer), None
             self.source = _nothing
         elif readers:

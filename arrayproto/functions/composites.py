@@ -1,13 +1,16 @@
 """Functions that fuse because they are written with other NumPy functions."""
 
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from arrayproto.functions.recording import is_worth_recording
+from arrayproto.functions.recording import is_pending, is_worth_recording
 from arrayproto.functions.rules import rule
 from arrayproto.handle import Handle
+from arrayproto.ir.layout import dense_strides
+from arrayproto.ir.ops import DTYPES
 
 
 def _is_large(a: Any, kinds: str) -> bool:
@@ -31,6 +34,63 @@ def _diff(like: Handle, /, a: Any, n: Any = 1, axis: Any = -1, *ends: Any, **nam
     for _ in range(n):
         a = difference(a[(*before, slice(1, None))], a[(*before, slice(-1))])
     return a
+
+
+@rule(np.count_nonzero)
+def _count_nonzero(like: Handle, /, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+    if not is_pending(a):
+        return NotImplemented
+    count = a.astype(bool, copy=False).sum(axis, np.intp, keepdims=keepdims)
+    is_total = axis is None and not keepdims
+    return type(np.count_nonzero(0))(count) if is_total else count  # an int in older NumPy
+
+
+@rule(np.nansum)
+def _nansum(like: Handle, /, a: Any, *args: Any, **options: Any) -> Any:
+    if not _is_large(a, "f"):
+        return NotImplemented
+    return np.where(np.isnan(a), 0, a).sum(*args, **options)
+
+
+@rule(np.concatenate)
+def _concatenate(like: Handle, /, arrays: Any, axis: Any = 0, *rest: Any, **options: Any) -> Any:
+    if rest or options or type(axis) is not int or type(arrays) not in (list, tuple):
+        return NotImplemented
+    # Each part takes a kernel, which pays only if the parts are large.
+    if not all(_is_large(a, "biufc") and a.flags.c_contiguous for a in arrays):
+        return NotImplemented
+    axis = normalize_axis_index(axis, like._data.ndim)
+    if len({(a.ndim, a.shape[:axis], a.shape[axis + 1 :]) for a in arrays}) > 1:
+        return NotImplemented
+    edges = list(accumulate((a.shape[axis] for a in arrays), initial=0))
+    shape = (*arrays[0].shape[:axis], edges[-1], *arrays[0].shape[axis + 1 :])
+    dtype = np.result_type(*arrays)
+    if dtype not in DTYPES or 1 in shape:  # then NumPy's layout may not be C order
+        return NotImplemented
+    result: Any = like._allocated(shape, dense_strides(shape), dtype)
+    for part, (start, stop) in zip(arrays, pairwise(edges), strict=True):
+        result[(slice(None),) * axis + (slice(start, stop),)] = part
+    return result
+
+
+@rule(np.gradient)
+def _gradient(like: Handle, /, f: Any, *spacing: Any, axis: Any = None, **options: Any) -> Any:
+    if options or not _is_large(f, "f") or min(f.shape) < 2:
+        return NotImplemented
+    axes = range(f.ndim) if axis is None else normalize_axis_tuple(axis, f.ndim)
+    steps = spacing if len(spacing) > 1 else (spacing or (1.0,)) * len(axes)
+    if len(steps) != len(axes) or not all(type(step) in (int, float) for step in steps):
+        return NotImplemented
+    slopes = []
+    for one_axis, step in zip(axes, steps, strict=True):
+        slopes.append(np.empty_like(f))
+        values, slope = np.moveaxis(f, one_axis, 0), np.moveaxis(slopes[-1], one_axis, 0)
+        slope[:1], slope[-1:] = (
+            (values[1:2] - values[:1]) / step,
+            (values[-1:] - values[-2:-1]) / step,
+        )
+        slope[1:-1] = (values[2:] - values[:-2]) / (2.0 * step)
+    return slopes[0] if len(slopes) == 1 else tuple(slopes)
 
 
 @rule(np.linalg.norm)

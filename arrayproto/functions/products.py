@@ -35,12 +35,20 @@ def _outer(like: Handle, /, a: Any, b: Any, out: Any = None) -> Any:
     return outer_ufunc(like, np.multiply, [operand.ravel() for operand in operands], options)
 
 
+def _is_long_dot_product(operands: Any) -> bool:
+    left, right = map(geometry, operands)
+    are_vectors = left.ndim == 1 and (left.shape, left.dtype) == (right.shape, right.dtype)
+    return are_vectors and left.dtype.char in "fd" and left.size >= limits.LAUNCH_SIZE
+
+
 @rule(np.matmul, np.dot, np.ndarray.dot, kind="native")
 def _matrix_product(like: Handle, /, *args: Any, **options: Any) -> Any:
     if options or len(args) != 2:
         return NotImplemented
     if not all(isinstance(x, Handle) or type(x) is np.ndarray for x in args):
         return NotImplemented
+    if _is_long_dot_product(args) and all(isinstance(x, Handle) for x in args):
+        return (args[0] * args[1]).sum()
     left, right = (x._read() if isinstance(x, Handle) else x for x in args)
     if left.dtype != right.dtype or left.dtype.char not in "fdFD" or not left.dtype.isnative:
         return NotImplemented

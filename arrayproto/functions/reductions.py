@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from arrayproto.functions.recording import Recording, is_worth_recording
+from arrayproto.fallback import call_function
+from arrayproto.functions.recording import Recording, is_pending, is_worth_recording
 from arrayproto.functions.rules import Function, UnfusableError, records, rule
 from arrayproto.handle import Handle
 from arrayproto.ir import layout, nodes
@@ -16,6 +17,9 @@ from arrayproto.ir.nodes import Node
 from arrayproto.ir.ops import BOOL, DTYPES, IDENTITIES, WHERE, DType
 
 _HALF, _SINGLE, _DOUBLE = np.dtype(np.float16), np.dtype(np.float32), np.dtype(np.float64)
+
+# Over all of an array that exists, these stop early or need one pass where a kernel needs two.
+_BEST_IN_NUMPY = np.logical_or.reduce, np.logical_and.reduce, np.argmin, np.argmax
 
 
 class _Reduction:
@@ -62,6 +66,8 @@ def _reduce(
     data = a._data
     if not is_worth_recording(data.shape, [a], runs_alone=axis is None or data.ndim == 1):
         return NotImplemented
+    if axis is None and function in _BEST_IN_NUMPY and data.flags.forc and not is_pending(a):
+        return call_function(function, a, (a,), {"axis": axis, "keepdims": keepdims, **options})
     # One element is enough for NumPy to check the arguments and choose the dtype.
     sample = function(
         np.ones((1,) * data.ndim, data.dtype), axis=axis, keepdims=keepdims, **options
@@ -173,7 +179,7 @@ def _register_search(name: str, ufunc: np.ufunc) -> None:
     ) -> Any:
         if out is not None:
             return NotImplemented
-        return _reduce(np.argmin, partial(_first_extreme, ufunc), a, axis, keepdims)
+        return _reduce(getattr(np, name), partial(_first_extreme, ufunc), a, axis, keepdims)
 
 
 @rule(np.mean, np.ndarray.mean)

@@ -30,6 +30,9 @@ np.split(x, 4), np.flip(x, 0), np.rot90(x), np.expand_dims(x, 1), np.atleast_3d(
 np.broadcast_arrays(x, x[0]), np.lib.stride_tricks.sliding_window_view(x, 3, 1).sum(-1)
 np.roll(x, 5), np.roll(x, (1, -2), (0, 1)), np.roll(np.roll(x, 1, 1)[:, ::2], 1, 1)
 np.diff(x, 2, 0), np.diff(x > 4), np.gradient(x), np.pad(x, 1), np.tril(x), np.tile(x, 2)
+np.gradient(x.T, 2, 0.5), np.gradient(x.astype("f"), 3, axis=1), np.gradient(x.ravel())
+np.concatenate([x > 3, x.astype("f")], -1), np.count_nonzero(x > 3), np.nansum(x / 2, 0)
+np.tile(x, 4).ravel() @ np.tile(x, 4).ravel(), x.T.copy(), x.reshape(70, 4, 240).T.copy()
 np.linalg.norm(x), np.linalg.norm(x, axis=1), np.linalg.norm(x, 1), np.einsum("ij,ij->i", x, x)
 np.unique(x, return_counts=True), np.histogram(x), np.median(x, 0), np.count_nonzero(x, axis=0)
 np.fft.rfft(x), np.linalg.slogdet(x[:5, :5]).sign, np.interp(x, [0, 9], [1, 2]), np.nansum(x)
@@ -74,6 +77,7 @@ def test_every_public_attribute_of_ndarray_exists():
         "del x[0]",
     ],
 )
+@pytest.mark.filterwarnings("ignore:Setting the shape:DeprecationWarning")
 def test_mutation(statement, wrap, rng):
     def program(x):
         before = x + 1

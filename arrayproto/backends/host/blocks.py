@@ -45,11 +45,12 @@ def run(step: Step, arguments: Arguments, overwrite: Overwrite | None) -> int:
     with signals.Recorder() as recorder:
         targets = [operand_view(step, store.operand, arguments) for store in step.kernel.stores]
         results = _Blocks(step, arguments).compute(targets, staged=overwrite is not None)
-        for target, result in zip(targets, results, strict=True):
-            if overwrite is not None:
-                overwrite.carry_out(lambda: np.copyto(targets[0], results[0]))
-            elif result is not target:
-                np.copyto(target, result, casting="same_kind")
+        if overwrite is not None:
+            overwrite.carry_out(lambda: np.copyto(targets[0], results[0]))
+        else:
+            for target, result in zip(targets, results, strict=True):
+                if result is not target:
+                    np.copyto(target, result, casting="same_kind")
     return recorder.status
 
 

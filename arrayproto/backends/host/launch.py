@@ -59,7 +59,7 @@ def nest_for(step: Step) -> tuple[Nest, Step, list[int]]:
     return vectorize.nest(packed, vector, llvm.toolchain().processor), packed, moved
 
 
-def row(box: Box, kernel: int = 0, load_shift: int = 0, store_shift: int = 0) -> list[int]:
+def row(box: Box, kernel: int, load_shift: int = 0, store_shift: int = 0) -> list[int]:
     """Return a row of a chunk, as the driver reads it."""
     return [kernel, load_shift, store_shift, *(s for s, _ in box), *(stop for _, stop in box)]
 
@@ -98,7 +98,8 @@ class Launch:
         run_bytes = step.extents[self.nest.vector] * itemsize
         in_long_runs = run_bytes % CACHE_LINE == 0 or run_bytes >= 32 * CACHE_LINE
         written = sum(step.operand_bytes(store.operand) for store in stores)
-        return in_long_runs and written >= limits.STREAM_BYTES
+        is_in_order = list(self.nest.order) == sorted(self.nest.order)
+        return in_long_runs and is_in_order and written >= limits.STREAM_BYTES
 
     @cached_property
     def _boxes(self) -> list[tuple[int, Box]]:
@@ -106,10 +107,13 @@ class Launch:
         return list(boxes(self.step, max(count, self.work // _LARGEST_CHUNK_WORK, 1)))
 
     @cached_property
-    def chunks(self) -> Chunks:
-        """The whole step, a box to a chunk. Each part of the rows has its own partial results."""
-        rows = self.step.size // self.step.row_size
-        chunks = [[row(box, store_shift=part * rows)] for part, box in self._boxes]
+    def _chunks(self) -> Chunks:
+        return self.chunks(kernel=0)
+
+    def chunks(self, kernel: int) -> Chunks:
+        """Return the whole step, a box to a chunk, for a job in which it is number `kernel`."""
+        rows = self.step.size // self.step.row_size  # each part has its own partial results
+        chunks = [[row(box, kernel, store_shift=part * rows)] for part, box in self._boxes]
         return Chunks(chunks, self.work)
 
     def frame(self, arguments: Arguments, streams: bool) -> tuple["array[int]", object]:
@@ -141,7 +145,7 @@ class Launch:
         if partials:
             arguments = {**arguments, **partials}
         frame, _alive = self.frame(arguments, streams and self.is_large)
-        job = make_job(self.chunks, [(self, frame)])
+        job = make_job(self._chunks, [(self, frame)])
         if overwrite is None:
             job.run(thread_count, can_cancel=True)
         else:

@@ -37,7 +37,7 @@ class StagedLaunch:
         streams = staged_size == self._copy.step.size and self._copy.is_large
         frames = [launch.frame(arguments, streams) for launch in (self._compute, self._copy)]
         kernels = [(self._compute, frames[0][0]), (self._copy, frames[1][0])]
-        jobs = make_job(first, kernels), make_job(second, kernels[_COPY:])
+        jobs = make_job(first, kernels), make_job(second, kernels)
 
         def run_both() -> None:
             for job in jobs:
@@ -58,7 +58,7 @@ class StagedLaunch:
         slabs = [(start, min(start + slab_rows, rows)) for start in range(0, rows, slab_rows)]
         bands = min(threads * _BANDS_A_THREAD, len(slabs) // (2 * _SLABS_A_BAND))
         if bands < min(threads, 2):
-            return compute.chunks, copy.chunks, copy.step.size
+            return compute.chunks(_COMPUTE), copy.chunks(_COPY), copy.step.size
 
         def slab_row(kernel: int, slab: int, area: int) -> list[int]:
             extents = (copy if kernel == _COPY else compute).step.extents
@@ -76,7 +76,6 @@ class StagedLaunch:
                 if slab - 1 > start:
                     chunk.append(slab_row(_COPY, slab - 1, areas[slab - 1]))
             first.append(chunk)
-            ends = [slab_row(_COPY, slab, areas[slab]) for slab in (start, stop - 1)]
-            second.append([[0, *end[1:]] for end in ends])  # there the copy is kernel 0
+            second.append([slab_row(_COPY, slab, areas[slab]) for slab in (start, stop - 1)])
         staged_size = bands * _SLABS_A_BAND * slab_rows * row_size
         return Chunks(first, compute.work), Chunks(second, 0), staged_size

@@ -14,20 +14,19 @@ _SHORTEST_VECTOR_LOOP = 8
 _REPACK_REUSE = 16  # an operand that is read this often is worth copying into a better order
 _TILE_VECTORS = 32
 _SUM_TILE_VECTORS = 16  # as in NumPy's pairwise sum, no accumulator takes more terms in sequence
+_TRANSPOSE_TILE = 64
 _COLUMN_TILE = 2048  # long runs of each row keep the hardware prefetcher going
 
 
 def vector_loop(step: Step) -> int:
     """Return the innermost loop that is long enough to fill vectors."""
-    loops = range(len(step.extents))
-    if step.kernel.keeps_order:
+    kernel, loops = step.kernel, list(range(len(step.extents)))
+    if kernel.keeps_order:
         return loops[-1]
-    shortest = [SHORT_ROW + 1 if r else _SHORTEST_VECTOR_LOOP for r in step.kernel.reduced]
+    if step.row_size > SHORT_ROW and not kernel.splittable:
+        loops = [loop for loop in loops if kernel.reduced[loop]]  # only one row fits in the cache
+    shortest = [SHORT_ROW + 1 if reduced else _SHORTEST_VECTOR_LOOP for reduced in kernel.reduced]
     long_enough = [loop for loop in loops if step.extents[loop] >= shortest[loop]]
-    if step.row_size > SHORT_ROW and not step.kernel.splittable:
-        # Only one such row fits in scratch memory.
-        loops = [loop for loop in loops if step.kernel.reduced[loop]]  # type: ignore[assignment]
-        long_enough = [loop for loop in long_enough if loop in loops]
     return long_enough[-1] if long_enough else max(loops, key=step.extents.__getitem__)
 
 
@@ -48,6 +47,18 @@ def repacked(step: Step, vector: int) -> tuple[Step, list[int]]:
     return replace(step, accesses=tuple(accesses), prepared={}), moved
 
 
+def _transposed_loop(step: Step, vector: int) -> int | None:
+    """Return an outer loop along which a strided operand is contiguous.
+
+    Running it inside narrow tiles uses each of that operand's cache lines before it is evicted.
+    """
+    if not any(step.kernel.reduced):
+        for access in step.accesses:
+            if abs(access.strides[vector]) > _TRANSPOSE_TILE and 1 in access.strides[:vector]:
+                return access.strides.index(1)
+    return None
+
+
 def nest(step: Step, vector: int, processor: Processor) -> Nest:
     """Return the nest for a step: two registers wide, so that dependent operations overlap."""
     kernel = step.kernel
@@ -63,5 +74,9 @@ def nest(step: Step, vector: int, processor: Processor) -> Nest:
             tile = width * _SUM_TILE_VECTORS
     elif kernel.splittable:
         tile = _COLUMN_TILE
+    order, across = list(range(len(step.extents))), _transposed_loop(step, vector)
+    if across is not None:
+        order = [loop for loop in order if loop not in (vector, across)] + [vector, across]
+        tile = max(width, _TRANSPOSE_TILE)
     contiguous = tuple(access.strides[vector] == 1 for access in step.accesses)
-    return Nest(kernel, vector, width, tile, contiguous, processor.has_fma)
+    return Nest(kernel, tuple(order), vector, width, tile, contiguous, processor.has_fma)

@@ -28,11 +28,14 @@ class Nest(NamedTuple):
 
     Attributes
     ----------
+    order : tuple of int
+        The loops from the outermost in. The reduced ones still go inside all the others.
     contiguous : tuple of bool
         For each operand, whether its elements are neighbours along the vector loop.
     """
 
     kernel: Kernel
+    order: tuple[int, ...]
     vector: int
     width: int
     tile: int

@@ -52,7 +52,7 @@ class _Renderer:
         return Rendering(source, tuple(machine.calls), machine.tile_bytes, len(self.caches))
 
     def _loops(self, reduced: bool) -> list[int]:
-        return [loop for loop, flag in enumerate(self.kernel.reduced) if flag == reduced]
+        return [loop for loop in self.nest.order if self.kernel.reduced[loop] == reduced]
 
     def _stores(self, phase: int, in_row: bool) -> list[Store]:
         return [

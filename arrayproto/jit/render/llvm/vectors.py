@@ -104,7 +104,14 @@ class Vectors:
         if relation in ("eq", "ne"):
             predicate = "oeq" if relation == "eq" else "une"
             return self.emit(BOOL, f"fcmp {predicate} {self.typed(x)}, {y.name}")
-        # A plain fcmp would flag every NaN as an invalid operation, which NumPy does not.
+        return self._compare_quietly(relation, x, y)
+
+    def _compare_quietly(self, relation: str, x: Vector, y: Vector) -> Vector:
+        """Order floats. A plain fcmp would flag each NaN as invalid, which NumPy does not."""
+        if self.width == 1:  # LLVM 20 aborts on a vector of one
+            pair = Vectors(self.builder, 2)
+            both = pair.compare(relation, pair.spread(x), pair.spread(y))
+            return Vector(pair.shuffle(both, [0]), BOOL)
         result = self.builder.intrinsic(
             self.type(BOOL),
             f"experimental.constrained.fcmp.{self.suffix(x.dtype)}",
