@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial, wraps
+from types import CodeType, FunctionType, ModuleType
 from typing import Any, ParamSpec, TypeVar, overload
 
 import numpy as np
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from arrayproto import placement
 from arrayproto.api import evaluate
 from arrayproto.array import Array
-from arrayproto.handle import is_fusable, refuse_masked
+from arrayproto.handle import refuse_masked
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -53,77 +54,131 @@ def accelerate(function: Any = None, /, *, device: str = "auto") -> Any:
     def accelerated(*args: Any, **kwargs: Any) -> Any:
         loan = _Loan(array_type)
         try:
-            lent_args, lent_kwargs = _mapped(loan.borrow, (args, kwargs))
-            loan.begin(list(_arrays_in_reach(function)))
-            result = function(*lent_args, **lent_kwargs)
-            # A caller that works with wrapped arrays itself goes on fusing.
-            return result if loan.is_nested else _mapped(loan.hand_over, evaluate(result))
+            lent_args, lent_kwargs = loan.lend((args, kwargs))
+            loan.begin(function)
+            return loan.take_back(function(*lent_args, **lent_kwargs))
         finally:
             loan.end()
 
     return accelerated
 
 
-def _mapped(convert: Callable[[Any], Any], value: Any) -> Any:
-    """Convert the leaves of nested containers. One that needs no change is not rebuilt."""
+_Convert = Callable[[Any], Any]
+
+
+def _items(value: Any) -> list[Any] | None:
+    """Return what a list, tuple or dict holds, and None for anything else."""
     if type(value) is dict:
-        items = list(value.values())
-    elif type(value) is list or type(value) is tuple or _is_named_tuple(value):
-        items = value
-    else:
+        return list(value.values())
+    is_named_tuple = isinstance(value, tuple) and hasattr(value, "_make")
+    return list(value) if type(value) in (list, tuple) or is_named_tuple else None
+
+
+def _mapped(convert: _Convert, value: Any, done: dict[int, tuple[Any, Any]]) -> Any:
+    """Convert the leaves of nested containers. One that needs no change is not rebuilt.
+
+    `done` maps the id of each container met so far to it and to what it became.
+    """
+    if id(value) in done:
+        return done[id(value)][1]
+    items = _items(value)
+    if items is None:
         return convert(value)
-    converted = [_mapped(convert, item) for item in items]
-    if all(new is old for new, old in zip(converted, items, strict=True)):
-        return value
-    if type(value) is dict:
-        return dict(zip(value, converted, strict=True))
-    return getattr(value, "_make", type(value))(converted)
+    done[id(value)] = value, value
+    converted = [_mapped(convert, item, done) for item in items]
+    if any(new is not old for new, old in zip(converted, items, strict=True)):
+        contents = zip(value, converted, strict=True) if type(value) is dict else converted
+        done[id(value)] = value, getattr(value, "_make", type(value))(contents)
+    return done[id(value)][1]
 
 
-def _is_named_tuple(value: Any) -> bool:
-    return isinstance(value, tuple) and hasattr(value, "_make")
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names_in(constant)
 
 
-def _arrays_in_reach(function: Any) -> Iterator[NDArray[Any]]:
-    """Yield the ndarrays that a function names as globals or in its closure."""
-    names = getattr(getattr(function, "__code__", None), "co_names", ())
-    values = [function.__globals__.get(name) for name in names]
-    for cell in getattr(function, "__closure__", None) or ():
-        with suppress(ValueError):  # not assigned yet
-            values.append(cell.cell_contents)
-    return (value for value in values if isinstance(value, np.ndarray))
+def _values_in_reach(function: Any) -> Iterator[Any]:
+    """Yield what a function names or captures, and so on for the functions of its module."""
+    functions = [getattr(function, "__func__", function)]
+    yield getattr(function, "__self__", None)
+    for current in functions:
+        if not isinstance(current, FunctionType):
+            continue
+        values = [current.__globals__.get(name) for name in _names_in(current.__code__)]
+        values += [*(current.__defaults__ or ()), *(current.__kwdefaults__ or {}).values()]
+        for cell in current.__closure__ or ():
+            with suppress(ValueError):  # not assigned yet
+                values.append(cell.cell_contents)
+        for value in values:
+            is_neighbour = (
+                isinstance(value, FunctionType) and value.__module__ == current.__module__
+            )
+            if is_neighbour and value not in functions:
+                functions.append(value)
+            yield value
+
+
+def _memory_in(value: Any) -> Iterator[NDArray[Any]]:
+    """Yield the arrays that a value is, or that an instance has as attributes."""
+    is_instance = not isinstance(value, type | ModuleType)
+    for item in (value, *(getattr(value, "__dict__", {}).values() if is_instance else ())):
+        if isinstance(item, np.ndarray | Array):
+            yield item._data if isinstance(item, Array) else item
 
 
 class _Loan:
     """The ndarrays that one call has borrowed, each with its wrapper."""
 
     def __init__(self, array_type: Any) -> None:
-        self.is_nested = False
         self._array_type = array_type
         self._lent: dict[int, tuple[NDArray[Any], Array]] = {}
+        self._containers: dict[int, tuple[Any, Any]] = {}
+        self._other_arguments: list[Any] = []
         self._storages: list[Any] = []
 
-    def borrow(self, value: Any) -> Any:
+    def lend(self, arguments: Any) -> Any:
+        return _mapped(self._borrow, arguments, self._containers)
+
+    def _borrow(self, value: Any) -> Any:
         refuse_masked(value)
-        self.is_nested |= isinstance(value, Array)
         if type(value) not in (np.ndarray, np.memmap):
+            self._other_arguments.append(value)
             return value
         if id(value) not in self._lent:
             self._lent[id(value)] = value, self._array_type(value, copy=False)
         return self._lent[id(value)][1]
 
-    def begin(self, in_reach: list[NDArray[Any]]) -> None:
+    def begin(self, function: Any) -> None:
         """Let work on the borrowed arrays wait, except those that have a second name."""
         lent = [plain for plain, _ in self._lent.values()]
-        for plain, wrapped in self._lent.values():
-            if is_fusable(plain) and wrapped._storage is not None:
-                others = [*in_reach, *(other for other in lent if other is not plain)]
-                if not any(np.may_share_memory(plain, other) for other in others):
-                    self._storages.append(wrapped._storage)
-                    wrapped._storage.buffer.is_borrowed = True
+        large = [(plain, wrapped._storage) for plain, wrapped in self._lent.values()]
+        large = [(plain, storage) for plain, storage in large if storage is not None]
+        values = (*self._other_arguments, *_values_in_reach(function)) if large else ()
+        in_reach = [array for value in values for array in _memory_in(value)]
+        for plain, storage in large:
+            others = [*in_reach, *(other for other in lent if other is not plain)]
+            if storage and not any(np.may_share_memory(plain, other) for other in others):
+                self._storages.append(storage)
+                storage.buffer.is_borrowed = True
 
-    def hand_over(self, value: Any) -> Any:
-        if not isinstance(value, Array):
+    def take_back(self, result: Any) -> Any:
+        """Return a result with ndarrays, unless the caller works with wrapped arrays itself."""
+        if any(isinstance(value, Array) for value in self._other_arguments):
+            return result
+        arrays: list[Any] = []
+        _mapped(arrays.append, result, {})
+        evaluate(arrays)
+        return _mapped(self._hand_over, result, self._originals())
+
+    def _originals(self) -> dict[int, tuple[Any, Any]]:
+        """Return, as `_mapped` takes them, the rebuilt containers and those that they stand for."""
+        pairs = self._containers.values()
+        return {id(lent): (lent, given) for given, lent in pairs if lent is not given}
+
+    def _hand_over(self, value: Any) -> Any:
+        if not isinstance(value, Array) or any(value is other for other in self._other_arguments):
             return value
         for plain, wrapped in self._lent.values():
             if wrapped is value:
@@ -131,8 +186,22 @@ class _Loan:
         return value.to_numpy()
 
     def end(self) -> None:
-        """Finish all writes to the borrowed arrays, and all work that still reads them."""
+        """Pass on all writes, to arrays and to containers, and finish what reads the arrays."""
         for storage in self._storages:
             storage.buffer.is_borrowed = False
         for storage in self._storages:
             storage.prepare_for_writing()
+        originals = self._originals()
+        for lent, given in list(originals.values()):
+            if not isinstance(given, tuple):
+                items = [_mapped(self._hand_over, item, originals) for item in _items(lent) or ()]
+                _refill(given, dict(zip(lent, items, strict=True)) if type(lent) is dict else items)
+
+
+def _refill(container: Any, contents: Any) -> None:
+    if type(container) is list:
+        container[:] = contents
+        return
+    for key in container.keys() - contents.keys():
+        del container[key]
+    container.update(contents)

@@ -89,8 +89,7 @@ class Array(Operators, Indexing):
             source = self._sibling(data._data.view(), data._storage)
             self._become(source.copy("K") if copy else source)
             return
-        for item in data if isinstance(data, list | tuple) else [data]:
-            refuse_masked(item)
+        refuse_masked(data)
         plain = np.asarray(data)
         if not copy:
             self._become(self._adopted(plain.view()))
@@ -184,6 +183,9 @@ class Array(Operators, Indexing):
     __bool__, __int__, __float__ = map(_conversion, ["__bool__", "__int__", "__float__"])
     __complex__, __format__, __str__ = map(_conversion, ["__complex__", "__format__", "__str__"])
 
+    def __bytes__(self) -> bytes:
+        return self._read().tobytes()
+
     def __index__(self) -> int:
         # NumPy asks every index for this first, which must not evaluate a large one.
         return (self._data if self._data.ndim else self._read()).__index__()
@@ -198,6 +200,8 @@ class Array(Operators, Indexing):
         """As ``ndarray.view``."""
         if not args and not kwargs:
             return self._viewed(self._data.view())
+        if any(arg is np.ndarray for arg in (*args, *kwargs.values())):
+            return self._export().view(*args, **kwargs)
         return HostCall(self).run(np.ndarray.view, (self, *args), kwargs, Handle._export)
 
     def setflags(self, write: Any = None, align: Any = None, uic: Any = None) -> None:

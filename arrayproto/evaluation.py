@@ -90,6 +90,11 @@ def _worth_keeping(graph: list[Node], roots: set[Node], store_cost: int) -> list
     return kept
 
 
+def orphaned_bytes(graph: list[Node]) -> int:
+    """Return the bytes of the data in a graph that the program has no array for."""
+    return sum(node.buffer.nbytes for node in graph if node.buffer is not None and not node.is_held)
+
+
 def is_overgrown(node: Node) -> bool:
     """Tell whether the graph under a new node has passed one of its caps."""
     if node.depth > limits.MAX_DEPTH:
@@ -98,11 +103,10 @@ def is_overgrown(node: Node) -> bool:
         return False
     # The running totals count shared parts many times. Counting properly resets them.
     graph = walk([node])
-    data = [leaf for leaf in graph if leaf.buffer is not None]
-    orphaned = sum(leaf.buffer.nbytes for leaf in data if not leaf.is_held)
+    orphaned = orphaned_bytes(graph)
     node.weight, node.pinned = len(graph) // 2, orphaned
     return (
         len(graph) > limits.MAX_NODES
-        or len(data) > limits.MAX_OPERANDS
+        or sum(leaf.buffer is not None for leaf in graph) > limits.MAX_OPERANDS
         or orphaned > max(limits.MAX_RETAINED_BYTES, 3 * node.nbytes)
     )

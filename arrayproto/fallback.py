@@ -25,7 +25,7 @@ _MUTATORS: frozenset[Function] = frozenset(
         *(np.copyto, np.put, np.putmask, np.place, np.put_along_axis, np.fill_diagonal),
         *(np.nan_to_num, np.apply_along_axis, np.apply_over_axes, np.piecewise),
         *(np.ndarray.fill, np.ndarray.sort, np.ndarray.partition, np.ndarray.put),
-        *(np.ndarray.setfield, np.ndarray.byteswap, np.ndarray.__setitem__),
+        *(np.ndarray.getfield, np.ndarray.setfield, np.ndarray.byteswap, np.ndarray.__setitem__),
     ]
 )
 _WRITTEN_PARAMETERS = ("out", "overwrite_input")

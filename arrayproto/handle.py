@@ -62,6 +62,8 @@ class Handle:
         if self._storage is None:
             is_alias = array.base is origin or array.base is data
             return self._viewed(array) if is_alias and not is_fusable(array) else None
+        if array.dtype.names:  # its scalars are views too, so it must count as a foreign reference
+            return None
         if array.base is origin:
             return self._viewed(array)
         start, (low, high) = views.address(origin), views.byte_range(array)
@@ -121,7 +123,12 @@ def is_fusable(array: NDArray[Any]) -> bool:
 
 
 def refuse_masked(value: object) -> None:
-    """Raise an error for a masked array, whose mask would otherwise be dropped."""
+    """Raise an error for a masked array, inside lists and tuples too: its mask would be dropped."""
+    if isinstance(value, list | tuple):
+        if any(issubclass(kind, list | tuple | np.ndarray) for kind in set(map(type, value))):
+            for item in value:
+                refuse_masked(item)
+        return
     is_subclass = type(value) is not np.ndarray and isinstance(value, np.ndarray)
     if is_subclass and isinstance(value, np.ma.MaskedArray):  # np.ma is imported at first use
         raise TypeError(

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from arrayproto import limits
+from arrayproto import fallback, limits
 from arrayproto.protocol import (
     OVERRIDES,
     SCALARS,
@@ -22,6 +22,7 @@ _new = object.__new__
 
 # NumPy's ``**`` calls these instead of power, with the dtypes and last bits that follow from it.
 _POWER_SHORTCUTS = {(int, 2): np.square, (int, -1): np.reciprocal, (float, 0.5): np.sqrt}
+_SPECIAL_EXPONENTS = -1, 0, 0.5, 1, 2
 
 
 def _operate(like: Any, ufunc: np.ufunc, plain: _Binary, left: Any, right: Any, out: Any) -> Any:
@@ -37,14 +38,12 @@ def _operate(like: Any, ufunc: np.ufunc, plain: _Binary, left: Any, right: Any, 
     def in_numpy(first: Any, second: Any = right, out: Any = None) -> Any:
         return plain(first, second)
 
-    if (
-        ufunc is np.power
-        and left is like
-        and type(right) in (int, float)
-        and ufunc not in OVERRIDES
-    ):
-        shortcut = _POWER_SHORTCUTS.get((type(right), right))
-        if shortcut is not None and _takes_shortcut(like._data.dtype, right, shortcut):
+    if ufunc is np.power and left is like and type(right) in SCALARS and ufunc not in OVERRIDES:
+        dtype = like._data.dtype
+        if right in _SPECIAL_EXPONENTS and _promotion_depends_on_version(dtype, right):
+            return fallback.call_ufunc(in_numpy, like, (left,), options)
+        if dtype.kind in "fc" and (type(right), right) in _POWER_SHORTCUTS:
+            shortcut = _POWER_SHORTCUTS[type(right), right]
             return call_ufunc(like, shortcut, (left,), options, in_numpy)
     return call_ufunc(like, ufunc, (left, right), options, in_numpy)
 
@@ -55,10 +54,10 @@ def _asks_to_go_first(other: Any) -> bool:
     return bool(getattr(other, "__array_priority__", 0) > 0)  # scipy.sparse, for one
 
 
-def _takes_shortcut(dtype: Any, exponent: float, shortcut: np.ufunc) -> bool:
-    if dtype.kind == "b" and shortcut is np.square:
-        return bool((np.empty(0, bool) ** exponent).dtype == np.int8)  # depends on NumPy's version
-    return dtype.kind in "fc"
+def _promotion_depends_on_version(dtype: Any, exponent: Any) -> bool:
+    if dtype.kind not in "biufc" or (dtype.kind in "iu" and type(exponent) is float):
+        return False
+    return bool(np.result_type(dtype, exponent) != dtype)
 
 
 def _forward(ufunc: np.ufunc, plain: _Binary) -> _Binary:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from arrayproto import fallback, limits
 from arrayproto.functions import RULES, elementwise, products, recording, reductions
 from arrayproto.handle import Handle
-from arrayproto.ir.ops import CODES
+from arrayproto.ir.ops import CODES, wraps_python
 
 Function = Callable[..., Any]
 _F = TypeVar("_F", bound=Function)
@@ -112,22 +112,27 @@ def call_ufunc(
     if result is not NotImplemented:
         return result
     if ufunc not in RULES and like._data.size >= limits.LAUNCH_SIZE:
-        fallback.COUNTS[ufunc, type(like)] += 1
+        fallback.COUNTS[np.frompyfunc if wraps_python(ufunc) else ufunc, type(like)] += 1
+    if "where" in kwargs:  # NumPy drops an `out=None` on the way here, and would warn of its lack
+        kwargs.setdefault("out", (None,) * ufunc.nout)
     return fallback.call_ufunc(in_numpy, like, inputs, kwargs)
 
 
 def _call_ufunc_method(
     like: Handle, ufunc: np.ufunc, method: str, inputs: Any, kwargs: dict[str, Any]
 ) -> Any:
+    # NumPy passes these among the inputs, and once more if they were given by name.
+    kwargs = {name: value for name, value in kwargs.items() if name not in ("array", "indices")}
     result = NotImplemented
-    if method == "reduce" and "array" not in kwargs:
+    if method == "reduce":
         result = reductions.reduce_ufunc(ufunc, *inputs, **kwargs)
     elif method == "outer":
         result = products.outer_ufunc(like, ufunc, inputs, kwargs)
     if result is not NotImplemented:
         return result
     if method not in ("reduce", "outer") or like._data.size >= limits.LAUNCH_SIZE:
-        fallback.COUNTS[getattr(ufunc, method), type(like)] += 1
+        counted = np.frompyfunc if wraps_python(ufunc) else getattr(ufunc, method)
+        fallback.COUNTS[counted, type(like)] += 1
     if method == "at" and isinstance(inputs[0], Handle):
         inputs = (inputs[0]._write(), *inputs[1:])
     return fallback.call_ufunc(getattr(ufunc, method), like, inputs, kwargs)

@@ -8,12 +8,13 @@ import os
 import threading
 import weakref
 from collections.abc import Iterable
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
 from numpy.typing import NDArray
 
-from arrayproto import evaluation
+from arrayproto import evaluation, limits
 from arrayproto.backends.base import Backend, Buffer, Overwrite, Place
 from arrayproto.ir import nodes
 from arrayproto.ir.nodes import Node, walk
@@ -30,7 +31,7 @@ _SIBLING_CANDIDATES = 16
 _SHARED_COST = 8  # less shared work than this is cheaper to repeat than a result is to store
 
 _Reference = weakref.ref["Storage"]
-PENDING: dict[_Reference, None] = {}  # storages that may lack a buffer, oldest first
+_pending: dict[_Reference, None] = {}  # storages that may lack a buffer, oldest first
 _writing: list[_Reference] = []  # the one storage that may have a write waiting
 
 
@@ -79,7 +80,7 @@ class Storage:
         if isinstance(contents, Node):
             self._self: _Reference = weakref.ref(self, _forget)
             self.replace(contents)
-            PENDING[self._self] = None
+            _pending[self._self] = None
         else:
             self._self = weakref.ref(self)
             self.buffer, self.origin = contents, contents.memory
@@ -94,6 +95,7 @@ class Storage:
                     self.buffer, self.source = value.buffer, weakref.ref(value)
                     self.origin, self.value = value.buffer.memory, None
                     _forget(self._self)
+                    _audit.new_bytes += value.buffer.nbytes
         return self.value is not None
 
     @property
@@ -119,6 +121,7 @@ class Storage:
         if source is None:
             source = nodes.source(self.buffer)
             source.owner, self.source = self._self, weakref.ref(source)
+            _audit.new_bytes += self.buffer.nbytes
         return source
 
     def settle(self) -> None:
@@ -177,19 +180,21 @@ class Storage:
         widest = max(node.size for node in tainted)  # the source counts its bytes
         work = max(sum(reader.nbytes for reader in readers), widest)
         del values, tainted
-        if work > self.buffer.nbytes or len(readers) > _SIBLING_CANDIDATES:
+        if readers and work <= self.buffer.nbytes and len(readers) <= _SIBLING_CANDIDATES:
+            # A reader that fails is left to fail when the program asks for it.
+            with suppress(Exception):
+                evaluation.realize(self.backend, readers)
+        if any(reader.buffer is None for reader in readers):
             source.buffer, source.owner = self.backend.duplicate(self.buffer), None
             self.source = _nothing
-        elif readers:
-            evaluation.realize(self.backend, readers)
 
 
-def _forget(reference: _Reference, pending: dict[_Reference, None] = PENDING) -> None:
+def _forget(reference: _Reference, pending: dict[_Reference, None] = _pending) -> None:
     pending.pop(reference, None)
 
 
 def _pending_values(newest: int | None = None) -> list[Node]:
-    storages = (reference() for reference in islice(reversed(PENDING.copy()), newest))
+    storages = (reference() for reference in islice(reversed(_pending.copy()), newest))
     return [s.value for s in storages if s is not None and s.is_pending and s.value is not None]
 
 
@@ -200,19 +205,52 @@ def _commit_waiting_write() -> None:
             storage.commit()
 
 
-def evaluate_oldest() -> None:
-    """Evaluate the oldest pending result, so that there are never too many to keep track of."""
-    reference = next(iter(PENDING.copy()))
-    PENDING[reference] = PENDING.pop(reference, None)  # to the back, in case it fails
-    storage = reference()
-    if storage is not None and storage.is_pending:
-        storage.settle()
-    _forget(reference)
+class _Audit:
+    """Keeps pending results from holding on to inputs that the program has let go of.
+
+    Attributes
+    ----------
+    new_bytes : int
+        The data that graphs have begun to read since the last audit.
+    """
+
+    def __init__(self) -> None:
+        self.new_bytes = 0
+        self._pending_before: set[_Reference] = set()
+
+    def run(self) -> None:
+        """Evaluate results that are smaller than their dead inputs, if those have added up."""
+        # The newer ones are likely to be parts of an expression that is still being written.
+        lingering = [
+            reference() for reference in self._pending_before.intersection(_pending.copy())
+        ]
+        self.new_bytes, self._pending_before = 0, set(_pending.copy())
+        values = {s: s.value for s in lingering if s and s.is_pending and s.value is not None}
+        if evaluation.orphaned_bytes(walk(values.values())) > limits.MAX_RETAINED_BYTES:
+            for storage, value in values.items():
+                if evaluation.orphaned_bytes(walk([value])) > value.nbytes:
+                    storage.settle()
+
+
+_audit = _Audit()
+
+
+def make_room() -> None:
+    """Evaluate old pending results if there are too many, or they keep too much memory alive."""
+    if _audit.new_bytes > limits.MAX_RETAINED_BYTES:
+        _audit.run()
+    if len(_pending) >= limits.MAX_PENDING:
+        reference = next(iter(_pending.copy()))
+        _pending[reference] = _pending.pop(reference, None)  # to the back, in case it fails
+        storage = reference()
+        if storage is not None and storage.is_pending:
+            storage.settle()
+        _forget(reference)
 
 
 def with_siblings(roots: list[Node]) -> list[Node]:
     """Add recent pending results that are shaped like a root and share costly work with one."""
-    if len(PENDING) <= len(roots):
+    if len(_pending) <= len(roots):
         return roots
     shapes = {root.shape for root in roots}
     recent = _pending_values(_SIBLING_CANDIDATES)

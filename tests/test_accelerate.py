@@ -90,3 +90,47 @@ def test_bad_use():
         ap.accelerate(device="abacus")
     with pytest.raises(TypeError, match="device="):
         ap.accelerate("cpu")
+
+
+def test_changes_to_lists_and_dicts_reach_the_caller():
+    @ap.accelerate
+    def step(state, pair):
+        state["u"] = state["u"] + 1
+        del state["old"]
+        pair.reverse()
+        pair.append(state["u"] * 2)
+        return state
+
+    first, second = np.ones(N), np.zeros(3)
+    state, pair = {"u": np.ones(N), "old": 1}, [first, second]
+    state["itself"] = state
+    assert step(state, pair) is state
+    assert (list(state), type(state["u"]), state["u"][0]) == (["u", "itself"], np.ndarray, 2)
+    assert (pair[0] is second, pair[1] is first, type(pair[2]), pair[2][0]) == (1, 1, np.ndarray, 4)
+
+
+GLOBAL = np.ones(N)
+
+
+def overwrite_global():
+    GLOBAL[:] += 1
+
+
+def test_second_names_through_helpers_attributes_and_wrapped_arguments():
+    @ap.accelerate
+    def before_and_after(x, write):
+        before = x * 1
+        write() if callable(write) else write.fill(9)
+        return np.asarray(x - before)[0]
+
+    class Model:
+        u = None
+
+        def __call__(self):
+            self.u += 1
+
+    model = Model()
+    model.u, data = np.ones(N), np.ones(N)
+    assert before_and_after(model.u, model) == 1
+    assert before_and_after(data, ap.wrap(data, copy=False)) == 8
+    assert ap.accelerate(lambda x: (x * 1, overwrite_global())[0] - x)(GLOBAL)[0] == -1

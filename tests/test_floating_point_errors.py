@@ -65,9 +65,9 @@ def test_scipys_errstate(wrap):
         special.gammaln(wrap(np.zeros(N)))
 
 
-def test_a_warning_that_is_an_error_leaves_the_result_in_place(wrap):
+def test_a_warning_that_is_an_error_comes_from_its_line(wrap):
     x = wrap(np.zeros(N))
-    with pytest.raises(RuntimeWarning):  # noqa: PT012
-        x += 1 / x
-        ap.evaluate(x)
-    assert np.isinf(x).all()
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        with pytest.raises(RuntimeWarning, match="divide by zero"):
+            1 / x

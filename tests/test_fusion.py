@@ -179,6 +179,15 @@ def test_pending_work_does_not_hoard_dead_inputs():
         assert peak_bytes(accumulate) < 12 * 8 * N
 
 
+def test_many_small_pending_results_do_not_hoard_their_inputs():
+    def collect():
+        means = [ap.wrap(np.ones((600, 500))).mean(axis=0) for _ in range(100)]
+        assert_same(means, [np.ones(500)] * 100)
+
+    with tuned({"MAX_RETAINED_BYTES": 2**23}):
+        assert peak_bytes(collect) < 16 * 8 * N
+
+
 def test_repeated_neighbour_sums_do_not_grow_exponentially():
     x = ap.wrap(np.ones(N))
     for _ in range(40):

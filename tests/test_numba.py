@@ -52,6 +52,21 @@ def test_an_exception_inside_a_kernel_reaches_the_caller(position):
 
     x = ap.wrap(np.ones(N))
     x[position] = -1
-    with pytest.raises(ValueError, match="negative"):
-        ap.evaluate(picky(x))
+    doomed = picky(x)
+    for _ in range(2):
+        with pytest.raises(ValueError, match="negative"):
+            ap.evaluate(doomed)
+        x[position] = 1
     assert (x * 2).max() == 2
+
+
+def test_a_wrapped_array_mixes_with_others_inside_njit():
+    first = numba.njit("f8(f8[:])")(lambda x: x[0])
+
+    @numba.njit
+    def program(x, y):
+        for _ in range(2):
+            x, y = y + first(x), x
+        return x
+
+    assert_same(program(ap.wrap(np.ones(3)), np.ones(3)), np.full(3, 3.0))

@@ -30,9 +30,9 @@ def is_same_view(target: Handle, value: Any) -> bool:
     return alike and old.flags.writeable and views.offset(old) == views.offset(new)
 
 
-def _number(value: Any, dtype: DType) -> Node:
+def _number(value: Any, dtype: DType, key: Any) -> Node:
     cell = np.empty(1, dtype)
-    cell[:] = value  # NumPy's own conversion, with its errors
+    cell[key] = value  # NumPy's own conversion, whose errors depend on the kind of key
     return nodes.scalar(cell[0], dtype)
 
 
@@ -46,7 +46,7 @@ def assign(target: Handle, value: Any) -> Any:
         return NotImplemented
     recording = Recording(target, data.size)
     if isinstance(value, _NUMBERS):
-        return recording.store(target, _number(value, data.dtype))
+        return recording.store(target, _number(value, data.dtype, slice(None)))
     operands = as_operands([value])
     if (
         operands is None
@@ -67,6 +67,6 @@ def assign_where(target: Handle, mask: Any, value: Any) -> Any:
     if not is_worth_recording(data.shape, [target, mask]) or not is_storable(target):
         return NotImplemented
     recording = Recording(target, data.size)
-    chosen = recording.node(mask), _number(value, data.dtype)
+    chosen = recording.node(mask), _number(value, data.dtype, [True])
     before = recording.before_update(target, data.dtype)
     return recording.store(target, recording.apply(WHERE, *chosen, before))

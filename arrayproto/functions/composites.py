@@ -20,7 +20,7 @@ def _is_large(a: Any, kinds: str) -> bool:
 
 @rule(np.ptp)
 def _ptp(like: Handle, /, a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any:
-    if out is not None or not _is_large(a, "iuf"):
+    if out is not None or type(keepdims) is not bool or not _is_large(a, "iuf"):
         return NotImplemented
     return np.subtract(a.max(axis, keepdims=keepdims), a.min(axis, keepdims=keepdims))
 
@@ -49,7 +49,7 @@ def _count_nonzero(like: Handle, /, a: Any, axis: Any = None, *, keepdims: Any =
 def _nansum(like: Handle, /, a: Any, *args: Any, **options: Any) -> Any:
     if not _is_large(a, "f"):
         return NotImplemented
-    return np.where(np.isnan(a), 0, a).sum(*args, **options)
+    return np.sum(np.where(np.isnan(a), 0, a), *args, **options)
 
 
 @rule(np.concatenate)

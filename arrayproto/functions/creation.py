@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from arrayproto.fallback import HostCall
 from arrayproto.functions.recording import Recording, is_worth_recording
 from arrayproto.functions.rules import Function, records, rule
-from arrayproto.handle import Handle
+from arrayproto.handle import Handle, refuse_masked
 from arrayproto.ir import layout, nodes
 from arrayproto.ir.ops import DTYPES
 
@@ -82,6 +82,7 @@ def _register_like(function: Function, value_count: int = 0) -> None:
             return NotImplemented
         data, values, rest = like._data, args[1 : 1 + value_count], args[1 + value_count :]
         named = dict(zip(("dtype", "order", "subok", "shape"), rest, strict=False)) | options
+        refuse_masked(values)
         strides = strides_like(data, named.get("order", "K"))
         is_simple = named.keys() <= {"dtype", "order"} and not any(map(np.ndim, values))
         if is_simple and strides is not None and is_worth_recording(data.shape, ()):

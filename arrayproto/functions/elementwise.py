@@ -21,9 +21,10 @@ from arrayproto.handle import Handle
 from arrayproto.ir import signals
 from arrayproto.ir.layout import Shape, Strides
 from arrayproto.ir.nodes import Node
-from arrayproto.ir.ops import BOOL, SCALAR, WHERE, DType, Op, is_numpys, loop_dtypes
+from arrayproto.ir.ops import BOOL, SCALAR, WHERE, DType, Op, is_numpys, loop_dtypes, wraps_python
 
 _OPTIONS = frozenset(["out", "where", "dtype", "casting"])
+_CASTINGS = "safe", "same_kind", "unsafe"  # the stricter ones can crash `resolve_dtypes`
 
 
 class _Loop(NamedTuple):
@@ -57,7 +58,7 @@ def _resolve(
 
 def call_ufunc(like: Handle, ufunc: np.ufunc, inputs: Any, options: dict[str, Any]) -> Any:
     """Record a call of a ufunc, or return NotImplemented."""
-    if not is_numpys(ufunc) and signals.scipy_reports_errors():
+    if not is_numpys(ufunc) and (wraps_python(ufunc) or signals.scipy_reports_errors()):
         return NotImplemented
     if options:
         return _call_with_options(like, ufunc, inputs, options)
@@ -68,13 +69,17 @@ def call_ufunc(like: Handle, ufunc: np.ufunc, inputs: Any, options: dict[str, An
     return _record(like, ufunc, operands, loop)
 
 
+def _is_array(value: Any) -> bool:
+    return isinstance(value, Handle | np.ndarray)
+
+
 def _call_with_options(like: Handle, ufunc: np.ufunc, inputs: Any, options: dict[str, Any]) -> Any:
     outputs, casting = options.get("out", ()), options.get("casting", "same_kind")
     masks = () if options.get("where", True) is True else (options["where"],)
     operands = as_operands((*inputs, *masks, *outputs))
-    if operands is None or not _OPTIONS.issuperset(options) or type(casting) is not str:
+    if operands is None or not _OPTIONS.issuperset(options) or casting not in _CASTINGS:
         return NotImplemented
-    if len(outputs) > 1 or (masks and not outputs):
+    if len(outputs) > 1 or (masks and not outputs) or not all(map(_is_array, outputs)):
         return NotImplemented
     forms = forms_of(operands)
     dtype = None if options.get("dtype") is None else np.dtype(options["dtype"])
@@ -85,7 +90,7 @@ def _call_with_options(like: Handle, ufunc: np.ufunc, inputs: Any, options: dict
     if not outputs:
         return _record(like, ufunc, operands, loop)
     target = operands.pop()
-    target = like._adopted(target) if type(outputs[0]) in (np.ndarray, np.memmap) else target
+    target = like._adopted(target) if is_plain_target else target
     if not is_storable(target) or forms[-1][0] != loop.shape or (masks and forms[-2][2] != BOOL):
         return NotImplemented
     return outputs[0] if _record_into(target, ufunc, operands, loop) is None else NotImplemented
@@ -173,9 +178,7 @@ def _clip_method(
     like: Handle, /, a: Any, min: Any = None, max: Any = None, *rest: Any, **options: Any
 ) -> Any:
     bounds = [bound for bound in (min, max) if bound is not None]
-    if rest or any(value is not None for value in options.values()) or not bounds:
-        return NotImplemented
-    if not isinstance(a, Handle | np.ndarray):
+    if rest or options.pop("out", None) is not None or options or not bounds or not _is_array(a):
         return NotImplemented
     recording, (value, *limits), loop = _promote(like, [a, *bounds], conditions=0)
     if value.dtype.kind == "c":

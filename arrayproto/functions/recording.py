@@ -14,7 +14,7 @@ from arrayproto.ir import layout, nodes, signals
 from arrayproto.ir.layout import Shape
 from arrayproto.ir.nodes import Node
 from arrayproto.ir.ops import CODES, DTYPES, SCALAR, VIEW, DType, Op
-from arrayproto.storage import PENDING, Storage, evaluate_oldest, settle_together
+from arrayproto.storage import Storage, make_room, settle_together
 
 # Python's own numbers, which take their dtype from the other operands.
 WEAK_SCALARS = frozenset([int, float, complex])
@@ -33,8 +33,7 @@ def as_operands(values: Iterable[Any]) -> list[Any] | None:
             continue
         if kind not in (bool, list, tuple, np.memmap):
             return None
-        for item in value if kind in (list, tuple) and len(value) < 2**10 else ():
-            refuse_masked(item)
+        refuse_masked(value)
         try:
             operands[position] = np.asarray(value)
         except ValueError:
@@ -100,8 +99,7 @@ class Recording:
         warns = signals.wanted_warnings()
         if warns is None:
             raise UnfusableError
-        if len(PENDING) >= limits.MAX_PENDING:
-            evaluate_oldest()
+        make_room()
         self.like = like
         self.size = size
         self.warns = warns

@@ -64,6 +64,8 @@ def _reduce(
     if not isinstance(a, Handle) or a._data.dtype not in DTYPES or a._data.dtype.kind == "c":
         return NotImplemented
     data = a._data
+    if type(keepdims) not in (bool, int):
+        return NotImplemented
     if not is_worth_recording(data.shape, [a], runs_alone=axis is None or data.ndim == 1):
         return NotImplemented
     if axis is None and function in _BEST_IN_NUMPY and data.flags.forc and not is_pending(a):

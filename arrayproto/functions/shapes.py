@@ -27,6 +27,8 @@ _CAN_REFUSE_COPY = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
 def _view(function: Function, like: Handle, /, *args: Any, **options: Any) -> Any:
     if not args or args[0] is not like or not like._data.ndim:
         return NotImplemented
+    if function.__name__ == "unstack" and like._data.ndim == 1:  # its results are scalars
+        return NotImplemented
     call = HostCall(like)
     first = call.unwrap(like, Handle._geometry)
     others = call.unwrap(args[1:], Handle._read)

@@ -4,7 +4,7 @@ from typing import Any
 
 from numba import typeof
 from numba.core import boxing, types
-from numba.extending import models, register_model, unbox
+from numba.extending import lower_cast, models, register_model, unbox
 from numpy.typing import NDArray
 
 
@@ -30,6 +30,11 @@ def _unbox(array_type: WrappedArray, wrapped: Any, context: Any) -> Any:
     native = boxing.unbox_array(array_type, plain, context)
     context.pyapi.decref(plain)  # Numba's array now holds its own reference
     return native
+
+
+@lower_cast(WrappedArray, types.Array)  # type: ignore[untyped-decorator]
+def _as_plain(context: Any, builder: Any, before: Any, after: Any, array: Any) -> Any:
+    return array  # both have the same representation
 
 
 def numba_type(geometry: NDArray[Any]) -> WrappedArray:

@@ -1,7 +1,6 @@
 """The vocabulary of the graph: a few structural operations, and any ufunc."""
 
 from enum import StrEnum
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -113,10 +112,14 @@ def keeps_order(ufunc: np.ufunc, dtype: DType) -> bool:
     return ufunc is np.multiply and dtype.kind in "fc"
 
 
-@lru_cache(maxsize=1024)
 def is_numpys(ufunc: np.ufunc) -> bool:
     """Tell whether a ufunc is one of NumPy's own."""
-    return getattr(np, ufunc.__name__, None) is ufunc
+    return vars(np).get(ufunc.__name__) is ufunc
+
+
+def wraps_python(ufunc: np.ufunc) -> bool:
+    """Tell whether a ufunc comes from ``np.frompyfunc``. Caches must not keep such closures."""
+    return ufunc.ntypes == 1 and ufunc.types[0].endswith("O")
 
 
 def loop_dtypes(

@@ -29,8 +29,12 @@ def wanted_warnings() -> int | None:
     """Return the errors that would warn here, or None if one would have to be handled at once."""
     wanted = _warning_errors(object() if _ERROR_STATE is None else _ERROR_STATE.get())
     for action, message, category, module, _ in warnings.filters if wanted else ():
-        if issubclass(RuntimeWarning, category):
-            return 0 if action == "ignore" and message is None and module is None else wanted
+        if not issubclass(RuntimeWarning, category):
+            continue
+        if message is None and module is None:
+            return None if action == "error" else 0 if action == "ignore" else wanted
+        if action != "ignore":
+            break
     return wanted
 
 

@@ -110,7 +110,9 @@ def test_an_array_inside_an_object_array_comes_out_as_it_went_in(wrap):
     "statement",
     [
         "wrap(masked)",
-        "wrap([masked, masked])",
+        "wrap([[masked, masked]])",
+        "x[:1] + [masked[:1]] * 2000",
+        "np.full_like(x, np.ma.masked)",
         "x + masked",
         "x += masked",
         "np.add(masked, x)",

@@ -33,6 +33,10 @@ np.diff(x, 2, 0), np.diff(x > 4), np.gradient(x), np.pad(x, 1), np.tril(x), np.t
 np.gradient(x.T, 2, 0.5), np.gradient(x.astype("f"), 3, axis=1), np.gradient(x.ravel())
 np.concatenate([x > 3, x.astype("f")], -1), np.count_nonzero(x > 3), np.nansum(x / 2, 0)
 np.tile(x, 4).ravel() @ np.tile(x, 4).ravel(), x.T.copy(), x.reshape(70, 4, 240).T.copy()
+np.unstack(x[0]), np.unstack(x[:2]), np.frombuffer(bytes(x[:2]))[0], x.view("f8,f8")[0]["f0"]
+np.add.reduceat(x, indices=[0, 5]), np.add.reduce(array=x), np.add.accumulate(array=x)
+np.mean(x, 0, keepdims=np._NoValue), np.sum(x, keepdims=np._NoValue), np.frompyfunc(abs, 1, 1)(x)
+np.add(x, 1.0, casting="equiv"), np.add(x, 1, where=x >= 0, out=None)
 np.linalg.norm(x), np.linalg.norm(x, axis=1), np.linalg.norm(x, 1), np.einsum("ij,ij->i", x, x)
 np.unique(x, return_counts=True), np.histogram(x), np.median(x, 0), np.count_nonzero(x, axis=0)
 np.fft.rfft(x), np.linalg.slogdet(x[:5, :5]).sign, np.interp(x, [0, 9], [1, 2]), np.nansum(x)
@@ -75,6 +79,10 @@ def test_every_public_attribute_of_ndarray_exists():
         "x.setflags(write=False); x[0] = 1",
         "x @= np.eye(240)",
         "del x[0]",
+        "np.add(x, 1, out=0)",
+        "np.clip(x.real, 3, 5, colour=None)",
+        "e = x.view('f8,f8')[0, 0]; y = x + 1; e[0] = 77; x[...] = y",
+        "x.view(np.ndarray).__setitem__(0, type(x.view(np.ndarray)) is np.ndarray)",
     ],
 )
 @pytest.mark.filterwarnings("ignore:Setting the shape:DeprecationWarning")
