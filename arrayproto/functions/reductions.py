@@ -34,6 +34,8 @@ class _Reduction:
 
     def fold(self, ufunc: np.ufunc, node: Node, dtype: DType) -> Node:
         """Return a node like the operand folded as `dtype`, or as float32 for float16."""
+        if dtype.kind == "c" and ufunc is not np.add:
+            raise UnfusableError
         node = self.recording.cast(node, dtype)
         node = self.recording.cast(node, _SINGLE) if dtype == _HALF else node
         return nodes.reduce(ufunc, node, self.axes, self.recording.warns)
@@ -41,8 +43,9 @@ class _Reduction:
     def average(self, node: Node, dtype: DType, count: float) -> Node:
         """Return a node's sum over `count`, divided in double precision as NumPy does."""
         cast, total = self.recording.cast, self.fold(np.add, node, dtype)
-        divisor = nodes.scalar(count, _DOUBLE)
-        return cast(self.recording.apply(np.divide, cast(total, _DOUBLE), divisor), total.dtype)
+        divisor = nodes.scalar(count, np.promote_types(total.dtype, _DOUBLE))
+        quotient = self.recording.apply(np.divide, cast(total, divisor.dtype), divisor)
+        return cast(quotient, total.dtype)
 
     def spread(self, node: Node) -> Node:
         """Return a folded node with its axes back, to broadcast against the operand."""
@@ -61,7 +64,7 @@ _Recipe = Callable[[_Reduction], Node]
 def _reduce(
     function: Function, recipe: _Recipe, a: Any, axis: Any, keepdims: Any, **options: Any
 ) -> Any:
-    if not isinstance(a, Handle) or a._data.dtype not in DTYPES or a._data.dtype.kind == "c":
+    if not isinstance(a, Handle) or a._data.dtype not in DTYPES:
         return NotImplemented
     data = a._data
     if type(keepdims) not in (bool, int):
@@ -76,7 +79,7 @@ def _reduce(
     )
     axes = range(data.ndim) if axis is None else normalize_axis_tuple(axis, data.ndim)
     dtype = getattr(sample, "dtype", None)
-    if dtype not in DTYPES or dtype.kind == "c" or all(data.shape[axis] == 1 for axis in axes):
+    if dtype not in DTYPES or all(data.shape[axis] == 1 for axis in axes):
         return NotImplemented
     return _record(recipe, a, tuple(sorted(axes)), dtype, bool(keepdims))
 
@@ -93,7 +96,7 @@ def _fold(ufunc: np.ufunc, reduction: _Reduction) -> Node:
 
 
 def _mean(given_dtype: Any, reduction: _Reduction) -> Node:
-    if reduction.dtype.kind != "f" or (reduction.dtype == _HALF and given_dtype is not None):
+    if reduction.dtype.kind not in "fc" or (reduction.dtype == _HALF and given_dtype is not None):
         raise UnfusableError
     return reduction.average(reduction.operand, reduction.dtype, reduction.count)
 

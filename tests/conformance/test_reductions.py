@@ -106,3 +106,14 @@ def test_row_chains(shape, axis, wrap, rng):
         return e / e.sum(axis, keepdims=True)
 
     check(program, wrap, rng.integers(0, 5, shape).astype("f"))
+
+
+@pytest.mark.parametrize(("shape", "axis"), LAYOUTS)
+@pytest.mark.parametrize("code", "FD")
+def test_complex_numbers(code, shape, axis, wrap, rng):
+    def program(x):
+        return (x * 1j).sum(axis), x.mean(axis), x.any(axis), x.max(axis), x.argmin(axis)
+
+    values = rng.integers(0, 9, shape) + 1j * rng.integers(0, 9, shape)
+    check(program, wrap, values.astype(code))
+    check(lambda x: x.var(axis), wrap, values.astype(code))

@@ -24,7 +24,12 @@ from arrayproto.ir.ops import (
 )
 from arrayproto.jit.kernel import Access, Step
 
-_WIDER: dict[str, Any] = {"f": np.float64, "d": np.longdouble}
+_WIDER: dict[str, Any] = {
+    "f": np.float64,
+    "d": np.longdouble,
+    "F": np.complex128,
+    "D": np.clongdouble,
+}
 
 
 def operand_view(step: Step, operand: int, arguments: Arguments) -> NDArray[Any]:

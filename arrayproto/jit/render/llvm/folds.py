@@ -10,7 +10,7 @@ from arrayproto.jit.render.llvm import ops
 from arrayproto.jit.render.llvm.casts import cast
 from arrayproto.jit.render.llvm.lanes import Lanes, each_vector
 from arrayproto.jit.render.llvm.machine import Machine
-from arrayproto.jit.render.llvm.vectors import DOUBLE, Vector, Vectors
+from arrayproto.jit.render.llvm.vectors import DOUBLE, Vector, Vectors, parts
 
 
 class Fold:
@@ -37,32 +37,37 @@ class Fold:
         """Return the row's result, or the address of a tile of rows' results."""
         return self._across_lanes(self.vectors.get(self.total))
 
-    def _across_lanes(self, x: Vector) -> Vector:
+    def _across_lanes(self, x: Vector, width: int = 1) -> Vector:
         v = self.vectors
-        while v.width > 1:
+        while v.width > width:
             half = v.width // 2
             low, high = (Vector(v.shuffle(x, range(at, at + half)), x.dtype) for at in (0, half))
-            v = Vectors(v.builder, v.width // 2)
+            v = Vectors(v.builder, half)
             x = self.combine(v, low, high)
         return x
 
 
 class FloatSum(Fold):
-    """A sum whose tiles are added up without loss, so its error does not grow with its length."""
+    """A sum whose tiles are added up without loss, so its error does not grow with its length.
+
+    Complex numbers are added as twice as many real ones.
+    """
 
     def __init__(self, machine: Machine, ufunc: np.ufunc, dtype: DType) -> None:
         super().__init__(machine, ufunc, dtype)
+        self.dtype, self.real = dtype, np.finfo(dtype).dtype
+        self.vectors = Vectors(machine.builder, machine.nest.width * parts(dtype))
         zero = self.vectors.constant(0, DOUBLE)
         self.high, self.low = self.vectors.variable(zero), self.vectors.variable(zero)
 
     def end_tile(self) -> None:
         """Move the tile's sum into the wider one: a double for float32, or a pair of doubles."""
-        v = self.vectors
-        before, term = v.get(self.high), cast(v, v.get(self.total), DOUBLE)
+        v, total = self.vectors, Vector(self.total.name, self.real)
+        before, term = v.get(self.high), cast(v, v.get(total), DOUBLE)
         after = v.binary("fadd", before, term)
         v.put(self.high, after)
-        v.put(self.total, self.identity)
-        if self.identity.dtype == DOUBLE:
+        v.put(total, v.constant(0, self.real))
+        if self.real == DOUBLE:
             finite = v.compare("lt", v.call("fabs", after), math.inf)
             before, term, after = (v.select(finite, x, 0) for x in (before, term, after))
             absorbed = v.binary("fsub", after, before)  # Knuth's two-sum
@@ -72,11 +77,12 @@ class FloatSum(Fold):
 
     def result(self) -> Vector:
         """Return the row's sum."""
-        v = self.vectors
+        v, width = self.vectors, parts(self.dtype)
         total = v.get(self.high)
-        if self.identity.dtype == DOUBLE:
+        if self.real == DOUBLE:
             total = v.binary("fadd", total, v.get(self.low))
-        return cast(Vectors(v.builder, 1), self._across_lanes(total), self.identity.dtype)
+        total = cast(Vectors(v.builder, width), self._across_lanes(total, width), self.real)
+        return Vector(total.name, self.dtype)
 
 
 class TileFold(Fold):
