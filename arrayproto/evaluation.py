@@ -11,6 +11,7 @@ from arrayproto.jit.capture import Capture
 from arrayproto.jit.schedule import Plan, schedule
 
 _NEGLIGIBLE_SHARE = 8
+_SHARED_COST = 8  # less shared work than this is cheaper to repeat than a result is to store
 
 
 def plan(backend: Backend, roots: Sequence[Node], in_place: bool) -> tuple[Capture, Plan]:
@@ -52,6 +53,31 @@ def realize(backend: Backend, roots: Sequence[Node], overwrite: Overwrite | None
             signals.report(status, step.suspects)
 
 
+def _costs(graph: list[Node], reduction_cost: int) -> dict[Node, int]:
+    """Return the cost of computing one element of each node from data."""
+    costs: dict[Node, int] = {}
+    for node in graph:
+        own_cost = reduction_cost if node.op is REDUCE else traits(node.op).cost
+        costs[node] = min(own_cost + sum(costs[arg] for arg in set(node.args)), 10**6)
+    return costs
+
+
+def siblings(roots: list[Node], candidates: list[Node]) -> list[Node]:
+    """Return candidates that feed no other, look like a root, and share costly work with one."""
+    shapes = {root.shape for root in roots}
+    if not any(value.shape in shapes and value not in roots for value in candidates):
+        return []
+    costs = _costs(walk(roots), _SHARED_COST)
+    sharing: set[Node] = set()
+    feeding: set[Node] = set()
+    for node in walk(candidates):
+        feeding.update(node.args)
+        if costs.get(node, 0) > _SHARED_COST or not sharing.isdisjoint(node.args):
+            sharing.add(node)
+    ends = [value for value in reversed(candidates) if value not in feeding and value not in costs]
+    return [value for value in ends if value.shape in shapes and value in sharing]
+
+
 def _worth_keeping(graph: list[Node], roots: set[Node], store_cost: int) -> list[Node]:
     """Return intermediate values to store because the program may ask for them again.
 
@@ -62,12 +88,10 @@ def _worth_keeping(graph: list[Node], roots: set[Node], store_cost: int) -> list
     held = {node for node in graph if node.args and node.is_held} - roots
     if not held:
         return []
-    costs: dict[Node, int] = {}
+    costs = _costs(graph, store_cost)
     input_bytes: dict[Node, int] = {}
     repeated: set[Node] = set()
     for node in graph:
-        own_cost = store_cost if node.op is REDUCE else traits(node.op).cost
-        costs[node] = min(own_cost + sum(costs[arg] for arg in set(node.args)), 10**6)
         inputs = (input_bytes[arg] for arg in node.args)
         input_bytes[node] = node.nbytes if node.is_data else max(inputs, default=0)
         if node.args and (node.computed or not repeated.isdisjoint(node.args)):

@@ -94,23 +94,27 @@ def call_if_all_small(function: Function, like: Handle, args: Any, kwargs: dict[
 
     This is `call_function` without what such a call has no need of.
     """
-    kind, shape, plain = type(like), like._data.shape, []
+    data, plain, is_alone = like._data, [], True
     for arg in args:
-        if type(arg) is kind and arg._storage is None and (arg is like or arg._data.shape == shape):
-            plain.append(arg._data)
+        if arg is like:
+            plain.append(data)
         elif type(arg) in _LEAVES:
             plain.append(arg)
+        elif type(arg) is type(like) and arg._storage is None and arg._data.shape == data.shape:
+            plain.append(arg._data)
+            is_alone = False
         else:
             return NotImplemented
     if kwargs and not _LEAVES.issuperset(map(type, kwargs.values())):
         return NotImplemented
     result = function(*plain, **kwargs)
-    if isinstance(result, np.generic):
-        return result
-    if type(result) is np.ndarray and result.size < limits.LAZY_SIZE:
-        if result.base is like._data:
+    if type(result) is not np.ndarray:
+        if isinstance(result, np.generic):
+            return result
+    elif result.size < limits.LAZY_SIZE and result is not data:
+        if result.base is data:
             return like._viewed(result)
-        if result.base is None and id(result) not in map(id, plain):
+        if result.base is None and (is_alone or id(result) not in map(id, plain)):
             return like._sibling(result, None)
     call = HostCall(like)
     call.originals = [pair for pair in zip(plain, args, strict=True) if pair[0] is not pair[1]]

@@ -67,15 +67,15 @@ def _forward(ufunc: np.ufunc, plain: _Binary) -> _Binary:
         left, storage = self._data, self._storage
         is_ready = storage is None or left.base is storage.origin
         if is_ready and left.size < limits.LAZY_SIZE and ufunc not in OVERRIDES:
-            right = other if type(other) in SCALARS else small_data(other)
-            if right is other and type(other) is not _ndarray:
-                is_small = other is not None
-            else:
-                is_small = right is not None and (
-                    left.size * right.size < limits.LAZY_SIZE
-                    or (is_elementwise and left.shape == right.shape)
+            is_number = type(other) in SCALARS
+            right = other if is_number else small_data(other)
+            if is_number or (
+                right is not None
+                and (
+                    (is_elementwise and left.shape == right.shape)
+                    or left.size * right.size < limits.LAZY_SIZE
                 )
-            if is_small:
+            ):
                 values = plain(left, right)
                 if type(values) is not _ndarray:
                     return self._small_result(values)

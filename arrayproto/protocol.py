@@ -42,11 +42,11 @@ def small_data(operand: Any) -> Any:
     return data if data.size < limits.LAZY_SIZE else None
 
 
-def stays_small(left: Any, right: Any) -> bool:
+def _stays_small(left: Any, right: Any) -> bool:
     """Tell whether two results of `small_data` surely broadcast to a small array."""
     if type(left) is not _ndarray or type(right) is not _ndarray:
-        return left is not None and right is not None
-    return bool(left.size * right.size < limits.LAZY_SIZE or left.shape == right.shape)
+        return True
+    return left.size * right.size < limits.LAZY_SIZE or left.shape == right.shape
 
 
 def is_known(kind: type, hook: str) -> bool:
@@ -157,11 +157,11 @@ class Dispatching(Handle):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **kwargs: Any) -> Any:
         if not kwargs and method == "__call__" and ufunc not in OVERRIDES:
             first = small_data(inputs[0])
-            if first is not None and len(inputs) == ufunc.nin:
-                if len(inputs) == 1:
-                    return self._small_result(ufunc(first))
+            if first is not None and len(inputs) == 1:
+                return self._small_result(ufunc(first))
+            if first is not None and len(inputs) == 2 == ufunc.nin and ufunc.signature is None:
                 second = small_data(inputs[1])
-                if len(inputs) == 2 and stays_small(first, second) and ufunc.signature is None:
+                if second is not None and _stays_small(first, second):
                     return self._small_result(ufunc(first, second))
         if not isinstance(ufunc, np.ufunc):
             return _call_imitation(self, ufunc, method, inputs, kwargs)

@@ -18,7 +18,6 @@ from arrayproto import evaluation, limits
 from arrayproto.backends.base import Backend, Buffer, Overwrite, Place
 from arrayproto.ir import nodes
 from arrayproto.ir.nodes import Node, walk
-from arrayproto.ir.ops import traits
 
 # Held while any graph is extended or evaluated.
 LOCK = threading.RLock()
@@ -28,7 +27,6 @@ if hasattr(os, "register_at_fork"):
     )
 
 _SIBLING_CANDIDATES = 16
-_SHARED_COST = 8  # less shared work than this is cheaper to repeat than a result is to store
 
 _Reference = weakref.ref["Storage"]
 _pending: dict[_Reference, None] = {}  # storages that may lack a buffer, oldest first
@@ -249,25 +247,10 @@ def make_room() -> None:
 
 
 def with_siblings(roots: list[Node]) -> list[Node]:
-    """Add recent pending results that are shaped like a root and share costly work with one."""
+    """Add the recent pending results that are best computed together with `roots`."""
     if len(_pending) <= len(roots):
         return roots
-    shapes = {root.shape for root in roots}
-    recent = _pending_values(_SIBLING_CANDIDATES)
-    if not any(value.shape in shapes and value not in roots for value in recent):
-        return roots
-    graph = set(walk(roots))
-    sharing: set[Node] = set()
-    feeding: set[Node] = set()
-    costs: dict[Node, int] = {}
-    for node in walk(recent):
-        feeding.update(node.args)
-        if node in graph:
-            costs[node] = min(traits(node.op).cost + sum(costs[a] for a in set(node.args)), 10**6)
-        if costs.get(node, 0) > _SHARED_COST or not sharing.isdisjoint(node.args):
-            sharing.add(node)
-    ends = [value for value in reversed(recent) if value not in feeding and value not in graph]
-    return roots + [value for value in ends if value.shape in shapes and value in sharing]
+    return roots + evaluation.siblings(roots, _pending_values(_SIBLING_CANDIDATES))
 
 
 def settle_together(storages: Iterable[Storage]) -> None:
@@ -279,4 +262,15 @@ def settle_together(storages: Iterable[Storage]) -> None:
         while waiting := [storage for storage in waiting if storage.is_pending]:
             backend = waiting[0].backend
             roots = [s.value for s in waiting if s.backend is backend and s.value is not None]
-            evaluation.realize(backend, with_siblings(roots))
+            _realize_with_siblings(backend, roots)
+
+
+def _realize_with_siblings(backend: Backend, roots: list[Node]) -> None:
+    together = with_siblings(roots)
+    try:
+        evaluation.realize(backend, together)
+    except Exception:
+        unfinished = [root for root in roots if root.buffer is None]
+        if len(together) == len(roots) or not unfinished:
+            raise
+        evaluation.realize(backend, unfinished)  # the fault may be a sibling's

@@ -17,18 +17,21 @@ TINY_OPERATIONS = [
 ]
 
 
-def seconds_each(statement, convert):
+def timer_for(statement, convert):
     a, b = convert(np.linspace(0, 1, 10)), convert(np.linspace(1, 0, 10) / 1e9)
-    setup = "a, b, m = operands"
-    timer = timeit.Timer(statement, setup, globals={"np": np, "operands": (a, b, a > 0.5)})
-    return min(timer.repeat(15, 2000)) / 2000
+    names = {"np": np, "operands": (a, b, a > 0.5)}
+    return timeit.Timer(statement, "a, b, m = operands", globals=names)
+
+
+def seconds_each(statement):
+    """Return NumPy's best time and ours, taken in turn so that noise strikes both alike."""
+    timers = [timer_for(statement, convert) for convert in (np.array, ap.wrap)]
+    return np.min([[timer.timeit(1000) / 1000 for timer in timers] for _ in range(50)], axis=0)
 
 
 def tiny_arrays():
     print("| 10 elements | NumPy, ns | arrayproto, ns | ratio |\n|---|---|---|---|")
-    times = {
-        s: [seconds_each(s, convert) for convert in (np.array, ap.wrap)] for s in TINY_OPERATIONS
-    }
+    times = {statement: seconds_each(statement) for statement in TINY_OPERATIONS}
     ratios = [ours / numpys for numpys, ours in times.values()]
     times["all of them"] = np.sum(list(times.values()), axis=0)
     for statement, (numpys, ours) in times.items():
@@ -62,7 +65,7 @@ def long_loop():
 
 def growing_sizes():
     print("| elements in `arithmetic` | ms | NumPy |\n|---|---|---|")
-    for size in (50_000, 500_000, 5_000_000, 50_000_000):
+    for size in (70_000, 700_000, 7_000_000, 70_000_000):
         times = []
         for convert in (ap.wrap, np.array):
             inputs = [convert(np.linspace(0, 1, size)) for _ in range(3)]

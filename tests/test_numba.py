@@ -58,6 +58,9 @@ def test_an_exception_inside_a_kernel_reaches_the_caller(position):
             ap.evaluate(doomed)
         x[position] = 1
     assert (x * 2).max() == 2
+    shared = np.exp(x - 1)
+    innocent, doomed = shared + 1, picky(-shared)
+    assert_same(innocent, np.full(N, 2.0))
 
 
 def test_a_wrapped_array_mixes_with_others_inside_njit():

@@ -54,7 +54,9 @@ def _nansum(like: Handle, /, a: Any, *args: Any, **options: Any) -> Any:
 
 @rule(np.concatenate)
 def _concatenate(like: Handle, /, arrays: Any, axis: Any = 0, *rest: Any, **options: Any) -> Any:
-    if rest or options or type(axis) is not int or type(arrays) not in (list, tuple):
+    if like._storage is None or rest or options:
+        return NotImplemented
+    if type(axis) is not int or type(arrays) not in (list, tuple):
         return NotImplemented
     # Each part takes a kernel, which pays only if the parts are large.
     if not all(_is_large(a, "biufc") and a.flags.c_contiguous for a in arrays):
