@@ -2,13 +2,17 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
+# The extra that suits this machine's NVIDIA driver, if it has one.
+CUDA ?= $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: \(1[23]\).*/cuda\1/p')
+HAS_CUDA := $(CUDA:%=$(VENV)/has-%)
+
 .PHONY: demo test lint bench
 
 # Pass your own elevation model as `make demo DEM=heights.npy`.
-demo: $(VENV)/has-demo
+demo: $(VENV)/has-demo $(HAS_CUDA)
 	$(BIN)/python examples/terrain.py $(if $(value DEM),"$$DEM")
 
-test: $(VENV)/has-test
+test: $(VENV)/has-test $(or $(HAS_CUDA),$(VENV)/has-nvrtc)
 	$(BIN)/python -m pytest -q -n auto
 
 lint: $(VENV)/has-lint
@@ -17,8 +21,9 @@ lint: $(VENV)/has-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/has-bench
+bench: $(VENV)/has-bench $(HAS_CUDA)
 	$(BIN)/python benchmarks/run.py
+	$(if $(CUDA),$(BIN)/python benchmarks/run_gpu.py)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

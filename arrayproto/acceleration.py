@@ -13,6 +13,8 @@ from arrayproto import placement
 from arrayproto.api import evaluate
 from arrayproto.array import Array
 from arrayproto.handle import refuse_masked
+from arrayproto.ir.ops import DTYPES
+from arrayproto.views import is_writeable
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -27,7 +29,7 @@ def accelerate(function: Any = None, /, *, device: str = "auto") -> Any:
 
     The ndarrays among its arguments are borrowed without a copy, and what it writes into them is
     there when it returns. The arrays in its result come back as ndarrays. During the call, no other
-    code may touch a borrowed array.
+    code may touch a borrowed array. For a GPU they are copied there, and back if they were written.
 
     Parameters
     ----------
@@ -44,7 +46,7 @@ def accelerate(function: Any = None, /, *, device: str = "auto") -> Any:
     >>> distance(np.array([3.0]), np.array([4.0]))
     array([5.])
     """
-    array_type = placement.array_type(device)
+    target = placement.find(device)
     if function is None:
         return partial(accelerate, device=device)
     if not callable(function):
@@ -52,11 +54,14 @@ def accelerate(function: Any = None, /, *, device: str = "auto") -> Any:
 
     @wraps(function)
     def accelerated(*args: Any, **kwargs: Any) -> Any:
-        loan = _Loan(array_type)
+        loan = _RemoteLoan(target) if target.is_remote else _Loan(target)
         try:
             lent_args, lent_kwargs = loan.lend((args, kwargs))
             loan.begin(function)
             return loan.take_back(function(*lent_args, **lent_kwargs))
+        except ValueError as error:
+            loan.explain(error)
+            raise
         finally:
             loan.end()
 
@@ -131,8 +136,8 @@ def _memory_in(value: Any) -> Iterator[NDArray[Any]]:
 class _Loan:
     """The ndarrays that one call has borrowed, each with its wrapper."""
 
-    def __init__(self, array_type: Any) -> None:
-        self._array_type = array_type
+    def __init__(self, device: placement.Device) -> None:
+        self._device = device
         self._lent: dict[int, tuple[NDArray[Any], Array]] = {}
         self._containers: dict[int, tuple[Any, Any]] = {}
         self._other_arguments: list[Any] = []
@@ -147,21 +152,29 @@ class _Loan:
             self._other_arguments.append(value)
             return value
         if id(value) not in self._lent:
-            self._lent[id(value)] = value, self._array_type(value, copy=False)
+            self._lent[id(value)] = value, self._wrapped(value)
         return self._lent[id(value)][1]
+
+    def _wrapped(self, plain: NDArray[Any]) -> Any:
+        return self._device.make(plain, copy=False)
 
     def begin(self, function: Any) -> None:
         """Let work on the borrowed arrays wait, except those that have a second name."""
         lent = [plain for plain, _ in self._lent.values()]
-        large = [(plain, wrapped._storage) for plain, wrapped in self._lent.values()]
-        large = [(plain, storage) for plain, storage in large if storage is not None]
+        large = [(plain, x) for plain, x in self._lent.values() if x._storage is not None]
         values = (*self._other_arguments, *_values_in_reach(function)) if large else ()
         in_reach = [array for value in values for array in _memory_in(value)]
-        for plain, storage in large:
+        for plain, wrapped in large:
             others = [*in_reach, *(other for other in lent if other is not plain)]
-            if storage and not any(np.may_share_memory(plain, other) for other in others):
-                self._storages.append(storage)
-                storage.buffer.is_borrowed = True
+            self._take(wrapped, any(np.may_share_memory(plain, other) for other in others))
+
+    def _take(self, wrapped: Any, has_second_name: bool) -> None:
+        if not has_second_name:
+            self._storages.append(wrapped._storage)
+            wrapped._storage.buffer.is_borrowed = True
+
+    def explain(self, error: ValueError) -> None:
+        """Add what the loan knows about an error from the function."""
 
     def take_back(self, result: Any) -> Any:
         """Return a result with ndarrays, unless the caller works with wrapped arrays itself."""
@@ -187,15 +200,46 @@ class _Loan:
 
     def end(self) -> None:
         """Pass on all writes, to arrays and to containers, and finish what reads the arrays."""
-        for storage in self._storages:
-            storage.buffer.is_borrowed = False
-        for storage in self._storages:
-            storage.prepare_for_writing()
+        self._return_arrays()
         originals = self._originals()
         for lent, given in list(originals.values()):
             if not isinstance(given, tuple):
                 items = [_mapped(self._hand_over, item, originals) for item in _items(lent) or ()]
                 _refill(given, dict(zip(lent, items, strict=True)) if type(lent) is dict else items)
+
+    def _return_arrays(self) -> None:
+        for storage in self._storages:
+            storage.buffer.is_borrowed = False
+        for storage in self._storages:
+            storage.prepare_for_writing()
+
+
+class _RemoteLoan(_Loan):
+    """A loan to a device, which works on copies."""
+
+    _has_aliases = False
+
+    def _wrapped(self, plain: NDArray[Any]) -> Any:
+        wrapped = self._device.make(plain, copy=bool(plain.size) and plain.dtype in DTYPES)
+        wrapped.setflags(write=is_writeable(plain))
+        return wrapped
+
+    def _take(self, wrapped: Any, has_second_name: bool) -> None:
+        if has_second_name:  # the other name would not see a write into the copy
+            wrapped.setflags(write=False)
+            self._has_aliases = True
+
+    def explain(self, error: ValueError) -> None:
+        if self._has_aliases and "read-only" in str(error):
+            error.add_note(
+                f"On {self._device.name}, an argument whose memory has a second name is read-only. "
+                "Pass a copy, or pass one array and slice it inside the function."
+            )
+
+    def _return_arrays(self) -> None:
+        for plain, wrapped in self._lent.values():
+            if wrapped._storage and wrapped._storage.is_written and is_writeable(plain):
+                np.copyto(plain, wrapped._read())
 
 
 def _refill(container: Any, contents: Any) -> None:

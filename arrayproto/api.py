@@ -7,6 +7,7 @@ import numpy as np
 
 from arrayproto import placement
 from arrayproto.array import Array
+from arrayproto.cupy_library.exchange import DLPACK_CUDA_KINDS
 from arrayproto.storage import Storage, settle_together
 
 
@@ -20,8 +21,8 @@ def wrap(data: Any, device: str = "auto", *, copy: bool = True) -> Array:
     device : str, default "auto"
         One of the names that `devices` lists, or ``"auto"`` to leave the choice to the library.
     copy : bool, default True
-        If False, share the memory of `data` where possible. As long as other code can reach that
-        memory, each operation on it runs at once, so there is less to fuse.
+        If False, share the memory of `data`, which must be on that device. As long as other code
+        can reach that memory, each operation on it runs at once, so there is less to fuse.
 
     Examples
     --------
@@ -29,7 +30,7 @@ def wrap(data: Any, device: str = "auto", *, copy: bool = True) -> Array:
     >>> np.asarray(2 * x + 1)
     array([3., 5., 7.])
     """
-    array: Array = placement.array_type(device)(data, copy=copy)
+    array: Array = placement.find(device).make(data, copy=copy)
     return array
 
 
@@ -39,12 +40,15 @@ def from_dlpack(tensor: Any, /, *, copy: bool = False) -> Array:
     Parameters
     ----------
     tensor : object
-        Anything in main memory that has ``__dlpack__``.
+        Anything in main memory or on a CUDA device that has ``__dlpack__``.
     copy : bool, default False
         If True, copy the values instead, so that operations on them can be fused.
     """
     if not hasattr(tensor, "__dlpack__"):
         raise TypeError(f"{type(tensor).__name__} does not support DLPack; use wrap() instead")
+    kind, number = tensor.__dlpack_device__()
+    if kind in DLPACK_CUDA_KINDS:
+        return wrap(tensor, f"cuda:{number}", copy=copy)
     return wrap(np.from_dlpack(tensor), "cpu", copy=copy)
 
 
@@ -71,5 +75,8 @@ def evaluate(*arrays: Any) -> Any:
     object
         The argument if there is one, and otherwise the tuple of them.
     """
-    settle_together(storages_in(arrays))
+    storages = list(storages_in(arrays))
+    settle_together(storages)
+    for backend in {storage.backend for storage in storages}:
+        backend.synchronize()
     return arrays[0] if len(arrays) == 1 else arrays

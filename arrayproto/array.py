@@ -11,8 +11,8 @@ from arrayproto import placement
 from arrayproto.backends.base import Backend
 from arrayproto.fallback import HostCall
 from arrayproto.functions.creation import strides_like
-from arrayproto.handle import Handle, is_fusable, refuse_masked
-from arrayproto.indexing import Indexing
+from arrayproto.handle import Handle, refuse_masked
+from arrayproto.indexing import FlatIterator, Indexing
 from arrayproto.operators import Operators
 from arrayproto.protocol import OVERRIDES, call_function, call_overrides
 
@@ -26,7 +26,13 @@ def _attribute(name: str) -> Any:
 
 def _exported(name: str) -> Any:
     """Return a property through which the caller can reach the memory."""
-    return property(lambda self: getattr(self._export(), name), doc=f"As ``ndarray.{name}``.")
+
+    def get(self: "Array") -> Any:
+        if self._is_remote:
+            raise AttributeError(f"an array on {self.device} has no .{name}; use np.asarray(x)")
+        return getattr(self._export(), name)
+
+    return property(get, doc=f"As ``ndarray.{name}``.")
 
 
 def _part(name: str) -> Any:
@@ -35,10 +41,12 @@ def _part(name: str) -> Any:
     def get(self: "Array") -> Any:
         if name == "real" and self._data.dtype.kind != "c":
             return self
-        return HostCall(self).run(getattr, (self, name), {}, Handle._read)
+        return HostCall(self, getattr(np, name)).run(getattr, (self, name), {}, Handle._settled)
 
     def put(self: "Array", value: Any) -> None:
-        HostCall(self).run(setattr, (self, name, value), {}, Handle._write)
+        if name == "imag" and self._data.dtype.kind != "c":
+            raise TypeError("array does not have imaginary part to set")
+        get(self)[...] = value
 
     return property(get, put, doc=f"As ``ndarray.{name}``.")
 
@@ -85,18 +93,28 @@ class Array(Operators, Indexing):
     def _initialize(self, backend: Backend, data: Any, copy: bool) -> None:
         """Take on the values of `data`, or with ``copy=False`` its very memory if possible."""
         self._backend, self._base = backend, None
-        if isinstance(data, Handle):
+        if isinstance(data, Handle) and data._backend.device == backend.device:
             source = self._sibling(data._data.view(), data._storage)
             self._become(source.copy("K") if copy else source)
             return
         refuse_masked(data)
-        plain = np.asarray(data)
+        plain = data._read() if isinstance(data, Handle) else np.asarray(data)
+        crosses = isinstance(data, Handle) or (backend.is_remote and self._needs_storage(plain))
+        if crosses and not copy:
+            raise ValueError(f"this data needs a copy to reach {backend.device}; drop copy=False")
         if not copy:
             self._become(self._adopted(plain.view()))
-        elif not is_fusable(plain):
+        elif not self._needs_storage(plain):
             self._become(self._sibling(plain.copy("K"), None))
         else:
             self._become(self._allocated(plain.shape, strides_like(plain, "K") or (), plain.dtype))
+            self._fill_from(plain)
+
+    def _fill_from(self, plain: NDArray[Any]) -> None:
+        if self._storage is not None and self._is_remote:
+            dense = plain if plain.flags.forc else plain.copy("K")
+            self._storage.buffer.write(0, dense.ravel("K").view(np.uint8))
+        else:
             np.copyto(self._data, plain)
 
     def _become(self, other: Handle) -> None:
@@ -115,8 +133,8 @@ class Array(Operators, Indexing):
         device : str
             One of the names that `devices` lists.
         """
-        array_type = placement.array_type(device)
-        moved: Array = self if isinstance(self, array_type) else array_type(self)
+        target = placement.find(device)
+        moved: Array = self if device == "auto" or target.name == self.device else target.make(self)
         return moved
 
     def to_numpy(self) -> NDArray[Any]:
@@ -143,11 +161,11 @@ class Array(Operators, Indexing):
     @property
     def flat(self) -> Any:
         """As ``ndarray.flat``."""
-        return self._export().flat
+        return FlatIterator(self) if self._is_remote else self._export().flat
 
     @flat.setter
     def flat(self, values: Any) -> None:
-        HostCall(self).run(setattr, (self, "flat", values), {}, Handle._write)
+        HostCall(self, np.ndarray.flat).run(setattr, (self, "flat", values), {}, Handle._write)
 
     @property
     def base(self) -> Any:
@@ -202,7 +220,8 @@ class Array(Operators, Indexing):
             return self._viewed(self._data.view())
         if any(arg is np.ndarray for arg in (*args, *kwargs.values())):
             return self._export().view(*args, **kwargs)
-        return HostCall(self).run(np.ndarray.view, (self, *args), kwargs, Handle._export)
+        access = Handle._settled if self._is_remote else Handle._export
+        return HostCall(self, np.ndarray.view).run(np.ndarray.view, (self, *args), kwargs, access)
 
     def setflags(self, write: Any = None, align: Any = None, uic: Any = None) -> None:
         """As ``ndarray.setflags``."""
@@ -245,6 +264,8 @@ class Array(Operators, Indexing):
     @property
     def _numba_type_(self) -> Any:
         """What Numba asks of an argument whose type it does not know."""
+        if self._is_remote:  # so Numba looks for __cuda_array_interface__ instead
+            raise AttributeError("_numba_type_")
         from arrayproto.interop.numba import numba_type
 
         return numba_type(self._data)

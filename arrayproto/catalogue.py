@@ -7,8 +7,11 @@ import numpy as np
 
 from arrayproto import fallback
 from arrayproto.array import Array
+from arrayproto.backends.gpu import GPUNdarray
+from arrayproto.cupy_library import LIBRARY
+from arrayproto.errors import name_of
 from arrayproto.functions import RULES
-from arrayproto.protocol import OVERRIDES, Function, name_of
+from arrayproto.protocol import OVERRIDES, Function
 
 
 class Registration(NamedTuple):
@@ -47,11 +50,15 @@ def registered_functions() -> list[Registration]:
     """
     ufuncs = (f for f in vars(np).values() if isinstance(f, np.ufunc) and f.signature is None)
     built_in = dict.fromkeys(ufuncs, "fused") | {f: rule.kind for f, rule in RULES.items()}
+    kinds: dict[tuple[Function, type], str] = {
+        (f, GPUNdarray): "native" for f in LIBRARY if f not in built_in
+    }
+    kinds |= {(function, Array): kind for function, kind in built_in.items()}
     counts: Counter[tuple[Function, type]] = Counter()
     for (function, array_type), count in fallback.COUNTS.copy().items():
-        counts[function, Array if function in built_in else array_type] += count
-    kinds = dict.fromkeys(counts, "fallback")
-    kinds |= {(function, Array): kind for function, kind in built_in.items()}
+        listed = next((t for t in array_type.__mro__ if (function, t) in kinds), array_type)
+        counts[function, listed] += count
+    kinds = dict.fromkeys(counts, "fallback") | kinds
     kinds |= {(f, array_type): "user" for f, by_type in OVERRIDES.items() for array_type in by_type}
     entries = [Registration(name_of(key[0]), *key, kinds[key], counts[key]) for key in kinds]
     return sorted(entries, key=lambda entry: (entry.name, entry.array_type.__name__))

@@ -4,6 +4,7 @@ import os
 import sys
 import warnings
 from types import FrameType
+from typing import Any
 
 import numpy as np
 
@@ -37,3 +38,14 @@ def warn_user(message: str, category: type[Warning]) -> None:
     while frame is not None and frame.f_code.co_filename.startswith(_LIBRARY_FOLDERS):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
+
+
+def name_of(function: Any) -> str:
+    """Return the full name of a function, a ufunc or a method of one."""
+    owner = getattr(function, "__self__", None)
+    if isinstance(owner, np.ufunc):
+        return f"{name_of(owner)}.{function.__name__}"
+    name = getattr(function, "__qualname__", None) or getattr(function, "__name__", repr(function))
+    in_numpy = getattr(np, name.partition(".")[0], None) in (function, np.ndarray)
+    module = getattr(function, "__module__", "numpy" if in_numpy else None)
+    return f"{module}.{name}" if module else str(name)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from arrayproto import limits
 from arrayproto.handle import Handle, refuse_masked
+from arrayproto.mirrors import Mirrors
 
 Function = Callable[..., Any]
 Access = Callable[[Handle], NDArray[Any]]
@@ -33,12 +34,16 @@ _LEAVES = frozenset([int, float, complex, bool, str, slice, type, type(None), ty
 
 
 class HostCall:
-    """One call's wrapped arguments, each with the ndarray that stands in for it."""
+    """One call's wrapped arguments, each with the ndarray that stands in for it.
 
-    __slots__ = ("like", "originals")
+    `cause` is the function to name if data has to leave a device.
+    """
 
-    def __init__(self, like: Handle) -> None:
+    __slots__ = ("like", "mirrors", "originals")
+
+    def __init__(self, like: Handle, cause: Any) -> None:
         self.like = like
+        self.mirrors = Mirrors(cause) if like._backend.is_remote else None
         self.originals: list[tuple[NDArray[Any], Any]] = []
 
     def unwrap(self, value: Any, access: Access) -> Any:
@@ -47,7 +52,14 @@ class HostCall:
         if kind in _LEAVES:
             return value
         if isinstance(value, Handle):
-            array = value._data if value._storage is None else access(value)
+            if value._backend is not self.like._backend:
+                self.like._check_device(value)
+            if value._storage is None:
+                array = value._data
+            elif self.mirrors is None or access in (Handle._geometry, Handle._settled):
+                array = access(value)
+            else:
+                array = self.mirrors.copy_of(value, is_written=access is not Handle._read)
             self.originals.append((array, value))
             return array
         if kind is tuple or kind is list:
@@ -67,26 +79,34 @@ class HostCall:
             for array, original in self.originals:
                 if result is array:
                     return original
-            if result.base is not None:
-                for _, original in self.originals:
-                    view = (
-                        original._viewed_if_alias(result) if isinstance(original, Handle) else None
-                    )
-                    if view is not None:
-                        return view
-            return self.like._adopted(result)
+            view = None if result.base is None else self._as_view(result)
+            return self.like._adopted(result) if view is None else view
         if kind is tuple or kind is list:
             return kind([self.rewrap(item) for item in result])
         if isinstance(result, tuple) and hasattr(result, "_fields"):
             return kind(*map(self.rewrap, result))
         return result
 
+    def _as_view(self, result: NDArray[Any]) -> Handle | None:
+        for _, original in self.originals:
+            view = original._viewed_if_alias(result) if isinstance(original, Handle) else None
+            if view is not None:
+                return view
+        return None if self.mirrors is None else self.mirrors.view_for(result)
+
     def run(self, function: Function, args: Any, kwargs: dict[str, Any], access: Access) -> Any:
         """Call `function`, reaching the data of all its wrapped arguments through `access`."""
         args = [self.unwrap(arg, access) for arg in args]
         if kwargs:
             kwargs = {name: self.unwrap(value, access) for name, value in kwargs.items()}
-        return self.rewrap(function(*args, **kwargs))
+        if self.mirrors is None:
+            return self.rewrap(function(*args, **kwargs))
+        try:
+            result = function(*args, **kwargs)
+        finally:
+            self.mirrors.write_back()
+        self.mirrors.warn_if_large()
+        return self.rewrap(result)
 
 
 def call_if_all_small(function: Function, like: Handle, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -94,6 +114,8 @@ def call_if_all_small(function: Function, like: Handle, args: Any, kwargs: dict[
 
     This is `call_function` without what such a call has no need of.
     """
+    if like._backend.is_remote:
+        return NotImplemented
     data, plain, is_alone = like._data, [], True
     for arg in args:
         if arg is like:
@@ -116,7 +138,7 @@ def call_if_all_small(function: Function, like: Handle, args: Any, kwargs: dict[
             return like._viewed(result)
         if result.base is None and (is_alone or id(result) not in map(id, plain)):
             return like._sibling(result, None)
-    call = HostCall(like)
+    call = HostCall(like, function)
     call.originals = [pair for pair in zip(plain, args, strict=True) if pair[0] is not pair[1]]
     return call.rewrap(result)
 
@@ -134,22 +156,29 @@ def _harmless_positions(function: Function) -> int:
     return min((names.index(n) for n in _WRITTEN_PARAMETERS if n in names), default=sys.maxsize)
 
 
+def may_write(function: Function, args: Any, kwargs: dict[str, Any]) -> bool:
+    """Tell whether a call might change one of its arguments."""
+    harmless = _harmless_positions(function)
+    if not harmless or len(args) > harmless:
+        return True
+    return bool(kwargs) and any(kwargs.get(name) is not None for name in _WRITTEN_PARAMETERS)
+
+
 def call_function(function: Function, like: Handle, args: Any, kwargs: dict[str, Any]) -> Any:
     """Run a function or an ndarray method in NumPy."""
-    harmless = _harmless_positions(function)
-    writes = not harmless or len(args) > harmless
-    if kwargs and not writes:
-        writes = any(kwargs.get(name) is not None for name in _WRITTEN_PARAMETERS)
+    access = Handle._export if may_write(function, args, kwargs) else Handle._read
     # Going past NumPy's dispatch ends the recursion on arrays in containers unknown to `unwrap`.
     implementation = getattr(function, "_implementation", function)
-    return HostCall(like).run(
-        implementation, args, kwargs, Handle._export if writes else Handle._read
-    )
+    return HostCall(like, function).run(implementation, args, kwargs, access)
 
 
-def call_ufunc(function: Function, like: Handle, inputs: Any, kwargs: dict[str, Any]) -> Any:
-    """Run a ufunc, one of its methods other than ``at``, or an operator in NumPy."""
-    call = HostCall(like)
+def call_ufunc(
+    ufunc: Function, function: Function, like: Handle, inputs: Any, kwargs: dict[str, Any]
+) -> Any:
+    """Run in NumPy the `function` that stands for a ufunc, or for one of its methods."""
+    call = HostCall(like, ufunc)
     if "out" in kwargs:
         kwargs = {**kwargs, "out": call.unwrap(kwargs["out"], Handle._write)}
+    elif ufunc.__name__ == "at":
+        inputs = call.unwrap(inputs[0], Handle._write), *inputs[1:]
     return call.run(function, inputs, kwargs, Handle._read)

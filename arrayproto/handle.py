@@ -6,8 +6,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from arrayproto import limits, views
-from arrayproto.backends.base import Backend
+from arrayproto import views
+from arrayproto.backends.base import ELSEWHERE, Backend, Buffer
+from arrayproto.errors import DeviceMismatchError
 from arrayproto.ir.layout import Shape, Strides
 from arrayproto.ir.nodes import Node
 from arrayproto.ir.ops import DTYPES, DType
@@ -19,8 +20,9 @@ _new = object.__new__
 class Handle:
     """What the library needs of an array, without NumPy's interface.
 
-    Small arrays, and those with a dtype that kernels lack, have no storage. Their `_data` is an
-    ordinary ndarray, which the graph treats like any memory that other code can write.
+    Arrays that are small for their backend, empty, or of a dtype that kernels lack have no storage.
+    Their `_data` is an ordinary ndarray, which the graph treats like any memory that other code can
+    write.
 
     Attributes
     ----------
@@ -61,9 +63,10 @@ class Handle:
         origin: Any = data if data.base is None else data.base
         if self._storage is None:
             is_alias = array.base is origin or array.base is data
-            return self._viewed(array) if is_alias and not is_fusable(array) else None
-        if array.dtype.names:  # its scalars are views too, so it must count as a foreign reference
-            return None
+            can_adopt = self._needs_storage(array) and not self._backend.is_remote
+            return self._viewed(array) if is_alias and not can_adopt else None
+        if array.dtype.names and not self._backend.is_remote:
+            return None  # its scalars are views too, so it must count as a foreign reference
         if array.base is origin:
             return self._viewed(array)
         start, (low, high) = views.address(origin), views.byte_range(array)
@@ -71,18 +74,33 @@ class Handle:
             return self._viewed(views.moved(array, origin, views.address(array) - start))
         return None
 
+    def _needs_storage(self, array: NDArray[Any]) -> bool:
+        """Tell whether operations on an array would be worth recording."""
+        return array.size >= (self._backend.sizes.LAZY_SIZE or 1) and array.dtype in DTYPES
+
     def _adopted(self, array: NDArray[Any]) -> Self:
-        """Return an array that shares the memory of a plain one."""
-        if not is_fusable(array):
+        """Return an array that shares the memory of a plain one, or on a device has a copy."""
+        if not self._needs_storage(array):
             return self._sibling(array, None)
-        buffer, start = self._backend.adopt(array)
-        storage = Storage(self._backend, buffer)
-        return self._sibling(views.moved(array, buffer.memory, start), storage)
+        if self._backend.is_remote:
+            array = views.without_gaps(array)
+        return self._placed(array, *self._backend.adopt(array))
+
+    def _placed(self, geometry: NDArray[Any], buffer: Buffer, start: int) -> Self:
+        """Return an array laid out like `geometry`, from byte `start` of a new buffer."""
+        if buffer.memory is ELSEWHERE:
+            data = views.over_phantom(geometry, start, buffer.nbytes)
+        else:
+            data = views.moved(geometry, buffer.memory, start)
+        return self._sibling(data, Storage(self._backend, buffer))
 
     def _allocated(self, shape: Shape, strides: Strides, dtype: DType) -> Self:
         """Return an uninitialised array."""
         buffer = self._backend.allocate(math.prod(shape) * dtype.itemsize)
-        data = views.lay_out(buffer.memory, shape, strides, dtype)
+        if buffer.memory is ELSEWHERE:
+            data = views.phantom(shape, strides, dtype)
+        else:
+            data = views.lay_out(buffer.memory, shape, strides, dtype)
         return self._sibling(data, Storage(self._backend, buffer))
 
     def _deferred(self, node: Node) -> Self:
@@ -94,32 +112,53 @@ class Handle:
         """Return an ndarray that is right in everything but its values."""
         return self._data
 
+    @property
+    def _is_remote(self) -> bool:
+        """Whether the values are outside main memory."""
+        return self._storage is not None and self._backend.is_remote
+
+    def _check_device(self, other: "Handle") -> None:
+        """Raise an error unless another operand is on the same device."""
+        ours, theirs = self._backend.device, other._backend.device
+        if ours != theirs:
+            raise DeviceMismatchError(
+                f"one operand is on {ours!r} and another on {theirs!r}; "
+                f"move one of them, as with x.to_device({ours!r})"
+            )
+
+    def _settled(self) -> NDArray[Any]:
+        """Return the geometry once the values exist, as a view with another dtype requires."""
+        if self._storage is not None:
+            self._storage.settle()
+        return self._data if self._backend.is_remote else self._read()
+
     def _read(self) -> NDArray[Any]:
-        """Return the current values, for immediate use inside the library."""
+        """Return the current values, for immediate use in the library. A device's are copied."""
         data, storage = self._data, self._storage
         if storage is not None and data.base is not storage.origin:
             storage.settle()
+            if storage.buffer.memory is ELSEWHERE:
+                fetched: NDArray[Any] = storage.buffer.fetch(data)
+                return fetched
             if data.base is not storage.buffer.memory:
                 data = self._data = views.moved(data, storage.buffer.memory, views.offset(data))
         return data
 
     def _write(self) -> NDArray[Any]:
-        """Return the current values, for immediate change inside the library."""
+        """Return the current values, for immediate change. Only a `HostCall` changes a device's."""
+        assert not self._is_remote
         if self._storage is not None:
             self._storage.prepare_for_writing()
         return self._read()
 
     def _export(self) -> NDArray[Any]:
         """Return the current values as an ndarray that anybody may keep and change."""
+        if self._is_remote:
+            return self._read()
         data = self._write()
         if self._storage is None:
             return data.view()
         return views.moved(data, self._storage.buffer.export(), views.offset(data))
-
-
-def is_fusable(array: NDArray[Any]) -> bool:
-    """Tell whether operations on an array are worth recording."""
-    return array.size >= limits.LAZY_SIZE and array.dtype in DTYPES
 
 
 def refuse_masked(value: object) -> None:

@@ -9,7 +9,7 @@ from arrayproto import limits
 from arrayproto.fallback import HostCall
 from arrayproto.functions import assignment
 from arrayproto.handle import Handle
-from arrayproto.protocol import SCALARS, small_data
+from arrayproto.protocol import SCALARS, call_function, small_data
 
 _ndarray = np.ndarray
 _INTEGERS = (np.dtype(code).type for code in np.typecodes["AllInteger"])
@@ -19,6 +19,11 @@ _BASIC = frozenset([int, slice, type(None), type(Ellipsis), *_INTEGERS])
 
 def _is_basic(key: Any) -> bool:
     return _BASIC.issuperset(map(type, key)) if type(key) is tuple else type(key) in _BASIC
+
+
+def _as_view(key: Any) -> tuple[Any, ...]:
+    """Return a key that gives a view of the one element that `key` selects."""
+    return (*key, ...) if type(key) is tuple else (key, ...)
 
 
 def _is_worth_a_kernel(target: Any, value: Any) -> bool:
@@ -37,10 +42,16 @@ class Indexing(Handle):
         if type(key) in _BASIC or _is_basic(key):
             item = data[key]
             if type(item) is not _ndarray:
-                return item if storage is None or data.base is storage.origin else self._read()[key]
+                if storage is None or data.base is storage.origin:
+                    return item
+                if self._is_remote:
+                    return self._viewed(data[_as_view(key)])._read()[()]
+                return self._read()[key]
             if not data.dtype.hasobject:
                 return self._viewed(item)
-        call = HostCall(self)
+        if self._is_remote:
+            return call_function(self, _ndarray.__getitem__, (self, key), {})
+        call = HostCall(self, _ndarray.__getitem__)
         data, key = call.unwrap(self, Handle._read), call.unwrap(key, Handle._read)
         item = data[key]
         if data.dtype.kind == "O" and np.broadcast_to(False, data.shape)[key].ndim == 0:
@@ -52,23 +63,31 @@ class Indexing(Handle):
         data, storage = self._data, self._storage
         if not (type(key) in _BASIC or _is_basic(key)):
             if storage is None or assignment.assign_where(self, key, value) is NotImplemented:
-                self._assign_in_numpy(key, value)
+                self._assign_at_once(key, value)
         elif storage is None and type(value) in SCALARS:
             data[key] = value
-        elif storage is None or not _is_worth_a_kernel(target := data[key], value):
-            self._assign_in_numpy(key, value)
-        else:
-            view = self._viewed(target)
-            is_done = assignment.is_same_view(view, value)
-            if not is_done and assignment.assign(view, value) is NotImplemented:
-                self._assign_in_numpy(key, value)
+        elif storage is None or not self._assign_in_kernel(key, value):
+            self._assign_at_once(key, value)
 
-    def _assign_in_numpy(self, key: Any, value: Any) -> None:
+    def _assign_in_kernel(self, key: Any, value: Any) -> bool:
+        target = self._data[key]
+        if not self._backend.is_remote:
+            if not _is_worth_a_kernel(target, value):
+                return False
+        elif type(target) is not _ndarray:
+            target = self._data[_as_view(key)]
+        view = self._viewed(target)
+        return assignment.is_same_view(view, value) or assignment.assign(view, value) is None
+
+    def _assign_at_once(self, key: Any, value: Any) -> None:
+        if self._is_remote:
+            call_function(self, _ndarray.__setitem__, (self, key, value), {})
+            return
         plain = small_data(value)
         if plain is None or not _is_basic(key) or self._data.dtype.hasobject:
             # An array of objects may keep the very value that it is given.
             access = Handle._export if self._data.dtype.hasobject else Handle._read
-            key, plain = HostCall(self).unwrap((key, value), access)
+            key, plain = HostCall(self, _ndarray.__setitem__).unwrap((key, value), access)
         self._write()[key] = plain
 
     def __delitem__(self, key: Any) -> None:
@@ -84,3 +103,39 @@ class Indexing(Handle):
 
     def __contains__(self, value: Any) -> bool:
         return bool(np.any(self == value))
+
+
+class FlatIterator:
+    """``x.flat`` for an array on a device, where a copy's iterator would lose writes."""
+
+    def __init__(self, base: Any) -> None:
+        self.base = base
+        self._values: Iterator[Any] | None = None
+
+    def copy(self) -> Any:
+        """Return the elements in one dimension."""
+        return self.base.flatten()
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.base.reshape(-1)[key].copy()
+
+    def __setitem__(self, key: Any, values: Any) -> None:
+        def assign(array: Any, key: Any, values: Any) -> None:
+            array.flat[key] = values
+
+        call = HostCall(self.base, np.flatiter.__setitem__)
+        call.run(assign, (call.unwrap(self.base, Handle._write), key, values), {}, Handle._read)
+
+    def __len__(self) -> int:
+        return int(self.base.size)
+
+    def __iter__(self) -> Iterator[Any]:
+        return self
+
+    def __next__(self) -> Any:
+        if self._values is None:
+            self._values = self.base._read().flat
+        return next(self._values)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return np.asarray(self.base._read().ravel(), dtype)

@@ -6,6 +6,16 @@ LAZY_SIZE = 2**16
 # Elements. An operation that runs at once, with nothing to fuse, repays a launch from here on.
 LAUNCH_SIZE = 2**18
 
+
+class OffHost:
+    """The two sizes above for data outside main memory, where NumPy is never the cheaper way."""
+
+    LAZY_SIZE = LAUNCH_SIZE = 0
+
+
+# Bytes that a fallback may bring to the host without a warning.
+QUIET_FALLBACK_BYTES = 2**20
+
 # Memory that others can write is copied, instead of read at once, when the result of the
 # operation has this many times its elements.
 SNAPSHOT_RATIO = 8
@@ -36,3 +46,12 @@ SLAB_BYTES = 2**17
 
 # Outputs of this many bytes are written past the cache, which they would only flush.
 STREAM_BYTES = 2**23
+
+# Bytes that go to or from a GPU through one block of pinned memory.
+TRANSFER_BYTES = 2**22
+
+# Elements from which a GPU kernel counts in 64 bits, with a margin for its idle threads.
+WIDE_INDEX_SIZE = 2**31 - 2**20
+
+# Blocks of threads that keep a large GPU busy. It is fixed so that sums round alike on every card.
+BUSY_BLOCKS = 4096

@@ -41,11 +41,19 @@ def _operate(like: Any, ufunc: np.ufunc, plain: _Binary, left: Any, right: Any, 
     if ufunc is np.power and left is like and type(right) in SCALARS and ufunc not in OVERRIDES:
         dtype = like._data.dtype
         if right in _SPECIAL_EXPONENTS and _promotion_depends_on_version(dtype, right):
-            return fallback.call_ufunc(in_numpy, like, (left,), options)
+            if like._is_remote:
+                return _power_on_device(like, right, out)
+            return fallback.call_ufunc(ufunc, in_numpy, like, (left,), options)
         if dtype.kind in "fc" and (type(right), right) in _POWER_SHORTCUTS:
             shortcut = _POWER_SHORTCUTS[type(right), right]
             return call_ufunc(like, shortcut, (left,), options, in_numpy)
     return call_ufunc(like, ufunc, (left, right), options, in_numpy)
+
+
+def _power_on_device(base: Any, exponent: Any, out: Any) -> Any:
+    """Raise an array to a number, in whichever dtype this version of NumPy's ``**`` gives."""
+    dtype = (np.ones(1, base.dtype) ** exponent).dtype
+    return np.power(base, exponent, out=out, dtype=dtype)
 
 
 def _asks_to_go_first(other: Any) -> bool:
@@ -66,7 +74,7 @@ def _forward(ufunc: np.ufunc, plain: _Binary) -> _Binary:
     def method(self: Dispatching, other: Any) -> Any:
         left, storage = self._data, self._storage
         is_ready = storage is None or left.base is storage.origin
-        if is_ready and left.size < limits.LAZY_SIZE and ufunc not in OVERRIDES:
+        if is_ready and left.size < self._backend.sizes.LAZY_SIZE and ufunc not in OVERRIDES:
             is_number = type(other) in SCALARS
             right = other if is_number else small_data(other)
             if is_number or (

@@ -1,16 +1,36 @@
-"""The devices that arrays can live on, and the array type for each."""
+"""The devices that arrays can live on, and how to make an array on each."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from arrayproto.errors import BackendUnavailableError
 
-_ARRAY_TYPES: dict[str, Any] = {}
-_KINDS = ("cpu", "cuda", "opencl", "webgpu", "distributed")
+
+class Device(NamedTuple):
+    """A usable device: its full name, and `make(data, copy=True)`, which puts an array there."""
+
+    name: str
+    make: Callable[..., Any]
+    is_remote: bool
 
 
-def register(device: str, array_type: type) -> None:
-    """Make `array_type` the type of the arrays on a device."""
-    _ARRAY_TYPES[device] = array_type
+class Kind(NamedTuple):
+    """A kind of device.
+
+    Attributes
+    ----------
+    names : callable
+        Returns the names of the usable ones.
+    open : callable
+        Returns the device with a number, or raises `BackendUnavailableError`.
+    """
+
+    names: Callable[[], list[str]]
+    open: Callable[[int], Device]
+
+
+KINDS: dict[str, Kind] = {}
+_KINDS_WITHOUT_BACKEND = ("opencl", "webgpu", "distributed")
 
 
 def devices() -> list[str]:
@@ -18,20 +38,20 @@ def devices() -> list[str]:
 
     Examples
     --------
-    >>> "cpu" in devices()
-    True
+    >>> devices()[0]
+    'cpu'
     """
-    return list(_ARRAY_TYPES)
+    return [name for kind in sorted(KINDS) for name in KINDS[kind].names()]
 
 
-def array_type(device: str) -> Any:
-    """Return the array type for a device's name, where ``"auto"`` leaves the choice to us."""
+def find(device: str) -> Device:
+    """Return the device with a name, where ``"auto"`` leaves the choice to us."""
     if not isinstance(device, str):
         raise TypeError(f"a device is named by a string such as 'cpu', not by {device!r}")
-    name = "cpu" if device == "auto" else device
-    if name in _ARRAY_TYPES:
-        return _ARRAY_TYPES[name]
+    kind, colon, number = ("cpu" if device == "auto" else device).partition(":")
+    if kind in KINDS and (not colon or (number.isascii() and number.isdecimal())):
+        return KINDS[kind].open(int(number or 0))
     choices = ", ".join(repr(usable) for usable in [*devices(), "auto"])
-    if name.partition(":")[0] in _KINDS:
+    if kind in _KINDS_WITHOUT_BACKEND:
         raise BackendUnavailableError(f"there is no backend for {device!r} here; use {choices}")
     raise ValueError(f"unknown device {device!r}; use {choices}")

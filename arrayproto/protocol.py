@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arrayproto import fallback, limits
+from arrayproto.errors import name_of
 from arrayproto.functions import RULES, elementwise, products, recording, reductions
 from arrayproto.handle import Handle
 from arrayproto.ir.ops import CODES, wraps_python
@@ -35,11 +36,8 @@ def small_data(operand: Any) -> Any:
         data, storage = operand._data, operand._storage
         if storage is not None and data.base is not storage.origin:
             return None
-    elif type(operand) is _ndarray:
-        data = operand
-    else:
-        return None
-    return data if data.size < limits.LAZY_SIZE else None
+        return data if data.size < operand._backend.sizes.LAZY_SIZE else None
+    return operand if type(operand) is _ndarray and operand.size < limits.LAZY_SIZE else None
 
 
 def _stays_small(left: Any, right: Any) -> bool:
@@ -81,8 +79,20 @@ def _subclasses_first(kinds: Iterable[type]) -> list[type]:
     return ordered
 
 
+def call_library(like: Handle, function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Run a function in the backend's own library, or return NotImplemented."""
+    native = like._backend.library.get(function)
+    return NotImplemented if native is None else native(like, *args, **kwargs)
+
+
+def _count_fallback(like: Handle, function: Function, is_fused: bool) -> None:
+    """Count a call that NumPy runs, unless it is one that was too small for its kernel."""
+    if not is_fused or like._data.size >= like._backend.sizes.LAUNCH_SIZE:
+        fallback.COUNTS[function, type(like)] += 1
+
+
 def call_function(like: Handle, function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
-    """Run a NumPy function or an ndarray method by its rule, or else in NumPy."""
+    """Run a NumPy function or an ndarray method by its rule, or a library, or else in NumPy."""
     rule = RULES.get(function)
     if rule is not None:
         result = NotImplemented
@@ -92,8 +102,11 @@ def call_function(like: Handle, function: Function, args: Any, kwargs: dict[str,
             result = rule.implementation(like, *args, **kwargs)
         if result is not NotImplemented:
             return result
-    if rule is None or (rule.kind == "fused" and like._data.size >= limits.LAUNCH_SIZE):
-        fallback.COUNTS[function, type(like)] += 1
+    result = call_library(like, function, args, kwargs)
+    if result is not NotImplemented:
+        return result
+    if rule is None or rule.kind == "fused" or like._backend.is_remote:
+        _count_fallback(like, function, is_fused=rule is not None)
     return fallback.call_function(function, like, args, kwargs)
 
 
@@ -109,13 +122,15 @@ def call_ufunc(
             result = RULES[ufunc].implementation(like, *inputs, **kwargs)
         else:
             result = elementwise.call_ufunc(like, ufunc, inputs, kwargs)
+    if result is NotImplemented:
+        result = call_library(like, ufunc, inputs, kwargs)
     if result is not NotImplemented:
         return result
-    if ufunc not in RULES and like._data.size >= limits.LAUNCH_SIZE:
-        fallback.COUNTS[np.frompyfunc if wraps_python(ufunc) else ufunc, type(like)] += 1
+    if ufunc not in RULES or like._backend.is_remote:
+        _count_fallback(like, np.frompyfunc if wraps_python(ufunc) else ufunc, is_fused=True)
     if "where" in kwargs:  # NumPy drops an `out=None` on the way here, and would warn of its lack
         kwargs.setdefault("out", (None,) * ufunc.nout)
-    return fallback.call_ufunc(in_numpy, like, inputs, kwargs)
+    return fallback.call_ufunc(ufunc, in_numpy, like, inputs, kwargs)
 
 
 def _call_ufunc_method(
@@ -123,19 +138,18 @@ def _call_ufunc_method(
 ) -> Any:
     # NumPy passes these among the inputs, and once more if they were given by name.
     kwargs = {name: value for name, value in kwargs.items() if name not in ("array", "indices")}
-    result = NotImplemented
+    function, result = getattr(ufunc, method), NotImplemented
     if method == "reduce":
         result = reductions.reduce_ufunc(ufunc, *inputs, **kwargs)
     elif method == "outer":
         result = products.outer_ufunc(like, ufunc, inputs, kwargs)
+    if result is NotImplemented:
+        result = call_library(like, function, inputs, kwargs)
     if result is not NotImplemented:
         return result
-    if method not in ("reduce", "outer") or like._data.size >= limits.LAUNCH_SIZE:
-        counted = np.frompyfunc if wraps_python(ufunc) else getattr(ufunc, method)
-        fallback.COUNTS[counted, type(like)] += 1
-    if method == "at" and isinstance(inputs[0], Handle):
-        inputs = (inputs[0]._write(), *inputs[1:])
-    return fallback.call_ufunc(getattr(ufunc, method), like, inputs, kwargs)
+    counted = np.frompyfunc if wraps_python(ufunc) else function
+    _count_fallback(like, counted, is_fused=method in ("reduce", "outer"))
+    return fallback.call_ufunc(function, function, like, inputs, kwargs)
 
 
 def _call_imitation(like: Handle, imitation: Any, method: str, inputs: Any, kwargs: Any) -> Any:
@@ -146,7 +160,8 @@ def _call_imitation(like: Handle, imitation: Any, method: str, inputs: Any, kwar
         plain = map(recording.geometry, inputs)
         imitation(*(np.empty(0, x.dtype) if isinstance(x, _ndarray) else x for x in plain))
         return call_ufunc(like, ufunc, inputs, kwargs, imitation)
-    return fallback.HostCall(like).run(getattr(imitation, method), inputs, kwargs, Handle._export)
+    call = fallback.HostCall(like, imitation)
+    return call.run(getattr(imitation, method), inputs, kwargs, Handle._export)
 
 
 class Dispatching(Handle):
@@ -191,6 +206,10 @@ class Dispatching(Handle):
         return call_function(self, function, args, kwargs)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        if self._is_remote:
+            if copy is False:
+                raise ValueError(f"an array on {self._backend.device} needs a copy to reach NumPy")
+            return np.asarray(self._read(), dtype)
         if copy or (dtype is not None and np.dtype(dtype) != self._data.dtype):
             return np.array(self._read(), dtype, copy=True if copy is None else copy)
         return self._export()
@@ -305,14 +324,3 @@ def implements(function: Function, array_type: type) -> Callable[[_F], _F]:
         return implementation
 
     return register
-
-
-def name_of(function: Any) -> str:
-    """Return the full name of a function, a ufunc or a method of one."""
-    owner = getattr(function, "__self__", None)
-    if isinstance(owner, np.ufunc):
-        return f"{name_of(owner)}.{function.__name__}"
-    name = getattr(function, "__qualname__", None) or getattr(function, "__name__", repr(function))
-    in_numpy = getattr(np, name.partition(".")[0], None) in (function, _ndarray)
-    module = getattr(function, "__module__", "numpy" if in_numpy else None)
-    return f"{module}.{name}" if module else str(name)

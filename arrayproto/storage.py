@@ -64,12 +64,18 @@ class Storage:
         The buffer's memory, while it is up to date.
     source : callable
         Returns the node through which pending results read the buffer, or None if none does.
+    is_written : bool
+        Whether the buffer has been opened to a write.
     """
 
-    __slots__ = ("__weakref__", "_self", "backend", "buffer", "origin", "source", "value", "write")
+    __slots__ = (
+        *("__weakref__", "_self", "backend", "buffer", "is_written"),
+        *("origin", "source", "value", "write"),
+    )
 
     def __init__(self, backend: Backend, contents: Node | Buffer) -> None:
         self.backend = backend
+        self.is_written = False
         self.write: Write | None = None
         self.source: Any = _nothing
         self.value: Node | None = None
@@ -130,6 +136,7 @@ class Storage:
     def prepare_for_writing(self) -> None:
         """Settle, and leave no pending result that reads the buffer."""
         self.settle()
+        self.is_written = True
         if self.source() is not None:
             with LOCK:
                 _commit_waiting_write()
@@ -141,6 +148,7 @@ class Storage:
             self.settle()
             _commit_waiting_write()
         write = Write(value, (self.buffer, offset))
+        self.is_written = True
         _writing[:] = [self._self]
         try:
             self.origin, self.write = None, write

@@ -1,7 +1,8 @@
 """Views as ndarrays, so that NumPy itself works out every slice, transpose and reshape.
 
 A view lies over an origin: a flat array of bytes that is its ``base``. While the data does not
-exist yet, the origin is a phantom: address space that reads as zeros and takes no memory.
+exist yet, or is on a device, the origin is a phantom: address space that reads as zeros and takes
+no memory.
 """
 
 import ctypes
@@ -37,6 +38,24 @@ def byte_range(array: NDArray[Any]) -> tuple[int, int]:
     """Return the first address that a non-empty array touches, and the one after the last."""
     low, high = layout.reach(array.shape, array.strides)
     return address(array) + low, address(array) + high + array.itemsize
+
+
+def span(view: NDArray[Any]) -> tuple[int, int]:
+    """Return `byte_range` as offsets into a view's origin."""
+    low, high = layout.reach(view.shape, view.strides)
+    return offset(view) + low, offset(view) + high + view.itemsize
+
+
+def compacted(array: NDArray[Any]) -> NDArray[Any]:
+    """Return an aligned copy with no gaps. Repeated elements stay so, as that decides layouts."""
+    distinct = array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
+    copied = distinct.copy(order="K")
+    return copied if copied.shape == array.shape else np.broadcast_to(copied, array.shape)
+
+
+def without_gaps(array: NDArray[Any]) -> NDArray[Any]:
+    """Return the array, or `compacted` if it has gaps or is unaligned."""
+    return array if array.flags.forc and array.flags.aligned else compacted(array)
 
 
 def is_writeable(array: NDArray[Any]) -> bool:
@@ -90,6 +109,11 @@ class Bytes:
 
 
 _phantom: NDArray[Any] = np.empty(0, np.uint8)
+
+
+def over_phantom(view: NDArray[Any], start: int, nbytes: int) -> NDArray[Any]:
+    """Return a view like `view` from byte `start` of a phantom with room for `nbytes`."""
+    return moved(view, _phantom_origin(nbytes), start)
 
 
 def phantom(shape: Shape, strides: Strides, dtype: DType) -> NDArray[Any]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import COMPILED, EVERYTHING_LAZY, ON_BLOCKS, TINY_CHUNKS, tuned
+from support import COMPILED, EVERYTHING_LAZY, ON_BLOCKS, TINY_CHUNKS, require_gpu, tuned
 
 import arrayproto as ap
 
@@ -11,6 +11,7 @@ TARGETS = {
     "cpu": (ap.JITEnabledArray, {}),
     "cpu-compiled": (ap.JITEnabledArray, COMPILED | EVERYTHING_LAZY | TINY_CHUNKS),
     "cpu-blocks": (ap.JITEnabledArray, ON_BLOCKS | EVERYTHING_LAZY),
+    "cuda": (ap.GPUNdarray, {}),
 }
 
 
@@ -27,8 +28,18 @@ def _private_cache(tmp_path_factory):
 def wrap(request):
     """Wrap an array for each target in turn."""
     array_type, thresholds = TARGETS[request.param]
-    with tuned(thresholds):
+    if array_type is ap.GPUNdarray:
+        require_gpu()
+    with tuned(thresholds), ap.config(fallback="allow"):
         yield array_type
+
+
+@pytest.fixture
+def gpu():
+    """Wrap an array for the GPU, where it is an error if any work falls back to the host."""
+    require_gpu()
+    with ap.config(fallback="raise"):
+        yield ap.GPUNdarray
 
 
 @pytest.fixture

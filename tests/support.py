@@ -5,9 +5,11 @@ import subprocess
 import sys
 import textwrap
 from contextlib import contextmanager
+from functools import cache
 from unittest import mock
 
 import numpy as np
+import pytest
 
 import arrayproto as ap
 from arrayproto import limits
@@ -28,6 +30,31 @@ def tuned(thresholds):
     with mock.patch.dict(vars(limits), thresholds):
         yield
     schedule.cache_clear()
+
+
+@cache
+def why_no_gpu():
+    """Return the reason that no CUDA device can be used, or None if one can."""
+    try:
+        ap.GPUNdarray([])
+    except ap.BackendUnavailableError as error:
+        return str(error)
+    return None
+
+
+def require_gpu():
+    if why_no_gpu():
+        pytest.skip(f"needs a GPU: {why_no_gpu()}")
+
+
+def is_on_host(wrap):
+    """Tell whether a target's arrays are in main memory, and so can share it with ndarrays."""
+    return wrap([0]).device == "cpu"
+
+
+def own_math_ulps(wrap):
+    """Return how far a transcendental function may be from NumPy's, whose loops the CPU calls."""
+    return 0 if is_on_host(wrap) else 4
 
 
 def assert_same(got, want, ulps=0):

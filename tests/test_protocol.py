@@ -156,10 +156,10 @@ def test_a_fallback_that_only_reads_leaves_other_work_pending():
 
 
 def test_devices(x):
-    assert ap.devices() == [x.device] == ["cpu"]
+    assert ap.devices()[0] == x.device == "cpu"
     assert x.to_device("cpu") is x
     assert type(ap.wrap([1], device="cpu")) is ap.JITEnabledArray
     with pytest.raises(ap.BackendUnavailableError, match="use 'cpu'"):
-        ap.wrap([1], device="cuda")
+        ap.wrap([1], device="webgpu")
     with pytest.raises(ValueError, match="unknown device 'gpus'"):
         x.to_device("gpus")

@@ -4,10 +4,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
+import numpy as np
 from numpy.typing import NDArray
 
+from arrayproto import limits
+from arrayproto.ir.ops import DType
 from arrayproto.jit.kernel import Step
 from arrayproto.jit.schedule import FusionLimits
+
+# The origin of all bytes outside main memory. No view lies over it, so none seems up to date.
+ELSEWHERE: NDArray[Any] = np.empty(0, np.uint8)
 
 
 class Buffer(ABC):
@@ -27,9 +33,25 @@ class Buffer(ABC):
     def memory(self) -> NDArray[Any]:
         """The bytes, for views that stay inside the library."""
 
+
+class RemoteBuffer(Buffer):
+    """Bytes outside main memory. Their views lie over a phantom for good."""
+
+    __slots__ = ()
+
+    memory = ELSEWHERE
+
     @abstractmethod
-    def export(self) -> NDArray[Any]:
-        """Return the bytes for views that leave the library. They make the buffer shared."""
+    def read(self, start: int, into: NDArray[np.uint8]) -> None:
+        """Copy bytes to main memory."""
+
+    @abstractmethod
+    def write(self, start: int, data: NDArray[np.uint8]) -> None:
+        """Copy bytes from main memory."""
+
+    @abstractmethod
+    def fetch(self, view: NDArray[Any]) -> NDArray[Any]:
+        """Return a copy, in main memory, of the elements that a view stands for."""
 
 
 # A buffer, and a byte offset into it.
@@ -67,11 +89,27 @@ class Backend(ABC):
         The options that arrays on this backend were created with.
     fusion : FusionLimits
         What the scheduler may fuse.
+    is_remote : bool
+        Whether the buffers are outside main memory.
+    sizes : namespace
+        Has the `LAZY_SIZE` and `LAUNCH_SIZE` that `limits` describes.
+    library : mapping
+        By NumPy function, what to try between its rule and the fallback. It is called as a rule is.
     """
 
     device: str
     config: Any
     fusion: ClassVar[FusionLimits]
+    is_remote: ClassVar[bool] = False
+    sizes: ClassVar[Any] = limits
+    library: Mapping[Any, Callable[..., Any]] = {}
+
+    def can_compute(self, ufunc: np.ufunc, inputs: tuple[DType, ...]) -> bool:
+        """Tell whether kernels have a ufunc's loop for the given dtypes."""
+        return True
+
+    def synchronize(self) -> None:  # noqa: B027
+        """Wait for the steps that have been started."""
 
     @abstractmethod
     def allocate(self, nbytes: int) -> Buffer:
@@ -83,7 +121,10 @@ class Backend(ABC):
 
     @abstractmethod
     def adopt(self, array: NDArray[Any]) -> Place:
-        """Return the place of a plain array's first element, without copying if possible."""
+        """Return the place of a plain array's first element, with the rest at its strides.
+
+        The memory is shared unless the backend is remote.
+        """
 
     @abstractmethod
     def run(self, step: Step, arguments: Arguments, overwrite: Overwrite | None) -> int:

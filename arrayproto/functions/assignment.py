@@ -40,7 +40,7 @@ def _number(value: Any, dtype: DType, key: Any) -> Node:
 def assign(target: Handle, value: Any) -> Any:
     """Record ``target[...] = value``, or return NotImplemented."""
     data = target._data
-    if not is_worth_recording(data.shape, [target, value], runs_alone=True):
+    if not is_worth_recording(target, data.shape, [target, value], runs_alone=True):
         return NotImplemented
     if not is_storable(target) or isinstance(value, list | tuple):
         return NotImplemented
@@ -64,7 +64,7 @@ def assign_where(target: Handle, mask: Any, value: Any) -> Any:
         return NotImplemented
     if (geometry(mask).dtype, geometry(mask).shape) != (BOOL, data.shape):
         return NotImplemented
-    if not is_worth_recording(data.shape, [target, mask]) or not is_storable(target):
+    if not is_worth_recording(target, data.shape, [target, mask]) or not is_storable(target):
         return NotImplemented
     recording = Recording(target, data.size)
     chosen = recording.node(mask), _number(value, data.dtype, [True])

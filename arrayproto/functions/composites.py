@@ -15,7 +15,7 @@ from arrayproto.ir.ops import DTYPES
 
 def _is_large(a: Any, kinds: str) -> bool:
     is_kind = isinstance(a, Handle) and a._data.dtype.kind in kinds
-    return is_kind and is_worth_recording(a._data.shape, [a])
+    return is_kind and bool(a._data.ndim) and is_worth_recording(a, a._data.shape, [a])
 
 
 @rule(np.ptp)
@@ -38,7 +38,7 @@ def _diff(like: Handle, /, a: Any, n: Any = 1, axis: Any = -1, *ends: Any, **nam
 
 @rule(np.count_nonzero)
 def _count_nonzero(like: Handle, /, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
-    if not is_pending(a):
+    if not (is_pending(a) or like._is_remote) or a.dtype not in DTYPES:
         return NotImplemented
     count = a.astype(bool, copy=False).sum(axis, np.intp, keepdims=keepdims)
     is_total = axis is None and not keepdims

@@ -28,7 +28,7 @@ def strides_like(array: NDArray[Any], order: Any) -> layout.Strides | None:
 @records
 def copy_of(a: Any, order: Any, dtype: Any = None) -> Any:
     """Record a copy of an array, or return NotImplemented."""
-    if not isinstance(a, Handle) or not is_worth_recording(a._data.shape, [a]):
+    if not isinstance(a, Handle) or not is_worth_recording(a, a._data.shape, [a]):
         return NotImplemented
     data = a._data
     strides = strides_like(data, order)
@@ -36,7 +36,7 @@ def copy_of(a: Any, order: Any, dtype: Any = None) -> Any:
         return NotImplemented
     recording = Recording(a, data.size)
     dtype = data.dtype if dtype is None else dtype
-    return recording.result(recording.copy(recording.node(a), data.shape, strides, dtype))
+    return recording.array(recording.copy(recording.node(a), data.shape, strides, dtype))
 
 
 @rule(np.copy)
@@ -85,20 +85,20 @@ def _register_like(function: Function, value_count: int = 0) -> None:
         refuse_masked(values)
         strides = strides_like(data, named.get("order", "K"))
         is_simple = named.keys() <= {"dtype", "order"} and not any(map(np.ndim, values))
-        if is_simple and strides is not None and is_worth_recording(data.shape, ()):
+        if is_simple and strides is not None and is_worth_recording(like, data.shape, ()):
             sample = function(np.empty((), data.dtype), *args[1:], **options)
             if type(sample) is np.ndarray and sample.dtype in DTYPES and not sample.ndim:
                 if function is np.empty_like:
                     return like._allocated(data.shape, strides, sample.dtype)
                 return _filled(like, sample, strides)
-        call = HostCall(like)
+        call = HostCall(like, function)
         return call.run(function, [data, *args[1:]], options, Handle._read)
 
 
 @records
 def _filled(like: Handle, sample: NDArray[Any], strides: layout.Strides) -> Any:
     value = nodes.scalar(sample[()], sample.dtype)
-    return Recording(like, 0).result(nodes.copy(value, like._data.shape, strides, sample.dtype))
+    return Recording(like, 0).array(nodes.copy(value, like._data.shape, strides, sample.dtype))
 
 
 _register_like(np.empty_like)

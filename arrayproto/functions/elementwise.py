@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from arrayproto.functions.recording import (
+    WEAK_SCALARS,
     Form,
     Recording,
     as_operands,
@@ -64,7 +65,7 @@ def call_ufunc(like: Handle, ufunc: np.ufunc, inputs: Any, options: dict[str, An
         return _call_with_options(like, ufunc, inputs, options)
     operands = as_operands(inputs)
     loop = None if operands is None else _resolve(ufunc, forms_of(operands))
-    if operands is None or loop is None or not is_worth_recording(loop.shape, operands):
+    if operands is None or loop is None or not is_worth_recording(like, loop.shape, operands):
         return NotImplemented
     return _record(like, ufunc, operands, loop)
 
@@ -85,7 +86,7 @@ def _call_with_options(like: Handle, ufunc: np.ufunc, inputs: Any, options: dict
     dtype = None if options.get("dtype") is None else np.dtype(options["dtype"])
     loop = _resolve(ufunc, forms, forms[-1][2] if outputs else None, dtype, casting)
     is_plain_target = bool(outputs) and not isinstance(outputs[0], Handle)
-    if loop is None or not is_worth_recording(loop.shape, operands, runs_alone=is_plain_target):
+    if loop is None or not is_worth_recording(like, loop.shape, operands, is_plain_target):
         return NotImplemented
     if not outputs:
         return _record(like, ufunc, operands, loop)
@@ -93,12 +94,20 @@ def _call_with_options(like: Handle, ufunc: np.ufunc, inputs: Any, options: dict
     target = like._adopted(target) if is_plain_target else target
     if not is_storable(target) or forms[-1][0] != loop.shape or (masks and forms[-2][2] != BOOL):
         return NotImplemented
-    return outputs[0] if _record_into(target, ufunc, operands, loop) is None else NotImplemented
+    if _record_into(target, ufunc, operands, loop) is NotImplemented:
+        return NotImplemented
+    if is_plain_target and target._is_remote:
+        np.copyto(outputs[0], target._read())
+    return outputs[0]
 
 
 @records
 def _record(like: Handle, ufunc: np.ufunc, inputs: list[Any], loop: _Loop) -> Any:
+    if not like._backend.can_compute(ufunc, loop.inputs):
+        return NotImplemented
     recording = Recording(like, math.prod(loop.shape))
+    if ufunc is np.power:
+        _refuse_negative_exponents(inputs[1], loop)
     args = tuple(map(recording.node, inputs, loop.inputs))
     if ufunc.nout == 1:
         return recording.result(_apply(recording, ufunc, args, loop))
@@ -106,9 +115,13 @@ def _record(like: Handle, ufunc: np.ufunc, inputs: list[Any], loop: _Loop) -> An
 
 
 @records
-def _record_into(target: Handle, ufunc: np.ufunc, operands: list[Any], loop: _Loop) -> None:
+def _record_into(target: Handle, ufunc: np.ufunc, operands: list[Any], loop: _Loop) -> Any:
+    if not target._backend.can_compute(ufunc, loop.inputs):
+        return NotImplemented
     inputs, masks = operands[: ufunc.nin], operands[ufunc.nin :]
     recording = Recording(target, target._data.size)
+    if ufunc is np.power:
+        _refuse_negative_exponents(inputs[1], loop)
     if masks:
         recording.warns = 0  # the kernel also computes the elements that the mask leaves out
     pairs = list(zip(inputs, loop.inputs, strict=True))
@@ -122,7 +135,16 @@ def _record_into(target: Handle, ufunc: np.ufunc, operands: list[Any], loop: _Lo
     if mask is not None:
         before = recording.before_update(target, target._data.dtype)
         value = recording.apply(WHERE, mask, recording.cast(value, before.dtype), before)
-    recording.store(target, value)
+    return recording.store(target, value)
+
+
+def _refuse_negative_exponents(exponent: Any, loop: _Loop) -> None:
+    """Leave an integer power to NumPy if it fails, since it must do so on this very line."""
+    dtype = loop.inputs[1]
+    if dtype.kind == "i":
+        given = exponent if type(exponent) in WEAK_SCALARS else exponent.astype(dtype, copy=False)
+        if np.min(given) < 0:
+            raise UnfusableError
 
 
 def _apply(
@@ -138,8 +160,6 @@ def _cheapest_power(
 ) -> tuple[Op, tuple[Node, ...]]:
     """Return a power as a product, for the exponents at which that is about as accurate."""
     known = exponent.param if exponent.op is SCALAR else None
-    if base.dtype.kind == "i" and (known is None or known < 0):
-        raise UnfusableError  # a negative exponent must raise its error on this very line
     if known not in (2, 3, 4) or base.dtype.char in "eFD":
         return np.power, (base, exponent)
     if known == 2:
@@ -152,7 +172,7 @@ def _promote(like: Handle, values: Any, conditions: int) -> tuple[Recording, lis
     """Record some conditions, and then operands that take their common dtype."""
     operands = as_operands(values)
     found = None if operands is None else result_layout(forms_of(operands))
-    if operands is None or found is None or not is_worth_recording(found[0], operands):
+    if operands is None or found is None or not is_worth_recording(like, found[0], operands):
         raise UnfusableError
     try:
         dtype = np.result_type(*map(geometry, operands[conditions:]))
@@ -169,7 +189,7 @@ def _where(like: Handle, /, *args: Any) -> Any:
     if len(args) != 3:
         return NotImplemented
     recording, nodes, loop = _promote(like, args, conditions=1)
-    return recording.result(_apply(recording, WHERE, tuple(nodes), loop))
+    return recording.array(_apply(recording, WHERE, tuple(nodes), loop))
 
 
 @rule(np.ndarray.clip)
@@ -206,6 +226,6 @@ def _round(like: Handle, /, a: Any, decimals: Any = 0, out: Any = None) -> Any:
     is_plain_case = a is like and out is None and type(decimals) is int and 0 <= decimals <= 8
     if not is_plain_case or a._data.dtype.char not in "fd" or not a._data.flags.c_contiguous:
         return NotImplemented
-    if not is_worth_recording(a._data.shape, [a]):
+    if not is_worth_recording(a, a._data.shape, [a]):
         return NotImplemented
     return np.rint(a * 10.0**decimals) / 10.0**decimals if decimals else np.rint(a)

@@ -20,7 +20,7 @@ def _as_arrays(like: Handle, values: Any) -> list[Any] | None:
 def outer_ufunc(like: Handle, ufunc: np.ufunc, inputs: Any, options: dict[str, Any]) -> Any:
     """Record ``ufunc.outer`` as a broadcast, or return NotImplemented."""
     operands = _as_arrays(like, inputs)
-    if operands is None or operands[0].size * operands[1].size < limits.LAZY_SIZE:
+    if operands is None or operands[0].size * operands[1].size < like._backend.sizes.LAZY_SIZE:
         return NotImplemented
     left, right = operands
     return ufunc(left[(..., *[None] * right.ndim)], right, **options)
@@ -49,6 +49,8 @@ def _matrix_product(like: Handle, /, *args: Any, **options: Any) -> Any:
         return NotImplemented
     if _is_long_dot_product(args) and all(isinstance(x, Handle) for x in args):
         return (args[0] * args[1]).sum()
+    if any(isinstance(x, Handle) and x._backend.is_remote for x in args):
+        return NotImplemented
     left, right = (x._read() if isinstance(x, Handle) else x for x in args)
     if left.dtype != right.dtype or left.dtype.char not in "fdFD" or not left.dtype.isnative:
         return NotImplemented

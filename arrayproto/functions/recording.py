@@ -73,14 +73,16 @@ def is_pending(operand: Any) -> bool:
 
 
 def is_worth_recording(
-    shape: Shape | None, operands: Iterable[Any], runs_alone: bool = False
+    like: Handle, shape: Shape, operands: Iterable[Any], runs_alone: bool = False
 ) -> bool:
-    """Tell whether an operation over `shape` would gain from a kernel.
+    """Tell whether an operation over `shape` would gain from a kernel on the device of `like`.
 
     `runs_alone` says that no later operation can be fused with it.
     """
-    size = math.prod(shape) if shape else 0
-    enough = limits.LAUNCH_SIZE if runs_alone else limits.LAZY_SIZE
+    if 0 in shape:
+        return False
+    size, sizes = math.prod(shape) if shape else 0, like._backend.sizes
+    enough = sizes.LAUNCH_SIZE if runs_alone else sizes.LAZY_SIZE
     return size >= enough or (size > 0 and any(map(is_pending, operands)))
 
 
@@ -96,7 +98,7 @@ class Recording:
     """
 
     def __init__(self, like: Handle, size: int) -> None:
-        warns = signals.wanted_warnings()
+        warns = signals.wanted_warnings(can_warn=not like._backend.is_remote)
         if warns is None:
             raise UnfusableError
         make_room()
@@ -112,10 +114,13 @@ class Recording:
             if type(operand) in WEAK_SCALARS:
                 return self.scalar(operand, np.result_type(operand) if dtype is None else dtype)
             node = self._foreign(operand)
-        elif operand._storage is None:
-            node = self._foreign(operand._data)
         else:
-            node = self._stored(operand, operand._storage)
+            if operand._backend is not self.like._backend:
+                self.like._check_device(operand)
+            storage = operand._storage
+            node = (
+                self._foreign(operand._data) if storage is None else self._stored(operand, storage)
+            )
         return node if dtype is None or node.dtype is dtype else self.cast(node, dtype)
 
     def scalar(self, value: Any, dtype: DType) -> Node:
@@ -162,9 +167,11 @@ class Recording:
             if not is_pending(handle):
                 storage.settle()
         if strides is None or data.dtype not in DTYPES:
+            if handle._is_remote:
+                raise UnfusableError
             return self._foreign(handle._read())
         if storage.is_shared:
-            if self._is_cheap_to_copy(data):
+            if self._is_cheap_to_copy(data) and not handle._is_remote:
                 return self._foreign(handle._read())
             self.is_urgent = True
         return nodes.view(storage.node(), data.shape, strides, views.offset(data), data.dtype)
@@ -174,11 +181,10 @@ class Recording:
             raise UnfusableError
         if not array.ndim:
             return nodes.scalar(array[()], array.dtype)
-        if views.element_strides(array) is None or self._is_cheap_to_copy(array):
-            # Repeated elements stay repeated, since their strides of zero decide layouts.
-            distinct = array[tuple(slice(None if stride else 1) for stride in array.strides)]
-            copied = distinct.copy(order="K")
-            array = copied if copied.shape == array.shape else np.broadcast_to(copied, array.shape)
+        if self.like._backend.is_remote:
+            array = views.without_gaps(array)
+        elif views.element_strides(array) is None or self._is_cheap_to_copy(array):
+            array = views.compacted(array)
         else:
             self.is_urgent = True
         buffer, offset = self.like._backend.adopt(array)
@@ -187,10 +193,14 @@ class Recording:
         return nodes.view(nodes.source(buffer), array.shape, strides, offset, array.dtype)
 
     def result(self, node: Node, *others: Node) -> Any:
-        """Return a newly made node as an array, or as a scalar if it has no axes.
+        """Return what `array` does, but with scalars for results that have no axes."""
+        made = self.array(node, *others)
+        if node.shape:
+            return made
+        return tuple(each._read()[()] for each in made) if others else made._read()[()]
 
-        With `others`, return a tuple of arrays.
-        """
+    def array(self, node: Node, *others: Node) -> Any:
+        """Return a newly made node as an array, or with `others`, a tuple of arrays."""
         if node.op is VIEW:
             strides = layout.dense_strides(node.shape, layout.stride_order(node.strides))
             node = nodes.copy(node, node.shape, strides, node.dtype)
@@ -198,7 +208,7 @@ class Recording:
         arrays = (array, *map(self.like._deferred, others))
         if self.is_urgent or not node.shape or evaluation.is_overgrown(node):
             settle_together(each._storage for each in arrays if each._storage is not None)
-        return arrays if others else array if node.shape else array._read()[()]
+        return arrays if others else array
 
     def before_update(self, target: Handle, dtype: DType) -> Node:
         """Return the value of an array that is about to be overwritten. Read other operands first.

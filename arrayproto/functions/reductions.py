@@ -69,9 +69,10 @@ def _reduce(
     data = a._data
     if type(keepdims) not in (bool, int):
         return NotImplemented
-    if not is_worth_recording(data.shape, [a], runs_alone=axis is None or data.ndim == 1):
+    if not is_worth_recording(a, data.shape, [a], runs_alone=axis is None or data.ndim == 1):
         return NotImplemented
-    if axis is None and function in _BEST_IN_NUMPY and data.flags.forc and not is_pending(a):
+    is_at_hand = data.flags.forc and not is_pending(a) and not a._is_remote
+    if axis is None and function in _BEST_IN_NUMPY and is_at_hand:
         return call_function(function, a, (a,), {"axis": axis, "keepdims": keepdims, **options})
     # One element is enough for NumPy to check the arguments and choose the dtype.
     sample = function(

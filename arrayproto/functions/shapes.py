@@ -29,7 +29,7 @@ def _view(function: Function, like: Handle, /, *args: Any, **options: Any) -> An
         return NotImplemented
     if function.__name__ == "unstack" and like._data.ndim == 1:  # its results are scalars
         return NotImplemented
-    call = HostCall(like)
+    call = HostCall(like, function)
     first = call.unwrap(like, Handle._geometry)
     others = call.unwrap(args[1:], Handle._read)
     if function in (np.atleast_1d, np.atleast_2d, np.atleast_3d) and others:
@@ -52,6 +52,16 @@ for _function in (
 
 for _function in (getattr(np, name) for name in _QUESTIONS.split()):
     rule(_function, kind="view")(partial(_question, _function))
+
+
+@rule(np.real, kind="view")
+def _real(like: Any, /, val: Any) -> Any:
+    return like.real
+
+
+@rule(np.imag, kind="view")
+def _imag(like: Any, /, val: Any) -> Any:
+    return like.imag
 
 
 def _reshaped_view(data: NDArray[Any], shape: Any, order: Any) -> NDArray[Any] | None:
@@ -101,7 +111,7 @@ def _ravel(like: Handle, /, a: Any, order: Any = "C") -> Any:
 
 @rule(np.roll)
 def _roll(like: Handle, /, a: Any, shift: Any, axis: Any = None) -> Any:
-    if a is not like or not is_worth_recording(like._data.shape, [like]):
+    if a is not like or not is_worth_recording(like, like._data.shape, [like]):
         return NotImplemented
     if axis is None:
         flat = _ravel(like, a)
@@ -124,4 +134,4 @@ def _record_roll(a: Handle, shifts: list[int]) -> Any:
     for axis, shift in enumerate(shifts):
         if shift % data.shape[axis]:
             value = nodes.roll(value, axis, shift, strides)
-    return recording.result(recording.copy(value, data.shape, strides, data.dtype))
+    return recording.array(recording.copy(value, data.shape, strides, data.dtype))

@@ -25,9 +25,14 @@ _ERRORS = (
 _ERROR_STATE = getattr(np._core.umath, "_extobj_contextvar", None)  # type: ignore[attr-defined]
 
 
-def wanted_warnings() -> int | None:
-    """Return the errors that would warn here, or None if one would have to be handled at once."""
+def wanted_warnings(can_warn: bool = True) -> int | None:
+    """Return the errors that would warn here, or None if one would have to be handled at once.
+
+    `can_warn` is false for a device that keeps no floating-point status.
+    """
     wanted = _warning_errors(object() if _ERROR_STATE is None else _ERROR_STATE.get())
+    if wanted and not can_warn:
+        return 0
     for action, message, category, module, _ in warnings.filters if wanted else ():
         if not issubclass(RuntimeWarning, category):
             continue

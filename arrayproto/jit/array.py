@@ -5,6 +5,7 @@ from typing import Any
 from arrayproto import placement
 from arrayproto.array import Array
 from arrayproto.backends.cpu import JITConfig, cpu_backend
+from arrayproto.errors import BackendUnavailableError
 
 _DEFAULT_CONFIG = JITConfig()
 
@@ -38,4 +39,10 @@ class JITEnabledArray(Array):
         self._initialize(cpu_backend(config or _DEFAULT_CONFIG), data, copy)
 
 
-placement.register("cpu", JITEnabledArray)
+def _open(number: int) -> placement.Device:
+    if number:
+        raise BackendUnavailableError(f"there is no 'cpu:{number}'; use 'cpu'")
+    return placement.Device("cpu", JITEnabledArray, is_remote=False)
+
+
+placement.KINDS["cpu"] = placement.Kind(lambda: ["cpu"], _open)

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 from arrayproto.ir import layout
 from arrayproto.ir.ops import LOAD, REDUCE, DType, Op, keeps_order, traits
 
+NO_MEMORY = -1  # the slot of an index, which has strides but no data
+
 
 class Instruction(NamedTuple):
     """One value in a kernel's body.
@@ -124,6 +126,11 @@ class Step:
     def row_size(self) -> int:
         """Iterations of the reduced loops."""
         return math.prod(n for n, r in zip(self.extents, self.kernel.reduced, strict=True) if r)
+
+    @cached_property
+    def memory_slots(self) -> tuple[int, ...]:
+        """The slots that it reads or writes."""
+        return tuple({access.slot for access in self.accesses} - {NO_MEMORY})
 
     @cached_property
     def spans(self) -> list[tuple[int, int, int]]:

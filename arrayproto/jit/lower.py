@@ -7,10 +7,8 @@ from arrayproto.ir.ops import CAST, INDEX, LOAD, REDUCE, ROLL, SCALAR, VIEW, DTy
 from arrayproto.jit import indexing
 from arrayproto.jit.capture import Statement
 from arrayproto.jit.indexing import Counter, Index, Position
-from arrayproto.jit.kernel import Access, Instruction, Kernel, Operand, Step, Store
+from arrayproto.jit.kernel import NO_MEMORY, Access, Instruction, Kernel, Operand, Step, Store
 from arrayproto.jit.region import Region
-
-NO_MEMORY = -1  # the slot of an index, which has strides but no data
 
 
 class Computed(NamedTuple):

@@ -8,7 +8,7 @@ import random
 import warnings
 
 import numpy as np
-from support import assert_same
+from support import assert_same, is_on_host
 
 import arrayproto as ap
 
@@ -39,7 +39,7 @@ class Program:
     def __init__(self, seed, wrap, scale=1):
         self.random = random.Random(seed)
         self.data = np.random.default_rng(seed)
-        self.wrap = wrap
+        self.wrap, self.can_share = wrap, is_on_host(wrap)
         self.plain, self.wrapped = {"np": np, "evaluate": id}, {"np": np, "evaluate": ap.evaluate}
         self.names, self.log = [], []
         self.shape = [self.random.choice(EXTENTS) for _ in range(self.random.randint(1, 3))]
@@ -119,6 +119,7 @@ class Program:
         values = values.copy(order=self.random.choice("CCCF"))
         name = f"v{len(self.log)}"
         how = self.random.choice(["copied"] * 4 + ["plain", "shared"]) if self.names else "copied"
+        how = "copied" if how == "shared" and not self.can_share else how
         self.log.append(f"# {name}: {how} {values.dtype}{shape} {values.strides}")
         self.plain[name], twin = values, values.copy(order="K")
         self.wrapped[name] = self.wrap(twin, copy=how == "copied") if how != "plain" else twin
@@ -208,7 +209,8 @@ class Program:
         self.execute(self.random.choice(OVERLAPS).format(self.pick()))
 
     def export(self):
-        self.define(f"np.{self.random.choice(['asarray', 'asarray', 'array'])}({self.pick()})")
+        function, name = self.random.choice(["asarray", "asarray", "array"]), self.pick()
+        self.define(f"np.{function if self.can_share else 'array'}({name})")
 
     def drop(self):
         if len(self.names) > 1:

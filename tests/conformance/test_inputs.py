@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from support import N, assert_same, check
+from support import N, assert_same, check, is_on_host
 
 import arrayproto as ap
 
@@ -39,6 +39,7 @@ NUMBERS = {
     "long double": lambda: np.arange(N, dtype="g"),
     "objects": lambda: np.arange(50_000).astype(object) * 10**20,
 }
+KEPT_ON_HOST = "big-endian", "empty", "long double", "objects"
 
 
 @pytest.mark.parametrize("copy", [True, False])
@@ -48,7 +49,11 @@ def test_numbers(name, copy, wrap):
         return x * 2 + x, (x + 1).sum(), np.where(x == 3, x, 0), x.T, x[..., None] - 1
 
     data = NUMBERS[name]()
-    assert_same(program(wrap(data, copy=copy)), program(np.asarray(data)))
+    if copy or is_on_host(wrap) or name in KEPT_ON_HOST:
+        assert_same(program(wrap(data, copy=copy)), program(np.asarray(data)))
+    else:
+        with pytest.raises(ValueError, match="drop copy=False"):
+            wrap(data, copy=False)
 
 
 @pytest.mark.parametrize("name", NUMBERS)
@@ -63,12 +68,13 @@ def test_as_the_other_operand(name, wrap):
 
 def test_memory_maps(wrap, tmp_path):
     mapped = np.memmap(tmp_path / "data", "d", "w+", shape=N)
-    x = wrap(mapped, copy=False)
+    x = wrap(mapped, copy=False) if is_on_host(wrap) else mapped
     x += wrap(np.ones(N)) * 2 + mapped
     assert_same(np.fromfile(tmp_path / "data"), np.full(N, 2.0))
-    read_only_map = wrap(np.memmap(tmp_path / "data", "d", "r"), copy=False)
+    read_only_map = np.memmap(tmp_path / "data", "d", "r")
+    x = wrap(read_only_map, copy=False) if is_on_host(wrap) else read_only_map
     with pytest.raises(ValueError, match="read-only"):
-        read_only_map += 1
+        x += wrap(1.0)
 
 
 @pytest.mark.parametrize("dtype", ["U3", "S3", np.dtypes.StringDType()], ids=str)

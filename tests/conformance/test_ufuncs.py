@@ -6,13 +6,16 @@ import warnings
 import numpy as np
 import pytest
 from scipy import special
-from support import N, assert_same, check
+from support import N, assert_same, check, own_math_ulps
 
 pytestmark = pytest.mark.usefixtures("_quiet")
 
 UFUNCS = {f.__name__: f for f in vars(np).values() if isinstance(f, np.ufunc) and not f.signature}
 CODES = "?bBhHiIqQefdFD"
 SIZE = 66_001
+TRANSCENDENTAL = """exp exp2 expm1 log log2 log10 log1p logaddexp logaddexp2 power float_power cbrt
+    hypot sin cos tan sinh cosh tanh arcsin arccos arctan arctan2 arcsinh arccosh arctanh""".split()
+USE_HYPOT_IF_COMPLEX = "absolute", "sign", "sqrt"
 
 
 @pytest.fixture
@@ -46,7 +49,9 @@ def all_pairs(*codes):
 def test_ufunc(name, wrap):
     ufunc = UFUNCS[name]
     for code in "?bHqQefdD":
-        check(ufunc, wrap, *all_pairs(*code * ufunc.nin), ulps=2 * (name in ("sin", "cos")))
+        is_rounded = name in TRANSCENDENTAL or (code == "D" and name in USE_HYPOT_IF_COMPLEX)
+        ulps = max(2 * (name in ("sin", "cos")), own_math_ulps(wrap) * is_rounded)
+        check(ufunc, wrap, *all_pairs(*code * ufunc.nin), ulps=ulps)
 
 
 @pytest.mark.parametrize("codes", ["qQ", "bB", "if", "he", "?d", "fD", "Qd", "eF"])
@@ -104,7 +109,7 @@ def test_powers(code, exponent, wrap):
         in_place **= exponent
         return x**exponent, np.power(x, exponent), in_place
 
-    check(program, wrap, *all_pairs(code), ulps=2 * (exponent in (3, 4)))
+    check(program, wrap, *all_pairs(code), ulps=max(2 * (exponent in (3, 4)), own_math_ulps(wrap)))
 
 
 @pytest.mark.parametrize("scalar", [300, -1, 2**63, 2**70, 0.1, 1e300, 1j, True, np.int64(300)])
@@ -177,7 +182,7 @@ def test_scipy_ufuncs(wrap, rng):
     def program(x):
         return special.erf(x * 2) + special.gammaln(x + 1), special.jv(2, x), *special.sici(x + 1)
 
-    check(program, wrap, rng.random(SIZE))
+    check(program, wrap, rng.random(SIZE), ulps=own_math_ulps(wrap))
 
 
 def test_a_value_is_the_same_each_time_it_is_computed(wrap, rng):

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import N, assert_same, check
+from support import N, assert_same, check, is_on_host
 
 import arrayproto as ap
 
@@ -51,14 +51,15 @@ def test_a_write_through_an_export_is_not_seen_by_earlier_results(wrap):
     exported = np.asarray(x)[::2]
     during = x * 3
     exported[:] = 7
-    assert_same((before, during, x[:2]), (np.full(N, 2.0), np.full(N, 3.0), np.array([7.0, 1])))
+    first = np.array([7.0 if is_on_host(wrap) else 1.0, 1])
+    assert_same((before, during, x[:2]), (np.full(N, 2.0), np.full(N, 3.0), first))
 
 
-def test_an_export_sees_writes_at_once(wrap):
+def test_an_export_sees_writes_at_once_unless_it_is_a_copy(wrap):
     x = wrap(np.ones(N))
     exported = np.asarray(x)
     x += x * 2
-    assert exported[-1] == 3
+    assert exported[-1] == (3 if is_on_host(wrap) else 1)
 
 
 @pytest.mark.parametrize("share", [lambda a: ap.wrap(a, copy=False), ap.from_dlpack])
@@ -73,7 +74,7 @@ def test_shared_memory_is_read_and_written_at_once(share):
 
 def test_dlpack_export_shares_memory(wrap):
     x = wrap(np.ones(N)) * 2
-    pending, tensor = x + 1, np.from_dlpack(x[::2])
+    pending, tensor = x + 1, (np if is_on_host(wrap) else ap).from_dlpack(x[::2])
     x[0] = 7
     assert (tensor[0], pending[0]) == (7, 3)
 

@@ -17,8 +17,7 @@ from arrayproto.backends.host.threads import Chunks, Job
 from arrayproto.backends.host.ufunc_loops import InnerLoop, inner_loop
 from arrayproto.ir import signals
 from arrayproto.ir.ops import REDUCE, is_numpys
-from arrayproto.jit.kernel import Step
-from arrayproto.jit.lower import NO_MEMORY
+from arrayproto.jit.kernel import NO_MEMORY, Step
 from arrayproto.jit.render.llvm.lanes import CACHE_LINE
 from arrayproto.jit.render.llvm.nest import SCALAR_BYTES, Nest
 from arrayproto.jit.render.llvm.renderer import Rendering, render

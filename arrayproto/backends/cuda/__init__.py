@@ -1,0 +1,1 @@
+"""The CUDA backend: memory, transfers, compiling and launching, on top of CuPy."""

@@ -1,0 +1,126 @@
+"""The CUDA backend: every step is a compiled kernel."""
+
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from itertools import starmap
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from arrayproto import limits, views
+from arrayproto.backends import copies, overlap
+from arrayproto.backends.base import Arguments, Backend, Buffer, Overwrite, Place
+from arrayproto.backends.cuda import launch, tiles
+from arrayproto.backends.cuda.buffer import DeviceBuffer
+from arrayproto.backends.cuda.pool import pool_for
+from arrayproto.backends.cuda.runtime import open_device
+from arrayproto.ir.ops import DType
+from arrayproto.jit.kernel import Step
+from arrayproto.jit.render.cuda import ops
+from arrayproto.jit.render.cuda.renderer import render
+from arrayproto.jit.schedule import FusionLimits
+
+_BYTE = np.dtype(np.uint8)
+
+
+@lru_cache(maxsize=4096)
+def _has_loop(ufunc: np.ufunc, inputs: tuple[DType, ...]) -> bool:
+    return ops.expression(ufunc, inputs) is not None
+
+
+class CudaBackend(Backend):
+    """Kernels on one GPU, under a `GPUConfig`."""
+
+    fusion = FusionLimits(short_row=32, long_row=2**16, min_rows=1, store_cost=48, max_stores=8)
+    is_remote = True
+    sizes = limits.OffHost
+
+    def __init__(self, config: Any, library: Mapping[Any, Callable[..., Any]]) -> None:
+        self.config, self.library = config, library
+        self.gpu = open_device(config.device_id)
+        self.pool = pool_for(self.gpu, config.memory_fraction)
+        self.device = f"cuda:{config.device_id}"
+
+    def can_compute(self, ufunc: np.ufunc, inputs: tuple[DType, ...]) -> bool:
+        """Tell whether kernels have a ufunc's loop for the given dtypes."""
+        return _has_loop(ufunc, inputs)
+
+    def synchronize(self) -> None:
+        """Wait for the steps that have been started."""
+        self.gpu.wait()
+
+    def allocate(self, nbytes: int) -> DeviceBuffer:
+        """Return an uninitialised buffer from the pool."""
+        return DeviceBuffer(self.pool, nbytes)
+
+    def duplicate(self, buffer: Buffer) -> DeviceBuffer:
+        """Return a copy of a buffer."""
+        copy = self.allocate(buffer.nbytes)
+        step = copies.step(_BYTE, (buffer.nbytes,), (1,), (1,))
+        self.run(step, {copies.SOURCE: (buffer, 0), copies.TARGET: (copy, 0)}, None)
+        return copy
+
+    def adopt(self, array: NDArray[Any]) -> Place:
+        """Return the place of a plain array's first element, in a copy of the bytes it spans."""
+        start, stop = views.byte_range(array)
+        buffer = self.allocate(stop - start)
+        buffer.write(0, np.asarray(views.Bytes(start, stop - start, array)))
+        return buffer, views.address(array) - start
+
+    def run(self, step: Step, arguments: Arguments, overwrite: Overwrite | None) -> int:
+        """Start a step. A GPU keeps no floating-point status, so that is always zero."""
+        gpu = self.gpu
+        is_shared = any(arguments[slot][0].is_shared for slot in step.memory_slots)
+        with gpu:
+            gpu.wait_for_others(is_shared)
+            if overwrite is None:
+                launch.start(step, arguments, self.pool)
+            else:
+                self._overwrite(step, arguments, overwrite)
+            if is_shared or not self.config.async_ops:
+                gpu.stream.synchronize()
+        return 0
+
+    def _overwrite(self, step: Step, arguments: Arguments, overwrite: Overwrite) -> None:
+        if overlap.halo(step, lambda slot: arguments[slot][0].address + arguments[slot][1]):
+            if self._replace_memory(step, arguments, overwrite):
+                return
+            into_staging, step = _staged(step)
+            staging = self.allocate(step.operand_bytes(0))
+            arguments = {**arguments, overlap.STAGING: (staging, 0)}
+            launch.start(into_staging, arguments, self.pool)
+        prepared, starts, scalars = launch.prepare(step, arguments, self.gpu)
+        # An iterator that is consumed in C launches once, however often Ctrl-C makes us try.
+        once = starmap(prepared.kernel, [prepared.bound(starts, scalars)])
+        overwrite.carry_out(lambda: list(once))
+
+    def _replace_memory(self, step: Step, arguments: Arguments, overwrite: Overwrite) -> bool:
+        """Store into new memory that the buffer then takes over, if that beats copying back."""
+        stored = step.kernel.stores[0].operand
+        access, dtype = step.accesses[stored], step.kernel.operands[stored].dtype
+        buffer, offset = arguments[access.slot]
+        size, first = buffer.nbytes / dtype.itemsize, offset / dtype.itemsize + access.offset
+        if buffer.is_shared or size % 1 or first % 1:
+            return False
+        if 2 * step.operand_bytes(stored) < buffer.nbytes:
+            return False
+        rest = copies.around(
+            dtype, int(size), int(first), access.shape(step.extents), access.strides
+        )
+        if rest is None:
+            return False
+        fresh = self.allocate(buffer.nbytes)
+        launch.start(step, {**arguments, access.slot: (fresh, offset)}, self.pool)
+        for copy in rest:
+            launch.start(copy, {copies.SOURCE: (buffer, 0), copies.TARGET: (fresh, 0)}, self.pool)
+        overwrite.carry_out(lambda: buffer.take_over(fresh))
+        return True
+
+    def source(self, step: Step) -> str:
+        """Return the CUDA C++ that a step compiles from, if its buffers are aligned."""
+        misalignments = [first % tiles.PACK_BYTES for first, _, _ in step.spans]
+        return render(tiles.choose(step, misalignments)).source
+
+
+_staged = lru_cache(maxsize=256)(overlap.staged)

@@ -1,0 +1,56 @@
+"""Between our arrays and CuPy's, without copies."""
+
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from arrayproto import views
+from arrayproto.backends.cuda.buffer import DeviceBuffer
+from arrayproto.backends.cuda.runtime import cupy
+from arrayproto.handle import Handle
+from arrayproto.ir import layout
+from arrayproto.storage import LOCK, settle_together
+
+
+@contextmanager
+def turn(like: Any, arrays: Iterable[Handle] = ()) -> Iterator[None]:
+    """Evaluate some arrays, and let CuPy work with our device, stream and memory."""
+    backend = like._backend
+    storages = [array._storage for array in arrays if array._storage is not None]
+    with LOCK:
+        settle_together(storages)
+        with (
+            backend.gpu.turn(any(storage.is_shared for storage in storages)),
+            backend.gpu.stream,
+            cupy().cuda.using_allocator(backend.pool.allocate),
+        ):
+            yield
+    if not backend.config.async_ops:
+        backend.synchronize()
+
+
+def as_cupy(array: Any, pointer: Any = None) -> Any:
+    """Return CuPy's view of an evaluated array, through a given `pointer` to its buffer if any."""
+    data = array._data
+    pointer = array._storage.buffer.pointer if pointer is None else pointer
+    return cupy().ndarray(data.shape, data.dtype, pointer + views.offset(data), data.strides)
+
+
+def from_cupy(like: Any, array: Any) -> Any:
+    """Return an array over the memory of one of CuPy's, which nothing else must use."""
+    if not array.size:
+        return like._sibling(np.empty(array.shape, array.dtype), None)
+    low, high = layout.reach(array.shape, array.strides)
+    buffer = DeviceBuffer(like._backend.pool, high - low + array.itemsize, array.data + low)
+    return like._placed(at_address(array, array.data.ptr), buffer, -low)
+
+
+def at_address(array: Any, address: int) -> NDArray[Any]:
+    """Return an ndarray with an array's layout at any address. It must never be read."""
+    low, high = layout.reach(array.shape, array.strides) if math.prod(array.shape) else (0, 0)
+    origin = np.asarray(views.Bytes(address + low, high - low + array.dtype.itemsize, None))
+    return np.ndarray(array.shape, array.dtype, origin, -low, array.strides)

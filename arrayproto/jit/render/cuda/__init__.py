@@ -1,0 +1,1 @@
+"""Kernels as CUDA C++ that NVRTC compiles without any headers."""
