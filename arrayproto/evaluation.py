@@ -1,15 +1,17 @@
 """Evaluate pending nodes: choose what to keep, find the plan, and run its steps."""
 
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from arrayproto import limits
 from arrayproto.backends.base import Backend, Overwrite
 from arrayproto.ir import signals
 from arrayproto.ir.nodes import Node, walk
-from arrayproto.ir.ops import REDUCE, is_float_sum, traits
-from arrayproto.jit.capture import Capture
+from arrayproto.ir.ops import REDUCE, SCALAR, is_float_sum, traits
+from arrayproto.jit.capture import Capture, outline
 from arrayproto.jit.schedule import Plan, schedule
 
+_REMEMBERED_OUTLINES = 1024
 _NEGLIGIBLE_SHARE = 8
 _SHARED_COST = 8  # less shared work than this is cheaper to repeat than a result is to store
 
@@ -23,18 +25,66 @@ def plan(backend: Backend, roots: Sequence[Node], in_place: bool) -> tuple[Captu
     return program, steps
 
 
+class _Binding(NamedTuple):
+    """A plan, and for its slots the positions of their nodes in an outline's graph."""
+
+    plan: Plan
+    scalars: list[tuple[int, int]]
+    loads: list[tuple[int, int]]
+    receivers: list[tuple[int, int]]
+    computed: list[int]
+
+
+_bindings: dict[Any, _Binding] = {}
+
+
+def forget_plans() -> None:
+    """Drop the plans that have been made, with what backends have prepared for them."""
+    _bindings.clear()
+    schedule.cache_clear()
+
+
+def _binding(
+    backend: Backend, roots: Sequence[Node], in_place: bool, graph: list[Node]
+) -> _Binding:
+    program, found = plan(backend, roots, in_place)
+    position = {node: number for number, node in enumerate(graph)}
+    leaves = program.leaves.items()
+    return _Binding(
+        found,
+        [(slot, position[node]) for slot, node in leaves if node.op is SCALAR],
+        [(slot, position[node]) for slot, node in leaves if node.op is not SCALAR],
+        [(slot, position[program.nodes[slot]]) for step in found.steps for slot in step.reasons],
+        [position[node] for node in program.nodes.values()],
+    )
+
+
+def _bind(
+    backend: Backend, roots: Sequence[Node], in_place: bool
+) -> tuple[Plan, dict[int, Any], dict[int, Node]]:
+    """Return a plan, its arguments, and the nodes that receive what it stores."""
+    shape, graph = outline(roots)
+    binding = _bindings.get(key := (shape, in_place, backend.fusion))
+    if binding is None:
+        if len(_bindings) >= _REMEMBERED_OUTLINES:
+            del _bindings[next(iter(_bindings))]
+        binding = _bindings[key] = _binding(backend, roots, in_place, graph)
+    arguments: dict[int, Any] = {slot: graph[at].param for slot, at in binding.scalars}
+    for slot, at in binding.loads:
+        node = graph[at]
+        arguments[slot] = (node.args[0].buffer, node.param) if node.args else (node.buffer, 0)
+    for at in binding.computed:
+        graph[at].computed = True
+    return binding.plan, arguments, {slot: graph[at] for slot, at in binding.receivers}
+
+
 def realize(backend: Backend, roots: Sequence[Node], overwrite: Overwrite | None = None) -> None:
     """Give each root its buffer, or with `overwrite`, store the first one there.
 
     Each step's results go to their nodes at once. So inputs are freed as early as possible, and
     an interruption leaves a graph that is whole, only smaller.
     """
-    program, (steps, releases) = plan(backend, roots, overwrite is not None)
-    arguments = program.arguments
-    receivers = {slot: program.nodes[slot] for step in steps for slot in step.reasons}
-    for node in program.nodes.values():
-        node.computed = True
-    del program, node
+    (steps, releases), arguments, receivers = _bind(backend, roots, overwrite is not None)
     statuses = []
     for step, released in zip(steps, releases, strict=True):
         if overwrite is not None and step is steps[-1]:
@@ -119,11 +169,11 @@ def orphaned_bytes(graph: list[Node]) -> int:
     return sum(node.buffer.nbytes for node in graph if node.buffer is not None and not node.is_held)
 
 
-def is_overgrown(node: Node) -> bool:
+def is_overgrown(node: Node, backend: Backend) -> bool:
     """Tell whether the graph under a new node has passed one of its caps."""
     if node.depth > limits.MAX_DEPTH:
         return True
-    if node.weight <= limits.MAX_NODES and node.pinned <= limits.MAX_RETAINED_BYTES:
+    if node.weight <= limits.MAX_NODES and node.pinned <= backend.retained_bytes:
         return False
     # The running totals count shared parts many times. Counting properly resets them.
     graph = walk([node])
@@ -132,5 +182,5 @@ def is_overgrown(node: Node) -> bool:
     return (
         len(graph) > limits.MAX_NODES
         or sum(leaf.buffer is not None for leaf in graph) > limits.MAX_OPERANDS
-        or orphaned > max(limits.MAX_RETAINED_BYTES, 3 * node.nbytes)
+        or orphaned > max(backend.retained_bytes, 3 * node.nbytes)
     )

@@ -51,7 +51,7 @@ def explain(*arrays: Any, source: bool = False) -> str:
     steps = [(backend, program, step) for backend, program, plan in plans for step in plan.steps]
     if not steps:
         return _Text("0 kernels: nothing is pending")
-    moved = sum(sum(_traffic(step)) for _, _, step in steps)
+    moved = sum(sum(step.traffic(program.buffers)) for _, program, step in steps)
     lines = [f"{len(steps)} kernel{'s' * (len(steps) > 1)}, moving {_in_units(moved)}"]
     for number, (backend, program, step) in enumerate(steps, 1):
         lines += _describe(number, backend, program, step)
@@ -65,7 +65,7 @@ def _describe(number: int, backend: Backend, program: Capture, step: Step) -> It
     nest = " x ".join(
         f"{extent} (reduced)" if reduced else str(extent) for extent, reduced in loops
     )
-    read, written = map(_in_units, _traffic(step))
+    read, written = map(_in_units, step.traffic(program.buffers))
     yield f"kernel {number} on {backend.device}: {nest}, reads {read}, writes {written}"
     names = Counter(_name(i) for i in step.kernel.body if i.op not in (LOAD, SCALAR, INDEX))
     listed = (name if count == 1 else f"{name} x{count}" for name, count in names.items())
@@ -79,13 +79,6 @@ def _name(instruction: Instruction) -> str:
     if instruction.op is REDUCE:
         return f"{instruction.param.__name__}.reduce"
     return str(instruction.op) if isinstance(instruction.op, str) else instruction.op.__name__
-
-
-def _traffic(step: Step) -> tuple[int, int]:
-    """Return the bytes read and written. Shifted views of one array come from the cache."""
-    reads = {(step.accesses[k].slot, step.accesses[k].strides): k for k in step.kernel.loaded}
-    written = sum(step.operand_bytes(store.operand) for store in step.kernel.stores)
-    return sum(map(step.operand_bytes, reads.values())), written
 
 
 def _in_units(nbytes: int) -> str:

@@ -2,11 +2,13 @@
 
 import operator
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from arrayproto import fallback, limits
+from arrayproto.functions import common_case
 from arrayproto.protocol import (
     OVERRIDES,
     SCALARS,
@@ -27,6 +29,10 @@ _SPECIAL_EXPONENTS = -1, 0, 0.5, 1, 2
 
 def _operate(like: Any, ufunc: np.ufunc, plain: _Binary, left: Any, right: Any, out: Any) -> Any:
     """Apply a binary operator to anything but two small operands."""
+    if out is None and ufunc not in OVERRIDES:
+        result = common_case.record(like, ufunc, (left, right))
+        if result is not None:
+            return result
     other = right if left is like else left
     options = {} if out is None else {"out": (out,)}
     if not isinstance(other, Dispatching) and type(other) not in SCALARS:
@@ -62,6 +68,7 @@ def _asks_to_go_first(other: Any) -> bool:
     return bool(getattr(other, "__array_priority__", 0) > 0)  # scipy.sparse, for one
 
 
+@lru_cache(maxsize=256, typed=True)
 def _promotion_depends_on_version(dtype: Any, exponent: Any) -> bool:
     if dtype.kind not in "biufc" or (dtype.kind in "iu" and type(exponent) is float):
         return False

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from arrayproto import fallback, limits
 from arrayproto.errors import name_of
-from arrayproto.functions import RULES, elementwise, products, recording, reductions
+from arrayproto.functions import RULES, common_case, elementwise, products, recording, reductions
 from arrayproto.handle import Handle
 from arrayproto.ir.ops import CODES, wraps_python
 
@@ -117,6 +117,8 @@ def call_ufunc(
     result = NotImplemented
     if ufunc in OVERRIDES:
         result = call_overrides(ufunc, (*inputs, *kwargs.get("out", ())), inputs, kwargs)
+    elif not kwargs and (recorded := common_case.record(like, ufunc, inputs)) is not None:
+        return recorded
     if result is NotImplemented:
         if ufunc in RULES:
             result = RULES[ufunc].implementation(like, *inputs, **kwargs)
@@ -178,6 +180,11 @@ class Dispatching(Handle):
                 second = small_data(inputs[1])
                 if second is not None and _stays_small(first, second):
                     return self._small_result(ufunc(first, second))
+            if (
+                type(ufunc) is np.ufunc
+                and (result := common_case.record(self, ufunc, inputs)) is not None
+            ):
+                return result
         if not isinstance(ufunc, np.ufunc):
             return _call_imitation(self, ufunc, method, inputs, kwargs)
         for operand in (*inputs, *kwargs.get("out", ()), kwargs.get("where")) if kwargs else inputs:

@@ -82,9 +82,10 @@ class Storage:
         self.buffer: Any = None
         self.origin: NDArray[Any] | None = None
         if isinstance(contents, Node):
-            self._self: _Reference = weakref.ref(self, _forget)
-            self.replace(contents)
-            _pending[self._self] = None
+            reference: _Reference = weakref.ref(self, _forget)
+            self._self = contents.owner = reference
+            self.value = contents
+            _pending[reference] = None
         else:
             self._self = weakref.ref(self)
             self.buffer, self.origin = contents, contents.memory
@@ -99,7 +100,7 @@ class Storage:
                     self.buffer, self.source = value.buffer, weakref.ref(value)
                     self.origin, self.value = value.buffer.memory, None
                     _forget(self._self)
-                    _audit.new_bytes += value.buffer.nbytes
+                    _audit.due += value.buffer.nbytes / self.backend.retained_bytes
         return self.value is not None
 
     @property
@@ -125,7 +126,7 @@ class Storage:
         if source is None:
             source = nodes.source(self.buffer)
             source.owner, self.source = self._self, weakref.ref(source)
-            _audit.new_bytes += self.buffer.nbytes
+            _audit.due += self.buffer.nbytes / self.backend.retained_bytes
         return source
 
     def settle(self) -> None:
@@ -216,12 +217,12 @@ class _Audit:
 
     Attributes
     ----------
-    new_bytes : int
-        The data that graphs have begun to read since the last audit.
+    due : float
+        The data that graphs have begun to read since the last audit, over what may be retained.
     """
 
     def __init__(self) -> None:
-        self.new_bytes = 0
+        self.due = 0.0
         self._pending_before: set[_Reference] = set()
 
     def run(self) -> None:
@@ -230,9 +231,10 @@ class _Audit:
         lingering = [
             reference() for reference in self._pending_before.intersection(_pending.copy())
         ]
-        self.new_bytes, self._pending_before = 0, set(_pending.copy())
+        self.due, self._pending_before = 0.0, set(_pending.copy())
         values = {s: s.value for s in lingering if s and s.is_pending and s.value is not None}
-        if evaluation.orphaned_bytes(walk(values.values())) > limits.MAX_RETAINED_BYTES:
+        allowed = min((storage.backend.retained_bytes for storage in values), default=0)
+        if evaluation.orphaned_bytes(walk(values.values())) > allowed:
             for storage, value in values.items():
                 if evaluation.orphaned_bytes(walk([value])) > value.nbytes:
                     storage.settle()
@@ -243,7 +245,7 @@ _audit = _Audit()
 
 def make_room() -> None:
     """Evaluate old pending results if there are too many, or they keep too much memory alive."""
-    if _audit.new_bytes > limits.MAX_RETAINED_BYTES:
+    if _audit.due > 1:
         _audit.run()
     if len(_pending) >= limits.MAX_PENDING:
         reference = next(iter(_pending.copy()))

@@ -65,11 +65,12 @@ def is_writeable(array: NDArray[Any]) -> bool:
 
 def element_strides(array: NDArray[Any]) -> Strides | None:
     """Return strides in elements, or None unless the elements are aligned and evenly placed."""
-    return _divided(array.strides, array.itemsize) if array.flags.aligned else None
+    return divided(array.strides, array.itemsize) if array.flags.aligned else None
 
 
 @lru_cache(maxsize=1024)
-def _divided(strides: Strides, itemsize: int) -> Strides | None:
+def divided(strides: Strides, itemsize: int) -> Strides | None:
+    """Return strides in bytes as strides in elements, or None if they do not divide."""
     return None if any(s % itemsize for s in strides) else tuple(s // itemsize for s in strides)
 
 

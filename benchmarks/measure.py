@@ -39,12 +39,13 @@ def as_arrays(result):
 
 
 def agrees(got, want):
+    """Compare two of NumPy's arrays, or two of CuPy's."""
     if got.shape != want.shape or got.dtype.kind != want.dtype.kind:
         return False
     if want.dtype.kind != "f":
-        return np.array_equal(got, want)
+        return bool(np.array_equal(got, want))
     tolerance = 1000 * np.finfo(want.dtype).eps
-    return np.allclose(got, want, rtol=tolerance, atol=tolerance * np.abs(want).max() / 10)
+    return bool(np.allclose(got, want, tolerance, tolerance * float(np.abs(want).max()) / 10))
 
 
 def measure(peer, name, scale):

@@ -5,6 +5,7 @@ A peer is `prepare(name) -> (run, convert)`, or None for a program that it does 
 """
 
 import types
+from functools import partial
 
 import numpy as np
 import workloads
@@ -15,11 +16,11 @@ def _numpy(name):
     return WORKLOADS[name][0], np.asarray
 
 
-def _arrayproto(name):
+def _arrayproto(name, device="cpu"):
     import arrayproto as ap
 
     program = WORKLOADS[name][0]
-    return lambda *inputs: ap.evaluate(program(*inputs)), ap.wrap
+    return lambda *inputs: ap.evaluate(program(*inputs)), partial(ap.wrap, device=device)
 
 
 def _functional_heat(u):
@@ -52,6 +53,28 @@ def _torch(name):
     return torch.compile(WORKLOADS[name][0], fullgraph=True), np.asarray
 
 
+def _synchronized(program, wait):
+    def run(*inputs):
+        result = program(*inputs)
+        wait()
+        return result
+
+    return run
+
+
+def _cupy(name):
+    import cupy
+
+    return _synchronized(WORKLOADS[name][0], cupy.cuda.Device().synchronize), cupy.asarray
+
+
+def _torch_on_gpu(name):
+    import torch
+
+    program = torch.compile(torch.compiler.wrap_numpy(WORKLOADS[name][0]), fullgraph=True)
+    return _synchronized(program, torch.cuda.synchronize), partial(torch.as_tensor, device="cuda")
+
+
 def _handwritten(module):
     def prepare(name):
         program = getattr(__import__(module), name, None)
@@ -68,4 +91,10 @@ PEERS = {
     "torch.compile": ("torch", _torch),
     "numexpr": ("numexpr", _handwritten("with_numexpr")),
     "numba": ("numba", _handwritten("with_numba")),
+}
+GPU_PEERS = {
+    "arrayproto": ("arrayproto", partial(_arrayproto, device="cuda")),
+    "cupy": ("cupy", _cupy),
+    "jax.jit": ("jax", _jax),
+    "torch.compile": ("torch", _torch_on_gpu),
 }

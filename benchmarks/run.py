@@ -23,7 +23,11 @@ from workloads import WORKLOADS
 
 import arrayproto as ap
 
-RIVALS = ("jax.jit", "torch.compile")
+COMPARISONS = [
+    ("NumPy, warm", ["numpy"], "warm"),
+    ("the faster of jax.jit and torch.compile, warm", ["jax.jit", "torch.compile"], "warm"),
+    ("NumPy, first call", ["numpy"], "first"),
+]
 CACHE_VARIABLES = ("ARRAYPROTO_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "NUMBA_CACHE_DIR")
 
 
@@ -69,14 +73,10 @@ def speedups(results, rivals, figure):
     return ratios
 
 
-def print_summary(results):
+def print_summary(results, comparisons):
     print("\n### arrayproto's speed over the others'\n")
     print("| | programs | geometric mean | lowest |\n|---|--:|--:|--:|")
-    for label, rivals, figure in [
-        ("NumPy, warm", ["numpy"], "warm"),
-        ("the faster of jax.jit and torch.compile, warm", RIVALS, "warm"),
-        ("NumPy, first call", ["numpy"], "first"),
-    ]:
+    for label, rivals, figure in comparisons:
         if ratios := speedups(results, rivals, figure):
             mean = statistics.geometric_mean(ratios)
             print(f"| {label} | {len(ratios)} | {mean:.2f} | {min(ratios):.2f} |")
@@ -107,7 +107,7 @@ def main():
         print_table(title, results, peers, cell)
     if not all(r["arrayproto"] and r["arrayproto"]["correct"] for r in results.values()):
         sys.exit("arrayproto failed or gave a wrong result")
-    print_summary(results)
+    print_summary(results, COMPARISONS)
 
 
 if __name__ == "__main__":

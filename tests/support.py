@@ -13,7 +13,7 @@ import pytest
 
 import arrayproto as ap
 from arrayproto import limits
-from arrayproto.jit.schedule import schedule
+from arrayproto.evaluation import forget_plans
 
 N = 300_000  # large enough for every operation to be recorded
 
@@ -26,10 +26,10 @@ TINY_CHUNKS = {"CHUNK_WORK": 2**8, "SLAB_BYTES": 2**5, "STREAM_BYTES": 2**10}
 @contextmanager
 def tuned(thresholds):
     """Change private thresholds, forgetting the plans that were made under the old ones."""
-    schedule.cache_clear()
+    forget_plans()
     with mock.patch.dict(vars(limits), thresholds):
         yield
-    schedule.cache_clear()
+    forget_plans()
 
 
 @cache

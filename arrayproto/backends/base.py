@@ -104,6 +104,11 @@ class Backend(ABC):
     sizes: ClassVar[Any] = limits
     library: Mapping[Any, Callable[..., Any]] = {}
 
+    @property
+    def retained_bytes(self) -> int:
+        """The inputs that pending results may keep alive after the program has let go of them."""
+        return limits.MAX_RETAINED_BYTES
+
     def can_compute(self, ufunc: np.ufunc, inputs: tuple[DType, ...]) -> bool:
         """Tell whether kernels have a ufunc's loop for the given dtypes."""
         return True

@@ -93,6 +93,13 @@ def _arrays_in(value: Any) -> Iterator[Any]:
             yield from _arrays_in(item)
 
 
+def _is_understood(value: Any) -> bool:
+    """Tell whether `_arrays_in` finds all the arrays in an argument."""
+    if type(value) in (list, tuple):
+        return all(map(_is_understood, value))
+    return isinstance(value, Handle | np.ndarray | str | type) or not hasattr(value, "__iter__")
+
+
 def _with_arrays(convert: Function, value: Any, kinds: Any = Handle) -> Any:
     """Return nested lists, tuples and dicts with the arrays in them converted."""
     if isinstance(value, kinds):
@@ -224,6 +231,8 @@ class Routine:
         if not isinstance(function, np.ufunc) and fallback.may_write(function, args, options):
             raise DeclinedError
         args = (*(on_device(like, arg) for arg in args[: self.operands]), *args[self.operands :])
+        if not all(map(_is_understood, (*args, *options.values()))):
+            raise DeclinedError
         upload = partial(on_device, like)
         args, options = _with_arrays(upload, (args, options), (Handle, np.ndarray))
         model = rehearse(function, args, options)

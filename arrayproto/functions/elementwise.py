@@ -38,7 +38,7 @@ class _Loop(NamedTuple):
 
 
 @lru_cache(maxsize=4096)
-def _resolve(
+def resolve(
     ufunc: np.ufunc,
     forms: tuple[Form, ...],
     out: DType | None = None,
@@ -64,7 +64,7 @@ def call_ufunc(like: Handle, ufunc: np.ufunc, inputs: Any, options: dict[str, An
     if options:
         return _call_with_options(like, ufunc, inputs, options)
     operands = as_operands(inputs)
-    loop = None if operands is None else _resolve(ufunc, forms_of(operands))
+    loop = None if operands is None else resolve(ufunc, forms_of(operands))
     if operands is None or loop is None or not is_worth_recording(like, loop.shape, operands):
         return NotImplemented
     return _record(like, ufunc, operands, loop)
@@ -84,7 +84,7 @@ def _call_with_options(like: Handle, ufunc: np.ufunc, inputs: Any, options: dict
         return NotImplemented
     forms = forms_of(operands)
     dtype = None if options.get("dtype") is None else np.dtype(options["dtype"])
-    loop = _resolve(ufunc, forms, forms[-1][2] if outputs else None, dtype, casting)
+    loop = resolve(ufunc, forms, forms[-1][2] if outputs else None, dtype, casting)
     is_plain_target = bool(outputs) and not isinstance(outputs[0], Handle)
     if loop is None or not is_worth_recording(like, loop.shape, operands, is_plain_target):
         return NotImplemented

@@ -206,7 +206,7 @@ class Recording:
             node = nodes.copy(node, node.shape, strides, node.dtype)
         array = self.like._deferred(node)
         arrays = (array, *map(self.like._deferred, others))
-        if self.is_urgent or not node.shape or evaluation.is_overgrown(node):
+        if self.is_urgent or not node.shape or evaluation.is_overgrown(node, array._backend):
             settle_together(each._storage for each in arrays if each._storage is not None)
         return arrays if others else array
 
@@ -232,7 +232,9 @@ class Recording:
         assert storage is not None
         assert strides is not None
         value = self.copy(node, data.shape, strides, data.dtype)
-        at_once = self.is_urgent or storage.is_shared or evaluation.is_overgrown(value)
+        at_once = (
+            self.is_urgent or storage.is_shared or evaluation.is_overgrown(value, storage.backend)
+        )
         whole = storage.value if storage.is_pending else None
         if whole is None or (whole.shape, whole.strides) != (data.shape, strides):
             storage.store(value, views.offset(data), at_once, self._supersedes)

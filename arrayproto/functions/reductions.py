@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -53,8 +53,7 @@ class _Reduction:
 
     def like_operand(self, node: Node) -> Node:
         """Give a new node the operand's order in memory."""
-        order = layout.iteration_order(len(node.shape), [(node.shape, self.operand.strides)])
-        node.strides = layout.dense_strides(node.shape, order)
+        _, node.strides = layout.reduced_layout(node.shape, self.operand.strides, ())
         return node
 
 
@@ -74,15 +73,24 @@ def _reduce(
     is_at_hand = data.flags.forc and not is_pending(a) and not a._is_remote
     if axis is None and function in _BEST_IN_NUMPY and is_at_hand:
         return call_function(function, a, (a,), {"axis": axis, "keepdims": keepdims, **options})
-    # One element is enough for NumPy to check the arguments and choose the dtype.
-    sample = function(
-        np.ones((1,) * data.ndim, data.dtype), axis=axis, keepdims=keepdims, **options
-    )
-    axes = range(data.ndim) if axis is None else normalize_axis_tuple(axis, data.ndim)
-    dtype = getattr(sample, "dtype", None)
+    is_hashable = (axis is None or type(axis) is int) and options.get("dtype") is None
+    rehearse = _remembered_rehearsal if is_hashable else _rehearsal
+    axes, dtype = rehearse(function, data.ndim, data.dtype, axis, **options)
     if dtype not in DTYPES or all(data.shape[axis] == 1 for axis in axes):
         return NotImplemented
-    return _record(recipe, a, tuple(sorted(axes)), dtype, bool(keepdims))
+    return _record(recipe, a, axes, dtype, bool(keepdims))
+
+
+def _rehearsal(
+    function: Function, ndim: int, given: DType, axis: Any, **options: Any
+) -> tuple[tuple[int, ...], Any]:
+    """Return the axes and the dtype. One element is enough for NumPy to check the arguments."""
+    sample = function(np.ones((1,) * ndim, given), axis=axis, **options)
+    axes = range(ndim) if axis is None or not ndim else normalize_axis_tuple(axis, ndim)
+    return tuple(sorted(axes)), getattr(sample, "dtype", None)
+
+
+_remembered_rehearsal = lru_cache(maxsize=1024)(_rehearsal)
 
 
 @records

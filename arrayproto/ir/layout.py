@@ -55,6 +55,15 @@ def elementwise_layout(operands: tuple[tuple[Shape, Strides], ...]) -> tuple[Sha
     return shape, dense_strides(shape, iteration_order(len(shape), operands))
 
 
+@lru_cache(maxsize=1024)
+def reduced_layout(shape: Shape, strides: Strides, axes: tuple[int, ...]) -> tuple[Shape, Strides]:
+    """Return the shape and strides of a reduction's result, which lacks `axes`."""
+    kept = [axis for axis in range(len(shape)) if axis not in axes]
+    order = iteration_order(len(shape), [(shape, strides)])
+    result = tuple(shape[axis] for axis in kept)
+    return result, dense_strides(result, [kept.index(axis) for axis in order if axis in kept])
+
+
 def broadcast_shape(shapes: Iterable[Shape]) -> Shape | None:
     """Return the shape that all of `shapes` broadcast to, or None if there is none."""
     result: Shape = ()

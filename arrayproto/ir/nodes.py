@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,8 @@ import numpy as np
 from arrayproto.ir import layout
 from arrayproto.ir.layout import Shape, Strides
 from arrayproto.ir.ops import CAST, INDEX, LOAD, REDUCE, ROLL, SCALAR, VIEW, DType, Op
+
+_BYTE = np.dtype(np.uint8)
 
 
 class Node:
@@ -133,14 +136,26 @@ def walk(roots: Iterable[Node]) -> list[Node]:
 
 def source(buffer: Any) -> Node:
     """Return a node for the bytes of a buffer, to be read through `view`."""
-    node = Node(LOAD, (), (buffer.nbytes,), (1,), np.dtype(np.uint8))
-    node.fulfil(buffer)
+    node = Node(LOAD, (), (buffer.nbytes,), (1,), _BYTE)
+    node.buffer, node.pinned = buffer, buffer.nbytes
     return node
 
 
 def scalar(value: Any, dtype: DType) -> Node:
-    """Return a node for one value."""
-    return Node(SCALAR, (), (), (), dtype, dtype.type(value))
+    """Return a node for one value. Equal ones share a node, which is how their uses get merged."""
+    if type(value) in (int, float) and 0 < abs(value) < 2**15:  # so its conversion never warns
+        return _plain_scalar(value, dtype)
+    return _scalar_from_bytes(dtype.type(value).tobytes(), dtype)
+
+
+@lru_cache(maxsize=1024, typed=True)
+def _plain_scalar(value: float, dtype: DType) -> Node:
+    return _scalar_from_bytes(dtype.type(value).tobytes(), dtype)
+
+
+@lru_cache(maxsize=1024)
+def _scalar_from_bytes(data: bytes, dtype: DType) -> Node:
+    return Node(SCALAR, (), (), (), dtype, np.frombuffer(data, dtype)[0])
 
 
 def index(shape: Shape, strides: Strides, dtype: DType) -> Node:
@@ -191,8 +206,5 @@ def roll(node: Node, axis: int, shift: int, strides: Strides) -> Node:
 
 def reduce(ufunc: np.ufunc, node: Node, axes: tuple[int, ...], warns: int = 0) -> Node:
     """Return `node` folded over the sorted `axes`, which the result lacks."""
-    kept = [axis for axis in range(len(node.shape)) if axis not in axes]
-    order = layout.iteration_order(len(node.shape), [(node.shape, node.strides)])
-    shape = tuple(node.shape[axis] for axis in kept)
-    strides = layout.dense_strides(shape, [kept.index(axis) for axis in order if axis in kept])
+    shape, strides = layout.reduced_layout(node.shape, node.strides, axes)
     return Node(REDUCE, (node,), shape, strides, node.dtype, (ufunc, axes), warns)

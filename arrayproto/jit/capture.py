@@ -34,8 +34,8 @@ class Capture:
     ----------
     statements : list of tuple
         The fields of each `Statement`.
-    arguments : dict
-        By slot, a scalar's value, or the buffer and byte offset of a load.
+    leaves : dict
+        By slot, the node of a scalar or a load.
     nodes : dict
         By slot, the node that should receive the buffer if that value is stored.
     roots : list of int
@@ -44,7 +44,7 @@ class Capture:
 
     def __init__(self, nodes: Sequence[Node], roots: Sequence[Node]) -> None:
         self.statements: list[tuple[Any, ...]] = []
-        self.arguments: dict[int, Any] = {}
+        self.leaves: dict[int, Node] = {}
         self.nodes: dict[int, Node] = {}
         self.roots: list[int] = []
         self._known: dict[tuple[Any, ...], int] = {}
@@ -59,12 +59,18 @@ class Capture:
             self.nodes[slot] = root
             self.roots.append(slot)
 
+    @property
+    def buffers(self) -> dict[int, Any]:
+        """By slot, the buffer of each load."""
+        loads = ((slot, node) for slot, node in self.leaves.items() if node.op is not SCALAR)
+        return {slot: (node.args[0] if node.args else node).buffer for slot, node in loads}
+
     def _append(self, statement: tuple[Any, ...]) -> int:
         self.statements.append(statement)
         return len(self.statements) - 1
 
     def _operation(self, node: Node, slots: dict[Node, int]) -> int:
-        # Scalars are compared by value but never merged, or the program would depend on them.
+        # Scalars are compared but never merged, or the program would depend on their values.
         args = tuple([slots[arg] if arg in slots else self._leaf(arg, slots) for arg in node.args])
         details = node.shape, node.strides, node.dtype, node.param, node.warns
         slot = self._known.get((node.op, args, details))
@@ -79,17 +85,45 @@ class Capture:
 
     def _leaf(self, node: Node, slots: dict[Node, int]) -> Any:
         if node.op is SCALAR:
-            return node.dtype, node.param.tobytes()
-        place = (node.args[0].buffer, node.param) if node.op is VIEW else (node.buffer, 0)
+            return node
+        place = (node.args[0], node.param) if node.op is VIEW else (node, 0)
         statement = LOAD, (), node.shape, node.strides, node.dtype, 0, 0
         slot = self._known.get((place, statement))
         if slot is None:
             slot = self._known[place, statement] = self._append(statement)
-            self.arguments[slot] = place
+            self.leaves[slot] = node
         slots[node] = slot
         return slot
 
     def _scalar(self, node: Node) -> int:
         slot = self._append((SCALAR, (), (), (), node.dtype, 0, 0))
-        self.arguments[slot] = node.param
+        self.leaves[slot] = node
         return slot
+
+
+def outline(roots: Sequence[Node]) -> tuple[tuple[Any, ...], list[Node]]:
+    """Return all that a plan for some roots depends on, and their graph in a matching order.
+
+    Graphs with the same outline differ only in their data. It is much cheaper than a `Capture`.
+    """
+    graph = list(roots)
+    numbers = {node: number for number, node in enumerate(graph)}
+    places: dict[tuple[Node, int], int] = {}
+    parts: list[Any] = [len(graph)]
+    for node in graph:
+        op, args = node.op, node.args
+        if op is SCALAR:
+            parts.append(node.dtype)
+        elif op is LOAD or (op is VIEW and args[0].op is LOAD):
+            place = places.setdefault((args[0], node.param) if args else (node, 0), len(places))
+            parts += LOAD, node.shape, node.strides, node.dtype, place
+        else:
+            is_held = node.owner is not None and node.owner() is not None
+            parts += op, node.shape, node.strides, node.dtype, node.param, node.warns
+            parts += is_held, node.computed
+            for arg in args:
+                if arg not in numbers:
+                    numbers[arg] = len(graph)
+                    graph.append(arg)
+                parts.append(numbers[arg])
+    return tuple(parts), graph

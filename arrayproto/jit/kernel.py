@@ -1,6 +1,7 @@
 """What the scheduler hands to a backend. All of it is plain data that pickles and hashes."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -146,6 +147,13 @@ class Step:
         """Return the bytes of the distinct elements of an operand."""
         elements = math.prod(self.accesses[operand].shape(self.extents))
         return elements * self.kernel.operands[operand].dtype.itemsize
+
+    def traffic(self, buffers: Mapping[int, object]) -> tuple[int, int]:
+        """Return the bytes read and written. Shifted views of one buffer come from the cache."""
+        loaded = ((self.accesses[k], k) for k in self.kernel.loaded)
+        reads = {(buffers.get(access.slot, access.slot), access.strides): k for access, k in loaded}
+        written = sum(self.operand_bytes(store.operand) for store in self.kernel.stores)
+        return sum(map(self.operand_bytes, reads.values())), written
 
     def __reduce__(self) -> tuple[Any, ...]:
         fields = self.kernel, self.extents, self.accesses, self.scalars, self.reasons, self.suspects

@@ -21,6 +21,7 @@ from arrayproto.jit.render.cuda import ops
 from arrayproto.jit.render.cuda.renderer import render
 from arrayproto.jit.schedule import FusionLimits
 
+_RETAINED_SHARE = 16
 _BYTE = np.dtype(np.uint8)
 
 
@@ -41,6 +42,11 @@ class CudaBackend(Backend):
         self.gpu = open_device(config.device_id)
         self.pool = pool_for(self.gpu, config.memory_fraction)
         self.device = f"cuda:{config.device_id}"
+
+    @property
+    def retained_bytes(self) -> int:
+        """The inputs that pending results may keep alive after the program has let go of them."""
+        return self.pool.limit // _RETAINED_SHARE
 
     def can_compute(self, ufunc: np.ufunc, inputs: tuple[DType, ...]) -> bool:
         """Tell whether kernels have a ufunc's loop for the given dtypes."""
@@ -119,8 +125,7 @@ class CudaBackend(Backend):
 
     def source(self, step: Step) -> str:
         """Return the CUDA C++ that a step compiles from, if its buffers are aligned."""
-        misalignments = [first % tiles.PACK_BYTES for first, _, _ in step.spans]
-        return render(tiles.choose(step, misalignments)).source
+        return render(tiles.choose(step, tiles.misalignments_in_slots(step))).source
 
 
 _staged = lru_cache(maxsize=256)(overlap.staged)

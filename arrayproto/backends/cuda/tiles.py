@@ -54,6 +54,11 @@ def span(step: Step, tiling: Tiling) -> int:
     return min(items, sweep * max(ceiling(items, parts * sweep), _SWEEPS_PER_PART))
 
 
+def misalignments_in_slots(step: Step) -> list[int]:
+    """Return what `choose` takes, for a step whose slots are all aligned."""
+    return [first % PACK_BYTES for first, _, _ in step.spans]
+
+
 def choose(step: Step, misalignments: Sequence[int]) -> Tiling:
     """Return a tiling, given how many bytes each operand starts past a multiple of 16."""
     kernel = step.kernel
@@ -111,16 +116,21 @@ def _packs(step: Step, misalignments: Sequence[int]) -> tuple[int, tuple[bool, .
 
 def _depth(step: Step, width: int) -> int:
     kernel = step.kernel
-    moving = {step.accesses[n].slot: kernel.operands[n] for n in kernel.loaded}.values()
+    moving = (kernel.operands[number] for number in kernel.loaded)
     loaded = width * sum(operand.dtype.itemsize for operand in moving if operand.moves[-1])
-    wanted = _power_of_two(ceiling(_LOADED_BYTES, loaded or PACK_BYTES), _DEPTH)
-    return min(wanted, _power_of_two(_TILE_COST // (2 * width * kernel.cost), _DEPTH))
+    return _power_of_two(
+        ceiling(_LOADED_BYTES, loaded or PACK_BYTES), _affordable_depth(step, width)
+    )
+
+
+def _affordable_depth(step: Step, width: int) -> int:
+    return _power_of_two(_TILE_COST // (2 * width * step.kernel.cost), _DEPTH)
 
 
 def _for_elements(step: Step, tiling: Tiling) -> Tiling:
     if len(step.extents) == 1 or step.extents[-1] < _WARP * tiling.width:
         return tiling
-    across, depth = len(step.extents) - 2, tiling.depth
+    across, depth = len(step.extents) - 2, _affordable_depth(step, tiling.width)
     for access, operand in zip(step.accesses, step.kernel.operands, strict=True):
         steps = list(map(abs, access.strides))
         if steps[-1] > 1 and 1 in steps:  # a transpose, which should use all that it fetches

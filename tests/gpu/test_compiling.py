@@ -1,0 +1,103 @@
+"""NVRTC compiles every family of kernel and every operation. This needs no GPU."""
+
+import numpy as np
+import pytest
+from gpu.families import FAMILIES, input_for
+from scipy import special
+from support import EVERYTHING_LAZY, tuned
+
+import arrayproto as ap
+from arrayproto import evaluation
+from arrayproto.api import storages_in
+from arrayproto.backends.cuda import compiler, tiles
+from arrayproto.backends.cuda.backend import CudaBackend
+from arrayproto.ir.ops import CAST, CODES, DTYPES, IDENTITIES, LOAD, REDUCE
+from arrayproto.jit.kernel import Instruction, Kernel, Operand, Store
+from arrayproto.jit.render.cuda import ops
+from arrayproto.jit.render.cuda.renderer import render
+from arrayproto.jit.render.cuda.tiling import Tiling
+
+pytest.importorskip("cupy", reason="needs NVRTC, from the extra nvrtc, cuda12 or cuda13")
+
+HOPPER = 90
+UFUNCS = {f for module in (np, special) for f in vars(module).values() if isinstance(f, np.ufunc)}
+
+
+def compiles(tiling):
+    return compiler.compile_source(render(tiling).source, HOPPER).startswith(b"\x7fELF")
+
+
+def tilings_of(name):
+    """Record a program, and plan it as the GPU would."""
+    program, shape, dtype, _ = FAMILIES[name]
+    storages = list(storages_in([program(ap.JITEnabledArray(input_for(shape, dtype)))]))
+    roots = [storage.value or storage.write.value for storage in storages]
+    _, plan = evaluation.plan(CudaBackend, roots, in_place=storages[0].value is None)
+    return [tiles.choose(step, tiles.misalignments_in_slots(step)) for step in plan.steps]
+
+
+@pytest.mark.parametrize("is_wide", [False, True])
+@pytest.mark.parametrize("name", FAMILIES)
+def test_family(name, is_wide):
+    with tuned(EVERYTHING_LAZY | ({"WIDE_INDEX_SIZE": 0} if is_wide else {})):
+        tilings = tilings_of(name)
+    wanted = FAMILIES[name][3] | {"is_wide": is_wide}
+    assert any(wanted.items() <= tiling._asdict().items() for tiling in tilings)
+    assert all(map(compiles, tilings))
+
+
+def one_kernel_for(operations, reduces=False):
+    """Return a tiling that stores each `(op, input dtypes, output dtype, param)`."""
+    inputs = list({dtype: None for _, dtypes, _, _ in operations for dtype in dtypes})
+    body = [Instruction(LOAD, dtype, (), number) for number, dtype in enumerate(inputs)]
+    operands, stores = [Operand(dtype, (True,), (False,)) for dtype in inputs], []
+    for op, dtypes, output, param in operations:
+        stores.append(Store(len(body), len(operands)))
+        body.append(Instruction(op, output, tuple(map(inputs.index, dtypes)), param))
+        operands.append(Operand(output, (not reduces,), (False,)))
+    kernel = Kernel((reduces,), reduces, tuple(operands), tuple(body), tuple(stores))
+    return Tiling(kernel, 1, 1, 64, 64, (False,) * len(operands), False, None, False, False, False)
+
+
+@pytest.mark.parametrize("code", CODES)
+def test_every_operation(code):
+    dtype = np.dtype(code)
+    operations = [(CAST, [dtype], to, 0) for to in DTYPES if dtype.kind != "c" or to.kind in "cb"]
+    for ufunc in UFUNCS:
+        for loop in (types for types in ufunc.types if types[0] == code):
+            inputs, outputs = ([np.dtype(c) for c in side] for side in loop.split("->"))
+            if DTYPES.issuperset(inputs) and ops.expression(ufunc, inputs):
+                operations += [(ufunc, inputs, to, at) for at, to in enumerate(outputs)]
+    assert len(operations) > 30
+    assert compiles(one_kernel_for(operations))
+
+
+@pytest.mark.parametrize("code", "?bQfdD")
+def test_every_reduction(code):
+    dtype = np.dtype(code)
+    ufuncs = [f for f in IDENTITIES if f"{code}{code}->{code}" in f.types]
+    folds = [(REDUCE, [dtype], dtype, f) for f in (ufuncs if dtype.kind != "c" else [np.add])]
+    assert compiles(one_kernel_for(folds, reduces=True))
+
+
+def test_a_card_newer_than_nvrtc_gets_ptx_with_16_byte_accesses_and_exact_arithmetic():
+    with tuned(EVERYTHING_LAZY):
+        (tiling,) = tilings_of("packed")
+    ptx = compiler.compile_source(render(tiling).source, 999).decode()
+    assert "ld.global.v4." in ptx
+    assert "st.global.v4." in ptx
+    assert "fma" not in ptx
+    assert "ftz" not in ptx
+
+
+def test_kernels_are_kept_on_disk(tmp_path):
+    with tuned(EVERYTHING_LAZY), ap.config(cache_dir=tmp_path):
+        source = render(*tilings_of("packed")).source
+        code = compiler.compile_source(source, HOPPER)
+        (entry,) = tmp_path.rglob("*.kernel")
+        identity = entry.stat().st_ino
+        assert compiler.compile_source(source, HOPPER) == code
+        assert entry.stat().st_ino == identity
+        entry.write_bytes(entry.read_bytes()[:-9])
+        assert compiler.compile_source(source, HOPPER) == code
+        assert compiler.compile_source(source, 80) != code
