@@ -219,6 +219,8 @@ class Array(Operators, Indexing):
         if not args and not kwargs:
             return self._viewed(self._data.view())
         if any(arg is np.ndarray for arg in (*args, *kwargs.values())):
+            if self._is_remote:
+                raise TypeError(f"no ndarray can view memory on {self.device}; use np.asarray(x)")
             return self._export().view(*args, **kwargs)
         access = Handle._settled if self._is_remote else Handle._export
         return HostCall(self, np.ndarray.view).run(np.ndarray.view, (self, *args), kwargs, access)

@@ -150,9 +150,10 @@ def _harmless_positions(function: Function) -> int:
     if function in _MUTATORS or module.partition(".")[0] != "numpy" or "recfunctions" in module:
         return 0
     try:
-        names = list(inspect.signature(function).parameters)
+        parameters = inspect.signature(function).parameters.values()
     except ValueError:
         return 1
+    names = [p.name for p in parameters if p.kind is not p.KEYWORD_ONLY]
     return min((names.index(n) for n in _WRITTEN_PARAMETERS if n in names), default=sys.maxsize)
 
 

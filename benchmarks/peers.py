@@ -71,6 +71,7 @@ def _cupy(name):
 def _torch_on_gpu(name):
     import torch
 
+    torch.compiler.reset()  # it takes every wrapped program for one function, recompiled
     program = torch.compile(torch.compiler.wrap_numpy(WORKLOADS[name][0]), fullgraph=True)
     return _synchronized(program, torch.cuda.synchronize), partial(torch.as_tensor, device="cuda")
 

@@ -1,6 +1,6 @@
 """What a GPU runs through CuPy's library. Importing this package fills `LIBRARY`."""
 
-from arrayproto.cupy_library import composed, selection, table
+from arrayproto.cupy_library import algebra, counting, memory, selection, statistics, table
 from arrayproto.cupy_library.calls import LIBRARY
 
-__all__ = ["LIBRARY", "composed", "selection", "table"]
+__all__ = ["LIBRARY", "algebra", "counting", "memory", "selection", "statistics", "table"]

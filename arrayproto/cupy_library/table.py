@@ -8,64 +8,48 @@ from typing import Any
 import numpy as np
 
 from arrayproto.backends.cuda.runtime import cupy
-from arrayproto.cupy_library.calls import DeclinedError, Routine, native
+from arrayproto.cupy_library.calls import DeclinedError, native
+from arrayproto.cupy_library.routine import Routine, as_given, comparable, in_double, promoted
 from arrayproto.functions.rules import Function
 from arrayproto.handle import Handle
 
-_SORTING = Routine(ignored=("kind", "stable"))  # CuPy's sort is always stable
-_REDUCTIONS = "sum prod mean var std min max argmin argmax any all".split()
+_REDUCTIONS = "sum prod mean min max argmin argmax any all".split()
 
-_ROUTINES = [
+_ROUTINES = {
     # Products
-    (Routine(2, "common"), "matmul dot vdot inner tensordot kron linalg.matmul ndarray.dot"),
-    (Routine(2), "cross"),
-    (Routine(1, "common"), "linalg.matrix_power"),
-    # NumPy's linear algebra works in double precision, and raises errors that CuPy turns into NaN.
-    (
-        Routine(1, "double", needs_finite=True),
-        """linalg.inv linalg.det linalg.slogdet
-        linalg.cholesky linalg.qr linalg.svd linalg.eigh linalg.eigvalsh linalg.pinv linalg.norm
-        linalg.tensorinv cov corrcoef percentile quantile cumprod nancumprod ndarray.cumprod
-        multiply.accumulate unwrap""",
-    ),
-    (Routine(2, "double", needs_finite=True), "linalg.solve linalg.tensorsolve"),
-    (
-        Routine(1, "given"),
-        """fft.fft fft.ifft fft.rfft fft.irfft fft.hfft fft.ihfft fft.fft2
-        fft.ifft2 fft.rfft2 fft.irfft2 fft.fftn fft.ifftn fft.rfftn fft.irfftn
-        fft.fftshift fft.ifftshift""",
-    ),
-    # Sorting, searching and sets
-    (_SORTING, "sort argsort ndarray.argsort"),
-    (
-        Routine(),
-        """unique unique_values unique_counts unique_inverse unique_all sort_complex
-        nonzero ndarray.nonzero flatnonzero argwhere where bincount""",
-    ),
-    (
-        Routine(2),
-        """searchsorted ndarray.searchsorted digitize isin intersect1d union1d setdiff1d
-        setxor1d array_equal isclose allclose append""",
-    ),
+    "matmul dot vdot inner tensordot kron linalg.matmul ndarray.dot": Routine(2, promoted),
+    "einsum": Routine(0, promoted),
+    "cross": Routine(2),
+    "linalg.matrix_power": Routine(1, as_given, needs_finite=True),
+    # NumPy's linear algebra works in double precision, and raises errors where CuPy gives NaN.
+    """linalg.inv linalg.det linalg.slogdet linalg.cholesky linalg.qr linalg.svd linalg.eigh
+    linalg.eigvalsh linalg.pinv linalg.norm linalg.tensorinv cov corrcoef percentile quantile
+    cumprod nancumprod ndarray.cumprod multiply.accumulate
+    """: Routine(1, in_double, needs_finite=True),
+    "linalg.solve linalg.tensorsolve": Routine(2, in_double, needs_finite=True),
+    "interp": Routine(3, in_double, needs_finite=True),
+    """fft.fft fft.ifft fft.rfft fft.irfft fft.hfft fft.ihfft fft.fft2 fft.ifft2 fft.rfft2
+    fft.irfft2 fft.fftn fft.ifftn fft.rfftn fft.irfftn fft.fftshift fft.ifftshift
+    """: Routine(1, as_given),
+    # Sorting, searching and sets. CuPy's sort is always stable.
+    "sort argsort ndarray.argsort": Routine(1, comparable, ignored=("kind", "stable")),
+    "unique unique_values unique_counts unique_inverse unique_all": Routine(1, comparable),
+    "searchsorted ndarray.searchsorted digitize isin intersect1d union1d": Routine(2, comparable),
+    "setdiff1d setxor1d": Routine(2, comparable, needs_finite=True),
+    "nonzero ndarray.nonzero flatnonzero argwhere where bincount": Routine(),
+    "array_equal isclose allclose append": Routine(2),
     # Scans, and the cases that our own kernels lack
-    (
-        Routine(),
-        """cumsum ndarray.cumsum nancumsum cumulative_sum add.accumulate trace ndarray.trace
-        diff ediff1d gradient trapezoid nanmean nanvar nanstd nanprod nansum angle sinc
-        packbits unpackbits""",
-    ),
-    (
-        Routine(needs_finite=True),
-        " ".join(["median", *_REDUCTIONS, *(f"ndarray.{name}" for name in _REDUCTIONS)]),
-    ),
-    (Routine(3, "double", needs_finite=True), "interp"),
+    """cumsum ndarray.cumsum nancumsum cumulative_sum add.accumulate trace ndarray.trace diff
+    ediff1d gradient trapezoid nanprod nansum angle sinc packbits unpackbits
+    """: Routine(),
+    " ".join(["median", *_REDUCTIONS]): Routine(needs_finite=True),
+    " ".join(f"ndarray.{name}" for name in _REDUCTIONS): Routine(needs_finite=True),
     # Rearranging
-    (Routine(1, "given"), "tile repeat ndarray.repeat tril triu diagflat resize pad"),
-    (
-        Routine(0),
-        "concatenate stack vstack hstack dstack column_stack lexsort select einsum meshgrid",
-    ),
-]
+    "tile repeat ndarray.repeat tril triu diagflat resize pad": Routine(1, as_given),
+    "concatenate stack vstack hstack dstack column_stack": Routine(0, promoted, joins=True),
+    "select": Routine(0),
+    "meshgrid": Routine(0, as_given),
+}
 
 
 def _is_monotonic(bins: Any) -> bool:
@@ -105,7 +89,7 @@ def _register(routine: Routine, name: str) -> None:
         return routine.run(like, function, theirs, args, options)
 
 
-for _routine, _names in _ROUTINES:
+for _names, _routine in _ROUTINES.items():
     for _name in _names.split():
         if hasattr(np, _name.partition(".")[0]):  # some are missing from older versions
             _register(_routine, _name)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from conformance import numpy_cases
+from support import is_on_host
 
 CASES = {name: case for name, case in vars(numpy_cases).items() if name.startswith("case_")}
 
@@ -18,10 +19,11 @@ def results(case, wrap):
 
 @pytest.mark.parametrize("name", [name for name in CASES if not name.endswith("_raises")])
 def test_case(name, wrap):
+    ulps = 8 if is_on_host(wrap) else 32  # elsewhere, another BLAS adds in another order
     for got, want in zip(results(CASES[name], wrap), results(CASES[name], plain), strict=True):
         assert (got.dtype, got.shape) == (want.dtype, want.shape)
         if want.dtype.kind in "fc":
-            np.testing.assert_allclose(got, want, rtol=8 * np.finfo(want.dtype).eps)
+            np.testing.assert_allclose(got, want, rtol=ulps * np.finfo(want.dtype).eps)
         else:
             np.testing.assert_array_equal(got, want)
 

@@ -7,7 +7,7 @@ from collections import deque
 
 import numpy as np
 import pytest
-from support import N, assert_same, check
+from support import N, assert_same, check, is_on_host, own_math_ulps
 
 import arrayproto as ap
 
@@ -20,7 +20,7 @@ x[None].squeeze(), x.diagonal(3), x.trace(), x.view("i8"), x.view(), x.byteswap(
 x.astype("f"), x.astype("U4"), x.astype("i", order="F"), np.astype(x, "b"), x.copy("F")
 x.cumsum(0), (x % 2).cumprod(1), x.clip(2, 5), x.clip(max=3), np.clip(x, x[0], None)
 (x / 7).round(2), np.round(x / 2), x.round(-1), x.nonzero(), x.repeat(2, 0), x.take([1, 5], 1)
-x.argsort(kind="stable"), x[0].searchsorted(3), x.compress([0, 1], 0), x.dot(x.T), x @ x.T
+x.argsort(kind="stable"), np.sort(x[0]).searchsorted(3), x.compress([0, 1], 0), x.dot(x.T)
 (x > 4).choose([x, -x]), x.getfield("i4"), x.item(7), x[0].tolist(), x.tobytes(), list(x.flat[:5])
 divmod(x, 3), divmod(30, x + 1), 2**x, 7 // (x + 1), 7 % (x + 1), 3 in x, 99 in x, list(x[:2])
 x[2, 3], x[-1], x[[1, 2]], x[x > 4], x[:, x[0] > 4], x[..., None, 2], x[x.argmax(0)[:3], 1], x[True]
@@ -39,7 +39,7 @@ np.mean(x, 0, keepdims=np._NoValue), np.sum(x, keepdims=np._NoValue), np.frompyf
 np.add(x, 1.0, casting="equiv"), np.add(x, 1, where=x >= 0, out=None)
 np.linalg.norm(x), np.linalg.norm(x, axis=1), np.linalg.norm(x, 1), np.einsum("ij,ij->i", x, x)
 np.unique(x, return_counts=True), np.histogram(x), np.median(x, 0), np.count_nonzero(x, axis=0)
-np.fft.rfft(x), np.linalg.slogdet(x[:5, :5]).sign, np.interp(x, [0, 9], [1, 2]), np.nansum(x)
+x @ x.T, np.linalg.slogdet(x[:5, :5]).sign, np.interp(x, [0, 9], [1, 2]), np.nansum(x)
 np.zeros_like(x.T), np.ones_like(x, "b"), np.full_like(x, 2.5, int), np.zeros_like(x, shape=3)
 np.full_like(x, x[0]), np.empty_like(x.T).strides, np.shape(x), np.result_type(x, 1j).char
 np.allclose(x, x), np.array_equal(x, x), np.shares_memory(x, x[1:]), np.where(x > 7)
@@ -82,7 +82,6 @@ def test_every_public_attribute_of_ndarray_exists():
         "np.add(x, 1, out=0)",
         "np.clip(x.real, 3, 5, colour=None)",
         "e = x.view('f8,f8')[0, 0]; y = x + 1; e[0] = 77; x[...] = y",
-        "x.view(np.ndarray).__setitem__(0, type(x.view(np.ndarray)) is np.ndarray)",
     ],
 )
 @pytest.mark.filterwarnings("ignore:Setting the shape:DeprecationWarning")
@@ -93,6 +92,25 @@ def test_mutation(statement, wrap, rng):
         return x, before
 
     check(program, wrap, rng.integers(0, 9, (280, 240)) * (1 + 2j))
+
+
+def test_a_view_as_an_ndarray_aliases_or_is_refused(wrap):
+    x = wrap(np.zeros(N))
+    before = x + 1
+    if is_on_host(wrap):
+        plain = x.view(np.ndarray)
+        plain[0] = 5
+        assert (type(plain), x[0], before[0]) == (np.ndarray, 5, 1)
+    else:
+        with pytest.raises(TypeError, match="no ndarray can view"):
+            x.view(np.ndarray)
+
+
+def test_fft(wrap, rng):
+    data = rng.integers(0, 9, (280, 240)).astype("d")
+    want = np.fft.rfft(data)
+    error = np.abs(np.asarray(np.fft.rfft(wrap(data)) - want)).max()
+    assert error <= own_math_ulps(wrap) * np.spacing(np.abs(want).max())
 
 
 @pytest.mark.parametrize("size", [6, N])

@@ -1,5 +1,6 @@
 """Random programs of operations, views, overlapping writes, exports and mutated plain operands."""
 
+import pytest
 from conformance.programs import Program
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -17,10 +18,11 @@ seeded = settings(
 programs = given(seed=st.integers(0, 2**32), length=st.integers(10, 50))
 
 
-@seeded
+@pytest.mark.parametrize("share", range(8))  # so that several processes can take part
+@settings(seeded, max_examples=25)
 @programs
-def test_small_programs(wrap, seed, length):
-    Program(seed, wrap).run(length)
+def test_small_programs(wrap, share, seed, length):
+    Program(seed + share * 2**32, wrap).run(length)
 
 
 @settings(seeded, max_examples=40)

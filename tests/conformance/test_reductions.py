@@ -116,4 +116,9 @@ def test_complex_numbers(code, shape, axis, wrap, rng):
 
     values = rng.integers(0, 9, shape) + 1j * rng.integers(0, 9, shape)
     check(program, wrap, values.astype(code))
-    check(lambda x: x.var(axis), wrap, values.astype(code))
+    exact = values.astype(np.clongdouble).var(axis)
+    numpys, ours = (
+        np.asarray(x.var(axis)) for x in (values.astype(code), wrap(values.astype(code)))
+    )
+    assert ours.dtype == numpys.dtype
+    assert np.abs(ours - exact).max() <= np.abs(numpys - exact).max() + np.spacing(numpys.max())

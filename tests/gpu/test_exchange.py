@@ -122,8 +122,9 @@ def test_jax(gpu):
     assert_same(ap.from_dlpack(theirs + 1) - x, np.ones(N, "f"))
 
 
-def test_numba(gpu):
+def test_numba(gpu, monkeypatch):
     pytest.importorskip("numba_cuda")
+    monkeypatch.setattr(np, "row_stack", np.vstack, raising=False)  # it needs this to import
     from numba import cuda
 
     @cuda.jit

@@ -50,7 +50,7 @@ FOR_FLOATS = """
 np.linalg.inv(m), np.linalg.solve(m, m[0]), np.linalg.solve(m, m.T), np.linalg.pinv(x)
 np.linalg.det(m), np.linalg.slogdet(m), np.linalg.cholesky(m @ m.conj().T), np.linalg.norm(x, 1)
 np.linalg.eigvalsh(m + m.conj().T), np.linalg.eigh(m + m.conj().T).eigenvalues, np.linalg.norm(x)
-np.linalg.svd(x).S, np.linalg.svdvals(x), abs(np.linalg.svd(m).U), np.linalg.matrix_power(m, 3)
+np.linalg.svd(x).S, np.linalg.svdvals(x), from_svd(x), np.linalg.matrix_power(m, 3)
 abs(np.linalg.qr(x).R), np.matmul(*np.linalg.qr(x)), np.linalg.lstsq(x, x[:, 0] + 1)
 np.linalg.inv(np.stack([m, m.T])), np.linalg.lstsq(x.T, x.T[:, :2]), np.linalg.norm(m, "nuc")
 np.fft.fft(v), np.fft.ifft(x, axis=0), np.fft.fft2(x), np.fft.ifftn(x)
@@ -62,6 +62,8 @@ ODD_VALUES = """
 np.sort(odd), np.argsort(odd, kind="stable"), np.unique(odd), np.nonzero(odd), odd[i], odd[odd > 0]
 np.searchsorted(np.sort(odd), odd), np.isin(odd, odd[:5]), np.nan_to_num(odd), np.nanmax(odd)
 np.concatenate([odd, [0.0]]), np.cumsum(odd[5:8]), np.array_equal(odd[5:7], odd[6:8] * 0)
+np.intersect1d(odd, odd[1:8]), np.union1d(odd, v), np.lexsort((odd, odd[::-1])), np.unique_all(odd)
+np.sort(np.tile(odd, (2, 1))), np.digitize(odd, [0, 1]), np.isclose(odd, odd[::-1])
 np.histogram(odd, 4, (0, 1)), np.nanmean(odd[5:]), np.tril(odd * np.ones((3, 1), odd.dtype))
 """
 # These may go to the host.
@@ -117,6 +119,11 @@ np.cumsum(v, out=v); np.sum(x, 1, out=v[:40])
 """
 
 
+def from_svd(x):
+    u, s, vh = np.linalg.svd(x, full_matrices=False)
+    return u * s @ vh
+
+
 def variables(code):
     rng = np.random.default_rng(0)
     x, v, m = (rng.integers(0, 4, shape).astype(code) for shape in [(40, 30), 200, (12, 12)])
@@ -160,12 +167,12 @@ def compare(expression, code, gpu, is_exact):
     with np.errstate(all="ignore"), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
-            want = eval(expression, {"np": np}, plain)
+            want = eval(expression, globals(), plain)
         except (TypeError, ValueError, IndexError, ZeroDivisionError) as error:
             with ap.config(fallback="allow"), pytest.raises(type(error)):
-                eval(expression, {"np": np}, wrapped)
+                eval(expression, globals(), wrapped)
         else:
-            assert_alike(eval(expression, {"np": np}, wrapped), want, is_exact)
+            assert_alike(eval(expression, globals(), wrapped), want, is_exact)
 
 
 @pytest.mark.parametrize(

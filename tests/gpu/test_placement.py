@@ -97,7 +97,7 @@ def test_accelerate(gpu):
     u, rate = np.ones(N), np.full(N, 2.0)
     same, doubled = step(u, rate)
     assert (same is u, type(doubled), u[1], doubled[1]) == (True, np.ndarray, 3, 6)
-    with pytest.raises(ValueError, match="second name"):
+    with ap.config(fallback="allow"), pytest.raises(ValueError, match="second name"):
         step(u[1:], u[:-1])
 
 

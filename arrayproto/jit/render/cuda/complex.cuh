@@ -49,7 +49,7 @@ template <class T> inline bool operator>(Complex<T> a, Complex<T> b) { return b 
 template <class T> inline bool operator>=(Complex<T> a, Complex<T> b) { return b <= a; }
 
 template <class T> inline Complex<T> direction(Complex<T> z) {
-    const T size = hypot(z.re, z.im), nan = not_a_number();
+    const T size = hypotenuse(z.re, z.im), nan = not_a_number();
     if (isinf(z.re) && isinf(z.im)) return {nan, nan};
     if (isinf(z.re)) return {copysign(T(1), z.re), 0};
     if (isinf(z.im) || isinf(size)) return {0, z.im > 0 ? T(1) : T(-1)};
@@ -82,7 +82,7 @@ inline Wide complex_log(Wide z) {
         return {log1p(excess.total()) / 2, angle};
     }
     const int shift = large > 0x1p1000 ? -4 : large < 0x1p-1000 ? 64 : 0;
-    return {log(hypot(ldexp(z.re, shift), ldexp(z.im, shift))) - shift * 0.6931471805599453, angle};
+    return {log(hypotenuse(ldexp(z.re, shift), ldexp(z.im, shift))) - shift * 0.6931471805599453, angle};
 }
 
 inline Wide complex_sqrt(Wide z) {
@@ -91,7 +91,7 @@ inline Wide complex_sqrt(Wide z) {
     const double large = fmax(fabs(z.re), fabs(z.im));
     const int shift = large > 0x1p1000 ? -2 : large < 0x1p-1000 ? 32 : 0;
     const double re = ldexp(z.re, 2 * shift), im = ldexp(z.im, 2 * shift);
-    const double major = ldexp(sqrt((fabs(re) + hypot(re, im)) / 2), -shift);
+    const double major = ldexp(sqrt((fabs(re) + hypotenuse(re, im)) / 2), -shift);
     const double minor = fabs(z.im) / (2 * major);
     return z.re >= 0 ? Wide{major, copysign(minor, z.im)} : Wide{minor, copysign(major, z.im)};
 }

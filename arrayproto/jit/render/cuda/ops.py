@@ -17,7 +17,7 @@ _Expression = str | tuple[str, ...]
 _MIXED = "m"  # the kind of int64 with uint64
 
 _IN_CUDA = {
-    **{name: name for name in "sqrt cbrt exp exp2 expm1 log log2 log10 log1p".split()},
+    **{name: name for name in "sqrt exp exp2 expm1 log log1p".split()},
     **{name: name for name in "sin cos tan sinh cosh tanh rint fabs signbit".split()},
     **{name: name for name in "floor ceil trunc isnan isinf isfinite".split()},
     **{f"arc{name}": f"a{name}" for name in "sin cos tan sinh cosh tanh".split()},
@@ -92,7 +92,10 @@ _ROWS: list[tuple[str, str, _Expression]] = [
     ("fmod", "f", "fmod({0}, {1})"),
     ("power float_power", "f", "power({0}, {1})"),
     ("arctan2", "f", "atan2({0}, {1})"),
-    ("hypot", "f", "hypot({0}, {1})"),
+    ("log2", "f", "snapped<2>(log2({0}), {0})"),
+    ("log10", "f", "snapped<10>(log10({0}), {0})"),
+    ("cbrt", "f", "cube_root({0})"),
+    ("hypot", "f", "hypotenuse({0}, {1})"),
     ("copysign", "f", "copysign({0}, {1})"),
     ("nextafter", "f", "nextafter({0}, {1})"),
     ("spacing", "f", "spacing({0})"),
@@ -105,7 +108,7 @@ _ROWS: list[tuple[str, str, _Expression]] = [
     ("frexp", "f", ("mantissa({0})", "exponent_of({0})")),
     ("ldexp", "f", "scaled({0}, {1})"),
     ("conjugate", "c", "conjugate({0})"),
-    ("absolute", "c", "hypot({0}.re, {0}.im)"),
+    ("absolute", "c", "hypotenuse({0}.re, {0}.im)"),
     ("sign", "c", "direction({0})"),
     ("reciprocal", "c", "reciprocal({0})"),
     ("rint", "c", "Wide{{rint({0}.re), rint({0}.im)}}"),

@@ -96,6 +96,24 @@ template <class T> inline T power_of_scalar(T base, T exponent) {
     return exponent == T(0.5) ? sqrt(base) : power(base, exponent);
 }
 
+// CUDA's logarithms can also miss whole results, which programs then round down.
+template <int BASE, class T> inline T snapped(T logarithm, T x) {
+    const T whole = rint(logarithm);
+    const bool is_near = fabs(logarithm - whole) < T(1e-4) && logarithm != whole;
+    return is_near && T(power(double(BASE), double(whole))) == x ? whole : logarithm;
+}
+
+template <class T> inline T cube_root(T x) {
+    const T root = cbrt(x), whole = rint(root);
+    return fma(whole * whole, whole, -x) == 0 && fabs(x) < T(1 << 24) ? whole : root;
+}
+
+// CUDA's hypot overflows for the largest numbers.
+template <class T> inline T hypotenuse(T a, T b) {
+    const T large = fmax(fabs(a), fabs(b));
+    return fabs(a) + fabs(b) == large ? large : hypot(a, b);
+}
+
 template <class T> inline T log_add_exp(T a, T b) {
     if (a == b) return a + T(0.6931471805599453);
     return (a > b ? a : b) + log1p(exp(-fabs(a - b)));

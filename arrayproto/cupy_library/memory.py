@@ -1,0 +1,75 @@
+"""Functions that change an array, view it, or ask where it lies."""
+
+from typing import Any
+
+import numpy as np
+
+from arrayproto import views
+from arrayproto.cupy_library.bridge import at_address
+from arrayproto.cupy_library.calls import DeclinedError, native, on_device
+from arrayproto.functions.rules import Function
+from arrayproto.handle import Handle
+
+
+@native(np.ndarray.fill)
+def _fill(like: Any, /, a: Any, value: Any) -> None:
+    cell = np.empty((), a.dtype)
+    cell.fill(value)
+    on_device(like, a)[...] = cell
+
+
+@native(np.ndarray.sort)
+def _sort(like: Any, /, a: Any, axis: Any = -1, *rest: Any, **options: Any) -> None:
+    if axis is None or not on_device(like, a).flags.writeable:
+        raise DeclinedError
+    a[...] = np.sort(a, axis, *rest, **options)
+
+
+@native(np.copyto)
+def _copyto(
+    like: Any, /, dst: Any, src: Any, casting: Any = "same_kind", where: Any = True
+) -> None:
+    if dst is not like or where is not True or not isinstance(src, Handle | np.ndarray):
+        raise DeclinedError
+    values = on_device(like, src)
+    if not np.can_cast(values.dtype, on_device(like, dst).dtype, casting):
+        raise DeclinedError
+    dst[...] = values
+
+
+@native(np.fill_diagonal)
+def _fill_diagonal(like: Any, /, a: Any, val: Any, wrap: Any = False) -> None:
+    if a is not like or a.ndim != 2 or wrap or np.ndim(val):
+        raise DeclinedError
+    positions = np.arange(min(a.shape))
+    a[positions, positions] = val
+
+
+@native(np.diag)
+def _diag(like: Any, /, v: Any, k: Any = 0) -> Any:
+    if v.ndim not in (1, 2):
+        raise DeclinedError
+    return np.diagonal(v, k) if v.ndim == 2 else np.diagflat(v, k)
+
+
+@native(np.broadcast_arrays)
+def _broadcast_arrays(like: Any, /, *args: Any, **options: Any) -> Any:
+    arrays = [on_device(like, arg) for arg in args]
+    shape = np.broadcast_shapes(*(array.shape for array in arrays))
+    return tuple(x if x.shape == shape else np.broadcast_to(x, shape) for x in arrays)
+
+
+def _register_overlap(function: Function) -> None:
+    @native(function)
+    def overlap(like: Any, /, *args: Any, **options: Any) -> Any:
+        def placed(x: Any) -> Any:
+            if not isinstance(x, Handle) or x._storage is None:
+                return x._data if isinstance(x, Handle) else x
+            data = x._settled()
+            return at_address(data, x._storage.buffer.address + views.offset(data))
+
+        return function(*map(placed, args), **options)
+
+
+_register_overlap(np.shares_memory)
+_register_overlap(np.may_share_memory)

@@ -1,0 +1,90 @@
+"""Statistics, written with reductions that fuse. CuPy gets some of them wrong."""
+
+from typing import Any
+
+import numpy as np
+
+from arrayproto.cupy_library.calls import DeclinedError, native, on_device
+from arrayproto.errors import warn_user
+from arrayproto.functions.rules import Function
+
+
+def _register_extreme(function: Function, ufunc: np.ufunc) -> None:
+    @native(function)
+    def extreme(like: Any, /, a: Any, axis: Any = None, *rest: Any, **options: Any) -> Any:
+        if rest or options.keys() - {"keepdims"}:
+            raise DeclinedError
+        result = ufunc.reduce(on_device(like, a), axis, **options)
+        if np.isnan(result).any():
+            warn_user("All-NaN slice encountered", RuntimeWarning)
+        return result
+
+
+_register_extreme(np.nanmax, np.fmax)
+_register_extreme(np.nanmin, np.fmin)
+
+
+@native(np.average)
+def _average(
+    like: Any, /, a: Any, axis: Any = None, weights: Any = None, *rest: Any, **options: Any
+) -> Any:
+    a = on_device(like, a)
+    if rest or options.keys() - {"keepdims"}:
+        raise DeclinedError
+    if weights is None:
+        return a.mean(axis, **options)
+    weights = on_device(like, weights)
+    if weights.shape != a.shape and type(axis) is int and -a.ndim <= axis < a.ndim:
+        if weights.shape != (a.shape[axis],):
+            raise DeclinedError
+        weights = np.moveaxis(weights.reshape((-1,) + (1,) * (a.ndim - 1)), 0, axis)
+    elif weights.shape != a.shape:
+        raise DeclinedError
+    dtype = np.result_type(a, weights, *[np.float64] * (a.dtype.kind in "biu"))
+    total = weights.sum(axis, dtype, **options)
+    if np.any(total == 0):
+        raise DeclinedError
+    return np.multiply(a, weights, dtype=dtype).sum(axis, **options) / total
+
+
+def _register_spread(name: str) -> None:
+    finish: Function = np.sqrt if name == "std" else np.positive
+
+    @native(getattr(np, name), getattr(np.ndarray, name))
+    def spread(like: Any, /, a: Any, axis: Any = None, *rest: Any, **options: Any) -> Any:
+        a, dtype = on_device(like, a), options.pop("dtype", None)
+        if rest or options.keys() - {"ddof", "keepdims"}:
+            raise DeclinedError
+        if a.dtype.kind == "c" and dtype is None:
+            return finish(a.real.var(axis, **options) + a.imag.var(axis, **options))
+        if a.dtype.kind == "c" or dtype is None or np.dtype(dtype) != np.float64:
+            raise DeclinedError
+        return finish(a.astype(dtype).var(axis, **options))
+
+    @native(getattr(np, f"nan{name}"))
+    def nan_spread(like: Any, /, a: Any, axis: Any = None, *rest: Any, **options: Any) -> Any:
+        if rest or options.keys() - {"ddof", "keepdims"}:
+            raise DeclinedError
+        deviations = on_device(like, a) - np.nanmean(a, axis, keepdims=True)
+        squares = np.where(np.isnan(a), 0, deviations * deviations)
+        return finish(_mean_of_valid(a, squares, axis, **options))
+
+
+_register_spread("var")
+_register_spread("std")
+
+
+def _mean_of_valid(a: Any, terms: Any, axis: Any, ddof: Any = 0, keepdims: Any = False) -> Any:
+    count = (~np.isnan(a)).sum(axis, keepdims=keepdims) - ddof
+    if a.dtype.char in "eFD" or np.any(count <= 0):  # NumPy has a warning for the latter
+        raise DeclinedError
+    dtype = a.dtype if a.dtype.kind == "f" else float
+    return (terms.sum(axis, dtype, keepdims=keepdims) / count).astype(dtype)
+
+
+@native(np.nanmean)
+def _nanmean(like: Any, /, a: Any, axis: Any = None, *rest: Any, **options: Any) -> Any:
+    a = on_device(like, a)
+    if rest or options.keys() - {"keepdims"}:
+        raise DeclinedError
+    return _mean_of_valid(a, np.where(np.isnan(a), 0, a), axis, **options)
