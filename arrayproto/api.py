@@ -58,7 +58,7 @@ def storages_in(values: Iterable[Any]) -> Iterator[Storage]:
         if isinstance(value, Array):
             if value._storage is not None:
                 yield value._storage
-        elif isinstance(value, list | tuple | dict):
+        elif isinstance(value, (list, tuple, dict)):
             yield from storages_in(value.values() if isinstance(value, dict) else value)
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from arrayproto import limits
 from arrayproto.backends.base import Backend, Overwrite
 from arrayproto.ir import signals
-from arrayproto.ir.nodes import Node, walk
+from arrayproto.ir.nodes import METER, Node, walk
 from arrayproto.ir.ops import REDUCE, SCALAR, is_float_sum, traits
 from arrayproto.jit.capture import Capture, outline
 from arrayproto.jit.schedule import Plan, schedule
@@ -173,12 +173,14 @@ def is_overgrown(node: Node, backend: Backend) -> bool:
     """Tell whether the graph under a new node has passed one of its caps."""
     if node.depth > limits.MAX_DEPTH:
         return True
-    if node.weight <= limits.MAX_NODES and node.pinned <= backend.retained_bytes:
+    if METER.reading - node.since <= 1:
         return False
-    # The running totals count shared parts many times. Counting properly resets them.
     graph = walk([node])
     orphaned = orphaned_bytes(graph)
-    node.weight, node.pinned = len(graph) // 2, orphaned
+    # Other work has moved the meter too. Counting properly sets the graph's age right.
+    share = max(len(graph) / limits.MAX_NODES, orphaned / backend.retained_bytes)
+    for part in graph:
+        part.since = max(part.since, METER.reading - min(share, 0.5))
     return (
         len(graph) > limits.MAX_NODES
         or sum(leaf.buffer is not None for leaf in graph) > limits.MAX_OPERANDS

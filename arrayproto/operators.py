@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from arrayproto import fallback, limits
-from arrayproto.functions import common_case
+from arrayproto.functions.common_case import record
 from arrayproto.protocol import (
     OVERRIDES,
     SCALARS,
@@ -29,10 +29,6 @@ _SPECIAL_EXPONENTS = -1, 0, 0.5, 1, 2
 
 def _operate(like: Any, ufunc: np.ufunc, plain: _Binary, left: Any, right: Any, out: Any) -> Any:
     """Apply a binary operator to anything but two small operands."""
-    if out is None and ufunc not in OVERRIDES:
-        result = common_case.record(like, ufunc, (left, right))
-        if result is not None:
-            return result
     other = right if left is like else left
     options = {} if out is None else {"out": (out,)}
     if not isinstance(other, Dispatching) and type(other) not in SCALARS:
@@ -101,6 +97,8 @@ def _forward(ufunc: np.ufunc, plain: _Binary) -> _Binary:
                 result._backend = self._backend
                 result._base = None
                 return result
+        elif ufunc not in OVERRIDES and (result := record(self, ufunc, (self, other))) is not None:
+            return result
         return _operate(self, ufunc, plain, self, other, None)
 
     return method
@@ -112,6 +110,8 @@ def _reflected(ufunc: np.ufunc, plain: _Binary) -> _Binary:
             right = small_data(self)
             if right is not None:
                 return self._small_result(plain(other, right))
+            if (result := record(self, ufunc, (other, self))) is not None:
+                return result
         return _operate(self, ufunc, plain, other, self, None)
 
     return method

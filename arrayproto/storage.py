@@ -66,16 +66,20 @@ class Storage:
         Returns the node through which pending results read the buffer, or None if none does.
     is_written : bool
         Whether the buffer has been opened to a write.
+    first_view, form
+        A view that is known to cover all of `value`, if there is one, and a key for its layout.
     """
 
     __slots__ = (
-        *("__weakref__", "_self", "backend", "buffer", "is_written"),
-        *("origin", "source", "value", "write"),
+        *("__weakref__", "_self", "backend", "buffer", "first_view", "form"),
+        *("is_written", "origin", "source", "value", "write"),
     )
 
     def __init__(self, backend: Backend, contents: Node | Buffer) -> None:
         self.backend = backend
         self.is_written = False
+        self.first_view: Any = None
+        self.form: Any
         self.write: Write | None = None
         self.source: Any = _nothing
         self.value: Node | None = None
@@ -100,7 +104,7 @@ class Storage:
                     self.buffer, self.source = value.buffer, weakref.ref(value)
                     self.origin, self.value = value.buffer.memory, None
                     _forget(self._self)
-                    _audit.due += value.buffer.nbytes / self.backend.retained_bytes
+                    self._count_as_opened()
         return self.value is not None
 
     @property
@@ -117,8 +121,7 @@ class Storage:
 
     def node(self) -> Node:
         """Return the current contents, for a new result to read."""
-        if self.is_pending:
-            assert self.value is not None
+        if self.value is not None and self.is_pending:
             return self.value
         if self.write is not None:
             self.commit()
@@ -126,8 +129,13 @@ class Storage:
         if source is None:
             source = nodes.source(self.buffer)
             source.owner, self.source = self._self, weakref.ref(source)
-            _audit.due += self.buffer.nbytes / self.backend.retained_bytes
+            self._count_as_opened()
         return source
+
+    def _count_as_opened(self) -> None:
+        share = self.buffer.nbytes / self.backend.retained_bytes
+        _audit.due += share
+        nodes.METER.reading += share
 
     def settle(self) -> None:
         """Bring the buffer into being and up to date."""
@@ -179,6 +187,8 @@ class Storage:
         if source is None:
             return
         values = _pending_values()
+        if not values:
+            return
         tainted = {source}
         for node in walk(values):
             if not tainted.isdisjoint(node.args):
@@ -268,7 +278,8 @@ def settle_together(storages: Iterable[Storage]) -> None:
     with LOCK:
         waiting = [storage for storage in dict.fromkeys(storages) if storage.origin is None]
         for storage in waiting:
-            storage.commit()
+            if storage.write is not None:
+                storage.commit()
         while waiting := [storage for storage in waiting if storage.is_pending]:
             backend = waiting[0].backend
             roots = [s.value for s in waiting if s.backend is backend and s.value is not None]

@@ -4,6 +4,7 @@ import json
 import statistics
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -38,13 +39,14 @@ def as_arrays(result):
     return [np.asarray(part) for part in (result if isinstance(result, tuple) else (result,))]
 
 
-def agrees(got, want):
+def agrees(got, want, scale=1):
     """Compare two of NumPy's arrays, or two of CuPy's."""
     if got.shape != want.shape or got.dtype.kind != want.dtype.kind:
         return False
     if want.dtype.kind != "f":
         return bool(np.array_equal(got, want))
-    tolerance = 1000 * np.finfo(want.dtype).eps
+    # NumPy's own sums down a column drift further the longer it is.
+    tolerance = 1000 * scale * np.finfo(want.dtype).eps
     return bool(np.allclose(got, want, tolerance, tolerance * float(np.abs(want).max()) / 10))
 
 
@@ -61,7 +63,7 @@ def measure(peer, name, scale):
     peak = resident_bytes("VmHWM") - before
     got, want = as_arrays(run(*inputs)), as_arrays(program(*plain))
     return {
-        "correct": len(got) == len(want) and all(map(agrees, got, want)),
+        "correct": len(got) == len(want) and all(map(partial(agrees, scale=scale), got, want)),
         "first": first,
         "warm": statistics.median(times[WARM_UP_CALLS:]),
         "peak_bytes": peak,

@@ -34,6 +34,7 @@ def _jax(name):
     import jax
 
     jax.config.update("jax_enable_x64", True)
+    jax.config.update("jax_default_matmul_precision", "highest")  # a GPU would round to TF32
     namespace = vars(workloads) | {"np": jax.numpy}
     for key, value in list(namespace.items()):
         if isinstance(value, types.FunctionType):

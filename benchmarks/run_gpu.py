@@ -21,7 +21,7 @@ import arrayproto as ap
 from arrayproto.backends.cuda.backend import CudaBackend
 from arrayproto.backends.cuda.runtime import cupy
 
-WARM_UP_CALLS, TIMED_CALLS = 5, 25
+TIMED_CALLS = 51
 REACHES_GPU = {
     "jax": lambda jax: jax.default_backend() == "gpu",
     "torch": lambda torch: torch.cuda.is_available(),
@@ -29,8 +29,9 @@ REACHES_GPU = {
 
 
 def median_seconds(run, *inputs, calls=TIMED_CALLS):
-    times = [timed(run, inputs) for _ in range(WARM_UP_CALLS + calls)]
-    return statistics.median(times[WARM_UP_CALLS:])
+    """Return the median time of some calls, after half as many to warm up."""
+    times = [timed(run, inputs) for _ in range(calls // 2 + calls)]
+    return statistics.median(times[-calls:])
 
 
 def device_seconds(launch, repeats=10):
@@ -73,11 +74,12 @@ def on_device(result):
     return [cupy().asarray(x) if x.ndim else cupy().asarray(np.asarray(x.item())) for x in parts]
 
 
-def measure(peer, name, plain, want):
+def measure(peer, name, plain, want, scale):
     run, convert = GPU_PEERS[peer][1](name)
     inputs = [convert(array) for array in plain]
     result = {"first": timed(run, inputs), "warm": median_seconds(run, *inputs)}
-    result["correct"] = all(map(agrees, on_device(run(*inputs)), want))
+    pairs = zip(on_device(run(*inputs)), want, strict=True)
+    result["correct"] = all(agrees(*pair, scale) for pair in pairs)
     return result | {"kernels": kernel_times(run, inputs) if peer == "arrayproto" else []}
 
 
@@ -144,7 +146,7 @@ def main():
         program, make_inputs = WORKLOADS[name]
         plain = make_inputs(options.scale)
         want = on_device(program(*plain))
-        results[name] = {peer: measure(peer, name, plain, want) for peer in peers}
+        results[name] = {peer: measure(peer, name, plain, want, options.scale) for peer in peers}
     print_table("Warm call, ms", results, peers, lambda r: f"{r['warm'] * 1e3:.2f}")
     print_table("First call, ms", results, peers, lambda r: f"{r['first'] * 1e3:.0f}")
     print_kernels(results, bandwidth)

@@ -101,11 +101,12 @@ def main():
     print(f"{z.shape[0]} x {z.shape[1]} heights      first call    second call")
     want, plain_first, plain_warm = timed_runs(z, spacing)
     print(f"NumPy                  {plain_first:10.3f} s {plain_warm:12.3f} s")
-    got, first, warm = timed_runs(ap.wrap(z), spacing)
-    print(f"arrayproto             {first:10.3f} s {warm:12.3f} s")
-    print(f"speed-up               {plain_first / first:10.1f} x {plain_warm / warm:12.1f} x")
-    for one_got, one_want in zip(got, want, strict=True):
-        np.testing.assert_allclose(one_got, one_want, rtol=1e-14, atol=1e-15)
+    for device in ap.devices()[:2]:  # the CPU, and the first GPU if there is one
+        got, first, warm = timed_runs(ap.wrap(z, device), spacing)
+        print(f"arrayproto on {device:9}{first:10.3f} s {warm:12.3f} s")
+        print(f"speed-up               {plain_first / first:10.1f} x {plain_warm / warm:12.1f} x")
+        for one_got, one_want in zip(got, want, strict=True):
+            np.testing.assert_allclose(one_got, one_want, rtol=1e-14, atol=1e-15)
     save_picture(got, options.output)
     print(f"The results agree. The maps are in {options.output}")
 

@@ -47,7 +47,6 @@ def fold_of_parts(ufunc: np.ufunc, dtype: DType, parts: int, results: int) -> St
     return _between(body, (parts, results), (results, 1), (0, 1))
 
 
-@lru_cache(maxsize=256)
 def around(
     dtype: DType, size: int, first: int, shape: Shape, strides: Strides
 ) -> list[Step] | None:
@@ -65,7 +64,11 @@ def around(
         outer = [(1, stride - covered), (stride, extent - 1), *loops[level + 1 :]]
         gaps.append((start + covered, outer))
         covered += (extent - 1) * stride
-    gaps += [(0, [(1, start)]), (start + covered, [(1, size - start - covered)])]
+    stop = start + covered
+    if start == size - stop:  # the usual case for a stencil, and one launch fewer
+        gaps.append((0, [(1, start), (stop, 2)]))
+    else:
+        gaps += [(0, [(1, start)]), (stop, [(1, size - stop)])]
     steps = []
     for offset, box in gaps:
         gap_strides, gap_shape = zip(*box, strict=True)

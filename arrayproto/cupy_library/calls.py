@@ -68,7 +68,8 @@ def on_device(like: Handle, value: Any) -> Any:
 def call_cupy(like: Handle, function: Function, *args: Any, **options: Any) -> Any:
     """Call a function with CuPy's views in place of our arrays, and return CuPy's result."""
     with bridge.turn(like, arrays_of(args, options)):
-        args, options = with_arrays(bridge.as_cupy, (args, options))
+        args = with_arrays(bridge.as_cupy, args)
+        options = options and with_arrays(bridge.as_cupy, options)
         try:
             return function(*args, **options)
         except (MemoryError, ArrayProtoError):

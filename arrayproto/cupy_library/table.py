@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from arrayproto.backends.cuda.runtime import cupy
-from arrayproto.cupy_library.calls import DeclinedError, native
+from arrayproto.cupy_library.bridge import from_cupy
+from arrayproto.cupy_library.calls import DeclinedError, call_cupy, native
 from arrayproto.cupy_library.routine import Routine, as_given, comparable, in_double, promoted
 from arrayproto.functions.rules import Function
 from arrayproto.handle import Handle
 
+_BLAS_DTYPES = frozenset(map(np.dtype, "efd"))
 _REDUCTIONS = "sum prod mean min max argmin argmax any all".split()
 
 _ROUTINES = {
@@ -77,6 +79,19 @@ def in_cupy(name: str, /, *args: Any, **options: Any) -> Any:
         return function(*args, **options)
 
 
+def _is_plain_product(like: Handle, args: Any) -> bool:
+    """Tell whether two matrices of floats can go to cuBLAS with no rehearsal, to save its time."""
+    if len(args) != 2 or not all(
+        type(x) is type(like) and x._backend is like._backend for x in args
+    ):
+        return False
+    left, right = args[0]._data, args[1]._data
+    is_float = (
+        left.dtype is right.dtype and left.dtype in _BLAS_DTYPES and left.ndim == right.ndim == 2
+    )
+    return is_float and all(x._storage and x._data.size and x._data.flags.aligned for x in args)
+
+
 def _register(routine: Routine, name: str) -> None:
     function = attrgetter(name)(np)
     name = name.removeprefix("ndarray.")
@@ -84,6 +99,8 @@ def _register(routine: Routine, name: str) -> None:
 
     @native(function)
     def call(like: Handle, /, *args: Any, **options: Any) -> Any:
+        if name in ("matmul", "dot") and not options and _is_plain_product(like, args):
+            return from_cupy(like, call_cupy(like, cupy().matmul, *args))
         if condition is not None and not condition(*args, **options):
             raise DeclinedError
         return routine.run(like, function, theirs, args, options)

@@ -1,8 +1,8 @@
 """The commonest operation, recorded in as few steps as Python allows.
 
-That is a ufunc with one result, whose operands are Python numbers and arrays that only we can
-reach. On a GPU, recording an expression can take as long as running it. `elementwise` handles
-every case, and must agree with this one.
+That is a ufunc with one result and no casts, on Python numbers and arrays that only we can reach.
+It matters because on a GPU, recording an expression can take as long as running it. `elementwise`
+handles every case, and must agree with this one.
 """
 
 import math
@@ -16,7 +16,7 @@ from arrayproto import views
 from arrayproto.backends.base import Backend
 from arrayproto.evaluation import is_overgrown
 from arrayproto.functions.elementwise import resolve
-from arrayproto.functions.recording import WEAK_SCALARS, Form, is_pending
+from arrayproto.functions.recording import is_pending
 from arrayproto.handle import Handle
 from arrayproto.ir import nodes
 from arrayproto.ir.layout import Shape, Strides
@@ -26,89 +26,97 @@ from arrayproto.ir.signals import wanted_warnings
 from arrayproto.storage import LOCK, Storage, make_room
 
 
-class _Recipe(NamedTuple):
-    """The shape, strides and dtype of each operand and of the result, and more about the latter."""
+class _Form:
+    """An array's shape, strides and dtype, as one object that is quick to look up."""
 
-    operands: tuple[tuple[Shape, Strides, DType], ...]
-    shape: Shape
-    strides: Strides
-    dtype: DType
+    __slots__ = ("dtype", "in_bytes", "shape", "strides")
+
+    def __init__(self, shape: Shape, in_bytes: Strides, dtype: DType) -> None:
+        self.shape, self.in_bytes, self.dtype = shape, in_bytes, dtype
+        self.strides: Any = views.divided(in_bytes, dtype.itemsize or 1)
+
+
+_form = lru_cache(maxsize=4096)(_Form)
+
+
+class _Recipe(NamedTuple):
+    """The dtypes of a ufunc's operands, and the form of its result."""
+
+    inputs: tuple[DType, ...]
+    form: _Form
     size: int
     phantom: NDArray[Any]
 
 
 @lru_cache(maxsize=4096)
-def _recipe(ufunc: np.ufunc, backend: Backend, *forms: Form) -> _Recipe | None:
-    is_plain = is_numpys(ufunc) and ufunc.nout == 1 and ufunc is not np.power
-    loop = resolve(ufunc, forms) if is_plain else None
+def _recipe(ufunc: np.ufunc, backend: Backend, *forms: Any) -> _Recipe | None:
+    if not is_numpys(ufunc) or ufunc.nout > 1 or ufunc is np.power:
+        return None
+    given = [(f.shape, f.in_bytes, f.dtype) if type(f) is _Form else ((), (), f) for f in forms]
+    loop = resolve(ufunc, tuple(given))
     if loop is None or not loop.shape or 0 in loop.shape:
         return None
-    operands = []
-    for (shape, strides, kind), dtype in zip(forms, loop.inputs, strict=True):
-        in_elements = views.divided(strides, dtype.itemsize)
-        if in_elements is None or (kind not in WEAK_SCALARS and kind != dtype):
-            return None
-        operands.append((shape, in_elements, dtype))
+    arrays = (pair for pair in zip(forms, loop.inputs, strict=True) if type(pair[0]) is _Form)
+    if any(form.strides is None or form.dtype != dtype for form, dtype in arrays):
+        return None
     if not backend.can_compute(ufunc, loop.inputs):
         return None
-    result = loop.shape, loop.strides, loop.outputs[0]
-    return _Recipe(tuple(operands), *result, math.prod(loop.shape), views.phantom(*result))
+    phantom = views.phantom(loop.shape, loop.strides, loop.outputs[0])
+    form = _form(phantom.shape, phantom.strides, phantom.dtype)
+    return _Recipe(loop.inputs, form, math.prod(loop.shape), phantom)
 
 
 def record(like: Handle, ufunc: np.ufunc, inputs: tuple[Any, ...]) -> Any:
     """Return the result of a ufunc without options, or None if this is not the common case."""
-    backend = like._backend
-    forms: list[Form] = []
+    backend, array_type = like._backend, type(like)
+    forms: list[Any] = []
     for operand in inputs:
         kind = type(operand)
         if kind is float or kind is int:
-            forms.append(((), (), kind))
-        elif kind is type(like) and operand._backend is backend and operand._storage is not None:
+            forms.append(kind)
+        elif kind is array_type and operand._backend is backend and (storage := operand._storage):
             data = operand._data
-            forms.append((data.shape, data.strides, data.dtype))
+            is_known = data is storage.first_view
+            forms.append(storage.form if is_known else _form(data.shape, data.strides, data.dtype))
         else:
             return None
     recipe = _recipe(ufunc, backend, *forms)
     if recipe is None:
         return None
-    operands, shape, strides, dtype, size, phantom = recipe
+    dtypes, form, size, phantom = recipe
     warns = wanted_warnings(not backend.is_remote)
     if warns is None or size < backend.sizes.LAZY_SIZE:
         return None
     with LOCK:
         make_room()
-        args = []
-        for operand, (own_shape, own_strides, own_dtype) in zip(inputs, operands):  # noqa: B905
-            if type(operand) in WEAK_SCALARS:
-                try:
-                    node = nodes.scalar(operand, own_dtype)
-                except (OverflowError, ValueError):
-                    return None
+        args: tuple[Node, ...] = ()
+        for operand in inputs:
+            if type(operand) is not array_type:
+                node = nodes.plain_scalar(operand, dtypes[len(args)])
             else:
-                node = operand._storage.value
-                if (
-                    node is None
-                    or node.shape != own_shape
-                    or node.strides != own_strides
-                    or node.buffer
-                ):
-                    node = _view_of(operand, own_shape, own_strides, own_dtype)
-                    if node is None:
-                        return None
-            args.append(node)
-        node = Node(ufunc, tuple(args), shape, strides, dtype, 0, warns)
+                own: Any = operand._storage
+                node = own.value if operand._data is own.first_view else None
+                node = node or _node_for(operand, forms[len(args)])
+            if node is None:
+                return None
+            args += (node,)
+        node = Node(ufunc, args, form.shape, form.strides, form.dtype, 0, warns)
         storage = Storage(backend, node)
+        storage.first_view, storage.form = phantom.view(), form
         if is_overgrown(node, backend):
             storage.settle()
-        return like._sibling(phantom.view(), storage)
+        return like._sibling(storage.first_view, storage)
 
 
-def _view_of(array: Any, shape: Shape, strides: Strides, dtype: DType) -> Any:
-    """Return the node for an array that is not all of a pending value, or None if it is unusual."""
+def _node_for(array: Any, form: _Form) -> Node | None:
+    """Return the node for an array that may be a view or evaluated, or None if it is unusual."""
     data, storage = array._data, array._storage
-    if storage.is_pending:
+    if storage.value is not None and storage.is_pending:
+        whole: Node = storage.value
+        if whole.shape == form.shape and whole.strides == form.strides:
+            return whole
         if not is_pending(array):
             return None
     elif storage.buffer.is_shared or not data.flags.aligned:
         return None
-    return nodes.view(storage.node(), shape, strides, views.offset(data), dtype)
+    return nodes.view(storage.node(), form.shape, form.strides, views.offset(data), form.dtype)

@@ -35,6 +35,10 @@ def _outer(like: Handle, /, a: Any, b: Any, out: Any = None) -> Any:
     return outer_ufunc(like, np.multiply, [operand.ravel() for operand in operands], options)
 
 
+def _is_on_host(value: Any) -> bool:
+    return not value._backend.is_remote if isinstance(value, Handle) else type(value) is np.ndarray
+
+
 def _is_long_dot_product(operands: Any) -> bool:
     left, right = map(geometry, operands)
     are_vectors = left.ndim == 1 and (left.shape, left.dtype) == (right.shape, right.dtype)
@@ -45,11 +49,9 @@ def _is_long_dot_product(operands: Any) -> bool:
 def _matrix_product(like: Handle, /, *args: Any, **options: Any) -> Any:
     if options or len(args) != 2:
         return NotImplemented
-    if not all(isinstance(x, Handle) or type(x) is np.ndarray for x in args):
-        return NotImplemented
-    if _is_long_dot_product(args) and all(isinstance(x, Handle) for x in args):
+    if all(isinstance(x, Handle) for x in args) and _is_long_dot_product(args):
         return (args[0] * args[1]).sum()
-    if any(isinstance(x, Handle) and x._backend.is_remote for x in args):
+    if like._backend.is_remote or not all(map(_is_on_host, args)):
         return NotImplemented
     left, right = (x._read() if isinstance(x, Handle) else x for x in args)
     if left.dtype != right.dtype or left.dtype.char not in "fdFD" or not left.dtype.isnative:

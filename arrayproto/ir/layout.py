@@ -64,6 +64,16 @@ def reduced_layout(shape: Shape, strides: Strides, axes: tuple[int, ...]) -> tup
     return result, dense_strides(result, [kept.index(axis) for axis in order if axis in kept])
 
 
+@lru_cache(maxsize=1024)
+def expanded(shape: Shape, strides: Strides, axes: tuple[int, ...]) -> tuple[Shape, Strides]:
+    """Return a layout with axes of length one at the given positions of the result."""
+    extents, steps = list(shape), list(strides)
+    for axis in sorted(axes):
+        extents.insert(axis, 1)
+        steps.insert(axis, steps[axis] * extents[axis + 1] if axis < len(steps) else 1)
+    return tuple(extents), tuple(steps)
+
+
 def broadcast_shape(shapes: Iterable[Shape]) -> Shape | None:
     """Return the shape that all of `shapes` broadcast to, or None if there is none."""
     result: Shape = ()

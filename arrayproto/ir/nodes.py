@@ -7,11 +7,28 @@ from typing import Any
 
 import numpy as np
 
+from arrayproto import limits
 from arrayproto.ir import layout
 from arrayproto.ir.layout import Shape, Strides
 from arrayproto.ir.ops import CAST, INDEX, LOAD, REDUCE, ROLL, SCALAR, VIEW, DType, Op
 
 _BYTE = np.dtype(np.uint8)
+_NODE_SHARE = 1 / limits.MAX_NODES
+
+
+class _Meter:
+    """Adds up the nodes made and the data opened to graphs, each as a share of its cap.
+
+    A graph cannot have passed a cap unless the reading has risen by one during its life.
+    """
+
+    __slots__ = ("reading",)
+
+    def __init__(self) -> None:
+        self.reading = 0.0
+
+
+METER = _Meter()
 
 
 class Node:
@@ -32,8 +49,10 @@ class Node:
         The storage through which the program can still ask for this value.
     computed : bool
         Whether a kernel has already computed the value without keeping it.
-    depth, weight, pinned : int
-        Upper bounds on the longest path, the nodes, and the bytes of data beneath this node.
+    depth : int
+        The longest path beneath this node.
+    since : float
+        The reading of `METER` when the oldest part of the graph beneath this node was made.
     """
 
     __slots__ = (
@@ -46,11 +65,10 @@ class Node:
         "op",
         "owner",
         "param",
-        "pinned",
         "shape",
+        "since",
         "strides",
         "warns",
-        "weight",
     )
 
     def __init__(
@@ -73,15 +91,15 @@ class Node:
         self.buffer: Any = None
         self.owner: Callable[[], Any] | None = None
         self.computed = False
-        depth, weight, pinned = 0, 1, 0
+        depth = 0
+        since = METER.reading = METER.reading + _NODE_SHARE
         for arg in args:
-            weight += arg.weight
-            pinned += arg.pinned
             if arg.depth >= depth:
                 depth = arg.depth + 1
+            if arg.since < since:
+                since = arg.since
         self.depth: int = depth
-        self.weight: int = weight
-        self.pinned: int = pinned
+        self.since: float = since
 
     @property
     def size(self) -> int:
@@ -107,7 +125,7 @@ class Node:
         """Replace the recipe by its result, letting go of the inputs."""
         self.buffer = buffer
         self.op, self.args = LOAD, ()
-        self.depth, self.weight, self.pinned = 0, 1, buffer.nbytes
+        self.depth, self.since = 0, METER.reading
 
 
 def walk(roots: Iterable[Node]) -> list[Node]:
@@ -137,25 +155,33 @@ def walk(roots: Iterable[Node]) -> list[Node]:
 def source(buffer: Any) -> Node:
     """Return a node for the bytes of a buffer, to be read through `view`."""
     node = Node(LOAD, (), (buffer.nbytes,), (1,), _BYTE)
-    node.buffer, node.pinned = buffer, buffer.nbytes
+    node.buffer = buffer
     return node
 
 
 def scalar(value: Any, dtype: DType) -> Node:
     """Return a node for one value. Equal ones share a node, which is how their uses get merged."""
-    if type(value) in (int, float) and 0 < abs(value) < 2**15:  # so its conversion never warns
-        return _plain_scalar(value, dtype)
-    return _scalar_from_bytes(dtype.type(value).tobytes(), dtype)
+    plain = plain_scalar(value, dtype) if type(value) in (int, float) else None
+    return plain or _scalar_from_bytes(dtype.type(value).tobytes(), dtype)
 
 
 @lru_cache(maxsize=1024, typed=True)
-def _plain_scalar(value: float, dtype: DType) -> Node:
-    return _scalar_from_bytes(dtype.type(value).tobytes(), dtype)
+def plain_scalar(value: float, dtype: DType) -> Node | None:
+    """Return `scalar` quickly, or None for a number that NumPy may complain of."""
+    if value == 0 and type(value) is float:  # the cache cannot tell its two signs apart
+        return None
+    try:
+        with np.errstate(all="raise"):
+            return _scalar_from_bytes(dtype.type(value).tobytes(), dtype)
+    except (ArithmeticError, ValueError):
+        return None
 
 
 @lru_cache(maxsize=1024)
 def _scalar_from_bytes(data: bytes, dtype: DType) -> Node:
-    return Node(SCALAR, (), (), (), dtype, np.frombuffer(data, dtype)[0])
+    node = Node(SCALAR, (), (), (), dtype, np.frombuffer(data, dtype)[0])
+    node.since = math.inf
+    return node
 
 
 def index(shape: Shape, strides: Strides, dtype: DType) -> Node:
@@ -173,13 +199,11 @@ def view(
     return Node(VIEW, (base,), shape, strides, dtype, offset)
 
 
-def insert_axes(node: Node, axes: Iterable[int]) -> Node:
+def insert_axes(node: Node, axes: tuple[int, ...]) -> Node:
     """Return `node` with axes of length one at the given positions of the result."""
-    shape, strides = list(node.shape), list(node.strides)
-    for axis in sorted(axes):
-        shape.insert(axis, 1)
-        strides.insert(axis, strides[axis] * shape[axis + 1] if axis < len(strides) else 1)
-    return node if node.op is SCALAR else view(node, tuple(shape), tuple(strides))
+    return (
+        node if node.op is SCALAR else view(node, *layout.expanded(node.shape, node.strides, axes))
+    )
 
 
 def elementwise(op: Op, args: Sequence[Node], dtype: DType, warns: int = 0) -> Node:

@@ -118,9 +118,8 @@ def outline(roots: Sequence[Node]) -> tuple[tuple[Any, ...], list[Node]]:
             place = places.setdefault((args[0], node.param) if args else (node, 0), len(places))
             parts += LOAD, node.shape, node.strides, node.dtype, place
         else:
-            is_held = node.owner is not None and node.owner() is not None
-            parts += op, node.shape, node.strides, node.dtype, node.param, node.warns
-            parts += is_held, node.computed
+            history = node.computed, node.owner is not None and node.owner() is not None
+            parts += op, node.shape, node.strides, node.dtype, node.param, node.warns, history
             for arg in args:
                 if arg not in numbers:
                     numbers[arg] = len(graph)

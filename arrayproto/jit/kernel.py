@@ -134,6 +134,14 @@ class Step:
         return tuple({access.slot for access in self.accesses} - {NO_MEMORY})
 
     @cached_property
+    def starts(self) -> list[tuple[int, int]]:
+        """For each operand, its slot and the bytes to its first element, or an index's value."""
+        pairs = zip(self.accesses, self.kernel.operands, strict=True)
+        return [
+            (a.slot, a.offset * (1 if a.slot == NO_MEMORY else o.dtype.itemsize)) for a, o in pairs
+        ]
+
+    @cached_property
     def spans(self) -> list[tuple[int, int, int]]:
         """For each operand, in bytes from its slot: its first element, its lowest, and its end."""
         spans = []

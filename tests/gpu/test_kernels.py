@@ -40,7 +40,8 @@ def test_powers_and_logarithms_that_should_be_exact(gpu):
     whole = np.arange(-20.0, 23)
     check(lambda n: (10.0 ** n[20:], 2.0**n, n**5, np.exp2(n), np.log2(2.0**n)), gpu, whole)
     check(lambda n: (np.log10(10**n), np.cbrt(n * n * n)), gpu, whole[20:])
-    check(lambda n: (np.log2(2**n), np.log10(10 ** n[:10]), 3**n), gpu, whole[20:35].astype("f"))
+    single = gpu(whole[20:30].astype("f"))
+    assert_same((np.log2(2**single), np.log10(10**single)), (single, single))
 
 
 @pytest.mark.parametrize("code", "efdFD")

@@ -2,16 +2,15 @@
 
 from collections.abc import Callable, Mapping
 from functools import lru_cache
-from itertools import starmap
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from arrayproto import limits, views
-from arrayproto.backends import copies, overlap
+from arrayproto.backends import copies
 from arrayproto.backends.base import Arguments, Backend, Buffer, Overwrite, Place
-from arrayproto.backends.cuda import launch, tiles
+from arrayproto.backends.cuda import in_place, launch, tiles
 from arrayproto.backends.cuda.buffer import DeviceBuffer
 from arrayproto.backends.cuda.pool import pool_for
 from arrayproto.backends.cuda.runtime import open_device
@@ -77,55 +76,17 @@ class CudaBackend(Backend):
     def run(self, step: Step, arguments: Arguments, overwrite: Overwrite | None) -> int:
         """Start a step. A GPU keeps no floating-point status, so that is always zero."""
         gpu = self.gpu
-        is_shared = any(arguments[slot][0].is_shared for slot in step.memory_slots)
+        is_shared = bool(gpu.leases) and any(arguments[s][0].is_shared for s in step.memory_slots)
         with gpu:
             gpu.wait_for_others(is_shared)
             if overwrite is None:
                 launch.start(step, arguments, self.pool)
             else:
-                self._overwrite(step, arguments, overwrite)
+                in_place.start(step, arguments, overwrite, self.pool)
             if is_shared or not self.config.async_ops:
                 gpu.stream.synchronize()
         return 0
 
-    def _overwrite(self, step: Step, arguments: Arguments, overwrite: Overwrite) -> None:
-        if overlap.halo(step, lambda slot: arguments[slot][0].address + arguments[slot][1]):
-            if self._replace_memory(step, arguments, overwrite):
-                return
-            into_staging, step = _staged(step)
-            staging = self.allocate(step.operand_bytes(0))
-            arguments = {**arguments, overlap.STAGING: (staging, 0)}
-            launch.start(into_staging, arguments, self.pool)
-        prepared, starts, scalars = launch.prepare(step, arguments, self.gpu)
-        # An iterator that is consumed in C launches once, however often Ctrl-C makes us try.
-        once = starmap(prepared.kernel, [prepared.bound(starts, scalars)])
-        overwrite.carry_out(lambda: list(once))
-
-    def _replace_memory(self, step: Step, arguments: Arguments, overwrite: Overwrite) -> bool:
-        """Store into new memory that the buffer then takes over, if that beats copying back."""
-        stored = step.kernel.stores[0].operand
-        access, dtype = step.accesses[stored], step.kernel.operands[stored].dtype
-        buffer, offset = arguments[access.slot]
-        size, first = buffer.nbytes / dtype.itemsize, offset / dtype.itemsize + access.offset
-        if buffer.is_shared or size % 1 or first % 1:
-            return False
-        if 2 * step.operand_bytes(stored) < buffer.nbytes:
-            return False
-        rest = copies.around(
-            dtype, int(size), int(first), access.shape(step.extents), access.strides
-        )
-        if rest is None:
-            return False
-        fresh = self.allocate(buffer.nbytes)
-        launch.start(step, {**arguments, access.slot: (fresh, offset)}, self.pool)
-        for copy in rest:
-            launch.start(copy, {copies.SOURCE: (buffer, 0), copies.TARGET: (fresh, 0)}, self.pool)
-        overwrite.carry_out(lambda: buffer.take_over(fresh))
-        return True
-
     def source(self, step: Step) -> str:
         """Return the CUDA C++ that a step compiles from, if its buffers are aligned."""
         return render(tiles.choose(step, tiles.misalignments_in_slots(step))).source
-
-
-_staged = lru_cache(maxsize=256)(overlap.staged)

@@ -22,9 +22,11 @@ class _Lease:
 
     def __init__(self, device: Device, pointer: Any) -> None:
         self.device, self.pointer = device, pointer
+        device.leases.add(id(self))
 
     def __del__(self) -> None:
         self.device.has_foreign_work = True
+        self.device.leases.discard(id(self))
 
 
 class DeviceBuffer(RemoteBuffer):

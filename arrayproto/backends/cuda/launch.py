@@ -76,26 +76,18 @@ class Launch:
         return self._grid, self._block, (argument,), 0, self._stream
 
 
-def starts_of(step: Step, arguments: Arguments) -> list[int]:
-    """Return the address of each operand's first element, or the first value of an index."""
-    starts = []
-    for access, (first, _, _) in zip(step.accesses, step.spans, strict=True):
-        if access.slot == NO_MEMORY:
-            starts.append(access.offset)
-        else:
-            buffer, offset = arguments[access.slot]
-            starts.append(buffer.address + offset + first)
-    return starts
-
-
 def prepare(
     step: Step, arguments: Arguments, device: Device
 ) -> tuple[Launch, list[int], list[bytes]]:
     """Return a step's launch on the current device, its operands' starts, and its scalars."""
-    starts = starts_of(step, arguments)
-    misalignments = [start % tiles.PACK_BYTES for start in starts]
-    key = device, *misalignments
-    launch = step.prepared.get(key)
+    starts, misalignments = [], []
+    for slot, start in step.starts:
+        if slot != NO_MEMORY:
+            buffer, offset = arguments[slot]
+            start += buffer.address + offset
+        starts.append(start)
+        misalignments.append(start % tiles.PACK_BYTES)
+    launch = step.prepared.get(key := (device, *misalignments))
     if launch is None:
         launch = step.prepared[key] = Launch(step, misalignments, device)
     return launch, starts, [arguments[slot].tobytes() for slot in step.scalars]

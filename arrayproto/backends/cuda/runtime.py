@@ -37,6 +37,13 @@ def device_count() -> int:
         ) from None
 
 
+class _Callers(threading.local):
+    """The devices that a thread has stepped away from."""
+
+    def __init__(self) -> None:
+        self.devices: list[int] = []
+
+
 class Device:
     """One GPU. All our work on it goes to CUDA's default stream, and so runs in order.
 
@@ -44,6 +51,8 @@ class Device:
     ----------
     architecture : int
         The compute capability, such as 90.
+    leases : set
+        A token for each piece of memory that another library can reach.
     has_foreign_work : bool
         Whether another library may still be using, on a stream of its own, memory that it has
         given back.
@@ -61,13 +70,14 @@ class Device:
         self.runtime = cuda.runtime
         self.stream = cuda.Stream.null
         self.architecture = int(cuda.Device(number).compute_capability)
+        self.leases: set[int] = set()
         self.has_foreign_work = False
-        self._callers = threading.local()
+        self._callers = _Callers()
 
     def __enter__(self) -> None:
         """Make this the thread's current device for a while."""
         previous = self.runtime.getDevice()
-        vars(self._callers).setdefault("devices", []).append(previous)
+        self._callers.devices.append(previous)
         if previous != self.number:
             self.runtime.setDevice(self.number)
 

@@ -128,6 +128,8 @@ def _affordable_depth(step: Step, width: int) -> int:
 
 
 def _for_elements(step: Step, tiling: Tiling) -> Tiling:
+    if len(step.extents) == 1 and all(tiling.packed):
+        return tiling._replace(depth=1)  # a pack for each thread is enough, with nothing to share
     if len(step.extents) == 1 or step.extents[-1] < _WARP * tiling.width:
         return tiling
     across, depth = len(step.extents) - 2, _affordable_depth(step, tiling.width)
@@ -141,7 +143,8 @@ def _for_elements(step: Step, tiling: Tiling) -> Tiling:
 def _for_rows(tiling: Tiling, rows: int, items: int) -> Tiling:
     if _reads_rows_again(tiling) and items <= _RESIDENT_ITEMS:
         team = _power_of_two(ceiling(items, _DEPTH), _LARGEST_BLOCK)
-        return tiling._replace(team=team, block=max(team, _BLOCK), depth=_DEPTH)
+        # Small blocks, since all the teams in one wait for each other.
+        return tiling._replace(team=team, block=max(team, _BLOCK // 2), depth=_DEPTH)
     if _reads_rows_again(tiling):  # with few rows under way, they stay in the cache
         return tiling._replace(team=_LARGEST_BLOCK, block=_LARGEST_BLOCK)
     enough = _power_of_two(max(limits.BUSY_BLOCKS * _BLOCK // (2 * rows), _WARP), _BLOCK)

@@ -80,11 +80,9 @@ class Launch:
         cache_bytes = (cache_bytes // CACHE_LINE + 2) * CACHE_LINE
         self.scratch_bytes = rendering.cache_count * cache_bytes + rendering.tile_bytes
 
-        self._starts: list[tuple[int, int]] = []
         self._fixed_words = array("q", [cache_bytes])
         for access, operand in zip(self.step.accesses, kernel.operands, strict=True):
             unit = 1 if access.slot == NO_MEMORY else operand.dtype.itemsize
-            self._starts.append((access.slot, access.offset * unit))
             for stride, *wrap in zip(access.strides, access.shifts, access.periods, strict=True):
                 self._fixed_words.extend((stride * unit, *wrap))
         self._fixed_words.extend(word for loop in self.compiled.loops for word in loop.pointers)
@@ -125,7 +123,7 @@ class Launch:
                 original = operand_view(self._given, operand, arguments)
                 operand_view(self.step, operand, arguments)[...] = original
         words = array("q")
-        for slot, start in self._starts:
+        for slot, start in self.step.starts:
             if slot != NO_MEMORY:
                 buffer, offset = arguments[slot]
                 start += buffer.address + offset
