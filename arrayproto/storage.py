@@ -66,19 +66,19 @@ class Storage:
         Returns the node through which pending results read the buffer, or None if none does.
     is_written : bool
         Whether the buffer has been opened to a write.
-    first_view, form
-        A view that is known to cover all of `value`, if there is one, and a key for its layout.
+    whole, form
+        The view that stands for all of the contents, if that is known, and a key for its layout.
     """
 
     __slots__ = (
-        *("__weakref__", "_self", "backend", "buffer", "first_view", "form"),
+        *("__weakref__", "_self", "backend", "buffer", "whole", "form"),
         *("is_written", "origin", "source", "value", "write"),
     )
 
     def __init__(self, backend: Backend, contents: Node | Buffer) -> None:
         self.backend = backend
         self.is_written = False
-        self.first_view: Any = None
+        self.whole: Any = None
         self.form: Any
         self.write: Write | None = None
         self.source: Any = _nothing
@@ -119,15 +119,15 @@ class Storage:
         if previous is not None:
             previous.owner = None
 
-    def node(self) -> Node:
-        """Return the current contents, for a new result to read."""
+    def node(self, layout: nodes.Layout | None = None) -> Node:
+        """Return the current contents, for a new result to read. A new source takes `layout`."""
         if self.value is not None and self.is_pending:
             return self.value
         if self.write is not None:
             self.commit()
         source: Node | None = self.source()
         if source is None:
-            source = nodes.source(self.buffer)
+            source = nodes.source(self.buffer, layout)
             source.owner, self.source = self._self, weakref.ref(source)
             self._count_as_opened()
         return source
@@ -194,7 +194,7 @@ class Storage:
             if not tainted.isdisjoint(node.args):
                 tainted.add(node)
         readers = [value for value in values if value in tainted]
-        widest = max(node.size for node in tainted)  # the source counts its bytes
+        widest = max(node.size for node in tainted)
         work = max(sum(reader.nbytes for reader in readers), widest)
         del values, tainted
         if readers and work <= self.buffer.nbytes and len(readers) <= _SIBLING_CANDIDATES:

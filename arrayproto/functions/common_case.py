@@ -76,7 +76,7 @@ def record(like: Handle, ufunc: np.ufunc, inputs: tuple[Any, ...]) -> Any:
             forms.append(kind)
         elif kind is array_type and operand._backend is backend and (storage := operand._storage):
             data = operand._data
-            is_known = data is storage.first_view
+            is_known = data is storage.whole
             forms.append(storage.form if is_known else _form(data.shape, data.strides, data.dtype))
         else:
             return None
@@ -95,28 +95,38 @@ def record(like: Handle, ufunc: np.ufunc, inputs: tuple[Any, ...]) -> Any:
                 node = nodes.plain_scalar(operand, dtypes[len(args)])
             else:
                 own: Any = operand._storage
-                node = own.value if operand._data is own.first_view else None
+                node = own.value if operand._data is own.whole else None
                 node = node or _node_for(operand, forms[len(args)])
             if node is None:
                 return None
             args += (node,)
         node = Node(ufunc, args, form.shape, form.strides, form.dtype, 0, warns)
         storage = Storage(backend, node)
-        storage.first_view, storage.form = phantom.view(), form
+        storage.whole, storage.form = phantom.view(), form
         if is_overgrown(node, backend):
             storage.settle()
-        return like._sibling(storage.first_view, storage)
+        return like._sibling(storage.whole, storage)
 
 
 def _node_for(array: Any, form: _Form) -> Node | None:
     """Return the node for an array that may be a view or evaluated, or None if it is unusual."""
     data, storage = array._data, array._storage
     if storage.value is not None and storage.is_pending:
-        whole: Node = storage.value
-        if whole.shape == form.shape and whole.strides == form.strides:
-            return whole
+        node: Node = storage.value
+        if node.shape == form.shape and node.strides == form.strides:
+            return node
         if not is_pending(array):
             return None
-    elif storage.buffer.is_shared or not data.flags.aligned:
+    elif storage.buffer.is_shared:
         return None
+    elif data is storage.whole:
+        # All the uses of an input can then be one node, instead of a view each.
+        node = storage.node((form.shape, form.strides, form.dtype))
+        if node.shape == form.shape and node.strides == form.strides and node.dtype is form.dtype:
+            return node
+    elif not data.flags.aligned:
+        return None
+    elif array._base is None and not views.offset(data):
+        storage.whole, storage.form = data, form
+        return _node_for(array, form)
     return nodes.view(storage.node(), form.shape, form.strides, views.offset(data), form.dtype)

@@ -12,6 +12,8 @@ from arrayproto.ir import layout
 from arrayproto.ir.layout import Shape, Strides
 from arrayproto.ir.ops import CAST, INDEX, LOAD, REDUCE, ROLL, SCALAR, VIEW, DType, Op
 
+Layout = tuple[Shape, Strides, DType]
+
 _BYTE = np.dtype(np.uint8)
 _NODE_SHARE = 1 / limits.MAX_NODES
 
@@ -152,9 +154,10 @@ def walk(roots: Iterable[Node]) -> list[Node]:
     return ordered
 
 
-def source(buffer: Any) -> Node:
-    """Return a node for the bytes of a buffer, to be read through `view`."""
-    node = Node(LOAD, (), (buffer.nbytes,), (1,), _BYTE)
+def source(buffer: Any, elements: Layout | None = None) -> Node:
+    """Return a node for a buffer, by default as bytes. `view` can read it in any other way."""
+    shape, strides, dtype = elements or ((buffer.nbytes,), (1,), _BYTE)
+    node = Node(LOAD, (), shape, strides, dtype)
     node.buffer = buffer
     return node
 
