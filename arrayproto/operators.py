@@ -107,11 +107,11 @@ def _forward(ufunc: np.ufunc, plain: _Binary) -> _Binary:
 def _reflected(ufunc: np.ufunc, plain: _Binary) -> _Binary:
     def method(self: Dispatching, other: Any) -> Any:
         if type(other) in SCALARS and ufunc not in OVERRIDES:
-            right = small_data(self)
-            if right is not None:
+            if self._data.size >= self._backend.sizes.LAZY_SIZE:
+                if (result := record(self, ufunc, (other, self))) is not None:
+                    return result
+            elif (right := small_data(self)) is not None:
                 return self._small_result(plain(other, right))
-            if (result := record(self, ufunc, (other, self))) is not None:
-                return result
         return _operate(self, ufunc, plain, other, self, None)
 
     return method

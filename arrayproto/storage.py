@@ -70,25 +70,21 @@ class Storage:
         The view that stands for all of the contents, if that is known, and a key for its layout.
     """
 
-    __slots__ = (
-        *("__weakref__", "_self", "backend", "buffer", "whole", "form"),
-        *("is_written", "origin", "source", "value", "write"),
-    )
+    # Defaults here, instead of slots that must be filled, make a pending result cheaper.
+    value: Node | None = None
+    buffer: Any = None
+    write: Write | None = None
+    origin: NDArray[Any] | None = None
+    source: Any = staticmethod(_nothing)
+    is_written = False
+    whole: Any = None
+    form: Any = None
 
     def __init__(self, backend: Backend, contents: Node | Buffer) -> None:
         self.backend = backend
-        self.is_written = False
-        self.whole: Any = None
-        self.form: Any
-        self.write: Write | None = None
-        self.source: Any = _nothing
-        self.value: Node | None = None
-        self.buffer: Any = None
-        self.origin: NDArray[Any] | None = None
         if isinstance(contents, Node):
-            reference: _Reference = weakref.ref(self, _forget)
-            self._self = contents.owner = reference
             self.value = contents
+            self._self = contents.owner = reference = weakref.ref(self, _forget)
             _pending[reference] = None
         else:
             self._self = weakref.ref(self)

@@ -47,13 +47,12 @@ def assign(target: Handle, value: Any) -> Any:
     recording = Recording(target, data.size)
     if isinstance(value, _NUMBERS):
         return recording.store(target, _number(value, data.dtype, slice(None)))
-    operands = as_operands([value])
-    if (
-        operands is None
-        or layout.broadcast_shape([data.shape, geometry(value).shape]) != data.shape
-    ):
+    if not isinstance(value, Handle) and as_operands([value]) is None:
         return NotImplemented
-    return recording.store(target, recording.node(operands[0]))
+    shape = geometry(value).shape
+    if shape != data.shape and layout.broadcast_shape([data.shape, shape]) != data.shape:
+        return NotImplemented
+    return recording.store(target, recording.node(value))
 
 
 @records

@@ -29,20 +29,24 @@ from arrayproto.storage import LOCK, Storage, make_room
 class _Form:
     """An array's shape, strides and dtype, as one object that is quick to look up."""
 
-    __slots__ = ("dtype", "in_bytes", "shape", "strides")
+    __slots__ = ("dtype", "in_bytes", "layout", "shape", "strides")
 
     def __init__(self, shape: Shape, in_bytes: Strides, dtype: DType) -> None:
         self.shape, self.in_bytes, self.dtype = shape, in_bytes, dtype
         self.strides: Any = views.divided(in_bytes, dtype.itemsize or 1)
+        self.layout: Any = shape, self.strides, dtype
 
 
 _form = lru_cache(maxsize=4096)(_Form)
 
 
 class _Recipe(NamedTuple):
-    """The dtypes of a ufunc's operands, and the form of its result."""
+    """All that follows from a ufunc and the forms of its operands.
 
-    inputs: tuple[DType, ...]
+    `number` is the position and dtype of the operand that is a Python number, if one is.
+    """
+
+    number: tuple[int, DType] | None
     form: _Form
     size: int
     phantom: NDArray[Any]
@@ -50,57 +54,60 @@ class _Recipe(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def _recipe(ufunc: np.ufunc, backend: Backend, *forms: Any) -> _Recipe | None:
-    if not is_numpys(ufunc) or ufunc.nout > 1 or ufunc is np.power:
+    if not is_numpys(ufunc) or ufunc.nout > 1 or ufunc.nin > 2 or ufunc is np.power:
         return None
     given = [(f.shape, f.in_bytes, f.dtype) if type(f) is _Form else ((), (), f) for f in forms]
     loop = resolve(ufunc, tuple(given))
     if loop is None or not loop.shape or 0 in loop.shape:
         return None
-    arrays = (pair for pair in zip(forms, loop.inputs, strict=True) if type(pair[0]) is _Form)
-    if any(form.strides is None or form.dtype != dtype for form, dtype in arrays):
-        return None
+    number = None
+    for position, (form, dtype) in enumerate(zip(forms, loop.inputs, strict=True)):
+        if type(form) is not _Form:
+            number = position, dtype
+        elif form.dtype != dtype:
+            return None
     if not backend.can_compute(ufunc, loop.inputs):
         return None
     phantom = views.phantom(loop.shape, loop.strides, loop.outputs[0])
     form = _form(phantom.shape, phantom.strides, phantom.dtype)
-    return _Recipe(loop.inputs, form, math.prod(loop.shape), phantom)
+    return _Recipe(number, form, math.prod(loop.shape), phantom)
 
 
 def record(like: Handle, ufunc: np.ufunc, inputs: tuple[Any, ...]) -> Any:
     """Return the result of a ufunc without options, or None if this is not the common case."""
     backend, array_type = like._backend, type(like)
     forms: list[Any] = []
-    for operand in inputs:
-        kind = type(operand)
-        if kind is float or kind is int:
-            forms.append(kind)
-        elif kind is array_type and operand._backend is backend and (storage := operand._storage):
-            data = operand._data
-            is_known = data is storage.whole
-            forms.append(storage.form if is_known else _form(data.shape, data.strides, data.dtype))
-        else:
-            return None
-    recipe = _recipe(ufunc, backend, *forms)
-    if recipe is None:
-        return None
-    dtypes, form, size, phantom = recipe
-    warns = wanted_warnings(not backend.is_remote)
-    if warns is None or size < backend.sizes.LAZY_SIZE:
-        return None
+    args: list[Any] = []
+    form: Any
     with LOCK:
         make_room()
-        args: tuple[Node, ...] = ()
         for operand in inputs:
-            if type(operand) is not array_type:
-                node = nodes.plain_scalar(operand, dtypes[len(args)])
+            kind = type(operand)
+            if kind is not array_type:
+                node, form = operand, kind if kind is float or kind is int else None
+            elif (storage := operand._storage) is None or operand._backend is not backend:
+                return None
+            elif operand._data is storage.whole and (node := storage.value):
+                form = storage.form
             else:
-                own: Any = operand._storage
-                node = own.value if operand._data is own.whole else None
-                node = node or _node_for(operand, forms[len(args)])
+                node, form = _node_and_form(operand, storage)
+            if form is None:
+                return None
+            forms.append(form)
+            args.append(node)
+        recipe = _recipe(ufunc, backend, *forms)
+        warns = wanted_warnings(not backend.is_remote)
+        if recipe is None or warns is None:
+            return None
+        number, form, size, phantom = recipe
+        if size < backend.sizes.LAZY_SIZE:
+            return None
+        if number:
+            position, dtype = number
+            args[position] = node = nodes.plain_scalar(args[position], dtype)
             if node is None:
                 return None
-            args += (node,)
-        node = Node(ufunc, args, form.shape, form.strides, form.dtype, 0, warns)
+        node = Node(ufunc, tuple(args), form.shape, form.strides, form.dtype, 0, warns)
         storage = Storage(backend, node)
         storage.whole, storage.form = phantom.view(), form
         if is_overgrown(node, backend):
@@ -108,25 +115,28 @@ def record(like: Handle, ufunc: np.ufunc, inputs: tuple[Any, ...]) -> Any:
         return like._sibling(storage.whole, storage)
 
 
-def _node_for(array: Any, form: _Form) -> Node | None:
-    """Return the node for an array that may be a view or evaluated, or None if it is unusual."""
-    data, storage = array._data, array._storage
+def _node_and_form(array: Handle, storage: Storage) -> tuple[Any, Any]:
+    """Describe an array that may be a view or evaluated. The form is None if it is unusual."""
+    data = array._data
+    is_whole = data is storage.whole
+    form = storage.form if is_whole else _form(data.shape, data.strides, data.dtype)
     if storage.value is not None and storage.is_pending:
-        node: Node = storage.value
+        node = storage.value
         if node.shape == form.shape and node.strides == form.strides:
-            return node
+            return node, form
         if not is_pending(array):
-            return None
+            return None, None
     elif storage.buffer.is_shared:
-        return None
-    elif data is storage.whole:
+        return None, None
+    elif is_whole:
         # All the uses of an input can then be one node, instead of a view each.
-        node = storage.node((form.shape, form.strides, form.dtype))
-        if node.shape == form.shape and node.strides == form.strides and node.dtype is form.dtype:
-            return node
-    elif not data.flags.aligned:
-        return None
+        node = storage.node(form.layout)
+        if (node.shape, node.strides, node.dtype) == form.layout:
+            return node, form
+    elif form.strides is None or not data.flags.aligned:
+        return None, None
     elif array._base is None and not views.offset(data):
         storage.whole, storage.form = data, form
-        return _node_for(array, form)
-    return nodes.view(storage.node(), form.shape, form.strides, views.offset(data), form.dtype)
+        return _node_and_form(array, storage)
+    base = storage.node()
+    return nodes.view(base, form.shape, form.strides, views.offset(data), form.dtype), form

@@ -160,6 +160,8 @@ class Recording:
 
     def _stored(self, handle: Handle, storage: Storage) -> Node:
         data, whole = handle._data, storage.value
+        if whole is not None and data is storage.whole:
+            return whole
         strides = views.element_strides(data)
         if whole is not None and whole.buffer is None:
             if whole.shape == data.shape and whole.strides == strides:
@@ -202,10 +204,10 @@ class Recording:
     def array(self, node: Node, *others: Node) -> Any:
         """Return a newly made node as an array, or with `others`, a tuple of arrays."""
         if node.op is VIEW:
-            strides = layout.dense_strides(node.shape, layout.stride_order(node.strides))
+            strides = layout.dense_like(node.shape, node.strides)
             node = nodes.copy(node, node.shape, strides, node.dtype)
         array = self.like._deferred(node)
-        arrays = (array, *map(self.like._deferred, others))
+        arrays = (array, *map(self.like._deferred, others)) if others else (array,)
         if self.is_urgent or not node.shape or evaluation.is_overgrown(node, array._backend):
             settle_together(each._storage for each in arrays if each._storage is not None)
         return arrays if others else array

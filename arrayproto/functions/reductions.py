@@ -1,6 +1,5 @@
 """Reductions. The means, variances and arg-reductions are all built from plain folds."""
 
-import math
 from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any
@@ -30,7 +29,7 @@ class _Reduction:
         self.operand = self.recording.node(array)
         self.axes = axes
         self.dtype = dtype
-        self.count = math.prod(self.operand.shape[axis] for axis in axes)
+        self.count = layout.count_along(self.operand.shape, axes)
 
     def fold(self, ufunc: np.ufunc, node: Node, dtype: DType) -> Node:
         """Return a node like the operand folded as `dtype`, or as float32 for float16."""
@@ -70,15 +69,18 @@ def _reduce(
         return NotImplemented
     if not is_worth_recording(a, data.shape, [a], runs_alone=axis is None or data.ndim == 1):
         return NotImplemented
-    is_at_hand = data.flags.forc and not is_pending(a) and not a._is_remote
-    if axis is None and function in _BEST_IN_NUMPY and is_at_hand:
+    if axis is None and function in _BEST_IN_NUMPY and _is_at_hand(a):
         return call_function(function, a, (a,), {"axis": axis, "keepdims": keepdims, **options})
     is_hashable = (axis is None or type(axis) is int) and options.get("dtype") is None
     rehearse = _remembered_rehearsal if is_hashable else _rehearsal
     axes, dtype = rehearse(function, data.ndim, data.dtype, axis, **options)
-    if dtype not in DTYPES or all(data.shape[axis] == 1 for axis in axes):
+    if dtype not in DTYPES or layout.count_along(data.shape, axes) == 1:
         return NotImplemented
     return _record(recipe, a, axes, dtype, bool(keepdims))
+
+
+def _is_at_hand(a: Handle) -> bool:
+    return a._data.flags.forc and not is_pending(a) and not a._is_remote
 
 
 def _rehearsal(

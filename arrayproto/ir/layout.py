@@ -1,5 +1,6 @@
 """Memory layouts as NumPy chooses them. Strides count elements, and orders list outermost first."""
 
+import math
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
@@ -14,6 +15,12 @@ def dense_strides(shape: Shape, order: Iterable[int] | None = None) -> Strides:
         strides[axis] = step
         step *= shape[axis]
     return tuple(strides)
+
+
+@lru_cache(maxsize=1024)
+def dense_like(shape: Shape, strides: Strides) -> Strides:
+    """Return the strides of a gapless array whose axes lie in the same order."""
+    return dense_strides(shape, stride_order(strides))
 
 
 def stride_order(strides: Sequence[int]) -> list[int]:
@@ -74,6 +81,12 @@ def expanded(shape: Shape, strides: Strides, axes: tuple[int, ...]) -> tuple[Sha
     return tuple(extents), tuple(steps)
 
 
+@lru_cache(maxsize=1024)
+def count_along(shape: Shape, axes: tuple[int, ...]) -> int:
+    """Return how many elements a reduction over `axes` folds into one."""
+    return math.prod(shape[axis] for axis in axes)
+
+
 def broadcast_shape(shapes: Iterable[Shape]) -> Shape | None:
     """Return the shape that all of `shapes` broadcast to, or None if there is none."""
     result: Shape = ()
@@ -102,6 +115,7 @@ def reach(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, int]:
     return low, high
 
 
+@lru_cache(maxsize=1024)
 def repeats_elements(shape: Shape, strides: Strides) -> bool:
     """Tell whether two indices might name the same element."""
     covered = 0

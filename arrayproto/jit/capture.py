@@ -1,11 +1,15 @@
 """Flatten a graph into a program without data, so that its plan can be found again."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from arrayproto.ir.layout import Shape, Strides
 from arrayproto.ir.nodes import Node
 from arrayproto.ir.ops import CAST, LOAD, SCALAR, VIEW, DType, Op
+
+_layout_of = attrgetter("shape", "strides", "dtype")
+_recipe_of = attrgetter("op", "shape", "strides", "dtype", "param", "warns", "computed")
 
 
 class Statement(NamedTuple):
@@ -110,19 +114,20 @@ def outline(roots: Sequence[Node]) -> tuple[tuple[Any, ...], list[Node]]:
     numbers = {node: number for number, node in enumerate(graph)}
     places: dict[tuple[Node, int], int] = {}
     parts: list[Any] = [len(graph)]
+    edges: list[Node] = []
     for node in graph:
         op, args = node.op, node.args
         if op is SCALAR:
             parts.append(node.dtype)
         elif op is LOAD or (op is VIEW and args[0].op is LOAD):
-            place = places.setdefault((args[0], node.param) if args else (node, 0), len(places))
-            parts += LOAD, node.shape, node.strides, node.dtype, place
+            place = (args[0], node.param) if args else (node, 0)
+            parts += _layout_of(node), places.setdefault(place, len(places))
         else:
-            history = node.computed, node.owner is not None and node.owner() is not None
-            parts += op, node.shape, node.strides, node.dtype, node.param, node.warns, history
+            parts += _recipe_of(node), node.owner is None or node.owner() is None
+            edges += args
             for arg in args:
                 if arg not in numbers:
                     numbers[arg] = len(graph)
                     graph.append(arg)
-                parts.append(numbers[arg])
+    parts += map(numbers.__getitem__, edges)
     return tuple(parts), graph

@@ -94,7 +94,7 @@ class DeviceBuffer(RemoteBuffer):
             return result
         strides = views.element_strides(view)
         if not view.flags.forc and strides is not None and view.dtype in DTYPES:
-            dense = layout.dense_strides(view.shape, layout.stride_order(strides))
+            dense = layout.dense_like(view.shape, strides)
             if dense != strides:
                 return self._gathered(view, strides, dense)
         start, stop = views.span(view)

@@ -2,6 +2,8 @@
 
 import struct
 from collections.abc import Sequence
+from functools import partial
+from operator import and_
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +18,8 @@ from arrayproto.ir.ops import REDUCE, SCALAR
 from arrayproto.jit.kernel import NO_MEMORY, Step
 from arrayproto.jit.render.cuda.renderer import WORD_BYTES
 from arrayproto.jit.render.cuda.tiling import kept_loops
+
+_misalignment = partial(and_, tiles.PACK_BYTES - 1)
 
 
 class _Scratch(NamedTuple):
@@ -80,14 +84,14 @@ def prepare(
     step: Step, arguments: Arguments, device: Device
 ) -> tuple[Launch, list[int], list[bytes]]:
     """Return a step's launch on the current device, its operands' starts, and its scalars."""
-    starts, misalignments = [], []
+    starts = []
     for slot, start in step.starts:
         if slot != NO_MEMORY:
             buffer, offset = arguments[slot]
             start += buffer.address + offset
         starts.append(start)
-        misalignments.append(start % tiles.PACK_BYTES)
-    launch = step.prepared.get(key := (device, *misalignments))
+    misalignments = tuple(map(_misalignment, starts))
+    launch = step.prepared.get(key := (device, misalignments))
     if launch is None:
         launch = step.prepared[key] = Launch(step, misalignments, device)
     return launch, starts, [arguments[slot].tobytes() for slot in step.scalars]
