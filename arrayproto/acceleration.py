@@ -238,7 +238,7 @@ class _RemoteLoan(_Loan):
 
     def _return_arrays(self) -> None:
         for plain, wrapped in self._lent.values():
-            if wrapped._storage and wrapped._storage.is_written and is_writeable(plain):
+            if wrapped._storage and wrapped._storage.write_count and is_writeable(plain):
                 np.copyto(plain, wrapped._read())
 
 

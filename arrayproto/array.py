@@ -218,7 +218,8 @@ class Array(Operators, Indexing):
         """As ``ndarray.view``."""
         if not args and not kwargs:
             return self._viewed(self._data.view())
-        if any(arg is np.ndarray for arg in (*args, *kwargs.values())):
+        types = [arg for arg in (*args, *kwargs.values()) if isinstance(arg, type)]
+        if any(issubclass(kind, np.ndarray) for kind in types):
             if self._is_remote:
                 raise TypeError(f"no ndarray can view memory on {self.device}; use np.asarray(x)")
             return self._export().view(*args, **kwargs)

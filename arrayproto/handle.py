@@ -80,6 +80,7 @@ class Handle:
 
     def _adopted(self, array: NDArray[Any]) -> Self:
         """Return an array that shares the memory of a plain one, or on a device has a copy."""
+        assert isinstance(array, np.ndarray), "its address is about to be read"
         if not self._needs_storage(array):
             return self._sibling(array, None)
         if self._backend.is_remote:

@@ -45,7 +45,9 @@ class Indexing(Handle):
                 if storage is None or data.base is storage.origin:
                     return item
                 if self._is_remote:
-                    return self._viewed(data[_as_view(key)])._read()[()]
+                    cell = self._viewed(data[_as_view(key)])._read()
+                    cell.flags.writeable = False  # a record would take writes, and lose them
+                    return cell[()]
                 return self._read()[key]
             if not data.dtype.hasobject:
                 return self._viewed(item)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from arrayproto import limits, views
@@ -9,7 +10,7 @@ from arrayproto.backends.host.buffer import HostBuffer
 from arrayproto.errors import FallbackError, FallbackWarning, name_of, warn_user
 from arrayproto.handle import Handle
 from arrayproto.settings import setting
-from arrayproto.storage import Storage
+from arrayproto.storage import LOCK, Storage
 
 
 class Mirrors:
@@ -19,7 +20,8 @@ class Mirrors:
         self._function = function
         self._origins: dict[Storage, tuple[Handle, NDArray[Any]]] = {}
         self._spans_read: set[tuple[Storage, int, int]] = set()
-        self._spans_written: set[tuple[Storage, int, int]] = set()
+        # What each span that may be written held at first, and its storage's write count then.
+        self._before: dict[tuple[Storage, int, int], tuple[NDArray[Any], int]] = {}
 
     def copy_of(self, array: Handle, is_written: bool) -> NDArray[Any]:
         """Return an ndarray with the values and the layout of an array on a device."""
@@ -30,6 +32,7 @@ class Mirrors:
                 f"{self._complaint(array)}, which config(fallback='raise') forbids; "
                 "allow it, or move the array yourself with x.to_device('cpu')"
             )
+        write_count = storage.write_count
         storage.settle()
         if storage not in self._origins:
             self._origins[storage] = array, HostBuffer.allocate(storage.buffer.nbytes).memory
@@ -40,7 +43,7 @@ class Mirrors:
                 storage.buffer.read(start, origin[start:stop])
                 self._spans_read.add((storage, start, stop))
             if is_written and views.is_writeable(data):
-                self._spans_written.add((storage, start, stop))
+                self._before[storage, start, stop] = origin[start:stop].copy(), write_count
         return views.moved(data, origin, views.offset(data))
 
     def view_for(self, result: NDArray[Any]) -> Handle | None:
@@ -52,10 +55,19 @@ class Mirrors:
         return None
 
     def write_back(self) -> None:
-        """Carry to the device whatever the call may have changed."""
-        for storage, start, stop in self._spans_written:
-            storage.prepare_for_writing()
-            storage.buffer.write(start, self._origins[storage][1][start:stop])
+        """Carry to the device whatever the call has changed."""
+        for (storage, start, stop), (before, write_count) in self._before.items():
+            after = self._origins[storage][1][start:stop]
+            changed = after != before
+            if not changed.any():
+                continue
+            with LOCK:
+                is_stale = storage.write_count != write_count or storage.is_shared
+                storage.prepare_for_writing()
+                if is_stale:  # a thread or a callback has written there in the meantime
+                    storage.buffer.read(start, before)
+                    after = np.where(changed, after, before)
+                storage.buffer.write(start, after)
 
     def warn_if_large(self) -> None:
         """Issue a warning, which Python shows once for each line of the program."""

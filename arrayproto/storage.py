@@ -64,8 +64,8 @@ class Storage:
         The buffer's memory, while it is up to date.
     source : callable
         Returns the node through which pending results read the buffer, or None if none does.
-    is_written : bool
-        Whether the buffer has been opened to a write.
+    write_count : int
+        How often the buffer has been opened to a write.
     whole, form
         The view that stands for all of the contents, if that is known, and a key for its layout.
     """
@@ -76,7 +76,7 @@ class Storage:
     write: Write | None = None
     origin: NDArray[Any] | None = None
     source: Any = staticmethod(_nothing)
-    is_written = False
+    write_count = 0
     whole: Any = None
     form: Any = None
 
@@ -141,7 +141,7 @@ class Storage:
     def prepare_for_writing(self) -> None:
         """Settle, and leave no pending result that reads the buffer."""
         self.settle()
-        self.is_written = True
+        self.write_count += 1
         if self.source() is not None:
             with LOCK:
                 _commit_waiting_write()
@@ -153,7 +153,7 @@ class Storage:
             self.settle()
             _commit_waiting_write()
         write = Write(value, (self.buffer, offset))
-        self.is_written = True
+        self.write_count += 1
         _writing[:] = [self._self]
         try:
             self.origin, self.write = None, write

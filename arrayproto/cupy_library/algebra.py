@@ -1,9 +1,9 @@
-"""Arithmetic and linear algebra that CuPy lacks, or rounds differently."""
+"""Products and linear algebra that CuPy lacks, or does differently."""
 
-from functools import reduce
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from arrayproto.cupy_library.calls import DeclinedError, native, on_device
 from arrayproto.cupy_library.rehearsal import rehearse
@@ -32,7 +32,7 @@ def _lstsq(like: Any, /, a: Any, b: Any, rcond: Any = None) -> Any:
     wide = np.result_type(a, b, np.float64)
     columns = b.astype(wide).reshape(len(b), -1)
     u, s, vh = np.linalg.svd(a.astype(wide), full_matrices=False)
-    cutoff = np.finfo(model[0].dtype).eps * max(a.shape) if rcond is None else rcond
+    cutoff = np.finfo(wide).eps * max(a.shape) if rcond is None else rcond
     rank = int((s > cutoff * s[0]).sum())
     x = vh[:rank].conj().T @ (u[:, :rank].conj().T @ columns / s[:rank, None])
     misfit = (np.abs(columns - a @ x) ** 2).sum(axis=0)
@@ -42,33 +42,40 @@ def _lstsq(like: Any, /, a: Any, b: Any, rcond: Any = None) -> Any:
     return x.astype(model[0].dtype), residuals.astype(real), type(model[2])(rank), s.astype(real)
 
 
-@native(np.polyval)
-def _polyval(like: Any, /, p: Any, x: Any) -> Any:
-    if x is not like or np.ndim(p) != 1 or isinstance(p, np.poly1d):
+@native(np.linalg.matrix_rank)
+def _matrix_rank(like: Any, /, A: Any, *rest: Any, **options: Any) -> Any:
+    if rest or options or on_device(like, A).ndim < 2:
         raise DeclinedError
-    return reduce(lambda y, coefficient: y * x + coefficient, np.asarray(p), np.zeros_like(x))
+    s = np.linalg.svdvals(A)
+    cutoff = s.max(axis=-1, keepdims=True) * (max(A.shape[-2:]) * np.finfo(s.dtype).eps)
+    return np.count_nonzero(s > cutoff, axis=-1)
 
 
-@native(np.round, np.around, np.ndarray.round)
-def _round(like: Any, /, a: Any, decimals: Any = 0, out: Any = None) -> Any:
-    if a is not like or out is not None or type(decimals) is not int or abs(decimals) > 22:
+def _slide(a: Any, v: Any, mode: Any) -> Any:
+    """Return the products of `v` with windows of `a`. CuPy's FFT would smear errors and NaN."""
+    dtype, overhang = np.result_type(a, v), len(v) - 1
+    half = len(v) // 2
+    pads = {"valid": (0, 0), "same": (half, overhang - half), "full": (overhang, overhang)}
+    if mode not in pads or dtype == np.half:
         raise DeclinedError
-    if on_device(like, a).dtype.kind not in "iuf" or not a.ndim:
-        raise DeclinedError
-    scale = 10.0 ** abs(decimals)
-    if decimals < 0:
-        return (np.rint(a / scale) * scale).astype(a.dtype, "A")
-    return (np.rint(a * scale) / scale if a.dtype.kind == "f" else a).copy("A")
+    padded = a if mode == "valid" else np.pad(a, pads[mode])
+    return (sliding_window_view(padded, len(v)) * v).sum(axis=1, dtype=dtype)
 
 
-@native(np.nan_to_num)
-def _nan_to_num(
-    like: Any, /, x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
-) -> Any:
-    if copy is not True or on_device(like, x).dtype.kind != "f" or not x.ndim:
+def _signals(like: Any, *values: Any) -> list[Any]:
+    signals = [on_device(like, value) for value in values]
+    if any(signal.ndim != 1 for signal in signals):
         raise DeclinedError
-    if any(map(np.ndim, (nan, posinf, neginf))):
-        raise DeclinedError
-    specials = np.array([np.nan, np.inf, -np.inf], x.dtype)
-    nan, high, low = np.nan_to_num(specials, True, nan, posinf, neginf)
-    return np.where(np.isnan(x), nan, np.where(np.isinf(x), np.where(x > 0, high, low), x))
+    return signals
+
+
+@native(np.convolve)
+def _convolve(like: Any, /, a: Any, v: Any, mode: Any = "full") -> Any:
+    longer, shorter = sorted(_signals(like, a, v), key=len, reverse=True)
+    return _slide(longer, shorter[::-1], mode)
+
+
+@native(np.correlate)
+def _correlate(like: Any, /, a: Any, v: Any, mode: Any = "valid") -> Any:
+    a, v = _signals(like, a, v)
+    return _slide(a, v.conj(), mode) if len(a) >= len(v) else _slide(v.conj(), a, mode)[::-1].copy()

@@ -11,8 +11,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from arrayproto import views
+from arrayproto.backends.cuda.runtime import INSTALL, cupy
 from arrayproto.cupy_library import bridge
-from arrayproto.errors import ArrayProtoError
+from arrayproto.errors import BackendUnavailableError
 from arrayproto.functions.rules import Function
 from arrayproto.handle import Handle, refuse_masked
 from arrayproto.ir import signals
@@ -21,6 +22,12 @@ from arrayproto.ir.ops import DTYPES
 _F = TypeVar("_F", bound=Function)
 
 LIBRARY: dict[Any, Function] = {}
+
+# How CuPy refuses arguments. A fault of the device is not among them, and so reaches the user.
+_OBJECTIONS = (
+    *(TypeError, ValueError, LookupError, ArithmeticError),
+    *(AttributeError, AssertionError, NotImplementedError),
+)
 
 
 class DeclinedError(Exception):
@@ -72,9 +79,9 @@ def call_cupy(like: Handle, function: Function, *args: Any, **options: Any) -> A
         options = options and with_arrays(bridge.as_cupy, options)
         try:
             return function(*args, **options)
-        except (MemoryError, ArrayProtoError):
-            raise
-        except Exception:
+        except ImportError as error:
+            raise BackendUnavailableError(f"CuPy lacks a library ({error}); {INSTALL}") from error
+        except (*_OBJECTIONS, cupy().cuda.compiler.CompileException):
             raise DeclinedError from None
 
 

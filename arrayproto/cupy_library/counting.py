@@ -4,10 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from arrayproto.cupy_library.calls import DeclinedError, native, on_device
-from arrayproto.fallback import HostCall
+from arrayproto.cupy_library.calls import DeclinedError, native, on_device, with_arrays
 from arrayproto.functions.rules import Function
-from arrayproto.handle import Handle
 
 
 def _register_partition(function: Function, complete: Function) -> None:
@@ -47,6 +45,7 @@ def _counts(like: Any, samples: list[Any], edges: list[Any], weights: Any) -> An
     """Count, or add up the weights of, the points in each cell. The last edge is inside."""
     cell: Any = 0
     for values, borders in zip(samples, edges, strict=True):
+        values = values.astype(np.result_type(values, borders), copy=False)
         slot = np.searchsorted(on_device(like, borders), values, "right") - (values == borders[-1])
         cell = cell * (len(borders) + 1) + np.where(np.isnan(values), 0, slot)
     shape = [len(borders) + 1 for borders in edges]
@@ -77,8 +76,7 @@ def _histogram(
     if isinstance(bins, str):
         raise DeclinedError
     weights, values = _weights_for(a, weights), a.ravel()
-    plain_bins = np.asarray(bins) if isinstance(bins, Handle) else bins
-    edges = np.histogram_bin_edges(_extremes(values), plain_bins, range)
+    edges = np.histogram_bin_edges(_extremes(values), *with_arrays(np.asarray, (bins, range)))
     if len(edges) < 2 or edges[-1] == edges[-2]:
         raise DeclinedError
     counts = _counts(like, [values], [edges], weights)
@@ -102,7 +100,17 @@ def _histogram2d(
     x, y = on_device(like, x), on_device(like, y)
     if density or x.ndim != 1 or x.shape != y.shape:
         raise DeclinedError
-    plain_bins = HostCall(like, np.histogram2d).unwrap(bins, Handle._read)
-    _, *edges = np.histogram2d(_extremes(x), _extremes(y), plain_bins, range)
+    _, *edges = np.histogram2d(_extremes(x), _extremes(y), *with_arrays(np.asarray, (bins, range)))
     counts = _counts(like, [x, y], edges, _weights_for(x, weights))
     return counts.astype(float), *map(like._adopted, edges)
+
+
+@native(np.histogramdd)
+def _histogramdd(like: Any, /, sample: Any, bins: Any = 10, *rest: Any, **options: Any) -> Any:
+    if sample is not like or sample.ndim != 2 or rest or options.keys() - {"range", "weights"}:
+        raise DeclinedError
+    columns = list(on_device(like, sample).T)
+    corners = np.stack([_extremes(column) for column in columns], axis=1)
+    _, edges = np.histogramdd(corners, *with_arrays(np.asarray, (bins, options.get("range"))))
+    counts = _counts(like, columns, list(edges), _weights_for(columns[0], options.get("weights")))
+    return counts.astype(float), [like._adopted(borders) for borders in edges]

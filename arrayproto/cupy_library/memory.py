@@ -7,6 +7,7 @@ import numpy as np
 from arrayproto import views
 from arrayproto.cupy_library.bridge import at_address
 from arrayproto.cupy_library.calls import DeclinedError, native, on_device
+from arrayproto.functions.recording import WEAK_SCALARS
 from arrayproto.functions.rules import Function
 from arrayproto.handle import Handle
 
@@ -29,12 +30,41 @@ def _sort(like: Any, /, a: Any, axis: Any = -1, *rest: Any, **options: Any) -> N
 def _copyto(
     like: Any, /, dst: Any, src: Any, casting: Any = "same_kind", where: Any = True
 ) -> None:
-    if dst is not like or where is not True or not isinstance(src, Handle | np.ndarray):
+    if dst is not like:
         raise DeclinedError
+    if type(src) in WEAK_SCALARS:
+        number, src = src, np.empty((), dst.dtype)
+        np.copyto(src, number, casting)
     values = on_device(like, src)
     if not np.can_cast(values.dtype, on_device(like, dst).dtype, casting):
         raise DeclinedError
+    if where is not True:
+        mask = on_device(like, where)
+        if mask.dtype != bool:
+            raise DeclinedError
+        values = np.where(mask, values.astype(dst.dtype, copy=False), dst)
     dst[...] = values
+
+
+@native(np.putmask)
+def _putmask(like: Any, a: Any, /, mask: Any, values: Any) -> None:
+    if a is not like or np.shape(mask) != a.shape or np.shape(values) not in ((), a.shape):
+        raise DeclinedError
+    casting = "same_kind" if type(values) in WEAK_SCALARS else "safe"
+    try:
+        _copyto(like, a, values, casting, on_device(like, mask).astype(bool, copy=False))
+    except TypeError:
+        raise DeclinedError from None
+
+
+@native(np.put, np.ndarray.put)
+def _put(like: Any, /, a: Any, ind: Any = None, v: Any = None, *rest: Any, **options: Any) -> None:
+    if a is not like or rest or options or v is None or not a.flags.c_contiguous:
+        raise DeclinedError
+    positions = on_device(like, ind)
+    if positions.dtype.kind not in "iu" or np.shape(v) not in ((), positions.shape):
+        raise DeclinedError
+    a.reshape(-1)[positions] = v
 
 
 @native(np.fill_diagonal)

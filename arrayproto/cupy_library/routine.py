@@ -17,6 +17,7 @@ from arrayproto.cupy_library.calls import (
     with_arrays,
 )
 from arrayproto.cupy_library.rehearsal import conformed, rehearse
+from arrayproto.functions.recording import WEAK_SCALARS
 from arrayproto.functions.rules import Function
 from arrayproto.handle import Handle
 
@@ -41,6 +42,11 @@ def in_double(array: Any, common: Any) -> Any:
     )
 
 
+def all_in_double(array: Any, common: Any) -> Any:
+    """Widen integers as well as floats to double precision."""
+    return promoted(array, np.promote_types(array.dtype, float))
+
+
 def unflushed(array: Any, common: Any) -> Any:
     """Widen an array that has single-precision subnormals, which CuPy's kernels take for zero."""
     if array.dtype.char not in "fF":
@@ -53,6 +59,9 @@ def unflushed(array: Any, common: Any) -> Any:
 
 def comparable(array: Any, common: Any) -> Any:
     """Prepare an array for sorting or searching. CuPy sorts NaN with the sign bit set first."""
+    is_rounded = array.dtype.kind in "iu" and array.itemsize == 8 and common.kind in "fc"
+    if is_rounded and max(int(array.max()), -int(array.min())) > 2**53:
+        raise DeclinedError
     array = unflushed(promoted(array, common), common)
     return np.where(np.isnan(array), np.nan, array) if array.dtype.kind == "f" else array
 
@@ -113,6 +122,8 @@ class Routine:
         upload = partial(on_device, like)
         leading, others = list(map(upload, args[: self.operands])), list(args[self.operands :])
         if self.joins and others and type(others[0]) in (list, tuple):
+            if any(type(part) in WEAK_SCALARS for part in others[0]):
+                raise DeclinedError
             others[0] = list(map(upload, others[0]))
         if not is_understood([*others, *options.values()]):
             raise DeclinedError

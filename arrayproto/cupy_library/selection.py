@@ -17,7 +17,15 @@ from arrayproto.handle import Handle, refuse_masked
 from arrayproto.ir import layout
 from arrayproto.ir.ops import DTYPES
 
-_ATOMIC_UFUNCS = np.add, np.subtract, np.bitwise_and, np.bitwise_or, np.bitwise_xor
+_ATOMIC_UFUNCS = (
+    np.add,
+    np.subtract,
+    np.maximum,
+    np.minimum,
+    np.bitwise_and,
+    np.bitwise_or,
+    np.bitwise_xor,
+)
 
 
 def _is_slicing(item: Any) -> bool:
@@ -222,7 +230,11 @@ def _register_at(ufunc: np.ufunc) -> None:
         operand = value if type(value) in WEAK_SCALARS else on_device(like, value)
         if array is not like or np.result_type(array, operand) != array.dtype:
             raise DeclinedError
+        if ufunc in (np.maximum, np.minimum) and array.dtype.kind not in "iu":
+            raise DeclinedError  # CuPy's would drop NaN
         selection = _Selection(array, key)
+        if np.ndim(operand) > len(selection.picked + selection.rest):
+            raise DeclinedError
         rows = selection.by_position(_values_for(array, operand, [0]))
         if not selection.is_empty:
             selection.write(getattr(cupy(), ufunc.__name__).at, selection.indices, rows)
@@ -254,6 +266,22 @@ def _compress(like: Any, /, condition: Any, a: Any, axis: Any = None, out: Any =
     if out is not None or condition.ndim != 1 or not a.ndim:
         raise DeclinedError
     return _along(axis, a, np.flatnonzero(condition)).copy()
+
+
+@native(np.extract)
+def _extract(like: Any, /, condition: Any, arr: Any) -> Any:
+    return _compress(like, on_device(like, condition).ravel(), arr)
+
+
+@native(np.delete)
+def _delete(like: Any, /, arr: Any, obj: Any, axis: Any = None) -> Any:
+    if arr is not like or not on_device(like, arr).ndim or not arr.flags.c_contiguous:
+        raise DeclinedError
+    is_kept = np.ones(
+        arr.size if axis is None else arr.shape[normalize_axis_index(axis, arr.ndim)], bool
+    )
+    is_kept[np.asarray(obj) if isinstance(obj, Handle | tuple) else obj] = False
+    return _along(axis, arr, is_kept).copy()
 
 
 @native(np.take_along_axis)

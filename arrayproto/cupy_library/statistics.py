@@ -24,6 +24,36 @@ _register_extreme(np.nanmax, np.fmax)
 _register_extreme(np.nanmin, np.fmin)
 
 
+def _register_position(function: Function, method: str, worst: float) -> None:
+    @native(function)
+    def position(like: Any, /, a: Any, axis: Any = None, *rest: Any, **options: Any) -> Any:
+        if on_device(like, a).dtype.kind == "f":
+            if np.isnan(a).all(axis).any():
+                raise DeclinedError
+            a = np.where(np.isnan(a), worst, a)
+        elif a.dtype.kind == "c":
+            raise DeclinedError
+        return getattr(a, method)(axis, *rest, **options)
+
+
+_register_position(np.nanargmax, "argmax", -np.inf)
+_register_position(np.nanargmin, "argmin", np.inf)
+
+
+@native(np.nanmedian)
+def _nanmedian(like: Any, /, a: Any, axis: Any = None, *rest: Any, **options: Any) -> Any:
+    if rest or options or on_device(like, a).dtype.char not in "fd" or not a.ndim:
+        raise DeclinedError
+    if axis is not None and type(axis) is not int:
+        raise DeclinedError
+    ranked = np.sort(a.ravel() if axis is None else np.moveaxis(a, axis, -1))  # NaN goes last
+    count = (~np.isnan(ranked)).sum(axis=-1, keepdims=True)
+    if not count.all():
+        raise DeclinedError
+    low, high = (np.take_along_axis(ranked, at, -1) for at in ((count - 1) // 2, count // 2))
+    return np.where(count % 2, low, (low + high) / 2).sum(axis=-1)
+
+
 @native(np.average)
 def _average(
     like: Any, /, a: Any, axis: Any = None, weights: Any = None, *rest: Any, **options: Any

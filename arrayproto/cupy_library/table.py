@@ -10,8 +10,15 @@ import numpy as np
 from arrayproto.backends.cuda.runtime import cupy
 from arrayproto.cupy_library.bridge import from_cupy
 from arrayproto.cupy_library.calls import DeclinedError, call_cupy, native
-from arrayproto.cupy_library.routine import Routine, as_given, comparable, in_double, promoted
-from arrayproto.functions.rules import Function
+from arrayproto.cupy_library.conditions import CONDITIONS
+from arrayproto.cupy_library.routine import (
+    Routine,
+    all_in_double,
+    as_given,
+    comparable,
+    in_double,
+    promoted,
+)
 from arrayproto.handle import Handle
 
 _BLAS_DTYPES = frozenset(map(np.dtype, "efd"))
@@ -29,9 +36,9 @@ _ROUTINES = {
     cumprod nancumprod ndarray.cumprod multiply.accumulate
     """: Routine(1, in_double, needs_finite=True),
     "linalg.solve linalg.tensorsolve": Routine(2, in_double, needs_finite=True),
-    "interp": Routine(3, in_double, needs_finite=True),
-    """fft.fft fft.ifft fft.rfft fft.irfft fft.hfft fft.ihfft fft.fft2 fft.ifft2 fft.rfft2
-    fft.irfft2 fft.fftn fft.ifftn fft.rfftn fft.irfftn fft.fftshift fft.ifftshift
+    "interp": Routine(3, all_in_double, needs_finite=True),
+    """fft.fft fft.ifft fft.rfft fft.ihfft fft.fft2 fft.ifft2 fft.rfft2 fft.fftn fft.ifftn
+    fft.rfftn fft.fftshift fft.ifftshift
     """: Routine(1, as_given),
     # Sorting, searching and sets. CuPy's sort is always stable.
     "sort argsort ndarray.argsort": Routine(1, comparable, ignored=("kind", "stable")),
@@ -39,10 +46,10 @@ _ROUTINES = {
     "searchsorted ndarray.searchsorted digitize isin intersect1d union1d": Routine(2, comparable),
     "setdiff1d setxor1d": Routine(2, comparable, needs_finite=True),
     "nonzero ndarray.nonzero flatnonzero argwhere where bincount": Routine(),
-    "array_equal isclose allclose append": Routine(2),
+    "array_equal append": Routine(2),
     # Scans, and the cases that our own kernels lack
     """cumsum ndarray.cumsum nancumsum cumulative_sum add.accumulate trace ndarray.trace diff
-    ediff1d gradient trapezoid nanprod nansum angle sinc packbits unpackbits
+    ediff1d gradient trapezoid nanprod nansum packbits unpackbits
     """: Routine(),
     " ".join(["median", *_REDUCTIONS]): Routine(needs_finite=True),
     " ".join(f"ndarray.{name}" for name in _REDUCTIONS): Routine(needs_finite=True),
@@ -51,22 +58,6 @@ _ROUTINES = {
     "concatenate stack vstack hstack dstack column_stack": Routine(0, promoted, joins=True),
     "select": Routine(0),
     "meshgrid": Routine(0, as_given),
-}
-
-
-def _is_monotonic(bins: Any) -> bool:
-    return bool((bins[1:] >= bins[:-1]).all() or (bins[1:] <= bins[:-1]).all())
-
-
-_COPYING_PADS = "constant", "edge", "reflect", "symmetric", "wrap"
-
-# By name, a test of the arguments for the calls that CuPy gets right.
-_CONDITIONS: dict[str, Function] = {
-    "unique": lambda *args, axis=None, **_: len(args) < 5 and axis is None,
-    "where": lambda *args: len(args) == 1,
-    "digitize": lambda x, bins, *_, **__: np.ndim(bins) == 1 and _is_monotonic(np.ravel(bins)),
-    "searchsorted": lambda a, v, side="left", sorter=None: sorter is None,
-    "pad": lambda array, pad_width, mode="constant", **_: mode in _COPYING_PADS,
 }
 
 
@@ -95,7 +86,7 @@ def _is_plain_product(like: Handle, args: Any) -> bool:
 def _register(routine: Routine, name: str) -> None:
     function = attrgetter(name)(np)
     name = name.removeprefix("ndarray.")
-    theirs, condition = partial(in_cupy, name), _CONDITIONS.get(name)
+    theirs, condition = partial(in_cupy, name), CONDITIONS.get(name)
 
     @native(function)
     def call(like: Handle, /, *args: Any, **options: Any) -> Any:

@@ -81,7 +81,6 @@ def test_every_public_attribute_of_ndarray_exists():
         "del x[0]",
         "np.add(x, 1, out=0)",
         "np.clip(x.real, 3, 5, colour=None)",
-        "e = x.view('f8,f8')[0, 0]; y = x + 1; e[0] = 77; x[...] = y",
     ],
 )
 @pytest.mark.filterwarnings("ignore:Setting the shape:DeprecationWarning")
@@ -101,6 +100,10 @@ def test_a_view_as_an_ndarray_aliases_or_is_refused(wrap):
         plain = x.view(np.ndarray)
         plain[0] = 5
         assert (type(plain), x[0], before[0]) == (np.ndarray, 5, 1)
+        del plain
+        record, later = x.view("f8,f8")[0], x + 1
+        record[0] = 77
+        assert (x[0], later[0]) == (77, 6)
     else:
         with pytest.raises(TypeError, match="no ndarray can view"):
             x.view(np.ndarray)

@@ -7,8 +7,18 @@ from support import assert_same, check, kernel_count, tuned
 from workloads import WORKLOADS
 
 import arrayproto as ap
+from arrayproto.backends.cuda.pool import Pool
 
 
+@pytest.fixture
+def _exact_allocations(gpu, monkeypatch):
+    """Give each buffer an allocation of its own, so that compute-sanitizer sees its bounds."""
+    from cupy import cuda
+
+    monkeypatch.setattr(Pool, "allocate", lambda _, size: cuda.MemoryPointer(cuda.Memory(size), 0))
+
+
+@pytest.mark.usefixtures("_exact_allocations")
 @pytest.mark.parametrize("thresholds", [{}, {"WIDE_INDEX_SIZE": 0}], ids=["32 bits", "64 bits"])
 @pytest.mark.parametrize("name", FAMILIES)
 def test_family(name, thresholds, gpu):
@@ -17,6 +27,7 @@ def test_family(name, thresholds, gpu):
         check(program, gpu, input_for(shape, dtype))
 
 
+@pytest.mark.usefixtures("_exact_allocations")
 @pytest.mark.parametrize("start", range(4))
 def test_every_alignment(start, gpu):
     def program(x):

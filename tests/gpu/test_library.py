@@ -5,7 +5,7 @@ import warnings
 
 import numpy as np
 import pytest
-from support import assert_same
+from support import assert_same, check
 
 import arrayproto as ap
 
@@ -33,6 +33,10 @@ x.reshape(4, 10, 30)[1, :, i], x.reshape(4, 10, 30)[:, 2, i], x[None, i, 2:9:3]
 x.take(i), np.take(x, i, 1), x.take(3), np.compress([1, 0, 1], x, 0), np.take_along_axis(v, i, 0)
 x[:1].sum(0), x[:, :1].max(1), x[:1].argmin(0), x.max(), x.argmax(1), x.prod(1)[:0], np.vecdot(i, i)
 np.shares_memory(x, x[1:]), np.shares_memory(x[0], x[1]), np.may_share_memory(x, v), x.flat[3]
+np.convolve(v, v[:4]), np.convolve(v[:6], v, "same"), np.convolve(v, v[:5], "valid")
+np.correlate(v, v[:4], "same"), np.correlate(v[:4], v, "same"), np.correlate(v[:5], v, "full")
+np.delete(x, i, 1), np.delete(x, slice(2, 9, 3), 0), np.extract(x == 1, x), np.convolve(v, v[:1])
+np.delete(v, 3)
 """
 FOR_REAL_NUMBERS = """
 np.histogram(v), np.histogram(x, 7, (0.5, 3)), np.histogram(v, [0, 1, 2.5, 3], density=True)
@@ -45,6 +49,11 @@ np.gradient(v), np.trapezoid(x), np.diff(v, prepend=v[:1]), np.ediff1d(v), np.va
 np.nanmax(x, 0), np.nanmin(v), np.nanmean(x, 1), np.nanstd(x), np.nansum(x), np.nancumsum(v)
 np.bincount(v.astype("B")), np.bincount(i, v[:9], 40), np.packbits(v > 1), np.sinc(v / 3)
 np.round(x.T / 7, 2), np.around(v * 7, -1), np.cross(x[:, :3], x[0, :3]), np.angle(v * 1j)
+np.histogramdd(x[:, :3], (2, 3, 4)), np.histogram(v, range=(v[0, ...] * 0, 4))
+np.angle(v - 2, True)
+np.nanargmax(x, 1), np.nanargmin(v), np.nanmedian(x * 1.0, 0), np.nanmedian(v * 1.0), np.isposinf(v)
+np.interp(v - 1, [0, 2], np.array([20, 10], "I"), left=0.5), np.linalg.matrix_rank(x)
+np.percentile(v, np.array([10, 90])), np.isclose(v.astype("e") / 10, 0.1), np.isclose(2, v, 0, 1)
 """
 FOR_FLOATS = """
 np.linalg.inv(m), np.linalg.solve(m, m[0]), np.linalg.solve(m, m.T), np.linalg.pinv(x)
@@ -56,6 +65,8 @@ np.linalg.inv(np.stack([m, m.T])), np.linalg.lstsq(x.T, x.T[:, :2]), np.linalg.n
 np.fft.fft(v), np.fft.ifft(x, axis=0), np.fft.fft2(x), np.fft.ifftn(x)
 np.fft.rfft(x.real), np.fft.irfft(v), np.fft.rfft2(x.real), np.fft.irfft2(x), np.fft.fftshift(x)
 np.fft.fft(v, 64, norm="ortho"), x[i[:2, None], ::-1]
+np.fft.irfft(v, 64), np.fft.irfft(v[:33]), np.fft.irfft(v, 63), np.fft.hfft(x, axis=0)
+np.fft.irfftn(x, (16, 32), (0, 1)), np.fft.fftn(x, (8, 50), (0, 1)), np.fft.ihfft(v.real)
 x.var(0), x.std(), np.vecdot(x, x), np.matmul(x, x.T, out=np.empty_like(x @ x.T))
 """
 ODD_VALUES = """
@@ -64,6 +75,8 @@ np.searchsorted(np.sort(odd), odd), np.isin(odd, odd[:5]), np.nan_to_num(odd), n
 np.concatenate([odd, [0.0]]), np.cumsum(odd[5:8]), np.array_equal(odd[5:7], odd[6:8] * 0)
 np.intersect1d(odd, odd[1:8]), np.union1d(odd, v), np.lexsort((odd, odd[::-1])), np.unique_all(odd)
 np.sort(np.tile(odd, (2, 1))), np.digitize(odd, [0, 1]), np.isclose(odd, odd[::-1])
+np.isnan(np.sinc(odd)), np.angle(odd) > 1, np.isneginf(odd), np.nanargmax(odd), np.nanmedian(odd)
+np.isclose(odd, odd, equal_nan=True), np.convolve(odd, odd[8:10])
 np.histogram(odd, 4, (0, 1)), np.nanmean(odd[5:]), np.tril(odd * np.ones((3, 1), odd.dtype))
 """
 # These may go to the host.
@@ -99,6 +112,14 @@ x[v > 1]
 x.take(1200)
 np.take_along_axis(v, i + 200, 0)
 np.fft.fft(v, 0)
+np.percentile(v, np.array([10, 200]))
+np.nanargmax(v * np.nan)
+np.add.at(v, i, v[None, :9])
+np.cov(x[:2, :3], fweights=[5, 1, 1]), np.pad(v[:3], (1, 4), "wrap")
+np.pad(v[:3], (1, 8), "reflect")
+np.fft.fft2(x, (-1, -1)), np.concatenate([v.astype("f"), 1.0], None)
+np.isin(i.astype("Q") + 2**60, [2**60 + 1]), np.setdiff1d(i + 2**60, [0.5])
+np.linalg.lstsq(np.stack([v / 7, v / 7 * 3], 1).astype("f"), v.astype("f"))[2]
 np.average(v, weights=v * 0)
 x[[]], x[True], x[[True] * 40], np.einsum("ii->i", m), np.cumsum(x[:0]), np.sort(x.astype("M8[s]"))
 (x * 2**40).astype("q") @ (x.T + 2**20).astype("q"), (x * 2**50).astype("q")[None] @ x.T.astype("q")
@@ -115,6 +136,7 @@ x[2] = [1] * 30; x[3, 4] = 9; x[5:7] = x[None, :2]; x[0, 0] = x[1, 1, ...]
 v[i[::-1]] = v[:9]; v[v < 0] = 1
 x.sort(0); v.fill(3); np.fill_diagonal(x, 8); np.copyto(x[:2], v[:30])
 np.add.at(v, i % 3, 2); np.add.at(x, (i % 2, i), v[:9])
+np.copyto(x, 5, where=x > 2); np.putmask(v, v < 1, 9); np.putmask(x, x == 1, x * 7); v.put(i, v[:9])
 np.cumsum(v, out=v); np.sum(x, 1, out=v[:40])
 """
 
@@ -206,6 +228,15 @@ def test_writes(statement, code, gpu):
 
     wrapped = {name: gpu(array) for name, array in variables(code).items()}
     assert_same(program(wrapped), program(variables(code)))
+
+
+def test_the_largest_value_at_each_index(gpu):
+    def program(bins, i):
+        np.maximum.at(bins, i % 7, i)
+        np.minimum.at(bins[7:], i % 7, -i)
+        return bins
+
+    check(program, gpu, np.zeros(14, int), np.arange(1000))
 
 
 def test_an_index_out_of_bounds_writes_nothing(gpu):

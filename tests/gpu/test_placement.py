@@ -75,6 +75,26 @@ def test_a_fallback_is_counted_and_follows_the_setting(gpu):
     assert (type(result), result[0], fallbacks("numpy.insert")) == (gpu, 5, before + 5)
 
 
+def test_a_fallback_writes_back_only_what_it_changed(gpu):
+    def double(row):
+        x[0, 3] += 1
+        row *= 2
+        return 0
+
+    x = gpu(np.ones((2, 4)))
+    with ap.config(fallback="allow"):
+        np.apply_along_axis(double, 1, x[:, :2])
+    assert_same(x, np.array([[2.0, 2, 1, 3], [2, 2, 1, 1]]))
+
+
+def test_no_write_is_lost_in_a_view_on_the_host(gpu):
+    x = gpu(np.ones((2, 2)))
+    with pytest.raises(TypeError, match="no ndarray can view"):
+        x.view(np.recarray)
+    with pytest.raises(ValueError, match="read-only"):
+        x.view("f8,f8")[0, 0]["f0"] = 5
+
+
 def test_dtypes_that_the_device_lacks_are_counted(gpu):
     before = fallbacks("numpy.subtract")
     days = gpu(np.array([3, 9], "M8[D]"))

@@ -76,9 +76,10 @@ class DeviceBuffer(RemoteBuffer):
 
     def read(self, start: int, into: NDArray[np.uint8]) -> None:
         """Copy bytes to main memory."""
+        pointer = self.pointer  # which outlives a `take_over` on another thread
         with self.device:
             self.device.wait_for_others(self.is_shared)
-            transfer.download(self.device, self.address + start, into)
+            transfer.download(self.device, pointer.ptr + start, into)
 
     def write(self, start: int, data: NDArray[np.uint8]) -> None:
         """Copy bytes from main memory."""
@@ -107,7 +108,8 @@ class DeviceBuffer(RemoteBuffer):
     ) -> NDArray[Any]:
         """Close the gaps in a view before it crosses the bus."""
         gathered = DeviceBuffer(self.pool, view.nbytes)
-        places = {copies.SOURCE: (self, views.offset(view)), copies.TARGET: (gathered, 0)}
+        source = DeviceBuffer(self.pool, self.nbytes, self.pointer)
+        places = {copies.SOURCE: (source, views.offset(view)), copies.TARGET: (gathered, 0)}
         with self.device.turn(self.is_shared):
             launch.start(copies.step(view.dtype, view.shape, strides, dense), places, self.pool)
         return gathered.fetch(views.phantom(view.shape, dense, view.dtype))

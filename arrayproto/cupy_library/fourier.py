@@ -1,0 +1,59 @@
+"""Transforms with real results.
+
+NumPy ignores the imaginary parts that a real signal's spectrum cannot have. With cuFFT they make
+the result undefined, so they are cleared first.
+"""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from arrayproto.cupy_library.calls import DeclinedError, native, on_device
+from arrayproto.cupy_library.routine import Routine, as_given
+from arrayproto.cupy_library.table import in_cupy
+
+
+def _register_one_axis(name: str) -> None:
+    function, theirs = getattr(np.fft, name), partial(in_cupy, f"fft.{name}")
+
+    @native(function)
+    def transform(
+        like: Any, /, a: Any, n: Any = None, axis: Any = -1, norm: Any = None, out: Any = None
+    ) -> Any:
+        a = on_device(like, a)
+        if n is not None and (type(n) is not int or n < 1):
+            raise DeclinedError
+        if a.dtype.kind == "c":
+            a = a.copy("K")
+            imaginary = np.moveaxis(a.imag, normalize_axis_index(axis, a.ndim), 0)
+            length = 2 * (len(imaginary) - 1) if n is None else n
+            imaginary[:1] = 0
+            if length % 2 == 0:
+                imaginary[length // 2 : length // 2 + 1] = 0
+        return Routine(1, as_given).run(like, function, theirs, (a, n, axis, norm), {"out": out})
+
+
+_register_one_axis("irfft")
+_register_one_axis("hfft")
+
+
+@native(np.fft.irfftn)
+def _irfftn(
+    like: Any, /, a: Any, s: Any = None, axes: Any = None, norm: Any = None, out: Any = None
+) -> Any:
+    if out is not None or (s is not None and (axes is None or len(s) != len(axes) or -1 in s)):
+        raise DeclinedError
+    axes = range(a.ndim) if axes is None else axes
+    lengths = [None] * len(axes) if s is None else s
+    for n, axis in zip(lengths[:-1], axes[:-1], strict=True):
+        a = np.fft.ifft(a, n, axis, norm)
+    return np.fft.irfft(a, lengths[-1], axes[-1], norm)
+
+
+@native(np.fft.irfft2)
+def _irfft2(
+    like: Any, /, a: Any, s: Any = None, axes: Any = (-2, -1), *rest: Any, **options: Any
+) -> Any:
+    return _irfftn(like, a, s, axes, *rest, **options)
