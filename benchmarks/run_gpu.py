@@ -129,7 +129,7 @@ def main():
         ap.GPUNdarray([])
     except ap.BackendUnavailableError as error:
         sys.exit(str(error))
-    ap.config(fallback="raise")
+    ap.config(fallback="raise", use_cache=False)
     wanted = dict.fromkeys(["arrayproto", *options.peers])
     peers = list(filter(is_usable, wanted))
     for peer in wanted.keys() - peers:
@@ -148,7 +148,9 @@ def main():
         want = on_device(program(*plain))
         results[name] = {peer: measure(peer, name, plain, want, options.scale) for peer in peers}
     print_table("Warm call, ms", results, peers, lambda r: f"{r['warm'] * 1e3:.2f}")
-    print_table("First call, ms", results, peers, lambda r: f"{r['first'] * 1e3:.0f}")
+    print_table(
+        "First call, compiling, ms", results, peers[:1], lambda r: f"{r['first'] * 1e3:.0f}"
+    )
     print_kernels(results, bandwidth)
     print_library()
     if not all(by_peer["arrayproto"]["correct"] for by_peer in results.values()):
