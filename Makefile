@@ -12,7 +12,7 @@ HAS_CUDA := $(CUDA:%=$(VENV)/has-%)
 demo: $(VENV)/has-demo $(HAS_CUDA)
 	$(BIN)/python examples/terrain.py $(if $(value DEM),"$$DEM")
 
-test: $(VENV)/has-test $(or $(HAS_CUDA),$(VENV)/has-nvrtc)
+test: $(VENV)/has-test $(VENV)/has-distributed $(or $(HAS_CUDA),$(VENV)/has-nvrtc)
 	$(BIN)/python -m pytest -q -n auto
 
 lint: $(VENV)/has-lint

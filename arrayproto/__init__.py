@@ -11,6 +11,7 @@ from arrayproto.acceleration import accelerate
 from arrayproto.api import evaluate, from_dlpack, wrap
 from arrayproto.array import Array
 from arrayproto.backends.cpu import JITConfig
+from arrayproto.backends.distributed import DistributedConfig, DistributedNdarray
 from arrayproto.backends.gpu import GPUConfig, GPUNdarray
 from arrayproto.catalogue import registered_functions
 from arrayproto.errors import (
@@ -33,6 +34,8 @@ __all__ = [
     "ArrayProtoError",
     "BackendUnavailableError",
     "DeviceMismatchError",
+    "DistributedConfig",
+    "DistributedNdarray",
     "FallbackError",
     "FallbackWarning",
     "GPUConfig",

@@ -78,5 +78,5 @@ def evaluate(*arrays: Any) -> Any:
     storages = list(storages_in(arrays))
     settle_together(storages)
     for backend in {storage.backend for storage in storages}:
-        backend.synchronize()
+        backend.synchronize(storage.buffer for storage in storages if storage.backend is backend)
     return arrays[0] if len(arrays) == 1 else arrays

@@ -98,6 +98,7 @@ def realize(backend: Backend, roots: Sequence[Node], overwrite: Overwrite | None
             receivers.pop(slot).fulfil(arguments[slot][0])
         for slot in released:
             del arguments[slot]
+    backend.flush()
     for step, status in zip(steps, statuses, strict=True):
         if status:
             signals.report(status, step.suspects)

@@ -72,6 +72,13 @@ class HostCall:
             self.originals.append((value, value))
         return value
 
+    def unwrap_now(self, value: Any, access: Access) -> Any:
+        """Do as `unwrap` does, for a caller that will not go on to `run`."""
+        plain = self.unwrap(value, access)
+        if self.mirrors is not None:
+            self.mirrors.fill()
+        return plain
+
     def rewrap(self, result: Any) -> Any:
         """Return `result` with its ndarrays wrapped, and views of arguments as such."""
         kind = type(result)
@@ -101,6 +108,7 @@ class HostCall:
             kwargs = {name: self.unwrap(value, access) for name, value in kwargs.items()}
         if self.mirrors is None:
             return self.rewrap(function(*args, **kwargs))
+        self.mirrors.fill()
         try:
             result = function(*args, **kwargs)
         finally:

@@ -97,10 +97,11 @@ class Handle:
 
     def _allocated(self, shape: Shape, strides: Strides, dtype: DType) -> Self:
         """Return an uninitialised array."""
-        buffer = self._backend.allocate(math.prod(shape) * dtype.itemsize)
-        if buffer.memory is ELSEWHERE:
+        if self._backend.is_remote:
             data = views.phantom(shape, strides, dtype)
+            buffer = self._backend.allocate_for(data)
         else:
+            buffer = self._backend.allocate(math.prod(shape) * dtype.itemsize)
             data = views.lay_out(buffer.memory, shape, strides, dtype)
         return self._sibling(data, Storage(self._backend, buffer))
 

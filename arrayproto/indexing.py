@@ -54,7 +54,7 @@ class Indexing(Handle):
         if self._is_remote:
             return call_function(self, _ndarray.__getitem__, (self, key), {})
         call = HostCall(self, _ndarray.__getitem__)
-        data, key = call.unwrap(self, Handle._read), call.unwrap(key, Handle._read)
+        data, key = call.unwrap(self, Handle._read), call.unwrap_now(key, Handle._read)
         item = data[key]
         if data.dtype.kind == "O" and np.broadcast_to(False, data.shape)[key].ndim == 0:
             is_view = type(item) is _ndarray and np.may_share_memory(item, data)
@@ -89,7 +89,7 @@ class Indexing(Handle):
         if plain is None or not _is_basic(key) or self._data.dtype.hasobject:
             # An array of objects may keep the very value that it is given.
             access = Handle._export if self._data.dtype.hasobject else Handle._read
-            key, plain = HostCall(self, _ndarray.__setitem__).unwrap((key, value), access)
+            key, plain = HostCall(self, _ndarray.__setitem__).unwrap_now((key, value), access)
         self._write()[key] = plain
 
     def __delitem__(self, key: Any) -> None:

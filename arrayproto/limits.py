@@ -55,3 +55,13 @@ WIDE_INDEX_SIZE = 2**31 - 2**20
 
 # Blocks of threads that keep a large GPU busy. It is fixed so that sums round alike on every card.
 BUSY_BLOCKS = 4096
+
+# Bytes of a distributed chunk: enough to repay a task, and few enough that many fit in memory.
+SMALLEST_CHUNK_BYTES = 2**20
+LARGEST_CHUNK_BYTES = 2**26
+
+# Bytes that travel inside a task's description, and that are worked on without any task.
+LITERAL_BYTES = 2**16
+
+# Tasks in a chain behind a chunk, after which it is saved so that they can be forgotten.
+MAX_LINEAGE = 64

@@ -1,5 +1,7 @@
 """Copies in main memory of arrays on a device, so that NumPy can run a function on them."""
 
+import mmap
+import sys
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,19 @@ from arrayproto.handle import Handle
 from arrayproto.settings import setting
 from arrayproto.storage import LOCK, Storage
 
+_LINUX_NORESERVE = 0x4000  # which Python names only from 3.13
+
+
+def _untouched(nbytes: int) -> NDArray[Any]:
+    """Return bytes that take memory only where they are used. A cluster's may not fit."""
+    if nbytes <= setting("pool_bytes") or not hasattr(mmap, "MAP_PRIVATE"):
+        return HostBuffer.allocate(nbytes).memory
+    flags = mmap.MAP_PRIVATE | getattr(
+        mmap, "MAP_NORESERVE", _LINUX_NORESERVE * (sys.platform == "linux")
+    )
+    pages = np.frombuffer(mmap.mmap(-1, nbytes, flags), np.uint8)
+    return np.asarray(views.Bytes(views.address(pages), nbytes, pages))
+
 
 class Mirrors:
     """The copies for one call of `function`. Arrays that alias share a copy, and so still alias."""
@@ -19,12 +34,12 @@ class Mirrors:
     def __init__(self, function: Any) -> None:
         self._function = function
         self._origins: dict[Storage, tuple[Handle, NDArray[Any]]] = {}
-        self._spans_read: set[tuple[Storage, int, int]] = set()
+        self._spans: dict[tuple[Storage, int, int], bool] = {}  # whether each may be written
         # What each span that may be written held at first, and its storage's write count then.
         self._before: dict[tuple[Storage, int, int], tuple[NDArray[Any], int]] = {}
 
     def copy_of(self, array: Handle, is_written: bool) -> NDArray[Any]:
-        """Return an ndarray with the values and the layout of an array on a device."""
+        """Return an ndarray with the layout of an array on a device, and after `fill` its values."""
         data, storage = array._data, array._storage
         assert storage is not None
         if data.size > 1 and setting("fallback") == "raise":
@@ -32,19 +47,32 @@ class Mirrors:
                 f"{self._complaint(array)}, which config(fallback='raise') forbids; "
                 "allow it, or move the array yourself with x.to_device('cpu')"
             )
-        write_count = storage.write_count
-        storage.settle()
         if storage not in self._origins:
-            self._origins[storage] = array, HostBuffer.allocate(storage.buffer.nbytes).memory
+            self._origins[storage] = array, _untouched((storage.buffer or storage.value).nbytes)
         origin = self._origins[storage][1]
         if data.size:
-            start, stop = views.span(data)
-            if (storage, start, stop) not in self._spans_read:
-                storage.buffer.read(start, origin[start:stop])
-                self._spans_read.add((storage, start, stop))
-            if is_written and views.is_writeable(data):
-                self._before[storage, start, stop] = origin[start:stop].copy(), write_count
+            span = storage, *views.span(data)
+            self._spans[span] = self._spans.get(span) or (is_written and views.is_writeable(data))
         return views.moved(data, origin, views.offset(data))
+
+    @property
+    def _nbytes(self) -> int:
+        return sum(stop - start for _, start, stop in self._spans)
+
+    def fill(self) -> None:
+        """Give the copies their values, unless that would move more than the device allows."""
+        for array, _ in self._origins.values():
+            if self._nbytes > (limit := array._backend.gather_limit):
+                raise FallbackError(
+                    f"{self._complaint(array)}: {self._nbytes:,} bytes, over the gather_limit of "
+                    f"{limit:,}; raise that in the array's config, or use a slice or map_blocks"
+                )
+        for (storage, start, stop), is_written in self._spans.items():
+            write_count, copy = storage.write_count, self._origins[storage][1][start:stop]
+            storage.settle()
+            storage.buffer.read(start, copy)
+            if is_written:
+                self._before[storage, start, stop] = copy.copy(), write_count
 
     def view_for(self, result: NDArray[Any]) -> Handle | None:
         """Return the view on the device that a view of one of the copies stands for."""
@@ -71,8 +99,7 @@ class Mirrors:
 
     def warn_if_large(self) -> None:
         """Issue a warning, which Python shows once for each line of the program."""
-        moved = sum(stop - start for _, start, stop in self._spans_read)
-        if moved > limits.QUIET_FALLBACK_BYTES and setting("fallback") == "warn":
+        if self._nbytes > limits.QUIET_FALLBACK_BYTES and setting("fallback") == "warn":
             array, _ = next(iter(self._origins.values()))
             advice = "config(fallback='allow') silences this"
             warn_user(f"{self._complaint(array)}; {advice}", FallbackWarning)

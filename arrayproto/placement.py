@@ -30,7 +30,7 @@ class Kind(NamedTuple):
 
 
 KINDS: dict[str, Kind] = {}
-_KINDS_WITHOUT_BACKEND = ("opencl", "webgpu", "distributed")
+_KINDS_WITHOUT_BACKEND = ("opencl", "webgpu")
 
 
 def devices() -> list[str]:

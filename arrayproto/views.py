@@ -109,6 +109,13 @@ class Bytes:
         return {"version": 3, "shape": (self.nbytes,), "typestr": "|u1", "data": data}
 
 
+def at_address(array: Any, address: int) -> NDArray[Any]:
+    """Return an ndarray with an array's layout at any address. It must never be read."""
+    low, high = layout.reach(array.shape, array.strides) if math.prod(array.shape) else (0, 0)
+    origin = np.asarray(Bytes(address + low, high - low + array.dtype.itemsize, None))
+    return np.ndarray(array.shape, array.dtype, origin, -low, array.strides)
+
+
 _phantom: NDArray[Any] = np.empty(0, np.uint8)
 
 

@@ -2,7 +2,15 @@
 
 import numpy as np
 import pytest
-from support import COMPILED, EVERYTHING_LAZY, ON_BLOCKS, TINY_CHUNKS, require_gpu, tuned
+from support import (
+    COMPILED,
+    EVERYTHING_LAZY,
+    MANY_CHUNKS,
+    ON_BLOCKS,
+    TINY_CHUNKS,
+    require_gpu,
+    tuned,
+)
 
 import arrayproto as ap
 
@@ -12,7 +20,9 @@ TARGETS = {
     "cpu-compiled": (ap.JITEnabledArray, COMPILED | EVERYTHING_LAZY | TINY_CHUNKS),
     "cpu-blocks": (ap.JITEnabledArray, ON_BLOCKS | EVERYTHING_LAZY),
     "cuda": (ap.GPUNdarray, {}),
+    "distributed": (ap.DistributedNdarray, MANY_CHUNKS),
 }
+SETTINGS = {"distributed": {"threads": 3}}  # which few shapes divide evenly
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -30,7 +40,7 @@ def wrap(request):
     array_type, thresholds = TARGETS[request.param]
     if array_type is ap.GPUNdarray:
         require_gpu()
-    with tuned(thresholds), ap.config(fallback="allow"):
+    with tuned(thresholds), ap.config(fallback="allow", **SETTINGS.get(request.param, {})):
         yield array_type
 
 

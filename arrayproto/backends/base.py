@@ -1,7 +1,8 @@
 """What the graph needs from a backend."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
@@ -35,11 +36,18 @@ class Buffer(ABC):
 
 
 class RemoteBuffer(Buffer):
-    """Bytes outside main memory. Their views lie over a phantom for good."""
+    """Bytes outside main memory. Their views lie over a phantom for good.
+
+    Attributes
+    ----------
+    address : int
+        Where they would be if they were in main memory, for telling whether arrays overlap.
+    """
 
     __slots__ = ()
 
     memory = ELSEWHERE
+    address: int
 
     @abstractmethod
     def read(self, start: int, into: NDArray[np.uint8]) -> None:
@@ -93,15 +101,18 @@ class Backend(ABC):
         Whether the buffers are outside main memory.
     sizes : namespace
         Has the `LAZY_SIZE` and `LAUNCH_SIZE` that `limits` describes.
+    gather_limit : float
+        The most bytes that a fallback may bring to the host.
     library : mapping
         By NumPy function, what to try between its rule and the fallback. It is called as a rule is.
     """
 
     device: str
     config: Any
-    fusion: ClassVar[FusionLimits]
+    fusion: FusionLimits
     is_remote: ClassVar[bool] = False
     sizes: ClassVar[Any] = limits
+    gather_limit: float = math.inf
     library: Mapping[Any, Callable[..., Any]] = {}
 
     @property
@@ -113,8 +124,15 @@ class Backend(ABC):
         """Tell whether kernels have a ufunc's loop for the given dtypes."""
         return True
 
-    def synchronize(self) -> None:  # noqa: B027
-        """Wait for the steps that have been started."""
+    def flush(self) -> None:  # noqa: B027
+        """Start the steps that `run` has only noted."""
+
+    def allocate_for(self, geometry: NDArray[Any]) -> Buffer:
+        """Return an uninitialised buffer for a gapless array."""
+        return self.allocate(geometry.nbytes)
+
+    def synchronize(self, buffers: Iterable[Any] = ()) -> None:  # noqa: B027
+        """Wait for the steps that have been started, or at least those that fill some buffers."""
 
     @abstractmethod
     def allocate(self, nbytes: int) -> Buffer:

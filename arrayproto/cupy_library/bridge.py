@@ -1,12 +1,10 @@
 """Between our arrays and CuPy's, without copies."""
 
-import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from arrayproto import views
 from arrayproto.backends.cuda.buffer import DeviceBuffer
@@ -46,11 +44,4 @@ def from_cupy(like: Any, array: Any) -> Any:
         return like._sibling(np.empty(array.shape, array.dtype), None)
     low, high = layout.reach(array.shape, array.strides)
     buffer = DeviceBuffer(like._backend.pool, high - low + array.itemsize, array.data + low)
-    return like._placed(at_address(array, array.data.ptr), buffer, -low)
-
-
-def at_address(array: Any, address: int) -> NDArray[Any]:
-    """Return an ndarray with an array's layout at any address. It must never be read."""
-    low, high = layout.reach(array.shape, array.strides) if math.prod(array.shape) else (0, 0)
-    origin = np.asarray(views.Bytes(address + low, high - low + array.dtype.itemsize, None))
-    return np.ndarray(array.shape, array.dtype, origin, -low, array.strides)
+    return like._placed(views.at_address(array, array.data.ptr), buffer, -low)

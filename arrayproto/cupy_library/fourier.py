@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from arrayproto.cupy_library.calls import DeclinedError, native, on_device
+from arrayproto.cupy_library.calls import native
 from arrayproto.cupy_library.routine import Routine, as_given
 from arrayproto.cupy_library.table import in_cupy
+from arrayproto.library.register import DeclinedError, on_device
 
 
 def _register_one_axis(name: str) -> None:

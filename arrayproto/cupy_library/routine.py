@@ -8,18 +8,19 @@ from typing import Any
 import numpy as np
 
 from arrayproto import fallback
-from arrayproto.cupy_library.calls import (
+from arrayproto.cupy_library.calls import call_cupy
+from arrayproto.cupy_library.results import conformed
+from arrayproto.functions.recording import WEAK_SCALARS
+from arrayproto.functions.rules import Function
+from arrayproto.handle import Handle
+from arrayproto.library.register import (
     DeclinedError,
     arrays_of,
-    call_cupy,
     is_understood,
     on_device,
     with_arrays,
 )
-from arrayproto.cupy_library.rehearsal import conformed, rehearse
-from arrayproto.functions.recording import WEAK_SCALARS
-from arrayproto.functions.rules import Function
-from arrayproto.handle import Handle
+from arrayproto.library.rehearsal import rehearse
 
 # Takes one array of a call and the dtype that all of them promote to. Returns what CuPy is given.
 Preparation = Callable[[Any, Any], Any]

@@ -9,13 +9,14 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from arrayproto.backends.cuda.runtime import cupy
 from arrayproto.cupy_library import bridge
-from arrayproto.cupy_library.calls import DeclinedError, call_cupy, native, on_device
+from arrayproto.cupy_library.calls import call_cupy, native
 from arrayproto.functions import assignment
 from arrayproto.functions.recording import WEAK_SCALARS
 from arrayproto.functions.rules import Function
 from arrayproto.handle import Handle, refuse_masked
 from arrayproto.ir import layout
 from arrayproto.ir.ops import DTYPES
+from arrayproto.library.register import DeclinedError, on_device
 
 _ATOMIC_UFUNCS = (
     np.add,

@@ -9,7 +9,7 @@ import numpy as np
 
 from arrayproto.backends.cuda.runtime import cupy
 from arrayproto.cupy_library.bridge import from_cupy
-from arrayproto.cupy_library.calls import DeclinedError, call_cupy, native
+from arrayproto.cupy_library.calls import call_cupy, native
 from arrayproto.cupy_library.conditions import CONDITIONS
 from arrayproto.cupy_library.routine import (
     Routine,
@@ -20,6 +20,7 @@ from arrayproto.cupy_library.routine import (
     promoted,
 )
 from arrayproto.handle import Handle
+from arrayproto.library.register import DeclinedError
 
 _BLAS_DTYPES = frozenset(map(np.dtype, "efd"))
 _REDUCTIONS = "sum prod mean min max argmin argmax any all".split()

@@ -51,7 +51,11 @@ class _Body:
 
 
 def lower(
-    program: list[Statement], region: Region, computed: list[Computed], reasons: dict[int, str]
+    program: list[Statement],
+    region: Region,
+    computed: list[Computed],
+    reasons: dict[int, str],
+    merges_loops: bool,
 ) -> Step:
     """Build the step for a region from what it computes, arguments first."""
     body = _Body()
@@ -87,7 +91,8 @@ def lower(
         written = [indexing.loops_in(at) for _, at in stored]
         order = [loop for loop in order if any(loop in used for used in written)]
         row = tuple(loop for loop in row if not all(loop in used for used in written))
-    loops = _merge_loops([(loop, region.extents[loop]) for loop in order], row, places)
+    loops = [(loop, region.extents[loop]) for loop in order]
+    loops = (_merge_loops(loops, row, places) if merges_loops else loops) or [(-1, 1)]
     accesses = tuple(_access(place, [loop for loop, _ in loops]) for place in places)
     operands = tuple(
         Operand(place.dtype, tuple(map(bool, access.strides)), tuple(map(bool, access.periods)))
@@ -118,7 +123,7 @@ def _merge_loops(
             ):
                 extent *= merged.pop()[1]
         merged.append((loop, extent))
-    return merged or [(-1, 1)]
+    return merged
 
 
 def _access(place: _Place, loops: list[int]) -> Access:

@@ -35,6 +35,8 @@ class FusionLimits(NamedTuple):
         Writing an element and reading it back, in additions.
     max_stores : int
         Results of one kernel.
+    merges_loops : bool
+        Whether loops that continue each other in memory become one.
     """
 
     short_row: int
@@ -42,6 +44,7 @@ class FusionLimits(NamedTuple):
     min_rows: int
     store_cost: int
     max_stores: int
+    merges_loops: bool = True
 
 
 class Plan(NamedTuple):
@@ -93,8 +96,9 @@ class _Scheduler:
             self._found_region(self.roots[0])
         for slot in reversed(range(len(self.program))):
             self._place(slot)
+        merges = self.fits.merges_loops
         return tuple(
-            lower(self.program, region, self.computed[region.position][::-1], self.reasons)
+            lower(self.program, region, self.computed[region.position][::-1], self.reasons, merges)
             for region in reversed(self.regions)
         )
 

@@ -1,6 +1,6 @@
 """The CUDA backend: every step is a compiled kernel."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -51,7 +51,7 @@ class CudaBackend(Backend):
         """Tell whether kernels have a ufunc's loop for the given dtypes."""
         return _has_loop(ufunc, inputs)
 
-    def synchronize(self) -> None:
+    def synchronize(self, buffers: Iterable[Any] = ()) -> None:
         """Wait for the steps that have been started."""
         self.gpu.wait()
 

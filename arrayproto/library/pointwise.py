@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from arrayproto.cupy_library.calls import DeclinedError, native, on_device
+from arrayproto.library.register import DeclinedError, composed, on_device
 
 
 def _real_operand(like: Any, x: Any) -> Any:
@@ -15,14 +15,14 @@ def _real_operand(like: Any, x: Any) -> Any:
     return x
 
 
-@native(np.polyval)
+@composed(np.polyval)
 def _polyval(like: Any, /, p: Any, x: Any) -> Any:
     if x is not like or np.ndim(p) != 1 or isinstance(p, np.poly1d):
         raise DeclinedError
     return reduce(lambda y, coefficient: y * x + coefficient, np.asarray(p), np.zeros_like(x))
 
 
-@native(np.round, np.around, np.ndarray.round)
+@composed(np.round, np.around, np.ndarray.round)
 def _round(like: Any, /, a: Any, decimals: Any = 0, out: Any = None) -> Any:
     if a is not like or out is not None or type(decimals) is not int or abs(decimals) > 22:
         raise DeclinedError
@@ -34,7 +34,7 @@ def _round(like: Any, /, a: Any, decimals: Any = 0, out: Any = None) -> Any:
     return (np.rint(a * scale) / scale if a.dtype.kind == "f" else a).copy("A")
 
 
-@native(np.nan_to_num)
+@composed(np.nan_to_num)
 def _nan_to_num(
     like: Any, /, x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
 ) -> Any:
@@ -47,7 +47,7 @@ def _nan_to_num(
     return np.where(np.isnan(x), nan, np.where(np.isinf(x), np.where(x > 0, high, low), x))
 
 
-@native(np.isclose)
+@composed(np.isclose)
 def _isclose(
     like: Any, /, a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any = False
 ) -> Any:
@@ -59,18 +59,18 @@ def _isclose(
     return is_close | np.isnan(x) & np.isnan(y) if equal_nan else is_close
 
 
-@native(np.allclose)
+@composed(np.allclose)
 def _allclose(like: Any, /, *args: Any, **options: Any) -> bool:
     return bool(_isclose(like, *args, **options).all())
 
 
-@native(np.sinc)
+@composed(np.sinc)
 def _sinc(like: Any, /, x: Any) -> Any:
     angle = np.pi * _real_operand(like, x)
     return np.where(angle == 0, 1, np.sin(angle) / angle)
 
 
-@native(np.angle)
+@composed(np.angle)
 def _angle(like: Any, /, z: Any, deg: Any = False) -> Any:
     z = on_device(like, z)
     angle = np.arctan2(z.imag, z.real) if z.dtype.kind == "c" else np.arctan2(0, z)
@@ -78,7 +78,7 @@ def _angle(like: Any, /, z: Any, deg: Any = False) -> Any:
 
 
 def _register_infinity(function: Any, infinity: float) -> None:
-    @native(function)
+    @composed(function)
     def is_infinity(like: Any, /, x: Any, out: Any = None) -> Any:
         return np.equal(_real_operand(like, x), infinity, out=out)
 

@@ -1,32 +1,31 @@
-"""Functions that change an array, view it, or ask where it lies."""
+"""Functions that change an array or view it."""
 
 from typing import Any
 
 import numpy as np
 
 from arrayproto import views
-from arrayproto.cupy_library.bridge import at_address
-from arrayproto.cupy_library.calls import DeclinedError, native, on_device
 from arrayproto.functions.recording import WEAK_SCALARS
 from arrayproto.functions.rules import Function
 from arrayproto.handle import Handle
+from arrayproto.library.register import DeclinedError, composed, on_device
 
 
-@native(np.ndarray.fill)
+@composed(np.ndarray.fill)
 def _fill(like: Any, /, a: Any, value: Any) -> None:
     cell = np.empty((), a.dtype)
     cell.fill(value)
     on_device(like, a)[...] = cell
 
 
-@native(np.ndarray.sort)
+@composed(np.ndarray.sort)
 def _sort(like: Any, /, a: Any, axis: Any = -1, *rest: Any, **options: Any) -> None:
     if axis is None or not on_device(like, a).flags.writeable:
         raise DeclinedError
     a[...] = np.sort(a, axis, *rest, **options)
 
 
-@native(np.copyto)
+@composed(np.copyto)
 def _copyto(
     like: Any, /, dst: Any, src: Any, casting: Any = "same_kind", where: Any = True
 ) -> None:
@@ -46,7 +45,7 @@ def _copyto(
     dst[...] = values
 
 
-@native(np.putmask)
+@composed(np.putmask)
 def _putmask(like: Any, a: Any, /, mask: Any, values: Any) -> None:
     if a is not like or np.shape(mask) != a.shape or np.shape(values) not in ((), a.shape):
         raise DeclinedError
@@ -57,7 +56,7 @@ def _putmask(like: Any, a: Any, /, mask: Any, values: Any) -> None:
         raise DeclinedError from None
 
 
-@native(np.put, np.ndarray.put)
+@composed(np.put, np.ndarray.put)
 def _put(like: Any, /, a: Any, ind: Any = None, v: Any = None, *rest: Any, **options: Any) -> None:
     if a is not like or rest or options or v is None or not a.flags.c_contiguous:
         raise DeclinedError
@@ -67,7 +66,7 @@ def _put(like: Any, /, a: Any, ind: Any = None, v: Any = None, *rest: Any, **opt
     a.reshape(-1)[positions] = v
 
 
-@native(np.fill_diagonal)
+@composed(np.fill_diagonal)
 def _fill_diagonal(like: Any, /, a: Any, val: Any, wrap: Any = False) -> None:
     if a is not like or a.ndim != 2 or wrap or np.ndim(val):
         raise DeclinedError
@@ -75,14 +74,14 @@ def _fill_diagonal(like: Any, /, a: Any, val: Any, wrap: Any = False) -> None:
     a[positions, positions] = val
 
 
-@native(np.diag)
+@composed(np.diag)
 def _diag(like: Any, /, v: Any, k: Any = 0) -> Any:
     if v.ndim not in (1, 2):
         raise DeclinedError
     return np.diagonal(v, k) if v.ndim == 2 else np.diagflat(v, k)
 
 
-@native(np.broadcast_arrays)
+@composed(np.broadcast_arrays)
 def _broadcast_arrays(like: Any, /, *args: Any, **options: Any) -> Any:
     arrays = [on_device(like, arg) for arg in args]
     shape = np.broadcast_shapes(*(array.shape for array in arrays))
@@ -90,13 +89,13 @@ def _broadcast_arrays(like: Any, /, *args: Any, **options: Any) -> Any:
 
 
 def _register_overlap(function: Function) -> None:
-    @native(function)
+    @composed(function)
     def overlap(like: Any, /, *args: Any, **options: Any) -> Any:
         def placed(x: Any) -> Any:
             if not isinstance(x, Handle) or x._storage is None:
                 return x._data if isinstance(x, Handle) else x
             data = x._settled()
-            return at_address(data, x._storage.buffer.address + views.offset(data))
+            return views.at_address(data, x._storage.buffer.address + views.offset(data))
 
         return function(*map(placed, args), **options)
 

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from arrayproto.cupy_library.calls import DeclinedError, native, on_device, with_arrays
 from arrayproto.functions.rules import Function
+from arrayproto.library.register import DeclinedError, composed, on_device, with_arrays
 
 
 def _register_partition(function: Function, complete: Function) -> None:
-    @native(function)
+    @composed(function)
     def partition(
         like: Any, /, a: Any, kth: Any, axis: Any = -1, *rest: Any, **options: Any
     ) -> Any:
@@ -23,7 +23,7 @@ _register_partition(np.partition, np.sort)
 _register_partition(np.argpartition, np.argsort)
 
 
-@native(np.lexsort)
+@composed(np.lexsort)
 def _lexsort(like: Any, /, keys: Any, axis: Any = -1) -> Any:
     first, *others = (on_device(like, key) for key in keys)
     if axis not in (0, -1) or first.ndim != 1 or any(key.shape != first.shape for key in others):
@@ -62,7 +62,7 @@ def _weights_for(values: Any, weights: Any) -> Any:
     return weights.ravel()
 
 
-@native(np.histogram)
+@composed(np.histogram)
 def _histogram(
     like: Any,
     /,
@@ -86,7 +86,7 @@ def _histogram(
     return counts, like._adopted(edges)
 
 
-@native(np.histogram2d)
+@composed(np.histogram2d)
 def _histogram2d(
     like: Any,
     /,
@@ -105,7 +105,7 @@ def _histogram2d(
     return counts.astype(float), *map(like._adopted, edges)
 
 
-@native(np.histogramdd)
+@composed(np.histogramdd)
 def _histogramdd(like: Any, /, sample: Any, bins: Any = 10, *rest: Any, **options: Any) -> Any:
     if sample is not like or sample.ndim != 2 or rest or options.keys() - {"range", "weights"}:
         raise DeclinedError

@@ -1,15 +1,15 @@
-"""Products and linear algebra that CuPy lacks, or does differently."""
+"""Products and linear algebra, written with sums and the singular value decomposition."""
 
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from arrayproto.cupy_library.calls import DeclinedError, native, on_device
-from arrayproto.cupy_library.rehearsal import rehearse
+from arrayproto.library.register import DeclinedError, composed, on_device
+from arrayproto.library.rehearsal import rehearse
 
 
-@native(np.vecdot, np.linalg.vecdot)
+@composed(np.vecdot, np.linalg.vecdot)
 def _vecdot(like: Any, x1: Any, x2: Any, /, **options: Any) -> Any:
     x1, x2 = on_device(like, x1), on_device(like, x2)
     dtype = np.result_type(x1, x2)
@@ -18,12 +18,12 @@ def _vecdot(like: Any, x1: Any, x2: Any, /, **options: Any) -> Any:
     return (x1.conj() * x2).sum(-1, dtype)
 
 
-@native(np.linalg.svdvals)
+@composed(np.linalg.svdvals)
 def _svdvals(like: Any, x: Any, /) -> Any:
     return np.linalg.svd(x, compute_uv=False)
 
 
-@native(np.linalg.lstsq)
+@composed(np.linalg.lstsq)
 def _lstsq(like: Any, /, a: Any, b: Any, rcond: Any = None) -> Any:
     a, b = on_device(like, a), on_device(like, b)
     model = rehearse(np.linalg.lstsq, (a, b, rcond), {})
@@ -42,7 +42,7 @@ def _lstsq(like: Any, /, a: Any, b: Any, rcond: Any = None) -> Any:
     return x.astype(model[0].dtype), residuals.astype(real), type(model[2])(rank), s.astype(real)
 
 
-@native(np.linalg.matrix_rank)
+@composed(np.linalg.matrix_rank)
 def _matrix_rank(like: Any, /, A: Any, *rest: Any, **options: Any) -> Any:
     if rest or options or on_device(like, A).ndim < 2:
         raise DeclinedError
@@ -52,7 +52,7 @@ def _matrix_rank(like: Any, /, A: Any, *rest: Any, **options: Any) -> Any:
 
 
 def _slide(a: Any, v: Any, mode: Any) -> Any:
-    """Return the products of `v` with windows of `a`. CuPy's FFT would smear errors and NaN."""
+    """Return the products of `v` with windows of `a`. An FFT would smear errors and NaN."""
     dtype, overhang = np.result_type(a, v), len(v) - 1
     half = len(v) // 2
     pads = {"valid": (0, 0), "same": (half, overhang - half), "full": (overhang, overhang)}
@@ -69,13 +69,13 @@ def _signals(like: Any, *values: Any) -> list[Any]:
     return signals
 
 
-@native(np.convolve)
+@composed(np.convolve)
 def _convolve(like: Any, /, a: Any, v: Any, mode: Any = "full") -> Any:
     longer, shorter = sorted(_signals(like, a, v), key=len, reverse=True)
     return _slide(longer, shorter[::-1], mode)
 
 
-@native(np.correlate)
+@composed(np.correlate)
 def _correlate(like: Any, /, a: Any, v: Any, mode: Any = "valid") -> Any:
     a, v = _signals(like, a, v)
     return _slide(a, v.conj(), mode) if len(a) >= len(v) else _slide(v.conj(), a, mode)[::-1].copy()

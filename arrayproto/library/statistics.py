@@ -1,16 +1,16 @@
-"""Statistics, written with reductions that fuse. CuPy gets some of them wrong."""
+"""Statistics, written with reductions that fuse."""
 
 from typing import Any
 
 import numpy as np
 
-from arrayproto.cupy_library.calls import DeclinedError, native, on_device
 from arrayproto.errors import warn_user
 from arrayproto.functions.rules import Function
+from arrayproto.library.register import DeclinedError, composed, on_device
 
 
 def _register_extreme(function: Function, ufunc: np.ufunc) -> None:
-    @native(function)
+    @composed(function)
     def extreme(like: Any, /, a: Any, axis: Any = None, *rest: Any, **options: Any) -> Any:
         if rest or options.keys() - {"keepdims"}:
             raise DeclinedError
@@ -25,7 +25,7 @@ _register_extreme(np.nanmin, np.fmin)
 
 
 def _register_position(function: Function, method: str, worst: float) -> None:
-    @native(function)
+    @composed(function)
     def position(like: Any, /, a: Any, axis: Any = None, *rest: Any, **options: Any) -> Any:
         if on_device(like, a).dtype.kind == "f":
             if np.isnan(a).all(axis).any():
@@ -40,7 +40,7 @@ _register_position(np.nanargmax, "argmax", -np.inf)
 _register_position(np.nanargmin, "argmin", np.inf)
 
 
-@native(np.nanmedian)
+@composed(np.nanmedian)
 def _nanmedian(like: Any, /, a: Any, axis: Any = None, *rest: Any, **options: Any) -> Any:
     if rest or options or on_device(like, a).dtype.char not in "fd" or not a.ndim:
         raise DeclinedError
@@ -54,7 +54,7 @@ def _nanmedian(like: Any, /, a: Any, axis: Any = None, *rest: Any, **options: An
     return np.where(count % 2, low, (low + high) / 2).sum(axis=-1)
 
 
-@native(np.average)
+@composed(np.average)
 def _average(
     like: Any, /, a: Any, axis: Any = None, weights: Any = None, *rest: Any, **options: Any
 ) -> Any:
@@ -80,7 +80,7 @@ def _average(
 def _register_spread(name: str) -> None:
     finish: Function = np.sqrt if name == "std" else np.positive
 
-    @native(getattr(np, name), getattr(np.ndarray, name))
+    @composed(getattr(np, name), getattr(np.ndarray, name))
     def spread(like: Any, /, a: Any, axis: Any = None, *rest: Any, **options: Any) -> Any:
         a, dtype = on_device(like, a), options.pop("dtype", None)
         if rest or options.keys() - {"ddof", "keepdims"}:
@@ -91,7 +91,7 @@ def _register_spread(name: str) -> None:
             raise DeclinedError
         return finish(a.astype(dtype).var(axis, **options))
 
-    @native(getattr(np, f"nan{name}"))
+    @composed(getattr(np, f"nan{name}"))
     def nan_spread(like: Any, /, a: Any, axis: Any = None, *rest: Any, **options: Any) -> Any:
         if rest or options.keys() - {"ddof", "keepdims"}:
             raise DeclinedError
@@ -112,7 +112,7 @@ def _mean_of_valid(a: Any, terms: Any, axis: Any, ddof: Any = 0, keepdims: Any =
     return (terms.sum(axis, dtype, keepdims=keepdims) / count).astype(dtype)
 
 
-@native(np.nanmean)
+@composed(np.nanmean)
 def _nanmean(like: Any, /, a: Any, axis: Any = None, *rest: Any, **options: Any) -> Any:
     a = on_device(like, a)
     if rest or options.keys() - {"keepdims"}:

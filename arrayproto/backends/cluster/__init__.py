@@ -1,0 +1,1 @@
+"""The distributed backend: buffers in chunks, and a Dask task for each chunk of a step."""

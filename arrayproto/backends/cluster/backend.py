@@ -1,0 +1,206 @@
+"""The distributed backend: a step becomes jobs, which start when its evaluation is complete."""
+
+import math
+import pickle
+import weakref
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from arrayproto import limits
+from arrayproto.backends import overlap
+from arrayproto.backends.base import Arguments, Backend, Overwrite, Place
+from arrayproto.backends.cluster import partition, planning, tasks
+from arrayproto.backends.cluster.buffer import ChunkedBuffer, trimmed
+from arrayproto.backends.cluster.engines import Engine
+from arrayproto.backends.cluster.grid import Cell, Edges, Grid, boxes, even_edges, shape_of
+from arrayproto.backends.cluster.jobs import Chunk, Job, computed, folded
+from arrayproto.backends.cluster.memories import memory
+from arrayproto.backends.cpu import CpuBackend
+from arrayproto.backends.cuda.backend import CudaBackend
+from arrayproto.ir import layout
+from arrayproto.ir.layout import Shape, Strides
+from arrayproto.ir.ops import DType
+from arrayproto.jit.kernel import NO_MEMORY, Step
+from arrayproto.jit.render.cuda import ops as cuda_ops
+from arrayproto.jit.schedule import FusionLimits
+
+_KERNEL_BACKENDS: dict[str, type[Backend]] = {"cpu": CpuBackend, "cuda": CudaBackend}
+_staged = lru_cache(maxsize=256)(overlap.staged)
+
+
+@lru_cache(maxsize=1024)
+def _pickles(ufunc: np.ufunc) -> bool:
+    try:
+        return pickle.loads(pickle.dumps(ufunc)) is ufunc
+    except (pickle.PicklingError, AttributeError, TypeError):
+        return False
+
+
+def grid_for(edges: tuple[Edges, ...], strides: Strides, dtype: DType) -> Grid:
+    """Return the grid of a gapless array that has some edges along each of its axes."""
+    return Grid(tuple(edges[axis] for axis in layout.stride_order(strides)) or ((0, 1),), dtype)
+
+
+class ClusterBackend(Backend):
+    """Chunks on one engine, under a `DistributedConfig`."""
+
+    device = "distributed"
+    is_remote = True
+    sizes = limits.OffHost
+
+    def __init__(
+        self, config: Any, engine: Engine, library: Mapping[Any, Callable[..., Any]]
+    ) -> None:
+        self.config, self.engine, self.library = config, engine, library
+        self.gather_limit = config.gather_limit
+        # Tasks merge the loops for themselves. Until then, each can be cut where the chunks are.
+        self.fusion: FusionLimits = _KERNEL_BACKENDS[config.chunk_device].fusion._replace(
+            merges_loops=False
+        )
+        self.threads = engine.threads
+        self._changed: weakref.WeakSet[ChunkedBuffer] = weakref.WeakSet()
+
+    def can_compute(self, ufunc: np.ufunc, inputs: tuple[DType, ...]) -> bool:
+        """Tell whether the workers' kernels have a ufunc's loop for the given dtypes."""
+        if self.config.chunk_device == "cuda":
+            return cuda_ops.expression(ufunc, inputs) is not None
+        return self.engine.client is None or _pickles(ufunc)
+
+    def edges_for(self, shape: Shape, strides: Strides, itemsize: int) -> tuple[Edges, ...]:
+        """Return where to cut new data."""
+        chunks = self.config.chunks
+        if chunks is not None and (type(chunks) is not tuple or len(chunks) == len(shape)):
+            with suppress(ValueError):  # it is meant for an array of another shape
+                return partition.as_given(chunks, shape)
+        nbytes = math.prod(shape) * itemsize
+        if nbytes >= 2 * limits.SMALLEST_CHUNK_BYTES:
+            self.threads = self.engine.threads
+        count = partition.chunk_count(nbytes, self.threads)
+        return partition.by_strategy(self.config.strategy, shape, strides, count)
+
+    def allocate(self, nbytes: int) -> ChunkedBuffer:
+        """Return a buffer for the result of a step."""
+        return ChunkedBuffer(self.engine, nbytes)
+
+    def allocate_for(self, geometry: NDArray[Any]) -> ChunkedBuffer:
+        """Return a buffer for a gapless array, whose chunks take no memory until they are used."""
+        buffer, dtype = self.allocate(geometry.nbytes), geometry.dtype
+        edges = self.edges_for(geometry.shape, geometry.strides, dtype.itemsize)
+        buffer.grid = grid_for(edges, geometry.strides, dtype)
+        blank = {
+            cell: partial(np.zeros, shape_of(box), dtype) for cell, box in boxes(buffer.grid.edges)
+        }
+        buffer.chunks = {cell: computed("empty", make) for cell, make in blank.items()}
+        return buffer
+
+    def duplicate(self, buffer: Any) -> ChunkedBuffer:
+        """Return a copy of a buffer, which can share its chunks since they never change."""
+        copy = self.allocate(buffer.nbytes)
+        copy.grid, copy.chunks = buffer.grid, buffer.chunks
+        return copy
+
+    def adopt(self, array: NDArray[Any]) -> Place:
+        """Return the place of a copy of a plain array, which has no gaps."""
+        distinct = array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
+        buffer = self.allocate_for(distinct)
+        buffer.write(0, distinct.ravel("K").view(np.uint8))
+        return buffer, 0
+
+    def run(self, step: Step, arguments: Arguments, overwrite: Overwrite | None) -> int:
+        """Make the jobs for a step. Their floating-point status is not brought back."""
+        stored = [store.operand for store in step.kernel.stores]
+        places = [None if a.slot == NO_MEMORY else arguments[a.slot] for a in step.accesses]
+        buffers: list[Any] = [place and place[0] for place in places]
+        if (
+            overwrite is not None
+            and any(step.kernel.reduced)
+            and len(buffers[stored[0]].chunks) > 1
+        ):
+            # The rows of the reduction may run across the target's chunks.
+            into_staging, back = _staged(step)
+            staging = self.allocate(back.operand_bytes(0))
+            self.run(into_staging, {**arguments, overlap.STAGING: (staging, 0)}, None)
+            return self.run(back, {**arguments, overlap.STAGING: (staging, 0)}, overwrite)
+        division = self._divide(step, places, () if overwrite else stored)
+        if division is None and overwrite is not None:
+            buffers[stored[0]].flatten(self._runs_of_target(step, *overwrite.place))
+            division = self._divide(step, places, ())
+        assert division is not None
+        results = self._jobs(step, division, buffers, [arguments[slot] for slot in step.scalars])
+        for operand, grid, chunks in zip(stored, division.grids, results, strict=True):
+            buffer = buffers[operand]
+            self._changed.add(buffer)
+            update = partial(vars(buffer).update, grid=grid, chunks=buffer.chunks | chunks)
+            update() if overwrite is None else overwrite.carry_out(update)
+        return 0
+
+    def _divide(self, step: Step, places: list[Any], new: Any) -> planning.Division | None:
+        grids = (None if p is None or n in new else (p[0].grid, p[1]) for n, p in enumerate(places))
+        is_remote = self.engine.client is not None
+        return planning.divide(
+            step, tuple(grids), self.threads, self.config.chunk_device, is_remote
+        )
+
+    def _runs_of_target(self, step: Step, buffer: Any, offset: int) -> Edges:
+        """Return edges in bytes that fall between the iterations of a store's widest loop."""
+        stored = step.kernel.stores[0].operand
+        access, itemsize = step.accesses[stored], step.kernel.operands[stored].dtype.itemsize
+        stride, start = (
+            max(map(abs, access.strides)) * itemsize or itemsize,
+            offset + step.spans[stored][1],
+        )
+        even = even_edges(buffer.nbytes, len(buffer.chunks))[1:-1]
+        moved = {start + (edge - start) // stride * stride for edge in even}
+        return 0, *sorted(edge for edge in moved if edge > 0), buffer.nbytes
+
+    def _jobs(
+        self, step: Step, division: planning.Division, buffers: list[Any], scalars: list[Any]
+    ) -> list[dict[Cell, Chunk]]:
+        """Return the new chunks of each store."""
+        parts: list[dict[Cell, list[Chunk]]] = [defaultdict(list) for _ in division.grids]
+        for task, inputs, cells in division.tasks:
+            chunks = [(buffers[operand].chunks[cell], key) for operand, cell, key in inputs]
+            given = [chunk if key is None else trimmed(chunk, key) for chunk, key in chunks]
+            job = Job(partial(task, scalars), given, "fused")
+            for index, cell in enumerate(cells):
+                parts[index][cell].append(Chunk(job, index))
+        folds = (
+            partial(tasks.fold, step.kernel.body[value].param) for value, _ in step.kernel.stores
+        )
+        return [
+            {cell: folded("fold", fold, chunks) for cell, chunks in by_cell.items()}
+            for fold, by_cell in zip(folds, parts, strict=True)
+        ]
+
+    def note_change(self, buffer: ChunkedBuffer) -> None:
+        """Have the next `flush` start a buffer's jobs."""
+        self._changed.add(buffer)
+
+    def flush(self) -> None:
+        """Start the jobs of changed buffers, but for large ones that can be read from a file."""
+        buffers = list(self._changed)
+        self._changed.clear()
+        chunks = [
+            chunk
+            for buffer in buffers
+            for chunk in buffer.chunks.values()
+            if not chunk.job.is_streamed
+            or buffer.nbytes <= limits.SMALLEST_CHUNK_BYTES
+            or chunk.job.lineage > limits.MAX_LINEAGE
+        ]
+        self.engine.start(chunks)
+
+    def synchronize(self, buffers: Iterable[Any] = ()) -> None:
+        """Wait for the chunks of some buffers, except those that `flush` has left in their files."""
+        chunks = (chunk for buffer in buffers for chunk in buffer.chunks.values())
+        self.engine.wait([chunk for chunk in chunks if not chunk.job.is_streamed])
+
+    def source(self, step: Step) -> str:
+        """Return the source that a step compiles from, if its loops are left as they are."""
+        return memory(self.config.chunk_device).backend.source(step)

@@ -1,0 +1,98 @@
+"""Chunks, and the jobs that make them. A chunk never changes: a write makes a new one."""
+
+import uuid
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any
+
+_FAN_IN = 8
+_USABLE = "pending", "finished"  # a future's status
+
+
+class Job:
+    """A function of some chunks that returns a tuple of arrays, or that tuple itself.
+
+    Attributes
+    ----------
+    value : tuple or None
+        The arrays, if they are in this process.
+    copies : list of Future
+        The arrays on separate workers, if no function could make them again.
+    is_streamed : bool
+        Whether it goes back to data outside memory, so that its result may not fit there.
+    lineage : int
+        The longest chain of jobs behind it.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., tuple[Any, ...]] | None,
+        inputs: Sequence["Chunk"] = (),
+        name: str = "chunk",
+        is_source: bool = False,
+    ) -> None:
+        self.function, self.inputs, self.name = function, inputs, name
+        self.value: tuple[Any, ...] | None = None
+        self.copies: list[Any] = []
+        self.is_streamed: bool = is_source or any(chunk.job.is_streamed for chunk in inputs)
+        self.lineage: int = max((chunk.job.lineage + 1 for chunk in inputs), default=0)
+        self._future: Callable[[], Any] = type(None)
+
+    @property
+    def future(self) -> Any:
+        """The result on a cluster, while some chunk holds on to it and no worker has lost it."""
+        futures = (self._future(), *self.copies)
+        return next((f for f in futures if f is not None and f.status in _USABLE), None)
+
+    def new_key(self) -> str:
+        """Return a name for a task, which no scheduler has seen."""
+        return f"{self.name}-{uuid.uuid4().hex}"
+
+    def started(self, future: Any) -> None:
+        """Note the future, if any. The recipe stays, for a lost worker, but keeps no inputs in memory."""
+        if future is not None:
+            self._future, self.is_streamed = weakref.ref(future), False
+        self.inputs = [Chunk(chunk.job, chunk.index) for chunk in self.inputs]
+
+    def finished(self, value: tuple[Any, ...] | None, copies: Iterable[Any] = ()) -> None:
+        """Replace the recipe by its result."""
+        self.value, self.copies = value, list(copies)
+        self.function, self.inputs, self._future = None, (), type(None)
+        self.is_streamed, self.lineage = False, 0
+
+
+class Chunk:
+    """One of a job's arrays. `future` keeps it in a cluster's memory."""
+
+    __slots__ = ("future", "index", "job")
+
+    def __init__(self, job: Job, index: int = 0) -> None:
+        self.job, self.index = job, index
+        self.future: Any = None
+
+
+def literal(array: Any) -> Chunk:
+    """Return a chunk for an array in this process, which nobody may change from now on."""
+    job = Job(None)
+    job.finished((array,))
+    return Chunk(job)
+
+
+def _as_tuple(function: Callable[..., Any], *arrays: Any) -> tuple[Any]:
+    return (function(*arrays),)
+
+
+def computed(
+    name: str, function: Callable[..., Any], *inputs: Chunk, is_source: bool = False
+) -> Chunk:
+    """Return the chunk that a function with one result makes of others."""
+    return Chunk(Job(partial(_as_tuple, function), inputs, name, is_source))
+
+
+def folded(name: str, combine: Callable[..., Any], chunks: Sequence[Chunk]) -> Chunk:
+    """Return chunks combined in a tree, in their order."""
+    while len(chunks) > 1:
+        groups = (chunks[at : at + _FAN_IN] for at in range(0, len(chunks), _FAN_IN))
+        chunks = [computed(name, combine, *group) if group[1:] else group[0] for group in groups]
+    return chunks[0]

@@ -1,0 +1,96 @@
+"""Where a worker keeps its chunks, and the backend that runs kernels on them there."""
+
+import math
+import threading
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from arrayproto.backends.base import Arguments, Backend, Place
+from arrayproto.backends.cpu import CpuBackend, JITConfig
+from arrayproto.backends.cuda.backend import CudaBackend
+from arrayproto.backends.cuda.buffer import DeviceBuffer
+from arrayproto.backends.cuda.runtime import cupy
+from arrayproto.backends.host.buffer import HostBuffer
+from arrayproto.ir import layout
+from arrayproto.ir.layout import Shape
+from arrayproto.ir.ops import DType
+from arrayproto.jit.kernel import Step
+
+_COMPILING = threading.RLock()
+
+
+def on_host(array: Any) -> NDArray[Any]:
+    """Return a chunk's array in main memory."""
+    plain: NDArray[Any] = array.get() if hasattr(array, "__cuda_array_interface__") else array
+    return plain
+
+
+class _TaskCpu(CpuBackend):
+    """The CPU for many tasks at once, each of which has one thread."""
+
+    def _prepared(self, step: Step, kind: Any) -> Any:
+        with _COMPILING:
+            return super()._prepared(step, kind)
+
+
+class Memory:
+    """Main memory."""
+
+    def __init__(self) -> None:
+        self.backend: Backend = _TaskCpu(JITConfig(threads=1))
+
+    def empty(self, shape: Shape, dtype: DType) -> Any:
+        """Return an uninitialised array."""
+        origin = HostBuffer.allocate(math.prod(shape) * dtype.itemsize).memory
+        return np.ndarray(shape, dtype, origin)
+
+    def take(self, array: Any) -> Any:
+        """Return an array in this memory."""
+        return on_host(array)
+
+    def place(self, array: Any) -> Place:
+        """Return where the first element of an array in this memory is."""
+        return self.backend.adopt(array)
+
+    def run(self, step: Step, arguments: Arguments) -> None:
+        """Run a step, whose stores overlap nothing."""
+        self.backend.run(step, arguments, None)
+
+
+@dataclass(frozen=True)
+class _WorkersGpu:
+    device_id: int = 0
+    async_ops: bool = False  # another thread or stream may take the result
+    memory_fraction: float = 0.9
+
+
+class _GpuMemory(Memory):
+    """The first GPU that the worker can see."""
+
+    def __init__(self) -> None:
+        self.backend: CudaBackend = CudaBackend(_WorkersGpu(), {})
+
+    def empty(self, shape: Shape, dtype: DType) -> Any:
+        pointer = self.backend.pool.allocate(math.prod(shape) * dtype.itemsize)
+        return cupy().ndarray(shape, dtype, pointer)
+
+    def take(self, array: Any) -> Any:
+        return cupy().asarray(array)
+
+    def place(self, array: Any) -> Place:
+        low, high = layout.reach(array.shape, array.strides)
+        return DeviceBuffer(self.backend.pool, high - low + array.itemsize, array.data + low), -low
+
+    def run(self, step: Step, arguments: Arguments) -> None:
+        with _COMPILING:
+            super().run(step, arguments)
+
+
+@cache
+def memory(device: str) -> Memory:
+    """Return this process's memory of a kind."""
+    return {"cpu": Memory, "cuda": _GpuMemory}[device]()

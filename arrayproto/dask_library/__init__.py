@@ -1,0 +1,1 @@
+from arrayproto.library import COMPOSED as LIBRARY

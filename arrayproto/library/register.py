@@ -1,0 +1,100 @@
+"""Tables of the functions that a backend runs without bringing their data to the host.
+
+Whenever an implementation objects, the call is left to the fallback, which raises NumPy's own error
+if there is one.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import wraps
+from typing import Any, TypeVar
+
+import numpy as np
+
+from arrayproto import views
+from arrayproto.functions.rules import Function
+from arrayproto.handle import Handle, refuse_masked
+from arrayproto.ir import signals
+from arrayproto.ir.ops import DTYPES
+
+_F = TypeVar("_F", bound=Function)
+
+
+class DeclinedError(Exception):
+    """The call is one for the fallback."""
+
+
+class Library(dict[Any, Function]):
+    """Implementations by NumPy function."""
+
+    def register(self, *functions: Any) -> Callable[[_F], _F]:
+        """Return a decorator that registers an implementation, which may raise `DeclinedError`."""
+
+        def add(implementation: _F) -> _F:
+            @wraps(implementation)
+            def attempt(like: Handle, /, *args: Any, **options: Any) -> Any:
+                if signals.wanted_warnings(can_warn=False) is None:
+                    return NotImplemented
+                try:
+                    return implementation(like, *args, **options)
+                except DeclinedError:
+                    return NotImplemented
+
+            self.update(dict.fromkeys(functions, attempt))
+            return implementation
+
+        return add
+
+
+# Those that are written with other NumPy functions, and so serve every backend.
+COMPOSED = Library()
+composed = COMPOSED.register
+
+
+def on_device(like: Handle, value: Any) -> Any:
+    """Return an array, a list or a number as a non-empty array on the device of `like`."""
+    if isinstance(value, Handle):
+        like._check_device(value)
+        value = value._data if value._storage is None else value
+    if not isinstance(value, Handle):
+        refuse_masked(value)
+        if hasattr(value, "__array_ufunc__") and not isinstance(value, np.ndarray):
+            raise DeclinedError
+        try:
+            value = like._adopted(np.asarray(value))
+        except ValueError:
+            raise DeclinedError from None
+    data = value._data
+    if not data.size or data.dtype not in DTYPES or views.element_strides(data) is None:
+        raise DeclinedError
+    return value
+
+
+def _arrays_in(value: Any) -> Iterator[Any]:
+    if isinstance(value, Handle):
+        yield value
+    elif type(value) in (list, tuple):
+        for item in value:
+            yield from _arrays_in(item)
+
+
+def is_understood(value: Any) -> bool:
+    """Tell whether `arrays_of` finds all the arrays in an argument."""
+    if type(value) in (list, tuple):
+        return all(map(is_understood, value))
+    return isinstance(value, Handle | np.ndarray | str | type) or not hasattr(value, "__iter__")
+
+
+def with_arrays(convert: Function, value: Any, kinds: Any = Handle) -> Any:
+    """Return nested lists, tuples and dicts with the arrays in them converted."""
+    if isinstance(value, kinds):
+        return convert(value)
+    if type(value) is dict:
+        return {name: with_arrays(convert, item, kinds) for name, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)([with_arrays(convert, item, kinds) for item in value])
+    return value
+
+
+def arrays_of(args: Any, options: dict[str, Any]) -> list[Any]:
+    """Return the arrays among the arguments of a call."""
+    return list(_arrays_in((*args, *options.values())))
