@@ -5,13 +5,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from arrayproto import fallback
+from arrayproto import cupy_library, dask_library, fallback
 from arrayproto.array import Array
+from arrayproto.backends.distributed import DistributedNdarray
 from arrayproto.backends.gpu import GPUNdarray
-from arrayproto.cupy_library import LIBRARY
 from arrayproto.errors import name_of
 from arrayproto.functions import RULES
+from arrayproto.library.register import Library
 from arrayproto.protocol import OVERRIDES, Function
+
+_LIBRARIES: dict[type, Library] = {
+    GPUNdarray: cupy_library.LIBRARY,
+    DistributedNdarray: dask_library.LIBRARY,
+}
 
 
 class Registration(NamedTuple):
@@ -51,7 +57,10 @@ def registered_functions() -> list[Registration]:
     ufuncs = (f for f in vars(np).values() if isinstance(f, np.ufunc) and f.signature is None)
     built_in = dict.fromkeys(ufuncs, "fused") | {f: rule.kind for f, rule in RULES.items()}
     kinds: dict[tuple[Function, type], str] = {
-        (f, GPUNdarray): "native" for f in LIBRARY if f not in built_in
+        (function, array_type): "native"
+        for array_type, library in _LIBRARIES.items()
+        for function in library
+        if function not in built_in
     }
     kinds |= {(function, Array): kind for function, kind in built_in.items()}
     counts: Counter[tuple[Function, type]] = Counter()

@@ -39,7 +39,7 @@ class Mirrors:
         self._before: dict[tuple[Storage, int, int], tuple[NDArray[Any], int]] = {}
 
     def copy_of(self, array: Handle, is_written: bool) -> NDArray[Any]:
-        """Return an ndarray with the layout of an array on a device, and after `fill` its values."""
+        """Return an ndarray laid out like an array on a device. `fill` gives it the values."""
         data, storage = array._data, array._storage
         assert storage is not None
         if data.size > 1 and setting("fallback") == "raise":
@@ -48,7 +48,8 @@ class Mirrors:
                 "allow it, or move the array yourself with x.to_device('cpu')"
             )
         if storage not in self._origins:
-            self._origins[storage] = array, _untouched((storage.buffer or storage.value).nbytes)
+            contents: Any = storage.buffer or storage.value
+            self._origins[storage] = array, _untouched(contents.nbytes)
         origin = self._origins[storage][1]
         if data.size:
             span = storage, *views.span(data)

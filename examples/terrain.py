@@ -101,7 +101,7 @@ def main():
     print(f"{z.shape[0]} x {z.shape[1]} heights      first call    second call")
     want, plain_first, plain_warm = timed_runs(z, spacing)
     print(f"NumPy                  {plain_first:10.3f} s {plain_warm:12.3f} s")
-    for device in ap.devices()[:2]:  # the CPU, and the first GPU if there is one
+    for device in [name for name in ap.devices() if name in ("cpu", "cuda:0")]:
         got, first, warm = timed_runs(ap.wrap(z, device), spacing)
         print(f"arrayproto on {device:9}{first:10.3f} s {warm:12.3f} s")
         print(f"speed-up               {plain_first / first:10.1f} x {plain_warm / warm:12.1f} x")

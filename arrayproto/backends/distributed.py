@@ -1,11 +1,16 @@
 """The array type for Dask's threads and clusters."""
 
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib.util import find_spec
-from typing import Any
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
 from weakref import WeakValueDictionary
+
+import numpy as np
 
 from arrayproto import placement
 from arrayproto.array import Array
@@ -13,8 +18,9 @@ from arrayproto.backends.cluster import partition
 from arrayproto.backends.cluster.backend import ClusterBackend
 from arrayproto.backends.cluster.engines import Engine, required
 from arrayproto.backends.cluster.remote_engine import ClusterEngine, connect
-from arrayproto.dask_library import LIBRARY
+from arrayproto.dask_library import LIBRARY, blocks, files, mapping
 from arrayproto.errors import BackendUnavailableError
+from arrayproto.storage import LOCK
 
 
 @dataclass(frozen=True)
@@ -71,7 +77,7 @@ _connect = cache(connect)
 
 def _active_client() -> Any:
     try:
-        return sys.modules["distributed"].default_client()
+        return sys.modules["distributed"].Client.current()
     except (KeyError, ValueError):
         return None
 
@@ -117,7 +123,137 @@ class DistributedNdarray(Array):
     ) -> None:
         if config is not None and not isinstance(config, DistributedConfig):
             raise TypeError(f"config must be a DistributedConfig or None, not {config!r}")
-        self._initialize(_backend_for(config or DistributedConfig()), data, copy)
+        config = config or DistributedConfig()
+        self._backend, self._base = _backend_for(config), None
+        if copy and files.can_stream(data):
+            self._become(files.streamed(self, data))
+        else:
+            self._initialize(self._backend, data, copy)
+        if config.chunks is not None:
+            partition.as_given(config.chunks, self.shape)  # to complain if they do not fit
+        is_chosen = config.chunks is not None or config.strategy != "auto"
+        if is_chosen and isinstance(data, DistributedNdarray) and self._is_in_chunks:
+            if not copy:
+                raise ValueError("other chunks need a copy; drop copy=False")
+            self._become(self.rechunk(config.chunks or config.strategy))
+
+    @classmethod
+    def from_npy(cls, path: str | PathLike[str], config: DistributedConfig | None = None) -> Self:
+        """Return an array that reads a .npy file as its chunks are needed.
+
+        Parameters
+        ----------
+        path : path-like
+            The file, which every worker must see under the same name. It must not change while the
+            array, or a result that has not been persisted, is in use.
+        config : DistributedConfig, optional
+            Options for the array.
+        """
+        try:
+            mapped = np.lib.format.open_memmap(path, "r")
+        except ValueError as error:
+            raise ValueError(f"cannot read {path} as a .npy file: {error}") from None
+        return cls(mapped, config)
+
+    def to_npy(self, path: str | PathLike[str]) -> None:
+        """Write the array to a .npy file, which appears or is replaced only once it is complete.
+
+        Parameters
+        ----------
+        path : path-like
+            The file, in a folder that every worker sees under the same name.
+        """
+        files.to_npy(self, Path(path).resolve())
+
+    def to_zarr(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
+        """Write the array as a Zarr array, which appears only once it is complete.
+
+        Parameters
+        ----------
+        path : path-like
+            Its folder, inside one that every worker sees under the same name.
+        overwrite : bool, default False
+            Whether to replace a Zarr array that is there.
+        """
+        files.to_zarr(self, Path(path).resolve(), overwrite)
+
+    def to_dask(self) -> Any:
+        """Return a ``dask.array.Array`` with the same chunks. It does not see later writes."""
+        return files.to_dask(self)
+
+    @property
+    def _is_in_chunks(self) -> bool:
+        return self._storage is not None and self.ndim > 0 and self.size > 0
+
+    @property
+    def layout(self) -> tuple[tuple[int, ...], ...]:
+        """For each axis, the lengths of the chunks along it. Asking starts any pending work."""
+        if not self._is_in_chunks:
+            return tuple((extent,) for extent in self.shape)
+        return blocks.lengths_of(blocks.edges_of(self))
+
+    def rechunk(self, chunks: Any = "auto") -> Self:
+        """Return a copy with other chunks.
+
+        Parameters
+        ----------
+        chunks : str, int or tuple
+            A `strategy` or `chunks`, as `DistributedConfig` takes them.
+        """
+        wanted = (
+            DistributedConfig(chunks)
+            if isinstance(chunks, str)
+            else DistributedConfig(chunks=chunks)
+        )
+        if not self._is_in_chunks:
+            return self.copy("K")  # type: ignore[no-any-return]
+        if wanted.chunks is None:
+            count = partition.chunk_count(self.nbytes, self._backend.engine.threads)
+            edges = partition.by_strategy(wanted.strategy, self.shape, self.strides, count)
+        else:
+            edges = partition.as_given(wanted.chunks, self.shape)
+        rechunked: Self = mapping.rechunked(self, edges)
+        return rechunked
+
+    def persist(self) -> Self:
+        """Compute the array and keep it in memory, even if it comes from a file. Return it."""
+        self._settled()
+        if self._storage is not None:
+            with LOCK:
+                self._backend.engine.wait(list(self._storage.buffer.chunks.values()))
+        return self
+
+    def map_blocks(self, function: Callable[..., Any], /, *others: Any, dtype: Any = None) -> Self:
+        """Return the array made by calling a function on each chunk, where that chunk is.
+
+        Parameters
+        ----------
+        function : callable
+            Takes a read-only ndarray of each array, and returns one of the same shape. It may be
+            called again if a worker is lost.
+        *others : array_like
+            Further arrays, which are broadcast and cut like this one.
+        dtype : dtype, optional
+            That of the result. The default is this array's.
+        """
+        mapped: Self = mapping.map_blocks(self, function, others, dtype)
+        return mapped
+
+    def map_reduce(
+        self, function: Callable[..., Any], combine: Callable[[Any, Any], Any], /, *others: Any
+    ) -> Any:
+        """Call a function on each chunk, and combine the results in a tree.
+
+        Parameters
+        ----------
+        function : callable
+            Takes a read-only ndarray of each array, and returns anything that pickles.
+        combine : callable
+            Merges two results, the earlier chunk's first. It must be associative.
+        *others : array_like
+            Further arrays, which are broadcast and cut like this one.
+        """
+        return mapping.map_reduce(self, function, combine, others)
 
     def __dlpack__(self, **options: Any) -> Any:
         if options.get("copy") is False:

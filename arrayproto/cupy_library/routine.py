@@ -16,6 +16,7 @@ from arrayproto.handle import Handle
 from arrayproto.library.register import (
     DeclinedError,
     arrays_of,
+    into,
     is_understood,
     on_device,
     with_arrays,
@@ -101,7 +102,7 @@ class Routine:
         """Return the result of NumPy's `function`, computed by `theirs`."""
         out = options.pop("out", None)
         if out is not None:
-            return _into(out, self.run(like, function, theirs, args, options))
+            return into(out, self.run(like, function, theirs, args, options))
         if not isinstance(function, np.ufunc) and fallback.may_write(function, args, options):
             raise DeclinedError
         args, options = self._uploaded(like, args, options)
@@ -130,13 +131,3 @@ class Routine:
             raise DeclinedError
         others, options = with_arrays(upload, (others, options), (Handle, np.ndarray))
         return leading + others, options
-
-
-def _into(out: Any, result: Any) -> Any:
-    target = out[0] if type(out) is tuple and len(out) == 1 else out
-    if not hasattr(target, "__setitem__") or not hasattr(result, "dtype"):
-        raise DeclinedError
-    if (np.shape(target), getattr(target, "dtype", None)) != (result.shape, result.dtype):
-        raise DeclinedError
-    target[...] = result
-    return target

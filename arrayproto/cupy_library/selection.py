@@ -1,296 +1,54 @@
 """Indexing with arrays. CuPy wraps indices that are out of bounds, and writes in any order."""
 
-import math
 import operator
+from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from arrayproto.backends.cuda.runtime import cupy
 from arrayproto.cupy_library import bridge
 from arrayproto.cupy_library.calls import call_cupy, native
-from arrayproto.functions import assignment
-from arrayproto.functions.recording import WEAK_SCALARS
-from arrayproto.functions.rules import Function
-from arrayproto.handle import Handle, refuse_masked
-from arrayproto.ir import layout
-from arrayproto.ir.ops import DTYPES
-from arrayproto.library.register import DeclinedError, on_device
+from arrayproto.library.register import DeclinedError
+from arrayproto.library.selection import Selection, get, put, update
 
-_ATOMIC_UFUNCS = (
-    np.add,
-    np.subtract,
-    np.maximum,
-    np.minimum,
-    np.bitwise_and,
-    np.bitwise_or,
-    np.bitwise_xor,
-)
+_EXTREMES = np.maximum, np.minimum
+_ATOMIC_UFUNCS = np.add, np.subtract, np.bitwise_and, np.bitwise_or, np.bitwise_xor, *_EXTREMES
 
 
-def _is_slicing(item: Any) -> bool:
-    return item is None or item is Ellipsis or type(item) is slice
+def _gather(selection: Selection) -> Any:
+    view = selection.view
+    return bridge.from_cupy(view, call_cupy(view, operator.getitem, view, tuple(selection.indices)))
 
 
-def _index_array(like: Handle, item: Any) -> Any:
-    """Return an index as an array on the device. An empty one stays as it is."""
-    is_empty = isinstance(item, Handle) and not item._data.size
-    index = item if is_empty else on_device(like, item)
-    if index.dtype.kind not in "biu" or (index.dtype == bool and not index.ndim):
-        raise DeclinedError
-    return index
+def _last_occurrences(selection: Selection) -> Any:
+    """Return which of the positions are not repeated later."""
+    flat: Any = 0
+    for index, extent in zip(selection.indices, selection.view.shape, strict=False):
+        flat = flat * extent + index
+    order = np.argsort(flat, kind="stable")
+    ranked, is_last = np.take(flat, order), np.ones_like(order, bool)
+    is_last[:-1] = ranked[1:] != ranked[:-1]
+    return order[is_last]
 
 
-def _within(index: Any, axis: int, extent: int) -> Any:
-    """Return an index as positions from zero, or raise NumPy's error if one is out of bounds."""
-    index = index.astype(np.intp)
-    is_outside = (index < -extent) | (index >= extent)
-    if index.size and is_outside.any():
-        culprit = index.ravel()[np.ravel(is_outside).argmax()]
-        raise IndexError(f"index {culprit} is out of bounds for axis {axis} with size {extent}")
-    return np.where(index < 0, index + extent, index)
-
-
-class _Selection:
-    """What a key with arrays in it picks out.
-
-    Attributes
-    ----------
-    view : array
-        The indexed array under the key's slices, with the axes that `indices` select from first.
-    indices : list of array
-        Valid positions along each of those axes, all in one dimension.
-    picked : tuple of int
-        The shape that the index arrays broadcast to.
-    axes : range
-        Where NumPy puts that shape in the result.
-    """
-
-    def __init__(self, array: Any, key: Any) -> None:
-        array = on_device(array, array)
-        given = key if type(key) is tuple else (key,)
-        items = [item if _is_slicing(item) else _index_array(array, item) for item in given]
-        arrays = [at for at, item in enumerate(items) if not _is_slicing(item)]
-        if not arrays or not any(items[at].ndim for at in arrays):
-            raise DeclinedError
-        slices, selected, indices = self._split(array, items)
-        self.view = np.moveaxis(array[tuple(slices)], selected, range(len(selected)))
-        picked = layout.broadcast_shape(index.shape for index in indices)
-        if picked is None:
-            raise DeclinedError
-        self.picked = picked
-        self.indices = [np.broadcast_to(index, picked).ravel() for index in indices]
-        first = selected[0] if arrays[-1] - arrays[0] == len(arrays) - 1 else 0
-        self.axes = range(first, first + len(picked))
-        self.rest = self.view.shape[len(indices) :]
-        self.is_distinct = len(arrays) == 1 and items[arrays[0]].dtype == bool
-
-    @staticmethod
-    def _split(array: Any, items: list[Any]) -> tuple[list[Any], list[int], list[Any]]:
-        """Return a key without its arrays, the axes of that view that they index, and positions."""
-        spans = [
-            int(type(item) is slice)
-            if _is_slicing(item)
-            else item.ndim
-            if item.dtype == bool
-            else 1
-            for item in items
-        ]
-        spare = array.ndim - sum(spans)
-        if spare < 0 or sum(item is Ellipsis for item in items) > 1:
-            raise DeclinedError
-        slices: list[Any] = []
-        selected: list[int] = []
-        indices: list[Any] = []
-        axis = 0
-        for item, span in zip(items, spans, strict=True):
-            if item is Ellipsis:
-                span = spare
-            elif not _is_slicing(item):
-                selected += range(len(slices), len(slices) + span)
-                if item.dtype != bool:
-                    indices.append(_within(item, axis, array.shape[axis]))
-                elif item.shape == array.shape[axis : axis + span]:
-                    indices += np.nonzero(item)
-                else:
-                    raise DeclinedError
-            slices += [item] if item is None or type(item) is slice else [slice(None)] * span
-            axis += span
-        return slices, selected, indices
-
-    @property
-    def is_empty(self) -> bool:
-        """Whether no element is selected."""
-        return not math.prod(self.picked + self.rest)
-
-    def in_place(self, gathered: Any) -> Any:
-        """Return values that have a row for each position, in the shape of NumPy's result."""
-        shaped = gathered.reshape(self.picked + self.rest)
-        return np.moveaxis(shaped, range(len(self.picked)), self.axes)
-
-    def by_position(self, values: Any) -> Any:
-        """Return values to assign, with a row for each position."""
-        first = self.axes.start
-        shape = self.rest[:first] + self.picked + self.rest[first:]
-        spread = np.moveaxis(_broadcast(values, shape), self.axes, range(len(self.picked)))
-        return spread.reshape((math.prod(self.picked), *self.rest))
-
-    def last_occurrences(self) -> Any:
-        """Return which of the positions are not repeated later."""
-        flat = 0
-        for index, extent in zip(self.indices, self.view.shape, strict=False):
-            flat = flat * extent + index
-        order = np.argsort(flat, kind="stable")
-        ranked, is_last = np.take(flat, order), np.ones_like(order, bool)
-        is_last[:-1] = ranked[1:] != ranked[:-1]
-        return order[is_last]
-
-    def write(self, operation: Function, indices: list[Any], values: Any) -> None:
-        """Call CuPy's ``operation(view, indices, values)``, which changes the view."""
-        if values._storage is self.view._storage:
-            values = values.copy()
-        for operand in (values, *indices):
-            operand._settled()
-        self.view._storage.prepare_for_writing()
-        call_cupy(self.view, operation, self.view, tuple(indices), values)
-
-
-def _broadcast(values: Any, shape: layout.Shape) -> Any:
-    """Return values in a shape as an assignment spreads them, dropping leading axes of one."""
-    while values.ndim > len(shape) and len(values) == 1:
-        values = values[0, ...]
-    if layout.broadcast_shape([values.shape, shape]) != shape:
-        raise DeclinedError
-    return np.broadcast_to(values, shape)
-
-
-def _values_for(target: Any, value: Any, key: Any) -> Any:
-    """Return a value on the device, converted to the dtype of `target` as an assignment does."""
-    if isinstance(value, Handle):
-        target._check_device(value)
-        if value._data.dtype not in DTYPES or not target.flags.writeable:
-            raise DeclinedError
-        return value.astype(target.dtype, copy=False)  # type: ignore[attr-defined]
-    try:
-        refuse_masked(value)
-        cell = np.empty((1, *np.shape(value)), target.dtype)
-        cell[key] = value
-    except (TypeError, ValueError, OverflowError):
-        raise DeclinedError from None
-    if not target.flags.writeable:
-        raise DeclinedError
-    return target._adopted(cell[0, ...])
-
-
-@native(np.ndarray.__getitem__)
-def _get(like: Any, array: Any, key: Any) -> Any:
-    selection = _Selection(array, key)
-    if selection.is_empty:
-        nothing = np.empty(selection.picked + selection.rest, array.dtype)
-        return like._sibling(selection.in_place(nothing), None)
-    rows = call_cupy(like, operator.getitem, selection.view, tuple(selection.indices))
-    result = selection.in_place(bridge.from_cupy(like, rows))
-    result._base = None
-    return result
-
-
-@native(np.ndarray.__setitem__)
-def _set(like: Any, array: Any, key: Any, value: Any) -> Any:
-    items = key if type(key) is tuple else (key,)
-    if all(
-        _is_slicing(item) or type(item) is int or isinstance(item, np.integer) for item in items
-    ):
-        return _set_slice(array, array._data[items], value)
-    selection = _Selection(array, key)
-    values = _values_for(array, value, [0])
-    is_mask_alone = selection.is_distinct and len(items) == 1 and not selection.rest
-    if is_mask_alone and values.ndim > 1:
-        raise DeclinedError
-    rows, indices = selection.by_position(values), selection.indices
-    if selection.is_empty:
-        return None
-    if not selection.is_distinct and values.size > 1:
-        winners = selection.last_occurrences()
+def _scatter(selection: Selection, rows: Any, ufunc: Any) -> None:
+    view, indices = selection.view, selection.indices
+    if ufunc in _EXTREMES and view.dtype.kind not in "iu":
+        raise DeclinedError  # CuPy's would drop NaN
+    if ufunc is None and not selection.is_distinct:
+        winners = _last_occurrences(selection)
         rows, indices = rows[winners], [index[winners] for index in indices]
-    return selection.write(operator.setitem, indices, rows)
+    rows = rows.copy() if rows._storage is view._storage else rows
+    operands: list[Any] = [rows, *indices]
+    for operand in operands:
+        operand._settled()
+    view._storage.prepare_for_writing()
+    operation = operator.setitem if ufunc is None else getattr(cupy(), ufunc.__name__).at
+    call_cupy(view, operation, view, tuple(indices), rows)
 
 
-def _set_slice(array: Any, view: Any, value: Any) -> Any:
-    """Assign what kernels do not take as it is: lists, and values with surplus axes."""
-    if type(view) is not np.ndarray or view.dtype not in DTYPES:
-        raise DeclinedError
-    target = array._viewed(view)
-    values = _broadcast(_values_for(target, value, slice(None)), target.shape)
-    return assignment.assign(target, values) if target.size else None
-
-
-def _register_at(ufunc: np.ufunc) -> None:
-    @native(ufunc.at)
-    def at(like: Any, array: Any, key: Any, value: Any) -> None:
-        operand = value if type(value) in WEAK_SCALARS else on_device(like, value)
-        if array is not like or np.result_type(array, operand) != array.dtype:
-            raise DeclinedError
-        if ufunc in (np.maximum, np.minimum) and array.dtype.kind not in "iu":
-            raise DeclinedError  # CuPy's would drop NaN
-        selection = _Selection(array, key)
-        if np.ndim(operand) > len(selection.picked + selection.rest):
-            raise DeclinedError
-        rows = selection.by_position(_values_for(array, operand, [0]))
-        if not selection.is_empty:
-            selection.write(getattr(cupy(), ufunc.__name__).at, selection.indices, rows)
-
-
+native(np.ndarray.__getitem__)(partial(get, _gather))
+native(np.ndarray.__setitem__)(partial(put, _scatter))
 for _ufunc in _ATOMIC_UFUNCS:
-    _register_at(_ufunc)
-
-
-def _along(axis: Any, array: Any, index: Any) -> Any:
-    if axis is None:
-        return array.ravel()[index]
-    return array[(*[slice(None)] * normalize_axis_index(axis, array.ndim), index)]
-
-
-@native(np.take, np.ndarray.take)
-def _take(
-    like: Any, /, a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "raise"
-) -> Any:
-    a, indices = on_device(like, a), on_device(like, indices)
-    if out is not None or mode != "raise" or indices.dtype.kind not in "iu" or not a.ndim:
-        raise DeclinedError
-    return _along(axis, a, indices if indices.ndim else int(indices)).copy()
-
-
-@native(np.compress)
-def _compress(like: Any, /, condition: Any, a: Any, axis: Any = None, out: Any = None) -> Any:
-    condition, a = on_device(like, condition), on_device(like, a)
-    if out is not None or condition.ndim != 1 or not a.ndim:
-        raise DeclinedError
-    return _along(axis, a, np.flatnonzero(condition)).copy()
-
-
-@native(np.extract)
-def _extract(like: Any, /, condition: Any, arr: Any) -> Any:
-    return _compress(like, on_device(like, condition).ravel(), arr)
-
-
-@native(np.delete)
-def _delete(like: Any, /, arr: Any, obj: Any, axis: Any = None) -> Any:
-    if arr is not like or not on_device(like, arr).ndim or not arr.flags.c_contiguous:
-        raise DeclinedError
-    is_kept = np.ones(
-        arr.size if axis is None else arr.shape[normalize_axis_index(axis, arr.ndim)], bool
-    )
-    is_kept[np.asarray(obj) if isinstance(obj, Handle | tuple) else obj] = False
-    return _along(axis, arr, is_kept).copy()
-
-
-@native(np.take_along_axis)
-def _take_along_axis(like: Any, /, arr: Any, indices: Any, axis: Any = -1) -> Any:
-    arr, indices = on_device(like, arr), on_device(like, indices)
-    if axis is None or arr.ndim != indices.ndim or indices.dtype.kind not in "iu":
-        raise DeclinedError
-    axis = normalize_axis_index(axis, arr.ndim)
-    key = list(np.ix_(*(np.arange(1 if at == axis else n) for at, n in enumerate(arr.shape))))
-    key[axis] = indices
-    return arr[tuple(key)]
+    native(_ufunc.at)(partial(update, _scatter, _ufunc))

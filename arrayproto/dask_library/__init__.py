@@ -1,1 +1,6 @@
-from arrayproto.library import COMPOSED as LIBRARY
+"""What runs on distributed chunks, beyond kernels. Importing this package fills `LIBRARY`."""
+
+from arrayproto.dask_library import along_axis, joining, linalg, selection
+from arrayproto.dask_library.blocks import LIBRARY
+
+__all__ = ["LIBRARY", "along_axis", "joining", "linalg", "selection"]

@@ -98,3 +98,14 @@ def with_arrays(convert: Function, value: Any, kinds: Any = Handle) -> Any:
 def arrays_of(args: Any, options: dict[str, Any]) -> list[Any]:
     """Return the arrays among the arguments of a call."""
     return list(_arrays_in((*args, *options.values())))
+
+
+def into(out: Any, result: Any) -> Any:
+    """Store a result in the `out` argument of a call, and return that."""
+    target = out[0] if type(out) is tuple and len(out) == 1 else out
+    if not hasattr(target, "__setitem__") or not hasattr(result, "dtype"):
+        raise DeclinedError
+    if (np.shape(target), getattr(target, "dtype", None)) != (result.shape, result.dtype):
+        raise DeclinedError
+    target[...] = result
+    return target

@@ -9,7 +9,7 @@ import arrayproto as ap
 
 ATTEMPTS = """
     import arrayproto as ap
-    assert ap.devices() == ["cpu"]
+    assert "cuda:0" not in ap.devices()
     for attempt in (
         lambda: ap.GPUNdarray([1]),
         lambda: ap.wrap([1], "cuda"),

@@ -64,7 +64,7 @@ class ClusterBackend(Backend):
             merges_loops=False
         )
         self.threads = engine.threads
-        self._changed: weakref.WeakSet[ChunkedBuffer] = weakref.WeakSet()
+        self._unstarted: list[weakref.ref[Chunk]] = []
 
     def can_compute(self, ufunc: np.ufunc, inputs: tuple[DType, ...]) -> bool:
         """Tell whether the workers' kernels have a ufunc's loop for the given dtypes."""
@@ -135,9 +135,10 @@ class ClusterBackend(Backend):
         results = self._jobs(step, division, buffers, [arguments[slot] for slot in step.scalars])
         for operand, grid, chunks in zip(stored, division.grids, results, strict=True):
             buffer = buffers[operand]
-            self._changed.add(buffer)
             update = partial(vars(buffer).update, grid=grid, chunks=buffer.chunks | chunks)
             update() if overwrite is None else overwrite.carry_out(update)
+        made = [chunk for chunks in results for chunk in chunks.values()]
+        self.admit(made, sum(buffers[operand].nbytes for operand in stored))
         return 0
 
     def _divide(self, step: Step, places: list[Any], new: Any) -> planning.Division | None:
@@ -167,7 +168,7 @@ class ClusterBackend(Backend):
         for task, inputs, cells in division.tasks:
             chunks = [(buffers[operand].chunks[cell], key) for operand, cell, key in inputs]
             given = [chunk if key is None else trimmed(chunk, key) for chunk, key in chunks]
-            job = Job(partial(task, scalars), given, "fused")
+            job = Job(partial(task.run, scalars), given, "fused")
             for index, cell in enumerate(cells):
                 parts[index][cell].append(Chunk(job, index))
         folds = (
@@ -178,26 +179,26 @@ class ClusterBackend(Backend):
             for fold, by_cell in zip(folds, parts, strict=True)
         ]
 
-    def note_change(self, buffer: ChunkedBuffer) -> None:
-        """Have the next `flush` start a buffer's jobs."""
-        self._changed.add(buffer)
+    def admit(self, chunks: list[Chunk], nbytes: int) -> None:
+        """Have new chunks started, unless they are large and can be read from a file again."""
+        is_small = nbytes <= limits.SMALLEST_CHUNK_BYTES
+        # At once, or a later pass over the same file would keep this one's chunks in memory.
+        self.engine.start(
+            [
+                c
+                for c in chunks
+                if c.job.is_streamed and (is_small or c.job.lineage > limits.MAX_LINEAGE)
+            ]
+        )
+        self._unstarted += [weakref.ref(chunk) for chunk in chunks if not chunk.job.is_streamed]
 
     def flush(self) -> None:
-        """Start the jobs of changed buffers, but for large ones that can be read from a file."""
-        buffers = list(self._changed)
-        self._changed.clear()
-        chunks = [
-            chunk
-            for buffer in buffers
-            for chunk in buffer.chunks.values()
-            if not chunk.job.is_streamed
-            or buffer.nbytes <= limits.SMALLEST_CHUNK_BYTES
-            or chunk.job.lineage > limits.MAX_LINEAGE
-        ]
-        self.engine.start(chunks)
+        """Start the new chunks that some buffer still has."""
+        references, self._unstarted = self._unstarted, []
+        self.engine.start([chunk for reference in references if (chunk := reference())])
 
     def synchronize(self, buffers: Iterable[Any] = ()) -> None:
-        """Wait for the chunks of some buffers, except those that `flush` has left in their files."""
+        """Wait for the chunks of some buffers, except those that `admit` left in their files."""
         chunks = (chunk for buffer in buffers for chunk in buffer.chunks.values())
         self.engine.wait([chunk for chunk in chunks if not chunk.job.is_streamed])
 

@@ -33,7 +33,7 @@ class Graph:
     """
 
     def __init__(self, jobs: Iterable[Job], client: Any = None) -> None:
-        self.tasks: dict[str, Any] = {}
+        self.tasks: dict[Any, Any] = {}
         self.references: dict[Job, Any] = {}
         spec, stack = required("dask.task_spec"), list(jobs)
         while stack:
@@ -49,6 +49,12 @@ class Graph:
                     "part of this array is lost: every worker that held a copy of its data has "
                     "gone. Wrap the data again, or read it from a file, which survives that"
                 )
+            elif job.foreign is not None:
+                (theirs, wanted), key = job.foreign, job.new_key()
+                if wanted not in self.tasks:
+                    self.tasks |= theirs
+                self.tasks[key] = spec.Task(key, job.function, spec.TaskRef(wanted))
+                self.references[job] = spec.TaskRef(key)
             elif missing := [c.job for c in job.inputs if c.job not in self.references]:
                 stack += [job, *missing]
             else:
@@ -107,10 +113,12 @@ class Engine:
         return [(chunk.job.value or values[chunk.job])[chunk.index] for chunk in chunks]
 
     def _compute(self, jobs: list[Job]) -> Sequence[Any]:
-        if len(jobs) == 1 and jobs[0].function and all(c.job.value for c in jobs[0].inputs):
-            return [jobs[0].function(*self.gather(jobs[0].inputs))]
         if not jobs:
             return []
+        first = jobs[0]
+        is_alone = not (jobs[1:] or first.foreign) and all(c.job.value for c in first.inputs)
+        if is_alone and first.function:
+            return [first.function(*self.gather(first.inputs))]
         graph = Graph(jobs)
         keys = list(map(graph.key_of, jobs))
         # Each task has one core, which BLAS would otherwise share out again.

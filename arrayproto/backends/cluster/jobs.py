@@ -19,6 +19,8 @@ class Job:
         The arrays, if they are in this process.
     copies : list of Future
         The arrays on separate workers, if no function could make them again.
+    foreign : tuple or None
+        Another library's Dask graph, and the key in it that is the function's one argument.
     is_streamed : bool
         Whether it goes back to data outside memory, so that its result may not fit there.
     lineage : int
@@ -32,7 +34,10 @@ class Job:
         name: str = "chunk",
         is_source: bool = False,
     ) -> None:
-        self.function, self.inputs, self.name = function, inputs, name
+        self.function, self.name = function, name
+        # Its own handles, so that an input which no buffer has any more is not started for itself.
+        self.inputs: Sequence[Chunk] = [Chunk(c.job, c.index, c.future) for c in inputs]
+        self.foreign: tuple[dict[Any, Any], Any] | None = None
         self.value: tuple[Any, ...] | None = None
         self.copies: list[Any] = []
         self.is_streamed: bool = is_source or any(chunk.job.is_streamed for chunk in inputs)
@@ -50,7 +55,7 @@ class Job:
         return f"{self.name}-{uuid.uuid4().hex}"
 
     def started(self, future: Any) -> None:
-        """Note the future, if any. The recipe stays, for a lost worker, but keeps no inputs in memory."""
+        """Note the future, if any. The recipe stays, in case, but keeps no inputs in memory."""
         if future is not None:
             self._future, self.is_streamed = weakref.ref(future), False
         self.inputs = [Chunk(chunk.job, chunk.index) for chunk in self.inputs]
@@ -59,17 +64,16 @@ class Job:
         """Replace the recipe by its result."""
         self.value, self.copies = value, list(copies)
         self.function, self.inputs, self._future = None, (), type(None)
-        self.is_streamed, self.lineage = False, 0
+        self.foreign, self.is_streamed, self.lineage = None, False, 0
 
 
 class Chunk:
     """One of a job's arrays. `future` keeps it in a cluster's memory."""
 
-    __slots__ = ("future", "index", "job")
+    __slots__ = ("__weakref__", "future", "index", "job")
 
-    def __init__(self, job: Job, index: int = 0) -> None:
-        self.job, self.index = job, index
-        self.future: Any = None
+    def __init__(self, job: Job, index: int = 0, future: Any = None) -> None:
+        self.job, self.index, self.future = job, index, future
 
 
 def literal(array: Any) -> Chunk:

@@ -151,7 +151,7 @@ class ClusterEngine(Engine):
         return values
 
     def _save(self, chunks: list[Chunk]) -> None:
-        """Turn chunks into plain data, so that the client and the scheduler forget their history."""
+        """Turn chunks into plain data, so that client and scheduler can forget their history."""
         futures = self._submit([chunk.job for chunk in chunks])
         self._finish(futures.values())
         workers, variable = list(self._workers()), required("distributed").Variable

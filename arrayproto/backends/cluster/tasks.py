@@ -37,7 +37,7 @@ class Part(NamedTuple):
 
 
 class KernelTask(NamedTuple):
-    """A callable that takes chunks and returns new ones. It pickles, and names no other data.
+    """Makes new chunks from some others. It pickles, and names no data.
 
     Attributes
     ----------
@@ -53,7 +53,7 @@ class KernelTask(NamedTuple):
     updates: bool
     device: str
 
-    def __call__(self, scalars: list[Any], *inputs: Any) -> tuple[Any, ...]:
+    def run(self, scalars: list[Any], *inputs: Any) -> tuple[Any, ...]:
         """Run the kernel."""
         where = memory(self.device)
         results = [where.empty(*form) for form in self.results]

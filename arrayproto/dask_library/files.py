@@ -1,0 +1,204 @@
+"""Arrays that need not fit in memory: .npy files, memory maps, Zarr arrays and dask arrays."""
+
+import mmap
+import operator
+import os
+import shutil
+import sys
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from arrayproto import views
+from arrayproto.backends.cluster import partition
+from arrayproto.backends.cluster.engines import Graph, required
+from arrayproto.backends.cluster.grid import Box, Edges, boxes, slices_of
+from arrayproto.backends.cluster.jobs import computed
+from arrayproto.dask_library.blocks import assembled, blocks_of, edges_of, gather, lengths_of, task
+from arrayproto.dask_library.mapping import in_chunks
+from arrayproto.errors import ArrayProtoError
+from arrayproto.ir import layout
+from arrayproto.ir.layout import Shape, Strides
+from arrayproto.ir.ops import DTYPES, DType
+
+
+def _stamp(path: str) -> tuple[int, int]:
+    status = os.stat(path)
+    return status.st_size, status.st_mtime_ns
+
+
+class _FileView(NamedTuple):
+    """Elements of a file, described so that any process that sees the file can map them."""
+
+    path: str
+    offset: int
+    shape: Shape
+    strides: Strides
+    dtype: DType
+
+    def open(self, mode: Any) -> Any:
+        return np.ndarray(
+            self.shape, self.dtype, np.memmap(self.path, mode=mode), self.offset, self.strides
+        )
+
+    def read(self, stamp: tuple[int, int], box: Box) -> Any:
+        if _stamp(self.path) != stamp:
+            raise ArrayProtoError(
+                f"{self.path} has changed since it was opened as an array; open it again, "
+                "or call persist() on the array before changing the file"
+            )
+        return np.array(self.open("r")[slices_of(box)], order="C")
+
+    def write(self, box: Box, block: Any) -> None:
+        view = self.open("r+")
+        view[slices_of(box)] = block
+        view.base.flush()
+
+
+def _file_view(mapped: Any) -> _FileView:
+    root = mapped
+    while not isinstance(root.base, mmap.mmap):
+        root = root.base
+    offset = root.offset + views.address(mapped) - views.address(root)
+    return _FileView(os.fspath(root.filename), offset, mapped.shape, mapped.strides, mapped.dtype)
+
+
+def _is_instance(data: Any, module: str) -> bool:
+    return isinstance(data, getattr(sys.modules.get(module), "Array", ()))
+
+
+def can_stream(data: Any) -> bool:
+    """Tell whether some data can be read as its chunks are needed."""
+    is_mapped = isinstance(data, np.memmap) and data.mode == "r" and data.filename is not None
+    if not (is_mapped or _is_instance(data, "zarr") or _is_instance(data, "dask.array")):
+        return False
+    return bool(data.ndim and data.size > 0 and data.dtype in DTYPES)
+
+
+def _read_zarr(array: Any, box: Box) -> Any:
+    return np.ascontiguousarray(array[slices_of(box)])
+
+
+def streamed(like: Any, data: Any) -> Any:
+    """Return an array whose chunks are read whenever they are needed."""
+    if _is_instance(data, "dask.array"):
+        return _from_dask(like, data)
+    strides = getattr(data, "strides", None) or layout.dense_strides(data.shape)
+    edges = like._backend.edges_for(data.shape, strides, data.dtype.itemsize)
+    order = layout.stride_order(strides)
+    if isinstance(data, np.memmap):
+        view = _file_view(data.transpose(order))
+        read: Any = partial(view.read, _stamp(view.path))
+        edges = tuple(edges[axis] for axis in order)
+    else:
+        read = partial(_read_zarr, data)
+        if like._backend.config.chunks is None:  # so that no stored chunk is decoded twice
+            edges = tuple(map(_snapped, edges, data.chunks))
+    chunks = {
+        cell: computed("read", partial(read, box), is_source=True) for cell, box in boxes(edges)
+    }
+    return assembled(like, edges, data.dtype, chunks).transpose(np.argsort(order))
+
+
+def _snapped(edges: Edges, length: int) -> Edges:
+    return *sorted({edge // length * length for edge in edges[:-1]}), edges[-1]
+
+
+def _from_dask(like: Any, data: Any) -> Any:
+    config = like._backend.config
+    if config.chunks is not None or config.strategy != "auto" or any(0 in n for n in data.chunks):
+        strides = layout.dense_strides(data.shape)
+        data = data.rechunk(lengths_of(like._backend.edges_for(data.shape, strides, data.itemsize)))
+    (data,) = required("dask").optimize(data)
+    edges, graph = partition.as_given(data.chunks, data.shape), dict(data.__dask_graph__())
+    chunks = {}
+    for cell, _ in boxes(edges):
+        chunks[cell] = computed(
+            "read", partial(np.ascontiguousarray, dtype=data.dtype), is_source=True
+        )
+        chunks[cell].job.foreign = graph, (data.name, *cell)
+    return assembled(like, edges, data.dtype, chunks)
+
+
+def to_dask(array: Any) -> Any:
+    """Return a dask array with the present values."""
+    module, spec = required("dask.array"), required("dask.task_spec")
+    if array._storage is None or not array.ndim or not array.size:
+        return module.from_array(np.array(array))
+    edges, name = edges_of(array), f"arrayproto-{uuid.uuid4().hex}"
+    chunks = {cell: task("block", np.array, b) for cell, b in blocks_of(array, edges).items()}
+    graph = Graph([chunk.job for chunk in chunks.values()], array._backend.engine.client)
+    for cell, chunk in chunks.items():
+        key = name, *cell
+        graph.tasks[key] = spec.Task(key, operator.getitem, graph.references[chunk.job], 0)
+    return module.Array(graph.tasks, name, lengths_of(edges), array.dtype)
+
+
+@contextmanager
+def _draft_of(path: Path) -> Iterator[Path]:
+    """Yield a name beside `path`, which takes its place only if all goes well."""
+    draft, old = (path.with_name(f".{uuid.uuid4().hex}.{kind}") for kind in ("partial", "old"))
+    try:
+        yield draft
+        if draft.is_dir() and path.exists():
+            path.rename(old)
+        draft.replace(path)
+    finally:
+        if old.exists() and not path.exists():
+            old.rename(path)
+        for leftover in (draft, old):
+            shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink(missing_ok=True)
+
+
+def _write_blocks(array: Any, edges: tuple[Edges, ...], write: Any) -> None:
+    pairs = zip(boxes(edges), blocks_of(array, edges).values(), strict=True)
+    gather(array, [task("write", partial(write, box), block) for (_, box), block in pairs])
+
+
+def to_npy(array: Any, path: Path) -> None:
+    """Write a .npy file, from the tasks that have each block."""
+    with _draft_of(path) as draft:
+        if array._storage is None or not array.ndim or not array.size:
+            with draft.open("wb") as file:
+                np.save(file, np.asarray(array), allow_pickle=False)
+            return
+        is_fortran = array.flags.f_contiguous and not array.flags.c_contiguous
+        view = _file_view(
+            np.lib.format.open_memmap(draft, "w+", array.dtype, array.shape, is_fortran)
+        )
+        with draft.open("r+b") as file:
+            if hasattr(os, "posix_fallocate"):  # a full disk would otherwise crash the writers
+                os.posix_fallocate(file.fileno(), 0, view.offset + array.nbytes)
+            # The header comes last, so that not even a killed process leaves a file that opens.
+            header = file.read(view.offset)
+            file.seek(0)
+            file.write(bytes(len(header)))
+            file.flush()
+            _write_blocks(array, edges_of(array), view.write)
+            file.seek(0)
+            file.write(header)
+
+
+def _write_zarr(array: Any, box: Box, block: Any) -> None:
+    array[slices_of(box)] = block
+
+
+def to_zarr(array: Any, path: Path, overwrite: bool) -> None:
+    """Write a Zarr array, with a stored chunk for each block."""
+    if path.exists() and not (
+        overwrite and any((path / n).exists() for n in ("zarr.json", ".zarray"))
+    ):
+        advice = "it is no Zarr array, so it is left alone" if overwrite else "pass overwrite=True"
+        raise FileExistsError(f"{path} exists; {advice}")
+    array = in_chunks(array, array)
+    lengths = tuple(map(max, lengths_of(edges_of(array))))
+    with _draft_of(path) as draft:
+        stored = required("zarr").create_array(
+            draft, shape=array.shape, dtype=array.dtype, chunks=lengths
+        )
+        _write_blocks(array, partition.as_given(lengths, array.shape), partial(_write_zarr, stored))

@@ -1,0 +1,116 @@
+"""Arrays that are read and written a chunk at a time."""
+
+import io
+import tracemalloc
+
+import dask.array as da
+import numpy as np
+import pytest
+import zarr
+from support import assert_same, tuned
+
+import arrayproto as ap
+from arrayproto.backends.cluster import progress
+
+DATA = np.arange(24_000.0).reshape(200, 120)
+
+
+def from_npy(path, order="C"):
+    np.save(path / "in.npy", DATA.copy(order))
+    return np.load(path / "in.npy", mmap_mode="r")
+
+
+def from_zarr(path):
+    return zarr.create_array(path / "in.zarr", data=DATA, chunks=(30, 50))
+
+
+SOURCES = {
+    "memmap": from_npy,
+    "Fortran": lambda path: from_npy(path, "F"),
+    "view": lambda path: from_npy(path)[::-2, 5:],
+    "zarr": from_zarr,
+    "dask": lambda path: da.from_array(DATA - 1, (70, 50)) + 1,
+}
+
+
+@pytest.mark.parametrize("name", SOURCES)
+def test_round_trips(name, chunked, tmp_path):
+    source = SOURCES[name](tmp_path)
+    want, x = np.array(source), chunked(source)
+    x[3:] -= x.min(axis=0)
+    want[3:] -= want.min(axis=0)
+    x.to_npy(tmp_path / "out.npy")
+    x.to_zarr(tmp_path / "out.zarr")
+    lazy, x[0] = x.to_dask(), -1
+    stored = np.load(tmp_path / "out.npy"), zarr.open(tmp_path / "out.zarr")[...], lazy.compute()
+    assert_same(stored, [want] * 3)
+
+
+def test_memory_holds_a_few_chunks_at_a_time(tmp_path, rng):
+    data = rng.normal(size=(40_000, 200))
+    np.save(tmp_path / "in.npy", data)
+    with tuned({"LARGEST_CHUNK_BYTES": 2**20}), ap.config(threads=2):
+        x = ap.DistributedNdarray.from_npy(tmp_path / "in.npy")
+        tracemalloc.start()
+        ((x - x.mean(axis=0)) / x.std(axis=0)).to_npy(tmp_path / "out.npy")
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert peak < data.nbytes / 3
+    want = (data - data.mean(axis=0)) / data.std(axis=0)
+    np.testing.assert_allclose(np.load(tmp_path / "out.npy"), want, 0, 1e-12)
+
+
+def test_a_file_that_changes_is_noticed_unless_the_array_was_persisted(tmp_path):
+    np.save(tmp_path / "in.npy", np.ones(10**6))
+    lazy, kept = (ap.DistributedNdarray.from_npy(tmp_path / "in.npy") * 2 for _ in range(2))
+    kept.persist()
+    np.save(tmp_path / "in.npy", np.zeros(10**6 + 1))
+    assert kept.sum() == 2e6
+    with pytest.raises(ap.ArrayProtoError, match="has changed since it was opened"):
+        lazy.sum()
+
+
+@pytest.mark.parametrize("name", ["out.npy", "out.zarr"])
+def test_a_failed_write_leaves_what_was_there(name, tmp_path):
+    def fail_late(block):
+        if block[-1] > 900_000:
+            raise OSError("broken")
+        return block
+
+    def write(array):
+        path = tmp_path / "results" / name
+        path.parent.mkdir(exist_ok=True)
+        array.to_npy(path) if name == "out.npy" else array.to_zarr(path, overwrite=True)
+
+    x = ap.DistributedNdarray(da.arange(10**6, chunks=10**5))
+    write(x[:5])
+    with pytest.raises(OSError, match="broken"):
+        write(x.map_blocks(fail_late))
+    (path,) = (tmp_path / "results").iterdir()
+    assert_same(np.load(path) if name == "out.npy" else zarr.open(path)[...], np.arange(5))
+
+
+def test_only_a_zarr_array_is_overwritten_and_only_on_request(tmp_path):
+    x = ap.DistributedNdarray([1, 2])
+    x.to_zarr(tmp_path / "x")
+    (x * 2).to_zarr(tmp_path / "x", overwrite=True)
+    with pytest.raises(FileExistsError, match="overwrite=True"):
+        x.to_zarr(tmp_path / "x")
+    with pytest.raises(FileExistsError, match="no Zarr array"):
+        x.to_zarr(tmp_path, overwrite=True)
+    assert_same(ap.DistributedNdarray(zarr.open(tmp_path / "x")), np.array([2, 4]))
+
+
+def test_a_file_that_is_not_an_array(tmp_path):
+    (tmp_path / "text.npy").write_text("1 2 3")
+    with pytest.raises(ValueError, match=r"cannot read .*text.npy"):
+        ap.DistributedNdarray.from_npy(tmp_path / "text.npy")
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_progress_is_shown_only_in_a_terminal(is_terminal, monkeypatch):
+    screen = type("Screen", (io.StringIO,), {"isatty": lambda self: is_terminal})()
+    monkeypatch.setattr("sys.stderr", screen)
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
+    ap.evaluate(ap.DistributedNdarray(np.ones(9), ap.DistributedConfig(chunks=3)) + 1)
+    assert (" of 3 tasks" in screen.getvalue()) == is_terminal
