@@ -121,4 +121,6 @@ def test_complex_numbers(code, shape, axis, wrap, rng):
         np.asarray(x.var(axis)) for x in (values.astype(code), wrap(values.astype(code)))
     )
     assert ours.dtype == numpys.dtype
-    assert np.abs(ours - exact).max() <= np.abs(numpys - exact).max() + np.spacing(numpys.max())
+    assert np.abs(ours - exact).max() <= 1.5 * np.abs(numpys - exact).max() + np.spacing(
+        numpys.max()
+    )

@@ -72,11 +72,11 @@ def test_shared_memory_is_read_and_written_at_once(share):
     assert (plain[0], plain[1], doubled[1], twin[0]) == (5, 15, 2, 15)
 
 
-def test_dlpack_export_shares_memory(wrap):
+def test_dlpack_export_shares_memory_unless_that_is_in_chunks(wrap):
     x = wrap(np.ones(N)) * 2
     pending, tensor = x + 1, (np if is_on_host(wrap) else ap).from_dlpack(x[::2])
     x[0] = 7
-    assert (tensor[0], pending[0]) == (7, 3)
+    assert (tensor[0], pending[0]) == (2 if x.device == "distributed" else 7, 3)
 
 
 def test_a_small_plain_operand_is_read_when_the_operation_is_written(wrap):

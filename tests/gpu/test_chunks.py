@@ -42,7 +42,7 @@ def test_results_stay_on_the_workers_gpus(gpu):
     def kinds(dask_worker):
         return {type(value[0]).__module__ for k, value in dask_worker.data.items() if "fused" in k}
 
-    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
     with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
         data = input_for((2000, 500), "d")
         u = ap.DistributedNdarray(data, ap.DistributedConfig(chunk_device="cuda"))

@@ -8,7 +8,7 @@ import arrayproto as ap
 
 
 def start_cluster():
-    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
     return LocalCluster(n_workers=2, threads_per_worker=1, **options)
 
 

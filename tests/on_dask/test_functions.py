@@ -41,7 +41,7 @@ def inputs(code):
 
 
 def expression(text):
-    return lambda x, v, i: eval(text, {"np": np, "x": x, "v": v, "i": i})
+    return lambda x, v, i: eval(f"({text},)", {"np": np, "x": x, "v": v, "i": i})
 
 
 @pytest.mark.parametrize("code", "id")

@@ -18,7 +18,15 @@ from arrayproto.backends.base import Arguments, Backend, Overwrite, Place
 from arrayproto.backends.cluster import partition, planning, tasks
 from arrayproto.backends.cluster.buffer import ChunkedBuffer, trimmed
 from arrayproto.backends.cluster.engines import Engine
-from arrayproto.backends.cluster.grid import Cell, Edges, Grid, boxes, even_edges, shape_of
+from arrayproto.backends.cluster.grid import (
+    Cell,
+    Edges,
+    Grid,
+    boxes,
+    even_edges,
+    shape_of,
+    slices_of,
+)
 from arrayproto.backends.cluster.jobs import Chunk, Job, computed, folded
 from arrayproto.backends.cluster.memories import memory
 from arrayproto.backends.cpu import CpuBackend
@@ -166,8 +174,8 @@ class ClusterBackend(Backend):
         """Return the new chunks of each store."""
         parts: list[dict[Cell, list[Chunk]]] = [defaultdict(list) for _ in division.grids]
         for task, inputs, cells in division.tasks:
-            chunks = [(buffers[operand].chunks[cell], key) for operand, cell, key in inputs]
-            given = [chunk if key is None else trimmed(chunk, key) for chunk, key in chunks]
+            chunks = [(buffers[operand].chunks[cell], part) for operand, cell, part in inputs]
+            given = [trimmed(chunk, slices_of(part)) if part else chunk for chunk, part in chunks]
             job = Job(partial(task.run, scalars), given, "fused")
             for index, cell in enumerate(cells):
                 parts[index][cell].append(Chunk(job, index))

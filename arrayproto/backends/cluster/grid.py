@@ -38,6 +38,11 @@ def slices_of(box: Box, within: Box | None = None) -> tuple[slice, ...]:
     return tuple(slice(a - at, b - at) for (a, b), at in zip(box, origins, strict=True))
 
 
+def box_of(key: tuple[slice, ...]) -> Box:
+    """Return the box that `slices_of` made a key of."""
+    return tuple((part.start, part.stop) for part in key)
+
+
 class Grid(NamedTuple):
     """A buffer as an array in C order, with the edges of its chunks along each axis."""
 

@@ -12,6 +12,7 @@ from arrayproto.backends.cluster.grid import (
     Edges,
     Grid,
     Route,
+    box_of,
     boxes,
     even_edges,
     route,
@@ -30,11 +31,11 @@ Places = tuple[tuple[Grid, int] | None, ...]
 
 
 class Input(NamedTuple):
-    """What a task needs of the chunk at `cell` of an operand's buffer: all of it, or `key`."""
+    """What a task needs of the chunk at `cell` of an operand's buffer: all of it, or a `part`."""
 
     operand: int
     cell: Cell
-    key: Key | None
+    part: Box | None
 
 
 class PlannedTask(NamedTuple):
@@ -186,7 +187,7 @@ class _TaskPlanner:
         sources = []
         for cell, taken, _ in seen.pieces:
             is_trimmed = self.trims and is_little(self.routes[operand].grid, cell, taken)
-            needed = Input(operand, cell, taken if is_trimmed else None)
+            needed = Input(operand, cell, box_of(taken) if is_trimmed else None)
             number = len(self.stored) + inputs.setdefault(needed, len(inputs))
             sources.append((number, () if is_trimmed else taken))
         return Reach(access, seen, tuple(sources))

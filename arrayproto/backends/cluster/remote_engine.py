@@ -113,13 +113,13 @@ class ClusterEngine(Engine):
 
     def _finish(self, futures: Iterable[Any]) -> None:
         """Wait for some futures, and raise what any of them has raised."""
-        futures, wait = list(futures), required("distributed").wait
+        futures = list(futures)
         with Progress(len(futures)) as progress:
-            while (done := sum(future.done() for future in futures)) < len(futures):
+            while waiting := [future for future in futures if not future.done()]:
                 self._check_connection()
-                progress.show(done)
+                progress.show(len(futures) - len(waiting))
                 with suppress(TimeoutError):
-                    wait(futures, timeout=_POLL_SECONDS)
+                    waiting[-1].exception(_POLL_SECONDS)
         for future in futures:
             if future.status != "finished":
                 future.result()
