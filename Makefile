@@ -21,8 +21,9 @@ lint: $(VENV)/has-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/has-bench $(HAS_CUDA)
+bench: $(VENV)/has-bench $(VENV)/has-distributed $(HAS_CUDA)
 	$(BIN)/python benchmarks/run.py
+	$(BIN)/python benchmarks/run_distributed.py
 	$(if $(CUDA),$(BIN)/python benchmarks/run_gpu.py)
 
 $(BIN)/python:

@@ -4,6 +4,7 @@ Both libraries get the same chunks, already in memory, and a time ends when the 
 """
 
 import argparse
+import gc
 import statistics
 import subprocess
 import sys
@@ -67,7 +68,11 @@ def measure(peer, name, plain, want, count):
     def run(*arrays):
         return finish(program(*arrays))
 
-    times = [timed(run, inputs) for _ in range(WARM_UP_CALLS + TIMED_CALLS)]
+    times = []
+    for _ in range(WARM_UP_CALLS + TIMED_CALLS):
+        times.append(timed(run, inputs))
+        gc.collect()
+        time.sleep(0.1)  # or dask.array would find the last result still on the workers
     is_correct = all(map(agrees, as_arrays(run(*inputs)), want))
     return {"warm": statistics.median(times[WARM_UP_CALLS:]), "correct": is_correct}
 

@@ -44,6 +44,12 @@ def test_the_demo_on_a_bad_file(name, message, tmp_path):
     assert "Traceback" not in done.stderr
 
 
+def test_the_cluster_example(tmp_path):
+    done = run(ROOT / "examples/cluster.py", cwd=tmp_path)
+    assert "fitted effects: [ 3.  -2.   0.   0.5]" in done.stdout, done.stderr
+    assert np.load(tmp_path / "residuals.npy").std() == pytest.approx(0.1, rel=0.01)
+
+
 def test_the_benchmark_runs():
     done = run(ROOT / "benchmarks/run.py", "--programs", "gravity", "--peers", "numba")
     assert done.returncode == 0, done.stderr

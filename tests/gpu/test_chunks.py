@@ -40,7 +40,7 @@ def test_results_stay_on_the_workers_gpus(gpu):
     from distributed import Client, LocalCluster
 
     def kinds(dask_worker):
-        return {type(value[0]).__module__ for k, value in dask_worker.data.items() if "fused" in k}
+        return {type(value[0]).__name__ for k, value in dask_worker.data.items() if "fused" in k}
 
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
     with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
@@ -50,4 +50,4 @@ def test_results_stay_on_the_workers_gpus(gpu):
             for _ in range(3):
                 array[1:-1] = array[2:] + array[:-2]
         assert_same((u, u.sum(axis=0)), (data, data.sum(axis=0)))
-        assert set().union(*client.run(kinds).values()) == {"cupy"}
+        assert set().union(*client.run(kinds).values()) == {"OnGpu"}

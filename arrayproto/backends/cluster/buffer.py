@@ -23,6 +23,7 @@ from arrayproto.backends.cluster.grid import (
     slices_of,
 )
 from arrayproto.backends.cluster.jobs import Chunk, computed
+from arrayproto.backends.cluster.memories import on_host
 from arrayproto.backends.cluster.planning import is_little
 from arrayproto.backends.cluster.windows import Key, Window, window
 from arrayproto.ir.layout import Shape
@@ -34,7 +35,7 @@ _serial_numbers = count()
 
 
 def _cut_out(key: Key, array: Any) -> Any:
-    return array[key].copy()
+    return np.array(on_host(array[key]))
 
 
 def trimmed(chunk: Chunk, key: Key) -> Chunk:

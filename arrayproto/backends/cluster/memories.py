@@ -7,7 +7,6 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from arrayproto.backends.base import Arguments, Backend, Place
 from arrayproto.backends.cpu import CpuBackend, JITConfig
@@ -23,10 +22,25 @@ from arrayproto.jit.kernel import Step
 _COMPILING = threading.RLock()
 
 
-def on_host(array: Any) -> NDArray[Any]:
+class OnGpu:
+    """A chunk's array on a GPU. It travels between processes as a plain ndarray."""
+
+    def __init__(self, array: Any) -> None:
+        self.array = array
+
+    def __getitem__(self, key: Any) -> "OnGpu":
+        return OnGpu(self.array[key])
+
+    def __sizeof__(self) -> int:
+        return int(self.array.nbytes)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return np.asarray, (on_host(self),)
+
+
+def on_host(array: Any) -> Any:
     """Return a chunk's array in main memory."""
-    plain: NDArray[Any] = array.get() if hasattr(array, "__cuda_array_interface__") else array
-    return plain
+    return array.array.get() if isinstance(array, OnGpu) else array
 
 
 class _TaskCpu(CpuBackend):
@@ -51,6 +65,10 @@ class Memory:
     def take(self, array: Any) -> Any:
         """Return an array in this memory."""
         return on_host(array)
+
+    def give(self, array: Any) -> Any:
+        """Return an array in this memory as a chunk holds it."""
+        return array
 
     def place(self, array: Any) -> Place:
         """Return where the first element of an array in this memory is."""
@@ -79,7 +97,10 @@ class _GpuMemory(Memory):
         return cupy().ndarray(shape, dtype, pointer)
 
     def take(self, array: Any) -> Any:
-        return cupy().asarray(array)
+        return cupy().asarray(array.array if isinstance(array, OnGpu) else array)
+
+    def give(self, array: Any) -> Any:
+        return OnGpu(array)
 
     def place(self, array: Any) -> Place:
         low, high = layout.reach(array.shape, array.strides)

@@ -72,7 +72,7 @@ class KernelTask(NamedTuple):
                     access = access._replace(slot=slot, offset=0, strides=in_elements)
                 accesses.append(access)
             where.run(_step(self.kernel, extents, tuple(accesses), len(scalars)), arguments)
-        return tuple(results)
+        return tuple(map(where.give, results))
 
 
 def _in_elements(strides: Strides, access: Access, dtype: DType) -> Strides:
