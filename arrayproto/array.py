@@ -93,7 +93,7 @@ class Array(Operators, Indexing):
     def _initialize(self, backend: Backend, data: Any, copy: bool) -> None:
         """Take on the values of `data`, or with ``copy=False`` its very memory if possible."""
         self._backend, self._base = backend, None
-        if isinstance(data, Handle) and data._backend.device == backend.device:
+        if isinstance(data, Handle) and data._backend.location == backend.location:
             source = self._sibling(data._data.view(), data._storage)
             self._become(source.copy("K") if copy else source)
             return

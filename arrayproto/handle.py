@@ -121,11 +121,11 @@ class Handle:
 
     def _check_device(self, other: "Handle") -> None:
         """Raise an error unless another operand is on the same device."""
-        ours, theirs = self._backend.device, other._backend.device
+        ours, theirs = self._backend.location, other._backend.location
         if ours != theirs:
             raise DeviceMismatchError(
                 f"one operand is on {ours!r} and another on {theirs!r}; "
-                f"move one of them, as with x.to_device({ours!r})"
+                f"move one of them, as with {self._backend.way_here}"
             )
 
     def _settled(self) -> NDArray[Any]:

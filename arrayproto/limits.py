@@ -60,7 +60,7 @@ BUSY_BLOCKS = 4096
 SMALLEST_CHUNK_BYTES = 2**20
 LARGEST_CHUNK_BYTES = 2**26
 
-# Bytes that travel inside a task's description, and that are worked on without any task.
+# Bytes that may travel inside a task's description, or whole when only part of them is needed.
 LITERAL_BYTES = 2**16
 
 # Tasks in a chain behind a chunk, after which it is saved so that they can be forgotten.

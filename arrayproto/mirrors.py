@@ -35,6 +35,7 @@ class Mirrors:
         self._function = function
         self._origins: dict[Storage, tuple[Handle, NDArray[Any]]] = {}
         self._spans: dict[tuple[Storage, int, int], bool] = {}  # whether each may be written
+        self._sparse: list[Any] = []  # views that are fetched without their gaps
         # What each span that may be written held at first, and its storage's write count then.
         self._before: dict[tuple[Storage, int, int], tuple[NDArray[Any], int]] = {}
 
@@ -51,14 +52,18 @@ class Mirrors:
             contents: Any = storage.buffer or storage.value
             self._origins[storage] = array, _untouched(contents.nbytes)
         origin = self._origins[storage][1]
-        if data.size:
-            span = storage, *views.span(data)
+        start, stop = views.span(data) if data.size else (0, 0)
+        if not is_written and 2 * data.nbytes < stop - start:
+            self._sparse.append(array)
+        elif data.size:
+            span = storage, start, stop
             self._spans[span] = self._spans.get(span) or (is_written and views.is_writeable(data))
         return views.moved(data, origin, views.offset(data))
 
     @property
     def _nbytes(self) -> int:
-        return sum(stop - start for _, start, stop in self._spans)
+        spans = sum(stop - start for _, start, stop in self._spans)
+        return spans + sum(array._data.nbytes for array in self._sparse)
 
     def fill(self) -> None:
         """Give the copies their values, unless that would move more than the device allows."""
@@ -68,6 +73,11 @@ class Mirrors:
                     f"{self._complaint(array)}: {self._nbytes:,} bytes, over the gather_limit of "
                     f"{limit:,}; raise that in the array's config, or use a slice or map_blocks"
                 )
+        for array in self._sparse:
+            data, origin = array._data, self._origins[array._storage][1]
+            np.ndarray(data.shape, data.dtype, origin, views.offset(data), data.strides)[...] = (
+                array._read()
+            )
         for (storage, start, stop), is_written in self._spans.items():
             write_count, copy = storage.write_count, self._origins[storage][1][start:stop]
             storage.settle()

@@ -120,6 +120,16 @@ class Backend(ABC):
         """The inputs that pending results may keep alive after the program has let go of them."""
         return limits.MAX_RETAINED_BYTES
 
+    @property
+    def location(self) -> str:
+        """Where the buffers are. Only arrays with the same one can be operands together."""
+        return self.device
+
+    @property
+    def way_here(self) -> str:
+        """An expression that brings an array ``x`` to this location."""
+        return f"x.to_device({self.device!r})"
+
     def can_compute(self, ufunc: np.ufunc, inputs: tuple[DType, ...]) -> bool:
         """Tell whether kernels have a ufunc's loop for the given dtypes."""
         return True

@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache
 from importlib.util import find_spec
 from os import PathLike
 from pathlib import Path
@@ -20,7 +19,6 @@ from arrayproto.backends.cluster.engines import Engine, required
 from arrayproto.backends.cluster.remote_engine import ClusterEngine, connect
 from arrayproto.dask_library import LIBRARY, blocks, files, mapping
 from arrayproto.errors import BackendUnavailableError
-from arrayproto.storage import LOCK
 
 
 @dataclass(frozen=True)
@@ -72,7 +70,6 @@ class DistributedConfig:
 
 
 _backends: WeakValueDictionary[Any, ClusterBackend] = WeakValueDictionary()
-_connect = cache(connect)
 
 
 def _active_client() -> Any:
@@ -85,7 +82,7 @@ def _active_client() -> Any:
 def _backend_for(config: DistributedConfig) -> ClusterBackend:
     required("dask.task_spec")
     client = config.client or _active_client()
-    client = _connect(client) if isinstance(client, str) else client
+    client = connect(client) if isinstance(client, str) else client
     backend = _backends.get((config, client))
     if backend is None:
         engine = Engine() if client is None else ClusterEngine(client)
@@ -216,11 +213,10 @@ class DistributedNdarray(Array):
         return rechunked
 
     def persist(self) -> Self:
-        """Compute the array and keep it in memory, even if it comes from a file. Return it."""
+        """Compute the array and keep it in memory, so that its source may change. Return it."""
         self._settled()
         if self._storage is not None:
-            with LOCK:
-                self._backend.engine.wait(list(self._storage.buffer.chunks.values()))
+            self._backend.engine.detach(list(self._storage.buffer.chunks.values()))
         return self
 
     def map_blocks(self, function: Callable[..., Any], /, *others: Any, dtype: Any = None) -> Self:
@@ -230,7 +226,7 @@ class DistributedNdarray(Array):
         ----------
         function : callable
             Takes a read-only ndarray of each array, and returns one of the same shape. It may be
-            called again if a worker is lost.
+            called more than once for a chunk, so its result must follow from its arguments.
         *others : array_like
             Further arrays, which are broadcast and cut like this one.
         dtype : dtype, optional

@@ -1,6 +1,7 @@
 """Scans, transforms, sorting and counting: functions that run along one axis."""
 
 from functools import partial
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -64,9 +65,13 @@ def _register_scan(ufunc: np.ufunc, default_axis: int | None, *functions: Functi
     ) -> Any:
         a = on_device(like, a)
         model = rehearse(functions[0], (a, axis, dtype), {})
-        if model.dtype not in DTYPES or not (axis is None or type(axis) is int) or not a.ndim:
+        if (
+            model.dtype not in DTYPES
+            or not (axis is None or isinstance(axis, Integral))
+            or not a.ndim
+        ):
             raise DeclinedError
-        result = _scan(ufunc, a.ravel() if axis is None else a, axis or 0, model)
+        result = _scan(ufunc, a.ravel() if axis is None else a, int(axis or 0), model)
         return result if out is None else into(out, result)
 
 
@@ -76,12 +81,19 @@ for _ufunc in IDENTITIES:
     _register_scan(_ufunc, 0, _ufunc.accumulate)
 
 
+@native(np.nancumsum)
+def _nancumsum(like: Any, /, a: Any, *args: Any, **options: Any) -> Any:
+    if on_device(like, a).dtype.kind in "fc":
+        a = np.where(np.isnan(a), 0, a)
+    return np.cumsum(a, *args, **options)
+
+
 def _lines(function: Function, a: Any, axis: Any, **options: Any) -> Any:
     """Apply a function that treats each line along an axis by itself."""
-    if type(axis) is not int:
+    if not isinstance(axis, Integral):
         raise DeclinedError
     model = rehearse(function, (a,), {"axis": axis, **options})
-    axis = normalize_axis_index(axis, a.ndim)
+    axis = normalize_axis_index(int(axis), a.ndim)
     edges = with_whole_axes(a, [axis])
     call = partial(function, axis=axis, **options)
     chunks = {cell: task(function.__name__, call, b) for cell, b in blocks_of(a, edges).items()}

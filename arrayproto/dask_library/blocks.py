@@ -80,15 +80,14 @@ def task(name: str, function: Function, *blocks: Block) -> Chunk:
 
 def gather(like: Any, chunks: Sequence[Chunk]) -> list[Any]:
     """Return the results of some tasks."""
-    with LOCK:
-        return list(like._backend.engine.gather(chunks))
+    return list(like._backend.engine.gather(chunks))
 
 
 def assembled(
     like: Any, edges: tuple[Edges, ...], dtype: DType, chunks: Mapping[Cell, Chunk]
 ) -> Any:
     """Return the array in C order whose chunks are the results of some tasks."""
-    backend, grid = like._backend, Grid(edges, dtype)
+    backend, grid = like._backend, Grid(tuple(tuple(map(int, along)) for along in edges), dtype)
     data = views.phantom(grid.shape, layout.dense_strides(grid.shape), dtype)
     buffer = backend.allocate(data.nbytes)
     buffer.grid, buffer.chunks = grid, dict(chunks)

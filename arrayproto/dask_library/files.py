@@ -7,7 +7,7 @@ import shutil
 import sys
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,19 +17,37 @@ import numpy as np
 from arrayproto import views
 from arrayproto.backends.cluster import partition
 from arrayproto.backends.cluster.engines import Graph, required
-from arrayproto.backends.cluster.grid import Box, Edges, boxes, slices_of
+from arrayproto.backends.cluster.grid import Box, Edges, boxes, shape_of, slices_of
 from arrayproto.backends.cluster.jobs import computed
 from arrayproto.dask_library.blocks import assembled, blocks_of, edges_of, gather, lengths_of, task
-from arrayproto.dask_library.mapping import in_chunks
 from arrayproto.errors import ArrayProtoError
+from arrayproto.handle import refuse_masked
 from arrayproto.ir import layout
 from arrayproto.ir.layout import Shape, Strides
 from arrayproto.ir.ops import DTYPES, DType
 
+_ZARR_METADATA = "zarr.json", ".zarray"
 
-def _stamp(path: str) -> tuple[int, int]:
-    status = os.stat(path)
-    return status.st_size, status.st_mtime_ns
+
+class _Stamp:
+    """Tells whether a file is still as it was."""
+
+    def __init__(self, path: str | Path) -> None:
+        self._path = path
+        self._seen = self._look()
+
+    def _look(self) -> tuple[int, ...] | None:
+        with suppress(FileNotFoundError):
+            status = os.stat(self._path)
+            return status.st_ino, status.st_size, status.st_mtime_ns
+        return None
+
+    def check(self) -> None:
+        if self._look() != self._seen:
+            raise ArrayProtoError(
+                f"{self._path} has changed since it was opened as an array, or is not visible "
+                "here; open it again, or call persist() on the array before changing the file"
+            )
 
 
 class _FileView(NamedTuple):
@@ -46,12 +64,8 @@ class _FileView(NamedTuple):
             self.shape, self.dtype, np.memmap(self.path, mode=mode), self.offset, self.strides
         )
 
-    def read(self, stamp: tuple[int, int], box: Box) -> Any:
-        if _stamp(self.path) != stamp:
-            raise ArrayProtoError(
-                f"{self.path} has changed since it was opened as an array; open it again, "
-                "or call persist() on the array before changing the file"
-            )
+    def read(self, stamp: _Stamp, box: Box) -> Any:
+        stamp.check()
         return np.array(self.open("r")[slices_of(box)], order="C")
 
     def write(self, box: Box, block: Any) -> None:
@@ -68,6 +82,17 @@ def _file_view(mapped: Any) -> _FileView:
     return _FileView(os.fspath(root.filename), offset, mapped.shape, mapped.strides, mapped.dtype)
 
 
+def _has_lost_its_name(mapped: Any) -> bool:
+    """Tell whether a mapped file has been deleted or replaced, where the system says so."""
+    address = views.address(mapped)
+    with suppress(OSError), open("/proc/self/maps", errors="replace") as regions:
+        for line in regions:
+            start, stop = (int(part, 16) for part in line.split()[0].split("-"))
+            if start <= address < stop:
+                return line.endswith(" (deleted)\n")
+    return not os.path.exists(mapped.filename)
+
+
 def _is_instance(data: Any, module: str) -> bool:
     return isinstance(data, getattr(sys.modules.get(module), "Array", ()))
 
@@ -77,10 +102,23 @@ def can_stream(data: Any) -> bool:
     is_mapped = isinstance(data, np.memmap) and data.mode == "r" and data.filename is not None
     if not (is_mapped or _is_instance(data, "zarr") or _is_instance(data, "dask.array")):
         return False
-    return bool(data.ndim and data.size > 0 and data.dtype in DTYPES)
+    refuse_masked(getattr(data, "_meta", None))
+    is_in_reach = not (is_mapped and _has_lost_its_name(data))
+    return bool(is_in_reach and data.ndim and data.size > 0 and data.dtype in DTYPES)
 
 
-def _read_zarr(array: Any, box: Box) -> Any:
+def _zarr_stamps(array: Any) -> list[_Stamp]:
+    root = getattr(array.store, "root", None)
+    return (
+        []
+        if root is None
+        else [_Stamp(Path(root, array.path, n).absolute()) for n in _ZARR_METADATA]
+    )
+
+
+def _read_zarr(array: Any, stamps: list[_Stamp], box: Box) -> Any:
+    for stamp in stamps:
+        stamp.check()
     return np.ascontiguousarray(array[slices_of(box)])
 
 
@@ -93,10 +131,10 @@ def streamed(like: Any, data: Any) -> Any:
     order = layout.stride_order(strides)
     if isinstance(data, np.memmap):
         view = _file_view(data.transpose(order))
-        read: Any = partial(view.read, _stamp(view.path))
+        read: Any = partial(view.read, _Stamp(view.path))
         edges = tuple(edges[axis] for axis in order)
     else:
-        read = partial(_read_zarr, data)
+        read = partial(_read_zarr, data, _zarr_stamps(data))
         if like._backend.config.chunks is None:  # so that no stored chunk is decoded twice
             edges = tuple(map(_snapped, edges, data.chunks))
     chunks = {
@@ -109,6 +147,15 @@ def _snapped(edges: Edges, length: int) -> Edges:
     return *sorted({edge // length * length for edge in edges[:-1]}), edges[-1]
 
 
+def _dask_block(shape: Shape, dtype: DType, block: Any) -> Any:
+    refuse_masked(block)
+    if np.shape(block) != shape:
+        raise ValueError(
+            f"a dask array that declares a chunk of {shape} made one of {np.shape(block)}"
+        )
+    return np.ascontiguousarray(block, dtype)
+
+
 def _from_dask(like: Any, data: Any) -> Any:
     config = like._backend.config
     if config.chunks is not None or config.strategy != "auto" or any(0 in n for n in data.chunks):
@@ -117,22 +164,23 @@ def _from_dask(like: Any, data: Any) -> Any:
     (data,) = required("dask").optimize(data)
     edges, graph = partition.as_given(data.chunks, data.shape), dict(data.__dask_graph__())
     chunks = {}
-    for cell, _ in boxes(edges):
+    for cell, box in boxes(edges):
         chunks[cell] = computed(
-            "read", partial(np.ascontiguousarray, dtype=data.dtype), is_source=True
+            "read", partial(_dask_block, shape_of(box), data.dtype), is_source=True
         )
         chunks[cell].job.foreign = graph, (data.name, *cell)
+        chunks[cell].job.runs_user_code = True
     return assembled(like, edges, data.dtype, chunks)
 
 
 def to_dask(array: Any) -> Any:
     """Return a dask array with the present values."""
     module, spec = required("dask.array"), required("dask.task_spec")
-    if array._storage is None or not array.ndim or not array.size:
+    if not array._is_in_chunks:
         return module.from_array(np.array(array))
     edges, name = edges_of(array), f"arrayproto-{uuid.uuid4().hex}"
     chunks = {cell: task("block", np.array, b) for cell, b in blocks_of(array, edges).items()}
-    graph = Graph([chunk.job for chunk in chunks.values()], array._backend.engine.client)
+    graph = Graph([chunk.job for chunk in chunks.values()])
     for cell, chunk in chunks.items():
         key = name, *cell
         graph.tasks[key] = spec.Task(key, operator.getitem, graph.references[chunk.job], 0)
@@ -145,8 +193,10 @@ def _draft_of(path: Path) -> Iterator[Path]:
     draft, old = (path.with_name(f".{uuid.uuid4().hex}.{kind}") for kind in ("partial", "old"))
     try:
         yield draft
-        if draft.is_dir() and path.exists():
-            path.rename(old)
+        if path.exists():
+            shutil.copymode(path, draft)
+            if draft.is_dir():
+                path.rename(old)
         draft.replace(path)
     finally:
         if old.exists() and not path.exists():
@@ -163,7 +213,7 @@ def _write_blocks(array: Any, edges: tuple[Edges, ...], write: Any) -> None:
 def to_npy(array: Any, path: Path) -> None:
     """Write a .npy file, from the tasks that have each block."""
     with _draft_of(path) as draft:
-        if array._storage is None or not array.ndim or not array.size:
+        if not array._is_in_chunks:
             with draft.open("wb") as file:
                 np.save(file, np.asarray(array), allow_pickle=False)
             return
@@ -188,16 +238,23 @@ def _write_zarr(array: Any, box: Box, block: Any) -> None:
     array[slices_of(box)] = block
 
 
+def _is_zarr_array(path: Path) -> bool:
+    zarr = required("zarr")
+    with suppress(OSError, ValueError):
+        return isinstance(zarr.open(path, mode="r"), zarr.Array)
+    return False
+
+
 def to_zarr(array: Any, path: Path, overwrite: bool) -> None:
     """Write a Zarr array, with a stored chunk for each block."""
-    if path.exists() and not (
-        overwrite and any((path / n).exists() for n in ("zarr.json", ".zarray"))
-    ):
+    if path.exists() and not (overwrite and _is_zarr_array(path)):
         advice = "it is no Zarr array, so it is left alone" if overwrite else "pass overwrite=True"
         raise FileExistsError(f"{path} exists; {advice}")
-    array = in_chunks(array, array)
-    lengths = tuple(map(max, lengths_of(edges_of(array))))
     with _draft_of(path) as draft:
+        if not array._is_in_chunks:
+            required("zarr").create_array(draft, data=np.asarray(array))
+            return
+        lengths = tuple(map(max, array.layout))
         stored = required("zarr").create_array(
             draft, shape=array.shape, dtype=array.dtype, chunks=lengths
         )

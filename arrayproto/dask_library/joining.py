@@ -17,9 +17,21 @@ def _parts(like: Any, arrays: Any, rest: Any, options: dict[str, Any]) -> list[A
     return [on_device(like, array) for array in arrays]
 
 
+def _without_empty(arrays: Any, axis: Any) -> Any:
+    """Drop the parts that add nothing: no elements, no wider dtype, and no mismatch of shapes."""
+    if (
+        axis != 0
+        or type(arrays) not in (list, tuple)
+        or not all(hasattr(x, "size") for x in arrays)
+    ):
+        return arrays
+    are_alike = len({(x.ndim, x.shape[1:], x.dtype) for x in arrays}) == 1
+    return (are_alike and [x for x in arrays if x.size]) or arrays
+
+
 @native(np.concatenate)
 def _concatenate(like: Any, arrays: Any, /, axis: Any = 0, *rest: Any, **options: Any) -> Any:
-    parts = _parts(like, arrays, rest, options)
+    parts = _parts(like, _without_empty(arrays, axis), rest, options)
     if axis is None:
         parts, axis = [part.ravel() for part in parts], 0
     model = rehearse(np.concatenate, (parts, axis), {})
@@ -51,3 +63,14 @@ def _vstack(like: Any, /, tup: Any, **options: Any) -> Any:
 def _hstack(like: Any, /, tup: Any, **options: Any) -> Any:
     parts = _parts(like, tup, (), options)
     return _concatenate(like, parts, int(parts[0].ndim > 1))
+
+
+@native(np.dstack)
+def _dstack(like: Any, /, tup: Any) -> Any:
+    return _concatenate(like, list(map(np.atleast_3d, _parts(like, tup, (), {}))), 2)
+
+
+@native(np.column_stack)
+def _column_stack(like: Any, /, tup: Any) -> Any:
+    parts = _parts(like, tup, (), {})
+    return _concatenate(like, [x[:, None] if x.ndim == 1 else x for x in parts], 1)

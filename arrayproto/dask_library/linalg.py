@@ -49,8 +49,10 @@ def _matmul(like: Any, a: Any, b: Any, /, out: Any = None, **options: Any) -> An
     dtype = rehearse(np.matmul, (a, b), {}).dtype
     left, right = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
     stack = layout.broadcast_shape([left.shape[:-2], right.shape[:-2]])
-    if options or stack is None or left.shape[-1] != right.shape[-2]:
+    if options:
         raise DeclinedError
+    if stack is None or left.shape[-1] != right.shape[-2]:
+        raise ValueError(f"matmul: the shapes {a.shape} and {b.shape} do not fit together")
     left, right = (np.broadcast_to(x, stack + x.shape[-2:]) for x in (left, right))
     shape = stack + a.shape[-2:-1] + b.shape[-1:] * (b.ndim > 1)
     result = _matrices(left, right, dtype).reshape(shape)

@@ -1,10 +1,12 @@
 """Cutting an array anew, and the user's own functions on each block."""
 
+import pickle
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
+from arrayproto.backends.cluster.engines import required
 from arrayproto.backends.cluster.grid import Edges, boxes, shape_of
 from arrayproto.backends.cluster.jobs import folded
 from arrayproto.dask_library.blocks import assembled, blocks_of, edges_of, gather, task
@@ -39,16 +41,30 @@ def _aligned(array: Any, others: Any) -> tuple[tuple[Edges, ...], list[Any]]:
     return edges, list(zip(*blocks, strict=True))
 
 
-def _checked(function: Function, shape: Shape, dtype: DType, *blocks: Any) -> Any:
+def _thawed(pickled: bytes, *args: Any) -> Any:
+    return pickle.loads(pickled)(*args)
+
+
+def _frozen(function: Function) -> Function:
+    """Return a function as it is now, with what it refers to, for tasks that run later."""
+    try:
+        return partial(_thawed, required("cloudpickle").dumps(function))
+    except (TypeError, pickle.PicklingError) as error:
+        raise TypeError(
+            f"{name_of(function)} runs later or elsewhere, so it must pickle, but: {error}"
+        ) from None
+
+
+def _checked(function: Function, name: str, shape: Shape, dtype: DType, *blocks: Any) -> Any:
     result = np.asarray(function(*blocks))
     if result.shape != shape:
         raise ValueError(
-            f"{name_of(function)} turned a block of shape {shape} into one of {result.shape}; "
+            f"{name} turned a block of shape {shape} into one of {result.shape}; "
             "map_blocks keeps the shape, so use map_reduce"
         )
     if not np.can_cast(result.dtype, dtype):
         raise TypeError(
-            f"{name_of(function)} returned {result.dtype}, which {dtype} cannot hold; "
+            f"{name} returned {result.dtype}, which {dtype} cannot hold; "
             f"pass dtype='{result.dtype}' to map_blocks"
         )
     return np.array(result, dtype, order="C")
@@ -59,12 +75,24 @@ def map_blocks(array: Any, function: Function, others: Any, dtype: Any) -> Any:
     dtype = array.dtype if dtype is None else np.dtype(dtype)
     if dtype not in DTYPES:
         raise TypeError(f"chunks hold numbers in native byte order, not {dtype}")
-    edges, blocks = _aligned(array, others)
+    (edges, blocks), engine, name = (
+        _aligned(array, others),
+        array._backend.engine,
+        name_of(function),
+    )
+    used = (chunk for inputs in blocks for block in inputs for chunk in block.chunks)
+    if engine.client is not None or any(chunk.job.is_streamed for chunk in used):
+        function = _frozen(function)
     chunks = {
-        cell: task("map", partial(_checked, function, shape_of(box), dtype), *inputs)
+        cell: task("map", partial(_checked, function, name, shape_of(box), dtype), *inputs)
         for (cell, box), inputs in zip(boxes(edges), blocks, strict=True)
     }
-    return assembled(array, edges, dtype, chunks)
+    for chunk in chunks.values():
+        chunk.job.runs_user_code = True
+    result = assembled(array, edges, dtype, chunks)
+    if engine.client is None:  # so that an error comes from this line
+        engine.wait([chunk for chunk in chunks.values() if not chunk.job.is_streamed])
+    return result
 
 
 def _combined(combine: Function, *values: Any) -> Any:
@@ -73,6 +101,8 @@ def _combined(combine: Function, *values: Any) -> Any:
 
 def map_reduce(array: Any, function: Function, combine: Function, others: Any) -> Any:
     """Return the results of a function for each block, combined two at a time in their order."""
+    if array._backend.engine.client is not None:
+        function, combine = _frozen(function), _frozen(combine)
     results = [task("map", function, *inputs) for inputs in _aligned(array, others)[1]]
     return gather(array, [folded("reduce", partial(_combined, combine), results)])[0]
 

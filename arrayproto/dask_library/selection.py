@@ -66,6 +66,11 @@ def _nonzero(like: Any, /, a: Any, *others: Any) -> Any:
     return tuple(flat // stride % n for stride, n in zip(strides, a.shape, strict=True))
 
 
+@native(np.argwhere)
+def _argwhere(like: Any, /, a: Any) -> Any:
+    return np.stack(_nonzero(like, a)).T
+
+
 def _host_positions(selection: Selection) -> tuple[tuple[Edges, ...], list[Any], Any]:
     """Return the view's edges, each index on the host, and the block that each position is in."""
     if sum(index.nbytes for index in selection.indices) > selection.view._backend.gather_limit:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arrayproto import evaluation, limits, views
-from arrayproto.functions.rules import UnfusableError
+from arrayproto.functions.rules import UnfusableError, Unread
 from arrayproto.handle import Handle, refuse_masked
 from arrayproto.ir import layout, nodes, signals
 from arrayproto.ir.layout import Shape
@@ -195,11 +195,9 @@ class Recording:
         return nodes.view(nodes.source(buffer), array.shape, strides, offset, array.dtype)
 
     def result(self, node: Node, *others: Node) -> Any:
-        """Return what `array` does, but with scalars for results that have no axes."""
+        """Return what `array` does, but for `records` to turn into scalars if it has no axes."""
         made = self.array(node, *others)
-        if node.shape:
-            return made
-        return tuple(each._read()[()] for each in made) if others else made._read()[()]
+        return made if node.shape else Unread(made if others else (made,))
 
     def array(self, node: Node, *others: Node) -> Any:
         """Return a newly made node as an array, or with `others`, a tuple of arrays."""

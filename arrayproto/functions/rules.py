@@ -28,6 +28,17 @@ class UnfusableError(Exception):
     """The operation being recorded needs something that kernels lack."""
 
 
+class Unread(NamedTuple):
+    """Results with no axes, which become scalars once the lock is free: reading them may wait."""
+
+    arrays: tuple[Any, ...]
+
+    def read(self) -> Any:
+        """Return the scalar, or a tuple of them."""
+        scalars = tuple(array._read()[()] for array in self.arrays)
+        return scalars if scalars[1:] else scalars[0]
+
+
 def rule(*functions: Function, kind: str = "fused") -> Callable[[_F], _F]:
     """Return a decorator that registers an implementation of `functions`."""
 
@@ -45,8 +56,9 @@ def records(function: _F) -> _F:
     def locked(*args: Any, **kwargs: Any) -> Any:
         with LOCK:
             try:
-                return function(*args, **kwargs)
+                result = function(*args, **kwargs)
             except UnfusableError:
                 return NotImplemented
+        return result.read() if type(result) is Unread else result
 
     return locked  # type: ignore[return-value]

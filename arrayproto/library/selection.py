@@ -27,6 +27,8 @@ def _is_slicing(item: Any) -> bool:
 
 def _index_array(like: Handle, item: Any) -> Any:
     """Return an index as an array on the device. An empty one stays as it is."""
+    if type(item) is list and not item:
+        item = like._sibling(np.empty(0, np.intp), None)
     is_empty = isinstance(item, Handle) and not item._data.size
     index = item if is_empty else on_device(like, item)
     if index.dtype.kind not in "biu" or (index.dtype == bool and not index.ndim):

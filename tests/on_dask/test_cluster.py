@@ -63,6 +63,29 @@ def test_files_and_dask_arrays(client, tmp_path):
     assert_same(on(client)(theirs), 2 * data + 2)
 
 
+def test_threads_and_a_cluster_do_not_mix(client):
+    here, there = ap.DistributedNdarray([1.0]), on(client)(np.ones(10**6))
+    with pytest.raises(ap.DeviceMismatchError, match=r"DistributedNdarray\(x, config\)"):
+        here * there
+    assert (on(client)(here) * there).sum() == 10**6
+
+
+def test_a_function_on_blocks_may_capture_another_array(client):
+    x = on(client)(np.ones(10**6))
+    total = x.sum(keepdims=True)
+    assert x.map_blocks(lambda block: block + np.asarray(total))[0] == 10**6 + 1
+
+
+def test_a_cluster_that_has_lost_all_workers(expendable_client, tmp_path):
+    np.save(tmp_path / "in.npy", np.ones(10**6))
+    x = on(expendable_client)(np.load(tmp_path / "in.npy", "r"))
+    expendable_client.cluster.scale(0)
+    while expendable_client.nthreads():
+        time.sleep(0.05)
+    with pytest.raises(ap.BackendUnavailableError, match="no workers"):
+        x.sum()
+
+
 def smooth(u):
     u[1:-1] = 0.5 * u[1:-1] + 0.25 * (u[2:] + u[:-2])
 

@@ -101,6 +101,41 @@ def test_only_a_zarr_array_is_overwritten_and_only_on_request(tmp_path):
     assert_same(ap.DistributedNdarray(zarr.open(tmp_path / "x")), np.array([2, 4]))
 
 
+def test_a_zarr_group_is_not_overwritten(tmp_path):
+    zarr.create_group(tmp_path / "group")
+    with pytest.raises(FileExistsError, match="no Zarr array"):
+        ap.DistributedNdarray([1]).to_zarr(tmp_path / "group", overwrite=True)
+
+
+def test_a_replaced_zarr_array_is_noticed(tmp_path):
+    ap.DistributedNdarray(np.ones(10**6)).to_zarr(tmp_path / "x")
+    x = ap.DistributedNdarray(zarr.open(tmp_path / "x"))
+    (x + 1).to_zarr(tmp_path / "x", overwrite=True)
+    with pytest.raises(ap.ArrayProtoError, match="has changed"):
+        x.sum()
+
+
+def test_a_map_of_a_replaced_file_keeps_its_values(tmp_path):
+    mapped = from_npy(tmp_path)
+    ap.DistributedNdarray(-DATA).to_npy(tmp_path / "in.npy")
+    assert_same(ap.DistributedNdarray(mapped), DATA)
+
+
+def test_a_function_on_blocks_is_taken_as_it_is_at_the_call():
+    x, factor = ap.DistributedNdarray(da.ones(10**6)), np.ones(1)
+    result = x.map_blocks(lambda block: block * factor)
+    factor[:] = 7
+    assert result[0] == 1
+
+
+def test_dask_arrays_that_would_lose_something():
+    x = da.arange(6, chunks=3)
+    with pytest.raises(TypeError, match="mask would be lost"):
+        ap.DistributedNdarray(da.ma.masked_greater(x, 3))
+    with pytest.raises(ValueError, match="declares a chunk"):
+        ap.DistributedNdarray(x.map_blocks(np.tile, 2)).sum()
+
+
 def test_a_file_that_is_not_an_array(tmp_path):
     (tmp_path / "text.npy").write_text("1 2 3")
     with pytest.raises(ValueError, match=r"cannot read .*text.npy"):

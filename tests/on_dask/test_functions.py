@@ -14,7 +14,9 @@ EXACT = """
 x @ x.T, x.T @ x, x @ x[0], x[:, 0] @ x, v @ v, x.dot(np.ones((7, 2))), x.reshape(4, 10, 7) @ x.T
 x.T.copy(), x.reshape(7, 40) + 1, x.T.reshape(-1), np.roll(x, (3, -2), (0, 1)), x[::-3, 1::2] * 2
 np.concatenate([x, x.T.T[3:], np.ones((1, 7))]), np.concatenate([x.T, x.T], 1), np.stack([v, v], 1)
-np.vstack([v, v]), np.hstack([x, x]), np.concatenate([x, v], None)
+np.vstack([v, v]), np.hstack([x, x]), np.concatenate([x, v], None), np.concatenate([x[:0], x])
+np.column_stack([x, v[:40]]), np.dstack([x, x]), np.argwhere(x), x[[]], np.nancumsum(x, np.int64(1))
+np.bincount(i, minlength=np.int64(50)), np.sort(x, np.int64(0))
 x.cumsum(), x.cumsum(0), np.cumsum(x.T, 1), x[:9].cumprod(0), np.maximum.accumulate(v)
 np.histogram(x, 5), np.histogram(v, [0, 1, 2.5], weights=v * 0.5), np.histogram2d(v, v[::-1], 3)
 x[x > 1], x[x > 9], x[x[:, 0] > 1], x[:, x[0] > 0], np.nonzero(x), np.flatnonzero(x.T), np.where(v)
@@ -145,6 +147,16 @@ def test_map_blocks(chunked):
     assert_same(x + 1, data + 1)
 
 
+@pytest.mark.parametrize("mmap_mode", [None, "r"])
+def test_a_function_on_blocks_may_use_the_library_itself(mmap_mode, tmp_path):
+    np.save(tmp_path / "ones.npy", np.ones(2 * 10**6))
+    data = np.load(tmp_path / "ones.npy", mmap_mode)
+    x = ap.DistributedNdarray(data, ap.DistributedConfig(chunks=10**6))
+    doubled = x.map_blocks(ap.accelerate(lambda block: block * 2))
+    assert (doubled - doubled.mean() + 1).sum() == x.size
+    assert x.map_reduce(lambda block: (ap.wrap(block) * 2).sum(), operator.add) == 2 * x.size
+
+
 def test_map_reduce_combines_in_order():
     x = ap.DistributedNdarray(np.arange(100), ap.DistributedConfig(chunks=3))
     assert x.map_reduce(lambda a, b: (a + b).tolist(), operator.add, 1) == list(range(1, 101))
@@ -166,6 +178,7 @@ def test_a_fused_region_is_one_task_for_each_chunk(monkeypatch):
 def test_a_large_fallback_is_refused_before_anything_moves(monkeypatch):
     x = ap.DistributedNdarray(np.ones(1000), ap.DistributedConfig(gather_limit=10_000))
     assert np.median(x) == 1
+    assert np.median(ap.DistributedNdarray(np.ones((500, 500)), x._backend.config)[:, 0]) == 1
     y = x + 1
     monkeypatch.setattr(Engine, "gather", None)
     with pytest.raises(ap.FallbackError, match=r"numpy.cov .* 16,000 bytes, over the gather_limit"):

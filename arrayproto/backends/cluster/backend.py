@@ -74,6 +74,16 @@ class ClusterBackend(Backend):
         self.threads = engine.threads
         self._unstarted: list[weakref.ref[Chunk]] = []
 
+    @property
+    def location(self) -> str:
+        """Where the buffers are. Only arrays with the same one can be operands together."""
+        return self.device if self.engine.client is None else f"distributed:{self.engine.client.id}"
+
+    @property
+    def way_here(self) -> str:
+        """An expression that brings an array ``x`` to this location."""
+        return "DistributedNdarray(x, config), giving the config of the other"
+
     def can_compute(self, ufunc: np.ufunc, inputs: tuple[DType, ...]) -> bool:
         """Tell whether the workers' kernels have a ufunc's loop for the given dtypes."""
         if self.config.chunk_device == "cuda":

@@ -1,6 +1,10 @@
 """Running jobs on Dask's threads. `ClusterEngine` does the same on a cluster."""
 
+import threading
+import weakref
+from collections import deque
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import cache, partial
 from importlib import import_module
 from typing import Any
@@ -9,6 +13,8 @@ from arrayproto.backends.cluster.jobs import Chunk, Job, literal
 from arrayproto.backends.cluster.progress import Progress
 from arrayproto.errors import ArrayProtoError, BackendUnavailableError
 from arrayproto.settings import setting
+
+_RECIPES = threading.Lock()  # keeps a job from finishing while another thread reads it
 
 
 def required(module: str) -> Any:
@@ -27,12 +33,9 @@ def _run(function: Callable[..., Any], indices: list[int], *values: Any) -> Any:
 
 
 class Graph:
-    """The Dask tasks for some jobs, and for whichever of their inputs do not exist yet.
+    """The Dask tasks for some jobs, and for whichever of their inputs do not exist yet."""
 
-    Futures serve as inputs only if they belong to `client`.
-    """
-
-    def __init__(self, jobs: Iterable[Job], client: Any = None) -> None:
+    def __init__(self, jobs: Iterable[Job]) -> None:
         self.tasks: dict[Any, Any] = {}
         self.references: dict[Job, Any] = {}
         spec, stack = required("dask.task_spec"), list(jobs)
@@ -40,10 +43,10 @@ class Graph:
             job = stack.pop()
             if job in self.references:
                 continue
-            if (future := job.future) is not None and future.client is client:
+            if (future := job.future) is not None:
                 self.references[job] = future
-            elif job.value is not None or future is not None:
-                self.references[job] = spec.DataNode(None, job.value or future.result())
+            elif job.value is not None:
+                self.references[job] = spec.DataNode(None, job.value)
             elif job.function is None:
                 raise ArrayProtoError(
                     "part of this array is lost: every worker that held a copy of its data has "
@@ -87,6 +90,9 @@ class Engine:
 
     client: Any = None
 
+    def __init__(self) -> None:
+        self._backlog: deque[list[weakref.ref[Chunk]]] = deque()
+
     @property
     def threads(self) -> int:
         """How many tasks can run at once."""
@@ -98,16 +104,39 @@ class Engine:
 
     def start(self, chunks: Sequence[Chunk]) -> None:
         """Begin to compute some chunks, and keep them in memory."""
+        if not any(chunk.job.runs_user_code for chunk in chunks):
+            self._keep(chunks)
+            return
+        # Our caller holds the graph's lock, which that code may need. So it waits for a reader.
+        self._backlog.append(list(map(weakref.ref, chunks)))
+        for chunk in chunks:
+            chunk.job.is_streamed = False
+
+    def _keep(self, chunks: Iterable[Chunk]) -> None:
         jobs = list(dict.fromkeys(chunk.job for chunk in chunks if chunk.job.value is None))
-        for job, value in zip(jobs, self._compute(jobs), strict=True):
-            job.finished(value)
+        values = self._compute(jobs)
+        with _RECIPES:
+            for job, value in zip(jobs, values, strict=True):
+                job.finished(value)
+
+    def _catch_up(self) -> None:
+        while self._backlog:
+            # A failure belongs to whoever asks for that chunk, and will then happen again.
+            with suppress(Exception):
+                self._keep(chunk for ref in self._backlog.popleft() if (chunk := ref()))
 
     def wait(self, chunks: Sequence[Chunk]) -> None:
         """Return once some chunks are in memory."""
-        self.start(chunks)
+        self._catch_up()
+        self._keep(chunks)
+
+    def detach(self, chunks: Sequence[Chunk]) -> None:
+        """Keep some chunks in memory, in such a way that their inputs are never needed again."""
+        self.wait(chunks)
 
     def gather(self, chunks: Sequence[Chunk]) -> list[Any]:
         """Return the arrays of some chunks, without keeping them."""
+        self._catch_up()
         jobs = list(dict.fromkeys(chunk.job for chunk in chunks if chunk.job.value is None))
         values = dict(zip(jobs, self._compute(jobs), strict=True)) if jobs else {}
         return [(chunk.job.value or values[chunk.job])[chunk.index] for chunk in chunks]
@@ -115,12 +144,11 @@ class Engine:
     def _compute(self, jobs: list[Job]) -> Sequence[Any]:
         if not jobs:
             return []
-        first = jobs[0]
-        is_alone = not (jobs[1:] or first.foreign) and all(c.job.value for c in first.inputs)
-        if is_alone and first.function:
-            return [first.function(*self.gather(first.inputs))]
-        graph = Graph(jobs)
+        with _RECIPES:
+            graph = Graph(jobs)
         keys = list(map(graph.key_of, jobs))
+        if len(graph.tasks) == 1:
+            return [graph.tasks[keys[0]]()]
         # Each task has one core, which BLAS would otherwise share out again.
         with Progress(len(graph.tasks)) as progress, _native_threads().limit(limits=1):
             hooks = [(None, None, None, partial(_show, progress), None)]

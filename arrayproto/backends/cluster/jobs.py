@@ -23,6 +23,8 @@ class Job:
         Another library's Dask graph, and the key in it that is the function's one argument.
     is_streamed : bool
         Whether it goes back to data outside memory, so that its result may not fit there.
+    runs_user_code : bool
+        Whether it, or a job that it is waiting for, may call back into the library.
     lineage : int
         The longest chain of jobs behind it.
     """
@@ -41,6 +43,7 @@ class Job:
         self.value: tuple[Any, ...] | None = None
         self.copies: list[Any] = []
         self.is_streamed: bool = is_source or any(chunk.job.is_streamed for chunk in inputs)
+        self.runs_user_code: bool = any(chunk.job.runs_user_code for chunk in inputs)
         self.lineage: int = max((chunk.job.lineage + 1 for chunk in inputs), default=0)
         self._future: Callable[[], Any] = type(None)
 
@@ -64,7 +67,8 @@ class Job:
         """Replace the recipe by its result."""
         self.value, self.copies = value, list(copies)
         self.function, self.inputs, self._future = None, (), type(None)
-        self.foreign, self.is_streamed, self.lineage = None, False, 0
+        self.foreign, self.lineage = None, 0
+        self.is_streamed = self.runs_user_code = False
 
 
 class Chunk:

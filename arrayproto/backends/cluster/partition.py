@@ -2,6 +2,7 @@
 
 import math
 from itertools import accumulate
+from numbers import Integral
 from typing import Any
 
 from arrayproto import limits
@@ -38,13 +39,15 @@ def check(chunks: Any) -> None:
     """Raise an error unless something describes chunks, for an array of some shape."""
 
     def is_length(value: Any) -> bool:
-        return hasattr(value, "__index__") and not isinstance(value, bool) and value > 0
+        return isinstance(value, Integral) and not isinstance(value, bool) and int(value) > 0
 
     def is_axis(entry: Any) -> bool:
         is_listed = type(entry) is tuple and len(entry) > 0 and all(map(is_length, entry))
-        return is_listed or entry is None or entry == -1 or is_length(entry)
+        return (
+            is_listed or is_length(entry) or entry is None or (type(entry) is int and entry == -1)
+        )
 
-    if not (all(map(is_axis, chunks)) if type(chunks) is tuple else is_length(chunks)):
+    if not (all(map(is_axis, chunks)) if type(chunks) is tuple else is_axis(chunks)):
         raise ValueError(
             "chunks must be a positive length, or a tuple that has for each axis a length, "
             f"a tuple of lengths or -1, not {chunks!r}"
@@ -59,7 +62,7 @@ def as_given(chunks: Any, shape: Shape) -> tuple[Edges, ...]:
     edges = []
     for entry, extent in zip(entries, shape, strict=True):
         if type(entry) is not tuple:
-            edges.append((*range(0, extent, extent if entry in (None, -1) else entry), extent))
+            edges.append((*range(0, extent, extent + 1 if entry in (None, -1) else entry), extent))
         elif sum(entry) == extent:
             edges.append(tuple(map(int, accumulate(entry, initial=0))))
         else:

@@ -22,8 +22,17 @@ _COPIES, _ATTEMPTS = 2, 4
 _PATIENCE_SECONDS, _POLL_SECONDS = 5, 0.25
 
 
+_clients: dict[str, Any] = {}
+
+
 def connect(address: str) -> Any:
     """Return a client for a scheduler, or fail within seconds."""
+    if address not in _clients or _clients[address].status != "running":
+        _clients[address] = _new_client(address)
+    return _clients[address]
+
+
+def _new_client(address: str) -> Any:
     try:
         return required("distributed").Client(
             address, timeout=_PATIENCE_SECONDS, set_as_default=False
@@ -46,6 +55,7 @@ class ClusterEngine(Engine):
     """The workers of a ``distributed.Client``."""
 
     def __init__(self, client: Any) -> None:
+        super().__init__()
         self.client = client
         self._turns = count()
 
@@ -98,12 +108,16 @@ class ClusterEngine(Engine):
         if old := [chunk for chunk in chunks if chunk.job.lineage > limits.MAX_LINEAGE]:
             self._retrying(lambda: self._save(old))
 
+    def detach(self, chunks: Sequence[Chunk]) -> None:
+        """Keep some chunks in memory, in such a way that their inputs are never needed again."""
+        self._retrying(lambda: self._save([chunk for chunk in chunks if chunk.job.function]))
+
     def _submit(self, jobs: list[Job], keeps: bool = True) -> dict[Job, Any]:
         futures = {job: job.future for job in jobs}
-        missing = [job for job, f in futures.items() if f is None or f.client is not self.client]
+        missing = [job for job, future in futures.items() if future is None]
         if missing:
             self._check_connection()
-            graph = Graph(missing, self.client)
+            graph = Graph(missing)
             keys = list(map(graph.key_of, missing))
             futures |= zip(missing, self.client.get(graph.tasks, keys, sync=False), strict=True)
             for job in graph.references if keeps else ():
@@ -120,6 +134,8 @@ class ClusterEngine(Engine):
                 progress.show(len(futures) - len(waiting))
                 with suppress(TimeoutError):
                     waiting[-1].exception(_POLL_SECONDS)
+                    continue
+                self._workers()  # with none, the wait would never end
         for future in futures:
             if future.status != "finished":
                 future.result()
