@@ -25,6 +25,8 @@ from arrayproto.ir.ops import DType, is_numpys
 from arrayproto.ir.signals import wanted_warnings
 from arrayproto.storage import LOCK, Storage, make_room
 
+_NEVER_COMMON = frozenset([np.power, np.matmul])
+
 
 class _Form:
     """An array's shape, strides and dtype, as one object that is quick to look up."""
@@ -54,7 +56,7 @@ class _Recipe(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def _recipe(ufunc: np.ufunc, backend: Backend, *forms: Any) -> _Recipe | None:
-    if not is_numpys(ufunc) or ufunc.nout > 1 or ufunc.nin > 2 or ufunc is np.power:
+    if not is_numpys(ufunc) or ufunc.nout > 1 or ufunc.nin > 2:
         return None
     given = [(f.shape, f.in_bytes, f.dtype) if type(f) is _Form else ((), (), f) for f in forms]
     loop = resolve(ufunc, tuple(given))
@@ -75,6 +77,8 @@ def _recipe(ufunc: np.ufunc, backend: Backend, *forms: Any) -> _Recipe | None:
 
 def record(like: Handle, ufunc: np.ufunc, inputs: tuple[Any, ...]) -> Any:
     """Return the result of a ufunc without options, or None if this is not the common case."""
+    if ufunc in _NEVER_COMMON:
+        return None
     backend, array_type = like._backend, type(like)
     forms: list[Any] = []
     args: list[Any] = []
