@@ -34,14 +34,24 @@ def _private_cache(tmp_path_factory):
         yield
 
 
+def _on_target(name):
+    array_type, thresholds = TARGETS[name]
+    if array_type is ap.GPUNdarray:
+        require_gpu()
+    with tuned(thresholds), ap.config(fallback="allow", **SETTINGS.get(name, {})):
+        yield array_type
+
+
 @pytest.fixture(params=TARGETS)
 def wrap(request):
     """Wrap an array for each target in turn."""
-    array_type, thresholds = TARGETS[request.param]
-    if array_type is ap.GPUNdarray:
-        require_gpu()
-    with tuned(thresholds), ap.config(fallback="allow", **SETTINGS.get(request.param, {})):
-        yield array_type
+    yield from _on_target(request.param)
+
+
+@pytest.fixture(params=[name for name in TARGETS if name.startswith("cpu")])
+def on_cpu(request):
+    """Wrap an array for each way of running on the CPU, which alone has floating-point warnings."""
+    yield from _on_target(request.param)
 
 
 @pytest.fixture

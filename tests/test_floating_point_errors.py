@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 import pytest
 from scipy import special
-from support import N
+from support import N, is_on_host
 
 import arrayproto as ap
 
@@ -22,10 +22,17 @@ import arrayproto as ap
         ("np.sin(x * np.inf)", "invalid value encountered in .*sin"),
     ],
 )
-def test_warnings(expression, message, wrap):
+def test_warnings(expression, message, on_cpu):
     with pytest.warns(RuntimeWarning, match=message) as caught:
-        ap.evaluate(eval(expression, {"np": np, "x": wrap(np.ones(N))}))
+        ap.evaluate(eval(expression, {"np": np, "x": on_cpu(np.ones(N))}))
     assert caught[0].filename in (__file__, "<string>")
+
+
+def test_only_the_cpu_warns_but_the_values_are_the_same(wrap):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        assert np.isposinf(np.asarray(1 / wrap(np.zeros(N)))).all()
+    assert len(caught) == is_on_host(wrap)
 
 
 def test_no_warning_where_numpy_gives_none(wrap):
@@ -65,8 +72,8 @@ def test_scipys_errstate(wrap):
         special.gammaln(wrap(np.zeros(N)))
 
 
-def test_a_warning_that_is_an_error_comes_from_its_line(wrap):
-    x = wrap(np.zeros(N))
+def test_a_warning_that_is_an_error_comes_from_its_line(on_cpu):
+    x = on_cpu(np.zeros(N))
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         with pytest.raises(RuntimeWarning, match="divide by zero"):

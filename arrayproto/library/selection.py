@@ -11,7 +11,7 @@ from arrayproto.functions import assignment
 from arrayproto.functions.recording import WEAK_SCALARS
 from arrayproto.handle import Handle, refuse_masked
 from arrayproto.ir import layout
-from arrayproto.ir.ops import DTYPES
+from arrayproto.ir.ops import DTYPES, DType
 from arrayproto.library.register import DeclinedError, composed, on_device
 
 # Takes a selection, and returns a row for each position.
@@ -186,10 +186,22 @@ def put(scatter: Scatter, like: Any, array: Any, key: Any, value: Any) -> Any:
     return None if selection.is_empty else scatter(selection, rows, None)
 
 
+def _acts_as_if_weak(number: Any, dtype: DType) -> bool:
+    """Tell whether it is all the same that ``ufunc.at`` gives a Python number its full width."""
+    wide = np.result_type(dtype, np.asarray(number))
+    if wide == dtype:
+        return True
+    with np.errstate(all="ignore"):
+        is_same_kind = wide.kind == "i" or wide.kind == dtype.kind == "f"
+        return is_same_kind and np.asarray(number).astype(dtype).item() == number
+
+
 def update(scatter: Scatter, ufunc: np.ufunc, like: Any, array: Any, key: Any, value: Any) -> None:
     """Carry out ``ufunc.at(array, key, value)``."""
     operand = value if type(value) in WEAK_SCALARS else on_device(like, value)
     if array is not like or np.result_type(array, operand) != array.dtype:
+        raise DeclinedError
+    if type(value) in WEAK_SCALARS and not _acts_as_if_weak(value, array.dtype):
         raise DeclinedError
     selection = Selection(array, key)
     if np.ndim(operand) > len(selection.picked + selection.rest):

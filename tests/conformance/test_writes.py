@@ -117,3 +117,14 @@ def test_errors_come_from_the_line_that_causes_them(statement, wrap):
         exec(statement, {"np": np, "x": np.ones(N)})
     with pytest.raises(numpys.type):
         exec(statement, {"np": np, "x": wrap(np.ones(N))})
+
+
+@pytest.mark.parametrize("ufunc", [np.add, np.multiply, np.maximum])
+@pytest.mark.parametrize(("dtype", "number"), [("u8", 1), ("i1", 300), ("f4", 0.1), ("f4", 3)])
+def test_ufunc_at_takes_a_python_number_at_full_width(ufunc, dtype, number, wrap, rng):
+    def program(x):
+        ufunc.at(x, np.arange(200), number)
+        return x
+
+    data = rng.random(200) if dtype == "f4" else rng.integers(0, 2**62, 200)
+    check(program, wrap, data.astype(dtype))
