@@ -10,9 +10,11 @@ array([3., 3.])
 from arrayproto.acceleration import accelerate
 from arrayproto.api import evaluate, from_dlpack, wrap
 from arrayproto.array import Array
+from arrayproto.backends.auto_device import AutoDevice, AutoDeviceConfig
 from arrayproto.backends.cpu import JITConfig
 from arrayproto.backends.distributed import DistributedConfig, DistributedNdarray
 from arrayproto.backends.gpu import GPUConfig, GPUNdarray
+from arrayproto.backends.mixed_precision import MixedPrecisionArray, MixedPrecisionConfig
 from arrayproto.catalogue import registered_functions
 from arrayproto.errors import (
     ArrayProtoError,
@@ -20,6 +22,7 @@ from arrayproto.errors import (
     DeviceMismatchError,
     FallbackError,
     FallbackWarning,
+    PrecisionWarning,
 )
 from arrayproto.explanation import explain
 from arrayproto.jit.array import JITEnabledArray
@@ -32,6 +35,8 @@ __version__ = "0.1.0"
 __all__ = [
     "Array",
     "ArrayProtoError",
+    "AutoDevice",
+    "AutoDeviceConfig",
     "BackendUnavailableError",
     "DeviceMismatchError",
     "DistributedConfig",
@@ -42,6 +47,9 @@ __all__ = [
     "GPUNdarray",
     "JITConfig",
     "JITEnabledArray",
+    "MixedPrecisionArray",
+    "MixedPrecisionConfig",
+    "PrecisionWarning",
     "accelerate",
     "array_function",
     "config",

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from arrayproto import placement
 from arrayproto.api import evaluate
 from arrayproto.array import Array
-from arrayproto.handle import refuse_masked
+from arrayproto.handle import Handle, Proxy, refuse_masked
 from arrayproto.ir.ops import DTYPES
 from arrayproto.views import is_writeable
 
@@ -129,8 +129,9 @@ def _memory_in(value: Any) -> Iterator[NDArray[Any]]:
     """Yield the arrays that a value is, or that an instance has as attributes."""
     is_instance = not isinstance(value, type | ModuleType)
     for item in (value, *(getattr(value, "__dict__", {}).values() if is_instance else ())):
-        if isinstance(item, np.ndarray | Array):
-            yield item._data if isinstance(item, Array) else item
+        held = item._held if isinstance(item, Proxy) else item
+        if isinstance(held, np.ndarray | Handle):
+            yield held._data if isinstance(held, Handle) else held
 
 
 class _Loan:
@@ -171,7 +172,7 @@ class _Loan:
     def _take(self, wrapped: Any, has_second_name: bool) -> None:
         if not has_second_name:
             self._storages.append(wrapped._storage)
-            wrapped._storage.buffer.is_borrowed = True
+            wrapped._storage.buffer.borrow(True)
 
     def explain(self, error: ValueError) -> None:
         """Add what the loan knows about an error from the function."""
@@ -209,7 +210,7 @@ class _Loan:
 
     def _return_arrays(self) -> None:
         for storage in self._storages:
-            storage.buffer.is_borrowed = False
+            storage.buffer.borrow(False)
         for storage in self._storages:
             storage.prepare_for_writing()
 

@@ -8,6 +8,7 @@ import numpy as np
 from arrayproto import placement
 from arrayproto.array import Array
 from arrayproto.cupy_library.exchange import DLPACK_CUDA_KINDS
+from arrayproto.handle import Handle, Proxy
 from arrayproto.storage import Storage, settle_together
 
 
@@ -55,9 +56,11 @@ def from_dlpack(tensor: Any, /, *, copy: bool = False) -> Array:
 def storages_in(values: Iterable[Any]) -> Iterator[Storage]:
     """Yield the storages of the arrays among `values`, inside lists, tuples and dicts too."""
     for value in values:
-        if isinstance(value, Array):
+        if isinstance(value, Handle):
             if value._storage is not None:
                 yield value._storage
+        elif isinstance(value, Proxy):
+            yield from storages_in([value._held])
         elif isinstance(value, (list, tuple, dict)):
             yield from storages_in(value.values() if isinstance(value, dict) else value)
 

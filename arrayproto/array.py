@@ -1,6 +1,7 @@
 """`Array`: ndarray's attributes and methods."""
 
 import copy as copying
+from abc import ABCMeta
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -11,12 +12,13 @@ from arrayproto import placement
 from arrayproto.backends.base import Backend
 from arrayproto.fallback import HostCall
 from arrayproto.functions.creation import strides_like
-from arrayproto.handle import Handle, refuse_masked
+from arrayproto.handle import Handle, Proxy, refuse_masked
 from arrayproto.indexing import FlatIterator, Indexing
 from arrayproto.operators import Operators
 from arrayproto.protocol import OVERRIDES, call_function, call_overrides
 
 _Method = Callable[..., Any]
+_UNLIKE_FUNCTIONS = "astype copy reshape transpose choose compress put sort partition".split()
 
 
 def _attribute(name: str) -> Any:
@@ -51,34 +53,38 @@ def _part(name: str) -> Any:
     return property(get, put, doc=f"As ``ndarray.{name}``.")
 
 
-def _named(method: _Method, name: str) -> _Method:
+def described(method: _Method, name: str) -> _Method:
+    """Give a method the name and the description of one of ndarray's."""
     method.__name__, method.__qualname__ = name, f"Array.{name}"
     method.__doc__ = f"As ``ndarray.{name}``."
     return method
 
 
-def _method(name: str, stands_for_function: bool = True) -> _Method:
-    """Return a method. If it takes the arguments of NumPy's function, it obeys that's overrides."""
-    plain = getattr(np.ndarray, name)
-    function = getattr(np, name) if stands_for_function else None
+def function_for(name: str) -> Any:
+    """Return the NumPy function whose overrides a method obeys, if one takes its arguments."""
+    return None if name in _UNLIKE_FUNCTIONS else getattr(np, name, None)
+
+
+def _method(name: str) -> _Method:
+    plain, function = getattr(np.ndarray, name), function_for(name)
 
     def method(self: "Array", /, *args: Any, **kwargs: Any) -> Any:
         if function in OVERRIDES:
             result = call_overrides(function, [self], (self, *args), kwargs)
             if result is not NotImplemented:
                 return result
-        return call_function(self, plain, (self, *args), kwargs)
+        return call_function(self._leader(args) if args else self, plain, (self, *args), kwargs)
 
-    return _named(method, name)
+    return described(method, name)
 
 
 def _conversion(name: str) -> _Method:
     """Return a method whose result is a Python object that holds no view."""
     plain = getattr(np.ndarray, name)
-    return _named(lambda self, *args, **kwargs: plain(self._read(), *args, **kwargs), name)
+    return described(lambda self, *args, **kwargs: plain(self._read(), *args, **kwargs), name)
 
 
-class Array(Operators, Indexing):
+class Array(Operators, Indexing, metaclass=ABCMeta):
     """The base of the array types: an ndarray in all but where and when its work is done.
 
     Make one with `wrap`. It has ndarray's attributes, methods and operators, and NumPy's functions
@@ -93,29 +99,35 @@ class Array(Operators, Indexing):
     def _initialize(self, backend: Backend, data: Any, copy: bool) -> None:
         """Take on the values of `data`, or with ``copy=False`` its very memory if possible."""
         self._backend, self._base = backend, None
+        if not isinstance(data, Handle | np.ndarray) and isinstance(data, Proxy):
+            data = data._wide()
+        if isinstance(data, Handle) and copy and data._backend.yields:
+            data = self._admitted(data)
+            data = data._data if data._storage is None else data
         if isinstance(data, Handle) and data._backend.location == backend.location:
             source = self._sibling(data._data.view(), data._storage)
             self._become(source.copy("K") if copy else source)
             return
         refuse_masked(data)
-        plain = data._read() if isinstance(data, Handle) else np.asarray(data)
-        crosses = isinstance(data, Handle) or (backend.is_remote and self._needs_storage(plain))
-        if crosses and not copy:
+        plain = data._read() if isinstance(data, Handle) and copy else np.asarray(data)
+        if copy:
+            is_large = self._needs_storage(plain)
+            self._become(self._copied(plain) if is_large else self._sibling(plain.copy("K"), None))
+            return
+        leaves_a_device = isinstance(data, Handle) and data._backend.is_remote
+        if leaves_a_device or (backend.is_remote and self._needs_storage(plain)):
             raise ValueError(f"this data needs a copy to reach {backend.device}; drop copy=False")
-        if not copy:
-            self._become(self._adopted(plain.view()))
-        elif not self._needs_storage(plain):
-            self._become(self._sibling(plain.copy("K"), None))
-        else:
-            self._become(self._allocated(plain.shape, strides_like(plain, "K") or (), plain.dtype))
-            self._fill_from(plain)
+        self._become(self._adopted(plain.view()))
 
-    def _fill_from(self, plain: NDArray[Any]) -> None:
-        if self._storage is not None and self._is_remote:
+    def _copied(self, plain: NDArray[Any]) -> Handle:
+        """Return a copy of a plain array that needs a storage."""
+        result: Any = self._allocated(plain.shape, strides_like(plain, "K") or (), plain.dtype)
+        if plain.flags.forc or self._backend.is_remote:
             dense = plain if plain.flags.forc else plain.copy("K")
-            self._storage.buffer.write(0, dense.ravel("K").view(np.uint8))
+            result._storage.buffer.write(0, dense.ravel("K").view(np.uint8))
         else:
-            np.copyto(self._data, plain)
+            np.copyto(result._data, plain)
+        return result  # type: ignore[no-any-return]
 
     def _become(self, other: Handle) -> None:
         self._data, self._storage = other._data, other._storage
@@ -131,10 +143,11 @@ class Array(Operators, Indexing):
         Parameters
         ----------
         device : str
-            One of the names that `devices` lists.
+            One of the names that `devices` lists, or ``"auto"``. An `AutoDevice` is only ever on
+            ``"auto"``, so any other name gives a copy that stays there.
         """
         target = placement.find(device)
-        moved: Array = self if device == "auto" or target.name == self.device else target.make(self)
+        moved: Array = self if target.name == self._backend.device else target.make(self)
         return moved
 
     def to_numpy(self) -> NDArray[Any]:
@@ -189,12 +202,11 @@ class Array(Operators, Indexing):
     argsort, argpartition, searchsorted = map(_method, ["argsort", "argpartition", "searchsorted"])
     ravel, squeeze, swapaxes, diagonal = map(_method, ["ravel", "squeeze", "swapaxes", "diagonal"])
     take = _method("take")
-
-    astype, copy, flatten = (_method(name, False) for name in ["astype", "copy", "flatten"])
-    reshape, transpose = (_method(name, False) for name in ["reshape", "transpose"])
-    choose, compress, put = (_method(name, False) for name in ["choose", "compress", "put"])
-    fill, sort, partition = (_method(name, False) for name in ["fill", "sort", "partition"])
-    byteswap, getfield, setfield = (_method(n, False) for n in ["byteswap", "getfield", "setfield"])
+    astype, copy, flatten = map(_method, ["astype", "copy", "flatten"])
+    reshape, transpose = map(_method, ["reshape", "transpose"])
+    choose, compress, put = map(_method, ["choose", "compress", "put"])
+    fill, sort, partition = map(_method, ["fill", "sort", "partition"])
+    byteswap, getfield, setfield = map(_method, ["byteswap", "getfield", "setfield"])
 
     item, tolist, tobytes, tofile = map(_conversion, ["item", "tolist", "tobytes", "tofile"])
     dump, dumps = map(_conversion, ["dump", "dumps"])

@@ -11,6 +11,7 @@ from arrayproto.backends.distributed import DistributedNdarray
 from arrayproto.backends.gpu import GPUNdarray
 from arrayproto.errors import name_of
 from arrayproto.functions import RULES
+from arrayproto.functions.narrow import narrow_product
 from arrayproto.library.register import Library
 from arrayproto.protocol import OVERRIDES, Function
 
@@ -60,7 +61,7 @@ def registered_functions() -> list[Registration]:
         (function, array_type): "native"
         for array_type, library in _LIBRARIES.items()
         for function in library
-        if function not in built_in
+        if function not in built_in and function is not narrow_product
     }
     kinds |= {(function, Array): kind for function, kind in built_in.items()}
     counts: Counter[tuple[Function, type]] = Counter()

@@ -31,6 +31,10 @@ class FallbackWarning(UserWarning):
     """A function moved a large array to the host to run in NumPy."""
 
 
+class PrecisionWarning(UserWarning):
+    """A finite value was too large for the type that it is held in, and became infinite."""
+
+
 def warn_user(message: str, category: type[Warning]) -> None:
     """Issue a warning that points at the nearest line outside arrayproto and NumPy."""
     frame: FrameType | None = sys._getframe()

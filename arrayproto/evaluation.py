@@ -60,10 +60,9 @@ def _binding(
 
 
 def _bind(
-    backend: Backend, roots: Sequence[Node], in_place: bool
-) -> tuple[Plan, dict[int, Any], dict[int, Node]]:
-    """Return a plan, its arguments, and the nodes that receive what it stores."""
-    shape, graph = outline(roots)
+    backend: Backend, roots: Sequence[Node], in_place: bool, shape: Any, graph: list[Node]
+) -> tuple[_Binding, dict[int, Any]]:
+    """Return the plan for an outline, and its arguments."""
     binding = _bindings.get(key := (shape, in_place, backend.fusion))
     if binding is None:
         if len(_bindings) >= _REMEMBERED_OUTLINES:
@@ -73,9 +72,22 @@ def _bind(
     for slot, at in binding.loads:
         node = graph[at]
         arguments[slot] = (node.args[0].buffer, node.param) if node.args else (node.buffer, 0)
+    return binding, arguments
+
+
+def _prepare(
+    backend: Backend, roots: Sequence[Node], overwrite: Overwrite | None
+) -> tuple[Backend, Plan, dict[int, Any], dict[int, Node]]:
+    """Return who runs a plan, that plan, its arguments, and the nodes that receive its results."""
+    (shape, graph), in_place = outline(roots), overwrite is not None
+    binding, arguments = _bind(backend, roots, in_place, shape, graph)
+    target = None if overwrite is None else overwrite.place[0]
+    runner = backend.chosen_for(binding.plan.steps, arguments, target)
+    if runner.fusion is not backend.fusion:
+        binding, arguments = _bind(runner, roots, in_place, shape, graph)
     for at in binding.computed:
         graph[at].computed = True
-    return binding.plan, arguments, {slot: graph[at] for slot, at in binding.receivers}
+    return runner, binding.plan, arguments, {slot: graph[at] for slot, at in binding.receivers}
 
 
 def realize(backend: Backend, roots: Sequence[Node], overwrite: Overwrite | None = None) -> None:
@@ -84,7 +96,7 @@ def realize(backend: Backend, roots: Sequence[Node], overwrite: Overwrite | None
     Each step's results go to their nodes at once. So inputs are freed as early as possible, and
     an interruption leaves a graph that is whole, only smaller.
     """
-    (steps, releases), arguments, receivers = _bind(backend, roots, overwrite is not None)
+    backend, (steps, releases), arguments, receivers = _prepare(backend, roots, overwrite)
     statuses = []
     for step, released in zip(steps, releases, strict=True):
         if overwrite is not None and step is steps[-1]:
@@ -92,7 +104,7 @@ def realize(backend: Backend, roots: Sequence[Node], overwrite: Overwrite | None
             statuses.append(backend.run(step, arguments, overwrite))
             break
         for slot in step.reasons:
-            arguments[slot] = backend.allocate(receivers[slot].nbytes), 0
+            arguments[slot] = backend.allocate_result(receivers[slot]), 0
         statuses.append(backend.run(step, arguments, None))
         for slot in step.reasons:
             receivers.pop(slot).fulfil(arguments[slot][0])

@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from arrayproto import evaluation
 from arrayproto.api import storages_in
-from arrayproto.backends.base import Backend
+from arrayproto.backends.base import Backend, Buffer
+from arrayproto.ir.nodes import Node
 from arrayproto.ir.ops import INDEX, LOAD, REDUCE, SCALAR
 from arrayproto.jit.capture import Capture, Statement
 from arrayproto.jit.kernel import Instruction, Step
@@ -36,28 +37,47 @@ def explain(*arrays: Any, source: bool = False) -> str:
     -------
     str
         For each kernel its device, loops, operations and the bytes that it moves, and for each
-        value that it writes, why that goes to memory. The wording is for people, and may change.
+        value that it writes, why that goes to memory. For an `AutoDevice`, also the estimates
+        behind its choice of device. The wording is for people, and may change.
     """
     with LOCK:
         storages = list(dict.fromkeys(storages_in(arrays)))
-        work = [
-            (s.backend, [s.write.value], True) for s in storages if s.write and not s.write.happened
-        ]
+        writing = [s for s in storages if s.write and not s.write.happened]
+        work = [(s.backend, [s.write.value], s.buffer) for s in writing if s.write]
         pending = [storage for storage in storages if storage.is_pending]
         for backend in dict.fromkeys(storage.backend for storage in pending):
             roots = [s.value for s in pending if s.backend is backend and s.value is not None]
-            work.append((backend, with_siblings(roots), False))
-        plans = [(b, *evaluation.plan(b, roots, in_place)) for b, roots, in_place in work]
-    steps = [(backend, program, step) for backend, program, plan in plans for step in plan.steps]
+            work.append((backend, with_siblings(roots), None))
+        plans = [_planned(*each) for each in work]
+    steps = [(plan, step) for plan in plans for step in plan.steps]
     if not steps:
         return _Text("0 kernels: nothing is pending")
-    moved = sum(sum(step.traffic(program.buffers)) for _, program, step in steps)
+    moved = sum(sum(step.traffic(plan.program.buffers)) for plan, step in steps)
     lines = [f"{len(steps)} kernel{'s' * (len(steps) > 1)}, moving {_in_units(moved)}"]
-    for number, (backend, program, step) in enumerate(steps, 1):
-        lines += _describe(number, backend, program, step)
+    for number, (plan, step) in enumerate(steps, 1):
+        lines += _describe(number, plan.backend, plan.program, step)
         if source:
-            lines.append(backend.source(step))
+            lines.append(plan.backend.source(step))
+        if plan.reasons and step is plan.steps[-1]:
+            lines += [f"{plan.backend.device} was chosen:", *(f"  {r}" for r in plan.reasons)]
     return _Text("\n".join(lines))
+
+
+class _Planned(NamedTuple):
+    """One evaluation: its steps, the backend that would run them, and why that one."""
+
+    program: Capture
+    steps: tuple[Step, ...]
+    backend: Backend
+    reasons: list[str]
+
+
+def _planned(backend: Backend, roots: list[Node], target: Buffer | None) -> _Planned:
+    program, plan = evaluation.plan(backend, roots, target is not None)
+    inputs = {slot: (buffer, 0) for slot, buffer in program.buffers.items()}
+    runner, reasons = backend.deliberate(plan.steps, inputs, target)
+    program, plan = evaluation.plan(runner, roots, target is not None)
+    return _Planned(program, plan.steps, runner, reasons)
 
 
 def _describe(number: int, backend: Backend, program: Capture, step: Step) -> Iterator[str]:

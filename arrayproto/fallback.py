@@ -39,11 +39,11 @@ class HostCall:
     `cause` is the function to name if data has to leave a device.
     """
 
-    __slots__ = ("like", "mirrors", "originals")
+    __slots__ = ("cause", "like", "mirrors", "originals")
 
     def __init__(self, like: Handle, cause: Any) -> None:
-        self.like = like
-        self.mirrors = Mirrors(cause) if like._backend.is_remote else None
+        self.like, self.cause = like, cause
+        self.mirrors: Mirrors | None = None
         self.originals: list[tuple[NDArray[Any], Any]] = []
 
     def unwrap(self, value: Any, access: Access) -> Any:
@@ -56,9 +56,10 @@ class HostCall:
                 self.like._check_device(value)
             if value._storage is None:
                 array = value._data
-            elif self.mirrors is None or access in (Handle._geometry, Handle._settled):
+            elif not value._backend.is_remote or access in (Handle._geometry, Handle._settled):
                 array = access(value)
             else:
+                self.mirrors = self.mirrors or Mirrors(self.cause)
                 array = self.mirrors.copy_of(value, is_written=access is not Handle._read)
             self.originals.append((array, value))
             return array

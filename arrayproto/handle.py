@@ -1,6 +1,7 @@
 """An array's state: a view, and the storage that it is a view of."""
 
-import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from typing import Any, Self
 
 import numpy as np
@@ -97,13 +98,8 @@ class Handle:
 
     def _allocated(self, shape: Shape, strides: Strides, dtype: DType) -> Self:
         """Return an uninitialised array."""
-        if self._backend.is_remote:
-            data = views.phantom(shape, strides, dtype)
-            buffer = self._backend.allocate_for(data)
-        else:
-            buffer = self._backend.allocate(math.prod(shape) * dtype.itemsize)
-            data = views.lay_out(buffer.memory, shape, strides, dtype)
-        return self._sibling(data, Storage(self._backend, buffer))
+        geometry = views.phantom(shape, strides, dtype)
+        return self._placed(geometry, self._backend.allocate_for(geometry), 0)
 
     def _deferred(self, node: Node) -> Self:
         """Return an array whose contents are a new pending node."""
@@ -119,10 +115,34 @@ class Handle:
         """Whether the values are outside main memory."""
         return self._storage is not None and self._backend.is_remote
 
+    def _is_away(self) -> bool:
+        """Tell whether an `AutoDevice` has moved the values out of main memory."""
+        return self._storage is not None and self._storage.is_away()
+
+    def _leader(self, operands: Iterable[Any]) -> Any:
+        """Return this array, or if it yields, the first operand that does not."""
+        for operand in operands if self._backend.yields else ():
+            if isinstance(operand, Handle) and not operand._backend.yields:
+                return operand
+        return self
+
+    def _admitted(self, other: "Handle") -> "Handle":
+        """Return another operand, for reading now, as an array at this one's location."""
+        if self._backend.location == other._backend.location:
+            return other
+        self._check_device(other)
+        storage, data = other._storage, other._data
+        if storage is not None and other._backend.yields:
+            storage.settle()
+            is_most_of_it = 4 * data.nbytes >= storage.buffer.nbytes
+            if is_most_of_it and (copy := storage.buffer.copy_on(self._backend)) is not None:
+                return self._placed(data, copy, views.offset(data))
+        return self._sibling(other._read(), None)
+
     def _check_device(self, other: "Handle") -> None:
-        """Raise an error unless another operand is on the same device."""
+        """Raise an error if another operand is on another device, and neither yields."""
         ours, theirs = self._backend.location, other._backend.location
-        if ours != theirs:
+        if ours != theirs and not (self._backend.yields or other._backend.yields):
             raise DeviceMismatchError(
                 f"one operand is on {ours!r} and another on {theirs!r}; "
                 f"move one of them, as with {self._backend.way_here}"
@@ -132,19 +152,29 @@ class Handle:
         """Return the geometry once the values exist, as a view with another dtype requires."""
         if self._storage is not None:
             self._storage.settle()
-        return self._data if self._backend.is_remote else self._read()
+        return self._data if self._backend.is_remote or self._is_away() else self._read()
 
     def _read(self) -> NDArray[Any]:
         """Return the current values, for immediate use in the library. A device's are copied."""
         data, storage = self._data, self._storage
         if storage is not None and data.base is not storage.origin:
             storage.settle()
-            if storage.buffer.memory is ELSEWHERE:
+            if storage.buffer.can_move:
+                storage.bring_home()
+            elif storage.buffer.memory is ELSEWHERE:
                 fetched: NDArray[Any] = storage.buffer.fetch(data)
                 return fetched
             if data.base is not storage.buffer.memory:
                 data = self._data = views.moved(data, storage.buffer.memory, views.offset(data))
         return data
+
+    def _element(self) -> Any:
+        """Return the one element of a view as a scalar, without moving any other."""
+        storage: Any = self._storage
+        cell = storage.buffer.fetch(self._data) if self._is_away() else self._read()
+        if self._is_remote:
+            cell.flags.writeable = False  # a record would take writes, and lose them
+        return cell[()]
 
     def _write(self) -> NDArray[Any]:
         """Return the current values, for immediate change. Only a `HostCall` changes a device's."""
@@ -161,6 +191,21 @@ class Handle:
         if self._storage is None:
             return data.view()
         return views.moved(data, self._storage.buffer.export(), views.offset(data))
+
+
+class Proxy(ABC):
+    """An array whose values are a pending function of what a `Handle` holds."""
+
+    __slots__ = ("__weakref__",)
+
+    @property
+    @abstractmethod
+    def _held(self) -> Any:
+        """The array that takes the memory."""
+
+    @abstractmethod
+    def _wide(self) -> Any:
+        """Return an array with the values."""
 
 
 def refuse_masked(value: object) -> None:

@@ -17,7 +17,8 @@ _INTEGERS = (np.dtype(code).type for code in np.typecodes["AllInteger"])
 _BASIC = frozenset([int, slice, type(None), type(Ellipsis), *_INTEGERS])
 
 
-def _is_basic(key: Any) -> bool:
+def is_basic(key: Any) -> bool:
+    """Tell whether a key surely selects a view or one element."""
     return _BASIC.issuperset(map(type, key)) if type(key) is tuple else type(key) in _BASIC
 
 
@@ -39,19 +40,17 @@ class Indexing(Handle):
 
     def __getitem__(self, key: Any) -> Any:
         data, storage = self._data, self._storage
-        if type(key) in _BASIC or _is_basic(key):
+        if type(key) in _BASIC or is_basic(key):
             item = data[key]
             if type(item) is not _ndarray:
                 if storage is None or data.base is storage.origin:
                     return item
-                if self._is_remote:
-                    cell = self._viewed(data[_as_view(key)])._read()
-                    cell.flags.writeable = False  # a record would take writes, and lose them
-                    return cell[()]
+                if self._is_remote or self._is_away():
+                    return self._viewed(data[_as_view(key)])._element()
                 return self._read()[key]
             if not data.dtype.hasobject:
                 return self._viewed(item)
-        if self._is_remote:
+        if self._is_remote or self._is_away():
             return call_function(self, _ndarray.__getitem__, (self, key), {})
         call = HostCall(self, _ndarray.__getitem__)
         data, key = call.unwrap(self, Handle._read), call.unwrap_now(key, Handle._read)
@@ -63,7 +62,7 @@ class Indexing(Handle):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         data, storage = self._data, self._storage
-        if not (type(key) in _BASIC or _is_basic(key)):
+        if not (type(key) in _BASIC or is_basic(key)):
             if storage is None or assignment.assign_where(self, key, value) is NotImplemented:
                 self._assign_at_once(key, value)
         elif storage is None and type(value) in SCALARS:
@@ -73,20 +72,24 @@ class Indexing(Handle):
 
     def _assign_in_kernel(self, key: Any, value: Any) -> bool:
         target = self._data[key]
-        if not self._backend.is_remote:
-            if not _is_worth_a_kernel(target, value):
+        if self._backend.is_remote:
+            target = target if type(target) is _ndarray else self._data[_as_view(key)]
+        elif not _is_worth_a_kernel(target, value):
+            if not self._is_away():
                 return False
-        elif type(target) is not _ndarray:
-            target = self._data[_as_view(key)]
+            if type(target) is not _ndarray and type(value) in SCALARS:
+                target = self._data[_as_view(key)][None]
+            elif type(target) is not _ndarray:
+                return False
         view = self._viewed(target)
         return assignment.is_same_view(view, value) or assignment.assign(view, value) is None
 
     def _assign_at_once(self, key: Any, value: Any) -> None:
-        if self._is_remote:
+        if self._is_remote or self._is_away():
             call_function(self, _ndarray.__setitem__, (self, key, value), {})
             return
         plain = small_data(value)
-        if plain is None or not _is_basic(key) or self._data.dtype.hasobject:
+        if plain is None or not is_basic(key) or self._data.dtype.hasobject:
             # An array of objects may keep the very value that it is given.
             access = Handle._export if self._data.dtype.hasobject else Handle._read
             key, plain = HostCall(self, _ndarray.__setitem__).unwrap_now((key, value), access)
@@ -136,8 +139,8 @@ class FlatIterator:
 
     def __next__(self) -> Any:
         if self._values is None:
-            self._values = self.base._read().flat
+            self._values = np.asarray(self.base).flat
         return next(self._values)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        return np.asarray(self.base._read().ravel(), dtype)
+        return np.asarray(self.base, dtype).ravel()

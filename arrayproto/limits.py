@@ -47,7 +47,7 @@ SLAB_BYTES = 2**17
 # Outputs of this many bytes are written past the cache, which they would only flush.
 STREAM_BYTES = 2**23
 
-# Bytes that go to or from a GPU through one block of pinned memory.
+# Bytes that go to or from a GPU through one block of pinned memory, and that repay a thread.
 TRANSFER_BYTES = 2**22
 
 # Elements from which a GPU kernel counts in 64 bits, with a margin for its idle threads.
@@ -55,6 +55,10 @@ WIDE_INDEX_SIZE = 2**31 - 2**20
 
 # Blocks of threads that keep a large GPU busy. It is fixed so that sums round alike on every card.
 BUSY_BLOCKS = 4096
+
+# Elements of a narrow matrix that are widened at a time for a product: on the CPU, and elsewhere.
+PANEL_SIZE = 2**22
+REMOTE_PANEL_SIZE = 2**26
 
 # Bytes of a distributed chunk: enough to repay a task, and few enough that many fit in memory.
 SMALLEST_CHUNK_BYTES = 2**20
@@ -65,3 +69,13 @@ LITERAL_BYTES = 2**16
 
 # Tasks in a chain behind a chunk, after which it is saved so that they can be forgotten.
 MAX_LINEAGE = 64
+
+# Seconds of work on the CPU that repay starting CUDA, and measuring a device that is running.
+GPU_START_SECONDS = 1.0
+CALIBRATION_SECONDS = 0.1
+
+# Seconds charged for a new GPU kernel: a tenth of NVRTC's, since later runs find it on disk.
+GPU_COMPILE_SECONDS = 0.01
+
+# Seconds for which `AutoDevice` keeps work away from a device that has run out of memory.
+FULL_SECONDS = 2.0

@@ -31,7 +31,9 @@ def _operate(like: Any, ufunc: np.ufunc, plain: _Binary, left: Any, right: Any, 
     """Apply a binary operator to anything but two small operands."""
     other = right if left is like else left
     options = {} if out is None else {"out": (out,)}
-    if not isinstance(other, Dispatching) and type(other) not in SCALARS:
+    if isinstance(other, Dispatching):
+        like = like._leader([other])
+    elif type(other) not in SCALARS:
         if _asks_to_go_first(other) and out is None and left is like:
             return NotImplemented
         if not is_known(type(other), "__array_ufunc__"):
@@ -88,8 +90,8 @@ def _forward(ufunc: np.ufunc, plain: _Binary) -> _Binary:
                 )
             ):
                 values = plain(left, right)
-                if type(values) is not _ndarray:
-                    return self._small_result(values)
+                if type(values) is not _ndarray or not (is_number or type(other) is type(self)):
+                    return self._leader([other])._small_result(values)
                 # `_sibling`, written out: this is the hottest path in the library.
                 result = _new(type(self))
                 result._data = values
@@ -120,8 +122,9 @@ def _reflected(ufunc: np.ufunc, plain: _Binary) -> _Binary:
 def _in_place(ufunc: np.ufunc, plain: _Binary) -> _Binary:
     def method(self: Dispatching, other: Any) -> Any:
         left, right, storage = small_data(self), small_data(other), self._storage
-        has_no_readers = storage is None or storage.source() is None
-        if left is not None and right is not None and has_no_readers and ufunc not in OVERRIDES:
+        if left is not None and right is not None and ufunc not in OVERRIDES:
+            if storage is not None:
+                storage.prepare_for_writing()
             plain(left, right)
             return self
         return _operate(self, ufunc, plain, self, other, self)

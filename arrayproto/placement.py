@@ -45,10 +45,10 @@ def devices() -> list[str]:
 
 
 def find(device: str) -> Device:
-    """Return the device with a name, where ``"auto"`` leaves the choice to us."""
+    """Return the device with a name."""
     if not isinstance(device, str):
         raise TypeError(f"a device is named by a string such as 'cpu', not by {device!r}")
-    kind, colon, number = ("cpu" if device == "auto" else device).partition(":")
+    kind, colon, number = device.partition(":")
     if kind in KINDS and (not colon or (number.isascii() and number.isdecimal())):
         return KINDS[kind].open(int(number or 0))
     choices = ", ".join(repr(usable) for usable in [*devices(), "auto"])

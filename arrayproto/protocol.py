@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from arrayproto import fallback, limits
 from arrayproto.errors import name_of
 from arrayproto.functions import RULES, common_case, elementwise, products, recording, reductions
-from arrayproto.handle import Handle
+from arrayproto.handle import Handle, Proxy
 from arrayproto.ir.ops import CODES, wraps_python
 
 Function = Callable[..., Any]
@@ -179,7 +179,8 @@ class Dispatching(Handle):
             if first is not None and len(inputs) == 2 == ufunc.nin and ufunc.signature is None:
                 second = small_data(inputs[1])
                 if second is not None and _stays_small(first, second):
-                    return self._small_result(ufunc(first, second))
+                    like = self if type(inputs[1]) is type(self) else self._leader(inputs)
+                    return like._small_result(ufunc(first, second))
             if (
                 type(ufunc) is np.ufunc
                 and (result := common_case.record(self, ufunc, inputs)) is not None
@@ -187,12 +188,13 @@ class Dispatching(Handle):
                 return result
         if not isinstance(ufunc, np.ufunc):
             return _call_imitation(self, ufunc, method, inputs, kwargs)
-        for operand in (*inputs, *kwargs.get("out", ()), kwargs.get("where")) if kwargs else inputs:
+        operands = (*inputs, *kwargs.get("out", ()), kwargs.get("where")) if kwargs else inputs
+        for operand in operands:
             if type(operand) is not type(self) and not is_known(type(operand), "__array_ufunc__"):
                 return NotImplemented
         if method == "__call__":
-            return call_ufunc(self, ufunc, inputs, kwargs, ufunc)
-        return _call_ufunc_method(self, ufunc, method, inputs, kwargs)
+            return call_ufunc(self._leader(operands), ufunc, inputs, kwargs, ufunc)
+        return _call_ufunc_method(self._leader(operands), ufunc, method, inputs, kwargs)
 
     def _small_result(self, result: Any) -> Any:
         if type(result) is _ndarray:
@@ -210,7 +212,8 @@ class Dispatching(Handle):
             return NotImplemented
         if type(function) is ArrayFunction:
             return function._implementation(*args, **kwargs)
-        return call_function(self, function, args, kwargs)
+        like = self._leader(_flattened((*args, *kwargs.values()))) if len(types) > 1 else self
+        return call_function(like, function, args, kwargs)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         if self._is_remote:
@@ -316,7 +319,7 @@ def implements(function: Function, array_type: type) -> Callable[[_F], _F]:
         `Array` or a subclass. For a function made by `array_function`, any type.
     """
     is_users = isinstance(function, ArrayFunction)
-    if not isinstance(array_type, type) or not (is_users or issubclass(array_type, Handle)):
+    if not isinstance(array_type, type) or not (is_users or issubclass(array_type, Handle | Proxy)):
         expected = "a type" if is_users else "arrayproto.Array or a subclass"
         raise TypeError(f"array_type must be {expected}, not {array_type!r}")
     is_dispatched = isinstance(function, np.ufunc) or hasattr(function, "_implementation")

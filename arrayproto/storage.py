@@ -108,6 +108,13 @@ class Storage:
         """Whether code outside the library can reach the contents."""
         return self.buffer is not None and bool(self.buffer.is_shared)
 
+    def is_away(self) -> bool:
+        """Tell whether the contents have moved out of main memory. If they can, this settles."""
+        if not self.backend.yields:
+            return False
+        self.settle()
+        return bool(self.buffer.is_away)
+
     def replace(self, value: Node) -> None:
         """Overwrite all of the contents while they are pending."""
         previous, value.owner = self.value, self._self
@@ -138,7 +145,20 @@ class Storage:
         if self.origin is None:
             settle_together([self])
 
+    def bring_home(self, to_write: bool = False) -> None:
+        """Have a buffer that can move be in main memory, and with `to_write`, nowhere else."""
+        with LOCK:
+            self.settle()
+            self.buffer.come_home(to_write)
+            self.origin = self.buffer.memory
+
     def prepare_for_writing(self) -> None:
+        """Make the buffer ready for a write from outside the kernels."""
+        self.detach_readers()
+        if self.buffer.can_move:
+            self.bring_home(to_write=True)
+
+    def detach_readers(self) -> None:
         """Settle, and leave no pending result that reads the buffer."""
         self.settle()
         self.write_count += 1

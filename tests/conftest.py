@@ -1,13 +1,18 @@
 """Fixtures. A backend joins the conformance suite by adding a row to `TARGETS`."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 from support import (
     COMPILED,
+    DEVICES_READY,
     EVERYTHING_LAZY,
     MANY_CHUNKS,
     ON_BLOCKS,
     TINY_CHUNKS,
+    Restless,
+    moves_at_random,
     require_gpu,
     tuned,
 )
@@ -21,6 +26,8 @@ TARGETS = {
     "cpu-blocks": (ap.JITEnabledArray, ON_BLOCKS | EVERYTHING_LAZY),
     "cuda": (ap.GPUNdarray, {}),
     "distributed": (ap.DistributedNdarray, MANY_CHUNKS),
+    "auto": (ap.AutoDevice, {}),
+    "auto-moving": (Restless, COMPILED | EVERYTHING_LAZY | DEVICES_READY),
 }
 SETTINGS = {"distributed": {"threads": 3}}  # which few shapes divide evenly
 
@@ -38,7 +45,11 @@ def _on_target(name):
     array_type, thresholds = TARGETS[name]
     if array_type is ap.GPUNdarray:
         require_gpu()
-    with tuned(thresholds), ap.config(fallback="allow", **SETTINGS.get(name, {})):
+    with (
+        tuned(thresholds),
+        ap.config(fallback="allow", **SETTINGS.get(name, {})),
+        moves_at_random() if array_type is Restless else nullcontext(),
+    ):
         yield array_type
 
 

@@ -1,6 +1,7 @@
 """Helpers for comparing with NumPy, and for steering work down one path."""
 
 import math
+import random
 import subprocess
 import sys
 import textwrap
@@ -13,6 +14,8 @@ import pytest
 
 import arrayproto as ap
 from arrayproto import limits
+from arrayproto.backends.auto.model import Estimate
+from arrayproto.backends.auto.sites import Site
 from arrayproto.evaluation import forget_plans
 
 N = 300_000  # large enough for every operation to be recorded
@@ -21,6 +24,7 @@ COMPILED = {"COMPILE_SECONDS": 0, "LOAD_LLVM_SECONDS": 0}
 ON_BLOCKS = {"COMPILE_SECONDS": math.inf, "BLOCK_SIZE": 2**11}
 EVERYTHING_LAZY = {"LAZY_SIZE": 1, "LAUNCH_SIZE": 1}
 TINY_CHUNKS = {"CHUNK_WORK": 2**8, "SLAB_BYTES": 2**5, "STREAM_BYTES": 2**10}
+DEVICES_READY = {"GPU_START_SECONDS": 0, "CALIBRATION_SECONDS": 0}
 MANY_CHUNKS = {"SMALLEST_CHUNK_BYTES": 16, "LITERAL_BYTES": 64}
 
 
@@ -48,14 +52,48 @@ def require_gpu():
         pytest.skip(f"needs a GPU: {why_no_gpu()}")
 
 
+def elsewhere():
+    """Return the best device here other than the CPU."""
+    return "distributed" if why_no_gpu() else "cuda"
+
+
+class Restless(ap.AutoDevice):
+    """Chooses between the CPU and another device: at random, under `moves_at_random`."""
+
+    def __init__(self, data, config=None, *, copy=True):
+        super().__init__(data, config or ap.AutoDeviceConfig(["cpu", elsewhere()]), copy=copy)
+
+
+@contextmanager
+def moves_at_random():
+    """Have dice stand in for the estimates of the cost model. The devices are the real ones."""
+    dice = random.Random(0)
+
+    def throw(*args):
+        return dice.random()
+
+    with (
+        mock.patch.object(Site, "seconds", throw),
+        mock.patch.object(Estimate, "total", property(throw)),
+    ):
+        yield
+
+
 def is_on_host(wrap):
-    """Tell whether a target's arrays are in main memory, and so can share it with ndarrays."""
-    return wrap([0]).device == "cpu"
+    """Tell whether a target's arrays can share main memory with ndarrays."""
+    return isinstance(wrap([0]), ap.JITEnabledArray | ap.AutoDevice)
+
+
+def computes_on_host(wrap):
+    """Tell whether a target surely runs NumPy's own loops and libraries."""
+    array = wrap([0])
+    may_move = isinstance(array, Restless) or (type(array) is ap.AutoDevice and not why_no_gpu())
+    return is_on_host(wrap) and not may_move
 
 
 def own_math_ulps(wrap):
     """Return how far a transcendental function may be from NumPy's, whose loops the CPU calls."""
-    return 0 if is_on_host(wrap) else 4
+    return 0 if computes_on_host(wrap) else 4
 
 
 def assert_same(got, want, ulps=0):

@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 import pytest
 from scipy import special
-from support import N, is_on_host
+from support import N
 
 import arrayproto as ap
 
@@ -31,8 +31,9 @@ def test_warnings(expression, message, on_cpu):
 def test_only_the_cpu_warns_but_the_values_are_the_same(wrap):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        assert np.isposinf(np.asarray(1 / wrap(np.zeros(N)))).all()
-    assert len(caught) == is_on_host(wrap)
+        result = ap.evaluate(1 / wrap(np.zeros(N)))
+    assert len(caught) == (result.device == "cpu")
+    assert np.isposinf(np.asarray(result)).all()
 
 
 def test_no_warning_where_numpy_gives_none(wrap):

@@ -98,7 +98,7 @@ def test_work_waits_again_once_the_export_is_gone():
 
 
 def test_explain_describes_and_runs_nothing():
-    x = ap.wrap(np.ones((1000, 500)))
+    x = ap.wrap(np.ones((1000, 500)), "cpu")
     y = x - x.max(axis=0)
     assert repr(ap.explain(y)).splitlines() == [
         "2 kernels, moving 12.0 MB",

@@ -157,7 +157,9 @@ def test_a_fallback_that_only_reads_leaves_other_work_pending():
 
 def test_devices(x):
     assert ap.devices()[0] == x.device == "cpu"
-    assert x.to_device("cpu") is x
+    assert x.to_device("auto") is x
+    pinned = x.to_device("cpu")
+    assert pinned.to_device("cpu") is pinned
     assert type(ap.wrap([1], device="cpu")) is ap.JITEnabledArray
     with pytest.raises(ap.BackendUnavailableError, match="use 'cpu'"):
         ap.wrap([1], device="webgpu")

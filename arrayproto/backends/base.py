@@ -2,13 +2,14 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from arrayproto import limits
+from arrayproto.ir.nodes import Node
 from arrayproto.ir.ops import DType
 from arrayproto.jit.kernel import Step
 from arrayproto.jit.schedule import FusionLimits
@@ -18,11 +19,18 @@ ELSEWHERE: NDArray[Any] = np.empty(0, np.uint8)
 
 
 class Buffer(ABC):
-    """A run of bytes on a device."""
+    """A run of bytes on a device.
+
+    Attributes
+    ----------
+    can_move : bool
+        Whether it is one of `AutoDevice`'s, which are in main memory only on request.
+    """
 
     __slots__ = ()
 
     nbytes: int
+    can_move: ClassVar[bool] = False
 
     @property
     @abstractmethod
@@ -99,6 +107,8 @@ class Backend(ABC):
         What the scheduler may fuse.
     is_remote : bool
         Whether the buffers are outside main memory.
+    yields : bool
+        Whether it chooses among devices, and so gives way to an operand that has chosen one.
     sizes : namespace
         Has the `LAZY_SIZE` and `LAUNCH_SIZE` that `limits` describes.
     gather_limit : float
@@ -111,7 +121,8 @@ class Backend(ABC):
     config: Any
     fusion: FusionLimits
     is_remote: ClassVar[bool] = False
-    sizes: ClassVar[Any] = limits
+    yields: ClassVar[bool] = False
+    sizes: Any = limits
     gather_limit: float = math.inf
     library: Mapping[Any, Callable[..., Any]] = {}
 
@@ -134,12 +145,28 @@ class Backend(ABC):
         """Tell whether kernels have a ufunc's loop for the given dtypes."""
         return True
 
+    def chosen_for(
+        self, steps: Sequence[Step], arguments: Arguments, target: Buffer | None
+    ) -> "Backend":
+        """Return the backend that is to run some steps. The last may overwrite `target`."""
+        return self
+
+    def deliberate(
+        self, steps: Sequence[Step], arguments: Arguments, target: Buffer | None
+    ) -> tuple["Backend", list[str]]:
+        """Return what `chosen_for` would, and lines that say why. It changes no later choice."""
+        return self, []
+
     def flush(self) -> None:  # noqa: B027
         """Start the steps that `run` has only noted."""
 
     def allocate_for(self, geometry: NDArray[Any]) -> Buffer:
         """Return an uninitialised buffer for a gapless array."""
         return self.allocate(geometry.nbytes)
+
+    def allocate_result(self, node: Node) -> Buffer:
+        """Return a buffer for a step to store a node in."""
+        return self.allocate(node.nbytes)
 
     def synchronize(self, buffers: Iterable[Any] = ()) -> None:  # noqa: B027
         """Wait for the steps that have been started, or at least those that fill some buffers."""

@@ -1,8 +1,8 @@
 """The CPU backend: NumPy on blocks at first, and compiled kernels once they repay compiling."""
 
 from collections import OrderedDict
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -86,8 +86,9 @@ class CpuBackend(Backend):
         short_row=vectorize.SHORT_ROW, long_row=2**16, min_rows=8, store_cost=12, max_stores=8
     )
 
-    def __init__(self, config: JITConfig) -> None:
+    def __init__(self, config: JITConfig, library: Mapping[Any, Callable[..., Any]]) -> None:
         self.config: JITConfig = config
+        self.library = library
 
     def allocate(self, nbytes: int) -> HostBuffer:
         """Return an uninitialised buffer from the pool."""
@@ -138,9 +139,3 @@ class CpuBackend(Backend):
     def source(self, step: Step) -> str:
         """Return the LLVM module that a step compiles from."""
         return render(launch.nest_for(step)[0]).source
-
-
-@cache
-def cpu_backend(config: JITConfig) -> CpuBackend:
-    """Return the backend for a configuration."""
-    return CpuBackend(config)

@@ -72,7 +72,8 @@ class DistributedConfig:
 _backends: WeakValueDictionary[Any, ClusterBackend] = WeakValueDictionary()
 
 
-def _active_client() -> Any:
+def active_client() -> Any:
+    """Return the client that new arrays would use, or None."""
     try:
         return sys.modules["distributed"].Client.current()
     except (KeyError, ValueError):
@@ -81,7 +82,7 @@ def _active_client() -> Any:
 
 def _backend_for(config: DistributedConfig) -> ClusterBackend:
     required("dask.task_spec")
-    client = config.client or _active_client()
+    client = config.client or active_client()
     client = connect(client) if isinstance(client, str) else client
     backend = _backends.get((config, client))
     if backend is None:

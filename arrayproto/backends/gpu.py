@@ -1,14 +1,14 @@
 """The array type for a GPU."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from numbers import Integral, Real
 from typing import Any
 
 from arrayproto import placement
-from arrayproto.array import Array
 from arrayproto.backends.cuda import runtime
 from arrayproto.backends.cuda.backend import CudaBackend
+from arrayproto.backends.mixed_precision import MayNarrow
 from arrayproto.cupy_library import LIBRARY, exchange
 from arrayproto.errors import BackendUnavailableError
 
@@ -26,7 +26,7 @@ class GPUConfig:
     async_ops : bool, default True
         Whether Python carries on while a kernel runs. If False, it waits for each.
     mixed_precision : bool, default False
-        Must be False: all work is done in the dtypes that NumPy would use.
+        If True, the constructor returns floats as a `MixedPrecisionArray` over a `GPUNdarray`.
     memory_fraction : float, default 0.9
         The share of the device's memory that all arrays with this value may take together.
     """
@@ -45,20 +45,19 @@ class GPUConfig:
             raise TypeError(f"device_id must be an integer, not {number!r}")
         if number < 0:
             raise BackendUnavailableError(f"there is no CUDA device {number}; they count from 0")
-        if not isinstance(self.async_ops, bool):
-            raise TypeError(f"async_ops must be True or False, not {self.async_ops!r}")
-        if self.mixed_precision is not False:
-            raise ValueError("mixed_precision must be False; use astype to narrow an array")
+        for option in ("async_ops", "mixed_precision"):
+            if not isinstance(value := getattr(self, option), bool):
+                raise TypeError(f"{option} must be True or False, not {value!r}")
         if not isinstance(fraction, Real) or isinstance(fraction, bool) or not 0 < fraction <= 1:
             raise ValueError(f"memory_fraction must be above 0 and at most 1, not {fraction!r}")
 
 
 @cache
 def _backend_for(config: GPUConfig) -> CudaBackend:
-    return CudaBackend(config, LIBRARY)
+    return CudaBackend(replace(config, mixed_precision=False), LIBRARY)
 
 
-class GPUNdarray(Array):
+class GPUNdarray(MayNarrow):
     """An array on a GPU whose operations run there, as fused kernels or in CuPy's library.
 
     Parameters

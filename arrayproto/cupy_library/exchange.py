@@ -6,7 +6,7 @@ from arrayproto import views
 from arrayproto.backends.cuda.runtime import cupy
 from arrayproto.cupy_library.bridge import as_cupy, from_cupy
 from arrayproto.errors import DeviceMismatchError
-from arrayproto.handle import Handle
+from arrayproto.handle import Handle, Proxy
 from arrayproto.ir.ops import DTYPES
 from arrayproto.storage import LOCK
 
@@ -20,7 +20,7 @@ def _has_dlpack(data: Any) -> bool:
 
 def is_foreign_gpu_array(data: Any) -> bool:
     """Tell whether something is another library's array on a GPU."""
-    if isinstance(data, Handle):
+    if isinstance(data, Handle | Proxy):
         return False
     return _has_dlpack(data) or hasattr(data, "__cuda_array_interface__")
 

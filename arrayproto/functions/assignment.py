@@ -13,7 +13,7 @@ from arrayproto.functions.recording import (
     is_worth_recording,
 )
 from arrayproto.functions.rules import records
-from arrayproto.handle import Handle
+from arrayproto.handle import Handle, Proxy
 from arrayproto.ir import layout, nodes
 from arrayproto.ir.nodes import Node
 from arrayproto.ir.ops import BOOL, WHERE, DType
@@ -39,7 +39,7 @@ def _number(value: Any, dtype: DType, key: Any) -> Node:
 @records
 def assign(target: Handle, value: Any) -> Any:
     """Record ``target[...] = value``, or return NotImplemented."""
-    data = target._data
+    data, value = target._data, value._wide() if isinstance(value, Proxy) else value
     if not is_worth_recording(target, data.shape, [target, value], runs_alone=True):
         return NotImplemented
     if not is_storable(target) or isinstance(value, list | tuple):

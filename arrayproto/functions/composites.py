@@ -38,7 +38,7 @@ def _diff(like: Handle, /, a: Any, n: Any = 1, axis: Any = -1, *ends: Any, **nam
 
 @rule(np.count_nonzero)
 def _count_nonzero(like: Handle, /, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
-    if not (is_pending(a) or like._is_remote) or a.dtype not in DTYPES:
+    if not (is_pending(a) or like._is_remote or like._is_away()) or a.dtype not in DTYPES:
         return NotImplemented
     count = a.astype(bool, copy=False).sum(axis, np.intp, keepdims=keepdims)
     is_total = axis is None and not keepdims

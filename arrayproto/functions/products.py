@@ -6,8 +6,10 @@ import numpy as np
 
 from arrayproto import limits
 from arrayproto.functions.recording import as_operands, geometry
-from arrayproto.functions.rules import rule
+from arrayproto.functions.rules import Function, rule
 from arrayproto.handle import Handle
+
+_PRODUCTS = np.matmul, np.dot, np.ndarray.dot
 
 
 def _as_arrays(like: Handle, values: Any) -> list[Any] | None:
@@ -45,13 +47,16 @@ def _is_long_dot_product(operands: Any) -> bool:
     return are_vectors and left.dtype.char in "fd" and left.size >= limits.LAUNCH_SIZE
 
 
-@rule(np.matmul, np.dot, np.ndarray.dot, kind="native")
+@rule(*_PRODUCTS, kind="native")
 def _matrix_product(like: Handle, /, *args: Any, **options: Any) -> Any:
-    if options or len(args) != 2:
-        return NotImplemented
-    if all(isinstance(x, Handle) for x in args) and _is_long_dot_product(args):
+    are_two_arrays = len(args) == 2 and all(isinstance(x, Handle) for x in args)
+    if are_two_arrays and not options and _is_long_dot_product(args):
         return (args[0] * args[1]).sum()
-    if like._backend.is_remote or not all(map(_is_on_host, args)):
+    return NotImplemented
+
+
+def _in_blas(like: Handle, /, *args: Any, **options: Any) -> Any:
+    if options or len(args) != 2 or not all(map(_is_on_host, args)):
         return NotImplemented
     left, right = (x._read() if isinstance(x, Handle) else x for x in args)
     if left.dtype != right.dtype or left.dtype.char not in "fdFD" or not left.dtype.isnative:
@@ -64,3 +69,7 @@ def _matrix_product(like: Handle, /, *args: Any, **options: Any) -> Any:
     result = like._allocated((rows, columns), (columns, 1), left.dtype)
     np.matmul(left, right, out=result._data)
     return result
+
+
+# The CPU backend's library.
+HOST_LIBRARY: dict[Any, Function] = dict.fromkeys(_PRODUCTS, _in_blas)

@@ -72,6 +72,11 @@ def is_pending(operand: Any) -> bool:
     return bool(size >= limits.LAZY_SIZE or size >= storage.value.size)  # type: ignore[union-attr]
 
 
+def is_away(operand: Any) -> bool:
+    """Tell whether NumPy would have to bring an operand back to main memory."""
+    return isinstance(operand, Handle) and operand._is_away()
+
+
 def is_worth_recording(
     like: Handle, shape: Shape, operands: Iterable[Any], runs_alone: bool = False
 ) -> bool:
@@ -83,7 +88,9 @@ def is_worth_recording(
         return False
     size, sizes = math.prod(shape) if shape else 0, like._backend.sizes
     enough = sizes.LAUNCH_SIZE if runs_alone else sizes.LAZY_SIZE
-    return size >= enough or (size > 0 and any(map(is_pending, operands)))
+    if size >= enough:
+        return True
+    return size > 0 and (any(map(is_pending, operands)) or any(map(is_away, operands)))
 
 
 class Recording:
@@ -116,7 +123,7 @@ class Recording:
             node = self._foreign(operand)
         else:
             if operand._backend is not self.like._backend:
-                self.like._check_device(operand)
+                operand = self.like._admitted(operand)
             storage = operand._storage
             node = (
                 self._foreign(operand._data) if storage is None else self._stored(operand, storage)

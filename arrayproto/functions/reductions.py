@@ -80,7 +80,7 @@ def _reduce(
 
 
 def _is_at_hand(a: Handle) -> bool:
-    return a._data.flags.forc and not is_pending(a) and not a._is_remote
+    return a._data.flags.forc and not (is_pending(a) or a._is_remote or a._is_away())
 
 
 def _rehearsal(

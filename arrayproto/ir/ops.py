@@ -24,12 +24,13 @@ class Kind(StrEnum):
     VIEW = "view"  # strided elements of another node
     ROLL = "roll"
     CAST = "cast"  # also the plain copy, and the change of layout
+    BITCAST = "bitcast"  # the same bits as another dtype
     WHERE = "where"
     REDUCE = "reduce"
 
 
 Op = Kind | np.ufunc
-LOAD, SCALAR, INDEX, VIEW, ROLL, CAST, WHERE, REDUCE = Kind
+LOAD, SCALAR, INDEX, VIEW, ROLL, CAST, BITCAST, WHERE, REDUCE = Kind
 
 
 class Traits(NamedTuple):
@@ -51,7 +52,7 @@ _FREE, _EXACT, _ROUNDING = Traits(0), Traits(1), Traits(1, OVERFLOW | INVALID)
 _TRANSCENDENTAL = Traits(16, ALL)
 
 _TRAITS: dict[Op, Traits] = {
-    **dict.fromkeys([SCALAR, VIEW, ROLL], _FREE),
+    **dict.fromkeys([SCALAR, VIEW, ROLL, BITCAST], _FREE),
     **dict.fromkeys([LOAD, INDEX, WHERE], _EXACT),
     **dict.fromkeys([CAST, REDUCE, np.add, np.subtract, np.multiply, np.square], _ROUNDING),
     **dict.fromkeys([np.deg2rad, np.radians, np.rad2deg, np.degrees], Traits(1, OVERFLOW)),

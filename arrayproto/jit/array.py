@@ -1,13 +1,20 @@
 """The array type for the CPU."""
 
+from functools import cache
 from typing import Any
 
 from arrayproto import placement
 from arrayproto.array import Array
-from arrayproto.backends.cpu import JITConfig, cpu_backend
+from arrayproto.backends.cpu import CpuBackend, JITConfig
 from arrayproto.errors import BackendUnavailableError
+from arrayproto.functions.products import HOST_LIBRARY
 
 _DEFAULT_CONFIG = JITConfig()
+
+
+@cache
+def _backend_for(config: JITConfig) -> CpuBackend:
+    return CpuBackend(config, HOST_LIBRARY)
 
 
 class JITEnabledArray(Array):
@@ -36,7 +43,7 @@ class JITEnabledArray(Array):
     def __init__(self, data: Any, config: JITConfig | None = None, *, copy: bool = True) -> None:
         if config is not None and not isinstance(config, JITConfig):
             raise TypeError(f"config must be a JITConfig or None, not {config!r}")
-        self._initialize(cpu_backend(config or _DEFAULT_CONFIG), data, copy)
+        self._initialize(_backend_for(config or _DEFAULT_CONFIG), data, copy)
 
 
 def _open(number: int) -> placement.Device:

@@ -53,7 +53,7 @@ composed = COMPOSED.register
 def on_device(like: Handle, value: Any) -> Any:
     """Return an array, a list or a number as a non-empty array on the device of `like`."""
     if isinstance(value, Handle):
-        like._check_device(value)
+        value = like._admitted(value)
         value = value._data if value._storage is None else value
     if not isinstance(value, Handle):
         refuse_masked(value)

@@ -143,10 +143,10 @@ def _broadcast(values: Any, shape: layout.Shape) -> Any:
 def _values_for(target: Any, value: Any, key: Any) -> Any:
     """Return a value on the device, converted to the dtype of `target` as an assignment does."""
     if isinstance(value, Handle):
-        target._check_device(value)
+        value = target._admitted(value)
         if value._data.dtype not in DTYPES or not target.flags.writeable:
             raise DeclinedError
-        return value.astype(target.dtype, copy=False)  # type: ignore[attr-defined]
+        return value.astype(target.dtype, copy=False)
     try:
         refuse_masked(value)
         cell = np.empty((1, *np.shape(value)), target.dtype)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from conformance import numpy_cases
-from support import is_on_host
+from support import computes_on_host
 
 CASES = {name: case for name, case in vars(numpy_cases).items() if name.startswith("case_")}
 
@@ -19,7 +19,7 @@ def results(case, wrap):
 
 @pytest.mark.parametrize("name", [name for name in CASES if not name.endswith("_raises")])
 def test_case(name, wrap):
-    ulps = 8 if is_on_host(wrap) else 32  # elsewhere, another BLAS adds in another order
+    ulps = 8 if computes_on_host(wrap) else 32  # elsewhere, another BLAS adds in another order
     for got, want in zip(results(CASES[name], wrap), results(CASES[name], plain), strict=True):
         assert (got.dtype, got.shape) == (want.dtype, want.shape)
         if want.dtype.kind in "fc":

@@ -48,7 +48,7 @@ def test_a_wrong_device_id(gpu):
         ({"device_id": -1}, ap.BackendUnavailableError),
         ({"device_id": "0"}, TypeError),
         ({"async_ops": "no"}, TypeError),
-        ({"mixed_precision": True}, ValueError),
+        ({"mixed_precision": "yes"}, TypeError),
         ({"memory_fraction": 0}, ValueError),
         ({"memory_fraction": 90}, ValueError),
         ({"memory_fraction": float("nan")}, ValueError),

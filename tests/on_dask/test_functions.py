@@ -1,6 +1,7 @@
 """What runs on the chunks themselves gives NumPy's result, however they are cut."""
 
 import operator
+import time
 
 import numpy as np
 import pytest
@@ -183,3 +184,21 @@ def test_a_large_fallback_is_refused_before_anything_moves(monkeypatch):
     monkeypatch.setattr(Engine, "gather", None)
     with pytest.raises(ap.FallbackError, match=r"numpy.cov .* 16,000 bytes, over the gather_limit"):
         np.cov(x, y)
+
+
+def test_no_task_outlives_a_failure():
+    running = []
+
+    def fail_first(block):
+        if block[0] == 0:
+            time.sleep(0.05)
+            raise OSError("broken")
+        running.append(None)
+        time.sleep(0.2)
+        running.pop()
+        return block
+
+    x = ap.DistributedNdarray(np.arange(4.0), ap.DistributedConfig(chunks=2))
+    with ap.config(threads=2), pytest.raises(OSError, match="broken"):
+        np.asarray(x.map_blocks(fail_first, dtype=float))
+    assert not running

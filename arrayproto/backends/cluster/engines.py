@@ -4,6 +4,7 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache, partial
 from importlib import import_module
@@ -149,11 +150,12 @@ class Engine:
         keys = list(map(graph.key_of, jobs))
         if len(graph.tasks) == 1:
             return [graph.tasks[keys[0]]()]
-        # Each task has one core, which BLAS would otherwise share out again.
-        with Progress(len(graph.tasks)) as progress, _native_threads().limit(limits=1):
+        with (
+            Progress(len(graph.tasks)) as progress,
+            _native_threads().limit(limits=1),  # or BLAS would share out each task's core again
+            ThreadPoolExecutor(self.threads) as pool,  # so that no task outlives a failure
+        ):
             hooks = [(None, None, None, partial(_show, progress), None)]
             get = required("dask.threaded").get
-            values: Sequence[Any] = get(
-                graph.tasks, keys, num_workers=self.threads, callbacks=hooks
-            )
+            values: Sequence[Any] = get(graph.tasks, keys, pool=pool, callbacks=hooks)
             return values

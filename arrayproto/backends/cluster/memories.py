@@ -55,7 +55,7 @@ class Memory:
     """Main memory."""
 
     def __init__(self) -> None:
-        self.backend: Backend = _TaskCpu(JITConfig(threads=1))
+        self.backend: Backend = _TaskCpu(JITConfig(threads=1), {})
 
     def empty(self, shape: Shape, dtype: DType) -> Any:
         """Return an uninitialised array."""

@@ -11,6 +11,7 @@ from arrayproto.backends.base import Arguments, Overwrite
 from arrayproto.backends.host.boxes import Box, boxes
 from arrayproto.ir import signals
 from arrayproto.ir.ops import (
+    BITCAST,
     CAST,
     IDENTITIES,
     INDEX,
@@ -103,6 +104,8 @@ class _Blocks:
                 value = _indices(self.step.accesses[param], box).astype(dtype)
             elif op is CAST:
                 value = inputs[0].astype(dtype)
+            elif op is BITCAST:
+                value = inputs[0].view(dtype)
             elif op is WHERE:
                 value = np.where(*inputs)
             elif op is REDUCE:

@@ -2,14 +2,16 @@
 
 import sys
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from arrayproto import views
+from arrayproto import limits, views
 from arrayproto.backends.base import Buffer
 from arrayproto.backends.host.pool import ALIGNMENT, POOL
+from arrayproto.settings import setting
 
 
 class _PooledBytes(views.Bytes):
@@ -28,19 +30,14 @@ class HostBuffer(Buffer):
     NumPy makes every view refer to the array that it ultimately came from. So foreign views are
     alive exactly while the origin that was exported is, or, for adopted memory, while the array
     that owns it has another reference than ours.
-
-    Attributes
-    ----------
-    is_borrowed : bool
-        Whether the owner of adopted memory has promised to leave it alone for now.
     """
 
-    __slots__ = ("_bytes", "_exported", "_memory", "address", "is_borrowed", "nbytes")
+    __slots__ = ("_bytes", "_exported", "_is_borrowed", "_memory", "address", "nbytes")
 
     def __init__(self, memory: views.Bytes) -> None:
         self.address = memory.address
         self.nbytes = memory.nbytes
-        self.is_borrowed = False
+        self._is_borrowed = False
         self._bytes = memory
         self._memory: NDArray[Any] | None = None
         self._exported: weakref.ref[NDArray[Any]] | None = None
@@ -65,7 +62,7 @@ class HostBuffer(Buffer):
         """Whether code outside the library can reach the bytes."""
         if self._exported is not None and self._exported() is not None:
             return True
-        if type(self._bytes) is _PooledBytes or self.is_borrowed:
+        if type(self._bytes) is _PooledBytes or self._is_borrowed:
             return False
         return not self._bytes.keeper.flags.owndata or sys.getrefcount(self._bytes.keeper) > 2
 
@@ -75,6 +72,20 @@ class HostBuffer(Buffer):
         if self._memory is None:
             self._memory = np.asarray(self._bytes)
         return self._memory
+
+    def borrow(self, is_borrowed: bool) -> None:
+        """Say whether the owner of adopted memory has promised to leave it alone for now."""
+        self._is_borrowed = is_borrowed
+
+    def write(self, start: int, data: NDArray[np.uint8]) -> None:
+        """Copy bytes in. Many go on several threads, since one cannot keep the memory busy."""
+        target = self.memory[start : start + data.size]
+        count = min(setting("threads"), data.size // limits.TRANSFER_BYTES)
+        if count < 2:
+            np.copyto(target, data)
+            return
+        with ThreadPoolExecutor(count) as workers:
+            list(workers.map(np.copyto, np.array_split(target, count), np.array_split(data, count)))
 
     def export(self) -> NDArray[Any]:
         """Return the bytes for views that leave the library. They make the buffer shared."""

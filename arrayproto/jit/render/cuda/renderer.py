@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from arrayproto.ir.ops import (
+    BITCAST,
     CAST,
     IDENTITIES,
     INDEX,
@@ -200,6 +201,8 @@ class _Renderer:
             return f"a.scalar{param}"
         if op is CAST:
             return f"cast<{kind}>({values[0]})"
+        if op is BITCAST:
+            return f"bit_cast<{kind}>({values[0]})"
         if op is WHERE:
             return "{} ? {} : {}".format(*values)
         assert isinstance(op, np.ufunc)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from arrayproto.ir.ops import BOOL, CAST, WHERE, DType, Op
+from arrayproto.ir.ops import BITCAST, BOOL, CAST, WHERE, DType, Op
 from arrayproto.jit.render.llvm import trig
 from arrayproto.jit.render.llvm.casts import cast
 from arrayproto.jit.render.llvm.vectors import DOUBLE, HALF, SINGLE, Vector, Vectors, integer_like
@@ -135,6 +135,8 @@ def template(op: Op, inputs: Sequence[DType], result: DType, has_fma: bool) -> T
     """Return the function that emits an elementwise operation, or None if it needs a call."""
     if op is CAST:
         return lambda v, x: cast(v, x, result)
+    if op is BITCAST:
+        return lambda v, x: v.convert("bitcast", x, result)
     if op is WHERE:
         return Vectors.select
     dtype = inputs[0]

@@ -1,0 +1,1 @@
+"""What `AutoDevice` is made of: buffers that move, and the choice of where work runs."""

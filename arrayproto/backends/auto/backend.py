@@ -1,0 +1,182 @@
+"""The backend of `AutoDevice`: it records as the CPU does, and each evaluation picks its device."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from time import perf_counter
+from types import SimpleNamespace
+from typing import Any
+
+from numpy.typing import NDArray
+
+from arrayproto import limits, views
+from arrayproto.backends.auto import model, sites
+from arrayproto.backends.auto.buffer import MovableBuffer
+from arrayproto.backends.auto.kernels import Pace, operands_of, work_of
+from arrayproto.backends.auto.model import Choice, Chooser
+from arrayproto.backends.auto.sites import Site
+from arrayproto.backends.base import Arguments, Backend, Overwrite, Place
+from arrayproto.backends.cpu import CpuBackend
+from arrayproto.ir.nodes import Node
+from arrayproto.jit.kernel import Step
+
+
+class _Relayed(Overwrite):
+    """An overwrite of one of a buffer's copies, which outdates the other as it begins."""
+
+    def __init__(self, original: Overwrite, copy: Any, begin: Callable[[], None]) -> None:
+        super().__init__((copy, original.place[1]))
+        self._original, self._begin = original, begin
+
+    def carry_out(self, action: Callable[[], object]) -> None:
+        self._original.carry_out(lambda: (self._begin(), action()))
+
+
+class AutoBackend(Backend):
+    """Buffers that move, under an `AutoDeviceConfig`. Itself, it runs steps on the CPU."""
+
+    device = "auto"
+    yields = True
+    fusion = CpuBackend.fusion
+
+    def __init__(self, config: Any, library: Mapping[Any, Callable[..., Any]]) -> None:
+        self.config, self.library = config, library
+        self.chooser = Chooser(config)
+        self.cpu: CpuBackend = sites.host().backend
+        thresholds = ((n, self.chooser.threshold(n)) for n in sites.may_exist(config.devices))
+        low = [
+            at
+            for n, at in thresholds
+            if at is not None and at < limits.LAUNCH_SIZE and sites.find(n)
+        ]
+        if low:  # or NumPy would take work that a device is to have
+            least = max(min(low), 1)
+            self.sizes = SimpleNamespace(LAZY_SIZE=min(least, limits.LAZY_SIZE), LAUNCH_SIZE=least)
+
+    def allocate(self, nbytes: int) -> MovableBuffer:
+        """Return a buffer that takes memory where it is first written."""
+        return MovableBuffer(nbytes)
+
+    def allocate_for(self, geometry: NDArray[Any]) -> MovableBuffer:
+        """Return a buffer for a gapless array."""
+        strides: Any = views.divided(geometry.strides, geometry.itemsize)
+        return MovableBuffer(geometry.nbytes, (geometry.shape, strides, geometry.dtype))
+
+    def allocate_result(self, node: Node) -> MovableBuffer:
+        """Return a buffer for a step to store a node in."""
+        return MovableBuffer(node.nbytes, (node.shape, node.strides, node.dtype))
+
+    def adopt(self, array: NDArray[Any]) -> Place:
+        """Return the place of a plain array's first element, sharing its memory."""
+        buffer = MovableBuffer.adopt(array)
+        return buffer, views.address(array) - buffer.on_host().address
+
+    def duplicate(self, buffer: Any) -> MovableBuffer:
+        """Return a copy of a buffer, where that is."""
+        twin = MovableBuffer(buffer.nbytes, buffer.layout)
+        twin.account = buffer.account
+        if buffer.is_away:
+            try:
+                twin.written_on(buffer.site, buffer.site.backend.duplicate(buffer.copy))
+                return twin
+            except MemoryError:
+                buffer.site.ran_out()
+        twin.host = self.cpu.duplicate(buffer.on_host())
+        return twin
+
+    def synchronize(self, buffers: Iterable[Any] = ()) -> None:
+        """Wait for the devices that some buffers are on."""
+        for buffer in buffers:
+            if buffer.is_away:
+                buffer.site.backend.synchronize([buffer.copy])
+
+    def chosen_for(self, steps: Sequence[Step], arguments: Arguments, target: Any) -> Backend:
+        """Return the backend that is to run some steps. The last may overwrite `target`."""
+        if not sites.may_exist(self.config.devices):
+            return self
+        work, operands = work_of(steps, arguments), operands_of(steps, arguments, target)
+        choice = self.chooser.choose(work, operands)
+        model.record(choice, work, operands)
+        return _Placed(self, choice)
+
+    def deliberate(
+        self, steps: Sequence[Step], arguments: Arguments, target: Any
+    ) -> tuple[Backend, list[str]]:
+        """Return what `chosen_for` would, and lines that say why. It changes no later choice."""
+        work, operands = work_of(steps, arguments), operands_of(steps, arguments, target)
+        choice = self.chooser.choose(work, operands)
+        lines = model.describe(choice, work, operands)
+        alone = [] if lines[1:] else ["there is no GPU or cluster to choose instead"]
+        return _Placed(self, choice), lines + alone
+
+    def run(self, step: Step, arguments: Arguments, overwrite: Overwrite | None) -> int:
+        """Run a step on the CPU, and return its floating-point status."""
+        places = dict(arguments)
+        for slot in step.memory_slots:
+            buffer, offset = arguments[slot]
+            places[slot] = buffer.on_host(), offset
+        for slot in step.reasons:
+            buffer = arguments[slot][0]
+            if overwrite is None:
+                buffer.written_on_host()
+            else:
+                overwrite = _Relayed(overwrite, buffer.host, buffer.written_on_host)
+        start = perf_counter()
+        status = self.cpu.run(step, places, overwrite)
+        Pace.of(step).note(perf_counter() - start)
+        return status
+
+    def source(self, step: Step) -> str:
+        """Return the LLVM module that a step compiles from."""
+        return self.cpu.source(step)
+
+
+class _Placed(AutoBackend):
+    """The backend for one evaluation, whose device has been chosen."""
+
+    def __init__(self, backend: AutoBackend, choice: Choice) -> None:
+        self.cpu, self.site, self.account = backend.cpu, choice.site, choice.account
+        self.chosen = self.cpu if choice.site is None else choice.site.backend
+        self.device, self.fusion = self.chosen.device, self.chosen.fusion
+
+    def allocate_result(self, node: Node) -> MovableBuffer:
+        buffer = super().allocate_result(node)
+        buffer.account = self.account
+        return buffer
+
+    def run(self, step: Step, arguments: Arguments, overwrite: Overwrite | None) -> int:
+        if self.site is not None:
+            try:
+                return self._run_on(self.site, step, arguments, overwrite)
+            except MemoryError:
+                if overwrite is not None and overwrite.happened:
+                    raise
+                self.site.ran_out()
+                self.site = None
+        return super().run(step, arguments, overwrite)
+
+    def _run_on(
+        self, site: Site, step: Step, arguments: Arguments, overwrite: Overwrite | None
+    ) -> int:
+        results = set() if overwrite else {arguments[slot][0] for slot in step.reasons}
+        copies = {
+            buffer: site.backend.allocate(buffer.nbytes) if buffer in results else buffer.on(site)
+            for buffer in {arguments[slot][0] for slot in step.memory_slots}
+        }
+        places = {s: (copies[arguments[s][0]], arguments[s][1]) for s in step.memory_slots}
+        if overwrite is not None:
+            target: Any = overwrite.place[0]
+            overwrite = _Relayed(
+                overwrite, copies[target], partial(target.written_on, site, copies[target])
+            )
+        site.backend.run(step, {**arguments, **places}, overwrite)
+        for buffer in results:
+            buffer.written_on(site, copies[buffer])
+        return 0
+
+    def flush(self) -> None:
+        self.chosen.flush()
+        if self.site is not None:
+            self.site.save_residents()
+
+    def source(self, step: Step) -> str:
+        return str(self.chosen.source(step))

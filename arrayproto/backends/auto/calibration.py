@@ -1,0 +1,137 @@
+"""Measure how long a device takes for each kind of work, at a few sizes."""
+
+import math
+from bisect import bisect
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import accumulate
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from arrayproto import evaluation
+from arrayproto.ir import nodes
+from arrayproto.ir.ops import DType, traits
+
+_LONG_SECONDS = 0.008  # a trial that takes this long has shown the rate
+_OVERHEAD_SHARE = 8  # unless it is still mostly the fixed cost
+_RUNS = 3
+_CHAIN = np.sin, np.exp, np.tanh, np.sqrt
+
+_Trial = Callable[[], object]
+
+
+class Curve(NamedTuple):
+    """Seconds for some amounts of work, to be joined by straight lines."""
+
+    amounts: Sequence[float]
+    seconds: Sequence[float]
+
+    def at(self, amount: float) -> float:
+        """Return the seconds for any amount."""
+        amounts, seconds = self
+        after = bisect(amounts, amount)
+        if not after or seconds[0] == math.inf:
+            return seconds[0]
+        if after == len(amounts):
+            return seconds[-1] + (seconds[-1] - seconds[0] / 2) * (amount / amounts[-1] - 1)
+        share = (amount - amounts[after - 1]) / (amounts[after] - amounts[after - 1])
+        return seconds[after - 1] + share * (seconds[after] - seconds[after - 1])
+
+
+def _upload(like: Any, size: int, dtype: DType) -> tuple[float, _Trial]:
+    return size * dtype.itemsize, partial(like._copied, np.ones(size, dtype))
+
+
+def _download(like: Any, size: int, dtype: DType) -> tuple[float, _Trial]:
+    return size * dtype.itemsize, like._copied(np.ones(size, dtype))._read
+
+
+def _kernel(like: Any, size: int, dtype: DType, ufuncs: Sequence[np.ufunc]) -> _Trial:
+    """Return a run of some ufuncs. It makes no arrays, since an evaluation may be under way."""
+    backend, ones = like._backend, nodes.copy(nodes.scalar(1, dtype), (size,), (1,), dtype)
+    evaluation.realize(backend, [ones])
+
+    def run() -> None:
+        node = ones
+        for ufunc in ufuncs:
+            node = nodes.elementwise(ufunc, [node], dtype)
+        evaluation.realize(backend, [node])
+        backend.synchronize([node.buffer])
+
+    return run
+
+
+def _sweep(like: Any, size: int, dtype: DType) -> tuple[float, _Trial]:
+    return 2 * size * dtype.itemsize, _kernel(like, size, dtype, [np.negative])
+
+
+def _arithmetic(like: Any, size: int, dtype: DType) -> tuple[float, _Trial]:
+    return size * sum(traits(ufunc).cost for ufunc in _CHAIN), _kernel(like, size, dtype, _CHAIN)
+
+
+def _call(like: Any, function: Any, *plain: Any) -> _Trial:
+    if not like._backend.is_remote:
+        return partial(function, *plain)
+    arrays = list(map(like._adopted, plain))
+    native = like._backend.library.get(function, lambda *args: NotImplemented)
+
+    def run() -> Any:
+        result = native(arrays[0], *arrays)
+        if result is not NotImplemented:
+            result._storage.settle()
+            like._backend.synchronize([result._storage.buffer])
+        return result
+
+    return run
+
+
+def _along_a_line(function: Any, like: Any, size: int, dtype: DType) -> tuple[float, _Trial]:
+    values = np.random.default_rng(0).integers(0, 2**10, size, np.int16).astype(dtype)
+    return size, _call(like, function, values)
+
+
+def _of_matrices(function: Any, like: Any, size: int, dtype: DType) -> tuple[float, _Trial]:
+    side = math.isqrt(size)
+    return side**3, _call(like, function, *[np.eye(side, dtype=dtype)] * 2)
+
+
+# By name, what makes a trial on some elements, and returns the amount of work in it too.
+_TRIALS: dict[str, Callable[[Any, int, DType], tuple[float, _Trial]]] = {
+    "upload": _upload,  # bytes
+    "download": _download,
+    "sweep": _sweep,
+    "arithmetic": _arithmetic,  # elements times the costs in `ir.ops`
+    "scan": partial(_along_a_line, np.cumsum),  # elements
+    "sort": partial(_along_a_line, np.sort),
+    "fft": partial(_along_a_line, np.fft.fft),
+    "product": partial(_of_matrices, np.matmul),  # multiplications
+    "solve": partial(_of_matrices, np.linalg.solve),
+}
+
+
+def _least_seconds(trial: _Trial) -> float:
+    """Return the best of a few runs, after one that may compile or load a library."""
+    if trial() is NotImplemented:
+        return math.inf
+    times = []
+    for _ in range(_RUNS):
+        start = perf_counter()
+        trial()
+        times.append(perf_counter() - start)
+    return min(times)
+
+
+def measure(like: Any, kind: str, dtype: DType) -> Curve:
+    """Time a kind of work on the device of an array, at sizes that grow until it takes a while."""
+    amounts: list[float] = []
+    seconds: list[float] = []
+    for size in (4**power for power in range(6, 13)):
+        amount, trial = _TRIALS[kind](like, size, dtype)
+        amounts.append(amount)
+        seconds.append(_least_seconds(trial))
+        if seconds[-1] >= max(_LONG_SECONDS, _OVERHEAD_SHARE * min(seconds)):
+            break
+    # A larger trial that was quicker shows that the smaller one was disturbed.
+    return Curve(amounts, list(accumulate(reversed(seconds), min))[::-1])

@@ -1,0 +1,184 @@
+"""Library calls: choose a device, lend it the arrays under its own type, and take back results."""
+
+import math
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+
+from arrayproto import cupy_library, dask_library, fallback, views
+from arrayproto.backends.auto import model, sites
+from arrayproto.backends.auto.buffer import Account, MovableBuffer
+from arrayproto.backends.auto.model import Demand, Operands, Work
+from arrayproto.backends.auto.sites import DOUBLE, Site
+from arrayproto.errors import FallbackError
+from arrayproto.functions.narrow import narrow_product
+from arrayproto.functions.products import HOST_LIBRARY
+from arrayproto.functions.rules import Function
+from arrayproto.handle import Handle
+from arrayproto.ir.layout import Shape
+from arrayproto.ir.ops import DTYPES, DType
+from arrayproto.library.register import with_arrays
+from arrayproto.settings import config
+from arrayproto.storage import LOCK, Storage, settle_together
+
+# Their results are views, or are partly up to the library. Nobody should see where those ran.
+_KEPT_IN_NUMPY = """diag broadcast_arrays shares_memory may_share_memory argsort partition
+    argpartition eigh qr svd""".split()
+
+# They change their first argument, and no other.
+_WRITERS = "__setitem__ at fill put putmask copyto fill_diagonal".split()
+
+# The kind of work in `calibration` that each is like. The others are like a scan.
+_KINDS = {
+    **dict.fromkeys("matmul dot narrow_product".split(), "product"),
+    **dict.fromkeys("solve inv det slogdet cholesky eigvalsh pinv lstsq svdvals".split(), "solve"),
+    **dict.fromkeys("sort unique median percentile quantile isin union1d".split(), "sort"),
+    **{f"{way}fft{axes}": "fft" for way in ("", "i", "r", "ir") for axes in ("", "2", "n")},
+}
+
+
+@lru_cache(maxsize=1024)
+def _work(function: Function, forms: tuple[tuple[Shape, DType], ...]) -> Work:
+    kind = _KINDS.get(function.__name__, "scan")
+    shape, dtype = max(forms, key=lambda form: math.prod(form[0]))
+    amount = size = results = math.prod(shape)
+    if kind == "product" and len(forms) == 2 and all(shape for shape, _ in forms):
+        (left, _), (right, _) = forms
+        rows, columns = math.prod(left[-2:-1]), right[-1] if right[1:] else 1
+        results = max(math.prod(left[:-2]), math.prod(right[:-2])) * rows * columns
+        amount, dtype = results * left[-1], np.result_type(forms[0][1], forms[1][1])
+    elif kind == "solve":
+        amount = size * min(shape[-2:], default=1)
+    # Only products differ enough by dtype to be measured for each.
+    measured = dtype if kind == "product" and dtype in DTYPES else DOUBLE
+    measured = np.dtype(np.float32) if function is narrow_product else measured
+    stage: list[Demand] = [(kind, amount, measured), ("sweep", size * dtype.itemsize, DOUBLE)]
+    return Work(
+        (function, dtype),
+        max(size, results),
+        [stage],
+        results * dtype.itemsize,
+        lambda site: function in site.backend.library,
+    )
+
+
+def _call(function: Function, like: Any, /, *args: Any, **options: Any) -> Any:
+    result = NotImplemented
+    is_small = like._storage is None and function not in HOST_LIBRARY
+    if not is_small and sites.may_exist(like._backend.config.devices):
+        with LOCK:
+            result = _call_elsewhere(function, like, args, options)
+    if result is NotImplemented and function in HOST_LIBRARY:
+        return HOST_LIBRARY[function](like, *args, **options)
+    return result
+
+
+def _call_elsewhere(function: Function, like: Any, args: Any, options: dict[str, Any]) -> Any:
+    """Return the result from another device, or NotImplemented if the call is best run here."""
+    arrays: list[Any] = []
+    with_arrays(arrays.append, (args, options), (Handle, np.ndarray))
+    ours = [x for x in arrays if isinstance(x, Handle) and x._storage is not None]
+    is_writer = function.__name__ in _WRITERS or function is np.ndarray.sort
+    if not ours or not all(x._backend.yields for x in ours) or options.get("out") is not None:
+        return NotImplemented
+    if not (args and ours[0] is args[0]) if is_writer else _may_write(function, args, options):
+        return NotImplemented
+    storages: list[Any] = list(dict.fromkeys(x._storage for x in ours))
+    settle_together(storages)
+    target = storages[0] if is_writer else None
+    plain_bytes = sum(x.nbytes for x in arrays if getattr(x, "_storage", None) is None)
+    operands = Operands([s.buffer for s in storages], target and target.buffer, plain_bytes)
+    work = _work(function, tuple((x.shape, x.dtype) for x in arrays))
+    choice = like._backend.chooser.choose(work, operands)
+    model.record(choice, work, operands)
+    if choice.site is None:
+        return NotImplemented
+    return Visit(like, choice.site, choice.account).call(function, args, options, target)
+
+
+def _may_write(function: Function, args: Any, options: dict[str, Any]) -> bool:
+    is_ours = function is narrow_product
+    is_pure = is_ours or isinstance(function, np.ufunc) or function is np.ndarray.__getitem__
+    return not is_pure and fallback.may_write(function, args, options)
+
+
+class Visit:
+    """Arrays like `like` on another device, where they have that device's own type."""
+
+    def __init__(self, like: Handle, site: Site, account: Account | None = None) -> None:
+        self.like, self.site, self.account = like, site, account
+        self._guests: dict[Storage, Storage] = {}
+        self._taken: dict[Storage, Storage] = {}
+
+    def call(self, function: Function, args: Any, options: Any, target: Storage | None) -> Any:
+        """Run a function of the device's library, or return NotImplemented."""
+        if target is not None:
+            target.detach_readers()
+        try:
+            lent: list[Any] = []
+            args, options = with_arrays(partial(self._lend, lent), (args, options))
+            with config(fallback="allow"):  # the user has not chosen this device
+                result = self.site.backend.library[function](lent[0], *args, **options)
+                return self.take(result)
+        except (MemoryError, FallbackError) as error:
+            if target in self._guests and self._guests[target].write_count:
+                raise
+            if isinstance(error, MemoryError):
+                self.site.ran_out()
+            return NotImplemented
+        finally:
+            if target is not None:
+                self._take_write(target)
+            self.site.save_residents()
+
+    def _lend(self, lent: list[Any], array: Handle) -> Any:
+        storage, data = array._storage, array._data
+        if storage is None:
+            return data
+        if storage not in self._guests:
+            storage.settle()
+            self._guests[storage] = Storage(self.site.backend, storage.buffer.on(self.site))
+        view = views.over_phantom(data, views.offset(data), storage.buffer.nbytes)
+        lent.append(self.site.like._sibling(view, self._guests[storage]))
+        return lent[-1]
+
+    def _take_write(self, target: Storage) -> None:
+        guest = self._guests.get(target)
+        if guest is not None and guest.write_count:
+            guest.settle()
+            target.buffer.written_on(self.site, guest.buffer)
+            target.origin = target.buffer.memory
+
+    def take(self, result: Any) -> Any:
+        """Return a result of the device's own type as one of ours, with its data where it is."""
+        if isinstance(result, tuple | list):
+            parts = list(map(self.take, result))
+            return getattr(result, "_make", type(result))(parts)
+        if not isinstance(result, Handle):
+            return self.like._adopted(result) if type(result) is np.ndarray else result
+        guest, data = result._storage, result._data
+        if guest is None:
+            return self.like._sibling(data, None)
+        if guest not in self._taken:
+            guest.settle()
+            homes = {lent: home for home, lent in self._guests.items()}
+            self._taken[guest] = homes.get(guest) or self._storage_for(guest.buffer, data)
+        return self.like._sibling(data, self._taken[guest])
+
+    def _storage_for(self, copy: Any, data: Any) -> Storage:
+        strides = views.element_strides(data)
+        is_whole = strides is not None and data.flags.forc and data.nbytes == copy.nbytes
+        layout: Any = (data.shape, strides, data.dtype) if is_whole else None
+        buffer = MovableBuffer(copy.nbytes, layout)
+        buffer.account = self.account
+        buffer.written_on(self.site, copy)
+        return Storage(self.like._backend, buffer)
+
+
+LIBRARY: dict[Any, Callable[..., Any]] = {
+    function: partial(_call, function)
+    for function in (*cupy_library.LIBRARY, *dask_library.LIBRARY)
+    if function.__name__ not in _KEPT_IN_NUMPY
+}

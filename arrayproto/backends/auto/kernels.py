@@ -1,0 +1,79 @@
+"""The steps of a plan, in the terms of the cost model."""
+
+import math
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from arrayproto.backends.auto.model import Demand, Operands, Work
+from arrayproto.backends.auto.sites import DOUBLE, Site
+from arrayproto.backends.base import Arguments
+from arrayproto.jit.kernel import Step
+
+_SINGLE = np.dtype(np.float32)
+
+
+class Pace:
+    """The least time that the CPU has taken for a step."""
+
+    def __init__(self) -> None:
+        self.seconds, self.runs = math.inf, 0
+
+    @classmethod
+    def of(cls, step: Step) -> "Pace":
+        """Return the record for a step."""
+        if cls not in step.prepared:
+            step.prepared[cls] = cls()
+        pace: Pace = step.prepared[cls]
+        return pace
+
+    def note(self, seconds: float) -> None:
+        """Take in one run."""
+        self.seconds, self.runs = min(self.seconds, seconds), self.runs + 1
+
+
+def _demands(step: Step, arguments: Arguments) -> list[Demand]:
+    buffers = {slot: arguments[slot][0] for slot in step.memory_slots if slot in arguments}
+    is_double = any(i.dtype.char in "dD" for i in step.kernel.body)
+    return [
+        ("sweep", sum(step.traffic(buffers)), DOUBLE),
+        ("arithmetic", step.size * step.kernel.cost, DOUBLE if is_double else _SINGLE),
+    ]
+
+
+def _runs_on(steps: Sequence[Step], site: Site) -> bool:
+    return all(
+        site.backend.can_compute(op, tuple(step.kernel.body[arg].dtype for arg in args))
+        for step in steps
+        for op, _, args, _ in step.kernel.body
+        if isinstance(op, np.ufunc)
+    )
+
+
+def work_of(steps: Sequence[Step], arguments: Arguments) -> Work:
+    """Return what some steps ask of a device."""
+    last = steps[-1]
+    if Work not in last.prepared:
+        # One thread folds a product in order, which no rate of a GPU accounts for.
+        is_serial = any(s.kernel.keeps_order and s.row_size**2 > s.size for s in steps)
+        last.prepared[Work] = Work(
+            tuple(step.kernel for step in steps),
+            max(step.size for step in steps),
+            [_demands(step, arguments) for step in steps],
+            sum(last.operand_bytes(store.operand) for store in last.kernel.stores),
+            cache(lambda site: not is_serial and _runs_on(steps, site)),
+        )
+    work: Work = last.prepared[Work]
+    paces = list(map(Pace.of, steps))
+    if all(pace.runs > 1 for pace in paces):  # the first run may have compiled
+        work.host_seconds = sum(pace.seconds for pace in paces)
+    return work
+
+
+def operands_of(steps: Sequence[Step], arguments: Arguments, target: Any) -> Operands:
+    """Return the buffers that some steps begin with."""
+    slots = (slot for step in steps for slot in step.memory_slots if slot in arguments)
+    buffers = dict.fromkeys(arguments[slot][0] for slot in slots)
+    return Operands(list(buffers if target is None else buffers | {target: None}), target)

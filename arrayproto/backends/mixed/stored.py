@@ -1,0 +1,90 @@
+"""An array's bits in one format, and the dtype in which they are read and written."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from arrayproto import placement
+from arrayproto.backends.mixed.formats import NATIVE, Format, warn_of_overflow
+from arrayproto.functions.narrow import bitcast
+from arrayproto.handle import Handle, refuse_masked
+from arrayproto.ir.ops import DType
+
+
+class Stored(NamedTuple):
+    """Floats, as the `bits` of a `format` in an array of another of our types."""
+
+    bits: Any
+    format: Format
+    dtype: DType
+
+    @classmethod
+    def of(cls, array: Any) -> "Stored":
+        """Return an array of one of NumPy's float types, as it is."""
+        return cls(array, NATIVE[array.dtype], array.dtype)
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether reading converts."""
+        return self.format.container != self.dtype
+
+    def wide(self) -> Any:
+        """Return the values. If they are narrow this is a new array, pending if it is large."""
+        return self.format.widened(self.bits, self.dtype) if self.is_narrow else self.bits
+
+    def part(self, key: Any) -> "Stored":
+        """Return some of the elements."""
+        return self._replace(bits=self.bits[key])
+
+    def differs_from(self, wide: Any) -> bool:
+        """Tell whether something has changed an array that `wide` returned."""
+        unsigned = np.dtype(f"u{self.dtype.itemsize}")
+        return bool((bitcast(self.wide(), unsigned) != bitcast(wide, unsigned)).any())
+
+    def assign(self, key: Any, value: Any) -> None:
+        """Write as into an ndarray of `dtype`, and round what is written."""
+        if not self.is_narrow:
+            self.bits[key] = value
+            return
+        with borrowed(self._as_floats(value)) as floats:
+            warn_of_overflow(floats, self.format)
+            with np.errstate(over="ignore"):
+                bits = self.format.narrowed(floats.astype(self.dtype, copy=False))
+            del floats
+        self.bits[key] = bits if bits.ndim else bits[()]
+
+    def _as_floats(self, value: Any) -> Any:
+        if isinstance(value, Handle | np.ndarray | np.floating):
+            array: Any = value
+            refuse_masked(array)
+            array = array if isinstance(array, Handle) else np.asarray(array)
+            return array if array.dtype in NATIVE else array.astype(self.dtype)
+        refuse_masked(value)
+        floats = np.empty(np.shape(value))
+        floats[...] = value
+        return floats
+
+
+@contextmanager
+def borrowed(values: Any) -> Iterator[Any]:
+    """Yield a plain array as one of ours, whose work fuses and is done by the end of the block."""
+    array = (
+        values if isinstance(values, Handle) else placement.find("auto").make(values, copy=False)
+    )
+    storage = None if array is values else array._storage
+    if storage is not None:
+        storage.buffer.borrow(True)
+    try:
+        yield array
+    finally:
+        if storage is not None:
+            storage.detach_readers()
+
+
+def rounded(values: Any, target: Format, dtype: DType) -> Stored:
+    """Return a copy of an array of floats, in a format."""
+    with borrowed(values) as floats:
+        warn_of_overflow(floats, target)
+        return Stored(target.narrowed(floats), target, dtype)

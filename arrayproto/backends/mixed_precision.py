@@ -1,0 +1,425 @@
+"""The array type that holds floats in fewer bytes than it computes in."""
+
+import operator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from arrayproto import placement
+from arrayproto.array import Array, described, function_for
+from arrayproto.backends.mixed import formats
+from arrayproto.backends.mixed.calls import Widening
+from arrayproto.backends.mixed.formats import FLOAT32, FORMATS, NATIVE, Format
+from arrayproto.backends.mixed.stored import Stored, borrowed, rounded
+from arrayproto.cupy_library.exchange import is_foreign_gpu_array
+from arrayproto.handle import Handle, refuse_masked
+from arrayproto.indexing import FlatIterator, is_basic
+from arrayproto.library.register import with_arrays
+from arrayproto.protocol import OVERRIDES
+
+_DEFAULT_RTOL = 1e-3
+_COMPUTE_NAMES = [each.name for each in NATIVE.values()]
+_PICKLE_VERSION = 1
+
+
+def _checked_name(option: str, value: Any, choices: list[str]) -> str:
+    name = value if isinstance(value, str) else None
+    if name not in choices:
+        with suppress(TypeError, ValueError, SyntaxError):
+            name = np.dtype(value).name
+    if name is None or name not in choices:
+        listed = ", ".join(map(repr, choices))
+        raise ValueError(f"{option} cannot be {value!r}; the choices are {listed}")
+    return name
+
+
+@dataclass(frozen=True)
+class MixedPrecisionConfig:
+    """Options of a `MixedPrecisionArray`.
+
+    Parameters
+    ----------
+    storage : {"float16", "bfloat16", "float32", "float64", "auto"} or dtype, optional
+        The type that the values are held in. The default is float32 for float64 data, and float16
+        for float32 data. ``"auto"`` takes the narrowest that keeps each element within `rtol`, and
+        leaves arrays of under 4096 elements as they are.
+    compute : {"float16", "float32", "float64"} or dtype, optional
+        The type that they are computed in, which must have all the numbers of `storage`. The
+        default is that of the data, and at least float32.
+    rtol : float, optional
+        The relative error that ``storage="auto"`` allows. The default is 0.001.
+    """
+
+    storage: Any = None
+    compute: Any = None
+    rtol: float | None = None
+
+    def __post_init__(self) -> None:
+        for option, choices in (("storage", [*FORMATS, "auto"]), ("compute", _COMPUTE_NAMES)):
+            if (value := getattr(self, option)) is not None:
+                object.__setattr__(self, option, _checked_name(option, value, choices))
+        if self.storage in FORMATS:
+            storage = FORMATS[self.storage]
+            wide_enough = [repr(name) for name in _COMPUTE_NAMES if FORMATS[name].holds(storage)]
+            if self.compute is not None and repr(self.compute) not in wide_enough:
+                raise ValueError(
+                    f"compute={self.compute!r} is narrower than storage={storage.dtype.name!r}; "
+                    f"the choices are {', '.join(wide_enough)}"
+                )
+            storage.dtype  # noqa: B018, since it raises an error if a package is missing
+        if self.rtol is not None:
+            if not isinstance(self.rtol, Real) or isinstance(self.rtol, bool):
+                raise TypeError(f"rtol must be a number, not {self.rtol!r}")
+            if not 0 <= self.rtol < 1:
+                raise ValueError(f"rtol must be at least 0 and under 1, not {self.rtol!r}")
+            if self.storage != "auto":
+                raise ValueError("rtol would have no effect; add storage='auto'")
+
+
+def _floats_of(data: Any) -> tuple[Any, Format]:
+    """Return data as an array of one of NumPy's float types, and the type that it came in."""
+    refuse_masked(data)
+    if isinstance(data, Widening):
+        data = data._wide()
+    elif is_foreign_gpu_array(data):
+        data = placement.find("auto").make(data)
+    elif not isinstance(data, Handle):
+        data = np.asarray(data)
+    given = FORMATS.get(data.dtype.name)
+    if given is None:
+        raise TypeError(
+            f"a MixedPrecisionArray cannot hold {data.dtype} data; convert it with astype to one "
+            f"of {', '.join(FORMATS)}"
+        )
+    return data.astype(given.container if given in NATIVE.values() else "f", copy=False), given
+
+
+def _formats_for(floats: Any, given: Format, config: MixedPrecisionConfig) -> tuple[Format, Format]:
+    """Return the types to hold some data in, and to compute in."""
+    storage = FORMATS.get(config.storage)
+    widest = max(given, FLOAT32, storage or given, key=lambda each: each.digits)
+    compute = FORMATS.get(config.compute, widest)
+    if storage is None and config.storage is None:
+        storage = formats.ONE_STEP_NARROWER[given]
+    elif storage is None:
+        with borrowed(floats) as values:
+            rtol = _DEFAULT_RTOL if config.rtol is None else config.rtol
+            storage = formats.narrowest_for(values, rtol, given)
+    if config.storage == "auto" and not compute.holds(storage):
+        raise ValueError(
+            f"compute={compute.name!r} is narrower than the {storage.name} that this data needs; "
+            "leave compute out, or name a storage"
+        )
+    return (storage if compute.holds(storage) else compute), compute
+
+
+def _attribute(name: str) -> Any:
+    """Return a property that the bits share with the values."""
+    return property(lambda self: getattr(self._held, name), doc=f"As ``ndarray.{name}``.")
+
+
+def _rearrangement(name: str) -> Any:
+    """Return a property that is a view."""
+
+    def get(self: Widening) -> Any:
+        return self._rearranged(getattr(self._held, name))
+
+    def put(self: Any, value: Any) -> None:
+        self[...] = value
+
+    return property(get, put if name == "real" else None, doc=f"As ``ndarray.{name}``.")
+
+
+def _memory(name: str) -> Any:
+    """Return a property through which the caller can reach the memory."""
+
+    def get(self: "MixedPrecisionArray") -> Any:
+        self._refuse_sharing(AttributeError)
+        return getattr(self._held, name)
+
+    return property(get, doc=f"As ``ndarray.{name}``.")
+
+
+def _method(name: str) -> Callable[..., Any]:
+    plain, function = getattr(np.ndarray, name), function_for(name)
+
+    def run(array: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return getattr(array, name)(*args, **kwargs)
+
+    def method(self: Widening, /, *args: Any, **kwargs: Any) -> Any:
+        return self._call(function if function in OVERRIDES else plain, run, (self, *args), kwargs)
+
+    return described(method, name)
+
+
+def _conversion(name: str) -> Callable[..., Any]:
+    """Return a method whose result is not an array."""
+    return described(lambda self, *args, **kw: getattr(self._wide(), name)(*args, **kw), name)
+
+
+@Array.register
+class MixedPrecisionArray(Widening):
+    """An array of floats that are held in a narrow type, and computed with in a wider one.
+
+    It acts as an array of the wider type, its `dtype`. Values are rounded to the narrow one at
+    three points only: here, when they are written into the array, and as operands of matrix
+    products and convolutions. Views and copies stay narrow. All other results are held as they are
+    computed.
+
+    Parameters
+    ----------
+    data : array_like
+        Real floats, which are copied. One of the other array types keeps its device, and anything
+        else picks its own.
+    config : MixedPrecisionConfig, optional
+        The two types.
+
+    Warns
+    -----
+    PrecisionWarning
+        Whenever a finite value is too large for the narrow type, and becomes infinite.
+
+    Examples
+    --------
+    >>> x = MixedPrecisionArray([0.1, 0.25])
+    >>> x.dtype, x.storage_dtype, x.nbytes
+    (dtype('float64'), dtype('float32'), 8)
+    >>> (x * 10).tolist()
+    [1.0000000149011612, 2.5]
+    """
+
+    __slots__ = ()
+
+    def __init__(self, data: Any, config: MixedPrecisionConfig | None = None) -> None:
+        if config is not None and not isinstance(config, MixedPrecisionConfig):
+            raise TypeError(f"config must be a MixedPrecisionConfig or None, not {config!r}")
+        floats, given = _floats_of(data)
+        storage, compute = _formats_for(floats, given, config or MixedPrecisionConfig())
+        self._stored = rounded(floats, storage, compute.container)
+        self._rounding, self._base = storage, None
+        if self._held._storage is not None:  # or it would keep the wide data alive
+            self._held._storage.settle()
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The type that the values are computed in."""
+        return self._stored.dtype
+
+    @property
+    def storage_dtype(self) -> np.dtype[Any]:
+        """The type that the values are held in."""
+        return self._stored.format.dtype
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes that the elements take, in `storage_dtype`."""
+        return int(self._held.nbytes)
+
+    def at_precision(self, storage: Any, compute: Any = None) -> "MixedPrecisionArray":
+        """Return a copy that is held in another type, on the same device.
+
+        Parameters
+        ----------
+        storage : str or dtype
+            As in `MixedPrecisionConfig`.
+        compute : str or dtype, optional
+            The default is `dtype`, or `storage` if that is wider.
+        """
+        return type(self)(self, MixedPrecisionConfig(storage, compute))
+
+    @property
+    def device(self) -> str:
+        """The name of the device that holds the data."""
+        return str(self._held.device)
+
+    def to_device(self, device: str, /) -> "MixedPrecisionArray":
+        """Return the array on a device, in the same types. See `Array.to_device`."""
+        moved: MixedPrecisionArray = self._rearranged(self._held.to_device(device))
+        return moved
+
+    def to_numpy(self) -> NDArray[Any]:
+        """Return the values as an ndarray of `dtype`: a copy, if they are held in another type."""
+        return np.asarray(self)
+
+    def _refuse_sharing(self, error: type[Exception]) -> None:
+        if self._stored.is_narrow:
+            raise error(
+                f"this array is held as {self._stored.format.name}, so it has no {self.dtype} "
+                "memory to share; np.array(x) gives a copy"
+            )
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            self._refuse_sharing(ValueError)
+        return np.array(self._wide(), dtype, copy=None if self._stored.is_narrow else copy)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        if options.get("copy") is False:
+            self._refuse_sharing(BufferError)
+        return self._wide().__dlpack__(**options)
+
+    def __dlpack_device__(self) -> Any:
+        return self._held.__dlpack_device__()
+
+    ndim, size, flags = map(_attribute, ["ndim", "size", "flags"])
+    __pandas_priority__ = _attribute("__pandas_priority__")
+    T, mT, real, imag = map(_rearrangement, ["T", "mT", "real", "imag"])
+    data, ctypes = map(_memory, ["data", "ctypes"])
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """As ``ndarray.shape``."""
+        return tuple(self._held.shape)
+
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        self._held.shape = shape
+
+    @property
+    def itemsize(self) -> int:
+        """The bytes of an element of `dtype`."""
+        return self.dtype.itemsize
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """The strides that the array would have if it were held in `dtype`."""
+        return tuple(step * self.itemsize // self._held.itemsize for step in self._held.strides)
+
+    @property
+    def base(self) -> Any:
+        """The array that this one is a view of, or None."""
+        return self._base
+
+    @property
+    def flat(self) -> Any:
+        """As ``ndarray.flat``."""
+        return _Flat(self) if self._stored.is_narrow else self._held.flat
+
+    @flat.setter
+    def flat(self, values: Any) -> None:
+        self.flat[:] = values
+
+    all, any, max, min, sum, prod = map(_method, ["all", "any", "max", "min", "sum", "prod"])
+    mean, var, std, argmax, argmin = map(_method, ["mean", "var", "std", "argmax", "argmin"])
+    cumsum, cumprod, trace, dot = map(_method, ["cumsum", "cumprod", "trace", "dot"])
+    clip, round, nonzero, repeat = map(_method, ["clip", "round", "nonzero", "repeat"])
+    argsort, argpartition, searchsorted = map(_method, ["argsort", "argpartition", "searchsorted"])
+    ravel, squeeze, swapaxes, diagonal = map(_method, ["ravel", "squeeze", "swapaxes", "diagonal"])
+    take, astype, copy, flatten = map(_method, ["take", "astype", "copy", "flatten"])
+    reshape, transpose, choose, put = map(_method, ["reshape", "transpose", "choose", "put"])
+    compress, sort, partition = map(_method, ["compress", "sort", "partition"])
+    conj, conjugate, byteswap = map(_method, ["conj", "conjugate", "byteswap"])
+    getfield, setfield = map(_method, ["getfield", "setfield"])
+
+    item, tolist, tobytes, tofile = map(_conversion, ["item", "tolist", "tobytes", "tofile"])
+    dump, dumps, __format__, __str__ = map(_conversion, ["dump", "dumps", "__format__", "__str__"])
+    __bool__, __int__, __float__ = map(_conversion, ["__bool__", "__int__", "__float__"])
+    __complex__, __bytes__, __contains__ = map(
+        _conversion, ["__complex__", "__bytes__", "__contains__"]
+    )
+
+    def fill(self, value: Any) -> None:
+        """As ``ndarray.fill``."""
+        cell = np.empty(())
+        cell.fill(value)
+        self[...] = cell
+
+    def view(self, *args: Any, **kwargs: Any) -> Any:
+        """As ``ndarray.view``. Narrow memory cannot be viewed as another type."""
+        if args or kwargs:
+            self._refuse_sharing(TypeError)
+            return self._result(self._held.view(*args, **kwargs))
+        return self._rearranged(self._held.view())
+
+    def setflags(self, write: Any = None, align: Any = None, uic: Any = None) -> None:
+        """As ``ndarray.setflags``."""
+        self._held.setflags(write, align, uic)
+
+    def resize(self, *shape: Any, refcheck: bool = True) -> None:
+        """As `Array.resize`."""
+        self._held.resize(*shape, refcheck=refcheck)
+
+    def __getitem__(self, key: Any) -> Any:
+        item = self._rearranged(self._held[key])
+        is_gathered = not is_basic(key) and isinstance(item, Widening) and item._base is None
+        return self._result(item._wide()) if is_gathered else item
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if isinstance(value, Widening) and value._stored[1:] == self._stored[1:]:
+            self._held[key] = value._held
+        else:
+            self._stored.assign(key, with_arrays(lambda x: x._wide(), value, Widening))
+
+    def __delitem__(self, key: Any) -> None:
+        del self._held[key]
+
+    def __len__(self) -> int:
+        return len(self._held)
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self._rearranged, self._held)
+
+    def __pow__(self, exponent: Any) -> Any:
+        if type(exponent) not in (int, float) or np.power in OVERRIDES:
+            return super().__pow__(exponent)
+        return self._result(operator.pow(self._wide(), exponent))  # which has NumPy's shortcuts
+
+    def __repr__(self) -> str:
+        prefix = f"{type(self).__name__}("
+        values = np.array2string(self._wide()._read(), separator=", ", prefix=prefix)
+        return f"{prefix}{values}, dtype={self.dtype}, storage={self._stored.format.name})"
+
+    def __copy__(self) -> Any:
+        return self.copy("K")
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return self.copy("K")
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        bits, held_as, dtype = self._stored
+        return _PICKLE_VERSION, bits, held_as.name, dtype.name, self._rounding.name
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        if state[0] != _PICKLE_VERSION:
+            raise ValueError("this array was pickled by a later arrayproto; upgrade to load it")
+        _, bits, held_as, dtype, rounding = state
+        self._stored = Stored(bits, FORMATS[held_as], np.dtype(dtype))
+        self._rounding, self._base = FORMATS[rounding], None
+
+
+class _Flat(FlatIterator):
+    """``x.flat`` for a narrow array."""
+
+    def __setitem__(self, key: Any, values: Any) -> None:
+        wide = self.base._wide()
+        wide.flat[key] = values
+        self.base[...] = wide
+
+
+class MayNarrow(Array):
+    """The base of the types whose config has a ``mixed_precision`` flag."""
+
+    __slots__ = ()
+
+    def __new__(cls, data: Any = None, config: Any = None, *args: Any, **options: Any) -> Any:
+        """Return floats as a `MixedPrecisionArray` over this type, if the config asks for that."""
+        if getattr(config, "mixed_precision", False) is not True:
+            return object.__new__(cls)
+        if not options.get("copy", True):
+            raise ValueError("mixed_precision=True has to convert the data; drop copy=False")
+        make: Any = partial(cls, config=replace(config, mixed_precision=False), **options)
+        refuse_masked(data)
+        data = make(data) if is_foreign_gpu_array(data) else data
+        data = data if isinstance(data, Array) else np.asarray(data)
+        if data.dtype.name not in FORMATS:
+            return object.__new__(cls)
+        # It is narrowed where it is, so that only half the bytes travel.
+        is_narrow = isinstance(data, Widening) and data._stored.is_narrow
+        mixed = data if is_narrow else MixedPrecisionArray(data)
+        return mixed._sibling(mixed._stored._replace(bits=make(mixed._held)))
