@@ -24,7 +24,10 @@ lint: $(VENV)/has-lint
 bench: $(VENV)/has-bench $(VENV)/has-distributed $(HAS_CUDA)
 	$(BIN)/python benchmarks/run.py
 	$(BIN)/python benchmarks/run_distributed.py
+	$(BIN)/python benchmarks/run_mixed.py
 	$(if $(CUDA),$(BIN)/python benchmarks/run_gpu.py)
+	$(if $(CUDA),$(BIN)/python benchmarks/run_auto.py)
+	$(if $(CUDA),$(BIN)/python benchmarks/run_mixed.py --device cuda --mebibytes 4096 --side 8192)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

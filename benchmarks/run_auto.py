@@ -1,4 +1,4 @@
-"""AutoDevice beside each fixed device, from ndarrays to an ndarray, at sizes from 10**2 to 10**8."""
+"""AutoDevice beside each fixed device, from ndarrays to an ndarray, on 10**2 to 10**8 elements."""
 
 import argparse
 import math
@@ -80,7 +80,8 @@ def plot(results, path):
     for panel, (name, by_size) in zip(panels, results.items(), strict=True):
         for device in next(iter(by_size.values())):
             style = "ko" if device == "auto" else "-"
-            panel.loglog(by_size, [t[device] * 1e3 for t in by_size.values()], style, label=device)
+            milliseconds = [times[device] * 1e3 for times in by_size.values()]
+            panel.loglog(list(by_size), milliseconds, style, label=device)
         panel.set(title=name, xlabel="elements")
     panels[0].set_ylabel("ms, from host to host")
     panels[0].legend()

@@ -50,6 +50,26 @@ def test_the_cluster_example(tmp_path):
     assert np.load(tmp_path / "residuals.npy").std() == pytest.approx(0.1, rel=0.01)
 
 
+def test_the_example_of_automatic_placement():
+    done = run(ROOT / "examples/automatic.py", "--largest", "600")
+    assert done.stdout.count("as in NumPy") == 3, done.stderr
+    assert "was chosen" in done.stdout
+
+
+def test_the_example_of_iterative_refinement():
+    done = run(ROOT / "examples/refinement.py", "--size", "400")
+    assert "as accurate as np.linalg.solve" in done.stdout, done.stderr
+
+
+def test_the_benchmarks_of_placement_and_precision_run(tmp_path):
+    plot = tmp_path / "auto.png"
+    done = run(ROOT / "benchmarks/run_auto.py", "--powers", "2", "--plot", plot)
+    assert "by geometric mean" in done.stdout, done.stderr
+    assert plot.read_bytes().startswith(b"\x89PNG")
+    done = run(ROOT / "benchmarks/run_mixed.py", "--mebibytes", "1", "--side", "64")
+    assert "| x @ x | float32 | bfloat16 |" in done.stdout, done.stderr
+
+
 def test_the_benchmark_runs():
     done = run(ROOT / "benchmarks/run.py", "--programs", "gravity", "--peers", "numba")
     assert done.returncode == 0, done.stderr
