@@ -11,7 +11,7 @@ from arrayproto import evaluation
 from arrayproto.api import storages_in
 from arrayproto.backends.cuda import compiler, tiles
 from arrayproto.backends.cuda.backend import CudaBackend
-from arrayproto.ir.ops import CAST, CODES, DTYPES, IDENTITIES, LOAD, REDUCE
+from arrayproto.ir.ops import BITCAST, CAST, CODES, DTYPES, IDENTITIES, LOAD, REDUCE
 from arrayproto.jit.kernel import Instruction, Kernel, Operand, Store
 from arrayproto.jit.render.cuda import ops
 from arrayproto.jit.render.cuda.renderer import render
@@ -101,3 +101,15 @@ def test_kernels_are_kept_on_disk(tmp_path):
         entry.write_bytes(entry.read_bytes()[:-9])
         assert compiler.compile_source(source, HOPPER) == code
         assert compiler.compile_source(source, 80) != code
+
+
+def test_conversions_of_bfloat16():
+    with tuned(EVERYTHING_LAZY):
+        config = ap.MixedPrecisionConfig("bfloat16")
+        x = ap.MixedPrecisionArray(ap.JITEnabledArray(np.ones(1000)), config)
+        x *= 3
+        (storage,) = storages_in([x])
+        _, plan = evaluation.plan(CudaBackend, [storage.write.value], in_place=True)
+    (step,) = plan.steps
+    assert sum(instruction.op is BITCAST for instruction in step.kernel.body) == 2
+    assert compiles(tiles.choose(step, tiles.misalignments_in_slots(step)))
