@@ -47,6 +47,8 @@ def from_dlpack(tensor: Any, /, *, copy: bool = False) -> Array:
     """
     if not hasattr(tensor, "__dlpack__"):
         raise TypeError(f"{type(tensor).__name__} does not support DLPack; use wrap() instead")
+    if isinstance(tensor, Proxy):
+        return wrap(tensor, tensor._held._backend.device, copy=copy)
     kind, number = tensor.__dlpack_device__()
     if kind in DLPACK_CUDA_KINDS:
         return wrap(tensor, f"cuda:{number}", copy=copy)

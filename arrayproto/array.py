@@ -100,6 +100,8 @@ class Array(Operators, Indexing, metaclass=ABCMeta):
         """Take on the values of `data`, or with ``copy=False`` its very memory if possible."""
         self._backend, self._base = backend, None
         if not isinstance(data, Handle | np.ndarray) and isinstance(data, Proxy):
+            if not copy:
+                data._refuse_sharing(ValueError)
             data = data._wide()
         if isinstance(data, Handle) and copy and data._backend.yields:
             data = self._admitted(data)
@@ -178,7 +180,7 @@ class Array(Operators, Indexing, metaclass=ABCMeta):
 
     @flat.setter
     def flat(self, values: Any) -> None:
-        HostCall(self, np.ndarray.flat).run(setattr, (self, "flat", values), {}, Handle._write)
+        HostCall(self, np.ndarray.flat).run(setattr, (self, "flat", values), {}, Handle._export)
 
     @property
     def base(self) -> Any:

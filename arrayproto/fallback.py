@@ -188,7 +188,7 @@ def call_ufunc(
     """Run in NumPy the `function` that stands for a ufunc, or for one of its methods."""
     call = HostCall(like, ufunc)
     if "out" in kwargs:
-        kwargs = {**kwargs, "out": call.unwrap(kwargs["out"], Handle._write)}
+        kwargs = {**kwargs, "out": call.unwrap(kwargs["out"], Handle._export)}
     elif ufunc.__name__ == "at":
-        inputs = call.unwrap(inputs[0], Handle._write), *inputs[1:]
+        inputs = call.unwrap(inputs[0], Handle._export), *inputs[1:]
     return call.run(function, inputs, kwargs, Handle._read)

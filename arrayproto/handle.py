@@ -13,7 +13,7 @@ from arrayproto.errors import DeviceMismatchError
 from arrayproto.ir.layout import Shape, Strides
 from arrayproto.ir.nodes import Node
 from arrayproto.ir.ops import DTYPES, DType
-from arrayproto.storage import Storage
+from arrayproto.storage import LOCK, Storage
 
 _new = object.__new__
 
@@ -171,13 +171,15 @@ class Handle:
     def _element(self) -> Any:
         """Return the one element of a view as a scalar, without moving any other."""
         storage: Any = self._storage
-        cell = storage.buffer.fetch(self._data) if self._is_away() else self._read()
-        if self._is_remote:
-            cell.flags.writeable = False  # a record would take writes, and lose them
+        if not self._is_remote:
+            with LOCK:
+                return (storage.buffer.fetch(self._data) if self._is_away() else self._read())[()]
+        cell = self._read()
+        cell.flags.writeable = False  # a record would take writes, and lose them
         return cell[()]
 
     def _write(self) -> NDArray[Any]:
-        """Return the current values, for immediate change. Only a `HostCall` changes a device's."""
+        """Return the current values, to change while `LOCK` keeps them from moving."""
         assert not self._is_remote
         if self._storage is not None:
             self._storage.prepare_for_writing()
@@ -187,10 +189,11 @@ class Handle:
         """Return the current values as an ndarray that anybody may keep and change."""
         if self._is_remote:
             return self._read()
-        data = self._write()
         if self._storage is None:
-            return data.view()
-        return views.moved(data, self._storage.buffer.export(), views.offset(data))
+            return self._data.view()
+        with LOCK:
+            data = self._write()
+            return views.moved(data, self._storage.buffer.export(), views.offset(data))
 
 
 class Proxy(ABC):
@@ -206,6 +209,10 @@ class Proxy(ABC):
     @abstractmethod
     def _wide(self) -> Any:
         """Return an array with the values."""
+
+    @abstractmethod
+    def _refuse_sharing(self, error: type[Exception]) -> None:
+        """Raise an error if that array would be a copy."""
 
 
 def refuse_masked(value: object) -> None:

@@ -10,6 +10,7 @@ from arrayproto.fallback import HostCall
 from arrayproto.functions import assignment
 from arrayproto.handle import Handle
 from arrayproto.protocol import SCALARS, call_function, small_data
+from arrayproto.storage import LOCK
 
 _ndarray = np.ndarray
 _INTEGERS = (np.dtype(code).type for code in np.typecodes["AllInteger"])
@@ -93,7 +94,11 @@ class Indexing(Handle):
             # An array of objects may keep the very value that it is given.
             access = Handle._export if self._data.dtype.hasobject else Handle._read
             key, plain = HostCall(self, _ndarray.__setitem__).unwrap_now((key, value), access)
-        self._write()[key] = plain
+        if self._storage is None:
+            self._data[key] = plain
+            return
+        with LOCK:
+            self._write()[key] = plain
 
     def __delitem__(self, key: Any) -> None:
         raise ValueError("cannot delete array elements")
@@ -129,7 +134,7 @@ class FlatIterator:
             array.flat[key] = values
 
         call = HostCall(self.base, np.flatiter.__setitem__)
-        call.run(assign, (call.unwrap(self.base, Handle._write), key, values), {}, Handle._read)
+        call.run(assign, (call.unwrap(self.base, Handle._export), key, values), {}, Handle._read)
 
     def __len__(self) -> int:
         return int(self.base.size)

@@ -70,12 +70,16 @@ LITERAL_BYTES = 2**16
 # Tasks in a chain behind a chunk, after which it is saved so that they can be forgotten.
 MAX_LINEAGE = 64
 
-# Seconds of work on the CPU that repay starting CUDA, and measuring a device that is running.
+# Seconds of work on the CPU that repay starting CUDA.
 GPU_START_SECONDS = 1.0
+
+# Seconds of one kind of work on the CPU that repay measuring it on another device, or a cluster.
 CALIBRATION_SECONDS = 0.1
+CLUSTER_CALIBRATION_SECONDS = 3.0
 
 # Seconds charged for a new GPU kernel: a tenth of NVRTC's, since later runs find it on disk.
 GPU_COMPILE_SECONDS = 0.01
 
-# Seconds for which `AutoDevice` keeps work away from a device that has run out of memory.
+# Seconds for which `AutoDevice` avoids a device that has run out of memory, or failed otherwise.
 FULL_SECONDS = 2.0
+FAULT_SECONDS = 60.0

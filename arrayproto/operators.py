@@ -17,6 +17,7 @@ from arrayproto.protocol import (
     is_known,
     small_data,
 )
+from arrayproto.storage import LOCK
 
 _Binary = Callable[[Any, Any], Any]
 _ndarray = np.ndarray
@@ -123,9 +124,11 @@ def _in_place(ufunc: np.ufunc, plain: _Binary) -> _Binary:
     def method(self: Dispatching, other: Any) -> Any:
         left, right, storage = small_data(self), small_data(other), self._storage
         if left is not None and right is not None and ufunc not in OVERRIDES:
-            if storage is not None:
-                storage.prepare_for_writing()
-            plain(left, right)
+            if storage is None:
+                plain(left, right)
+            else:
+                with LOCK:
+                    plain(self._write(), right)
             return self
         return _operate(self, ufunc, plain, self, other, self)
 

@@ -58,7 +58,8 @@ def is_known(kind: type, hook: str) -> bool:
 
 def _override(function: Function, kind: type) -> Function | None:
     registered = OVERRIDES.get(function, {})
-    return next((registered[base] for base in kind.__mro__ if base in registered), None)
+    bases = (*kind.__mro__, *(base for base in registered if issubclass(kind, base)))
+    return next((registered[base] for base in bases if base in registered), None)
 
 
 def call_overrides(function: Function, operands: Iterable[Any], args: Any, kwargs: Any) -> Any:
@@ -102,6 +103,9 @@ def call_function(like: Handle, function: Function, args: Any, kwargs: dict[str,
             result = rule.implementation(like, *args, **kwargs)
         if result is not NotImplemented:
             return result
+    for argument in (*args[1:], *kwargs.values()):  # NumPy does not dispatch on those of a method
+        if Proxy in type(argument).__mro__:
+            return argument.__array_function__(function, (), args, kwargs)
     result = call_library(like, function, args, kwargs)
     if result is not NotImplemented:
         return result
@@ -212,6 +216,8 @@ class Dispatching(Handle):
             return NotImplemented
         if type(function) is ArrayFunction:
             return function._implementation(*args, **kwargs)
+        if "device" in kwargs and self._backend.answers_to(kwargs["device"]):
+            kwargs = {name: value for name, value in kwargs.items() if name != "device"}
         like = self._leader(_flattened((*args, *kwargs.values()))) if len(types) > 1 else self
         return call_function(like, function, args, kwargs)
 

@@ -18,6 +18,7 @@ from support import (
 )
 
 import arrayproto as ap
+from arrayproto.backends.auto import sites
 
 # By name: a function that wraps an ndarray, and the thresholds that force it down one path.
 TARGETS = {
@@ -71,6 +72,12 @@ def gpu():
     require_gpu()
     with ap.config(fallback="raise"):
         yield ap.GPUNdarray
+
+
+@pytest.fixture
+def hidden_gpu(monkeypatch):
+    """Keep `wrap` on the CPU, for tests that count its compiles and its memory."""
+    monkeypatch.setattr(sites._gpus, "is_possible", False)
 
 
 @pytest.fixture

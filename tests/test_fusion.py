@@ -14,6 +14,8 @@ from arrayproto import evaluation
 from arrayproto.backends.host import launch
 from arrayproto.backends.host.pool import POOL
 
+pytestmark = pytest.mark.usefixtures("hidden_gpu")
+
 
 def peak_bytes(action):
     POOL.trim(0)

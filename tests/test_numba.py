@@ -5,6 +5,8 @@ from support import N, assert_same, kernel_count
 
 import arrayproto as ap
 
+pytestmark = pytest.mark.usefixtures("hidden_gpu")
+
 
 @numba.njit
 def add_one(x):

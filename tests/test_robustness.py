@@ -11,6 +11,8 @@ from support import N, assert_same, run_python
 import arrayproto as ap
 from arrayproto.backends.host import launch, ufunc_loops
 
+pytestmark = pytest.mark.usefixtures("hidden_gpu")
+
 PACKAGE = os.path.dirname(ap.__file__)
 
 

@@ -122,8 +122,8 @@ class AutoDevice(MayNarrow):
                 try:
                     copy: Handle = Visit(self, site).take(site.like._copied(plain))
                     return copy
-                except MemoryError:
-                    site.ran_out()
+                except site.faults as error:
+                    site.failed(error)
         return super()._copied(plain)
 
     @property

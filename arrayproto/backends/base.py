@@ -141,6 +141,10 @@ class Backend(ABC):
         """An expression that brings an array ``x`` to this location."""
         return f"x.to_device({self.device!r})"
 
+    def answers_to(self, device: Any) -> bool:
+        """Tell whether a ``device=`` argument asks for no move."""
+        return bool(device == self.device)
+
     def can_compute(self, ufunc: np.ufunc, inputs: tuple[DType, ...]) -> bool:
         """Tell whether kernels have a ufunc's loop for the given dtypes."""
         return True

@@ -24,6 +24,7 @@ from arrayproto.library.register import with_arrays
 from arrayproto.protocol import OVERRIDES
 
 _DEFAULT_RTOL = 1e-3
+_WORTH_NARROWING = 2**12  # elements. Fewer fit in the nearest cache as they are
 _COMPUTE_NAMES = [each.name for each in NATIVE.values()]
 _PICKLE_VERSION = 1
 
@@ -66,13 +67,13 @@ class MixedPrecisionConfig:
                 object.__setattr__(self, option, _checked_name(option, value, choices))
         if self.storage in FORMATS:
             storage = FORMATS[self.storage]
+            storage.require()
             wide_enough = [repr(name) for name in _COMPUTE_NAMES if FORMATS[name].holds(storage)]
             if self.compute is not None and repr(self.compute) not in wide_enough:
                 raise ValueError(
-                    f"compute={self.compute!r} is narrower than storage={storage.dtype.name!r}; "
+                    f"compute={self.compute!r} is narrower than storage={storage.name!r}; "
                     f"the choices are {', '.join(wide_enough)}"
                 )
-            storage.dtype  # noqa: B018, since it raises an error if a package is missing
         if self.rtol is not None:
             if not isinstance(self.rtol, Real) or isinstance(self.rtol, bool):
                 raise TypeError(f"rtol must be a number, not {self.rtol!r}")
@@ -100,23 +101,22 @@ def _floats_of(data: Any) -> tuple[Any, Format]:
     return data.astype(given.container if given in NATIVE.values() else "f", copy=False), given
 
 
-def _formats_for(floats: Any, given: Format, config: MixedPrecisionConfig) -> tuple[Format, Format]:
-    """Return the types to hold some data in, and to compute in."""
-    storage = FORMATS.get(config.storage)
-    widest = max(given, FLOAT32, storage or given, key=lambda each: each.digits)
-    compute = FORMATS.get(config.compute, widest)
-    if storage is None and config.storage is None:
-        storage = formats.ONE_STEP_NARROWER[given]
-    elif storage is None:
-        with borrowed(floats) as values:
-            rtol = _DEFAULT_RTOL if config.rtol is None else config.rtol
-            storage = formats.narrowest_for(values, rtol, given)
-    if config.storage == "auto" and not compute.holds(storage):
+def _compute_for(given: Format, config: MixedPrecisionConfig) -> Format:
+    candidates = given, FLOAT32, FORMATS.get(config.storage, given)
+    return FORMATS.get(config.compute) or max(candidates, key=lambda each: each.digits)
+
+
+def _storage_within(rtol: float, floats: Any, held_as: Format, compute: Format) -> Format:
+    if floats.size < _WORTH_NARROWING:
+        return held_as if compute.holds(held_as) else compute
+    with borrowed(floats) as values:
+        storage = formats.narrowest_for(values, rtol, held_as)
+    if not compute.holds(storage):
         raise ValueError(
             f"compute={compute.name!r} is narrower than the {storage.name} that this data needs; "
             "leave compute out, or name a storage"
         )
-    return (storage if compute.holds(storage) else compute), compute
+    return storage
 
 
 def _attribute(name: str) -> Any:
@@ -163,6 +163,18 @@ def _conversion(name: str) -> Callable[..., Any]:
     return described(lambda self, *args, **kw: getattr(self._wide(), name)(*args, **kw), name)
 
 
+def _operator(name: str, ufunc: np.ufunc) -> Any:
+    """Return an operator that does more than its ufunc, for numbers, text and sparse matrices."""
+
+    def method(self: Widening, other: Any) -> Any:
+        is_an_array = hasattr(other, "__array_ufunc__") or isinstance(other, list | tuple)
+        if is_an_array or ufunc in OVERRIDES:
+            return getattr(Widening, f"__{name}__")(self, other)
+        return self._result(getattr(operator, name)(self._wide(), other))
+
+    return method
+
+
 @Array.register
 class MixedPrecisionArray(Widening):
     """An array of floats that are held in a narrow type, and computed with in a wider one.
@@ -200,7 +212,15 @@ class MixedPrecisionArray(Widening):
         if config is not None and not isinstance(config, MixedPrecisionConfig):
             raise TypeError(f"config must be a MixedPrecisionConfig or None, not {config!r}")
         floats, given = _floats_of(data)
-        storage, compute = _formats_for(floats, given, config or MixedPrecisionConfig())
+        config = config or MixedPrecisionConfig()
+        compute = _compute_for(given, config)
+        storage = FORMATS.get(config.storage) or formats.ONE_STEP_NARROWER[given]
+        if config.storage == "auto":
+            held_as = data._stored.format if isinstance(data, Widening) else given
+            rtol = _DEFAULT_RTOL if config.rtol is None else config.rtol
+            storage = _storage_within(rtol, floats, held_as, compute)
+        elif not compute.holds(storage):
+            storage = compute
         self._stored = rounded(floats, storage, compute.container)
         self._rounding, self._base = storage, None
         if self._held._storage is not None:  # or it would keep the wide data alive
@@ -247,17 +267,10 @@ class MixedPrecisionArray(Widening):
         """Return the values as an ndarray of `dtype`: a copy, if they are held in another type."""
         return np.asarray(self)
 
-    def _refuse_sharing(self, error: type[Exception]) -> None:
-        if self._stored.is_narrow:
-            raise error(
-                f"this array is held as {self._stored.format.name}, so it has no {self.dtype} "
-                "memory to share; np.array(x) gives a copy"
-            )
-
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
             self._refuse_sharing(ValueError)
-        return np.array(self._wide(), dtype, copy=None if self._stored.is_narrow else copy)
+        return np.array(self._wide(), dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> Any:
         if options.get("copy") is False:
@@ -270,7 +283,8 @@ class MixedPrecisionArray(Widening):
     ndim, size, flags = map(_attribute, ["ndim", "size", "flags"])
     __pandas_priority__ = _attribute("__pandas_priority__")
     T, mT, real, imag = map(_rearrangement, ["T", "mT", "real", "imag"])
-    data, ctypes = map(_memory, ["data", "ctypes"])
+    data, ctypes, getfield = map(_memory, ["data", "ctypes", "getfield"])
+    __cuda_array_interface__ = _memory("__cuda_array_interface__")
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -315,14 +329,18 @@ class MixedPrecisionArray(Widening):
     reshape, transpose, choose, put = map(_method, ["reshape", "transpose", "choose", "put"])
     compress, sort, partition = map(_method, ["compress", "sort", "partition"])
     conj, conjugate, byteswap = map(_method, ["conj", "conjugate", "byteswap"])
-    getfield, setfield = map(_method, ["getfield", "setfield"])
+    setfield = _method("setfield")
 
-    item, tolist, tobytes, tofile = map(_conversion, ["item", "tolist", "tobytes", "tofile"])
+    tolist, tobytes, tofile = map(_conversion, ["tolist", "tobytes", "tofile"])
     dump, dumps, __format__, __str__ = map(_conversion, ["dump", "dumps", "__format__", "__str__"])
     __bool__, __int__, __float__ = map(_conversion, ["__bool__", "__int__", "__float__"])
     __complex__, __bytes__, __contains__ = map(
         _conversion, ["__complex__", "__bytes__", "__contains__"]
     )
+
+    def item(self, *index: Any) -> float:
+        """As ``ndarray.item``."""
+        return float(self._rearranged(self._held.dtype.type(self._held.item(*index))))
 
     def fill(self, value: Any) -> None:
         """As ``ndarray.fill``."""
@@ -346,9 +364,7 @@ class MixedPrecisionArray(Widening):
         self._held.resize(*shape, refcheck=refcheck)
 
     def __getitem__(self, key: Any) -> Any:
-        item = self._rearranged(self._held[key])
-        is_gathered = not is_basic(key) and isinstance(item, Widening) and item._base is None
-        return self._result(item._wide()) if is_gathered else item
+        return (self._rearranged if is_basic(key) else self._gathered)(self._held[key])
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if isinstance(value, Widening) and value._stored[1:] == self._stored[1:]:
@@ -365,10 +381,8 @@ class MixedPrecisionArray(Widening):
     def __iter__(self) -> Iterator[Any]:
         return map(self._rearranged, self._held)
 
-    def __pow__(self, exponent: Any) -> Any:
-        if type(exponent) not in (int, float) or np.power in OVERRIDES:
-            return super().__pow__(exponent)
-        return self._result(operator.pow(self._wide(), exponent))  # which has NumPy's shortcuts
+    __eq__, __ne__ = _operator("eq", np.equal), _operator("ne", np.not_equal)
+    __pow__, __matmul__ = _operator("pow", np.power), _operator("matmul", np.matmul)
 
     def __repr__(self) -> str:
         prefix = f"{type(self).__name__}("

@@ -20,17 +20,22 @@ _MOST = 2**31 - 1  # cuBLAS counts in 32 bits
 
 def _as_stack(array: Any, batch: tuple[int, ...]) -> Any:
     """Return matrices along one axis, each with adjacent elements along a row or a column."""
-    stack = np.broadcast_to(array, (*batch, *array.shape[-2:])).reshape(-1, *array.shape[-2:])
-    between, down, across = (stride // stack.itemsize for stride in stack.strides)
-    _, rows, columns = stack.shape
-    is_usable = (across == 1 and down >= columns) or (down == 1 and across >= rows)
-    return stack if is_usable and between >= 0 and max(down, across) <= _MOST else stack.copy()
+    *between, down, across = (stride // array.itemsize for stride in array.strides)
+    rows, columns = array.shape[-2:]
+    has_lines = (across == 1 and down >= columns) or (down == 1 and across >= rows)
+    if not has_lines or min(between, default=0) < 0 or max(down, across) > _MOST:
+        array = array.copy()
+    return np.broadcast_to(array, (*batch, rows, columns)).reshape(-1, rows, columns)
 
 
 def _described(stack: Any) -> tuple[bool, tuple[int, ...]]:
     """Return whether cuBLAS, which goes by columns, must transpose; and where it finds the data."""
+    _, rows, columns = stack.shape
     between, down, across = (stride // stack.itemsize for stride in stack.strides)
-    is_by_rows = across == 1 and down >= stack.shape[2]
+    # The stride along a single row or column can be anything.
+    across = 1 if columns == 1 else across
+    down = (columns if across == 1 else 1) if rows == 1 else down
+    is_by_rows = across == 1 and down >= columns
     place = stack.data.ptr, _TYPES[stack.dtype][0], down if is_by_rows else across, between
     return not is_by_rows, place
 

@@ -144,9 +144,11 @@ def _values_for(target: Any, value: Any, key: Any) -> Any:
     """Return a value on the device, converted to the dtype of `target` as an assignment does."""
     if isinstance(value, Handle):
         value = target._admitted(value)
+        value = value._data if value._storage is None else value
+    if isinstance(value, Handle):
         if value._data.dtype not in DTYPES or not target.flags.writeable:
             raise DeclinedError
-        return value.astype(target.dtype, copy=False)
+        return value.astype(target.dtype, copy=False)  # type: ignore[attr-defined]
     try:
         refuse_masked(value)
         cell = np.empty((1, *np.shape(value)), target.dtype)

@@ -32,14 +32,14 @@ def test_work_carries_on_in_main_memory_when_the_gpu_is_full(gpu):
         for _ in range(5):
             arrays.append(ap.evaluate(arrays[-1] + 1))
         assert (arrays[1].device, arrays[-1].device) == ("cuda:0", "cpu")
-        site._full_until = 0
+        site._rests_until = 0
         assert np.sort(arrays[1])[-1] == 2
-        site._full_until = 0
+        site._rests_until = 0
         arrays[0][1:] += arrays[0][:-1] + arrays[-1][1:]
         assert [x[-1] for x in arrays] == [8, 2, 3, 4, 5, 6]
     finally:
         pool.set_limit(size=site.backend.pool.limit)
-        site._full_until = 0
+        site._rests_until = 0
 
 
 def test_a_forked_child_has_the_data(gpu):

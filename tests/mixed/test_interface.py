@@ -9,6 +9,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from mixed.oracle import mixed, rounded
+from scipy import sparse
 from support import N, assert_same, halved, kernel_count, run_python
 
 import arrayproto as ap
@@ -54,6 +55,8 @@ def test_auto_storage_keeps_the_data_within_rtol(wrap, scale, rtol, storage, rng
 
 def test_auto_storage_leaves_small_arrays_alone():
     assert Mixed(np.ones(4095), Config("auto")).storage_dtype == np.float64
+    assert Mixed(np.ones(3), Config("auto", "float32")).storage_dtype == np.float32
+    assert Mixed(np.ones(3)).at_precision("auto").storage_dtype == np.float32
 
 
 @pytest.mark.parametrize(
@@ -76,6 +79,7 @@ def test_auto_storage_leaves_small_arrays_alone():
         (lambda: Config("auto", rtol=np.nan), ValueError, "at least 0"),
         (lambda: Config("auto", rtol="1"), TypeError, "a number"),
         (lambda: Mixed([1.0]).to_device("gpus"), ValueError, "unknown device"),
+        (lambda: ap.wrap(Mixed([1.0]), copy=False), ValueError, "held as float32"),
         (lambda: Mixed([1.0]).view("i8"), TypeError, "held as float32"),
         (lambda: np.asarray(Mixed([1.0]), copy=False), ValueError, "held as float32"),
         (lambda: np.from_dlpack(Mixed([1.0]), copy=False), BufferError, "held as float32"),
@@ -117,7 +121,7 @@ def test_at_precision_and_to_device(wrap, rng):
 
 
 @pytest.mark.parametrize("storage", ["float16", "bfloat16"])
-def test_no_wide_temporary(storage, compiled):
+def test_no_wide_temporary(storage, compiled, hidden_gpu):
     data, vector = np.ones((4096, 2048), "f"), np.ones((2048, 1), "f")
     with ap.config(pool_bytes=0):
         mixed(ap.JITEnabledArray, data[:300], storage).sum()  # which loads LLVM
@@ -127,9 +131,11 @@ def test_no_wide_temporary(storage, compiled):
         x = x.to_device("cpu")
         tracemalloc.reset_peak()
         x *= 3
+        x += data
         x[1:] = x[1:] / 2
         assert x.var() > 0
-        ap.evaluate(x @ vector[:, 0], np.exp(x).max(axis=1))
+        ap.evaluate(x @ vector[:, 0], np.exp(x).max(axis=1), x.item(5), x.take([1], 0))
+        ap.evaluate(x @ np.arange(2048))
         working = tracemalloc.get_traced_memory()[1]
         ap.evaluate(x @ vector)
         multiplying = tracemalloc.get_traced_memory()[1]
@@ -189,3 +195,28 @@ def test_overrides():
     ap.implements(np.power, Angles)(lambda a, b: "power")
     x = Angles([1.0])
     assert (np.mean(x), x.mean(), x**2, Mixed([1.0]).mean()) == ("mean", "mean", "power", 1)
+
+
+def test_each_argument_keeps_its_own_type():
+    x = Mixed(np.ones(2, "f"), Config("bfloat16"))
+    assert_same(np.atleast_2d(x, [1.5], [2]), (np.ones((1, 2), "f"), [[1.5]], [[2]]))
+    assert np.array(np.broadcast_to(x, (3, 2))).flags.writeable
+    assert_same((x == "a", x @ sparse.eye(2, dtype="f")), ([False, False], np.ones(2, "f")))
+
+
+def test_a_result_is_rounded_to_a_type_that_suits_all_its_operands():
+    half, single = Mixed(np.zeros(3), Config("float16")), Mixed(np.full(3, 1e5))
+    assert (half + single) @ np.ones(3) == (single + half) @ np.ones(3) == 3e5
+
+
+def test_a_product_rounds_however_it_is_spelled(wrap):
+    x, third = mixed(wrap, np.ones(3, "f"), "float16"), np.full(3, 1 / 3, "f")
+    spellings = np.dot(x, b=third), wrap(third).dot(x), x @ third.astype(">f4")
+    assert set(spellings) == {np.convolve(x, v=third)[2]} == {3 * float(np.float16(1 / 3))}
+    assert_same(wrap(third).cumsum(out=x), rounded(third.cumsum(), "float16"))
+
+
+def test_a_callback_may_write_into_the_array():
+    x = Mixed(np.ones((2, 2)))
+    np.apply_along_axis(lambda row: x.fill(5), 0, x)
+    assert x.min() == 5

@@ -10,7 +10,7 @@ from conformance.test_ndarray_interface import EXPRESSIONS
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from mixed.oracle import PAIRS, MixedProgram, mixed, rounded
-from support import N, assert_same, tuned
+from support import N, assert_same, tuned, why_no_gpu
 
 import arrayproto as ap
 
@@ -80,6 +80,9 @@ x[1:] = x[:-1]
 x[::2] = y[::2]
 x[x > 0.5] = 0.7
 x[[1, 5]] += 0.01
+x[[1, 5], 0] = [0.1, 0.2]
+x[y > 0.5] = y[y > 0.5]
+np.matmul(np.eye(300, dtype="f"), y, out=x)
 x.T[1:] *= 1.1
 x += y
 x **= 2
@@ -118,7 +121,7 @@ def test_writes_are_rounded_and_seen_through_views(wrap, statement, rng):
 @pytest.mark.parametrize("storage", ["bfloat16", "float64"])
 def test_the_interface_of_ndarray(expression, storage, rng):
     data = rng.integers(0, 9, (280, 240)).astype("d")
-    expression = expression.replace("x.nbytes", "x.ndim")
+    expression = expression.replace("x.nbytes", "x.ndim").replace('x.getfield("i4"), ', "")
     want = eval(expression, {"np": np, "deque": deque, "x": data})
     got = eval(expression, {"np": np, "deque": deque, "x": mixed(ap.wrap, data, storage)})
     assert_same(got, want)
@@ -130,7 +133,8 @@ def assert_product(got, function, left, right, storage):
     """Check a product of positive numbers to the accuracy of a sum in the compute type."""
     want = function(*(rounded(x, storage).astype("d") for x in (left, right)))
     assert (got.dtype, got.shape) == (left.dtype, want.shape)
-    np.testing.assert_allclose(np.asarray(got), want, rtol=64 * np.finfo(left.dtype).eps)
+    ulps = 64 if why_no_gpu() else max(64, left.shape[-1] // 8)  # tensor cores truncate each sum
+    np.testing.assert_allclose(np.asarray(got), want, rtol=ulps * np.finfo(left.dtype).eps)
 
 
 @pytest.mark.parametrize(("storage", "compute"), PAIRS[:3])

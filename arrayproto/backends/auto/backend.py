@@ -8,9 +8,9 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from arrayproto import limits, views
+from arrayproto import limits, placement, views
 from arrayproto.backends.auto import model, sites
-from arrayproto.backends.auto.buffer import MovableBuffer
+from arrayproto.backends.auto.buffer import MovableBuffer, downloaded
 from arrayproto.backends.auto.kernels import Pace, operands_of, work_of
 from arrayproto.backends.auto.model import Choice, Chooser
 from arrayproto.backends.auto.sites import Site
@@ -42,15 +42,22 @@ class AutoBackend(Backend):
         self.config, self.library = config, library
         self.chooser = Chooser(config)
         self.cpu: CpuBackend = sites.host().backend
-        thresholds = ((n, self.chooser.threshold(n)) for n in sites.may_exist(config.devices))
+        # A cluster may be there later, but a GPU is there or not.
+        names = config.devices or ("cuda", "distributed")
         low = [
             at
-            for n, at in thresholds
-            if at is not None and at < limits.LAUNCH_SIZE and sites.find(n)
+            for name in names
+            if name != "cpu" and (at := self.chooser.threshold(name)) is not None
+            if at < limits.LAUNCH_SIZE
+            if name == "distributed" or (sites.may_exist([name]) and sites.find(name))
         ]
         if low:  # or NumPy would take work that a device is to have
             least = max(min(low), 1)
             self.sizes = SimpleNamespace(LAZY_SIZE=min(least, limits.LAZY_SIZE), LAUNCH_SIZE=least)
+
+    def answers_to(self, device: Any) -> bool:
+        """Tell whether a name is one that an array's ``.device`` can have had."""
+        return device in ("auto", *placement.devices())
 
     def allocate(self, nbytes: int) -> MovableBuffer:
         """Return a buffer that takes memory where it is first written."""
@@ -78,8 +85,8 @@ class AutoBackend(Backend):
             try:
                 twin.written_on(buffer.site, buffer.site.backend.duplicate(buffer.copy))
                 return twin
-            except MemoryError:
-                buffer.site.ran_out()
+            except MemoryError as error:
+                buffer.site.failed(error)
         twin.host = self.cpu.duplicate(buffer.on_host())
         return twin
 
@@ -147,10 +154,10 @@ class _Placed(AutoBackend):
         if self.site is not None:
             try:
                 return self._run_on(self.site, step, arguments, overwrite)
-            except MemoryError:
+            except self.site.faults as error:
                 if overwrite is not None and overwrite.happened:
                     raise
-                self.site.ran_out()
+                self.site.failed(error)
                 self.site = None
         return super().run(step, arguments, overwrite)
 
@@ -162,21 +169,26 @@ class _Placed(AutoBackend):
             buffer: site.backend.allocate(buffer.nbytes) if buffer in results else buffer.on(site)
             for buffer in {arguments[slot][0] for slot in step.memory_slots}
         }
-        places = {s: (copies[arguments[s][0]], arguments[s][1]) for s in step.memory_slots}
-        if overwrite is not None:
-            target: Any = overwrite.place[0]
-            overwrite = _Relayed(
-                overwrite, copies[target], partial(target.written_on, site, copies[target])
-            )
-        site.backend.run(step, {**arguments, **places}, overwrite)
-        for buffer in results:
-            buffer.written_on(site, copies[buffer])
+        places = dict(arguments)
+        places |= {s: (copies[arguments[s][0]], arguments[s][1]) for s in step.memory_slots}
+        target: Any = overwrite and overwrite.place[0]
+        if overwrite is None:
+            site.backend.run(step, places, None)
+            for buffer in results:
+                buffer.written_on(site, copies[buffer])
+        elif site.is_lasting:
+            begin = partial(target.written_on, site, copies[target])
+            site.backend.run(step, places, _Relayed(overwrite, copies[target], begin))
+        else:  # the write happens only once it has reached main memory
+            target.forget_copy()
+            site.backend.run(step, places, Overwrite((copies[target], overwrite.place[1])))
+            download = downloaded(copies[target])
+            overwrite.carry_out(partial(target.saved, site, copies[target], download))
         return 0
 
     def flush(self) -> None:
-        self.chosen.flush()
         if self.site is not None:
-            self.site.save_residents()
+            self.site.backend.flush()
 
     def source(self, step: Step) -> str:
         return str(self.chosen.source(step))

@@ -14,6 +14,13 @@ from arrayproto.ir.nodes import Layout
 _BYTE = np.dtype(np.uint8)
 
 
+def downloaded(copy: Any) -> HostBuffer:
+    """Return another device's bytes in new memory, so that a failure on the way harms nothing."""
+    download = HostBuffer.allocate(copy.nbytes)
+    copy.read(0, download.memory)
+    return download
+
+
 class Account:
     """What each device would have saved so far, had some arrays that work together lived there.
 
@@ -131,7 +138,10 @@ class MovableBuffer(Buffer):
 
     def copy_on(self, backend: Backend) -> Buffer | None:
         """Return a copy for another backend, if the values are at its location already."""
-        is_there = self.site is not None and self.site.backend.location == backend.location
+        site = self.site
+        is_there = (
+            site is not None and site.is_lasting and site.backend.location == backend.location
+        )
         return backend.duplicate(self.copy) if is_there else None
 
     def _keep(self, site: Site, copy: Any) -> None:
@@ -147,9 +157,21 @@ class MovableBuffer(Buffer):
             self.site = self.copy = None
 
     def written_on(self, site: Site, copy: Any) -> None:
-        """Take a buffer on another device for the only one that is up to date."""
+        """Take a buffer on another device for the only one that is up to date, if it is lasting."""
+        if not site.is_lasting:
+            self.saved(site, copy, downloaded(copy))
+            return
         self._keep(site, copy)
         self.is_away, self.is_seen, self.is_new = True, False, False
+
+    def saved(self, site: Site, copy: Any, download: HostBuffer) -> None:
+        """Take a buffer on another device, and its download, for the current values."""
+        if self.host is None:
+            self.host = download
+        else:
+            np.copyto(self.host.memory, download.memory)
+        self._keep(site, copy)
+        self.is_away, self.is_seen, self.is_new = False, True, False
 
     def written_on_host(self) -> None:
         """Note that a kernel on the CPU writes the bytes."""

@@ -13,6 +13,7 @@ import numpy as np
 from arrayproto import evaluation
 from arrayproto.ir import nodes
 from arrayproto.ir.ops import DType, traits
+from arrayproto.settings import config
 
 _LONG_SECONDS = 0.008  # a trial that takes this long has shown the rate
 _OVERHEAD_SHARE = 8  # unless it is still mostly the fixed cost
@@ -128,9 +129,10 @@ def measure(like: Any, kind: str, dtype: DType) -> Curve:
     amounts: list[float] = []
     seconds: list[float] = []
     for size in (4**power for power in range(6, 13)):
-        amount, trial = _TRIALS[kind](like, size, dtype)
+        with np.errstate(all="ignore"), config(fallback="allow"):  # whatever the program has set
+            amount, trial = _TRIALS[kind](like, size, dtype)
+            seconds.append(_least_seconds(trial))
         amounts.append(amount)
-        seconds.append(_least_seconds(trial))
         if seconds[-1] >= max(_LONG_SECONDS, _OVERHEAD_SHARE * min(seconds)):
             break
     # A larger trial that was quicker shows that the smaller one was disturbed.

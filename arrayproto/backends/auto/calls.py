@@ -66,8 +66,14 @@ def _work(function: Function, forms: tuple[tuple[Shape, DType], ...]) -> Work:
 
 def _call(function: Function, like: Any, /, *args: Any, **options: Any) -> Any:
     result = NotImplemented
-    is_small = like._storage is None and function not in HOST_LIBRARY
-    if not is_small and sites.may_exist(like._backend.config.devices):
+    small = like._backend.sizes.LAZY_SIZE
+    for operand in (like, *args):
+        is_stored = isinstance(operand, Handle) and operand._storage is not None
+        if is_stored and (operand._data.size >= small or operand._is_away()):
+            break
+    else:
+        return result
+    if sites.may_exist(like._backend.config.devices):
         with LOCK:
             result = _call_elsewhere(function, like, args, options)
     if result is NotImplemented and function in HOST_LIBRARY:
@@ -111,27 +117,28 @@ class Visit:
         self.like, self.site, self.account = like, site, account
         self._guests: dict[Storage, Storage] = {}
         self._taken: dict[Storage, Storage] = {}
+        self._has_written = False
 
     def call(self, function: Function, args: Any, options: Any, target: Storage | None) -> Any:
         """Run a function of the device's library, or return NotImplemented."""
         if target is not None:
             target.detach_readers()
         try:
-            lent: list[Any] = []
-            args, options = with_arrays(partial(self._lend, lent), (args, options))
-            with config(fallback="allow"):  # the user has not chosen this device
-                result = self.site.backend.library[function](lent[0], *args, **options)
-                return self.take(result)
-        except (MemoryError, FallbackError) as error:
-            if target in self._guests and self._guests[target].write_count:
+            try:
+                lent: list[Any] = []
+                args, options = with_arrays(partial(self._lend, lent), (args, options))
+                with config(fallback="allow"):  # the user has not chosen this device
+                    result = self.site.backend.library[function](lent[0], *args, **options)
+                    return self.take(result)
+            finally:
+                if target is not None:
+                    self._take_write(target)
+        except self.site.faults as error:
+            if self._has_written:
                 raise
-            if isinstance(error, MemoryError):
-                self.site.ran_out()
+            if not isinstance(error, FallbackError):
+                self.site.failed(error)
             return NotImplemented
-        finally:
-            if target is not None:
-                self._take_write(target)
-            self.site.save_residents()
 
     def _lend(self, lent: list[Any], array: Handle) -> Any:
         storage, data = array._storage, array._data
@@ -147,8 +154,10 @@ class Visit:
     def _take_write(self, target: Storage) -> None:
         guest = self._guests.get(target)
         if guest is not None and guest.write_count:
+            self._has_written = self.site.is_lasting and guest.write_count > 1  # the last may wait
             guest.settle()
             target.buffer.written_on(self.site, guest.buffer)
+            self._has_written = True
             target.origin = target.buffer.memory
 
     def take(self, result: Any) -> Any:

@@ -7,6 +7,7 @@ best that hindsight could do.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
 from operator import attrgetter
@@ -37,6 +38,8 @@ class Work:
         The elements of the largest loop.
     stages : sequence
         The demands of each launch.
+    kind : str
+        That of its first demand, by which the time spent on such work is counted.
     runs_on : callable
         Tells whether a site has all that the work needs.
     savings : dict
@@ -54,6 +57,7 @@ class Work:
         runs_on: Callable[[Site], bool],
     ) -> None:
         self.size, self.stages, self.result_bytes = size, stages, result_bytes
+        self.kind = stages[0][0][0]
         self.runs_on, self.savings = runs_on, _savings(code)
         self.host_seconds: float | None = None
         self.nominal_seconds = sum(
@@ -115,9 +119,18 @@ class Choice(NamedTuple):
 
 
 class _Spent:
-    """The CPU's time so far on work that might have gone elsewhere."""
+    """The CPU's time so far on each kind of work that might have gone elsewhere."""
 
-    seconds = 0.0
+    def __init__(self) -> None:
+        self.seconds: defaultdict[str, float] = defaultdict(float)
+
+    def repays(self, name: str, kind: str, more: float = 0) -> bool:
+        """Tell whether that, and some `more`, is worth getting a device ready for such work."""
+        is_worth_starting = sum(self.seconds.values()) + more >= sites.start_seconds(name)
+        return is_worth_starting and self.seconds[kind] + more >= sites.calibration_seconds(name)
+
+
+_spent = _Spent()
 
 
 def _account_of(operands: Operands) -> Account:
@@ -159,13 +172,8 @@ class Chooser:
         if not free:
             return Choice(None, (), remarks)
         account = _account_of(operands)
-        try:
-            estimates = [self.on_host(work, operands)]
-            estimates += [_estimate(site, work, operands, account) for site in free]
-        except MemoryError:
-            for site in free:
-                site.ran_out()
-            return Choice(None, (), [(site.name, "too full to be measured") for site in free])
+        estimates = [self.on_host(work, operands)]
+        estimates += [_estimate(site, work, operands, account) for site in free]
         best = min(estimates, key=attrgetter("total")).site
         return Choice(None if best is sites.host() else best, estimates, remarks, account)
 
@@ -174,13 +182,13 @@ class Chooser:
         threshold = self.threshold(name)
         if threshold is not None and size < threshold:
             return f"{size:,} elements are under its threshold"
-        if threshold is None and _Spent.seconds + work.nominal_seconds < sites.start_seconds(name):
+        if threshold is None and not _spent.repays(name, work.kind, work.nominal_seconds):
             return "the work so far would not repay starting it"
         site = sites.find(name)
         if site is None:
             return "not available"
-        if site.is_full:
-            return "out of memory"
+        if trouble := site.trouble:
+            return trouble
         if operands.target is not None and operands.target.stays_put:
             return "the target is shared with other code"
         return site if work.runs_on(site) else "it lacks one of the operations"
@@ -195,16 +203,16 @@ class Chooser:
         """Return a device that a constructor should copy to, since it has to copy anyway."""
         for name in sites.may_exist(self.names):
             threshold = self.threshold(name)
-            is_ready = _Spent.seconds >= sites.start_seconds(name)
+            is_ready = name != "distributed" and _spent.repays(name, "sweep")
             site = (
                 sites.find(name) if (is_ready if threshold is None else size >= threshold) else None
             )
-            if site is None or site.is_full or not site.is_lasting:
+            if site is None or site.trouble or not site.is_lasting:
                 continue
             if threshold is not None:
                 return site
             upload, copy = (each.seconds("upload", nbytes) for each in (site, sites.host()))
-            if site.kind == "cuda" and upload <= _NEARLY_AS_QUICK * copy:
+            if upload <= _NEARLY_AS_QUICK * copy:
                 return site
         return None
 
@@ -230,7 +238,7 @@ def _written_bytes(work: Work, operands: Operands) -> int:
 
 def record(choice: Choice, work: Work, operands: Operands) -> None:
     """Bring the accounts up to date for work that is about to run as chosen."""
-    _Spent.seconds += work.host_seconds or work.nominal_seconds
+    _spent.seconds[work.kind] += work.host_seconds or work.nominal_seconds
     account = choice.account
     if account is None:
         return

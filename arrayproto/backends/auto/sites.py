@@ -1,11 +1,13 @@
 """The devices that work can be sent to, and their speeds."""
 
 import json
+import math
 import os
 import platform
 import sys
 from collections.abc import Sequence
-from functools import cache, lru_cache
+from contextlib import suppress
+from functools import cache
 from importlib.util import find_spec
 from time import monotonic
 from typing import Any
@@ -15,12 +17,13 @@ import numpy as np
 
 from arrayproto import limits, placement
 from arrayproto.backends.auto.calibration import Curve, measure
-from arrayproto.backends.cuda import runtime
+from arrayproto.backends.cuda import pool, runtime
 from arrayproto.backends.distributed import active_client
-from arrayproto.errors import BackendUnavailableError
+from arrayproto.errors import ArrayProtoError, BackendUnavailableError
 from arrayproto.ir.ops import DType
 from arrayproto.jit import cache as disk
 from arrayproto.settings import setting
+from arrayproto.storage import LOCK
 
 DOUBLE = np.dtype(np.float64)
 
@@ -32,12 +35,12 @@ class Site:
     ----------
     like : Array
         An empty array of the device's own type.
-    kind : str
-        Its name without a number.
     compile_seconds : float
         What a new kernel takes there, beyond what it would on the CPU.
     is_lasting : bool
         Whether it can be trusted with the only copy of some data. A cluster can be closed.
+    faults : tuple
+        The errors after which work goes to the CPU instead.
     residents : WeakSet
         The buffers that have a copy there.
     """
@@ -46,13 +49,14 @@ class Site:
         """Open a device. Its speeds are kept on disk if `hardware(backend)` can describe it."""
         self.like = placement.find(name).make(np.empty(0))
         self.backend = self.like._backend
-        self.name, self.kind = self.backend.device, name.partition(":")[0]
+        self.name = self.backend.device
         self.compile_seconds = compile_seconds
         self.is_lasting = self.backend.location == self.name
+        self.faults = (MemoryError, ArrayProtoError) if self.is_lasting else (Exception,)
         self.residents: WeakSet[Any] = WeakSet()
         self._hardware = hardware and hardware(self.backend)
         self._curves: dict[tuple[str, DType, int], Curve] = {}
-        self._full_until = 0.0
+        self._trouble, self._rests_until = "", 0.0
 
     def seconds(self, kind: str, amount: float, dtype: DType = DOUBLE) -> float:
         """Return the time for an amount of work. Each kind is measured when it is first needed."""
@@ -60,7 +64,13 @@ class Site:
             return 0.0
         curve = self._curves.get(key := (kind, dtype, setting("threads")))
         if curve is None:
-            curve = self._curves[key] = self._calibrated(*key)
+            if self.trouble:
+                return math.inf
+            try:
+                curve = self._curves[key] = self._calibrated(*key)
+            except self.faults as error:
+                self.failed(error)
+                return math.inf
         return curve.at(amount)
 
     def _calibrated(self, kind: str, dtype: DType, threads: int) -> Curve:
@@ -75,21 +85,23 @@ class Site:
         return curve
 
     @property
-    def is_full(self) -> bool:
-        """Whether it has lately run out of memory."""
-        return monotonic() < self._full_until
+    def trouble(self) -> str | None:
+        """What has lately gone wrong there, if anything."""
+        return self._trouble if monotonic() < self._rests_until else None
 
-    def save_residents(self) -> None:
-        """Copy home what only this device has, unless it is lasting."""
-        for buffer in () if self.is_lasting else list(self.residents):
-            buffer.on_host()
+    def failed(self, error: Exception) -> None:
+        """Keep work away for a while."""
+        is_full = isinstance(error, MemoryError)
+        self._trouble = "out of memory" if is_full else f"it has failed: {error}"
+        self._rests_until = monotonic() + (limits.FULL_SECONDS if is_full else limits.FAULT_SECONDS)
+        self.drop_spare_copies()
 
-    def ran_out(self) -> None:
-        """Keep work away for a while, and free the copies that main memory has too."""
-        self._full_until = monotonic() + limits.FULL_SECONDS
-        for buffer in list(self.residents):
-            if not buffer.is_away:
-                buffer.forget_copy()
+    def drop_spare_copies(self) -> None:
+        """Free the copies of what main memory has too."""
+        with LOCK:
+            for buffer in list(self.residents):
+                if not buffer.is_away:
+                    buffer.forget_copy()
 
 
 @cache
@@ -105,14 +117,19 @@ class _Gpus:
         self.opened: dict[str, Site | None] = {}
         self.is_possible = "cupy" in sys.modules or find_spec("cupy") is not None
         if hasattr(os, "register_at_fork"):
-            os.register_at_fork(before=self._bring_all_home, after_in_child=self._give_up)
+            os.register_at_fork(
+                before=self._bring_all_home,
+                after_in_parent=LOCK.release,
+                after_in_child=self._give_up,
+            )
 
     def find(self, name: str) -> Site | None:
         name = name if ":" in name else "cuda:0"
         if name not in self.opened:
             try:
-                self.opened[name] = Site(name, self._describe, limits.GPU_COMPILE_SECONDS)
-            except BackendUnavailableError:
+                site = self.opened[name] = Site(name, self._describe, limits.GPU_COMPILE_SECONDS)
+                pool.ON_SHORTAGE.append(site.drop_spare_copies)
+            except (BackendUnavailableError, RuntimeError, MemoryError):  # as when it is taken
                 self.opened[name] = None
         return self.opened[name]
 
@@ -125,6 +142,7 @@ class _Gpus:
 
     def _bring_all_home(self) -> None:
         """Save what a forked child could not reach, since CUDA does not work there."""
+        LOCK.acquire()  # before the hooks of thread pools, which an evaluation may be waiting for
         for buffer in self._residents():
             buffer.on_host()
 
@@ -132,17 +150,41 @@ class _Gpus:
         for buffer in self._residents():
             buffer.forget_copy()
         self.is_possible &= not runtime.is_started()
+        LOCK.release()
 
 
 _gpus = _Gpus()
 
 
-@lru_cache(maxsize=1)
-def _cluster(client: Any) -> Site | None:
-    try:
-        return Site("distributed")
-    except BackendUnavailableError:
-        return None
+class _Cluster:
+    """The cluster of the latest client."""
+
+    def __init__(self) -> None:
+        self._client: Any = None
+        self._site: Site | None = None
+        self._next_try = 0.0
+
+    def find(self) -> Site | None:
+        client = active_client()
+        if client is not None and _is_in_a_task():  # it would wait for the thread that it is using
+            return None
+        if client is not self._client or (self._site is None and monotonic() >= self._next_try):
+            if self._site is not None:
+                self._site.drop_spare_copies()
+            self._client, self._site = client, None
+            with suppress(BackendUnavailableError):
+                self._site = Site("distributed")
+            self._next_try = monotonic() + limits.FAULT_SECONDS
+        return self._site
+
+
+def _is_in_a_task() -> bool:
+    with suppress(ValueError):
+        return sys.modules["distributed"].get_worker() is not None
+    return False
+
+
+_cluster = _Cluster()
 
 
 def may_exist(names: Sequence[str] | None) -> list[str]:
@@ -154,10 +196,15 @@ def may_exist(names: Sequence[str] | None) -> list[str]:
 
 def find(name: str) -> Site | None:
     """Return a device other than the CPU, or None if it cannot be used."""
-    return _cluster(active_client()) if name == "distributed" else _gpus.find(name)
+    return _cluster.find() if name == "distributed" else _gpus.find(name)
 
 
 def start_seconds(name: str) -> float:
-    """Return about what it takes to get a device ready, and to measure it."""
-    is_cold = name != "distributed" and not runtime.is_started()
-    return limits.GPU_START_SECONDS if is_cold else limits.CALIBRATION_SECONDS
+    """Return about what it takes to get a device ready."""
+    return limits.GPU_START_SECONDS if name != "distributed" and not runtime.is_started() else 0
+
+
+def calibration_seconds(name: str) -> float:
+    """Return about what it takes to measure a kind of work on a device."""
+    is_cluster = name == "distributed" and active_client() is not None
+    return limits.CLUSTER_CALIBRATION_SECONDS if is_cluster else limits.CALIBRATION_SECONDS

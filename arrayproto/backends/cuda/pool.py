@@ -1,11 +1,15 @@
 """Device memory for reuse, up to a share of the device."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 from arrayproto.backends.cuda.runtime import Device, cupy
 
 _POOLS: list["Pool"] = []
+
+# Each frees memory that can be done without.
+ON_SHORTAGE: list[Callable[[], None]] = []
 
 
 class Pool:
@@ -27,6 +31,8 @@ class Pool:
         try:
             return self.blocks.malloc(nbytes)
         except MemoryError:
+            for release in ON_SHORTAGE:
+                release()
             for pool in _POOLS:
                 pool.blocks.free_all_blocks()
             cupy().get_default_memory_pool().free_all_blocks()

@@ -1,6 +1,7 @@
 """NumPy's calls on mixed-precision arrays: widen the operands, call again, and round the writes."""
 
 from collections.abc import Callable, Collection, Iterable
+from contextlib import ExitStack
 from functools import partial
 from typing import Any, Self
 
@@ -9,24 +10,31 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from arrayproto import fallback
 from arrayproto.backends.mixed import products
-from arrayproto.backends.mixed.formats import NATIVE, Format
+from arrayproto.backends.mixed.formats import NATIVE, Format, holding
 from arrayproto.backends.mixed.stored import Stored, borrowed, rounded
 from arrayproto.functions import RULES
+from arrayproto.functions.narrow import bitcast
 from arrayproto.functions.rules import Function
 from arrayproto.handle import Handle, Proxy, refuse_masked
 from arrayproto.library.register import arrays_of, with_arrays
 from arrayproto.protocol import OVERRIDES, ArrayFunction, call_overrides, is_known
 
-# They round their two operands.
+# They round their two operands, which have these names.
+_ROUNDING: dict[Any, tuple[str, ...]] = {
+    **{getattr(np, name): () for name in ("matmul", "matvec", "vecmat") if hasattr(np, name)},
+    **{np.linalg.matmul: (), np.dot: ("a", "b"), np.ndarray.dot: ("self", "b")},
+    **dict.fromkeys([np.convolve, np.correlate], ("a", "v")),
+}
 _MATRIX_PRODUCTS = frozenset([np.matmul, np.linalg.matmul])
 _DOT_PRODUCTS = frozenset([np.dot, np.ndarray.dot])
-_ROUNDING = _MATRIX_PRODUCTS | _DOT_PRODUCTS | {np.convolve, np.correlate}
 
 # They give a view or a copy of their first argument, which is held as that is.
 _REARRANGING = (
     {function for function, rule in RULES.items() if rule.kind == "view"}
     | {np.copy, np.ndarray.copy, np.ndarray.flatten}
 ) - {np.result_type, np.can_cast, np.common_type}
+_OF_EACH_ARGUMENT = frozenset([np.atleast_1d, np.atleast_2d, np.atleast_3d])
+_GATHERING = frozenset([np.take, np.ndarray.take])
 _ABOUT_MEMORY = frozenset([np.shares_memory, np.may_share_memory])
 
 
@@ -56,15 +64,26 @@ class Widening(Proxy, NDArrayOperatorsMixin):
     def _wide(self) -> Any:
         return self._stored.wide()
 
+    def _refuse_sharing(self, error: type[Exception]) -> None:
+        if self._stored.is_narrow:
+            raise error(
+                f"this array is held as {self._stored.format.name}, so it has no "
+                f"{self._stored.dtype} memory to share; np.array(x) gives a copy"
+            )
+
     def _sibling(self, stored: Stored, base: "Widening | None" = None) -> Self:
         result = object.__new__(type(self))
         result._stored, result._rounding, result._base = stored, self._rounding, base
         return result
 
-    def _result(self, value: Any) -> Any:
-        """Return the result of a computation, with its arrays of floats as ours."""
-        is_floats = isinstance(value, Handle) and value._data.dtype in NATIVE
-        return self._sibling(Stored.of(value)) if is_floats else value
+    def _result(self, value: Any, operands: Iterable["Widening"] = ()) -> Any:
+        """Return the result of a computation on this and other `operands`, as ours if of floats."""
+        if not (isinstance(value, Handle) and value._data.dtype in NATIVE):
+            return value
+        result = self._sibling(Stored.of(value))
+        if others := [x._rounding for x in operands if x._rounding is not self._rounding]:
+            result._rounding = holding([self._rounding, *others])
+        return result
 
     def _rearranged(self, value: Any) -> Any:
         """Return what a function has made of the bits, as it would have made it of the values."""
@@ -80,6 +99,12 @@ class Widening(Proxy, NDArrayOperatorsMixin):
             return stored.format.widened(np.asarray(value), stored.dtype)[()]
         return value
 
+    def _gathered(self, value: Any) -> Any:
+        """Do as `_rearranged` does, but widen an array that is no view."""
+        item = self._rearranged(value)
+        is_new = isinstance(item, Widening) and item._base is None
+        return self._result(item._wide()) if is_new else item
+
     def _operand(self, value: Any) -> Any:
         """Return an operand of a product, rounded if it is of floats."""
         if isinstance(value, Widening):
@@ -88,6 +113,7 @@ class Widening(Proxy, NDArrayOperatorsMixin):
             return value._operand(value._wide())
         refuse_masked(value)
         array: Any = value if isinstance(value, Handle) else np.asarray(value)
+        array = array.astype(array.dtype.newbyteorder("="), copy=False)
         if array.dtype not in NATIVE:
             return value
         if self._rounding.holds(NATIVE[array.dtype]):
@@ -103,46 +129,39 @@ class Widening(Proxy, NDArrayOperatorsMixin):
                 return result
         if function in _ABOUT_MEMORY:
             return run(*with_arrays(lambda x: x._held, args, Widening), **kwargs)
-        if function in _REARRANGING and args and args[0] is self and not _ours((args[1:], kwargs)):
+        if function in _OF_EACH_ARGUMENT and len(args) > 1:
+            return tuple(map(function, args))
+        if args and args[0] is self and function in _REARRANGING and not _ours((args[1:], kwargs)):
             return _mapped(self._rearranged, run(self._held, *args[1:], **kwargs))
-        if function in _ROUNDING and len(args) > 1 and np.ndim(args[0]) and np.ndim(args[1]):
-            args = *map(self._operand, args[:2]), *args[2:]
-            if not kwargs and (result := _product(function, *args)) is not NotImplemented:
-                return self._result(result)
+        if args and args[0] is self and function in _GATHERING and not args[3:]:
+            if "out" not in kwargs:
+                return self._gathered(run(self._held, *args[1:], **kwargs))
+        elif function in _ROUNDING:
+            args, kwargs = _with_rounded_operands(function, args, kwargs)
+            if (result := _product(function, args, kwargs)) is not NotImplemented:
+                return result
         return self._call_widened(run, args, kwargs, *_written(function, args, kwargs))
 
     def _call_widened(
         self, run: Callable[..., Any], args: Any, kwargs: Any, targets: Any, may_write: bool
     ) -> Any:
         """Call a function that writes into some `targets`, and that `may_write` into any array."""
-        pairs: dict[int, tuple[Widening, Any]] = {}
-        sure = set(map(id, targets))
-
-        def widen(array: Widening) -> Any:
-            if id(array) not in pairs:
-                pairs[id(array)] = array, (wide := array._wide())
-                # A write that we would miss must fail, rather than be lost with the wide copy.
-                is_writeable = (may_write or id(array) in sure) and array._held.flags.writeable
-                if array._stored.is_narrow and not is_writeable:
-                    wide.setflags(write=False)
-            return pairs[id(array)][1]
-
-        others = set(map(id, arrays_of(args, kwargs)))
-        result = run(*with_arrays(widen, args, Widening), **with_arrays(widen, kwargs, Widening))
-        changed = [
-            (array._stored, wide)
-            for array, wide in pairs.values()
-            if array._stored.is_narrow
-            and (id(array) in sure or (may_write and array._stored.differs_from(wide)))
-        ]
-        for stored, wide in changed:
-            stored.assign(..., wide)
-        originals = {id(wide): array for array, wide in pairs.values()}
-
-        def rewrap(value: Any) -> Any:
-            return value if id(value) in others else originals.get(id(value), self._result(value))
-
-        return _mapped(rewrap, result)
+        arrays = {id(array): array for array in _ours((args, kwargs))}
+        wide = {key: array._wide() for key, array in arrays.items()}
+        narrow = [key for key, array in arrays.items() if array._stored.is_narrow]
+        written = [key for key in dict.fromkeys(map(id, targets)) if key in narrow]
+        before = {key: arrays[key]._wide() for key in narrow if may_write}
+        for key in narrow:
+            # A write that we would miss must fail, rather than be lost with the wide copy.
+            if not ((may_write or key in written) and arrays[key]._held.flags.writeable):
+                wide[key].setflags(write=False)
+        given = {id(array): array for array in arrays_of(args, kwargs)}
+        given |= {id(wide[key]): array for key, array in arrays.items()}
+        args, kwargs = with_arrays(lambda array: wide[id(array)], (args, kwargs), Widening)
+        result = run(*args, **kwargs)
+        for key in written + [key for key in before if _differ(before[key], wide[key])]:
+            arrays[key]._stored.assign(..., wide[key])
+        return _mapped(lambda x: given.get(id(x), self._result(x, arrays.values())), result)
 
     def __array_ufunc__(self, ufunc: Any, method: Any, /, *inputs: Any, **kwargs: Any) -> Any:
         operands = (*inputs, *kwargs.get("out", ()), kwargs.get("where"))
@@ -153,7 +172,15 @@ class Widening(Proxy, NDArrayOperatorsMixin):
             kwargs.setdefault("out", (None,) * ufunc.nout)
         for repeated in ("array", "indices") if method != "__call__" else ():
             kwargs.pop(repeated, None)
-        return self._call(function, function, inputs, kwargs)
+        targets = kwargs.get("out")
+        if not (targets and all(isinstance(x, Widening) and x._stored.is_narrow for x in targets)):
+            return self._call(function, function, inputs, kwargs)
+        with ExitStack() as loans:  # or a plain operand would have the wide result stored at once
+            lent = [
+                loans.enter_context(borrowed(x, targets[0]._held)) if type(x) is np.ndarray else x
+                for x in inputs
+            ]
+            return self._call(function, function, lent, kwargs)
 
     def __array_function__(
         self, function: Function, types: Collection[type], args: Any, kwargs: dict[str, Any]
@@ -195,8 +222,43 @@ def _written(function: Function, args: Any, kwargs: dict[str, Any]) -> tuple[lis
     return (_ours(args[0]) if function.__name__ == "at" else targets), False
 
 
-def _product(function: Function, left: Any, right: Any, *rest: Any) -> Any:
-    if rest or not (isinstance(left, Widening) and isinstance(right, Widening)):
+def _differ(before: Any, after: Any) -> bool:
+    unsigned = np.dtype(f"u{before.itemsize}")
+    return bool((bitcast(before, unsigned) != bitcast(after, unsigned)).any())
+
+
+def _with_rounded_operands(function: Function, args: Any, kwargs: Any) -> tuple[Any, Any]:
+    named = [name for name in _ROUNDING[function][len(args) :] if name in kwargs]
+    operands = [*args[:2], *(kwargs[name] for name in named)]
+    ours = [operand for operand in operands if isinstance(operand, Widening)]
+    if not ours or len(operands) < 2 or not all(map(np.ndim, operands)):
+        return args, kwargs
+    options = {name: value for name, value in kwargs.items() if name not in named}
+    return (*map(ours[0]._operand, operands), *args[2:]), options
+
+
+def _product(function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Return a matrix product that widens little at a time, or NotImplemented."""
+    ours = [x for x in args if isinstance(x, Widening)]
+    has_options = kwargs and (function is not np.matmul or kwargs.keys() != {"out"})
+    if not ours or len(args) != 2 or has_options or not all(map(np.ndim, args)):
         return NotImplemented
-    is_matmul = function in _MATRIX_PRODUCTS or (function in _DOT_PRODUCTS and right._held.ndim < 3)
-    return products.matmul(left._stored, right._stored) if is_matmul else NotImplemented
+    if not (function in _MATRIX_PRODUCTS or (function in _DOT_PRODUCTS and np.ndim(args[1]) < 3)):
+        return NotImplemented
+    left, right = (_as_stored(x, ours[0]) for x in args)
+    result = NotImplemented if left is None or right is None else products.matmul(left, right)
+    if result is NotImplemented or not kwargs:
+        return ours[0]._result(result, ours)
+    (out,) = kwargs["out"]
+    return np.positive(result, out=out) if np.shape(out) == result.shape else NotImplemented
+
+
+def _as_stored(operand: Any, other: Any) -> Stored | None:
+    """Return an operand as floats, unless it is of another kind than they or integers."""
+    if isinstance(operand, Widening):
+        return operand._stored
+    array: Any = operand if isinstance(operand, Handle) else np.asarray(operand)
+    if array.dtype.kind not in "biu":
+        return None
+    floats = array.astype(np.result_type(array.dtype, other.dtype))
+    return Stored.of(floats if isinstance(floats, Handle) else other._held._adopted(floats))

@@ -10,9 +10,6 @@ from arrayproto.errors import BackendUnavailableError, PrecisionWarning, warn_us
 from arrayproto.functions.narrow import bitcast
 from arrayproto.ir.ops import DType
 
-# Elements. Fewer fit in the nearest cache as they are, so that narrowing them gains nothing.
-WORTH_NARROWING = 2**12
-
 
 class Format:
     """One of NumPy's float types.
@@ -41,6 +38,13 @@ class Format:
     def is_available(self) -> bool:
         """Whether it can be used here."""
         return True
+
+    def require(self) -> None:
+        """Raise an error unless it is available."""
+        if not self.is_available:
+            raise BackendUnavailableError(
+                f"{self.name} needs ml_dtypes; install it with `pip install 'arrayproto[bfloat16]'`"
+            )
 
     def holds(self, other: "Format") -> bool:
         """Tell whether every number of another type is one of this type."""
@@ -77,10 +81,7 @@ class _Bfloat16(Format):
 
     @property
     def dtype(self) -> DType:
-        if not self.is_available:
-            raise BackendUnavailableError(
-                "bfloat16 needs ml_dtypes; install it with `pip install 'arrayproto[bfloat16]'`"
-            )
+        self.require()
         dtype: DType = np.dtype(import_module("ml_dtypes").bfloat16)
         return dtype
 
@@ -110,6 +111,11 @@ NATIVE = {each.container: each for each in (FLOAT16, FLOAT32, FLOAT64)}
 ONE_STEP_NARROWER = {FLOAT64: FLOAT32, FLOAT32: FLOAT16, FLOAT16: FLOAT16, BFLOAT16: BFLOAT16}
 
 
+def holding(some: list[Format]) -> Format:
+    """Return the narrowest type that has all the numbers of some others."""
+    return next(each for each in FORMATS.values() if all(map(each.holds, some)))
+
+
 def warn_of_overflow(values: Any, target: Format) -> None:
     """Issue a `PrecisionWarning` if rounding would make some of an array's floats infinite."""
     if target.exponent >= np.finfo(values.dtype).maxexp and target.holds(NATIVE[values.dtype]):
@@ -131,7 +137,7 @@ def _finite(values: Any, otherwise: float = 0) -> Any:
 
 def narrowest_for(values: Any, rtol: float, widest: Format) -> Format:
     """Return the first type, up to `widest`, that keeps each element within a relative error."""
-    for each in FORMATS.values() if values.size >= WORTH_NARROWING else ():
+    for each in FORMATS.values():
         is_narrower = each is not widest and widest.holds(each) and each.is_available
         if is_narrower and not _has_error_over(rtol, values, each):
             return each

@@ -8,7 +8,6 @@ import numpy as np
 
 from arrayproto import placement
 from arrayproto.backends.mixed.formats import NATIVE, Format, warn_of_overflow
-from arrayproto.functions.narrow import bitcast
 from arrayproto.handle import Handle, refuse_masked
 from arrayproto.ir.ops import DType
 
@@ -38,17 +37,12 @@ class Stored(NamedTuple):
         """Return some of the elements."""
         return self._replace(bits=self.bits[key])
 
-    def differs_from(self, wide: Any) -> bool:
-        """Tell whether something has changed an array that `wide` returned."""
-        unsigned = np.dtype(f"u{self.dtype.itemsize}")
-        return bool((bitcast(self.wide(), unsigned) != bitcast(wide, unsigned)).any())
-
     def assign(self, key: Any, value: Any) -> None:
         """Write as into an ndarray of `dtype`, and round what is written."""
         if not self.is_narrow:
             self.bits[key] = value
             return
-        with borrowed(self._as_floats(value)) as floats:
+        with borrowed(self._as_floats(value), self.bits) as floats:
             warn_of_overflow(floats, self.format)
             with np.errstate(over="ignore"):
                 bits = self.format.narrowed(floats.astype(self.dtype, copy=False))
@@ -68,11 +62,17 @@ class Stored(NamedTuple):
 
 
 @contextmanager
-def borrowed(values: Any) -> Iterator[Any]:
-    """Yield a plain array as one of ours, whose work fuses and is done by the end of the block."""
-    array = (
-        values if isinstance(values, Handle) else placement.find("auto").make(values, copy=False)
-    )
+def borrowed(values: Any, like: Any = None) -> Iterator[Any]:
+    """Yield a plain array as one of ours, whose work fuses and is done by the end of the block.
+
+    It has the type of `like` if that can share its memory, and otherwise picks its device.
+    """
+    if isinstance(values, Handle):
+        array: Any = values
+    elif like is not None and not like._backend.is_remote:
+        array = like._adopted(values)
+    else:
+        array = placement.find("auto").make(values, copy=False)
     storage = None if array is values else array._storage
     if storage is not None:
         storage.buffer.borrow(True)
