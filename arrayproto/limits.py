@@ -70,6 +70,9 @@ LITERAL_BYTES = 2**16
 # Tasks in a chain behind a chunk, after which it is saved so that they can be forgotten.
 MAX_LINEAGE = 64
 
+# Seconds of work that stay on the CPU with no estimates made: those and a launch take as long.
+BRIEF_SECONDS = 1e-4
+
 # Seconds of work on the CPU that repay starting CUDA.
 GPU_START_SECONDS = 1.0
 

@@ -103,7 +103,7 @@ class AutoBackend(Backend):
         work, operands = work_of(steps, arguments), operands_of(steps, arguments, target)
         choice = self.chooser.choose(work, operands)
         model.record(choice, work, operands)
-        return _Placed(self, choice)
+        return self if choice.site is None and choice.account is None else _Placed(self, choice)
 
     def deliberate(
         self, steps: Sequence[Step], arguments: Arguments, target: Any

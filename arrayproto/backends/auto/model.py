@@ -13,6 +13,7 @@ from functools import lru_cache
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+from arrayproto import limits
 from arrayproto.backends.auto import sites
 from arrayproto.backends.auto.buffer import Account, MovableBuffer
 from arrayproto.backends.auto.sites import Site
@@ -118,6 +119,9 @@ class Choice(NamedTuple):
     account: Account | None = None
 
 
+_TOO_BRIEF = Choice(None, (), [("other devices", "the work is too brief to gain from them")])
+
+
 class _Spent:
     """The CPU's time so far on each kind of work that might have gone elsewhere."""
 
@@ -148,14 +152,22 @@ class Chooser:
             "cuda": config.gpu_threshold,
             "distributed": config.distributed_threshold,
         }
+        self._has_free_choice = all(self.threshold(kind) is None for kind in self.thresholds)
 
     def threshold(self, name: str) -> float | None:
         """Return the elements from which a device gets all work, if the model is not to decide."""
         given: float | None = self.thresholds[name.partition(":")[0]]
         return 0 if given is None and not self.wants_host else given
 
+    def _is_beneath_notice(self, work: Work, operands: Operands) -> bool:
+        """Tell whether the CPU would be done with some work in the time that choosing takes."""
+        is_brief = (work.host_seconds or work.nominal_seconds) < limits.BRIEF_SECONDS
+        return is_brief and self._has_free_choice and not any(b.is_away for b in operands.buffers)
+
     def choose(self, work: Work, operands: Operands) -> Choice:
         """Return where some work should run. `record` must follow if it does."""
+        if self._is_beneath_notice(work, operands):
+            return _TOO_BRIEF
         size = max([work.size, *(buffer.size for buffer in operands.buffers)])
         remarks, free, forced = [], [], []
         for name in sites.may_exist(self.names):
@@ -201,9 +213,10 @@ class Chooser:
 
     def for_new_data(self, size: int, nbytes: int) -> Site | None:
         """Return a device that a constructor should copy to, since it has to copy anyway."""
+        is_large = nbytes * _NOMINAL["sweep"] >= limits.BRIEF_SECONDS
         for name in sites.may_exist(self.names):
             threshold = self.threshold(name)
-            is_ready = name != "distributed" and _spent.repays(name, "sweep")
+            is_ready = is_large and name != "distributed" and _spent.repays(name, "sweep")
             site = (
                 sites.find(name) if (is_ready if threshold is None else size >= threshold) else None
             )
@@ -211,8 +224,11 @@ class Chooser:
                 continue
             if threshold is not None:
                 return site
-            upload, copy = (each.seconds("upload", nbytes) for each in (site, sites.host()))
-            if upload <= _NEARLY_AS_QUICK * copy:
+            host = sites.host()
+            is_near = site.seconds("upload", nbytes) <= _NEARLY_AS_QUICK * host.seconds(
+                "upload", nbytes
+            )
+            if is_near and site.seconds("sweep", nbytes) < host.seconds("sweep", nbytes):
                 return site
         return None
 
