@@ -1,6 +1,6 @@
 """An array's state: a view, and the storage that it is a view of."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterable
 from typing import Any, Self
 
@@ -196,8 +196,11 @@ class Handle:
             return views.moved(data, self._storage.buffer.export(), views.offset(data))
 
 
-class Proxy(ABC):
-    """An array whose values are a pending function of what a `Handle` holds."""
+class Proxy:
+    """An array whose values are a pending function of what a `Handle` holds.
+
+    It is no ``ABC``, which would slow down each ``isinstance``.
+    """
 
     __slots__ = ("__weakref__",)
 
@@ -213,6 +216,9 @@ class Proxy(ABC):
     @abstractmethod
     def _refuse_sharing(self, error: type[Exception]) -> None:
         """Raise an error if that array would be a copy."""
+
+    @abstractmethod
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any: ...
 
 
 def refuse_masked(value: object) -> None:

@@ -104,7 +104,7 @@ def call_function(like: Handle, function: Function, args: Any, kwargs: dict[str,
         if result is not NotImplemented:
             return result
     for argument in (*args[1:], *kwargs.values()):  # NumPy does not dispatch on those of a method
-        if Proxy in type(argument).__mro__:
+        if isinstance(argument, Proxy):
             return argument.__array_function__(function, (), args, kwargs)
     result = call_library(like, function, args, kwargs)
     if result is not NotImplemented:

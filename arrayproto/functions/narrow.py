@@ -1,13 +1,19 @@
-"""Two operations that NumPy lacks, for floats that are held in fewer bytes than they compute in."""
+"""Operations that NumPy lacks, for floats that are held in fewer bytes than they compute in."""
 
 from typing import Any
 
 import numpy as np
 
+from arrayproto.functions.creation import strides_like
 from arrayproto.functions.recording import Recording, is_worth_recording
 from arrayproto.functions.rules import records
 from arrayproto.handle import Handle
-from arrayproto.ir.ops import BITCAST, DType
+from arrayproto.ir import nodes
+from arrayproto.ir.nodes import Node
+from arrayproto.ir.ops import BITCAST, CAST, DType, Op
+
+_UINT32, _SINGLE = np.dtype(np.uint32), np.dtype(np.float32)
+_HALF_A_WORD = nodes.scalar(16, _UINT32)
 
 
 def bitcast(array: Any, dtype: Any) -> Any:
@@ -23,6 +29,27 @@ def _record_bitcast(array: Handle, dtype: DType) -> Any:
         return NotImplemented
     recording = Recording(array, array._data.size)
     return recording.array(recording.apply(BITCAST, recording.node(array), dtype=dtype))
+
+
+@records
+def record_widening(bits: Any, dtype: DType) -> Any:
+    """Record floats, or the bits of bfloat16 as uint16, as a wider dtype; or return NotImplemented.
+
+    This is ``astype``, and for bfloat16 three more operations, at the price of one.
+    """
+    if not isinstance(bits, Handle) or not is_worth_recording(bits, bits._data.shape, [bits]):
+        return NotImplemented
+    data = bits._data
+    recording, strides = Recording(bits, data.size), strides_like(data, "K") or ()
+
+    def then(op: Op, result: DType, *args: Node) -> Node:
+        return Node(op, args, data.shape, strides, result)
+
+    node = recording.node(bits)
+    if data.dtype.kind == "u":
+        shifted = then(np.left_shift, _UINT32, then(CAST, _UINT32, node), _HALF_A_WORD)
+        node = then(BITCAST, _SINGLE, shifted)
+    return recording.array(then(CAST, dtype, node))
 
 
 def narrow_product(left: Any, right: Any) -> Any:

@@ -36,6 +36,8 @@ _REARRANGING = (
 _OF_EACH_ARGUMENT = frozenset([np.atleast_1d, np.atleast_2d, np.atleast_3d])
 _GATHERING = frozenset([np.take, np.ndarray.take])
 _ABOUT_MEMORY = frozenset([np.shares_memory, np.may_share_memory])
+_SPECIAL = {*_ROUNDING, *_REARRANGING, *_GATHERING, *_ABOUT_MEMORY}
+_ARRAYS = Handle, Proxy
 
 
 class Widening(Proxy, NDArrayOperatorsMixin):
@@ -127,41 +129,80 @@ class Widening(Proxy, NDArrayOperatorsMixin):
             result = call_overrides(function, _ours((args, kwargs)) or [self], args, kwargs)
             if result is not NotImplemented:
                 return result
+        if function in _SPECIAL:
+            if function in _ROUNDING:
+                args, kwargs = _with_rounded_operands(function, args, kwargs)
+                result = _product(function, args, kwargs)
+            else:
+                result = self._call_on_bits(function, run, args, kwargs)
+            if result is not NotImplemented:
+                return result
+        targets, may_write = _written(function, args, kwargs)
+        if targets or may_write:
+            return self._call_writing(run, args, kwargs, targets, may_write)
+        return self._call_with(Widening._read_only, run, args, kwargs)
+
+    def _read_only(self) -> Any:
+        """Return the values. A write into a wide copy must fail, rather than be lost with it."""
+        wide = self._stored.wide()
+        if wide is not self._stored.bits:
+            wide.setflags(write=False)
+        return wide
+
+    def _call_with(
+        self, widen: Callable[..., Any], run: Callable[..., Any], args: Any, kwargs: Any
+    ) -> Any:
+        """Call a function with what `widen` makes of each of our arrays, and wrap its results."""
+        wide: dict[int, Any] = {}
+        given: dict[int, Any] = {}
+        ours: list[Widening] = []
+
+        def replace(array: Any) -> Any:
+            if id(array) not in wide:
+                is_ours = isinstance(array, Widening)
+                wide[id(array)] = stand_in = widen(array) if is_ours else array
+                given[id(stand_in)] = array
+                ours.extend([array] * is_ours)
+            return wide[id(array)]
+
+        args = with_arrays(replace, args, _ARRAYS)
+        result = run(*args, **(kwargs and with_arrays(replace, kwargs, _ARRAYS)))
+        return _mapped(lambda x: given[id(x)] if id(x) in given else self._result(x, ours), result)
+
+    def _call_on_bits(
+        self, function: Function, run: Callable[..., Any], args: Any, kwargs: Any
+    ) -> Any:
+        """Call a function that does not look at the values, or return NotImplemented."""
         if function in _ABOUT_MEMORY:
             return run(*with_arrays(lambda x: x._held, args, Widening), **kwargs)
         if function in _OF_EACH_ARGUMENT and len(args) > 1:
             return tuple(map(function, args))
-        if args and args[0] is self and function in _REARRANGING and not _ours((args[1:], kwargs)):
+        if not args or args[0] is not self or _ours((args[1:], kwargs)):
+            return NotImplemented
+        if function in _REARRANGING:
             return _mapped(self._rearranged, run(self._held, *args[1:], **kwargs))
-        if args and args[0] is self and function in _GATHERING and not args[3:]:
-            if "out" not in kwargs:
-                return self._gathered(run(self._held, *args[1:], **kwargs))
-        elif function in _ROUNDING:
-            args, kwargs = _with_rounded_operands(function, args, kwargs)
-            if (result := _product(function, args, kwargs)) is not NotImplemented:
-                return result
-        return self._call_widened(run, args, kwargs, *_written(function, args, kwargs))
+        if args[3:] or "out" in kwargs:
+            return NotImplemented
+        return self._gathered(run(self._held, *args[1:], **kwargs))
 
-    def _call_widened(
+    def _call_writing(
         self, run: Callable[..., Any], args: Any, kwargs: Any, targets: Any, may_write: bool
     ) -> Any:
-        """Call a function that writes into some `targets`, and that `may_write` into any array."""
-        arrays = {id(array): array for array in _ours((args, kwargs))}
-        wide = {key: array._wide() for key, array in arrays.items()}
-        narrow = [key for key, array in arrays.items() if array._stored.is_narrow]
-        written = [key for key in dict.fromkeys(map(id, targets)) if key in narrow]
-        before = {key: arrays[key]._wide() for key in narrow if may_write}
-        for key in narrow:
-            # A write that we would miss must fail, rather than be lost with the wide copy.
-            if not ((may_write or key in written) and arrays[key]._held.flags.writeable):
-                wide[key].setflags(write=False)
-        given = {id(array): array for array in arrays_of(args, kwargs)}
-        given |= {id(wide[key]): array for key, array in arrays.items()}
-        args, kwargs = with_arrays(lambda array: wide[id(array)], (args, kwargs), Widening)
-        result = run(*args, **kwargs)
-        for key in written + [key for key in before if _differ(before[key], wide[key])]:
-            arrays[key]._stored.assign(..., wide[key])
-        return _mapped(lambda x: given.get(id(x), self._result(x, arrays.values())), result)
+        """Call a function that writes into some `targets`, or that `may_write` into any array."""
+        opened: list[tuple[Stored, Any, Any]] = []
+
+        def widen(array: Widening) -> Any:
+            stored, is_target = array._stored, any(array is target for target in targets)
+            if not (stored.is_narrow and stored.bits.flags.writeable and (is_target or may_write)):
+                return array._read_only()
+            opened.append((stored, None if is_target else stored.wide(), wide := stored.wide()))
+            return wide
+
+        result = self._call_with(widen, run, args, kwargs)
+        changed = [(s, now) for s, before, now in opened if before is None or _differ(before, now)]
+        for stored, wide in changed:
+            stored.assign(..., wide)
+        return result
 
     def __array_ufunc__(self, ufunc: Any, method: Any, /, *inputs: Any, **kwargs: Any) -> Any:
         operands = (*inputs, *kwargs.get("out", ()), kwargs.get("where"))
@@ -216,8 +257,8 @@ def _mapped(convert: Callable[[Any], Any], result: Any) -> Any:
 
 def _written(function: Function, args: Any, kwargs: dict[str, Any]) -> tuple[list[Any], bool]:
     """Return the arrays that a call surely writes, and whether it may write others."""
-    targets, owner = _ours(kwargs.get("out")), getattr(function, "__self__", function)
-    if not hasattr(owner, "nout"):
+    targets = _ours(kwargs["out"]) if "out" in kwargs else []
+    if not hasattr(getattr(function, "__self__", function), "nout"):
         return targets, not targets and fallback.may_write(function, args, kwargs)
     return (_ours(args[0]) if function.__name__ == "at" else targets), False
 

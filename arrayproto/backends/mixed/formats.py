@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from arrayproto.errors import BackendUnavailableError, PrecisionWarning, warn_user
-from arrayproto.functions.narrow import bitcast
+from arrayproto.functions.narrow import bitcast, record_widening
 from arrayproto.ir.ops import DType
 
 
@@ -64,7 +64,8 @@ class Format:
         if not bits.ndim:
             return self._decoded(bits[None], dtype).reshape(())
         if 0 not in bits.strides or not bits.size:
-            return self._decoded(bits, dtype)
+            recorded = record_widening(bits, dtype)
+            return self._decoded(bits, dtype) if recorded is NotImplemented else recorded
         distinct = bits[tuple(slice(None if stride else 1) for stride in bits.strides)]
         wide = self._decoded(distinct, dtype)
         return wide if wide.shape == bits.shape else np.broadcast_to(wide, bits.shape)
