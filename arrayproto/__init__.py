@@ -14,7 +14,8 @@ from arrayproto.backends.auto_device import AutoDevice, AutoDeviceConfig
 from arrayproto.backends.cpu import JITConfig
 from arrayproto.backends.distributed import DistributedConfig, DistributedNdarray
 from arrayproto.backends.gpu import GPUConfig, GPUNdarray
-from arrayproto.backends.mixed_precision import MixedPrecisionArray, MixedPrecisionConfig
+from arrayproto.backends.mixed.config import MixedPrecisionConfig
+from arrayproto.backends.mixed_precision import MixedPrecisionArray
 from arrayproto.catalogue import registered_functions
 from arrayproto.errors import (
     ArrayProtoError,

@@ -2,10 +2,8 @@
 
 import operator
 from collections.abc import Callable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -13,74 +11,17 @@ from numpy.typing import NDArray
 
 from arrayproto import placement
 from arrayproto.array import Array, described, function_for
-from arrayproto.backends.mixed import formats
 from arrayproto.backends.mixed.calls import Widening
-from arrayproto.backends.mixed.formats import FLOAT32, FORMATS, NATIVE, Format
-from arrayproto.backends.mixed.stored import Stored, borrowed, rounded
+from arrayproto.backends.mixed.config import MixedPrecisionConfig, formats_for
+from arrayproto.backends.mixed.formats import FORMATS, NATIVE, Format
+from arrayproto.backends.mixed.stored import Stored, rounded
 from arrayproto.cupy_library.exchange import is_foreign_gpu_array
 from arrayproto.handle import Handle, refuse_masked
 from arrayproto.indexing import FlatIterator, is_basic
 from arrayproto.library.register import with_arrays
 from arrayproto.protocol import OVERRIDES
 
-_DEFAULT_RTOL = 1e-3
-_WORTH_NARROWING = 2**12  # elements. Fewer fit in the nearest cache as they are
-_COMPUTE_NAMES = [each.name for each in NATIVE.values()]
 _PICKLE_VERSION = 1
-
-
-def _checked_name(option: str, value: Any, choices: list[str]) -> str:
-    name = value if isinstance(value, str) else None
-    if name not in choices:
-        with suppress(TypeError, ValueError, SyntaxError):
-            name = np.dtype(value).name
-    if name is None or name not in choices:
-        listed = ", ".join(map(repr, choices))
-        raise ValueError(f"{option} cannot be {value!r}; the choices are {listed}")
-    return name
-
-
-@dataclass(frozen=True)
-class MixedPrecisionConfig:
-    """Options of a `MixedPrecisionArray`.
-
-    Parameters
-    ----------
-    storage : {"float16", "bfloat16", "float32", "float64", "auto"} or dtype, optional
-        The type that the values are held in. The default is float32 for float64 data, and float16
-        for float32 data. ``"auto"`` takes the narrowest that keeps each element within `rtol`, and
-        leaves arrays of under 4096 elements as they are.
-    compute : {"float16", "float32", "float64"} or dtype, optional
-        The type that they are computed in, which must have all the numbers of `storage`. The
-        default is that of the data, and at least float32.
-    rtol : float, optional
-        The relative error that ``storage="auto"`` allows. The default is 0.001.
-    """
-
-    storage: Any = None
-    compute: Any = None
-    rtol: float | None = None
-
-    def __post_init__(self) -> None:
-        for option, choices in (("storage", [*FORMATS, "auto"]), ("compute", _COMPUTE_NAMES)):
-            if (value := getattr(self, option)) is not None:
-                object.__setattr__(self, option, _checked_name(option, value, choices))
-        if self.storage in FORMATS:
-            storage = FORMATS[self.storage]
-            storage.require()
-            wide_enough = [repr(name) for name in _COMPUTE_NAMES if FORMATS[name].holds(storage)]
-            if self.compute is not None and repr(self.compute) not in wide_enough:
-                raise ValueError(
-                    f"compute={self.compute!r} is narrower than storage={storage.name!r}; "
-                    f"the choices are {', '.join(wide_enough)}"
-                )
-        if self.rtol is not None:
-            if not isinstance(self.rtol, Real) or isinstance(self.rtol, bool):
-                raise TypeError(f"rtol must be a number, not {self.rtol!r}")
-            if not 0 <= self.rtol < 1:
-                raise ValueError(f"rtol must be at least 0 and under 1, not {self.rtol!r}")
-            if self.storage != "auto":
-                raise ValueError("rtol would have no effect; add storage='auto'")
 
 
 def _floats_of(data: Any) -> tuple[Any, Format]:
@@ -99,24 +40,6 @@ def _floats_of(data: Any) -> tuple[Any, Format]:
             f"of {', '.join(FORMATS)}"
         )
     return data.astype(given.container if given in NATIVE.values() else "f", copy=False), given
-
-
-def _compute_for(given: Format, config: MixedPrecisionConfig) -> Format:
-    candidates = given, FLOAT32, FORMATS.get(config.storage, given)
-    return FORMATS.get(config.compute) or max(candidates, key=lambda each: each.digits)
-
-
-def _storage_within(rtol: float, floats: Any, held_as: Format, compute: Format) -> Format:
-    if floats.size < _WORTH_NARROWING:
-        return held_as if compute.holds(held_as) else compute
-    with borrowed(floats) as values:
-        storage = formats.narrowest_for(values, rtol, held_as)
-    if not compute.holds(storage):
-        raise ValueError(
-            f"compute={compute.name!r} is narrower than the {storage.name} that this data needs; "
-            "leave compute out, or name a storage"
-        )
-    return storage
 
 
 def _attribute(name: str) -> Any:
@@ -212,15 +135,8 @@ class MixedPrecisionArray(Widening):
         if config is not None and not isinstance(config, MixedPrecisionConfig):
             raise TypeError(f"config must be a MixedPrecisionConfig or None, not {config!r}")
         floats, given = _floats_of(data)
-        config = config or MixedPrecisionConfig()
-        compute = _compute_for(given, config)
-        storage = FORMATS.get(config.storage) or formats.ONE_STEP_NARROWER[given]
-        if config.storage == "auto":
-            held_as = data._stored.format if isinstance(data, Widening) else given
-            rtol = _DEFAULT_RTOL if config.rtol is None else config.rtol
-            storage = _storage_within(rtol, floats, held_as, compute)
-        elif not compute.holds(storage):
-            storage = compute
+        held_as = data._stored.format if isinstance(data, Widening) else given
+        storage, compute = formats_for(floats, given, held_as, config or MixedPrecisionConfig())
         self._stored = rounded(floats, storage, compute.container)
         self._rounding, self._base = storage, None
         if self._held._storage is not None:  # or it would keep the wide data alive

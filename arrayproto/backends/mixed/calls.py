@@ -19,15 +19,6 @@ from arrayproto.handle import Handle, Proxy, refuse_masked
 from arrayproto.library.register import arrays_of, with_arrays
 from arrayproto.protocol import OVERRIDES, ArrayFunction, call_overrides, is_known
 
-# They round their two operands, which have these names.
-_ROUNDING: dict[Any, tuple[str, ...]] = {
-    **{getattr(np, name): () for name in ("matmul", "matvec", "vecmat") if hasattr(np, name)},
-    **{np.linalg.matmul: (), np.dot: ("a", "b"), np.ndarray.dot: ("self", "b")},
-    **dict.fromkeys([np.convolve, np.correlate], ("a", "v")),
-}
-_MATRIX_PRODUCTS = frozenset([np.matmul, np.linalg.matmul])
-_DOT_PRODUCTS = frozenset([np.dot, np.ndarray.dot])
-
 # They give a view or a copy of their first argument, which is held as that is.
 _REARRANGING = (
     {function for function, rule in RULES.items() if rule.kind == "view"}
@@ -36,7 +27,7 @@ _REARRANGING = (
 _OF_EACH_ARGUMENT = frozenset([np.atleast_1d, np.atleast_2d, np.atleast_3d])
 _GATHERING = frozenset([np.take, np.ndarray.take])
 _ABOUT_MEMORY = frozenset([np.shares_memory, np.may_share_memory])
-_SPECIAL = {*_ROUNDING, *_REARRANGING, *_GATHERING, *_ABOUT_MEMORY}
+_SPECIAL = {*products.ROUNDING, *_REARRANGING, *_GATHERING, *_ABOUT_MEMORY}
 _ARRAYS = Handle, Proxy
 
 
@@ -130,9 +121,9 @@ class Widening(Proxy, NDArrayOperatorsMixin):
             if result is not NotImplemented:
                 return result
         if function in _SPECIAL:
-            if function in _ROUNDING:
-                args, kwargs = _with_rounded_operands(function, args, kwargs)
-                result = _product(function, args, kwargs)
+            if function in products.ROUNDING:
+                args, kwargs = products.with_rounded_operands(function, args, kwargs)
+                result = products.product(function, args, kwargs)
             else:
                 result = self._call_on_bits(function, run, args, kwargs)
             if result is not NotImplemented:
@@ -266,40 +257,3 @@ def _written(function: Function, args: Any, kwargs: dict[str, Any]) -> tuple[lis
 def _differ(before: Any, after: Any) -> bool:
     unsigned = np.dtype(f"u{before.itemsize}")
     return bool((bitcast(before, unsigned) != bitcast(after, unsigned)).any())
-
-
-def _with_rounded_operands(function: Function, args: Any, kwargs: Any) -> tuple[Any, Any]:
-    named = [name for name in _ROUNDING[function][len(args) :] if name in kwargs]
-    operands = [*args[:2], *(kwargs[name] for name in named)]
-    ours = [operand for operand in operands if isinstance(operand, Widening)]
-    if not ours or len(operands) < 2 or not all(map(np.ndim, operands)):
-        return args, kwargs
-    options = {name: value for name, value in kwargs.items() if name not in named}
-    return (*map(ours[0]._operand, operands), *args[2:]), options
-
-
-def _product(function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
-    """Return a matrix product that widens little at a time, or NotImplemented."""
-    ours = [x for x in args if isinstance(x, Widening)]
-    has_options = kwargs and (function is not np.matmul or kwargs.keys() != {"out"})
-    if not ours or len(args) != 2 or has_options or not all(map(np.ndim, args)):
-        return NotImplemented
-    if not (function in _MATRIX_PRODUCTS or (function in _DOT_PRODUCTS and np.ndim(args[1]) < 3)):
-        return NotImplemented
-    left, right = (_as_stored(x, ours[0]) for x in args)
-    result = NotImplemented if left is None or right is None else products.matmul(left, right)
-    if result is NotImplemented or not kwargs:
-        return ours[0]._result(result, ours)
-    (out,) = kwargs["out"]
-    return np.positive(result, out=out) if np.shape(out) == result.shape else NotImplemented
-
-
-def _as_stored(operand: Any, other: Any) -> Stored | None:
-    """Return an operand as floats, unless it is of another kind than they or integers."""
-    if isinstance(operand, Widening):
-        return operand._stored
-    array: Any = operand if isinstance(operand, Handle) else np.asarray(operand)
-    if array.dtype.kind not in "biu":
-        return None
-    floats = array.astype(np.result_type(array.dtype, other.dtype))
-    return Stored.of(floats if isinstance(floats, Handle) else other._held._adopted(floats))

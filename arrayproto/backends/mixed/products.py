@@ -1,4 +1,4 @@
-"""Matrix products of narrow operands, which never widen a large one all at once."""
+"""Products, which round their operands, and never widen a large one all at once."""
 
 from typing import Any
 
@@ -7,12 +7,62 @@ import numpy as np
 from arrayproto import limits
 from arrayproto.backends.mixed.stored import Stored
 from arrayproto.functions.narrow import narrow_product
+from arrayproto.functions.rules import Function
+from arrayproto.handle import Handle, Proxy
 from arrayproto.protocol import call_library
 
 _WHOLE = slice(None)
 
+# They round their two operands, which have these names.
+ROUNDING: dict[Any, tuple[str, ...]] = {
+    **{getattr(np, name): () for name in ("matmul", "matvec", "vecmat") if hasattr(np, name)},
+    **{np.linalg.matmul: (), np.dot: ("a", "b"), np.ndarray.dot: ("self", "b")},
+    **dict.fromkeys([np.convolve, np.correlate], ("a", "v")),
+}
+_MATRIX_PRODUCTS = frozenset([np.matmul, np.linalg.matmul])
+_DOT_PRODUCTS = frozenset([np.dot, np.ndarray.dot])
 
-def matmul(left: Stored, right: Stored) -> Any:
+
+def with_rounded_operands(function: Function, args: Any, kwargs: Any) -> tuple[Any, Any]:
+    """Return the arguments of a call from `ROUNDING`, rounded if an operand is one of ours."""
+    named = [name for name in ROUNDING[function][len(args) :] if name in kwargs]
+    operands = [*args[:2], *(kwargs[name] for name in named)]
+    ours: list[Any] = [operand for operand in operands if isinstance(operand, Proxy)]
+    if not ours or len(operands) < 2 or not all(map(np.ndim, operands)):
+        return args, kwargs
+    options = {name: value for name, value in kwargs.items() if name not in named}
+    return (*map(ours[0]._operand, operands), *args[2:]), options
+
+
+def product(function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Return a matrix product that widens little at a time, or NotImplemented."""
+    ours: list[Any] = [x for x in args if isinstance(x, Proxy)]
+    has_options = kwargs and (function is not np.matmul or kwargs.keys() != {"out"})
+    if not ours or len(args) != 2 or has_options or not all(map(np.ndim, args)):
+        return NotImplemented
+    if not (function in _MATRIX_PRODUCTS or (function in _DOT_PRODUCTS and np.ndim(args[1]) < 3)):
+        return NotImplemented
+    left, right = (_as_stored(x, ours[0]) for x in args)
+    result = NotImplemented if left is None or right is None else _matmul(left, right)
+    if result is NotImplemented or not kwargs:
+        return ours[0]._result(result, ours)
+    (out,) = kwargs["out"]
+    return np.positive(result, out=out) if np.shape(out) == result.shape else NotImplemented
+
+
+def _as_stored(operand: Any, other: Any) -> Stored | None:
+    """Return an operand as floats, unless it is of another kind than they or integers."""
+    if isinstance(operand, Proxy):
+        stored: Stored = operand._stored  # type: ignore[attr-defined]
+        return stored
+    array: Any = operand if isinstance(operand, Handle) else np.asarray(operand)
+    if array.dtype.kind not in "biu":
+        return None
+    floats = array.astype(np.result_type(array.dtype, other.dtype))
+    return Stored.of(floats if isinstance(floats, Handle) else other._held._adopted(floats))
+
+
+def _matmul(left: Stored, right: Stored) -> Any:
     """Return the product, or NotImplemented if plain widening is as good or the shapes are bad."""
     a, b, dtype = left.bits, right.bits, np.result_type(left.dtype, right.dtype)
     if not (a.size and b.size and (left.is_narrow or right.is_narrow)) or dtype == np.half:
