@@ -160,13 +160,14 @@ def test_a_stencil_needs_no_second_array():
 @pytest.mark.parametrize(
     "statement", ["x = 0.5 * x + y", "x += y", "x = np.roll(x, 1) + y", "x[1:] = x[:-1] + y[1:]"]
 )
-def test_a_long_loop_runs_in_flat_memory(statement):
+def test_a_long_loop_runs_in_flat_memory(statement, compiled):
     def loop(steps):
         names = {"np": np, "x": ap.wrap(np.ones(70_000)), "y": ap.wrap(np.ones(70_000))}
         exec(f"for _ in range({steps}): {statement}", names)
         ap.evaluate(names["x"])
 
-    loop(400)
+    for steps in (400, 2000):  # each ends in a kernel of its own, which takes memory to compile
+        loop(steps)
     assert peak_bytes(lambda: loop(2000)) < peak_bytes(lambda: loop(400)) + 2**19
 
 
