@@ -3,7 +3,7 @@
 import copy as copying
 from abc import ABCMeta
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +18,17 @@ from arrayproto.operators import Operators
 from arrayproto.protocol import OVERRIDES, call_function, call_overrides
 
 _Method = Callable[..., Any]
+_Config = TypeVar("_Config")
 _UNLIKE_FUNCTIONS = "astype copy reshape transpose choose compress put sort partition".split()
+
+
+def checked_config(config: _Config | None, default: _Config) -> _Config:
+    """Return the config that a constructor was given, which must be like the `default`, or that."""
+    if config is not None and not isinstance(config, type(default)):
+        name = type(default).__name__
+        article = "an" if name[0] in "AEIOU" else "a"
+        raise TypeError(f"config must be {article} {name} or None, not {config!r}")
+    return config or default
 
 
 def _attribute(name: str) -> Any:
@@ -104,8 +114,7 @@ class Array(Operators, Indexing, metaclass=ABCMeta):
                 data._refuse_sharing(ValueError)
             data = data._wide()
         if isinstance(data, Handle) and copy and data._backend.yields:
-            data = self._admitted(data)
-            data = data._data if data._storage is None else data
+            data = self._admitted_or_plain(data)
         if isinstance(data, Handle) and data._backend.location == backend.location:
             source = self._sibling(data._data.view(), data._storage)
             self._become(source.copy("K") if copy else source)

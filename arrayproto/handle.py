@@ -139,6 +139,13 @@ class Handle:
                 return self._placed(data, copy, views.offset(data))
         return self._sibling(other._read(), None)
 
+    def _admitted_or_plain(self, other: Any) -> Any:
+        """Do as `_admitted` does, but give an ndarray for an array with no storage."""
+        if not isinstance(other, Handle):
+            return other
+        admitted = self._admitted(other)
+        return admitted._data if admitted._storage is None else admitted
+
     def _check_device(self, other: "Handle") -> None:
         """Raise an error if another operand is on another device, and neither yields."""
         ours, theirs = self._backend.location, other._backend.location

@@ -46,10 +46,14 @@ def span(view: NDArray[Any]) -> tuple[int, int]:
     return offset(view) + low, offset(view) + high + view.itemsize
 
 
+def distinct(array: Any) -> Any:
+    """Return a view without the repeats that broadcasting has made."""
+    return array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
+
+
 def compacted(array: NDArray[Any]) -> NDArray[Any]:
     """Return an aligned copy with no gaps. Repeated elements stay so, as that decides layouts."""
-    distinct = array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
-    copied = distinct.copy(order="K")
+    copied: NDArray[Any] = distinct(array).copy(order="K")
     return copied if copied.shape == array.shape else np.broadcast_to(copied, array.shape)
 
 

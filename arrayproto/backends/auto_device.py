@@ -9,6 +9,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from arrayproto import placement
+from arrayproto.array import checked_config
 from arrayproto.backends.auto.backend import AutoBackend
 from arrayproto.backends.auto.calls import LIBRARY, Visit
 from arrayproto.backends.gpu import GPUNdarray
@@ -109,11 +110,10 @@ class AutoDevice(MayNarrow):
     def __init__(
         self, data: Any, config: AutoDeviceConfig | None = None, *, copy: bool = True
     ) -> None:
-        if config is not None and not isinstance(config, AutoDeviceConfig):
-            raise TypeError(f"config must be an AutoDeviceConfig or None, not {config!r}")
+        config = checked_config(config, _DEFAULT_CONFIG)
         if exchange.is_foreign_gpu_array(data):
             data = GPUNdarray(data, copy=False)
-        self._initialize(_backend_for(config or _DEFAULT_CONFIG), data, copy)
+        self._initialize(_backend_for(config), data, copy)
 
     def _copied(self, plain: NDArray[Any]) -> Handle:
         with LOCK:

@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from arrayproto import placement
-from arrayproto.array import Array
+from arrayproto.array import Array, checked_config
 from arrayproto.backends.cluster import partition
 from arrayproto.backends.cluster.backend import ClusterBackend
 from arrayproto.backends.cluster.engines import Engine, required
@@ -119,9 +119,7 @@ class DistributedNdarray(Array):
     def __init__(
         self, data: Any, config: DistributedConfig | None = None, *, copy: bool = True
     ) -> None:
-        if config is not None and not isinstance(config, DistributedConfig):
-            raise TypeError(f"config must be a DistributedConfig or None, not {config!r}")
-        config = config or DistributedConfig()
+        config = checked_config(config, DistributedConfig())
         self._backend, self._base = _backend_for(config), None
         if copy and files.can_stream(data):
             self._become(files.streamed(self, data))

@@ -6,6 +6,7 @@ from numbers import Integral, Real
 from typing import Any
 
 from arrayproto import placement
+from arrayproto.array import checked_config
 from arrayproto.backends.cuda import runtime
 from arrayproto.backends.cuda.backend import CudaBackend
 from arrayproto.backends.mixed_precision import MayNarrow
@@ -81,9 +82,8 @@ class GPUNdarray(MayNarrow):
     _backend: CudaBackend
 
     def __init__(self, data: Any, config: GPUConfig | None = None, *, copy: bool = True) -> None:
-        if config is not None and not isinstance(config, GPUConfig):
-            raise TypeError(f"config must be a GPUConfig or None, not {config!r}")
-        self._backend, self._base = _backend_for(config or GPUConfig()), None
+        config = checked_config(config, GPUConfig())
+        self._backend, self._base = _backend_for(config), None
         if exchange.is_foreign_gpu_array(data):
             self._become(exchange.imported(self, data, copy))
         else:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arrayproto import placement
-from arrayproto.array import Array, described, function_for
+from arrayproto.array import Array, checked_config, described, function_for
 from arrayproto.backends.mixed.calls import Widening
 from arrayproto.backends.mixed.config import MixedPrecisionConfig, formats_for
 from arrayproto.backends.mixed.formats import FORMATS, NATIVE, Format
@@ -132,11 +132,10 @@ class MixedPrecisionArray(Widening):
     __slots__ = ()
 
     def __init__(self, data: Any, config: MixedPrecisionConfig | None = None) -> None:
-        if config is not None and not isinstance(config, MixedPrecisionConfig):
-            raise TypeError(f"config must be a MixedPrecisionConfig or None, not {config!r}")
+        config = checked_config(config, MixedPrecisionConfig())
         floats, given = _floats_of(data)
         held_as = data._stored.format if isinstance(data, Widening) else given
-        storage, compute = formats_for(floats, given, held_as, config or MixedPrecisionConfig())
+        storage, compute = formats_for(floats, given, held_as, config)
         self._stored = rounded(floats, storage, compute.container)
         self._rounding, self._base = storage, None
         if self._held._storage is not None:  # or it would keep the wide data alive

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import lru_cache
 
 from arrayproto.ir import layout
 from arrayproto.ir.ops import LOAD
@@ -46,6 +47,7 @@ def halo(step: Step, address_of: Callable[[int], int]) -> int | None:
     return min(max(reach // abs(target.strides[0]), 1), step.extents[0])
 
 
+@lru_cache(maxsize=256)
 def staged(step: Step) -> tuple[Step, Step]:
     """Split an in-place step in two: one that stores to `STAGING`, and one that copies back."""
     kernel = step.kernel

@@ -4,7 +4,7 @@ from functools import cache
 from typing import Any
 
 from arrayproto import placement
-from arrayproto.array import Array
+from arrayproto.array import Array, checked_config
 from arrayproto.backends.cpu import CpuBackend, JITConfig
 from arrayproto.errors import BackendUnavailableError
 from arrayproto.functions.products import HOST_LIBRARY
@@ -41,9 +41,8 @@ class JITEnabledArray(Array):
     __slots__ = ()
 
     def __init__(self, data: Any, config: JITConfig | None = None, *, copy: bool = True) -> None:
-        if config is not None and not isinstance(config, JITConfig):
-            raise TypeError(f"config must be a JITConfig or None, not {config!r}")
-        self._initialize(_backend_for(config or _DEFAULT_CONFIG), data, copy)
+        config = checked_config(config, _DEFAULT_CONFIG)
+        self._initialize(_backend_for(config), data, copy)
 
 
 def _open(number: int) -> placement.Device:

@@ -4,7 +4,7 @@ Whenever an implementation objects, the call is left to the fallback, which rais
 if there is one.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import wraps
 from typing import Any, TypeVar
 
@@ -52,9 +52,7 @@ composed = COMPOSED.register
 
 def on_device(like: Handle, value: Any) -> Any:
     """Return an array, a list or a number as a non-empty array on the device of `like`."""
-    if isinstance(value, Handle):
-        value = like._admitted(value)
-        value = value._data if value._storage is None else value
+    value = like._admitted_or_plain(value)
     if not isinstance(value, Handle):
         refuse_masked(value)
         if hasattr(value, "__array_ufunc__") and not isinstance(value, np.ndarray):
@@ -69,12 +67,12 @@ def on_device(like: Handle, value: Any) -> Any:
     return value
 
 
-def _arrays_in(value: Any) -> Iterator[Any]:
-    if isinstance(value, Handle):
-        yield value
-    elif type(value) in (list, tuple):
-        for item in value:
-            yield from _arrays_in(item)
+def arrays_in(value: Any, kinds: Any = Handle) -> list[Any]:
+    """Return the arrays that `with_arrays` would convert."""
+    if isinstance(value, kinds):
+        return [value]
+    items = value.values() if type(value) is dict else value if type(value) in (list, tuple) else ()
+    return [array for item in items for array in arrays_in(item, kinds)]
 
 
 def is_understood(value: Any) -> bool:
@@ -95,9 +93,16 @@ def with_arrays(convert: Function, value: Any, kinds: Any = Handle) -> Any:
     return value
 
 
+def with_results(convert: Function, result: Any) -> Any:
+    """Return a call's result converted, or each part of it if it is a list or any tuple."""
+    if isinstance(result, tuple | list):
+        return getattr(result, "_make", type(result))([with_results(convert, x) for x in result])
+    return convert(result)
+
+
 def arrays_of(args: Any, options: dict[str, Any]) -> list[Any]:
     """Return the arrays among the arguments of a call."""
-    return list(_arrays_in((*args, *options.values())))
+    return arrays_in((*args, *options.values()))
 
 
 def into(out: Any, result: Any) -> Any:

@@ -142,9 +142,7 @@ def _broadcast(values: Any, shape: layout.Shape) -> Any:
 
 def _values_for(target: Any, value: Any, key: Any) -> Any:
     """Return a value on the device, converted to the dtype of `target` as an assignment does."""
-    if isinstance(value, Handle):
-        value = target._admitted(value)
-        value = value._data if value._storage is None else value
+    value = target._admitted_or_plain(value)
     if isinstance(value, Handle):
         if value._data.dtype not in DTYPES or not target.flags.writeable:
             raise DeclinedError

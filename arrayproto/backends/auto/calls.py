@@ -19,7 +19,7 @@ from arrayproto.functions.rules import Function
 from arrayproto.handle import Handle
 from arrayproto.ir.layout import Shape
 from arrayproto.ir.ops import DTYPES, DType
-from arrayproto.library.register import with_arrays
+from arrayproto.library.register import arrays_in, with_arrays, with_results
 from arrayproto.settings import config
 from arrayproto.storage import LOCK, Storage, settle_together
 
@@ -83,8 +83,7 @@ def _call(function: Function, like: Any, /, *args: Any, **options: Any) -> Any:
 
 def _call_elsewhere(function: Function, like: Any, args: Any, options: dict[str, Any]) -> Any:
     """Return the result from another device, or NotImplemented if the call is best run here."""
-    arrays: list[Any] = []
-    with_arrays(arrays.append, (args, options), (Handle, np.ndarray))
+    arrays = arrays_in((args, options), (Handle, np.ndarray))
     ours = [x for x in arrays if isinstance(x, Handle) and x._storage is not None]
     is_writer = function.__name__ in _WRITERS or function is np.ndarray.sort
     if not ours or not all(x._backend.yields for x in ours) or options.get("out") is not None:
@@ -129,7 +128,7 @@ class Visit:
                 args, options = with_arrays(partial(self._lend, lent), (args, options))
                 with config(fallback="allow"):  # the user has not chosen this device
                     result = self.site.backend.library[function](lent[0], *args, **options)
-                    return self.take(result)
+                    return with_results(self.take, result)
             finally:
                 if target is not None:
                     self._take_write(target)
@@ -145,7 +144,6 @@ class Visit:
         if storage is None:
             return data
         if storage not in self._guests:
-            storage.settle()
             self._guests[storage] = Storage(self.site.backend, storage.buffer.on(self.site))
         view = views.over_phantom(data, views.offset(data), storage.buffer.nbytes)
         lent.append(self.site.like._sibling(view, self._guests[storage]))
@@ -162,9 +160,6 @@ class Visit:
 
     def take(self, result: Any) -> Any:
         """Return a result of the device's own type as one of ours, with its data where it is."""
-        if isinstance(result, tuple | list):
-            parts = list(map(self.take, result))
-            return getattr(result, "_make", type(result))(parts)
         if not isinstance(result, Handle):
             return self.like._adopted(result) if type(result) is np.ndarray else result
         guest, data = result._storage, result._data

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from arrayproto import limits
+from arrayproto import limits, views
 from arrayproto.backends import overlap
 from arrayproto.backends.base import Arguments, Backend, Overwrite, Place
 from arrayproto.backends.cluster import partition, planning, tasks
@@ -39,7 +39,6 @@ from arrayproto.jit.render.cuda import ops as cuda_ops
 from arrayproto.jit.schedule import FusionLimits
 
 _KERNEL_BACKENDS: dict[str, type[Backend]] = {"cpu": CpuBackend, "cuda": CudaBackend}
-_staged = lru_cache(maxsize=256)(overlap.staged)
 
 
 @lru_cache(maxsize=1024)
@@ -125,7 +124,7 @@ class ClusterBackend(Backend):
 
     def adopt(self, array: NDArray[Any]) -> Place:
         """Return the place of a copy of a plain array, which has no gaps."""
-        distinct = array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
+        distinct = views.distinct(array)
         buffer = self.allocate_for(distinct)
         buffer.write(0, distinct.ravel("K").view(np.uint8))
         return buffer, 0
@@ -141,7 +140,7 @@ class ClusterBackend(Backend):
             and len(buffers[stored[0]].chunks) > 1
         ):
             # The rows of the reduction may run across the target's chunks.
-            into_staging, back = _staged(step)
+            into_staging, back = overlap.staged(step)
             staging = self.allocate(back.operand_bytes(0))
             self.run(into_staging, {**arguments, overlap.STAGING: (staging, 0)}, None)
             return self.run(back, {**arguments, overlap.STAGING: (staging, 0)}, overwrite)

@@ -11,8 +11,6 @@ from arrayproto.backends.cuda.buffer import DeviceBuffer
 from arrayproto.backends.cuda.pool import Pool
 from arrayproto.jit.kernel import Step
 
-_staged = lru_cache(maxsize=256)(overlap.staged)
-
 
 def start(step: Step, arguments: Arguments, overwrite: Overwrite, pool: Pool) -> None:
     """Start a step whose one store may overlap its loads."""
@@ -29,7 +27,7 @@ def start(step: Step, arguments: Arguments, overwrite: Overwrite, pool: Pool) ->
                 launch.start(copy, {copies.SOURCE: (buffer, 0), copies.TARGET: (fresh, 0)}, pool)
             overwrite.carry_out(lambda: buffer.take_over(fresh))
             return
-        into_staging, step = _staged(step)
+        into_staging, step = overlap.staged(step)
         arguments = {**arguments, overlap.STAGING: (DeviceBuffer(pool, step.operand_bytes(0)), 0)}
         launch.start(into_staging, arguments, pool)
     prepared, starts, scalars = launch.prepare(step, arguments, pool.device)

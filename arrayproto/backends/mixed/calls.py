@@ -16,7 +16,7 @@ from arrayproto.functions import RULES
 from arrayproto.functions.narrow import bitcast
 from arrayproto.functions.rules import Function
 from arrayproto.handle import Handle, Proxy, refuse_masked
-from arrayproto.library.register import arrays_of, with_arrays
+from arrayproto.library.register import arrays_in, arrays_of, with_arrays, with_results
 from arrayproto.protocol import OVERRIDES, ArrayFunction, call_overrides, is_known
 
 # They give a view or a copy of their first argument, which is held as that is.
@@ -158,7 +158,9 @@ class Widening(Proxy, NDArrayOperatorsMixin):
 
         args = with_arrays(replace, args, _ARRAYS)
         result = run(*args, **(kwargs and with_arrays(replace, kwargs, _ARRAYS)))
-        return _mapped(lambda x: given[id(x)] if id(x) in given else self._result(x, ours), result)
+        return with_results(
+            lambda x: given[id(x)] if id(x) in given else self._result(x, ours), result
+        )
 
     def _call_on_bits(
         self, function: Function, run: Callable[..., Any], args: Any, kwargs: Any
@@ -171,7 +173,7 @@ class Widening(Proxy, NDArrayOperatorsMixin):
         if not args or args[0] is not self or _ours((args[1:], kwargs)):
             return NotImplemented
         if function in _REARRANGING:
-            return _mapped(self._rearranged, run(self._held, *args[1:], **kwargs))
+            return with_results(self._rearranged, run(self._held, *args[1:], **kwargs))
         if args[3:] or "out" in kwargs:
             return NotImplemented
         return self._gathered(run(self._held, *args[1:], **kwargs))
@@ -235,15 +237,7 @@ def _are_known(kinds: Iterable[type], hook: str) -> bool:
 
 
 def _ours(arguments: Any) -> list[Any]:
-    found: list[Any] = []
-    with_arrays(found.append, arguments, Widening)
-    return found
-
-
-def _mapped(convert: Callable[[Any], Any], result: Any) -> Any:
-    if isinstance(result, tuple | list):
-        return getattr(result, "_make", type(result))([_mapped(convert, x) for x in result])
-    return convert(result)
+    return arrays_in(arguments, Widening)
 
 
 def _written(function: Function, args: Any, kwargs: dict[str, Any]) -> tuple[list[Any], bool]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from arrayproto import views
 from arrayproto.errors import BackendUnavailableError, PrecisionWarning, warn_user
 from arrayproto.functions.narrow import bitcast, record_widening
 from arrayproto.ir.ops import DType
@@ -66,8 +67,7 @@ class Format:
         if 0 not in bits.strides or not bits.size:
             recorded = record_widening(bits, dtype)
             return self._decoded(bits, dtype) if recorded is NotImplemented else recorded
-        distinct = bits[tuple(slice(None if stride else 1) for stride in bits.strides)]
-        wide = self._decoded(distinct, dtype)
+        wide = self._decoded(views.distinct(bits), dtype)
         return wide if wide.shape == bits.shape else np.broadcast_to(wide, bits.shape)
 
     def _encoded(self, values: Any) -> Any:
@@ -119,7 +119,7 @@ def holding(some: list[Format]) -> Format:
 
 def warn_of_overflow(values: Any, target: Format) -> None:
     """Issue a `PrecisionWarning` if rounding would make some of an array's floats infinite."""
-    if target.exponent >= np.finfo(values.dtype).maxexp and target.holds(NATIVE[values.dtype]):
+    if target.holds(NATIVE[values.dtype]):
         return
     if not values.size or target.has_room_for(peak := float(abs(_finite(values)).max())):
         return

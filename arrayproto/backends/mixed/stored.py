@@ -50,12 +50,10 @@ class Stored(NamedTuple):
         self.bits[key] = bits if bits.ndim else bits[()]
 
     def _as_floats(self, value: Any) -> Any:
-        if isinstance(value, Handle | np.ndarray | np.floating):
-            array: Any = value
-            refuse_masked(array)
-            array = array if isinstance(array, Handle) else np.asarray(array)
-            return array if array.dtype in NATIVE else array.astype(self.dtype)
         refuse_masked(value)
+        if isinstance(value, Handle | np.ndarray | np.floating):
+            array: Any = value if isinstance(value, Handle) else np.asarray(value)
+            return array if array.dtype in NATIVE else array.astype(self.dtype)
         floats = np.empty(np.shape(value))
         floats[...] = value
         return floats
