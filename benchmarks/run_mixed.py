@@ -5,6 +5,7 @@ import statistics
 
 import numpy as np
 from measure import timed
+from run_gpu import kernel_times
 
 import arrayproto as ap
 
@@ -30,12 +31,21 @@ def variants(full):
     return dict(zip([full.dtype.name, *halves], [ap.evaluate(full), *narrow], strict=True))
 
 
+def kernel_milliseconds(function, x):
+    """Return the time of a reduction's kernels by a GPU's own clock, and otherwise nothing."""
+    if not x.device.startswith("cuda") or function not in REDUCTIONS.values():
+        return ""
+    kernels = kernel_times(lambda x: ap.evaluate(function(x)), [x])
+    return f"{sum(seconds for _, seconds in kernels) * 1e3:.2f}"
+
+
 def compare(name, function, arrays, want, calls):
     times = median_seconds(function, arrays.values(), calls)
     for (storage, x), seconds in zip(arrays.items(), times, strict=True):
         error = float(np.linalg.norm(np.ravel(function(x) - want)) / np.linalg.norm(np.ravel(want)))
         cells = f"{x.nbytes / 2**20:.0f} | {seconds * 1e3:.2f} | {times[0] / seconds:.2f}"
-        print(f"| {name} | {x.dtype} | {storage} | {cells} | {error:.1e} |", flush=True)
+        print(f"| {name} | {x.dtype} | {storage} | {cells} | {error:.1e} |", end="")
+        print(f" {kernel_milliseconds(function, x)} |", flush=True)
 
 
 def main():
@@ -45,8 +55,8 @@ def main():
     parser.add_argument("--side", type=int, default=4096, help="of the matrices in a product")
     options = parser.parse_args()
     rng = np.random.default_rng(0)
-    print("| | computed in | held in | MiB | ms | speed-up | relative error |")
-    print("|---|---|---|--:|--:|--:|--:|")
+    print("| | computed in | held in | MiB | ms | speed-up | relative error | ms in kernels |")
+    print("|---|---|---|--:|--:|--:|--:|--:|")
     rows = ap.wrap(rng.random((DISTINCT_ROWS, COLUMNS)), options.device)
     for compute in HALVES:
         repeats = max(options.mebibytes * 2**20 // rows.astype(compute).nbytes, 1)

@@ -87,6 +87,11 @@ class Machine:
             return 0
         if self.phase and outer and kernel.reduced[self.nest.vector]:
             return self.word(self.frame.stride(operand, outer[-1])) if self.phase == 1 else 0
+        if kernel.splittable and not kernel.reduced[self.nest.vector]:
+            # What follows a tile of columns is the same tile of the next row.
+            inner = max(loop for loop, reduced in enumerate(kernel.reduced) if reduced)
+            args = ("i64", self.word(self.frame.stride(operand, inner))), ("i64", _PREFETCH_BYTES)
+            return self.builder.intrinsic("i64", "umax.i64", *args)
         return _PREFETCH_BYTES
 
     def _position(self, operand: int, loop: int) -> str:
