@@ -156,9 +156,10 @@ def test_a_fallback_that_only_reads_leaves_other_work_pending():
 
 
 def test_devices(x):
-    assert ap.devices()[0] == x.device == "cpu"
+    assert x.device in ap.devices()
     assert x.to_device("auto") is x
     pinned = x.to_device("cpu")
+    assert ap.devices()[0] == pinned.device == "cpu"
     assert pinned.to_device("cpu") is pinned
     assert type(ap.wrap([1], device="cpu")) is ap.JITEnabledArray
     with pytest.raises(ap.BackendUnavailableError, match="use 'cpu'"):
