@@ -8,12 +8,13 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from arrayproto import placement
+from arrayproto import display, placement
 from arrayproto.backends.base import Backend
 from arrayproto.fallback import HostCall
 from arrayproto.functions.creation import strides_like
 from arrayproto.handle import Handle, Proxy, refuse_masked
 from arrayproto.indexing import FlatIterator, Indexing
+from arrayproto.mirrors import printable
 from arrayproto.operators import Operators
 from arrayproto.protocol import OVERRIDES, call_function, call_overrides
 
@@ -222,7 +223,7 @@ class Array(Operators, Indexing, metaclass=ABCMeta):
     item, tolist, tobytes, tofile = map(_conversion, ["item", "tolist", "tobytes", "tofile"])
     dump, dumps = map(_conversion, ["dump", "dumps"])
     __bool__, __int__, __float__ = map(_conversion, ["__bool__", "__int__", "__float__"])
-    __complex__, __format__, __str__ = map(_conversion, ["__complex__", "__format__", "__str__"])
+    __complex__ = _conversion("__complex__")
 
     def __bytes__(self) -> bytes:
         return self._read().tobytes()
@@ -264,11 +265,21 @@ class Array(Operators, Indexing, metaclass=ABCMeta):
         else:
             self._become(self._adopted(resized))
 
+    def _printable(self) -> NDArray[Any]:
+        if not (self._is_remote or self._is_away()):
+            return self._read()
+        return printable(self._data, lambda key: self[key]._peek(), {})
+
+    def __str__(self) -> str:
+        return str(self._printable())
+
+    def __format__(self, specification: str) -> str:
+        return format(self._printable(), specification)
+
     def __repr__(self) -> str:
-        name = type(self).__name__
-        first, *rest = repr(self._read()).split("\n")
-        indent = " " * (len(name) - len("array"))
-        return "\n".join([name + first.removeprefix("array"), *(s and indent + s for s in rest)])
+        return display.renamed(repr(self._printable()), type(self).__name__)
+
+    _repr_html_ = display.array_as_html
 
     def __copy__(self) -> Any:
         return self.copy("K")

@@ -2,18 +2,32 @@
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
 from arrayproto import limits
 from arrayproto.backends.base import Backend, Overwrite
 from arrayproto.ir import signals
 from arrayproto.ir.nodes import METER, Node, walk
-from arrayproto.ir.ops import REDUCE, SCALAR, is_float_sum, traits
+from arrayproto.ir.ops import REDUCE, SCALAR, SELECT, is_float_sum, traits
 from arrayproto.jit.capture import Capture, outline
 from arrayproto.jit.schedule import Plan, schedule
 
 _REMEMBERED_OUTLINES = 1024
 _NEGLIGIBLE_SHARE = 8
 _SHARED_COST = 8  # less shared work than this is cheaper to repeat than a result is to store
+
+
+# The nodes of that kind which may still be pending. Their `param` returns their buffer.
+SELECTIONS: WeakSet[Node] = WeakSet()
+
+
+def gather_selections(backend: Backend, roots: Sequence[Node]) -> list[Node]:
+    """Give its buffer to each selection under some roots. Return the roots that still lack one."""
+    for node in walk(roots):
+        if node.op is SELECT:
+            node.fulfil(node.param(backend, node))
+            SELECTIONS.discard(node)
+    return [root for root in roots if root.buffer is None]
 
 
 def plan(backend: Backend, roots: Sequence[Node], in_place: bool) -> tuple[Capture, Plan]:
@@ -96,6 +110,8 @@ def realize(backend: Backend, roots: Sequence[Node], overwrite: Overwrite | None
     Each step's results go to their nodes at once. So inputs are freed as early as possible, and
     an interruption leaves a graph that is whole, only smaller.
     """
+    if SELECTIONS and not (roots := gather_selections(backend, roots)):
+        return
     backend, (steps, releases), arguments, receivers = _prepare(backend, roots, overwrite)
     statuses = []
     for step, released in zip(steps, releases, strict=True):

@@ -7,20 +7,12 @@ from typing import Any, NamedTuple
 from arrayproto import evaluation
 from arrayproto.api import storages_in
 from arrayproto.backends.base import Backend, Buffer
+from arrayproto.display import Text, in_units
 from arrayproto.ir.nodes import Node
 from arrayproto.ir.ops import INDEX, LOAD, REDUCE, SCALAR
 from arrayproto.jit.capture import Capture, Statement
 from arrayproto.jit.kernel import Instruction, Step
 from arrayproto.storage import LOCK, with_siblings
-
-
-class _Text(str):
-    """A string that a prompt shows as it is."""
-
-    __slots__ = ()
-
-    def __repr__(self) -> str:
-        return str(self)
 
 
 def explain(*arrays: Any, source: bool = False) -> str:
@@ -48,19 +40,20 @@ def explain(*arrays: Any, source: bool = False) -> str:
         for backend in dict.fromkeys(storage.backend for storage in pending):
             roots = [s.value for s in pending if s.backend is backend and s.value is not None]
             work.append((backend, with_siblings(roots), None))
-        plans = [_planned(*each) for each in work]
+        work = [(b, evaluation.gather_selections(b, roots), target) for b, roots, target in work]
+        plans = [_planned(*each) for each in work if each[1]]
     steps = [(plan, step) for plan in plans for step in plan.steps]
     if not steps:
-        return _Text("0 kernels: nothing is pending")
+        return Text("0 kernels: nothing is pending")
     moved = sum(sum(step.traffic(plan.program.buffers)) for plan, step in steps)
-    lines = [f"{len(steps)} kernel{'s' * (len(steps) > 1)}, moving {_in_units(moved)}"]
+    lines = [f"{len(steps)} kernel{'s' * (len(steps) > 1)}, moving {in_units(moved)}"]
     for number, (plan, step) in enumerate(steps, 1):
         lines += _describe(number, plan.backend, plan.program, step)
         if source:
             lines.append(plan.backend.source(step))
         if plan.reasons and step is plan.steps[-1]:
             lines += [f"{plan.backend.device} was chosen:", *(f"  {r}" for r in plan.reasons)]
-    return _Text("\n".join(lines))
+    return Text("\n".join(lines))
 
 
 class _Planned(NamedTuple):
@@ -85,7 +78,7 @@ def _describe(number: int, backend: Backend, program: Capture, step: Step) -> It
     nest = " x ".join(
         f"{extent} (reduced)" if reduced else str(extent) for extent, reduced in loops
     )
-    read, written = map(_in_units, step.traffic(program.buffers))
+    read, written = map(in_units, step.traffic(program.buffers))
     yield f"kernel {number} on {backend.device}: {nest}, reads {read}, writes {written}"
     names = Counter(_name(i) for i in step.kernel.body if i.op not in (LOAD, SCALAR, INDEX))
     listed = (name if count == 1 else f"{name} x{count}" for name, count in names.items())
@@ -99,10 +92,3 @@ def _name(instruction: Instruction) -> str:
     if instruction.op is REDUCE:
         return f"{instruction.param.__name__}.reduce"
     return str(instruction.op) if isinstance(instruction.op, str) else instruction.op.__name__
-
-
-def _in_units(nbytes: int) -> str:
-    for unit, size in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
-        if nbytes >= size:
-            return f"{nbytes / size:.1f} {unit}"
-    return f"{nbytes} B"

@@ -175,14 +175,19 @@ class Handle:
                 data = self._data = views.moved(data, storage.buffer.memory, views.offset(data))
         return data
 
-    def _element(self) -> Any:
-        """Return the one element of a view as a scalar, without moving any other."""
+    def _peek(self) -> NDArray[Any]:
+        """Do as `_read` does, without moving any element that is outside the view."""
         storage: Any = self._storage
-        if not self._is_remote:
-            with LOCK:
-                return (storage.buffer.fetch(self._data) if self._is_away() else self._read())[()]
-        cell = self._read()
-        cell.flags.writeable = False  # a record would take writes, and lose them
+        if self._is_remote:
+            return self._read()
+        with LOCK:
+            return storage.buffer.fetch(self._data) if self._is_away() else self._read()
+
+    def _element(self) -> Any:
+        """Return the one element of a view as a scalar."""
+        cell = self._peek()
+        if self._is_remote:
+            cell.flags.writeable = False  # a record would take writes, and lose them
         return cell[()]
 
     def _write(self) -> NDArray[Any]:

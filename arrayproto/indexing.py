@@ -7,7 +7,7 @@ import numpy as np
 
 from arrayproto import limits
 from arrayproto.fallback import HostCall
-from arrayproto.functions import assignment
+from arrayproto.functions import assignment, masks
 from arrayproto.handle import Handle
 from arrayproto.protocol import SCALARS, call_function, small_data
 from arrayproto.storage import LOCK
@@ -53,6 +53,10 @@ class Indexing(Handle):
                 return self._viewed(item)
         if self._is_remote or self._is_away():
             return call_function(self, _ndarray.__getitem__, (self, key), {})
+        selected = NotImplemented if storage is None else masks.select(self, key)
+        return self._index_at_once(key) if selected is NotImplemented else selected
+
+    def _index_at_once(self, key: Any) -> Any:
         call = HostCall(self, _ndarray.__getitem__)
         data, key = call.unwrap(self, Handle._read), call.unwrap_now(key, Handle._read)
         item = data[key]
@@ -64,7 +68,7 @@ class Indexing(Handle):
     def __setitem__(self, key: Any, value: Any) -> None:
         data, storage = self._data, self._storage
         if not (type(key) in _BASIC or is_basic(key)):
-            if storage is None or assignment.assign_where(self, key, value) is NotImplemented:
+            if storage is None or masks.assign_where(self, key, value) is NotImplemented:
                 self._assign_at_once(key, value)
         elif storage is None and type(value) in SCALARS:
             data[key] = value
@@ -133,6 +137,12 @@ class FlatIterator:
         def assign(array: Any, key: Any, values: Any) -> None:
             array.flat[key] = values
 
+        is_positions = getattr(key, "dtype", None) == np.intp and key.ndim == 1
+        if self.base.flags.c_contiguous and (is_positions or type(key) is slice):
+            shape = key.shape if is_positions else (len(range(len(self))[key]),)
+            if np.shape(values) in ((), shape):  # or they are repeated, which indexing does not do
+                self.base.reshape(-1)[key] = values
+                return
         call = HostCall(self.base, np.flatiter.__setitem__)
         call.run(assign, (call.unwrap(self.base, Handle._export), key, values), {}, Handle._read)
 

@@ -1,7 +1,9 @@
-"""Copies in main memory of arrays on a device, so that NumPy can run a function on them."""
+"""Copies in main memory of arrays on a device, so that NumPy can print them or run a function."""
 
 import mmap
 import sys
+from collections.abc import Callable, Mapping
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -26,6 +28,25 @@ def _untouched(nbytes: int) -> NDArray[Any]:
     )
     pages = np.frombuffer(mmap.mmap(-1, nbytes, flags), np.uint8)
     return np.asarray(views.Bytes(views.address(pages), nbytes, pages))
+
+
+def printable(
+    geometry: Any, fetch: Callable[[Any], NDArray[Any]], options: Mapping[str, Any]
+) -> NDArray[Any]:
+    """Return an ndarray that prints as an array does, having only the elements that are printed.
+
+    `fetch` returns the values under a key. `options` are those of ``np.array2string``.
+    """
+    given: Any = {**np.get_printoptions(), **{k: v for k, v in options.items() if v is not None}}
+    threshold, edge = given["threshold"], given["edgeitems"]
+    if geometry.size <= threshold:
+        return fetch(...)
+    ends = slice(edge), slice(-max(edge, 1), None)
+    memory = _untouched(geometry.size * geometry.dtype.itemsize)
+    shown: NDArray[Any] = np.ndarray(geometry.shape, geometry.dtype, memory)
+    for corner in product(*(ends if n > 2 * edge else [slice(None)] for n in geometry.shape)):
+        shown[corner] = fetch(corner)
+    return shown
 
 
 class Mirrors:

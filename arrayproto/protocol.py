@@ -6,6 +6,7 @@ A call goes to a user's override, else to one of our rules, else to NumPy itself
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import update_wrapper
+from inspect import signature
 from types import MethodType
 from typing import Any, TypeVar
 
@@ -26,6 +27,7 @@ OVERRIDES: dict[Function, dict[type, Function]] = {}
 
 SCALARS = frozenset([int, float, complex, bool, *(np.dtype(code).type for code in CODES)])
 _ndarray = np.ndarray
+_NOT_GIVEN = signature(np.sum).parameters["keepdims"].default
 
 
 def small_data(operand: Any) -> Any:
@@ -97,9 +99,10 @@ def call_function(like: Handle, function: Function, args: Any, kwargs: dict[str,
     rule = RULES.get(function)
     if rule is not None:
         result = NotImplemented
-        if like._storage is None and function is not np.outer:
+        if like._storage is None and not rule.grows:
             result = fallback.call_if_all_small(function, like, args, kwargs)
         if result is NotImplemented:
+            kwargs = kwargs and {name: v for name, v in kwargs.items() if v is not _NOT_GIVEN}
             result = rule.implementation(like, *args, **kwargs)
         if result is not NotImplemented:
             return result

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from arrayproto import placement
+from arrayproto import display, placement
 from arrayproto.array import Array, checked_config, described, function_for
 from arrayproto.backends.mixed.calls import Widening
 from arrayproto.backends.mixed.config import MixedPrecisionConfig, formats_for
@@ -19,6 +19,7 @@ from arrayproto.cupy_library.exchange import is_foreign_gpu_array
 from arrayproto.handle import Handle, refuse_masked
 from arrayproto.indexing import FlatIterator, is_basic
 from arrayproto.library.register import with_arrays
+from arrayproto.mirrors import printable
 from arrayproto.protocol import OVERRIDES
 
 _PICKLE_VERSION = 1
@@ -247,7 +248,7 @@ class MixedPrecisionArray(Widening):
     setfield = _method("setfield")
 
     tolist, tobytes, tofile = map(_conversion, ["tolist", "tobytes", "tofile"])
-    dump, dumps, __format__, __str__ = map(_conversion, ["dump", "dumps", "__format__", "__str__"])
+    dump, dumps = map(_conversion, ["dump", "dumps"])
     __bool__, __int__, __float__ = map(_conversion, ["__bool__", "__int__", "__float__"])
     __complex__, __bytes__, __contains__ = map(
         _conversion, ["__complex__", "__bytes__", "__contains__"]
@@ -299,9 +300,15 @@ class MixedPrecisionArray(Widening):
     __eq__, __ne__ = _operator("eq", np.equal), _operator("ne", np.not_equal)
     __pow__, __matmul__ = _operator("pow", np.power), _operator("matmul", np.matmul)
 
+    def _printable(self) -> NDArray[Any]:
+        bits, held_as, dtype = self._stored
+        return printable(self, lambda key: held_as.widened(bits[key]._peek(), dtype), {})
+
+    __str__, __format__, _repr_html_ = Array.__str__, Array.__format__, display.array_as_html
+
     def __repr__(self) -> str:
         prefix = f"{type(self).__name__}("
-        values = np.array2string(self._wide()._read(), separator=", ", prefix=prefix)
+        values = np.array2string(self._printable(), separator=", ", prefix=prefix)
         return f"{prefix}{values}, dtype={self.dtype}, storage={self._stored.format.name})"
 
     def __copy__(self) -> Any:

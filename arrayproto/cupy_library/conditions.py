@@ -46,5 +46,5 @@ CONDITIONS: dict[str, Function] = {
     "quantile": partial(_has_valid_ranks, 1),
     "cov": _is_plain_covariance,
     **{f"fft.{n}fft{d}": _has_plain_lengths for n in ("", "i", "r") for d in "2n"},
-    **dict.fromkeys(["concatenate", "stack", "vstack", "hstack", "einsum"], _keeps_dtype),
+    **dict.fromkeys(["concatenate", "einsum"], _keeps_dtype),
 }

@@ -38,23 +38,3 @@ def _register_one_axis(name: str) -> None:
 
 _register_one_axis("irfft")
 _register_one_axis("hfft")
-
-
-@native(np.fft.irfftn)
-def _irfftn(
-    like: Any, /, a: Any, s: Any = None, axes: Any = None, norm: Any = None, out: Any = None
-) -> Any:
-    if out is not None or (s is not None and (axes is None or len(s) != len(axes) or -1 in s)):
-        raise DeclinedError
-    axes = range(a.ndim) if axes is None else axes
-    lengths = [None] * len(axes) if s is None else s
-    for n, axis in zip(lengths[:-1], axes[:-1], strict=True):
-        a = np.fft.ifft(a, n, axis, norm)
-    return np.fft.irfft(a, lengths[-1], axes[-1], norm)
-
-
-@native(np.fft.irfft2)
-def _irfft2(
-    like: Any, /, a: Any, s: Any = None, axes: Any = (-2, -1), *rest: Any, **options: Any
-) -> Any:
-    return _irfftn(like, a, s, axes, *rest, **options)

@@ -29,7 +29,6 @@ _ROUTINES = {
     # Products
     "matmul dot vdot inner tensordot kron linalg.matmul ndarray.dot": Routine(2, promoted),
     "einsum": Routine(0, promoted),
-    "cross": Routine(2),
     "linalg.matrix_power": Routine(1, as_given, needs_finite=True),
     # NumPy's linear algebra works in double precision, and raises errors where CuPy gives NaN.
     """linalg.inv linalg.det linalg.slogdet linalg.cholesky linalg.qr linalg.svd linalg.eigh
@@ -47,17 +46,15 @@ _ROUTINES = {
     "searchsorted ndarray.searchsorted digitize isin intersect1d union1d": Routine(2, comparable),
     "setdiff1d setxor1d": Routine(2, comparable, needs_finite=True),
     "nonzero ndarray.nonzero flatnonzero argwhere where bincount": Routine(),
-    "array_equal append": Routine(2),
     # Scans, and the cases that our own kernels lack
-    """cumsum ndarray.cumsum nancumsum cumulative_sum add.accumulate trace ndarray.trace diff
-    ediff1d gradient trapezoid nanprod nansum packbits unpackbits
+    """cumsum ndarray.cumsum nancumsum cumulative_sum add.accumulate trace ndarray.trace
+    nansum packbits unpackbits
     """: Routine(),
     " ".join(["median", *_REDUCTIONS]): Routine(needs_finite=True),
     " ".join(f"ndarray.{name}" for name in _REDUCTIONS): Routine(needs_finite=True),
     # Rearranging
-    "tile repeat ndarray.repeat tril triu diagflat resize pad": Routine(1, as_given),
-    "concatenate stack vstack hstack dstack column_stack": Routine(0, promoted, joins=True),
-    "select": Routine(0),
+    "tile repeat ndarray.repeat diagflat resize pad": Routine(1, as_given),
+    "concatenate": Routine(0, promoted, joins=True),
     "meshgrid": Routine(0, as_given),
 }
 

@@ -17,7 +17,6 @@ from arrayproto.dask_library.blocks import (
     in_order_of,
     native,
     task,
-    whole,
     with_whole_axes,
 )
 from arrayproto.functions.rules import Function
@@ -79,13 +78,6 @@ _register_scan(np.add, None, np.cumsum, np.ndarray.cumsum)
 _register_scan(np.multiply, None, np.cumprod, np.ndarray.cumprod)
 for _ufunc in IDENTITIES:
     _register_scan(_ufunc, 0, _ufunc.accumulate)
-
-
-@native(np.nancumsum)
-def _nancumsum(like: Any, /, a: Any, *args: Any, **options: Any) -> Any:
-    if on_device(like, a).dtype.kind in "fc":
-        a = np.where(np.isnan(a), 0, a)
-    return np.cumsum(a, *args, **options)
 
 
 def _lines(function: Function, a: Any, axis: Any, **options: Any) -> Any:
@@ -159,17 +151,6 @@ def _register_ordering(function: Function, *methods: Function) -> None:
 
 _register_ordering(np.sort)
 _register_ordering(np.argsort, np.ndarray.argsort)
-
-
-@native(np.searchsorted, np.ndarray.searchsorted)
-def _searchsorted(like: Any, /, a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
-    a, v = on_device(like, a), on_device(like, v)
-    if sorter is not None or not v.ndim:
-        raise DeclinedError
-    dtype, ranked, edges = rehearse(np.searchsorted, (a, v, side), {}).dtype, whole(a), edges_of(v)
-    search = partial(np.searchsorted, side=side)
-    chunks = {cell: task("search", search, ranked, b) for cell, b in blocks_of(v, edges).items()}
-    return assembled(like, edges, dtype, chunks)
 
 
 @native(np.bincount)

@@ -17,11 +17,13 @@ from arrayproto.functions.rules import Function
 from arrayproto.ir import layout
 from arrayproto.ir.ops import DType
 from arrayproto.library import COMPOSED
+from arrayproto.library.joining import concatenate
 from arrayproto.library.register import DeclinedError, Library
 from arrayproto.storage import LOCK
 
 LIBRARY = Library(COMPOSED)
 native = LIBRARY.register
+native(np.concatenate)(concatenate)
 
 
 def edges_of(array: Any) -> tuple[Edges, ...]:

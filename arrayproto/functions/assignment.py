@@ -1,4 +1,4 @@
-"""Assignment to a slice or under a mask, as one kernel with whatever computes the value."""
+"""Assignment to a slice, as one kernel with whatever computes the value."""
 
 from typing import Any
 
@@ -16,9 +16,9 @@ from arrayproto.functions.rules import records
 from arrayproto.handle import Handle, Proxy
 from arrayproto.ir import layout, nodes
 from arrayproto.ir.nodes import Node
-from arrayproto.ir.ops import BOOL, WHERE, DType
+from arrayproto.ir.ops import DType
 
-_NUMBERS = int, float, complex, np.number, np.bool_
+NUMBERS = int, float, complex, np.number, np.bool_
 
 
 def is_same_view(target: Handle, value: Any) -> bool:
@@ -30,7 +30,8 @@ def is_same_view(target: Handle, value: Any) -> bool:
     return alike and old.flags.writeable and views.offset(old) == views.offset(new)
 
 
-def _number(value: Any, dtype: DType, key: Any) -> Node:
+def number(value: Any, dtype: DType, key: Any) -> Node:
+    """Return a number as an assignment with some kind of `key` converts it."""
     cell = np.empty(1, dtype)
     cell[key] = value  # NumPy's own conversion, whose errors depend on the kind of key
     return nodes.scalar(cell[0], dtype)
@@ -45,27 +46,11 @@ def assign(target: Handle, value: Any) -> Any:
     if not is_storable(target) or isinstance(value, list | tuple):
         return NotImplemented
     recording = Recording(target, data.size)
-    if isinstance(value, _NUMBERS):
-        return recording.store(target, _number(value, data.dtype, slice(None)))
+    if isinstance(value, NUMBERS):
+        return recording.store(target, number(value, data.dtype, slice(None)))
     if not isinstance(value, Handle) and as_operands([value]) is None:
         return NotImplemented
     shape = geometry(value).shape
     if shape != data.shape and layout.broadcast_shape([data.shape, shape]) != data.shape:
         return NotImplemented
     return recording.store(target, recording.node(value))
-
-
-@records
-def assign_where(target: Handle, mask: Any, value: Any) -> Any:
-    """Record ``target[mask] = value`` for a number, or return NotImplemented."""
-    data = target._data
-    if not (isinstance(value, _NUMBERS) and (isinstance(mask, Handle) or type(mask) is np.ndarray)):
-        return NotImplemented
-    if (geometry(mask).dtype, geometry(mask).shape) != (BOOL, data.shape):
-        return NotImplemented
-    if not is_worth_recording(target, data.shape, [target, mask]) or not is_storable(target):
-        return NotImplemented
-    recording = Recording(target, data.size)
-    chosen = recording.node(mask), _number(value, data.dtype, [True])
-    before = recording.before_update(target, data.dtype)
-    return recording.store(target, recording.apply(WHERE, *chosen, before))

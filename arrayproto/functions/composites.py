@@ -1,15 +1,13 @@
 """Functions that fuse because they are written with other NumPy functions."""
 
-from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from arrayproto.functions.recording import is_pending, is_worth_recording
 from arrayproto.functions.rules import rule
 from arrayproto.handle import Handle
-from arrayproto.ir.layout import dense_strides
 from arrayproto.ir.ops import DTYPES
 
 
@@ -23,17 +21,6 @@ def _ptp(like: Handle, /, a: Any, axis: Any = None, out: Any = None, keepdims: A
     if out is not None or type(keepdims) is not bool or not _is_large(a, "iuf"):
         return NotImplemented
     return np.subtract(a.max(axis, keepdims=keepdims), a.min(axis, keepdims=keepdims))
-
-
-@rule(np.diff)
-def _diff(like: Handle, /, a: Any, n: Any = 1, axis: Any = -1, *ends: Any, **named: Any) -> Any:
-    if ends or named or type(n) is not int or n < 1 or not _is_large(a, "biufc"):
-        return NotImplemented
-    before = (slice(None),) * normalize_axis_index(axis, a.ndim)
-    difference = np.not_equal if a.dtype == bool else np.subtract
-    for _ in range(n):
-        a = difference(a[(*before, slice(1, None))], a[(*before, slice(-1))])
-    return a
 
 
 @rule(np.count_nonzero)
@@ -50,29 +37,6 @@ def _nansum(like: Handle, /, a: Any, *args: Any, **options: Any) -> Any:
     if not _is_large(a, "f"):
         return NotImplemented
     return np.sum(np.where(np.isnan(a), 0, a), *args, **options)
-
-
-@rule(np.concatenate)
-def _concatenate(like: Handle, /, arrays: Any, axis: Any = 0, *rest: Any, **options: Any) -> Any:
-    if like._storage is None or rest or options:
-        return NotImplemented
-    if type(axis) is not int or type(arrays) not in (list, tuple):
-        return NotImplemented
-    # Each part takes a kernel, which pays only if the parts are large.
-    if not all(_is_large(a, "biufc") and a.flags.c_contiguous for a in arrays):
-        return NotImplemented
-    axis = normalize_axis_index(axis, like._data.ndim)
-    if len({(a.ndim, a.shape[:axis], a.shape[axis + 1 :]) for a in arrays}) > 1:
-        return NotImplemented
-    edges = list(accumulate((a.shape[axis] for a in arrays), initial=0))
-    shape = (*arrays[0].shape[:axis], edges[-1], *arrays[0].shape[axis + 1 :])
-    dtype = np.result_type(*arrays)
-    if dtype not in DTYPES or 1 in shape:  # then NumPy's layout may not be C order
-        return NotImplemented
-    result: Any = like._allocated(shape, dense_strides(shape), dtype)
-    for part, (start, stop) in zip(arrays, pairwise(edges), strict=True):
-        result[(slice(None),) * axis + (slice(start, stop),)] = part
-    return result
 
 
 @rule(np.gradient)

@@ -64,7 +64,10 @@ def _astype_method(
     if casting != "unsafe" or type(copy) is not bool:
         return NotImplemented
     if not copy and dtype == data.dtype:
-        return a if order == "K" else NotImplemented
+        if order not in ("C", "F"):
+            return a if order == "K" else NotImplemented
+        if data.flags[order]:
+            return a
     return copy_of(a, order, dtype)
 
 
@@ -90,15 +93,16 @@ def _register_like(function: Function, value_count: int = 0) -> None:
             if type(sample) is np.ndarray and sample.dtype in DTYPES and not sample.ndim:
                 if function is np.empty_like:
                     return like._allocated(data.shape, strides, sample.dtype)
-                return _filled(like, sample, strides)
+                return filled(like, sample, data.shape, strides)
         call = HostCall(like, function)
         return call.run(function, [data, *args[1:]], options, Handle._read)
 
 
 @records
-def _filled(like: Handle, sample: NDArray[Any], strides: layout.Strides) -> Any:
+def filled(like: Handle, sample: NDArray[Any], shape: layout.Shape, strides: layout.Strides) -> Any:
+    """Record an array whose every element is that of a sample with no axes."""
     value = nodes.scalar(sample[()], sample.dtype)
-    return Recording(like, 0).array(nodes.copy(value, like._data.shape, strides, sample.dtype))
+    return Recording(like, 0).array(nodes.copy(value, shape, strides, sample.dtype))
 
 
 _register_like(np.empty_like)

@@ -24,7 +24,7 @@ from arrayproto.ir.layout import Shape, Strides
 from arrayproto.ir.nodes import Node
 from arrayproto.ir.ops import BOOL, SCALAR, WHERE, DType, Op, is_numpys, loop_dtypes, wraps_python
 
-_OPTIONS = frozenset(["out", "where", "dtype", "casting"])
+_OPTIONS = frozenset(["out", "where", "dtype", "casting", "subok"])
 _CASTINGS = "safe", "same_kind", "unsafe"  # the stricter ones can crash `resolve_dtypes`
 
 
@@ -83,7 +83,9 @@ def _call_with_options(like: Handle, ufunc: np.ufunc, inputs: Any, options: dict
     if len(outputs) > 1 or (masks and not outputs) or not all(map(_is_array, outputs)):
         return NotImplemented
     forms = forms_of(operands)
-    dtype = None if options.get("dtype") is None else np.dtype(options["dtype"])
+    dtype = options.get("dtype")
+    is_class_of_dtypes = isinstance(dtype, type) and issubclass(dtype, np.dtype)
+    dtype = None if dtype is None else np.dtype(dtype.type if is_class_of_dtypes else dtype)
     loop = resolve(ufunc, forms, forms[-1][2] if outputs else None, dtype, casting)
     is_plain_target = bool(outputs) and not isinstance(outputs[0], Handle)
     if loop is None or not is_worth_recording(like, loop.shape, operands, is_plain_target):
@@ -193,12 +195,23 @@ def _where(like: Handle, /, *args: Any) -> Any:
 
 
 @rule(np.ndarray.clip)
-@records
 def _clip_method(
-    like: Handle, /, a: Any, min: Any = None, max: Any = None, *rest: Any, **options: Any
+    like: Handle, /, a: Any, min: Any = None, max: Any = None, out: Any = None, **options: Any
 ) -> Any:
+    can_store = out is None or is_storable(out)
+    result = _clipped(like, a, min, max) if can_store and not options else NotImplemented
+    if out is None or result is NotImplemented:
+        return result
+    if (result.shape, result.dtype) != (out.shape, out.dtype):
+        return NotImplemented
+    out[...] = result
+    return out
+
+
+@records
+def _clipped(like: Handle, a: Any, min: Any, max: Any) -> Any:
     bounds = [bound for bound in (min, max) if bound is not None]
-    if rest or options.pop("out", None) is not None or options or not bounds or not _is_array(a):
+    if not bounds or not _is_array(a):
         return NotImplemented
     recording, (value, *limits), loop = _promote(like, [a, *bounds], conditions=0)
     if value.dtype.kind == "c":

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from arrayproto import limits
-from arrayproto.functions.recording import as_operands, geometry
+from arrayproto.functions.recording import as_operands, geometry, own
 from arrayproto.functions.rules import Function, rule
 from arrayproto.handle import Handle
 
@@ -16,7 +16,7 @@ def _as_arrays(like: Handle, values: Any) -> list[Any] | None:
     operands = as_operands(values)
     if operands is None or not all(hasattr(geometry(x), "flags") for x in operands):
         return None
-    return [x if isinstance(x, Handle) else like._adopted(np.asarray(x)) for x in operands]
+    return [own(like, operand) for operand in operands]
 
 
 def outer_ufunc(like: Handle, ufunc: np.ufunc, inputs: Any, options: dict[str, Any]) -> Any:
@@ -28,7 +28,7 @@ def outer_ufunc(like: Handle, ufunc: np.ufunc, inputs: Any, options: dict[str, A
     return ufunc(left[(..., *[None] * right.ndim)], right, **options)
 
 
-@rule(np.outer)
+@rule(np.outer, grows=True)
 def _outer(like: Handle, /, a: Any, b: Any, out: Any = None) -> Any:
     operands = _as_arrays(like, (a, b))
     if operands is None:

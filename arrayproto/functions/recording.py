@@ -41,6 +41,12 @@ def as_operands(values: Iterable[Any]) -> list[Any] | None:
     return operands
 
 
+def own(like: Handle, operand: Any) -> Any:
+    """Return an operand as one of our arrays: itself, or else one like `like`."""
+    refuse_masked(operand)
+    return operand if isinstance(operand, Handle) else like._adopted(np.asarray(operand))
+
+
 def geometry(operand: Any) -> Any:
     """Return something with an operand's shape, strides and dtype, or a Python number itself."""
     return operand._data if isinstance(operand, Handle) else operand
@@ -163,7 +169,8 @@ class Recording:
             raise UnfusableError
 
     def _is_cheap_to_copy(self, array: NDArray[Any]) -> bool:
-        return array.size < limits.LAZY_SIZE or array.size * limits.SNAPSHOT_RATIO <= self.size
+        size = views.distinct(array).size if 0 in array.strides else array.size
+        return bool(size < limits.LAZY_SIZE or size * limits.SNAPSHOT_RATIO <= self.size)
 
     def _stored(self, handle: Handle, storage: Storage) -> Node:
         data, whole = handle._data, storage.value

@@ -37,6 +37,10 @@ class _Reduction:
             raise UnfusableError
         node = self.recording.cast(node, dtype)
         node = self.recording.cast(node, _SINGLE) if dtype == _HALF else node
+        if self.count == 1:
+            kept = [axis for axis in range(len(node.shape)) if axis not in self.axes]
+            shape, strides = (tuple(each[k] for k in kept) for each in (node.shape, node.strides))
+            return nodes.view(node, shape, strides)
         return nodes.reduce(ufunc, node, self.axes, self.recording.warns)
 
     def average(self, node: Node, dtype: DType, count: float) -> Node:
@@ -74,7 +78,7 @@ def _reduce(
     is_hashable = (axis is None or type(axis) is int) and options.get("dtype") is None
     rehearse = _remembered_rehearsal if is_hashable else _rehearsal
     axes, dtype = rehearse(function, data.ndim, data.dtype, axis, **options)
-    if dtype not in DTYPES or layout.count_along(data.shape, axes) == 1:
+    if dtype not in DTYPES or (layout.count_along(data.shape, axes) == 1 and not a._is_remote):
         return NotImplemented
     return _record(recipe, a, axes, dtype, bool(keepdims))
 

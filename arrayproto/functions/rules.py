@@ -15,10 +15,12 @@ class Rule(NamedTuple):
 
     It takes the array that the call was dispatched on, and then the function's own arguments. It
     may return NotImplemented, and does for any bad argument: NumPy then raises its own error.
+    `grows` says that small arguments can have a large result.
     """
 
     implementation: Function
     kind: str
+    grows: bool = False
 
 
 RULES: dict[Function, Rule] = {}
@@ -39,11 +41,11 @@ class Unread(NamedTuple):
         return scalars if scalars[1:] else scalars[0]
 
 
-def rule(*functions: Function, kind: str = "fused") -> Callable[[_F], _F]:
+def rule(*functions: Function, kind: str = "fused", grows: bool = False) -> Callable[[_F], _F]:
     """Return a decorator that registers an implementation of `functions`."""
 
     def register(implementation: _F) -> _F:
-        RULES.update(dict.fromkeys(functions, Rule(implementation, kind)))
+        RULES.update(dict.fromkeys(functions, Rule(implementation, kind, grows)))
         return implementation
 
     return register

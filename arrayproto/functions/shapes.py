@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from arrayproto.fallback import HostCall
 from arrayproto.functions.creation import copy_of, strides_like
-from arrayproto.functions.recording import Recording, geometry, is_worth_recording
+from arrayproto.functions.recording import Recording, as_operands, geometry, is_worth_recording, own
 from arrayproto.functions.rules import Function, records, rule
 from arrayproto.handle import Handle
 from arrayproto.ir import nodes
@@ -19,21 +19,23 @@ _VIEWS = """transpose matrix_transpose swapaxes moveaxis rollaxis squeeze expand
     flipud rot90 broadcast_to diagonal atleast_1d atleast_2d atleast_3d split array_split hsplit
     vsplit dsplit unstack"""
 _VIEW_METHODS = "transpose swapaxes squeeze diagonal"
-_QUESTIONS = "shape ndim size result_type can_cast common_type iscomplexobj isrealobj"
+_QUESTIONS = "shape ndim size result_type can_cast common_type iscomplexobj isrealobj einsum_path"
+
+OF_EACH_ARGUMENT = frozenset([np.atleast_1d, np.atleast_2d, np.atleast_3d])
 
 _CAN_REFUSE_COPY = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
 
 
 def _view(function: Function, like: Handle, /, *args: Any, **options: Any) -> Any:
-    if not args or args[0] is not like or not like._data.ndim:
+    if function in OF_EACH_ARGUMENT and args[1:]:
+        return tuple(function(own(like, arg)) for arg in args)
+    if not args or args[0] is not like or not (like._data.ndim or function in OF_EACH_ARGUMENT):
         return NotImplemented
     if function.__name__ == "unstack" and like._data.ndim == 1:  # its results are scalars
         return NotImplemented
     call = HostCall(like, function)
     first = call.unwrap(like, Handle._geometry)
     others = call.unwrap(args[1:], Handle._read)
-    if function in (np.atleast_1d, np.atleast_2d, np.atleast_3d) and others:
-        return NotImplemented
     return call.run(function, [first, *others], options, Handle._read)
 
 
@@ -52,6 +54,23 @@ for _function in (
 
 for _function in (getattr(np, name) for name in _QUESTIONS.split()):
     rule(_function, kind="view")(partial(_question, _function))
+
+
+@rule(np.broadcast_arrays)
+def _broadcast_arrays(like: Handle, /, *args: Any, subok: Any = False) -> Any:
+    operands = as_operands(args)
+    if operands is None:
+        return NotImplemented
+    arrays = [own(like, operand) for operand in operands]
+    spread = np.broadcast_arrays(*(array._data for array in arrays))
+    return tuple(map(_as_view_of, arrays, spread))
+
+
+def _as_view_of(array: Handle, view: NDArray[Any]) -> Handle:
+    call = HostCall(array, np.broadcast_arrays)
+    call.unwrap(array, Handle._geometry)
+    result: Handle = call.rewrap(view)
+    return result
 
 
 @rule(np.real, kind="view")
@@ -104,6 +123,8 @@ def _flatten(like: Handle, /, a: Any, order: Any = "C") -> Any:
 
 @rule(np.ravel, np.ndarray.ravel, kind="view")
 def _ravel(like: Handle, /, a: Any, order: Any = "C") -> Any:
+    if a is like and order in ("K", "A") and a._data.flags.forc:
+        order = "C" if a._data.flags.c_contiguous else "F"
     if a is like and order in ("C", "F") and a._data.flags[order]:
         return a._viewed(a._data.ravel(order))
     return _flatten(like, a, order)

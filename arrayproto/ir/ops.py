@@ -27,10 +27,11 @@ class Kind(StrEnum):
     BITCAST = "bitcast"  # the same bits as another dtype
     WHERE = "where"
     REDUCE = "reduce"
+    SELECT = "select"  # the elements under a mask, which are gathered before any kernel is planned
 
 
 Op = Kind | np.ufunc
-LOAD, SCALAR, INDEX, VIEW, ROLL, CAST, BITCAST, WHERE, REDUCE = Kind
+LOAD, SCALAR, INDEX, VIEW, ROLL, CAST, BITCAST, WHERE, REDUCE, SELECT = Kind
 
 
 class Traits(NamedTuple):

@@ -1,6 +1,34 @@
-"""What backends outside main memory share of their libraries. Importing this fills `COMPOSED`."""
+"""NumPy's functions, written with other NumPy functions so that they serve every backend.
 
-from arrayproto.library import algebra, counting, pointwise, selection, statistics, writing
+Importing this package fills `COMPOSED`, and adds to the rules those that gain from kernels.
+"""
+
+from arrayproto.library import (
+    algebra,
+    counting,
+    einstein,
+    joining,
+    numpys_own,
+    pointwise,
+    positions,
+    selection,
+    statistics,
+    text,
+    writing,
+)
 from arrayproto.library.register import COMPOSED
 
-__all__ = ["COMPOSED", "algebra", "counting", "pointwise", "selection", "statistics", "writing"]
+__all__ = [
+    "COMPOSED",
+    "algebra",
+    "counting",
+    "einstein",
+    "joining",
+    "numpys_own",
+    "pointwise",
+    "positions",
+    "selection",
+    "statistics",
+    "text",
+    "writing",
+]

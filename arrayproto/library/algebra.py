@@ -79,3 +79,68 @@ def _convolve(like: Any, /, a: Any, v: Any, mode: Any = "full") -> Any:
 def _correlate(like: Any, /, a: Any, v: Any, mode: Any = "valid") -> Any:
     a, v = _signals(like, a, v)
     return _slide(a, v.conj(), mode) if len(a) >= len(v) else _slide(v.conj(), a, mode)[::-1].copy()
+
+
+@composed(np.fft.irfftn)
+def _irfftn(
+    like: Any, /, a: Any, s: Any = None, axes: Any = None, norm: Any = None, out: Any = None
+) -> Any:
+    if out is not None or (s is not None and (axes is None or len(s) != len(axes) or -1 in s)):
+        raise DeclinedError
+    axes = range(a.ndim) if axes is None else axes
+    lengths = [None] * len(axes) if s is None else s
+    for n, axis in zip(lengths[:-1], axes[:-1], strict=True):
+        a = np.fft.ifft(a, n, axis, norm)
+    return np.fft.irfft(a, lengths[-1], axes[-1], norm)
+
+
+@composed(np.fft.irfft2)
+def _irfft2(
+    like: Any, /, a: Any, s: Any = None, axes: Any = (-2, -1), *rest: Any, **options: Any
+) -> Any:
+    return _irfftn(like, a, s, axes, *rest, **options)
+
+
+@composed(np.trace, np.ndarray.trace)
+def _trace(
+    like: Any,
+    /,
+    a: Any,
+    offset: Any = 0,
+    axis1: Any = 0,
+    axis2: Any = 1,
+    *rest: Any,
+    **options: Any,
+) -> Any:
+    return on_device(like, a).diagonal(offset, axis1, axis2).sum(-1, *rest, **options)
+
+
+@composed(np.inner)
+def _inner(like: Any, a: Any, b: Any, /) -> Any:
+    a, b = on_device(like, a), on_device(like, b)
+    if not (a.ndim and b.ndim) or a.shape[-1] != b.shape[-1]:
+        raise DeclinedError
+    product = np.tensordot(a, b, (-1, -1))
+    return product if product.ndim else product[()]
+
+
+@composed(np.vdot)
+def _vdot(like: Any, a: Any, b: Any, /) -> Any:
+    return _vecdot(like, on_device(like, a).ravel(), on_device(like, b).ravel())
+
+
+def _matvec(like: Any, matrix: Any, vector: Any, /, **options: Any) -> Any:
+    if options or np.ndim(matrix) < 2 or not np.ndim(vector):
+        raise DeclinedError
+    return (on_device(like, matrix) @ on_device(like, vector)[..., None])[..., 0].copy("K")
+
+
+def _vecmat(like: Any, vector: Any, matrix: Any, /, **options: Any) -> Any:
+    if np.ndim(matrix) < 2:
+        raise DeclinedError
+    return _matvec(like, on_device(like, matrix).mT, on_device(like, vector).conj(), **options)
+
+
+if hasattr(np, "matvec"):
+    composed(np.matvec)(_matvec)
+    composed(np.vecmat)(_vecmat)

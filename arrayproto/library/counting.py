@@ -114,3 +114,13 @@ def _histogramdd(like: Any, /, sample: Any, bins: Any = 10, *rest: Any, **option
     _, edges = np.histogramdd(corners, *with_arrays(np.asarray, (bins, options.get("range"))))
     counts = _counts(like, columns, list(edges), _weights_for(columns[0], options.get("weights")))
     return counts.astype(float), [like._adopted(borders) for borders in edges]
+
+
+@composed(np.histogram_bin_edges)
+def _histogram_bin_edges(
+    like: Any, /, a: Any, bins: Any = 10, range: Any = None, weights: Any = None
+) -> Any:
+    if isinstance(bins, str) or weights is not None:
+        raise DeclinedError
+    ends = _extremes(on_device(like, a))
+    return like._adopted(np.histogram_bin_edges(ends, *with_arrays(np.asarray, (bins, range))))

@@ -5,13 +5,15 @@ if there is one.
 """
 
 from collections.abc import Callable
-from functools import wraps
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
 from arrayproto import views
-from arrayproto.functions.rules import Function
+from arrayproto.functions import RULES
+from arrayproto.functions.recording import is_worth_recording
+from arrayproto.functions.rules import Function, Rule, rule
 from arrayproto.handle import Handle, refuse_masked
 from arrayproto.ir import signals
 from arrayproto.ir.ops import DTYPES
@@ -23,23 +25,29 @@ class DeclinedError(Exception):
     """The call is one for the fallback."""
 
 
+def _attempt(
+    implementation: Function, earlier: Function | None, like: Handle, /, *args: Any, **options: Any
+) -> Any:
+    if signals.wanted_warnings(can_warn=False) is None:
+        return NotImplemented
+    try:
+        return implementation(like, *args, **options)
+    except DeclinedError:
+        return NotImplemented if earlier is None else earlier(like, *args, **options)
+
+
 class Library(dict[Any, Function]):
     """Implementations by NumPy function."""
 
     def register(self, *functions: Any) -> Callable[[_F], _F]:
-        """Return a decorator that registers an implementation, which may raise `DeclinedError`."""
+        """Return a decorator that registers an implementation, which may raise `DeclinedError`.
+
+        An earlier one for the same function takes the calls that it declines.
+        """
 
         def add(implementation: _F) -> _F:
-            @wraps(implementation)
-            def attempt(like: Handle, /, *args: Any, **options: Any) -> Any:
-                if signals.wanted_warnings(can_warn=False) is None:
-                    return NotImplemented
-                try:
-                    return implementation(like, *args, **options)
-                except DeclinedError:
-                    return NotImplemented
-
-            self.update(dict.fromkeys(functions, attempt))
+            for function in functions:
+                self[function] = partial(_attempt, implementation, self.get(function))
             return implementation
 
         return add
@@ -48,6 +56,32 @@ class Library(dict[Any, Function]):
 # Those that are written with other NumPy functions, and so serve every backend.
 COMPOSED = Library()
 composed = COMPOSED.register
+
+
+def _fuse(
+    implementation: Function, shortcut: Rule | None, like: Handle, /, *args: Any, **options: Any
+) -> Any:
+    if shortcut is not None:
+        result = shortcut.implementation(like, *args, **options)
+        if result is not NotImplemented:
+            return result
+    options = {k: v for k, v in options.items() if v is not None or k not in ("dtype", "out")}
+    arrays = [like, *arrays_of(args, options)]
+    is_large = any(is_worth_recording(like, x._data.shape, [x]) for x in arrays)
+    if not is_large or any(x._data.dtype not in DTYPES for x in arrays):
+        return NotImplemented
+    return _attempt(implementation, None, like, *args, **options)
+
+
+def fused(*functions: Any) -> Callable[[_F], _F]:
+    """Do as `composed` does, for large arrays in main memory too. An earlier rule goes first."""
+
+    def add(implementation: _F) -> _F:
+        for function in functions:
+            rule(function)(partial(_fuse, implementation, RULES.get(function)))
+        return implementation
+
+    return add
 
 
 def on_device(like: Handle, value: Any) -> Any:

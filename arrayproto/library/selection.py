@@ -25,6 +25,11 @@ def _is_slicing(item: Any) -> bool:
     return item is None or item is Ellipsis or type(item) is slice
 
 
+def _is_one_position(item: Any) -> bool:
+    array: Any = item
+    return isinstance(item, Handle | np.ndarray) and not array.ndim and array.dtype.kind in "iu"
+
+
 def _index_array(like: Handle, item: Any) -> Any:
     """Return an index as an array on the device. An empty one stays as it is."""
     if type(item) is list and not item:
@@ -160,6 +165,9 @@ def _values_for(target: Any, value: Any, key: Any) -> Any:
 
 def get(gather: Gather, like: Any, array: Any, key: Any) -> Any:
     """Return ``array[key]``."""
+    items = key if type(key) is tuple else (key,)
+    if any(map(_is_one_position, items)) and all(np.ndim(item) == 0 for item in items):
+        return array[tuple(int(item) if _is_one_position(item) else item for item in items)].copy()
     selection = Selection(array, key)
     if selection.is_empty:
         nothing = np.empty(selection.picked + selection.rest, array.dtype)

@@ -6,11 +6,12 @@ import numpy as np
 
 from arrayproto.errors import warn_user
 from arrayproto.functions.rules import Function
-from arrayproto.library.register import DeclinedError, composed, on_device
+from arrayproto.library.register import DeclinedError, composed, fused, on_device
+from arrayproto.storage import settle_together
 
 
 def _register_extreme(function: Function, ufunc: np.ufunc) -> None:
-    @composed(function)
+    @fused(function)
     def extreme(like: Any, /, a: Any, axis: Any = None, *rest: Any, **options: Any) -> Any:
         if rest or options.keys() - {"keepdims"}:
             raise DeclinedError
@@ -25,7 +26,7 @@ _register_extreme(np.nanmin, np.fmin)
 
 
 def _register_position(function: Function, method: str, worst: float) -> None:
-    @composed(function)
+    @fused(function)
     def position(like: Any, /, a: Any, axis: Any = None, *rest: Any, **options: Any) -> Any:
         if on_device(like, a).dtype.kind == "f":
             if np.isnan(a).all(axis).any():
@@ -54,29 +55,6 @@ def _nanmedian(like: Any, /, a: Any, axis: Any = None, *rest: Any, **options: An
     return np.where(count % 2, low, (low + high) / 2).sum(axis=-1)
 
 
-@composed(np.average)
-def _average(
-    like: Any, /, a: Any, axis: Any = None, weights: Any = None, *rest: Any, **options: Any
-) -> Any:
-    a = on_device(like, a)
-    if rest or options.keys() - {"keepdims"}:
-        raise DeclinedError
-    if weights is None:
-        return a.mean(axis, **options)
-    weights = on_device(like, weights)
-    if weights.shape != a.shape and type(axis) is int and -a.ndim <= axis < a.ndim:
-        if weights.shape != (a.shape[axis],):
-            raise DeclinedError
-        weights = np.moveaxis(weights.reshape((-1,) + (1,) * (a.ndim - 1)), 0, axis)
-    elif weights.shape != a.shape:
-        raise DeclinedError
-    dtype = np.result_type(a, weights, *[np.float64] * (a.dtype.kind in "biu"))
-    total = weights.sum(axis, dtype, **options)
-    if np.any(total == 0):
-        raise DeclinedError
-    return np.multiply(a, weights, dtype=dtype).sum(axis, **options) / total
-
-
 def _register_spread(name: str) -> None:
     finish: Function = np.sqrt if name == "std" else np.positive
 
@@ -91,30 +69,41 @@ def _register_spread(name: str) -> None:
             raise DeclinedError
         return finish(a.astype(dtype).var(axis, **options))
 
-    @composed(getattr(np, f"nan{name}"))
+    @fused(getattr(np, f"nan{name}"))
     def nan_spread(like: Any, /, a: Any, axis: Any = None, *rest: Any, **options: Any) -> Any:
-        if rest or options.keys() - {"ddof", "keepdims"}:
+        a, ddof = on_device(like, a), options.pop("ddof", 0)
+        if rest or options.keys() - {"keepdims"} or type(ddof) not in (int, float):
             raise DeclinedError
-        deviations = on_device(like, a) - np.nanmean(a, axis, keepdims=True)
-        squares = np.where(np.isnan(a), 0, deviations * deviations)
-        return finish(_mean_of_valid(a, squares, axis, **options))
+        mean, count = _mean_of_valid(a, axis, max(ddof, 0))
+        squares = np.square(np.where(np.isnan(a), 0, a - mean)).sum(axis, keepdims=True)
+        return _as_reduced(finish((squares / (count - ddof)).astype(mean.dtype)), axis, **options)
 
 
 _register_spread("var")
 _register_spread("std")
 
 
-def _mean_of_valid(a: Any, terms: Any, axis: Any, ddof: Any = 0, keepdims: Any = False) -> Any:
-    count = (~np.isnan(a)).sum(axis, keepdims=keepdims) - ddof
-    if a.dtype.char in "eFD" or np.any(count <= 0):  # NumPy has a warning for the latter
+def _mean_of_valid(a: Any, axis: Any, too_few: float) -> tuple[Any, Any]:
+    """Return the mean and the count of what is not NaN, from one pass and with all axes."""
+    if a.dtype.char in "eFD" or not a.ndim:
         raise DeclinedError
-    dtype = a.dtype if a.dtype.kind == "f" else float
-    return (terms.sum(axis, dtype, keepdims=keepdims) / count).astype(dtype)
+    dtype, is_gap = a.dtype if a.dtype.kind == "f" else float, np.isnan(a)
+    total = np.where(is_gap, 0, a).sum(axis, dtype, keepdims=True)
+    count = (~is_gap).sum(axis, keepdims=True)
+    del is_gap
+    settle_together(x._storage for x in (total, count) if x._storage is not None)
+    if np.any(count <= too_few):  # NumPy has a warning for that
+        raise DeclinedError
+    return (total / count).astype(dtype), count
 
 
-@composed(np.nanmean)
+def _as_reduced(result: Any, axis: Any, keepdims: Any = False) -> Any:
+    squeezed = result if keepdims else result.squeeze(axis)
+    return squeezed.copy("K") if squeezed.ndim else squeezed[()]
+
+
+@fused(np.nanmean)
 def _nanmean(like: Any, /, a: Any, axis: Any = None, *rest: Any, **options: Any) -> Any:
-    a = on_device(like, a)
     if rest or options.keys() - {"keepdims"}:
         raise DeclinedError
-    return _mean_of_valid(a, np.where(np.isnan(a), 0, a), axis, **options)
+    return _as_reduced(_mean_of_valid(on_device(like, a), axis, 0)[0], axis, **options)

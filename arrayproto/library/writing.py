@@ -8,7 +8,7 @@ from arrayproto import views
 from arrayproto.functions.recording import WEAK_SCALARS
 from arrayproto.functions.rules import Function
 from arrayproto.handle import Handle
-from arrayproto.library.register import DeclinedError, composed, on_device
+from arrayproto.library.register import DeclinedError, composed, fused, on_device
 
 
 @composed(np.ndarray.fill)
@@ -25,7 +25,14 @@ def _sort(like: Any, /, a: Any, axis: Any = -1, *rest: Any, **options: Any) -> N
     a[...] = np.sort(a, axis, *rest, **options)
 
 
-@composed(np.copyto)
+@composed(np.ndarray.partition)
+def _partition(like: Any, /, a: Any, *args: Any, **options: Any) -> None:
+    if not on_device(like, a).flags.writeable or None in (*args[1:2], options.get("axis", 0)):
+        raise DeclinedError
+    a[...] = np.partition(a, *args, **options)
+
+
+@fused(np.copyto)
 def _copyto(
     like: Any, /, dst: Any, src: Any, casting: Any = "same_kind", where: Any = True
 ) -> None:
@@ -45,7 +52,7 @@ def _copyto(
     dst[...] = values
 
 
-@composed(np.putmask)
+@fused(np.putmask)
 def _putmask(like: Any, a: Any, /, mask: Any, values: Any) -> None:
     if a is not like or np.shape(mask) != a.shape or np.shape(values) not in ((), a.shape):
         raise DeclinedError
@@ -79,13 +86,6 @@ def _diag(like: Any, /, v: Any, k: Any = 0) -> Any:
     if v.ndim not in (1, 2):
         raise DeclinedError
     return np.diagonal(v, k) if v.ndim == 2 else np.diagflat(v, k)
-
-
-@composed(np.broadcast_arrays)
-def _broadcast_arrays(like: Any, /, *args: Any, **options: Any) -> Any:
-    arrays = [on_device(like, arg) for arg in args]
-    shape = np.broadcast_shapes(*(array.shape for array in arrays))
-    return tuple(x if x.shape == shape else np.broadcast_to(x, shape) for x in arrays)
 
 
 def _register_overlap(function: Function) -> None:

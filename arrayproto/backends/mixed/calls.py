@@ -15,6 +15,7 @@ from arrayproto.backends.mixed.stored import Stored, borrowed, rounded
 from arrayproto.functions import RULES
 from arrayproto.functions.narrow import bitcast
 from arrayproto.functions.rules import Function
+from arrayproto.functions.shapes import OF_EACH_ARGUMENT
 from arrayproto.handle import Handle, Proxy, refuse_masked
 from arrayproto.library.register import arrays_in, arrays_of, with_arrays, with_results
 from arrayproto.protocol import OVERRIDES, ArrayFunction, call_overrides, is_known
@@ -23,8 +24,7 @@ from arrayproto.protocol import OVERRIDES, ArrayFunction, call_overrides, is_kno
 _REARRANGING = (
     {function for function, rule in RULES.items() if rule.kind == "view"}
     | {np.copy, np.ndarray.copy, np.ndarray.flatten}
-) - {np.result_type, np.can_cast, np.common_type}
-_OF_EACH_ARGUMENT = frozenset([np.atleast_1d, np.atleast_2d, np.atleast_3d])
+) - {np.result_type, np.can_cast, np.common_type, np.einsum_path}
 _GATHERING = frozenset([np.take, np.ndarray.take])
 _ABOUT_MEMORY = frozenset([np.shares_memory, np.may_share_memory])
 _SPECIAL = {*products.ROUNDING, *_REARRANGING, *_GATHERING, *_ABOUT_MEMORY}
@@ -168,7 +168,7 @@ class Widening(Proxy, NDArrayOperatorsMixin):
         """Call a function that does not look at the values, or return NotImplemented."""
         if function in _ABOUT_MEMORY:
             return run(*with_arrays(lambda x: x._held, args, Widening), **kwargs)
-        if function in _OF_EACH_ARGUMENT and len(args) > 1:
+        if function in OF_EACH_ARGUMENT and len(args) > 1:
             return tuple(map(function, args))
         if not args or args[0] is not self or _ours((args[1:], kwargs)):
             return NotImplemented
