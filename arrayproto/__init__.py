@@ -28,6 +28,7 @@ from arrayproto.errors import (
 from arrayproto.explanation import explain
 from arrayproto.jit.array import JITEnabledArray
 from arrayproto.placement import devices
+from arrayproto.profiling import profile
 from arrayproto.protocol import array_function, implements
 from arrayproto.settings import config
 
@@ -59,6 +60,7 @@ __all__ = [
     "explain",
     "from_dlpack",
     "implements",
+    "profile",
     "registered_functions",
     "wrap",
 ]

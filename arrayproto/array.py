@@ -14,6 +14,8 @@ from arrayproto.fallback import HostCall
 from arrayproto.functions.creation import strides_like
 from arrayproto.handle import Handle, Proxy, refuse_masked
 from arrayproto.indexing import FlatIterator, Indexing
+from arrayproto.interop import einops
+from arrayproto.interop.quirks import Quirks
 from arrayproto.mirrors import printable
 from arrayproto.operators import Operators
 from arrayproto.protocol import OVERRIDES, call_function, call_overrides
@@ -95,7 +97,7 @@ def _conversion(name: str) -> _Method:
     return described(lambda self, *args, **kwargs: plain(self._read(), *args, **kwargs), name)
 
 
-class Array(Operators, Indexing, metaclass=ABCMeta):
+class Array(Operators, Indexing, Quirks, metaclass=ABCMeta):
     """The base of the array types: an ndarray in all but where and when its work is done.
 
     Make one with `wrap`. It has ndarray's attributes, methods and operators, and NumPy's functions
@@ -149,7 +151,7 @@ class Array(Operators, Indexing, metaclass=ABCMeta):
         """The name of the device that holds the data."""
         return self._backend.device
 
-    def to_device(self, device: str, /) -> "Array":
+    def to_device(self, device: str, /, *, stream: None = None) -> "Array":
         """Return the array on a device: itself if it is there already, and otherwise a copy.
 
         Parameters
@@ -157,7 +159,11 @@ class Array(Operators, Indexing, metaclass=ABCMeta):
         device : str
             One of the names that `devices` lists, or ``"auto"``. An `AutoDevice` is only ever on
             ``"auto"``, so any other name gives a copy that stays there.
+        stream : None
+            The Array API standard has it. All our work is on the default stream.
         """
+        if stream is not None:
+            raise ValueError("all work is on the default stream; leave stream=None")
         target = placement.find(device)
         moved: Array = self if target.name == self._backend.device else target.make(self)
         return moved
@@ -306,3 +312,6 @@ class Array(Operators, Indexing, metaclass=ABCMeta):
         from arrayproto.interop.numba import numba_type
 
         return numba_type(self._data)
+
+
+einops.register(Array)

@@ -1,6 +1,5 @@
 """The library's exceptions and warnings. Where NumPy raises, NumPy's own type is raised."""
 
-import os
 import sys
 import warnings
 from types import FrameType
@@ -8,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-_LIBRARY_FOLDERS = tuple(os.path.dirname(path) + os.sep for path in (__file__, np.__file__))
+from arrayproto.callers import LIBRARY_FOLDERS
 
 
 class ArrayProtoError(Exception):
@@ -39,7 +38,7 @@ def warn_user(message: str, category: type[Warning]) -> None:
     """Issue a warning that points at the nearest line outside arrayproto and NumPy."""
     frame: FrameType | None = sys._getframe()
     level = 1
-    while frame is not None and frame.f_code.co_filename.startswith(_LIBRARY_FOLDERS):
+    while frame is not None and frame.f_code.co_filename.startswith(LIBRARY_FOLDERS):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
 
@@ -50,6 +49,8 @@ def name_of(function: Any) -> str:
     if isinstance(owner, np.ufunc):
         return f"{name_of(owner)}.{function.__name__}"
     name = getattr(function, "__qualname__", None) or getattr(function, "__name__", repr(function))
+    if isinstance(owner, np.random.RandomState if "numpy.random" in sys.modules else ()):
+        return f"numpy.random.{function.__name__}"
     in_numpy = getattr(np, name.partition(".")[0], None) in (function, np.ndarray)
     module = getattr(function, "__module__", "numpy" if in_numpy else None)
     return f"{module}.{name}" if module else str(name)

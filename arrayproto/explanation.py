@@ -11,7 +11,7 @@ from arrayproto.display import Text, in_units
 from arrayproto.ir.nodes import Node
 from arrayproto.ir.ops import INDEX, LOAD, REDUCE, SCALAR
 from arrayproto.jit.capture import Capture, Statement
-from arrayproto.jit.kernel import Instruction, Step
+from arrayproto.jit.kernel import Instruction, Kernel, Step
 from arrayproto.storage import LOCK, with_siblings
 
 
@@ -80,12 +80,17 @@ def _describe(number: int, backend: Backend, program: Capture, step: Step) -> It
     )
     read, written = map(in_units, step.traffic(program.buffers))
     yield f"kernel {number} on {backend.device}: {nest}, reads {read}, writes {written}"
-    names = Counter(_name(i) for i in step.kernel.body if i.op not in (LOAD, SCALAR, INDEX))
-    listed = (name if count == 1 else f"{name} x{count}" for name, count in names.items())
-    yield f"  computes {', '.join(listed) or 'a copy'}"
+    yield f"  computes {operations_of(step.kernel)}"
     for slot, reason in step.reasons.items():
         statement = Statement(*program.statements[slot])
         yield f"  writes {statement.dtype}{list(statement.shape)}: {reason}"
+
+
+def operations_of(kernel: Kernel) -> str:
+    """Return a list of what a kernel computes."""
+    names = Counter(_name(i) for i in kernel.body if i.op not in (LOAD, SCALAR, INDEX))
+    listed = (name if count == 1 else f"{name} x{count}" for name, count in names.items())
+    return ", ".join(listed) or "a copy"
 
 
 def _name(instruction: Instruction) -> str:

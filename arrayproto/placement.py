@@ -55,3 +55,17 @@ def find(device: str) -> Device:
     if kind in _KINDS_WITHOUT_BACKEND:
         raise BackendUnavailableError(f"there is no backend for {device!r} here; use {choices}")
     raise ValueError(f"unknown device {device!r}; use {choices}")
+
+
+_prototypes: dict[str, Any] = {}
+
+
+def prototype(device: str) -> Any:
+    """Return an empty array on a device, for making others like it."""
+    empty = _prototypes.get(device) if type(device) is str else None
+    if empty is None:
+        target = find(device)
+        empty = target.make(())
+        if not target.is_remote:  # a cluster may come or go
+            _prototypes[device] = empty
+    return empty

@@ -233,7 +233,23 @@ class Dispatching(Handle):
             return np.array(self._read(), dtype, copy=True if copy is None else copy)
         return self._export()
 
-    def __dlpack__(self, **options: Any) -> Any:
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: Any = None,
+        dl_device: Any = None,
+        copy: Any = None,
+    ) -> Any:
+        options = {
+            "stream": stream,
+            "max_version": max_version,
+            "dl_device": dl_device,
+            "copy": copy,
+        }
+        return self._dlpack({name: value for name, value in options.items() if value is not None})
+
+    def _dlpack(self, options: dict[str, Any]) -> Any:
         return self._export().__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:

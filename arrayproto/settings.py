@@ -7,6 +7,8 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from arrayproto import placement
+
 _FALLBACK_POLICIES = ("allow", "warn", "raise")
 _FLAG_WORDS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 
@@ -15,6 +17,12 @@ def _policy(value: Any) -> str:
     if value not in _FALLBACK_POLICIES:
         raise ValueError
     return str(value)
+
+
+def _name(value: Any) -> str:
+    if not isinstance(value, str):
+        raise TypeError
+    return value
 
 
 def _flag(value: Any) -> bool:
@@ -56,6 +64,7 @@ class _Option(NamedTuple):
 
 
 _OPTIONS = {
+    "device": _Option(lambda: "auto", _name, str, "the name of a device, such as 'cpu'"),
     "fallback": _Option(lambda: "warn", _policy, str, "'allow', 'warn' or 'raise'"),
     "threads": _Option(_usable_cores, _at_least(1), int, "a positive integer"),
     "use_cache": _Option(lambda: True, _flag, lambda t: _FLAG_WORDS[t.lower()], "True or False"),
@@ -152,6 +161,8 @@ def config(**changes: Any) -> Settings:
 
     Parameters
     ----------
+    device : str
+        Where `arrayproto.numpy` and `arrayproto.array_api` put new arrays. The default is "auto".
     fallback : {"warn", "allow", "raise"}
         What happens when a function has to move data to the host to run in NumPy.
     threads : int
@@ -176,4 +187,7 @@ def config(**changes: Any) -> Settings:
     ...     config().threads
     1
     """
-    return Settings({name: checked(name, value) for name, value in changes.items()})
+    changes = {name: checked(name, value) for name, value in changes.items()}
+    if "device" in changes:
+        placement.find(changes["device"])
+    return Settings(changes)

@@ -250,7 +250,7 @@ class DistributedNdarray(Array):
         """
         return mapping.map_reduce(self, function, combine, others)
 
-    def __dlpack__(self, **options: Any) -> Any:
+    def _dlpack(self, options: dict[str, Any]) -> Any:
         if options.get("copy") is False:
             raise BufferError("a distributed array has no memory to share; allow a copy")
         return self._read().__dlpack__(**options)

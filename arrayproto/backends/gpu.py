@@ -94,7 +94,7 @@ class GPUNdarray(MayNarrow):
         """The memory, for other libraries. From then on it counts as shared."""
         return exchange.cuda_array_interface(self)
 
-    def __dlpack__(self, **options: Any) -> Any:
+    def _dlpack(self, options: dict[str, Any]) -> Any:
         return exchange.dlpack(self, options)
 
     def __dlpack_device__(self) -> tuple[int, int]:

@@ -18,6 +18,7 @@ from arrayproto.backends.mixed.stored import Stored, rounded
 from arrayproto.cupy_library.exchange import is_foreign_gpu_array
 from arrayproto.handle import Handle, refuse_masked
 from arrayproto.indexing import FlatIterator, is_basic
+from arrayproto.interop.quirks import Quirks
 from arrayproto.library.register import with_arrays
 from arrayproto.mirrors import printable
 from arrayproto.protocol import OVERRIDES
@@ -100,7 +101,7 @@ def _operator(name: str, ufunc: np.ufunc) -> Any:
 
 
 @Array.register
-class MixedPrecisionArray(Widening):
+class MixedPrecisionArray(Widening, Quirks):
     """An array of floats that are held in a narrow type, and computed with in a wider one.
 
     It acts as an array of the wider type, its `dtype`. Values are rounded to the narrow one at
@@ -174,9 +175,9 @@ class MixedPrecisionArray(Widening):
         """The name of the device that holds the data."""
         return str(self._held.device)
 
-    def to_device(self, device: str, /) -> "MixedPrecisionArray":
+    def to_device(self, device: str, /, *, stream: None = None) -> "MixedPrecisionArray":
         """Return the array on a device, in the same types. See `Array.to_device`."""
-        moved: MixedPrecisionArray = self._rearranged(self._held.to_device(device))
+        moved: MixedPrecisionArray = self._rearranged(self._held.to_device(device, stream=stream))
         return moved
 
     def to_numpy(self) -> NDArray[Any]:

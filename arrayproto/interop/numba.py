@@ -3,7 +3,7 @@
 from typing import Any
 
 from numba import typeof
-from numba.core import boxing, types
+from numba.core import boxing, registry, types
 from numba.extending import lower_cast, models, register_model, unbox
 from numpy.typing import NDArray
 
@@ -40,3 +40,10 @@ def _as_plain(context: Any, builder: Any, before: Any, after: Any, array: Any) -
 def numba_type(geometry: NDArray[Any]) -> WrappedArray:
     """Return Numba's type for a wrapped array that is laid out like `geometry`."""
     return WrappedArray(typeof(geometry))
+
+
+def type_of_global(value: Any) -> Any:
+    """Return the type that Numba gives a value which compiled code names, such as a function."""
+    context = registry.cpu_target.typing_context
+    context.refresh()
+    return context.resolve_value_type(value)

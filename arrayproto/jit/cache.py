@@ -41,7 +41,7 @@ def save(key: str, code: bytes) -> None:
         with open(descriptor, "wb") as file:
             file.write(_entry(key, code))
         os.replace(draft, path)
-        _prune(path.parent)
+        prune(path.parent, setting("cache_bytes"))
 
 
 def _entry(key: str, code: bytes) -> bytes:
@@ -49,27 +49,38 @@ def _entry(key: str, code: bytes) -> bytes:
 
 
 def _path(key: str) -> Path:
-    """Return an entry's path, in a folder that nobody else can put code into."""
+    return folder() / (hashlib.sha256(key.encode()).hexdigest() + _SUFFIX)
+
+
+def folder() -> Path:
+    """Return the folder of the entries, which nobody else can put code into."""
     user = os.getuid() if hasattr(os, "getuid") else None
     parent: Path = setting("cache_dir")
     parent.mkdir(0o700, parents=True, exist_ok=True)
-    folder = parent / f"kernels-{user}"
-    folder.mkdir(0o700, exist_ok=True)
-    status = folder.lstat()
+    own = parent / f"kernels-{user}"
+    own.mkdir(0o700, exist_ok=True)
+    status = own.lstat()
     is_private = stat.S_ISDIR(status.st_mode) and not status.st_mode & 0o077
     if user is not None and not (status.st_uid == user and is_private):
-        raise PermissionError(f"{folder} is not private")
-    return folder / (hashlib.sha256(key.encode()).hexdigest() + _SUFFIX)
+        raise PermissionError(f"{own} is not private, so it is not used; delete it")
+    return own
 
 
-def _prune(folder: Path) -> None:
-    entries = []
+def entries(folder: Path) -> list[tuple[int, int, str]]:
+    """Return when each entry was last used, its bytes and its path, the oldest first."""
+    found = []
     for entry in os.scandir(folder):
-        with contextlib.suppress(OSError):  # another process may be pruning too
+        with contextlib.suppress(OSError):  # another process may be pruning
             if entry.name.endswith(_SUFFIX):
-                entries.append((entry.stat().st_mtime_ns, entry.stat().st_size, entry.path))
-    excess = sum(size for _, size, _ in entries) - setting("cache_bytes")
-    for _, size, path in sorted(entries):
+                found.append((entry.stat().st_mtime_ns, entry.stat().st_size, entry.path))
+    return sorted(found)
+
+
+def prune(folder: Path, most_bytes: int) -> None:
+    """Delete the entries that were used least recently, until the others fit."""
+    present = entries(folder)
+    excess = sum(size for _, size, _ in present) - most_bytes
+    for _, size, path in present:
         if excess <= 0:
             break
         Path(path).unlink(missing_ok=True)

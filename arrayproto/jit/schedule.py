@@ -20,6 +20,9 @@ from arrayproto.jit.region import Region, Row
 # A use without an index reads the value's memory as a whole.
 _Use = tuple[Region, Index | None]
 
+# The reasons for storing a value that are no failure to fuse.
+ASKED_FOR = "a result", "assigned in place"
+
 
 class FusionLimits(NamedTuple):
     """What a backend tells the scheduler about its kernels.
@@ -153,7 +156,7 @@ class _Scheduler:
         statement = self.program[slot]
         uses = [(region, index) for region, index in self.uses[slot] if index is not None]
         if slot in self.roots:
-            return "assigned in place" if self.in_place and slot == self.roots[0] else "a result"
+            return ASKED_FOR[self.in_place and slot == self.roots[0]]
         if len(uses) < len(self.uses[slot]):
             return "reshaped across its axes"
         if statement.op in (VIEW, SCALAR, INDEX):

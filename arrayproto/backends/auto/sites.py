@@ -47,7 +47,7 @@ class Site:
 
     def __init__(self, name: str, hardware: Any = None, compile_seconds: float = 0) -> None:
         """Open a device. Its speeds are kept on disk if `hardware(backend)` can describe it."""
-        self.like = placement.find(name).make(np.empty(0))
+        self.like = placement.prototype(name)
         self.backend = self.like._backend
         self.name = self.backend.device
         self.compile_seconds = compile_seconds

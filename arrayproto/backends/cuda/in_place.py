@@ -32,7 +32,7 @@ def start(step: Step, arguments: Arguments, overwrite: Overwrite, pool: Pool) ->
         launch.start(into_staging, arguments, pool)
     prepared, starts, scalars = launch.prepare(step, arguments, pool.device)
     # An iterator that is consumed in C launches once, however often Ctrl-C makes us try.
-    once = starmap(prepared.kernel, [prepared.bound(starts, scalars)])
+    once = starmap(prepared.kernel(), [prepared.bound(starts, scalars)])
     overwrite.carry_out(lambda: list(once))
 
 

@@ -46,7 +46,7 @@ class Launch:
 
     def __init__(self, step: Step, misalignments: Sequence[int], device: Device) -> None:
         tiling = tiles.choose(step, misalignments)
-        self.kernel, fields = load_kernel(tiling, device)
+        self._kernel, fields = load_kernel(tiling, device)
         rows, items = tiles.rows_and_items(step, tiling)
         span = tiles.span(step, tiling)
         parts, row_blocks = (
@@ -75,9 +75,13 @@ class Launch:
         self._dtype = np.dtype((np.void, self._layout.size))
 
     def bound(self, starts: list[int], scalars: list[bytes]) -> tuple[Any, ...]:
-        """Return what `kernel` is called with."""
+        """Return what the `kernel` is called with."""
         argument = np.frombuffer(self._layout.pack(*starts, *scalars, self._fields), self._dtype)
         return self._grid, self._block, (argument,), 0, self._stream
+
+    def kernel(self) -> Any:
+        """Return the function that starts the kernel."""
+        return self._kernel
 
 
 def prepare(
@@ -111,6 +115,6 @@ def start(step: Step, arguments: Arguments, pool: Pool) -> None:
             }
             folds.append((copies.fold_of_parts(ufunc, dtype, launch.parts, launch.results), places))
             starts[operand] = pointer.ptr
-    launch.kernel(*launch.bound(starts, scalars))
+    launch.kernel()(*launch.bound(starts, scalars))
     for fold, places in folds:
         start(fold, places, pool)

@@ -1,0 +1,79 @@
+"""The standard's functions that make arrays, or move them to a device."""
+
+from functools import wraps
+from typing import Any
+
+import numpy as np
+
+from arrayproto import api
+from arrayproto.array import Array
+from arrayproto.array_api._adapting import Function, prototype
+from arrayproto.numpy._makers import IN_NUMPY
+
+
+def _is_on(array: Array, device: Any) -> bool:
+    """Tell whether an array needs no move. One that picks its own device is wherever it says."""
+    return device is None or device == array.device or prototype(device).device == array.device
+
+
+def _on(array: Array, device: Any) -> Array:
+    return array if _is_on(array, device) else array.to_device(device)
+
+
+def asarray(obj: Any, /, *, dtype: Any = None, device: Any = None, copy: bool | None = None) -> Any:
+    """Return an array with the values of an object, sharing its memory unless `copy` forbids it."""
+    if not isinstance(obj, Array):
+        like = prototype(device)
+        if copy is False and like._backend.is_remote:
+            raise ValueError(f"this data needs a copy to reach {like.device}; drop copy=False")
+        result = IN_NUMPY["array"](obj, dtype, copy=copy, device=device)
+        return result if isinstance(result, Array) else like._adopted(result)
+    if copy is False and not _is_on(obj, device):
+        raise ValueError(f"an array on {obj.device} needs a copy to reach {device}")
+    moved = _on(obj, device)
+    return np.array(moved, dtype, copy=copy if moved is obj else None, like=moved)
+
+
+def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Any:
+    """Return an array as another dtype."""
+    return _on(asarray(x).astype(dtype, copy=copy), device)
+
+
+def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Any:
+    """Return an array that shares the memory of another library's, unless `copy` forbids it."""
+    return asarray(x if isinstance(x, Array) else api.from_dlpack(x), device=device, copy=copy)
+
+
+def arange(
+    start: Any, /, stop: Any = None, step: Any = 1, *, dtype: Any = None, device: Any = None
+) -> Any:
+    """Return evenly spaced values from `start` up to `stop`, or from zero up to `start`."""
+    ends = (0, start) if stop is None else (start, stop)
+    return IN_NUMPY["arange"](*ends, step, dtype=dtype, device=device)
+
+
+def eye(
+    n_rows: int, n_cols: int | None = None, /, *, k: int = 0, dtype: Any = None, device: Any = None
+) -> Any:
+    """Return a matrix with ones on its diagonal number `k`."""
+    return IN_NUMPY["eye"](n_rows, n_cols, k, float if dtype is None else dtype, device=device)
+
+
+def _shaped_like(function: Function) -> Function:
+    @wraps(function, updated=())
+    def create(x: Any, /, *args: Any, device: Any = None, **options: Any) -> Any:
+        array = asarray(x)
+        if _is_on(array, device):
+            return function(array, *args, **options)
+        dtype = options.pop("dtype", None) or array.dtype
+        make = IN_NUMPY[function.__name__.removesuffix("_like")]
+        return make(array.shape, *args, dtype=dtype, device=device, **options)
+
+    return create
+
+
+MAKERS: dict[str, Function] = {
+    **{name: IN_NUMPY[name] for name in ("empty", "zeros", "ones", "full", "linspace")},
+    **{f.__name__: _shaped_like(f) for f in (np.empty_like, np.zeros_like, np.ones_like)},
+    "full_like": _shaped_like(np.full_like),
+}

@@ -1,0 +1,85 @@
+"""The functions in which the standard differs from NumPy, or from NumPy 2.0."""
+
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from arrayproto.array_api._adapting import Function, adapted
+
+
+def _dtype_of(value: Any) -> Any:
+    return value if isinstance(value, type | np.dtype | str) else value.dtype
+
+
+def finfo(type: Any, /) -> Any:
+    """Return the limits of a floating-point dtype, as Python numbers."""
+    limits = np.finfo(_dtype_of(type))
+    names = "eps max min smallest_normal tiny resolution smallest_subnormal".split()
+    numbers = {name: float(getattr(limits, name)) for name in names}
+    return SimpleNamespace(bits=limits.bits, dtype=limits.dtype, **numbers)
+
+
+def iinfo(type: Any, /) -> Any:
+    """Return the limits of an integer dtype."""
+    return np.iinfo(_dtype_of(type))
+
+
+@adapted
+def argsort(x: Any, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Any:
+    """Return the indices that sort an array along an axis."""
+    if not descending:
+        return np.argsort(x, axis, stable=stable)
+    backwards = np.argsort(np.flip(x, axis), axis, stable=stable)  # so that ties keep their order
+    return x.shape[axis] - 1 - np.flip(backwards, axis)
+
+
+@adapted
+def sort(x: Any, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Any:
+    """Return a copy that is sorted along an axis."""
+    if not descending:
+        return np.sort(x, axis, stable=stable)
+    return np.flip(np.sort(np.flip(x, axis), axis, stable=stable), axis).copy()
+
+
+@adapted
+def clip(x: Any, /, min: Any = None, max: Any = None) -> Any:
+    """Return an array with its elements held between two bounds, in its own dtype."""
+    if x.dtype.kind in "iu":  # a bound that the dtype cannot hold bounds nothing
+        limits = np.iinfo(x.dtype)
+        min = None if type(min) is int and min <= limits.min else min
+        max = None if type(max) is int and max >= limits.max else max
+    if min is None and max is None:
+        return x.copy()
+    return np.clip(x, min, max).astype(x.dtype, copy=False)
+
+
+@adapted
+def reshape(x: Any, /, shape: Any, *, copy: bool | None = None) -> Any:
+    """Return an array in another shape: a view if it can be, unless `copy` says otherwise."""
+    reshaped = (x.copy() if copy else x).reshape(shape)
+    if copy is False and x.size and not np.may_share_memory(reshaped, x):
+        raise ValueError("this shape needs a copy of the data; drop copy=False")
+    return reshaped
+
+
+def _spread(function: Function) -> Function:
+    def spread(
+        x: Any, /, *, axis: Any = None, correction: float = 0, keepdims: bool = False
+    ) -> Any:
+        return function(x, axis, ddof=correction, keepdims=keepdims)
+
+    spread.__name__, spread.__doc__ = function.__name__, function.__doc__
+    return adapted(spread)
+
+
+def _rounding(function: np.ufunc) -> Function:
+    def whole(x: Any, /) -> Any:
+        return x.copy() if x.dtype.kind in "iu" else function(x)
+
+    whole.__name__, whole.__doc__ = function.__name__, function.__doc__
+    return adapted(whole)
+
+
+std, var = map(_spread, [np.std, np.var])
+ceil, floor, trunc = map(_rounding, [np.ceil, np.floor, np.trunc])

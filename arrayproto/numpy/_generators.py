@@ -1,0 +1,88 @@
+"""NumPy's random generators, with wrapped results. The numbers are drawn on the host."""
+
+import sys
+from collections.abc import Callable
+from functools import wraps
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from arrayproto import callers
+from arrayproto.array import Array
+from arrayproto.numpy._makers import Maker
+from arrayproto.numpy._types import StandIn
+
+_NOT_DRAWS = "seed get_state set_state bytes spawn bit_generator".split()
+
+
+class _Shuffle(Maker):
+    """NumPy's would swap the rows of a wrapped array through views, and so duplicate them."""
+
+    def __call__(self, /, *args: Any, **options: Any) -> None:
+        is_method = isinstance(args and args[0], np.random.Generator | np.random.RandomState)
+        generator, rest = args[:is_method], args[is_method:]
+        x, rest = (rest[0], rest[1:]) if rest else (options.pop("x"), ())
+        if not isinstance(x, Array):
+            return self._function(*generator, x, *rest, **options)  # type: ignore[no-any-return]
+        axis = rest[0] if rest else options.get("axis", 0)
+        order = np.arange(np.size(x, axis))
+        self._function(*generator, order)
+        x[...] = x.take(order, axis)
+        return None
+
+
+def _draws(kind: type) -> list[str]:
+    return [name for name in vars(kind) if not name.startswith("_") and name not in _NOT_DRAWS]
+
+
+def _maker(name: str, function: Any) -> Maker:
+    return (_Shuffle if name == "shuffle" else Maker)(function)
+
+
+def _method(name: str, plain: Any) -> Callable[..., Any]:
+    maker = _maker(name, plain)
+
+    @wraps(plain)
+    def draw(self: Any, /, *args: Any, **options: Any) -> Any:
+        is_wanted = name == "shuffle" or _wants_wrapped(sys._getframe(1), self._owner)
+        return (maker if is_wanted else plain)(self, *args, **options)
+
+    return draw
+
+
+def _wants_wrapped(caller: FrameType, owner: str) -> bool:
+    """Tell the user from a library that was handed the generator, and from that itself."""
+    filename = caller.f_code.co_filename
+    if filename.startswith(callers.OUR_FOLDER):
+        return False
+    return not callers.is_installed(filename) or callers.package_of(caller) == owner
+
+
+def _wrapping(kind: Any) -> Any:
+    def __init__(self: Any, *args: Any, **options: Any) -> None:
+        kind.__init__(self, *args, **options)
+        self._owner = callers.package_of(sys._getframe(1))
+
+    methods = {name: _method(name, getattr(kind, name)) for name in _draws(kind)}
+    names = {"__init__": __init__, "__doc__": kind.__doc__, "__module__": "arrayproto.numpy.random"}
+    return StandIn(kind.__name__, (kind,), methods | names)
+
+
+_Generator, _RandomState = map(_wrapping, [np.random.Generator, np.random.RandomState])
+
+
+@wraps(np.random.default_rng)
+def _default_rng(seed: Any = None) -> Any:
+    if type(seed) is _Generator:
+        return seed
+    generator = _Generator(np.random.default_rng(seed).bit_generator)
+    generator._owner = callers.package_of(sys._getframe(1))
+    return generator
+
+
+IN_RANDOM: dict[str, Any] = {
+    name: _maker(name, getattr(np.random, name))
+    for name in (*_draws(np.random.RandomState), "ranf", "sample")
+    if hasattr(np.random, name)
+} | {"Generator": _Generator, "RandomState": _RandomState, "default_rng": _default_rng}

@@ -1,0 +1,146 @@
+"""NumPy's functions that make arrays, with their results wrapped."""
+
+from collections.abc import Callable
+from functools import update_wrapper
+from typing import Any
+
+import numpy as np
+from numpy.lib.npyio import NpzFile
+
+from arrayproto import placement
+from arrayproto.fallback import HostCall
+from arrayproto.functions import RULES
+from arrayproto.handle import Handle, Proxy
+from arrayproto.ir.ops import DTYPES
+from arrayproto.library.register import with_results
+from arrayproto.settings import setting
+
+_ARRAYS = Handle, Proxy
+
+
+def _first_of_ours(values: Any) -> Any:
+    """Return one of our arrays that is among some values, or starts a nested list there."""
+    for value in values:
+        while type(value) in (list, tuple) and value:
+            value = value[0]
+        if isinstance(value, _ARRAYS):
+            return value
+    return None
+
+
+def wrapped(result: Any, like: Any = None) -> Any:
+    """Return a new ndarray of numbers, or those in a tuple or list, on the configured device."""
+    if type(result) is np.ndarray:
+        like = placement.prototype(setting("device")) if like is None else like
+        return like._adopted(result) if result.dtype in DTYPES else result
+    if isinstance(result, tuple | list):
+        return with_results(lambda part: wrapped(part, like), result)
+    if type(result) is NpzFile:
+        result.__class__ = _Archive
+    return result
+
+
+class _Archive(NpzFile):
+    def __getitem__(self, key: str) -> Any:
+        return wrapped(super().__getitem__(key))
+
+
+class Maker:
+    """Stands for a NumPy function, and wraps the arrays that it makes."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        update_wrapper(self, function, updated=())
+        self._function = function
+        self._rule = RULES.get(function) if not hasattr(function, "_implementation") else None
+
+    def __call__(self, /, *args: Any, **options: Any) -> Any:
+        if options.get("like") is not None:
+            return self._function(*args, **options)
+        options.pop("like", None)
+        device = options.pop("device", None)
+        ours = _first_of_ours((*args, *options.values()) if options else args)
+        if ours is None:
+            return self._from_plain(placement.prototype(device or setting("device")), args, options)
+        result = self._from_ours(ours, args, options)
+        return result if device is None else with_results(lambda x: x.to_device(device), result)
+
+    def _from_plain(self, like: Handle, args: Any, options: dict[str, Any]) -> Any:
+        if self._rule is not None and args:
+            result = self._rule.implementation(like, *args, **options)
+            if result is not NotImplemented:
+                return result
+        result = self._in_numpy(args, options)
+        return result if options and result is options.get("out") else wrapped(result, like)
+
+    def _in_numpy(self, args: Any, options: dict[str, Any]) -> Any:
+        return self._function(*args, **options)
+
+    def _from_ours(self, ours: Any, args: Any, options: dict[str, Any]) -> Any:
+        if self._rule is not None:
+            return self._function(*args, **options, like=ours)
+        if hasattr(self._function, "_implementation") or isinstance(ours, Proxy):
+            return wrapped(self._function(*args, **options))
+        access = Handle._read if options.get("out") is None else Handle._export
+        return HostCall(ours, self._function).run(self._function, args, options, access)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._function, name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._function,)
+
+    def __repr__(self) -> str:
+        return repr(self._function)
+
+    @property
+    def _numba_type_(self) -> Any:
+        """Makes a function that Numba compiles call NumPy's own."""
+        from arrayproto.interop.numba import type_of_global
+
+        return type_of_global(self._function)
+
+
+class _Conversion(Maker):
+    """One whose result may be its argument's memory, which a copy on a device could not be."""
+
+    def _from_plain(self, like: Handle, args: Any, options: dict[str, Any]) -> Any:
+        result = self._in_numpy(args, options)
+        if like._backend.is_remote and type(result) is np.ndarray and result.flags.writeable:
+            source = args[0] if args else next(iter(options.values()))
+            is_buffer = result.base is not None and type(source) not in (list, tuple)
+            if result is source or is_buffer:
+                return result
+        return wrapped(result, like)
+
+
+class _Indexer:
+    """Stands for an object that makes arrays when it is indexed."""
+
+    def __init__(self, indexer: Any) -> None:
+        self._make, self.__doc__ = Maker(indexer.__getitem__), indexer.__doc__
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._make(key)
+
+
+_MAKERS = """
+    empty zeros ones full empty_like zeros_like ones_like full_like eye identity tri
+    arange linspace logspace geomspace meshgrid indices fromfunction copy
+    diag diagflat tril triu vander diag_indices tril_indices triu_indices mask_indices
+    bartlett blackman hamming hanning kaiser
+    load loadtxt genfromtxt fromfile fromiter fromstring fromregex
+"""
+_CONVERSIONS = """array asarray asanyarray ascontiguousarray asfortranarray asarray_chkfinite
+    require frombuffer from_dlpack"""
+
+IN_NUMPY: dict[str, Any] = {
+    name: kind(getattr(np, name))
+    for kind, names in (
+        (Maker, _MAKERS),
+        (_Conversion, _CONVERSIONS),
+        (_Indexer, "r_ c_ mgrid ogrid"),
+    )
+    for name in names.split()
+}

@@ -1,0 +1,50 @@
+"""Stand-ins for NumPy's classes, for programs that ask whether something is one of them."""
+
+from typing import Any
+
+import numpy as np
+
+from arrayproto.array import Array
+from arrayproto.numpy._makers import wrapped
+
+
+class StandIn(type):
+    """The type of a class that accepts all that its base does, and the types that it names."""
+
+    _accepts: tuple[type, ...] = ()
+
+    def __new__(cls, name: str, bases: Any, names: dict[str, Any], **options: Any) -> Any:
+        if not any(isinstance(base, StandIn) for base in bases):
+            return super().__new__(cls, name, bases, names, **options)
+        real = (base.__bases__[0] if isinstance(base, StandIn) else base for base in bases)
+        return type(name, tuple(real), names, **options)  # the program's own subclass
+
+    def __instancecheck__(cls, value: Any) -> bool:
+        return cls.__subclasscheck__(type(value))
+
+    def __subclasscheck__(cls, kind: type) -> bool:
+        return issubclass(kind, (cls.__bases__[0], *cls._accepts))
+
+
+class ndarray(np.ndarray, metaclass=StandIn):
+    """``numpy.ndarray``, of which wrapped arrays are instances too."""
+
+    _accepts = (Array,)
+
+    def __new__(cls, *args: Any, **options: Any) -> Any:
+        if cls is not ndarray:  # as in a subclass's ``np.ndarray.__new__(cls, shape)``
+            return np.ndarray.__new__(cls, *args, **options)
+        result = np.ndarray(*args, **options)
+        return wrapped(result) if result.base is None else result
+
+
+def nditer(op: Any, *args: Any, **options: Any) -> Any:
+    """Return ``numpy.nditer`` over the memory of wrapped arrays. It cannot write on a device."""
+    flags = options.get("op_flags", args[1] if args[1:] else None)
+    copy = False if "write" in str(flags) else None
+
+    def plain(operand: Any) -> Any:
+        return np.asarray(operand, copy=copy) if isinstance(operand, Array) else operand
+
+    operands = list(map(plain, op)) if type(op) in (list, tuple) else plain(op)
+    return np.nditer(operands, *args, **options)
