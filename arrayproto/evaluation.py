@@ -8,7 +8,7 @@ from arrayproto import limits
 from arrayproto.backends.base import Backend, Overwrite
 from arrayproto.ir import signals
 from arrayproto.ir.nodes import METER, Node, walk
-from arrayproto.ir.ops import REDUCE, SCALAR, SELECT, is_float_sum, traits
+from arrayproto.ir.ops import LOAD, REDUCE, SCALAR, SELECT, is_float_sum, traits
 from arrayproto.jit.capture import Capture, outline
 from arrayproto.jit.schedule import Plan, schedule
 
@@ -132,11 +132,12 @@ def realize(backend: Backend, roots: Sequence[Node], overwrite: Overwrite | None
             signals.report(status, step.suspects)
 
 
-def _costs(graph: list[Node], reduction_cost: int) -> dict[Node, int]:
+def _costs(graph: list[Node], reduction_cost: int, load_cost: int = 1) -> dict[Node, int]:
     """Return the cost of computing one element of each node from data."""
     costs: dict[Node, int] = {}
     for node in graph:
         own_cost = reduction_cost if node.op is REDUCE else traits(node.op).cost
+        own_cost = load_cost if node.op is LOAD else own_cost
         costs[node] = min(own_cost + sum(costs[arg] for arg in set(node.args)), 10**6)
     return costs
 
@@ -167,13 +168,13 @@ def _worth_keeping(graph: list[Node], roots: set[Node], store_cost: int) -> list
     held = {node for node in graph if node.args and node.is_held} - roots
     if not held:
         return []
-    costs = _costs(graph, store_cost)
+    costs = _costs(graph, store_cost, store_cost // 3)
     input_bytes: dict[Node, int] = {}
     repeated: set[Node] = set()
     for node in graph:
         inputs = (input_bytes[arg] for arg in node.args)
         input_bytes[node] = node.nbytes if node.is_data else max(inputs, default=0)
-        if node.args and (node.computed or not repeated.isdisjoint(node.args)):
+        if node.args and (node.computed or any(x in repeated and x not in held for x in node.args)):
             repeated.add(node)
     kept = []
     reached, may_recur = set(roots), set[Node]()

@@ -38,8 +38,8 @@ def payoffs(paths, steps, rng):
 def main():
     """Print each price with its standard error, and the delta."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--paths", type=int, default=200_000, help="pairs of them")
-    parser.add_argument("--steps", type=int, default=100)
+    parser.add_argument("--paths", type=int, default=1_000_000, help="pairs of them")
+    parser.add_argument("--steps", type=int, default=52)
     options = parser.parse_args()
     rng = np.random.default_rng(2024)
     for name, payoff in payoffs(options.paths, options.steps, rng).items():

@@ -26,6 +26,7 @@ from arrayproto.array_api._differing import (
     sort,
     std,
     trunc,
+    unique_values,
     var,
 )
 from arrayproto.array_api._inspection import __array_namespace_info__
@@ -44,7 +45,7 @@ _AS_IN_NUMPY = """
     repeat roll squeeze stack tile unstack take take_along_axis
     matmul matrix_transpose tensordot vecdot
     argmax argmin count_nonzero nonzero searchsorted where isin
-    unique_all unique_counts unique_inverse unique_values
+    unique_all unique_counts unique_inverse
     all any cumulative_prod cumulative_sum diff max mean min prod sum
 """
 
@@ -79,6 +80,7 @@ __all__ = [
     "sort",
     "std",
     "trunc",
+    "unique_values",
     "var",
 ]
 __all__ += _FROM_TABLES

@@ -63,6 +63,12 @@ def reshape(x: Any, /, shape: Any, *, copy: bool | None = None) -> Any:
     return reshaped
 
 
+@adapted
+def unique_values(x: Any, /) -> Any:
+    """Return the distinct elements. They are sorted, which scikit-learn relies on."""
+    return np.sort(np.unique_values(x))
+
+
 def _spread(function: Function) -> Function:
     def spread(
         x: Any, /, *, axis: Any = None, correction: float = 0, keepdims: bool = False

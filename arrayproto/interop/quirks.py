@@ -14,6 +14,8 @@ import numpy as np
 from arrayproto import views
 from arrayproto.callers import package_of
 
+_PANDAS_KEY_CHECKS = "is_bool_indexer", "is_array_like_deprecate_non_pandas"
+
 
 class _ForSome:
     """An attribute whose getter also takes the caller's frame, and returns None to hide it."""
@@ -62,7 +64,7 @@ def _typ(array: Any, caller: FrameType) -> Any:
     """Make pandas take a mask for one, where it would look up its elements as labels."""
     for _ in range(2):  # the question comes through two functions of an abstract class
         caller = caller.f_back or caller
-    is_asked = caller.f_code.co_name == "is_bool_indexer" and package_of(caller) == "pandas"
+    is_asked = caller.f_code.co_name in _PANDAS_KEY_CHECKS and package_of(caller) == "pandas"
     return "extension" if is_asked else None
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from arrayproto import callers
 from arrayproto.array import Array
+from arrayproto.numpy import _threaded_draws
 from arrayproto.numpy._makers import Maker
 from arrayproto.numpy._types import StandIn
 
@@ -32,12 +33,21 @@ class _Shuffle(Maker):
         return None
 
 
+class _Threaded(Maker):
+    """A method of ``Generator``, which may have a quicker way."""
+
+    def _make(self, like: Any, args: Any, options: dict[str, Any]) -> Any:
+        result = _threaded_draws.draw(like, args[0], self._function.__name__, args[1:], options)
+        return super()._make(like, args, options) if result is None else result
+
+
 def _draws(kind: type) -> list[str]:
     return [name for name in vars(kind) if not name.startswith("_") and name not in _NOT_DRAWS]
 
 
 def _maker(name: str, function: Any) -> Maker:
-    return (_Shuffle if name == "shuffle" else Maker)(function)
+    is_threaded = name in _threaded_draws.METHODS and function is getattr(np.random.Generator, name)
+    return (_Shuffle if name == "shuffle" else _Threaded if is_threaded else Maker)(function)
 
 
 def _method(name: str, plain: Any) -> Callable[..., Any]:

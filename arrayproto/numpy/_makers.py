@@ -65,15 +65,16 @@ class Maker:
         return result if device is None else with_results(lambda x: x.to_device(device), result)
 
     def _from_plain(self, like: Handle, args: Any, options: dict[str, Any]) -> Any:
+        """Stay apart from `_make`, so that the profiler has one function to watch."""
+        return self._make(like, args, options)
+
+    def _make(self, like: Handle, args: Any, options: dict[str, Any]) -> Any:
         if self._rule is not None and args:
             result = self._rule.implementation(like, *args, **options)
             if result is not NotImplemented:
                 return result
-        result = self._in_numpy(args, options)
+        result = self._function(*args, **options)
         return result if options and result is options.get("out") else wrapped(result, like)
-
-    def _in_numpy(self, args: Any, options: dict[str, Any]) -> Any:
-        return self._function(*args, **options)
 
     def _from_ours(self, ours: Any, args: Any, options: dict[str, Any]) -> Any:
         if self._rule is not None:
@@ -105,8 +106,8 @@ class Maker:
 class _Conversion(Maker):
     """One whose result may be its argument's memory, which a copy on a device could not be."""
 
-    def _from_plain(self, like: Handle, args: Any, options: dict[str, Any]) -> Any:
-        result = self._in_numpy(args, options)
+    def _make(self, like: Handle, args: Any, options: dict[str, Any]) -> Any:
+        result = self._function(*args, **options)
         if like._backend.is_remote and type(result) is np.ndarray and result.flags.writeable:
             source = args[0] if args else next(iter(options.values()))
             is_buffer = result.base is not None and type(source) not in (list, tuple)
@@ -119,10 +120,10 @@ class _Indexer:
     """Stands for an object that makes arrays when it is indexed."""
 
     def __init__(self, indexer: Any) -> None:
-        self._make, self.__doc__ = Maker(indexer.__getitem__), indexer.__doc__
+        self._maker, self.__doc__ = Maker(indexer.__getitem__), indexer.__doc__
 
     def __getitem__(self, key: Any) -> Any:
-        return self._make(key)
+        return self._maker(key)
 
 
 _MAKERS = """

@@ -43,7 +43,7 @@ _CAUSES: dict[str, str | Callable[[dict[str, Any]], str]] = {
     "Indexing.__setitem__": "elements are assigned outside a kernel",
     "Dispatching.__array__": "it is converted to an ndarray",
     "HostCall.run": lambda names: f"{name_of(names['self'].cause)} runs in NumPy",
-    "call_library": lambda names: f"{name_of(names['function'])} needs stored operands",
+    "call_library": lambda names: f"{name_of(names['function'])} reads it",
 }
 
 

@@ -180,7 +180,7 @@ _PROBES: list[tuple[Any, str, _Function]] = [
     *((backend, "run", _kernel) for backend in (CpuBackend, CudaBackend, ClusterBackend)),
     (Launch, "kernel", _launch),
     (protocol, "call_library", _library),
-    (Maker, "_in_numpy", _making),
+    (Maker, "_from_plain", _making),
     (HostCall, "run", _host_call),
     (Indexing, "_index_at_once", _indexing(np.ndarray.__getitem__)),
     (Indexing, "_assign_at_once", _indexing(np.ndarray.__setitem__)),
