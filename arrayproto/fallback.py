@@ -119,7 +119,7 @@ class HostCall:
 
 
 def call_if_all_small(function: Function, like: Handle, args: Any, kwargs: dict[str, Any]) -> Any:
-    """Run a function of small arrays of one shape and of simple values, or return NotImplemented.
+    """Run a function of small arrays that broadcast to no more, or return NotImplemented.
 
     This is `call_function` without what such a call has no need of.
     """
@@ -133,6 +133,9 @@ def call_if_all_small(function: Function, like: Handle, args: Any, kwargs: dict[
             plain.append(arg)
         elif type(arg) is type(like) and arg._storage is None and arg._data.shape == data.shape:
             plain.append(arg._data)
+            is_alone = False
+        elif type(arg) is list and all(type(x) is type(like) and not x._storage for x in arg):
+            plain.append([x._data for x in arg])
             is_alone = False
         else:
             return NotImplemented
@@ -148,7 +151,7 @@ def call_if_all_small(function: Function, like: Handle, args: Any, kwargs: dict[
         if result.base is None and (is_alone or id(result) not in map(id, plain)):
             return like._sibling(result, None)
     call = HostCall(like, function)
-    call.originals = [pair for pair in zip(plain, args, strict=True) if pair[0] is not pair[1]]
+    call.unwrap(args, Handle._read)
     return call.rewrap(result)
 
 

@@ -125,6 +125,8 @@ class _Gpus:
 
     def find(self, name: str) -> Site | None:
         name = name if ":" in name else "cuda:0"
+        if name not in self.opened and not runtime.has_driver():
+            self.opened[name], self.is_possible = None, False
         if name not in self.opened:
             try:
                 site = self.opened[name] = Site(name, self._describe, limits.GPU_COMPILE_SECONDS)

@@ -1,5 +1,7 @@
 """Finding CuPy and a device, and working on that device in order."""
 
+import ctypes
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,6 +25,15 @@ def cupy() -> Any:
         cause = "is not installed" if error.name == "cupy" else "does not load"
         raise BackendUnavailableError(f"CUDA needs CuPy, which {cause}; {INSTALL}") from error
     return module
+
+
+def has_driver() -> bool:
+    """Tell whether NVIDIA's driver is installed, without the second that importing CuPy takes."""
+    try:
+        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return False
+    return True
 
 
 def device_count() -> int:
