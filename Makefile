@@ -23,6 +23,7 @@ lint: $(VENV)/has-lint
 
 bench: $(VENV)/has-bench $(VENV)/has-distributed $(HAS_CUDA)
 	$(BIN)/python benchmarks/run.py
+	$(BIN)/python benchmarks/run_scripts.py
 	$(BIN)/python benchmarks/run_distributed.py
 	$(BIN)/python benchmarks/run_mixed.py
 	$(if $(CUDA),$(BIN)/python benchmarks/run_gpu.py)

@@ -125,7 +125,8 @@ def call_if_all_small(function: Function, like: Handle, args: Any, kwargs: dict[
     """
     if like._backend.is_remote:
         return NotImplemented
-    data, plain, is_alone = like._data, [], True
+    data, is_alone = like._data, True
+    plain: list[Any] = []
     for arg in args:
         if arg is like:
             plain.append(data)

@@ -73,17 +73,19 @@ def _spread(function: Function) -> Function:
     def spread(
         x: Any, /, *, axis: Any = None, correction: float = 0, keepdims: bool = False
     ) -> Any:
+        """Do as NumPy's function of this name does, with `correction` for its ``ddof``."""
         return function(x, axis, ddof=correction, keepdims=keepdims)
 
-    spread.__name__, spread.__doc__ = function.__name__, function.__doc__
+    spread.__name__ = function.__name__
     return adapted(spread)
 
 
 def _rounding(function: np.ufunc) -> Function:
     def whole(x: Any, /) -> Any:
+        """Do as NumPy's function of this name does, but keep the dtype of integers."""
         return x.copy() if x.dtype.kind in "iu" else function(x)
 
-    whole.__name__, whole.__doc__ = function.__name__, function.__doc__
+    whole.__name__ = function.__name__
     return adapted(whole)
 
 

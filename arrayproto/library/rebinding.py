@@ -10,6 +10,7 @@ import sys
 import warnings
 from contextvars import ContextVar
 from functools import cache, partial
+from inspect import unwrap
 from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
@@ -85,6 +86,7 @@ _STAND_INS: dict[Any, Any] = {
     **{(f := getattr(np, name)): partial(_made, f) for name in _MAKERS.split()},
     **{(f := getattr(np, name)): partial(_converted, f) for name in _CONVERSIONS.split()},
     np.broadcast: _broadcast,
+    unwrap(np.concatenate): np.concatenate,  # which `block` calls past the dispatch
     np.piecewise: _piecewise,
     warnings: SimpleNamespace(warn=_warn, catch_warnings=warnings.catch_warnings),
 }

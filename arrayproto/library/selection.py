@@ -254,7 +254,9 @@ def _compress(like: Any, /, condition: Any, a: Any, axis: Any = None, out: Any =
 
 @composed(np.extract)
 def _extract(like: Any, /, condition: Any, arr: Any) -> Any:
-    return _compress(like, on_device(like, condition).ravel(), arr)
+    condition, arr = on_device(like, condition).ravel(), on_device(like, arr).ravel()
+    is_mask = condition.shape == arr.shape
+    return arr[condition.astype(bool, copy=False)] if is_mask else _compress(like, condition, arr)
 
 
 @composed(np.delete)

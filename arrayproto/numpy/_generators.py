@@ -75,7 +75,8 @@ def _wrapping(kind: Any) -> Any:
         self._owner = callers.package_of(sys._getframe(1))
 
     methods = {name: _method(name, getattr(kind, name)) for name in _draws(kind)}
-    names = {"__init__": __init__, "__doc__": kind.__doc__, "__module__": "arrayproto.numpy.random"}
+    about = f"``numpy.random.{kind.__name__}``, with wrapped results."
+    names = {"__init__": __init__, "__doc__": about, "__module__": "arrayproto.numpy.random"}
     return StandIn(kind.__name__, (kind,), methods | names)
 
 

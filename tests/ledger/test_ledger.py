@@ -11,6 +11,8 @@ from arrayproto import ledger
 
 FUNCTIONS = ledger.numpys_functions()
 BACKENDS = {ap.GPUNdarray: "GPU", ap.DistributedNdarray: "distributed"}
+# They index with integers, which for a distributed array pass through the client.
+BY_POSITIONS = "diag i0 lexsort nanmedian place put put_along_axis take take_along_axis".split()
 
 
 def assert_alike(got, want, wrap):
@@ -44,11 +46,13 @@ def test_function(name, wrap):
         return
     with np.errstate(all="ignore"):
         want, want_arrays, want_bytes = outcome(call, np.asarray)
-        with ap.config(fallback="allow" if kind == "fallback" else "raise"):
+        with ap.config(fallback="allow" if kind == "fallback" else "raise"), ap.profile() as p:
             got, arrays, written_bytes = outcome(call, wrap)
         assert_alike(got, want, wrap)
     assert_alike(list(arrays.values()), list(want_arrays.values()), wrap)
     assert written_bytes == want_bytes
+    if backend != "CPU" and kind != "fallback" and (backend == "GPU" or name not in BY_POSITIONS):
+        assert sum(event.nbytes for event in p.events if event.name == "to the host") < 400
 
 
 @pytest.mark.parametrize("backend", ledger.LIBRARIES)
