@@ -36,10 +36,12 @@ LEFT_TO_NUMPY = {
         genfromtxt loadtxt save savetxt savez savez_compressed""",
     "They call Python code that expects ndarrays": "apply_along_axis fromfunction piecewise",
     "They go through a few elements one by one": "min_scalar_type poly polydiv polymul roots",
+    "A GPU has no inverse trigonometry of complex numbers": """lib.scimath.arccos lib.scimath.arcsin
+        lib.scimath.arctanh""",
     "Each line has a length of its own": "nanpercentile nanquantile",
     "Only LAPACK gives NumPy's order of eigenvalues": "linalg.eig linalg.eigvals",
     "On chunks, they would need all of the array in one task": """linalg.cholesky linalg.det
-        linalg.eigh linalg.eigvalsh linalg.inv linalg.pinv linalg.slogdet linalg.solve
+        linalg.eigh linalg.eigvalsh linalg.inv linalg.slogdet linalg.solve
         linalg.tensorinv linalg.tensorsolve packbits unpackbits unique_all""",
 }
 

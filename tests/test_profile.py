@@ -6,7 +6,6 @@ import sys
 
 import numpy as np
 import pytest
-from IPython.core.formatters import DisplayFormatter
 from support import N, elsewhere, require_gpu, run_python
 
 import arrayproto as ap
@@ -169,6 +168,8 @@ def test_a_repr_fetches_only_what_it_prints(shape, narrow, rng):
 
 
 def test_jupyter_renders_arrays_and_explanations(x):
+    from IPython.core.formatters import DisplayFormatter
+
     shown = DisplayFormatter().format
     assert "shape (300000,), float64, 2.4 MB on cpu" in shown(x)[0]["text/html"]
     assert "held as float32" in shown(ap.MixedPrecisionArray(x))[0]["text/html"]

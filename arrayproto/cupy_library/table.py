@@ -20,6 +20,7 @@ from arrayproto.cupy_library.routine import (
     promoted,
 )
 from arrayproto.handle import Handle
+from arrayproto.library.rebinding import run_rebound
 from arrayproto.library.register import DeclinedError
 
 _BLAS_DTYPES = frozenset(map(np.dtype, "efd"))
@@ -32,10 +33,10 @@ _ROUTINES = {
     "linalg.matrix_power": Routine(1, as_given, needs_finite=True),
     # NumPy's linear algebra works in double precision, and raises errors where CuPy gives NaN.
     """linalg.inv linalg.det linalg.slogdet linalg.cholesky linalg.qr linalg.svd linalg.eigh
-    linalg.eigvalsh linalg.pinv linalg.norm linalg.tensorinv cov corrcoef percentile quantile
+    linalg.eigvalsh linalg.pinv linalg.norm cov corrcoef percentile quantile
     cumprod nancumprod ndarray.cumprod multiply.accumulate
     """: Routine(1, in_double, needs_finite=True),
-    "linalg.solve linalg.tensorsolve": Routine(2, in_double, needs_finite=True),
+    "linalg.solve": Routine(2, in_double, needs_finite=True),
     "interp": Routine(3, all_in_double, needs_finite=True),
     """fft.fft fft.ifft fft.rfft fft.ihfft fft.fft2 fft.ifft2 fft.rfft2 fft.fftn fft.ifftn
     fft.rfftn fft.fftshift fft.ifftshift
@@ -99,3 +100,5 @@ for _names, _routine in _ROUTINES.items():
     for _name in _names.split():
         if hasattr(np, _name.partition(".")[0]):  # some are missing from older versions
             _register(_routine, _name)
+for _function in (np.linalg.tensorinv, np.linalg.tensorsolve):  # no miniature has a fitting shape
+    native(_function)(partial(run_rebound, _function))

@@ -16,7 +16,7 @@ _FUSED = """
     diff ediff1d gradient trapezoid cross linalg.cross linalg.outer
     linalg.norm linalg.vector_norm linalg.matrix_norm
     lib.scimath.sqrt lib.scimath.log lib.scimath.log2 lib.scimath.log10 lib.scimath.logn
-    lib.scimath.power lib.scimath.arccos lib.scimath.arcsin lib.scimath.arctanh
+    lib.scimath.power
 """
 
 # They rest on sorting, indexing, products or scans, and so only spare a device the transfer.
@@ -25,7 +25,7 @@ _COMPOSED = """
     ix_ diag_indices_from tril_indices_from triu_indices_from put_along_axis
     unwrap i0 cumulative_sum cumulative_prod nancumsum nancumprod apply_over_axes
     tensordot linalg.tensordot linalg.matmul linalg.trace linalg.multi_dot linalg.matrix_power
-    linalg.cond cov corrcoef polyfit polyadd polysub polyder polyint
+    linalg.cond linalg.pinv cov corrcoef polyfit polyadd polysub polyder polyint
     median percentile quantile require unique_values unique_counts unique_inverse
     sort_complex union1d intersect1d setdiff1d setxor1d fft.fftshift fft.ifftshift
 """

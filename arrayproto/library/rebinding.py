@@ -90,6 +90,11 @@ _STAND_INS: dict[Any, Any] = {
     np.piecewise: _piecewise,
     warnings: SimpleNamespace(warn=_warn, catch_warnings=warnings.catch_warnings),
 }
+# They go by name, since they are private. If one is renamed, the functions that use it fall back.
+_HELPERS = {
+    "_array_converter": _Converter,
+    "_makearray": lambda a: (_converted(np.asarray, a), _Converter().wrap),
+}
 _BUILTINS = vars(builtins) | {"isinstance": _isinstance}
 
 
@@ -98,7 +103,8 @@ class _Names(dict[str, Any]):
 
     def __init__(self, module: ModuleType) -> None:
         super().__init__(__name__=module.__name__, __builtins__=_BUILTINS)
-        self["_array_converter"], self._module = _Converter, module
+        self.update(_HELPERS)
+        self._module = module
 
     def __missing__(self, name: str) -> Any:
         if not hasattr(self._module, name):

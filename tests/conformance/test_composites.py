@@ -24,7 +24,7 @@ np.block([[x, x], [x[:1], x[:1]]]), np.append(v, [[1, 2]]), np.dstack([v, v]), n
 np.average(x, 0, v[:12] + 1), np.average(x, weights=x + 1, returned=True), np.average(v)
 np.linalg.norm(x), np.linalg.norm(x, 1), np.linalg.norm(x, np.inf, 1), np.linalg.norm(v, 3)
 np.linalg.norm(x, axis=(1, 0), keepdims=True), np.linalg.vector_norm(x, ord=0), np.trapezoid(x)
-np.isclose(x, 2), np.isclose(gaps, gaps, equal_nan=True), np.allclose(2, x, 0, 9), np.fix(x / 3)
+np.isclose(x, 2), np.isclose(gaps, gaps, equal_nan=True), np.allclose(2, x, 0, 9)
 np.select([x == 1, x > 2], [x, 7.5], -1), np.select([v > 1], [v]), np.choose(v > 1, [v, 2])
 np.polyval([1, -2, 3], x), np.polyval(v[:3], 2), np.tril(x, -2), np.triu(x.T, 1), np.tril(v)
 np.nan_to_num(gaps, nan=5), np.sinc(x / 7), np.cross(x[:, :3], v[:3]), np.array_equal(x, x.T.T)

@@ -12,7 +12,7 @@ array([v, v], like=x); array2string(big); array_equal(x, x); array_equiv(x, x[0]
 array_split(x, 3); array_str(big); asanyarray(x, like=x); asarray(x, "f", like=x)
 ascontiguousarray(x.T, like=x); asfortranarray(x, like=x); astype(x, "f"); atleast_1d(v)
 atleast_2d(v); atleast_3d(x); average(x, 1, x[0] ** 2); bincount(i); block([[m, m], [m, m]])
-broadcast_arrays(x, x[0]); broadcast_to(v, (2, 200)); busday_count(dates, dates + 9)
+broadcast_arrays(x, x[0]); broadcast_to(v, (2, 200)); busday_count(dates, dates[::-1])
 busday_offset(dates, 2, "forward"); can_cast(x, "f"); choose(i % 3, [v[:60], 2, -v[:60]])
 clip(x, -1, 1); column_stack([v, v]); common_type(x); compress(x[0] > 0, x, 1)
 concatenate([x, x], 1); convolve(v, v[:5]); copy(x); copyto(x, x[0], where=x > 0); corrcoef(x)

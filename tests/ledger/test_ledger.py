@@ -35,6 +35,7 @@ def assert_alike(got, want, wrap):
         assert np.all(got == want)
 
 
+@pytest.mark.filterwarnings("ignore:numpy.fix is deprecated")
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_function(name, wrap):
     function, backend = FUNCTIONS[name], BACKENDS.get(wrap, "CPU")

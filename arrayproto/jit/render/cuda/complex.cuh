@@ -85,6 +85,11 @@ inline Wide complex_log(Wide z) {
     return {log(hypotenuse(ldexp(z.re, shift), ldexp(z.im, shift))) - shift * 0.6931471805599453, angle};
 }
 
+inline Wide complex_log(Wide z, double log_of_base) {
+    const Wide natural = complex_log(z);
+    return {natural.re / log_of_base, natural.im / log_of_base};
+}
+
 inline Wide complex_sqrt(Wide z) {
     if (isinf(z.im)) return {infinity(), z.im};
     if (z.re == 0 && z.im == 0) return {0, z.im};

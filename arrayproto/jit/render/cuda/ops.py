@@ -4,6 +4,7 @@
 result is cast to the dtype of the output. The functions are CUDA's, or in the ``.cuh`` files.
 """
 
+import math
 import sys
 from collections.abc import Sequence
 
@@ -121,6 +122,7 @@ _ROWS: list[tuple[str, str, _Expression]] = [
     ("fmin", "c", "{0} <= {1} || has_nan({1}) ? {0} : {1}"),
     ("power float_power", "c", "complex_power({0}, {1})"),
     *((name, "c", f"complex_{name}({_WIDE})") for name in "exp log sqrt sinh cosh tanh".split()),
+    *((f"log{base}", "c", f"complex_log({_WIDE}, {math.log(base)})") for base in (2, 10)),
     ("sin", "c", f"-times_i(complex_sinh(times_i({_WIDE})))"),
     ("cos", "c", f"complex_cosh(times_i({_WIDE}))"),
     ("tan", "c", f"-times_i(complex_tanh(times_i({_WIDE})))"),
