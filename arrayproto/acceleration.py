@@ -131,7 +131,7 @@ def _memory_in(value: Any) -> Iterator[NDArray[Any]]:
     for item in (value, *(getattr(value, "__dict__", {}).values() if is_instance else ())):
         held = item._held if isinstance(item, Proxy) else item
         if isinstance(held, np.ndarray | Handle):
-            yield held._data if isinstance(held, Handle) else held
+            yield held._view if isinstance(held, Handle) else held
 
 
 class _Loan:

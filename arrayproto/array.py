@@ -36,7 +36,7 @@ def checked_config(config: _Config | None, default: _Config) -> _Config:
 
 def _attribute(name: str) -> Any:
     """Return a property that does not depend on the values."""
-    return property(lambda self: getattr(self._data, name), doc=f"As ``ndarray.{name}``.")
+    return property(lambda self: getattr(self._view, name), doc=f"As ``ndarray.{name}``.")
 
 
 def _exported(name: str) -> Any:
@@ -54,12 +54,12 @@ def _part(name: str) -> Any:
     """Return the property for the real or the imaginary part."""
 
     def get(self: "Array") -> Any:
-        if name == "real" and self._data.dtype.kind != "c":
+        if name == "real" and self._view.dtype.kind != "c":
             return self
         return HostCall(self, getattr(np, name)).run(getattr, (self, name), {}, Handle._settled)
 
     def put(self: "Array", value: Any) -> None:
-        if name == "imag" and self._data.dtype.kind != "c":
+        if name == "imag" and self._view.dtype.kind != "c":
             raise TypeError("array does not have imaginary part to set")
         get(self)[...] = value
 
@@ -119,7 +119,7 @@ class Array(Operators, Indexing, Quirks, metaclass=ABCMeta):
         if isinstance(data, Handle) and copy and data._backend.yields:
             data = self._admitted_or_plain(data)
         if isinstance(data, Handle) and data._backend.location == backend.location:
-            source = self._sibling(data._data.view(), data._storage)
+            source = self._sibling(data._view.view(), data._storage)
             self._become(source.copy("K") if copy else source)
             return
         refuse_masked(data)
@@ -140,11 +140,11 @@ class Array(Operators, Indexing, Quirks, metaclass=ABCMeta):
             dense = plain if plain.flags.forc else plain.copy("K")
             result._storage.buffer.write(0, dense.ravel("K").view(np.uint8))
         else:
-            np.copyto(result._data, plain)
+            np.copyto(result._view, plain)
         return result  # type: ignore[no-any-return]
 
     def _become(self, other: Handle) -> None:
-        self._data, self._storage = other._data, other._storage
+        self._view, self._storage = other._view, other._storage
 
     @property
     def device(self) -> str:
@@ -180,14 +180,14 @@ class Array(Operators, Indexing, Quirks, metaclass=ABCMeta):
     @property
     def shape(self) -> tuple[int, ...]:
         """As ``ndarray.shape``."""
-        return self._data.shape
+        return self._view.shape
 
     @shape.setter
     def shape(self, shape: Any) -> None:
         reshaped = self.reshape(shape)
         if self.size and reshaped._base is not (self if self._base is None else self._base):
             raise AttributeError("this shape needs a copy of the data; use .reshape()")
-        self._data = reshaped._data
+        self._view = reshaped._view
 
     @property
     def flat(self) -> Any:
@@ -206,12 +206,12 @@ class Array(Operators, Indexing, Quirks, metaclass=ABCMeta):
     @property
     def T(self) -> Self:
         """As ``ndarray.T``."""
-        return self._viewed(self._data.T)
+        return self._viewed(self._view.T)
 
     @property
     def mT(self) -> Self:
         """As ``ndarray.mT``."""
-        return self._viewed(self._data.mT)
+        return self._viewed(self._view.mT)
 
     all, any, max, min, sum, prod = map(_method, ["all", "any", "max", "min", "sum", "prod"])
     mean, var, std, argmax, argmin = map(_method, ["mean", "var", "std", "argmax", "argmin"])
@@ -236,18 +236,18 @@ class Array(Operators, Indexing, Quirks, metaclass=ABCMeta):
 
     def __index__(self) -> int:
         # NumPy asks every index for this first, which must not evaluate a large one.
-        return (self._data if self._data.ndim else self._read()).__index__()
+        return (self._view if self._view.ndim else self._read()).__index__()
 
     def conjugate(self) -> Any:
         """As ``ndarray.conjugate``."""
-        return self if self._data.dtype.kind in "biuf" else np.conjugate(self)
+        return self if self._view.dtype.kind in "biuf" else np.conjugate(self)
 
     conj = conjugate
 
     def view(self, *args: Any, **kwargs: Any) -> Any:
         """As ``ndarray.view``."""
         if not args and not kwargs:
-            return self._viewed(self._data.view())
+            return self._viewed(self._view.view())
         types = [arg for arg in (*args, *kwargs.values()) if isinstance(arg, type)]
         if any(issubclass(kind, np.ndarray) for kind in types):
             if self._is_remote:
@@ -258,7 +258,7 @@ class Array(Operators, Indexing, Quirks, metaclass=ABCMeta):
 
     def setflags(self, write: Any = None, align: Any = None, uic: Any = None) -> None:
         """As ``ndarray.setflags``."""
-        self._data.setflags(write=write, align=align, uic=uic)
+        self._view.setflags(write=write, align=align, uic=uic)
 
     def resize(self, *shape: Any, refcheck: bool = True) -> None:
         """As ``ndarray.resize``, except that views keep the old data instead of forbidding it."""
@@ -274,7 +274,7 @@ class Array(Operators, Indexing, Quirks, metaclass=ABCMeta):
     def _printable(self) -> NDArray[Any]:
         if not (self._is_remote or self._is_away()):
             return self._read()
-        return printable(self._data, lambda key: self[key]._peek(), {})
+        return printable(self._view, lambda key: self[key]._peek(), {})
 
     def __str__(self) -> str:
         return str(self._printable())
@@ -291,8 +291,8 @@ class Array(Operators, Indexing, Quirks, metaclass=ABCMeta):
         return self.copy("K")
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
-        if self._data.dtype.hasobject:
-            return self._sibling(copying.deepcopy(self._data, memo), None)
+        if self._view.dtype.hasobject:
+            return self._sibling(copying.deepcopy(self._view, memo), None)
         return self.copy("K")
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -302,7 +302,7 @@ class Array(Operators, Indexing, Quirks, metaclass=ABCMeta):
     @property
     def __pandas_priority__(self) -> int | None:
         """Makes ``frame + grid`` our operation: pandas would take a grid for a list of rows."""
-        return 5000 if self._data.ndim == 2 else None
+        return 5000 if self._view.ndim == 2 else None
 
     @property
     def _numba_type_(self) -> Any:
@@ -311,7 +311,7 @@ class Array(Operators, Indexing, Quirks, metaclass=ABCMeta):
             raise AttributeError("_numba_type_")
         from arrayproto.interop.numba import numba_type
 
-        return numba_type(self._data)
+        return numba_type(self._view)
 
 
 einops.register(Array)

@@ -55,7 +55,7 @@ class HostCall:
             if value._backend is not self.like._backend:
                 self.like._check_device(value)
             if value._storage is None:
-                array = value._data
+                array = value._view
             elif not value._backend.is_remote or access in (Handle._geometry, Handle._settled):
                 array = access(value)
             else:
@@ -125,18 +125,18 @@ def call_if_all_small(function: Function, like: Handle, args: Any, kwargs: dict[
     """
     if like._backend.is_remote:
         return NotImplemented
-    data, is_alone = like._data, True
+    data, is_alone = like._view, True
     plain: list[Any] = []
     for arg in args:
         if arg is like:
             plain.append(data)
         elif type(arg) in _LEAVES:
             plain.append(arg)
-        elif type(arg) is type(like) and arg._storage is None and arg._data.shape == data.shape:
-            plain.append(arg._data)
+        elif type(arg) is type(like) and arg._storage is None and arg._view.shape == data.shape:
+            plain.append(arg._view)
             is_alone = False
         elif type(arg) is list and all(type(x) is type(like) and not x._storage for x in arg):
-            plain.append([x._data for x in arg])
+            plain.append([x._view for x in arg])
             is_alone = False
         else:
             return NotImplemented

@@ -22,37 +22,37 @@ class Handle:
     """What the library needs of an array, without NumPy's interface.
 
     Arrays that are small for their backend, empty, or of a dtype that kernels lack have no storage.
-    Their `_data` is an ordinary ndarray, which the graph treats like any memory that other code can
+    Their `_view` is an ordinary ndarray, which the graph treats like any memory that other code can
     write.
 
     Attributes
     ----------
-    _data : ndarray
+    _view : ndarray
         The view. It holds the current values only if its base is the storage's origin.
     _base : Handle or None
         The array that this one is a view of.
     """
 
-    __slots__ = ("__weakref__", "_backend", "_base", "_data", "_storage")
+    __slots__ = ("__weakref__", "_backend", "_base", "_storage", "_view")
 
     _backend: Backend
     _base: "Handle | None"
-    _data: NDArray[Any]
+    _view: NDArray[Any]
     _storage: Storage | None
 
     def _sibling(self, data: NDArray[Any], storage: Storage | None) -> Self:
         """Return a new array of the same type and configuration."""
         result = _new(type(self))
-        result._data = data
+        result._view = data
         result._storage = storage
         result._backend = self._backend
         result._base = None
         return result
 
     def _viewed(self, data: NDArray[Any]) -> Self:
-        """Return a view, given as an ndarray with the same base as `_data`."""
+        """Return a view, given as an ndarray with the same base as `_view`."""
         result = _new(type(self))
-        result._data = data
+        result._view = data
         result._storage = self._storage
         result._backend = self._backend
         result._base = self if self._base is None else self._base
@@ -60,7 +60,7 @@ class Handle:
 
     def _viewed_if_alias(self, array: NDArray[Any]) -> Self | None:
         """Return `array` as a view of this one, if it lies in the same storage."""
-        data = self._data
+        data = self._view
         origin: Any = data if data.base is None else data.base
         if self._storage is None:
             is_alias = array.base is origin or array.base is data
@@ -108,7 +108,7 @@ class Handle:
 
     def _geometry(self) -> NDArray[Any]:
         """Return an ndarray that is right in everything but its values."""
-        return self._data
+        return self._view
 
     @property
     def _is_remote(self) -> bool:
@@ -131,7 +131,7 @@ class Handle:
         if self._backend.location == other._backend.location:
             return other
         self._check_device(other)
-        storage, data = other._storage, other._data
+        storage, data = other._storage, other._view
         if storage is not None and other._backend.yields:
             storage.settle()
             is_most_of_it = 4 * data.nbytes >= storage.buffer.nbytes
@@ -144,7 +144,7 @@ class Handle:
         if not isinstance(other, Handle):
             return other
         admitted = self._admitted(other)
-        return admitted._data if admitted._storage is None else admitted
+        return admitted._view if admitted._storage is None else admitted
 
     def _check_device(self, other: "Handle") -> None:
         """Raise an error if another operand is on another device, and neither yields."""
@@ -159,11 +159,11 @@ class Handle:
         """Return the geometry once the values exist, as a view with another dtype requires."""
         if self._storage is not None:
             self._storage.settle()
-        return self._data if self._backend.is_remote or self._is_away() else self._read()
+        return self._view if self._backend.is_remote or self._is_away() else self._read()
 
     def _read(self) -> NDArray[Any]:
         """Return the current values, for immediate use in the library. A device's are copied."""
-        data, storage = self._data, self._storage
+        data, storage = self._view, self._storage
         if storage is not None and data.base is not storage.origin:
             storage.settle()
             if storage.buffer.can_move:
@@ -172,7 +172,7 @@ class Handle:
                 fetched: NDArray[Any] = storage.buffer.fetch(data)
                 return fetched
             if data.base is not storage.buffer.memory:
-                data = self._data = views.moved(data, storage.buffer.memory, views.offset(data))
+                data = self._view = views.moved(data, storage.buffer.memory, views.offset(data))
         return data
 
     def _peek(self) -> NDArray[Any]:
@@ -181,7 +181,7 @@ class Handle:
         if self._is_remote:
             return self._read()
         with LOCK:
-            return storage.buffer.fetch(self._data) if self._is_away() else self._read()
+            return storage.buffer.fetch(self._view) if self._is_away() else self._read()
 
     def _element(self) -> Any:
         """Return the one element of a view as a scalar."""
@@ -202,7 +202,7 @@ class Handle:
         if self._is_remote:
             return self._read()
         if self._storage is None:
-            return self._data.view()
+            return self._view.view()
         with LOCK:
             data = self._write()
             return views.moved(data, self._storage.buffer.export(), views.offset(data))

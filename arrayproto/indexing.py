@@ -40,7 +40,7 @@ class Indexing(Handle):
     __slots__ = ()
 
     def __getitem__(self, key: Any) -> Any:
-        data, storage = self._data, self._storage
+        data, storage = self._view, self._storage
         if type(key) in _BASIC or is_basic(key):
             item = data[key]
             if type(item) is not _ndarray:
@@ -66,7 +66,7 @@ class Indexing(Handle):
         return call.rewrap(item)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        data, storage = self._data, self._storage
+        data, storage = self._view, self._storage
         if not (type(key) in _BASIC or is_basic(key)):
             if storage is None or masks.assign_where(self, key, value) is NotImplemented:
                 self._assign_at_once(key, value)
@@ -76,14 +76,14 @@ class Indexing(Handle):
             self._assign_at_once(key, value)
 
     def _assign_in_kernel(self, key: Any, value: Any) -> bool:
-        target = self._data[key]
+        target = self._view[key]
         if self._backend.is_remote:
-            target = target if type(target) is _ndarray else self._data[_as_view(key)]
+            target = target if type(target) is _ndarray else self._view[_as_view(key)]
         elif not _is_worth_a_kernel(target, value):
             if not self._is_away():
                 return False
             if type(target) is not _ndarray and type(value) in SCALARS:
-                target = self._data[_as_view(key)][None]
+                target = self._view[_as_view(key)][None]
             elif type(target) is not _ndarray:
                 return False
         view = self._viewed(target)
@@ -94,12 +94,12 @@ class Indexing(Handle):
             call_function(self, _ndarray.__setitem__, (self, key, value), {})
             return
         plain = small_data(value)
-        if plain is None or not is_basic(key) or self._data.dtype.hasobject:
+        if plain is None or not is_basic(key) or self._view.dtype.hasobject:
             # An array of objects may keep the very value that it is given.
-            access = Handle._export if self._data.dtype.hasobject else Handle._read
+            access = Handle._export if self._view.dtype.hasobject else Handle._read
             key, plain = HostCall(self, _ndarray.__setitem__).unwrap_now((key, value), access)
         if self._storage is None:
-            self._data[key] = plain
+            self._view[key] = plain
             return
         with LOCK:
             self._write()[key] = plain
@@ -108,12 +108,12 @@ class Indexing(Handle):
         raise ValueError("cannot delete array elements")
 
     def __len__(self) -> int:
-        return len(self._data)
+        return len(self._view)
 
     def __iter__(self) -> Iterator[Any]:
-        if not self._data.ndim:
+        if not self._view.ndim:
             raise TypeError("iteration over a 0-d array")
-        return map(self.__getitem__, range(len(self._data)))
+        return map(self.__getitem__, range(len(self._view)))
 
     def __contains__(self, value: Any) -> bool:
         return bool(np.any(self == value))

@@ -62,7 +62,7 @@ class Mirrors:
 
     def copy_of(self, array: Handle, is_written: bool) -> NDArray[Any]:
         """Return an ndarray laid out like an array on a device. `fill` gives it the values."""
-        data, storage = array._data, array._storage
+        data, storage = array._view, array._storage
         assert storage is not None
         if data.size > 1 and setting("fallback") == "raise":
             raise FallbackError(
@@ -84,7 +84,7 @@ class Mirrors:
     @property
     def _nbytes(self) -> int:
         spans = sum(stop - start for _, start, stop in self._spans)
-        return spans + sum(array._data.nbytes for array in self._sparse)
+        return spans + sum(array._view.nbytes for array in self._sparse)
 
     def fill(self) -> None:
         """Give the copies their values, unless that would move more than the device allows."""
@@ -95,7 +95,7 @@ class Mirrors:
                     f"{limit:,}; raise that in the array's config, or use a slice or map_blocks"
                 )
         for array in self._sparse:
-            data, origin = array._data, self._origins[array._storage][1]
+            data, origin = array._view, self._origins[array._storage][1]
             np.ndarray(data.shape, data.dtype, origin, views.offset(data), data.strides)[...] = (
                 array._read()
             )

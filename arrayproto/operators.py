@@ -44,7 +44,7 @@ def _operate(like: Any, ufunc: np.ufunc, plain: _Binary, left: Any, right: Any, 
         return plain(first, second)
 
     if ufunc is np.power and left is like and type(right) in SCALARS and ufunc not in OVERRIDES:
-        dtype = like._data.dtype
+        dtype = like._view.dtype
         if right in _SPECIAL_EXPONENTS and _promotion_depends_on_version(dtype, right):
             if like._is_remote:
                 return _power_on_device(like, right, out)
@@ -78,7 +78,7 @@ def _forward(ufunc: np.ufunc, plain: _Binary) -> _Binary:
     is_elementwise = ufunc.signature is None
 
     def method(self: Dispatching, other: Any) -> Any:
-        left, storage = self._data, self._storage
+        left, storage = self._view, self._storage
         is_ready = storage is None or left.base is storage.origin
         if is_ready and left.size < self._backend.sizes.LAZY_SIZE and ufunc not in OVERRIDES:
             is_number = type(other) in SCALARS
@@ -95,7 +95,7 @@ def _forward(ufunc: np.ufunc, plain: _Binary) -> _Binary:
                     return self._leader([other])._small_result(values)
                 # `_sibling`, written out: this is the hottest path in the library.
                 result = _new(type(self))
-                result._data = values
+                result._view = values
                 result._storage = None
                 result._backend = self._backend
                 result._base = None
@@ -110,7 +110,7 @@ def _forward(ufunc: np.ufunc, plain: _Binary) -> _Binary:
 def _reflected(ufunc: np.ufunc, plain: _Binary) -> _Binary:
     def method(self: Dispatching, other: Any) -> Any:
         if type(other) in SCALARS and ufunc not in OVERRIDES:
-            if self._data.size >= self._backend.sizes.LAZY_SIZE:
+            if self._view.size >= self._backend.sizes.LAZY_SIZE:
                 if (result := record(self, ufunc, (other, self))) is not None:
                     return result
             elif (right := small_data(self)) is not None:

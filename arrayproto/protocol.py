@@ -35,7 +35,7 @@ def small_data(operand: Any) -> Any:
     if type(operand) in SCALARS:
         return operand
     if isinstance(operand, Handle):
-        data, storage = operand._data, operand._storage
+        data, storage = operand._view, operand._storage
         if storage is not None and data.base is not storage.origin:
             return None
         return data if data.size < operand._backend.sizes.LAZY_SIZE else None
@@ -90,7 +90,7 @@ def call_library(like: Handle, function: Function, args: Any, kwargs: dict[str, 
 
 def _count_fallback(like: Handle, function: Function, is_fused: bool) -> None:
     """Count a call that NumPy runs, unless it is one that was too small for its kernel."""
-    if not is_fused or like._data.size >= like._backend.sizes.LAUNCH_SIZE:
+    if not is_fused or like._view.size >= like._backend.sizes.LAUNCH_SIZE:
         fallback.COUNTS[function, type(like)] += 1
 
 
@@ -229,7 +229,7 @@ class Dispatching(Handle):
             if copy is False:
                 raise ValueError(f"an array on {self._backend.device} needs a copy to reach NumPy")
             return np.asarray(self._read(), dtype)
-        if copy or (dtype is not None and np.dtype(dtype) != self._data.dtype):
+        if copy or (dtype is not None and np.dtype(dtype) != self._view.dtype):
             return np.array(self._read(), dtype, copy=True if copy is None else copy)
         return self._export()
 
@@ -253,7 +253,7 @@ class Dispatching(Handle):
         return self._export().__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return self._data.__dlpack_device__()
+        return self._view.__dlpack_device__()
 
 
 class ArrayFunction:

@@ -200,3 +200,9 @@ def test_the_inspection_api():
     assert type(xp.finfo(xp.float32).eps) is float
     with ap.config(device="distributed"):
         assert info.default_device() == xp.asarray([1]).device == "distributed"
+
+
+def test_masked_arrays_find_no_attribute_of_ours_to_mistake_for_the_values(wrap):
+    x = wrap(np.linspace(-1, 1, 300_000)) * 2
+    assert np.ma.getdata(x)[0] == -2
+    assert np.ma.masked_less(x, 0).count() == 150_000

@@ -33,7 +33,7 @@ def turn(like: Any, arrays: Iterable[Handle] = ()) -> Iterator[None]:
 
 def as_cupy(array: Any, pointer: Any = None) -> Any:
     """Return CuPy's view of an evaluated array, through a given `pointer` to its buffer if any."""
-    data = array._data
+    data = array._view
     pointer = array._storage.buffer.pointer if pointer is None else pointer
     return cupy().ndarray(data.shape, data.dtype, pointer + views.offset(data), data.strides)
 

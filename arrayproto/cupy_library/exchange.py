@@ -63,20 +63,20 @@ def dlpack(array: Any, options: dict[str, Any]) -> Any:
     """Return a DLPack capsule, and make the consumer's stream wait for ours."""
     if options.get("copy") and options.get("dl_device") in (None, array.__dlpack_device__()):
         array, options = array.copy("K"), {**options, "copy": None}
-    if array._data.dtype not in DTYPES:
-        raise BufferError(f"DLPack cannot carry {array._data.dtype}")
-    if not views.is_writeable(array._data):
+    if array._view.dtype not in DTYPES:
+        raise BufferError(f"DLPack cannot carry {array._view.dtype}")
+    if not views.is_writeable(array._view):
         raise BufferError("a read-only array cannot be shared by DLPack; share a copy of it")
     gpu = array._backend.gpu
     with LOCK, gpu, gpu.stream:
         if array._storage is None:
-            return cupy().asarray(array._data).__dlpack__(**options)
+            return cupy().asarray(array._view).__dlpack__(**options)
         return as_cupy(array, _opened(array).lend()).__dlpack__(**options)
 
 
 def cuda_array_interface(array: Any) -> dict[str, Any]:
     """Return the description of an array, whose values are by then complete for any stream."""
-    data, address = array._data, 0
+    data, address = array._view, 0
     if data.size and (array._storage is None or data.dtype not in DTYPES):
         raise AttributeError(f"this array of {data.dtype} is not held on the GPU")
     if data.size:

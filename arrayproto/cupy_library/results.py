@@ -34,7 +34,7 @@ def conformed(like: Any, result: Any, model: Any, taken: list[Any]) -> Any:
     if not array.size:
         return like._sibling(np.empty(array.shape, model.dtype), None)
     strides = layout.dense_strides(array.shape, layout.stride_order(model.strides))
-    ours = views.element_strides(array._data) or ()
+    ours = views.element_strides(array._view) or ()
     if is_cupys:
         is_alone = not any(result.data.mem is other for other in taken)
         taken.append(result.data.mem)
@@ -48,7 +48,7 @@ def conformed(like: Any, result: Any, model: Any, taken: list[Any]) -> Any:
 @records
 def _laid_out(array: Handle, strides: layout.Strides, dtype: DType) -> Any:
     """Return a copy of an array with the given strides and dtype."""
-    recording = Recording(array, array._data.size)
-    copy = recording.array(recording.copy(recording.node(array), array._data.shape, strides, dtype))
+    recording = Recording(array, array._view.size)
+    copy = recording.array(recording.copy(recording.node(array), array._view.shape, strides, dtype))
     copy._settled()  # the original may be memory that another storage writes
     return copy

@@ -34,7 +34,7 @@ def as_given(array: Any, common: Any) -> Any:
 
 def promoted(array: Any, common: Any) -> Any:
     """Cast an array to the common dtype."""
-    return array if array._data.dtype == common else array.astype(common)
+    return array if array._view.dtype == common else array.astype(common)
 
 
 def in_double(array: Any, common: Any) -> Any:
@@ -109,7 +109,7 @@ class Routine:
         model, arrays = rehearse(function, args, options), arrays_of(args, options)
         if self.needs_finite and not all(map(_is_finite, arrays)):
             raise DeclinedError
-        common = np.result_type(*(array._data.dtype for array in arrays))
+        common = np.result_type(*(array._view.dtype for array in arrays))
         options = {name: value for name, value in options.items() if name not in self.ignored}
         args, options = with_arrays(lambda array: self.prepare(array, common), (args, options))
         result = call_cupy(like, theirs, *args, **options)

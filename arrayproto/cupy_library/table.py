@@ -75,11 +75,11 @@ def _is_plain_product(like: Handle, args: Any) -> bool:
         type(x) is type(like) and x._backend is like._backend for x in args
     ):
         return False
-    left, right = args[0]._data, args[1]._data
+    left, right = args[0]._view, args[1]._view
     is_float = (
         left.dtype is right.dtype and left.dtype in _BLAS_DTYPES and left.ndim == right.ndim == 2
     )
-    return is_float and all(x._storage and x._data.size and x._data.flags.aligned for x in args)
+    return is_float and all(x._storage and x._view.size and x._view.flags.aligned for x in args)
 
 
 def _register(routine: Routine, name: str) -> None:

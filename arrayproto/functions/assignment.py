@@ -25,7 +25,7 @@ def is_same_view(target: Handle, value: Any) -> bool:
     """Tell whether an assignment changes nothing, as the one that ends ``a[s] += b``."""
     if not isinstance(value, Handle) or value._storage is not target._storage:
         return False
-    old, new = target._data, value._data
+    old, new = target._view, value._view
     alike = (old.shape, old.strides, old.dtype) == (new.shape, new.strides, new.dtype)
     return alike and old.flags.writeable and views.offset(old) == views.offset(new)
 
@@ -40,7 +40,7 @@ def number(value: Any, dtype: DType, key: Any) -> Node:
 @records
 def assign(target: Handle, value: Any) -> Any:
     """Record ``target[...] = value``, or return NotImplemented."""
-    data, value = target._data, value._wide() if isinstance(value, Proxy) else value
+    data, value = target._view, value._wide() if isinstance(value, Proxy) else value
     if not is_worth_recording(target, data.shape, [target, value], runs_alone=True):
         return NotImplemented
     if not is_storable(target) or isinstance(value, list | tuple):

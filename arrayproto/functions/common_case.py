@@ -91,7 +91,7 @@ def record(like: Handle, ufunc: np.ufunc, inputs: tuple[Any, ...]) -> Any:
                 node, form = operand, kind if kind is float or kind is int else None
             elif (storage := operand._storage) is None or operand._backend is not backend:
                 return None
-            elif operand._data is storage.whole and (node := storage.value):
+            elif operand._view is storage.whole and (node := storage.value):
                 form = storage.form
             else:
                 node, form = _node_and_form(operand, storage)
@@ -121,7 +121,7 @@ def record(like: Handle, ufunc: np.ufunc, inputs: tuple[Any, ...]) -> Any:
 
 def _node_and_form(array: Handle, storage: Storage) -> tuple[Any, Any]:
     """Describe an array that may be a view or evaluated. The form is None if it is unusual."""
-    data = array._data
+    data = array._view
     is_whole = data is storage.whole
     form = storage.form if is_whole else _form(data.shape, data.strides, data.dtype)
     if storage.value is not None and storage.is_pending:

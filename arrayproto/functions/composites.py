@@ -12,8 +12,8 @@ from arrayproto.ir.ops import DTYPES
 
 
 def _is_large(a: Any, kinds: str) -> bool:
-    is_kind = isinstance(a, Handle) and a._data.dtype.kind in kinds
-    return is_kind and bool(a._data.ndim) and is_worth_recording(a, a._data.shape, [a])
+    is_kind = isinstance(a, Handle) and a._view.dtype.kind in kinds
+    return is_kind and bool(a._view.ndim) and is_worth_recording(a, a._view.shape, [a])
 
 
 @rule(np.ptp)

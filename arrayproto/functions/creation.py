@@ -28,9 +28,9 @@ def strides_like(array: NDArray[Any], order: Any) -> layout.Strides | None:
 @records
 def copy_of(a: Any, order: Any, dtype: Any = None) -> Any:
     """Record a copy of an array, or return NotImplemented."""
-    if not isinstance(a, Handle) or not is_worth_recording(a, a._data.shape, [a]):
+    if not isinstance(a, Handle) or not is_worth_recording(a, a._view.shape, [a]):
         return NotImplemented
-    data = a._data
+    data = a._view
     strides = strides_like(data, order)
     if strides is None:
         return NotImplemented
@@ -60,7 +60,7 @@ def _astype_method(
     subok: Any = True,
     copy: Any = True,
 ) -> Any:
-    data, dtype = a._data, np.dtype(dtype)
+    data, dtype = a._view, np.dtype(dtype)
     if casting != "unsafe" or type(copy) is not bool:
         return NotImplemented
     if not copy and dtype == data.dtype:
@@ -83,7 +83,7 @@ def _register_like(function: Function, value_count: int = 0) -> None:
     def create(like: Handle, /, *args: Any, **options: Any) -> Any:
         if not args or args[0] is not like:
             return NotImplemented
-        data, values, rest = like._data, args[1 : 1 + value_count], args[1 + value_count :]
+        data, values, rest = like._view, args[1 : 1 + value_count], args[1 + value_count :]
         named = dict(zip(("dtype", "order", "subok", "shape"), rest, strict=False)) | options
         refuse_masked(values)
         strides = strides_like(data, named.get("order", "K"))

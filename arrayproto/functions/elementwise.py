@@ -121,7 +121,7 @@ def _record_into(target: Handle, ufunc: np.ufunc, operands: list[Any], loop: _Lo
     if not target._backend.can_compute(ufunc, loop.inputs):
         return NotImplemented
     inputs, masks = operands[: ufunc.nin], operands[ufunc.nin :]
-    recording = Recording(target, target._data.size)
+    recording = Recording(target, target._view.size)
     if ufunc is np.power:
         _refuse_negative_exponents(inputs[1], loop)
     if masks:
@@ -135,7 +135,7 @@ def _record_into(target: Handle, ufunc: np.ufunc, operands: list[Any], loop: _Lo
     )
     value = _apply(recording, ufunc, args, loop)
     if mask is not None:
-        before = recording.before_update(target, target._data.dtype)
+        before = recording.before_update(target, target._view.dtype)
         value = recording.apply(WHERE, mask, recording.cast(value, before.dtype), before)
     return recording.store(target, value)
 
@@ -237,8 +237,8 @@ def _clip(like: Handle, /, *args: Any, **options: Any) -> Any:
 @rule(np.round, np.around, np.ndarray.round)
 def _round(like: Handle, /, a: Any, decimals: Any = 0, out: Any = None) -> Any:
     is_plain_case = a is like and out is None and type(decimals) is int and 0 <= decimals <= 8
-    if not is_plain_case or a._data.dtype.char not in "fd" or not a._data.flags.c_contiguous:
+    if not is_plain_case or a._view.dtype.char not in "fd" or not a._view.flags.c_contiguous:
         return NotImplemented
-    if not is_worth_recording(a, a._data.shape, [a]):
+    if not is_worth_recording(a, a._view.shape, [a]):
         return NotImplemented
     return np.rint(a * 10.0**decimals) / 10.0**decimals if decimals else np.rint(a)

@@ -25,16 +25,16 @@ def _is_mask_for(array: Handle, key: Any) -> bool:
     if not isinstance(key, Handle) and type(key) is not np.ndarray:
         return False
     mask = geometry(key)
-    return bool(mask.dtype == BOOL and mask.ndim and mask.shape == array._data.shape[: mask.ndim])
+    return bool(mask.dtype == BOOL and mask.ndim and mask.shape == array._view.shape[: mask.ndim])
 
 
 @records
 def select(array: Handle, mask: Any) -> Any:
     """Record ``array[mask]``, or return NotImplemented."""
-    data = array._data
+    data = array._view
     if not (isinstance(mask, Handle) and _is_mask_for(array, mask)) or data.dtype not in DTYPES:
         return NotImplemented
-    if mask._backend is not array._backend or mask._storage is None or mask._data.ndim < data.ndim:
+    if mask._backend is not array._backend or mask._storage is None or mask._view.ndim < data.ndim:
         return NotImplemented
     count = int(np.count_nonzero(mask._read()))
     if count * _SPARSEST < data.size or not is_worth_recording(array, data.shape, ()):
@@ -86,7 +86,7 @@ def _unselected(value: Node, mask: Node, done: dict[Node, Node]) -> Node:
 @records
 def assign_where(target: Handle, mask: Any, value: Any) -> Any:
     """Record ``target[mask] = value``, or return NotImplemented."""
-    data = target._data
+    data = target._view
     if not (isinstance(value, (*NUMBERS, Handle)) or type(value) is np.ndarray):
         return NotImplemented
     if not _is_mask_for(target, mask) or not is_storable(target):

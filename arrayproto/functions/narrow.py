@@ -25,9 +25,9 @@ def bitcast(array: Any, dtype: Any) -> Any:
 
 @records
 def _record_bitcast(array: Handle, dtype: DType) -> Any:
-    if not is_worth_recording(array, array._data.shape, [array]):
+    if not is_worth_recording(array, array._view.shape, [array]):
         return NotImplemented
-    recording = Recording(array, array._data.size)
+    recording = Recording(array, array._view.size)
     return recording.array(recording.apply(BITCAST, recording.node(array), dtype=dtype))
 
 
@@ -37,9 +37,9 @@ def record_widening(bits: Any, dtype: DType) -> Any:
 
     This is ``astype``, and for bfloat16 three more operations, at the price of one.
     """
-    if not isinstance(bits, Handle) or not is_worth_recording(bits, bits._data.shape, [bits]):
+    if not isinstance(bits, Handle) or not is_worth_recording(bits, bits._view.shape, [bits]):
         return NotImplemented
-    data = bits._data
+    data = bits._view
     recording, strides = Recording(bits, data.size), strides_like(data, "K") or ()
 
     def then(op: Op, result: DType, *args: Node) -> Node:

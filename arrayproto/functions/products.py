@@ -67,7 +67,7 @@ def _in_blas(like: Handle, /, *args: Any, **options: Any) -> Any:
     if rows * columns < limits.LAZY_SIZE:
         return NotImplemented
     result = like._allocated((rows, columns), (columns, 1), left.dtype)
-    np.matmul(left, right, out=result._data)
+    np.matmul(left, right, out=result._view)
     return result
 
 

@@ -49,7 +49,7 @@ def own(like: Handle, operand: Any) -> Any:
 
 def geometry(operand: Any) -> Any:
     """Return something with an operand's shape, strides and dtype, or a Python number itself."""
-    return operand._data if isinstance(operand, Handle) else operand
+    return operand._view if isinstance(operand, Handle) else operand
 
 
 def forms_of(operands: Iterable[Any]) -> tuple[Form, ...]:
@@ -59,7 +59,7 @@ def forms_of(operands: Iterable[Any]) -> tuple[Form, ...]:
         if type(operand) in WEAK_SCALARS:
             forms.append(((), (), type(operand)))
         else:
-            data = operand._data if isinstance(operand, Handle) else operand
+            data = operand._view if isinstance(operand, Handle) else operand
             forms.append((data.shape, data.strides, data.dtype))
     return tuple(forms)
 
@@ -74,7 +74,7 @@ def is_pending(operand: Any) -> bool:
     storage = operand._storage if isinstance(operand, Handle) else None
     if storage is None or not storage.is_pending:
         return False
-    size = operand._data.size
+    size = operand._view.size
     return bool(size >= limits.LAZY_SIZE or size >= storage.value.size)  # type: ignore[union-attr]
 
 
@@ -132,7 +132,7 @@ class Recording:
                 operand = self.like._admitted(operand)
             storage = operand._storage
             node = (
-                self._foreign(operand._data) if storage is None else self._stored(operand, storage)
+                self._foreign(operand._view) if storage is None else self._stored(operand, storage)
             )
         return node if dtype is None or node.dtype is dtype else self.cast(node, dtype)
 
@@ -173,7 +173,7 @@ class Recording:
         return bool(size < limits.LAZY_SIZE or size * limits.SNAPSHOT_RATIO <= self.size)
 
     def _stored(self, handle: Handle, storage: Storage) -> Node:
-        data, whole = handle._data, storage.value
+        data, whole = handle._view, storage.value
         if whole is not None and data is storage.whole:
             return whole
         strides = views.element_strides(data)
@@ -229,7 +229,7 @@ class Recording:
 
         A write that is waiting for the same elements becomes part of the new one.
         """
-        storage, data = target._storage, target._data
+        storage, data = target._storage, target._view
         waiting = None if storage is None or self.is_urgent else storage.write
         if waiting is not None and not waiting.happened:
             value = waiting.value
@@ -241,7 +241,7 @@ class Recording:
 
     def store(self, target: Handle, node: Node) -> None:
         """Write a node, broadcast and cast, into an array for which `is_storable` holds."""
-        storage, data = target._storage, target._data
+        storage, data = target._storage, target._view
         strides = views.element_strides(data)
         assert storage is not None
         assert strides is not None
@@ -262,7 +262,7 @@ def is_storable(target: Any) -> bool:
     """Tell whether a kernel can write into an array."""
     if not isinstance(target, Handle) or target._storage is None:
         return False
-    data = target._data
+    data = target._view
     strides = views.element_strides(data) if data.dtype in DTYPES else None
     if strides is None or not views.is_writeable(data):
         return False

@@ -25,7 +25,7 @@ class _Reduction:
     """A reduction being recorded, over the `count` elements along `axes` of `operand`."""
 
     def __init__(self, array: Handle, axes: tuple[int, ...], dtype: DType) -> None:
-        self.recording = Recording(array, array._data.size)
+        self.recording = Recording(array, array._view.size)
         self.operand = self.recording.node(array)
         self.axes = axes
         self.dtype = dtype
@@ -66,9 +66,9 @@ _Recipe = Callable[[_Reduction], Node]
 def _reduce(
     function: Function, recipe: _Recipe, a: Any, axis: Any, keepdims: Any, **options: Any
 ) -> Any:
-    if not isinstance(a, Handle) or a._data.dtype not in DTYPES:
+    if not isinstance(a, Handle) or a._view.dtype not in DTYPES:
         return NotImplemented
-    data = a._data
+    data = a._view
     if type(keepdims) not in (bool, int):
         return NotImplemented
     if not is_worth_recording(a, data.shape, [a], runs_alone=axis is None or data.ndim == 1):
@@ -84,7 +84,7 @@ def _reduce(
 
 
 def _is_at_hand(a: Handle) -> bool:
-    return a._data.flags.forc and not (is_pending(a) or a._is_remote or a._is_away())
+    return a._view.flags.forc and not (is_pending(a) or a._is_remote or a._is_away())
 
 
 def _rehearsal(

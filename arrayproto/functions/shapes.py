@@ -29,9 +29,9 @@ _CAN_REFUSE_COPY = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
 def _view(function: Function, like: Handle, /, *args: Any, **options: Any) -> Any:
     if function in OF_EACH_ARGUMENT and args[1:]:
         return tuple(function(own(like, arg)) for arg in args)
-    if not args or args[0] is not like or not (like._data.ndim or function in OF_EACH_ARGUMENT):
+    if not args or args[0] is not like or not (like._view.ndim or function in OF_EACH_ARGUMENT):
         return NotImplemented
-    if function.__name__ == "unstack" and like._data.ndim == 1:  # its results are scalars
+    if function.__name__ == "unstack" and like._view.ndim == 1:  # its results are scalars
         return NotImplemented
     call = HostCall(like, function)
     first = call.unwrap(like, Handle._geometry)
@@ -62,7 +62,7 @@ def _broadcast_arrays(like: Handle, /, *args: Any, subok: Any = False) -> Any:
     if operands is None:
         return NotImplemented
     arrays = [own(like, operand) for operand in operands]
-    spread = np.broadcast_arrays(*(array._data for array in arrays))
+    spread = np.broadcast_arrays(*(array._view for array in arrays))
     return tuple(map(_as_view_of, arrays, spread))
 
 
@@ -101,7 +101,7 @@ def _reshape_method(like: Handle, a: Any, /, *shape: Any, order: Any = "C", **op
     if a is not like or a._storage is None or options or not shape or order not in ("C", "F"):
         return NotImplemented
     shape = shape[0] if len(shape) == 1 else shape
-    view = _reshaped_view(a._data, shape, order)
+    view = _reshaped_view(a._view, shape, order)
     if view is not None:
         return a._viewed(view)
     copy = copy_of(a, order)
@@ -123,24 +123,24 @@ def _flatten(like: Handle, /, a: Any, order: Any = "C") -> Any:
 
 @rule(np.ravel, np.ndarray.ravel, kind="view")
 def _ravel(like: Handle, /, a: Any, order: Any = "C") -> Any:
-    if a is like and order in ("K", "A") and a._data.flags.forc:
-        order = "C" if a._data.flags.c_contiguous else "F"
-    if a is like and order in ("C", "F") and a._data.flags[order]:
-        return a._viewed(a._data.ravel(order))
+    if a is like and order in ("K", "A") and a._view.flags.forc:
+        order = "C" if a._view.flags.c_contiguous else "F"
+    if a is like and order in ("C", "F") and a._view.flags[order]:
+        return a._viewed(a._view.ravel(order))
     return _flatten(like, a, order)
 
 
 @rule(np.roll)
 def _roll(like: Handle, /, a: Any, shift: Any, axis: Any = None) -> Any:
-    if a is not like or not is_worth_recording(like, like._data.shape, [like]):
+    if a is not like or not is_worth_recording(like, like._view.shape, [like]):
         return NotImplemented
     if axis is None:
         flat = _ravel(like, a)
-        return flat if flat is NotImplemented else np.roll(flat, shift, 0).reshape(a._data.shape)
+        return flat if flat is NotImplemented else np.roll(flat, shift, 0).reshape(a._view.shape)
     shifts, axes = np.broadcast_arrays(np.asarray(shift), np.asarray(axis))
     if shifts.ndim > 1 or not shifts.size or shifts.dtype.kind + axes.dtype.kind != "ii":
         return NotImplemented
-    totals = [0] * a._data.ndim
+    totals = [0] * a._view.ndim
     for amount, one_axis in zip(shifts.ravel().tolist(), axes.ravel().tolist(), strict=True):
         totals[normalize_axis_index(one_axis, len(totals))] += amount
     return _record_roll(a, totals)
@@ -148,7 +148,7 @@ def _roll(like: Handle, /, a: Any, shift: Any, axis: Any = None) -> Any:
 
 @records
 def _record_roll(a: Handle, shifts: list[int]) -> Any:
-    data = a._data
+    data = a._view
     recording, strides = Recording(a, data.size), strides_like(data, "K")
     assert strides is not None
     value = recording.node(a)

@@ -40,7 +40,7 @@ def _converted(function: Function, value: Any, /, *args: Any, **options: Any) ->
 
 
 def _isinstance(value: Any, kinds: Any) -> bool:
-    return isinstance(value._data if isinstance(value, Handle) else value, kinds)
+    return isinstance(value._view if isinstance(value, Handle) else value, kinds)
 
 
 def _warn(message: Any, category: Any = UserWarning, stacklevel: int = 1) -> None:
@@ -48,7 +48,7 @@ def _warn(message: Any, category: Any = UserWarning, stacklevel: int = 1) -> Non
 
 
 def _broadcast(*values: Any) -> Any:
-    return np.broadcast(*(x._data if isinstance(x, Handle) else x for x in values))
+    return np.broadcast(*(x._view if isinstance(x, Handle) else x for x in values))
 
 
 def _piecewise(*args: Any) -> Any:
@@ -153,7 +153,7 @@ def run_rebound(function: Function, like: Any, /, *args: Any, **options: Any) ->
         is_plain = type(value) is np.ndarray or isinstance(value, Handle | np.generic | type)
         if hasattr(value, "__array__") and not is_plain:  # it would lose its own class
             raise DeclinedError
-    largest = max([like, *arrays_of(args, options)], key=lambda array: array._data.size)
+    largest = max([like, *arrays_of(args, options)], key=lambda array: array._view.size)
     token = _like.set(largest if largest._backend is like._backend else like)
     try:
         with config(fallback="raise"):  # one fallback for the whole call is cheaper than several

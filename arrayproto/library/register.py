@@ -67,8 +67,8 @@ def _fuse(
             return result
     options = {k: v for k, v in options.items() if v is not None or k not in ("dtype", "out")}
     arrays = [like, *arrays_of(args, options)]
-    is_large = any(is_worth_recording(like, x._data.shape, [x]) for x in arrays)
-    if not is_large or any(x._data.dtype not in DTYPES for x in arrays):
+    is_large = any(is_worth_recording(like, x._view.shape, [x]) for x in arrays)
+    if not is_large or any(x._view.dtype not in DTYPES for x in arrays):
         return NotImplemented
     return _attempt(implementation, None, like, *args, **options)
 
@@ -95,7 +95,7 @@ def on_device(like: Handle, value: Any) -> Any:
             value = like._adopted(np.asarray(value))
         except ValueError:
             raise DeclinedError from None
-    data = value._data
+    data = value._view
     if not data.size or data.dtype not in DTYPES or views.element_strides(data) is None:
         raise DeclinedError
     return value

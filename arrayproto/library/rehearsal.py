@@ -32,7 +32,7 @@ def _miniature_like(shape: layout.Shape, order: tuple[int, ...], dtype: DType) -
 
 
 def _miniature(array: Handle) -> NDArray[Any]:
-    data = array._data
+    data = array._view
     shape = tuple([min(extent, _MINIATURE_EXTENT) for extent in data.shape])
     return _miniature_like(shape, tuple(layout.stride_order(data.strides)), data.dtype)
 

@@ -34,7 +34,7 @@ def _index_array(like: Handle, item: Any) -> Any:
     """Return an index as an array on the device. An empty one stays as it is."""
     if type(item) is list and not item:
         item = like._sibling(np.empty(0, np.intp), None)
-    is_empty = isinstance(item, Handle) and not item._data.size
+    is_empty = isinstance(item, Handle) and not item._view.size
     index = item if is_empty else on_device(like, item)
     if index.dtype.kind not in "biu" or (index.dtype == bool and not index.ndim):
         raise DeclinedError
@@ -149,7 +149,7 @@ def _values_for(target: Any, value: Any, key: Any) -> Any:
     """Return a value on the device, converted to the dtype of `target` as an assignment does."""
     value = target._admitted_or_plain(value)
     if isinstance(value, Handle):
-        if value._data.dtype not in DTYPES or not target.flags.writeable:
+        if value._view.dtype not in DTYPES or not target.flags.writeable:
             raise DeclinedError
         return value.astype(target.dtype, copy=False)  # type: ignore[attr-defined]
     try:
@@ -183,7 +183,7 @@ def put(scatter: Scatter, like: Any, array: Any, key: Any, value: Any) -> Any:
     if all(
         _is_slicing(item) or type(item) is int or isinstance(item, np.integer) for item in items
     ):
-        return _set_slice(array, array._data[items], value)
+        return _set_slice(array, array._view[items], value)
     selection = Selection(array, key)
     values = _values_for(array, value, [0])
     is_mask_alone = selection.is_distinct and len(items) == 1 and not selection.rest

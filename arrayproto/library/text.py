@@ -14,7 +14,7 @@ def _register(function: Function) -> None:
     def describe(like: Any, a: Any, /, *args: Any, **options: Any) -> Any:
         if a is not like or args[6:]:
             raise DeclinedError
-        shown = printable(a._data, lambda key: a[key]._peek(), options)
+        shown = printable(a._view, lambda key: a[key]._peek(), options)
         return function(shown, *args, **options)
 
 

@@ -93,7 +93,7 @@ def _register_overlap(function: Function) -> None:
     def overlap(like: Any, /, *args: Any, **options: Any) -> Any:
         def placed(x: Any) -> Any:
             if not isinstance(x, Handle) or x._storage is None:
-                return x._data if isinstance(x, Handle) else x
+                return x._view if isinstance(x, Handle) else x
             data = x._settled()
             return views.at_address(data, x._storage.buffer.address + views.offset(data))
 

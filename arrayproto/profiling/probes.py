@@ -125,7 +125,7 @@ def _host_call(run: _Function, call: HostCall, *args: Any) -> Any:
     if args[-1] in (Handle._geometry, Handle._settled):  # it only makes a view
         return run(call, *args)
     like = call.like
-    is_large = like._is_remote or like._needs_storage(like._data)
+    is_large = like._is_remote or like._needs_storage(like._view)
     return _in_numpy("fallback", name_of(call.cause), is_large, run, call, *args)
 
 

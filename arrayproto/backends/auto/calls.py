@@ -70,7 +70,7 @@ def _call(function: Function, like: Any, /, *args: Any, **options: Any) -> Any:
     small = like._backend.sizes.LAZY_SIZE
     for operand in (like, *args):
         is_stored = isinstance(operand, Handle) and operand._storage is not None
-        if is_stored and (operand._data.size >= small or operand._is_away()):
+        if is_stored and (operand._view.size >= small or operand._is_away()):
             break
     else:
         return result
@@ -141,7 +141,7 @@ class Visit:
             return NotImplemented
 
     def _lend(self, lent: list[Any], array: Handle) -> Any:
-        storage, data = array._storage, array._data
+        storage, data = array._storage, array._view
         if storage is None:
             return data
         if storage not in self._guests:
@@ -163,7 +163,7 @@ class Visit:
         """Return a result of the device's own type as one of ours, with its data where it is."""
         if not isinstance(result, Handle):
             return self.like._adopted(result) if type(result) is np.ndarray else result
-        guest, data = result._storage, result._data
+        guest, data = result._storage, result._view
         if guest is None:
             return self.like._sibling(data, None)
         if guest not in self._taken:

@@ -71,7 +71,7 @@ class Widening(Proxy, NDArrayOperatorsMixin):
 
     def _result(self, value: Any, operands: Iterable["Widening"] = ()) -> Any:
         """Return the result of a computation on this and other `operands`, as ours if of floats."""
-        if not (isinstance(value, Handle) and value._data.dtype in NATIVE):
+        if not (isinstance(value, Handle) and value._view.dtype in NATIVE):
             return value
         result = self._sibling(Stored.of(value))
         if others := [x._rounding for x in operands if x._rounding is not self._rounding]:
