@@ -10,6 +10,7 @@ array([3., 3.])
 from arrayproto.acceleration import accelerate
 from arrayproto.api import evaluate, from_dlpack, wrap
 from arrayproto.array import Array
+from arrayproto.autodiff import check_grad, checkpoint, grad, jvp, no_grad, value_and_grad, vjp
 from arrayproto.backends.auto_device import AutoDevice, AutoDeviceConfig
 from arrayproto.backends.cpu import JITConfig
 from arrayproto.backends.distributed import DistributedConfig, DistributedNdarray
@@ -23,6 +24,7 @@ from arrayproto.errors import (
     DeviceMismatchError,
     FallbackError,
     FallbackWarning,
+    GradientError,
     PrecisionWarning,
 )
 from arrayproto.explanation import explain
@@ -31,6 +33,7 @@ from arrayproto.placement import devices
 from arrayproto.profiling import profile
 from arrayproto.protocol import array_function, implements
 from arrayproto.settings import config
+from arrayproto.torch_bridge import torch_layer
 
 __version__ = "0.1.0"
 
@@ -47,6 +50,7 @@ __all__ = [
     "FallbackWarning",
     "GPUConfig",
     "GPUNdarray",
+    "GradientError",
     "JITConfig",
     "JITEnabledArray",
     "MixedPrecisionArray",
@@ -54,13 +58,21 @@ __all__ = [
     "PrecisionWarning",
     "accelerate",
     "array_function",
+    "check_grad",
+    "checkpoint",
     "config",
     "devices",
     "evaluate",
     "explain",
     "from_dlpack",
+    "grad",
     "implements",
+    "jvp",
+    "no_grad",
     "profile",
     "registered_functions",
+    "torch_layer",
+    "value_and_grad",
+    "vjp",
     "wrap",
 ]

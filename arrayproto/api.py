@@ -7,8 +7,10 @@ import numpy as np
 
 from arrayproto import placement
 from arrayproto.array import Array
+from arrayproto.backends.mixed_precision import MixedPrecisionArray
 from arrayproto.cupy_library.exchange import DLPACK_CUDA_KINDS
-from arrayproto.handle import Handle, Proxy
+from arrayproto.handle import Handle, Proxy, Tracer
+from arrayproto.interop.dlpack import Bits, is_bfloat16
 from arrayproto.storage import Storage, settle_together
 
 
@@ -41,7 +43,8 @@ def from_dlpack(tensor: Any, /, *, copy: bool = False) -> Array:
     Parameters
     ----------
     tensor : object
-        Anything in main memory or on a CUDA device that has ``__dlpack__``.
+        Anything in main memory or on a CUDA device that has ``__dlpack__``. One of bfloat16
+        gives a `MixedPrecisionArray`.
     copy : bool, default False
         If True, copy the values instead, so that operations on them can be fused.
     """
@@ -49,6 +52,8 @@ def from_dlpack(tensor: Any, /, *, copy: bool = False) -> Array:
         raise TypeError(f"{type(tensor).__name__} does not support DLPack; use wrap() instead")
     if isinstance(tensor, Proxy):
         return wrap(tensor, tensor._held._backend.device, copy=copy)
+    if is_bfloat16(tensor):
+        return MixedPrecisionArray._over_bfloat16(from_dlpack(Bits(tensor), copy=copy))  # type: ignore[return-value]
     kind, number = tensor.__dlpack_device__()
     if kind in DLPACK_CUDA_KINDS:
         return wrap(tensor, f"cuda:{number}", copy=copy)
@@ -61,7 +66,7 @@ def storages_in(values: Iterable[Any]) -> Iterator[Storage]:
         if isinstance(value, Handle):
             if value._storage is not None:
                 yield value._storage
-        elif isinstance(value, Proxy):
+        elif isinstance(value, Proxy | Tracer):
             yield from storages_in([value._held])
         elif isinstance(value, (list, tuple, dict)):
             yield from storages_in(value.values() if isinstance(value, dict) else value)

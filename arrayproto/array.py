@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from arrayproto import display, placement
 from arrayproto.backends.base import Backend
+from arrayproto.differentiable import Differentiable
 from arrayproto.fallback import HostCall
 from arrayproto.functions.creation import strides_like
 from arrayproto.handle import Handle, Proxy, refuse_masked
@@ -97,7 +98,7 @@ def _conversion(name: str) -> _Method:
     return described(lambda self, *args, **kwargs: plain(self._read(), *args, **kwargs), name)
 
 
-class Array(Operators, Indexing, Quirks, metaclass=ABCMeta):
+class Array(Operators, Indexing, Differentiable, Quirks, metaclass=ABCMeta):
     """The base of the array types: an ndarray in all but where and when its work is done.
 
     Make one with `wrap`. It has ndarray's attributes, methods and operators, and NumPy's functions

@@ -26,6 +26,10 @@ class FallbackError(ArrayProtoError):
     """A function would move data to the host, and ``config(fallback="raise")`` forbids it."""
 
 
+class GradientError(ArrayProtoError, TypeError):
+    """A gradient cannot be computed, or would be lost."""
+
+
 class FallbackWarning(UserWarning):
     """A function moved a large array to the host to run in NumPy."""
 

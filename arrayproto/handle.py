@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +18,22 @@ from arrayproto.storage import LOCK, Storage
 _new = object.__new__
 
 
-class Handle:
+class Slots:
+    """The state of any of our arrays. It is one layout, so that one can start tracking in place."""
+
+    __slots__ = (
+        "__weakref__",
+        "_backend",
+        "_base",
+        "_rounding",
+        "_storage",
+        "_stored",
+        "_track",
+        "_view",
+    )
+
+
+class Handle(Slots):
     """What the library needs of an array, without NumPy's interface.
 
     Arrays that are small for their backend, empty, or of a dtype that kernels lack have no storage.
@@ -33,7 +48,7 @@ class Handle:
         The array that this one is a view of.
     """
 
-    __slots__ = ("__weakref__", "_backend", "_base", "_storage", "_view")
+    __slots__ = ()
 
     _backend: Backend
     _base: "Handle | None"
@@ -208,13 +223,13 @@ class Handle:
             return views.moved(data, self._storage.buffer.export(), views.offset(data))
 
 
-class Proxy:
+class Proxy(Slots):
     """An array whose values are a pending function of what a `Handle` holds.
 
     It is no ``ABC``, which would slow down each ``isinstance``.
     """
 
-    __slots__ = ("__weakref__",)
+    __slots__ = ()
 
     @property
     @abstractmethod
@@ -228,6 +243,40 @@ class Proxy:
     @abstractmethod
     def _refuse_sharing(self, error: type[Exception]) -> None:
         """Raise an error if that array would be a copy."""
+
+    @abstractmethod
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any: ...
+
+
+class Tracer(Slots):
+    """An array that tracks gradients. It is no `Proxy`, since its values must not be taken freely.
+
+    Attributes
+    ----------
+    concrete : type
+        Its one subclass.
+    """
+
+    __slots__ = ()
+
+    concrete: ClassVar[Any]
+    _track: Any
+
+    @classmethod
+    def of(cls, track: Any) -> Any:
+        """Return the array with some state."""
+        array = _new(cls.concrete)
+        array._track = track
+        return array
+
+    @property
+    @abstractmethod
+    def _held(self) -> Any:
+        """The array with the values."""
+
+    @abstractmethod
+    def _assign_to(self, target: Any, key: Any) -> None:
+        """Carry out ``target[key] = self``, for one of our other arrays."""
 
     @abstractmethod
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any: ...

@@ -8,7 +8,7 @@ import numpy as np
 from arrayproto import limits
 from arrayproto.fallback import HostCall
 from arrayproto.functions import assignment, masks
-from arrayproto.handle import Handle
+from arrayproto.handle import Handle, Tracer
 from arrayproto.protocol import SCALARS, call_function, small_data
 from arrayproto.storage import LOCK
 
@@ -66,13 +66,15 @@ class Indexing(Handle):
         return call.rewrap(item)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        data, storage = self._view, self._storage
-        if not (type(key) in _BASIC or is_basic(key)):
-            if storage is None or masks.assign_where(self, key, value) is NotImplemented:
+        is_small, is_slicing = self._storage is None, type(key) in _BASIC or is_basic(key)
+        if is_small and is_slicing and type(value) in SCALARS:
+            self._view[key] = value
+        elif isinstance(value, Tracer):
+            value._assign_to(self, key)
+        elif not is_slicing:
+            if is_small or masks.assign_where(self, key, value) is NotImplemented:
                 self._assign_at_once(key, value)
-        elif storage is None and type(value) in SCALARS:
-            data[key] = value
-        elif storage is None or not self._assign_in_kernel(key, value):
+        elif is_small or not self._assign_in_kernel(key, value):
             self._assign_at_once(key, value)
 
     def _assign_in_kernel(self, key: Any, value: Any) -> bool:

@@ -34,7 +34,8 @@ LEFT_TO_NUMPY = {
     "Devices hold no dates": "busday_count busday_offset datetime_as_string is_busday isnat",
     "The data comes from the host, or goes there": """frombuffer fromfile fromiter fromstring
         genfromtxt loadtxt save savetxt savez savez_compressed""",
-    "They call Python code that expects ndarrays": "apply_along_axis fromfunction piecewise",
+    "They call Python code that expects ndarrays": """apply_along_axis apply_over_axes
+        fromfunction piecewise""",
     "They go through a few elements one by one": "min_scalar_type poly polydiv polymul roots",
     "A GPU has no inverse trigonometry of complex numbers": """lib.scimath.arccos lib.scimath.arcsin
         lib.scimath.arctanh""",

@@ -9,6 +9,7 @@ import numpy as np
 
 from arrayproto import fallback, limits
 from arrayproto.functions.common_case import record
+from arrayproto.handle import Handle
 from arrayproto.protocol import (
     OVERRIDES,
     SCALARS,
@@ -36,6 +37,8 @@ def _operate(like: Any, ufunc: np.ufunc, plain: _Binary, left: Any, right: Any, 
         like = like._leader([other])
     elif type(other) not in SCALARS:
         if _asks_to_go_first(other) and out is None and left is like:
+            if type(other).__module__.startswith("scipy.sparse"):  # which takes only an ndarray
+                return fallback.HostCall(like, ufunc).run(plain, (left, right), {}, Handle._read)
             return NotImplemented
         if not is_known(type(other), "__array_ufunc__"):
             return ufunc(left, right, **options)

@@ -13,10 +13,11 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from arrayproto import fallback, limits
+from arrayproto import fallback, limits, views
 from arrayproto.errors import name_of
 from arrayproto.functions import RULES, common_case, elementwise, products, recording, reductions
-from arrayproto.handle import Handle, Proxy
+from arrayproto.handle import Handle, Proxy, Tracer
+from arrayproto.interop import dlpack, quirks
 from arrayproto.ir.ops import CODES, wraps_python
 
 Function = Callable[..., Any]
@@ -27,7 +28,7 @@ OVERRIDES: dict[Function, dict[type, Function]] = {}
 
 SCALARS = frozenset([int, float, complex, bool, *(np.dtype(code).type for code in CODES)])
 _ndarray = np.ndarray
-_NOT_GIVEN = signature(np.sum).parameters["keepdims"].default
+NOT_GIVEN = signature(np.sum).parameters["keepdims"].default
 
 
 def small_data(operand: Any) -> Any:
@@ -102,11 +103,13 @@ def call_function(like: Handle, function: Function, args: Any, kwargs: dict[str,
         if like._storage is None and not rule.grows:
             result = fallback.call_if_all_small(function, like, args, kwargs)
         if result is NotImplemented:
-            kwargs = kwargs and {name: v for name, v in kwargs.items() if v is not _NOT_GIVEN}
+            kwargs = kwargs and {name: v for name, v in kwargs.items() if v is not NOT_GIVEN}
             result = rule.implementation(like, *args, **kwargs)
         if result is not NotImplemented:
             return result
     for argument in (*args[1:], *kwargs.values()):  # NumPy does not dispatch on those of a method
+        if isinstance(argument, Tracer):
+            return getattr(np, function.__name__)(*args, **kwargs)
         if isinstance(argument, Proxy):
             return argument.__array_function__(function, (), args, kwargs)
     result = call_library(like, function, args, kwargs)
@@ -222,16 +225,28 @@ class Dispatching(Handle):
         if "device" in kwargs and self._backend.answers_to(kwargs["device"]):
             kwargs = {name: value for name, value in kwargs.items() if name != "device"}
         like = self._leader(_flattened((*args, *kwargs.values()))) if len(types) > 1 else self
-        return call_function(like, function, args, kwargs)
+        result = call_function(like, function, args, kwargs)
+        return quirks.for_caller(result, sys._getframe(1))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         if self._is_remote:
             if copy is False:
                 raise ValueError(f"an array on {self._backend.device} needs a copy to reach NumPy")
+            if sys._getframe(1).f_code.co_name == "as_strided":
+                return self._with_its_surroundings()
             return np.asarray(self._read(), dtype)
         if copy or (dtype is not None and np.dtype(dtype) != self._view.dtype):
             return np.array(self._read(), dtype, copy=True if copy is None else copy)
         return self._export()
+
+    def _with_its_surroundings(self) -> NDArray[Any]:
+        """Return a copy with the same strides, for a caller that may step anywhere around it."""
+        storage: Any = self._storage
+        storage.settle()
+        memory = np.empty(storage.buffer.nbytes, np.uint8)
+        storage.buffer.read(0, memory)
+        memory.flags.writeable = False  # or a write through the caller's view would be lost
+        return views.moved(self._view, memory, views.offset(self._view))
 
     def __dlpack__(
         self,
@@ -250,6 +265,9 @@ class Dispatching(Handle):
         return self._dlpack({name: value for name, value in options.items() if value is not None})
 
     def _dlpack(self, options: dict[str, Any]) -> Any:
+        if dlpack.is_bfloat16(self):
+            capsule = self._export().view(np.uint16).__dlpack__(**options)
+            return dlpack.relabelled(capsule, dlpack.BFLOAT)
         return self._export().__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
@@ -262,6 +280,21 @@ class ArrayFunction:
     def __init__(self, implementation: Function) -> None:
         update_wrapper(self, implementation)
         self._implementation = implementation  # the name that ndarray's own hook looks for
+        self._derivative: Function | None = None
+
+    def derivative(self, rule: _F) -> _F:
+        """Declare the derivative, so that the function's body is not differentiated.
+
+        Parameters
+        ----------
+        rule : callable
+            Takes the gradient of the result, the result, and the function's arguments. Returns the
+            gradient of the first argument, or a tuple with one or None for each of the first few.
+        """
+        if not callable(rule):
+            raise TypeError(f"derivative decorates a function, not {type(rule).__name__}")
+        self._derivative = rule
+        return rule
 
     def register(self, array_type: type) -> Callable[[_F], _F]:
         """Return a decorator that adds an implementation for a type and its subclasses."""
@@ -272,6 +305,9 @@ class ArrayFunction:
         first_of: dict[type, Any] = {}
         for value in _flattened((*args, *kwargs.values())):
             first_of.setdefault(type(value), value)
+        for value in first_of.values():
+            if isinstance(value, Tracer):
+                return value.__array_function__(self, (), args, kwargs)
         types = tuple(kind for kind in first_of if hasattr(kind, "__array_function__"))
         declined = False
         for kind in _subclasses_first(first_of):
@@ -323,7 +359,7 @@ def array_function(function: Function) -> ArrayFunction:
     Returns
     -------
     callable
-        The dispatching function, with a ``register`` method.
+        The dispatching function, with the methods ``register`` and ``derivative``.
     """
     if not callable(function):
         raise TypeError(f"array_function decorates a function, not {type(function).__name__}")

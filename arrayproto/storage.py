@@ -66,6 +66,8 @@ class Storage:
         Returns the node through which pending results read the buffer, or None if none does.
     write_count : int
         How often the buffer has been opened to a write.
+    watchers : WeakSet or None
+        Objects whose ``detach`` is to be called before the next write.
     whole, form
         The view that stands for all of the contents, if that is known, and a key for its layout.
     """
@@ -77,6 +79,7 @@ class Storage:
     origin: NDArray[Any] | None = None
     source: Any = staticmethod(_nothing)
     write_count = 0
+    watchers: Any = None
     whole: Any = None
     form: Any = None
 
@@ -114,6 +117,20 @@ class Storage:
             return False
         self.settle()
         return bool(self.buffer.is_away)
+
+    def watch(self, watcher: Any) -> None:
+        """Have an object told before the next write, for as long as it lives."""
+        if self.watchers is None:
+            self.watchers = weakref.WeakSet()
+        self.watchers.add(watcher)
+
+    def warn_watchers(self) -> None:
+        """Say that a write is coming."""
+        if self.watchers is not None:
+            with LOCK:
+                watchers, self.watchers = self.watchers, None
+                for watcher in list(watchers or ()):
+                    watcher.detach()
 
     def replace(self, value: Node) -> None:
         """Overwrite all of the contents while they are pending."""
@@ -160,18 +177,19 @@ class Storage:
 
     def detach_readers(self) -> None:
         """Settle, and leave no pending result that reads the buffer."""
+        self.warn_watchers()
         self.settle()
         self.write_count += 1
         if self.source() is not None:
             with LOCK:
-                _commit_waiting_write()
+                commit_waiting_write()
                 self._release_readers()
 
     def store(self, value: Node, offset: int, at_once: bool, supersedes: bool) -> None:
         """Write from a byte offset. `supersedes` says that `value` includes the waiting write."""
         if not supersedes:
             self.settle()
-            _commit_waiting_write()
+            commit_waiting_write()
         write = Write(value, (self.buffer, offset))
         self.write_count += 1
         _writing[:] = [self._self]
@@ -231,7 +249,8 @@ def _pending_values(newest: int | None = None) -> list[Node]:
     return [s.value for s in storages if s is not None and s.is_pending and s.value is not None]
 
 
-def _commit_waiting_write() -> None:
+def commit_waiting_write() -> None:
+    """Carry out the one write in the process that may be waiting."""
     for reference in _writing:
         storage = reference()
         if storage is not None:

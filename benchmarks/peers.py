@@ -30,16 +30,22 @@ def _functional_heat(u):
     return u
 
 
-def _jax(name):
+def written_with(module, name):
+    """Return a program in which `np` is another library."""
+    namespace = vars(workloads) | {"np": module}
+    for key, value in list(namespace.items()):
+        if isinstance(value, types.FunctionType):
+            namespace[key] = types.FunctionType(value.__code__, namespace)
+    return namespace[name]
+
+
+def prepare_jax(name, transform=lambda program: program):
     import jax
 
     jax.config.update("jax_enable_x64", True)
     jax.config.update("jax_default_matmul_precision", "highest")  # a GPU would round to TF32
-    namespace = vars(workloads) | {"np": jax.numpy}
-    for key, value in list(namespace.items()):
-        if isinstance(value, types.FunctionType):
-            namespace[key] = types.FunctionType(value.__code__, namespace)
-    program = jax.jit(_functional_heat if name == "heat" else namespace[name])
+    program = _functional_heat if name == "heat" else written_with(jax.numpy, name)
+    program = jax.jit(transform(program))
 
     def convert(array):
         return jax.numpy.array(array).block_until_ready()
@@ -54,7 +60,7 @@ def _torch(name):
     return torch.compile(WORKLOADS[name][0], fullgraph=True), np.asarray
 
 
-def _synchronized(program, wait):
+def synchronized(program, wait):
     def run(*inputs):
         result = program(*inputs)
         wait()
@@ -66,7 +72,7 @@ def _synchronized(program, wait):
 def _cupy(name):
     import cupy
 
-    return _synchronized(WORKLOADS[name][0], cupy.cuda.Device().synchronize), cupy.asarray
+    return synchronized(WORKLOADS[name][0], cupy.cuda.Device().synchronize), cupy.asarray
 
 
 def _torch_on_gpu(name):
@@ -74,7 +80,7 @@ def _torch_on_gpu(name):
 
     torch.compiler.reset()  # it takes every wrapped program for one function, recompiled
     program = torch.compile(torch.compiler.wrap_numpy(WORKLOADS[name][0]), fullgraph=True)
-    return _synchronized(program, torch.cuda.synchronize), partial(torch.as_tensor, device="cuda")
+    return synchronized(program, torch.cuda.synchronize), partial(torch.as_tensor, device="cuda")
 
 
 def _handwritten(module):
@@ -89,7 +95,7 @@ def _handwritten(module):
 PEERS = {
     "numpy": ("numpy", _numpy),
     "arrayproto": ("arrayproto", _arrayproto),
-    "jax.jit": ("jax", _jax),
+    "jax.jit": ("jax", prepare_jax),
     "torch.compile": ("torch", _torch),
     "numexpr": ("numexpr", _handwritten("with_numexpr")),
     "numba": ("numba", _handwritten("with_numba")),
@@ -97,6 +103,6 @@ PEERS = {
 GPU_PEERS = {
     "arrayproto": ("arrayproto", partial(_arrayproto, device="cuda")),
     "cupy": ("cupy", _cupy),
-    "jax.jit": ("jax", _jax),
+    "jax.jit": ("jax", prepare_jax),
     "torch.compile": ("torch", _torch_on_gpu),
 }

@@ -1,6 +1,6 @@
 """Fixtures. A backend joins the conformance suite by adding a row to `TARGETS`."""
 
-from contextlib import nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 
 import numpy as np
 import pytest
@@ -58,6 +58,13 @@ def _on_target(name):
 def wrap(request):
     """Wrap an array for each target in turn."""
     yield from _on_target(request.param)
+
+
+@pytest.fixture
+def target():
+    """Give a function that turns to one target, by name, and returns its way to wrap."""
+    with ExitStack() as stack:
+        yield lambda name: stack.enter_context(contextmanager(_on_target)(name))
 
 
 @pytest.fixture(params=[name for name in TARGETS if name.startswith("cpu")])

@@ -62,6 +62,8 @@ def elsewhere():
 class Restless(ap.AutoDevice):
     """Chooses between the CPU and another device: at random, under `moves_at_random`."""
 
+    __slots__ = ()
+
     def __init__(self, data, config=None, *, copy=True):
         super().__init__(data, config or ap.AutoDeviceConfig(["cpu", elsewhere()]), copy=copy)
 

@@ -112,6 +112,14 @@ def test_local_modules_get_the_drop_in_and_installed_ones_do_not(tmp_path):
     assert done.stdout.split() == ["JITEnabledArray"] * 8 + ["ndarray"] * 3, done.stderr
 
 
+def test_a_library_that_needs_an_ndarray_gets_a_hint_and_a_local_module_wins(tmp_path):
+    source = "import html, numpy, pandas\nprint(html.mine)\npandas.unique(numpy.ones(2))"
+    write(tmp_path, {"main.py": source, "html.py": "mine = 7"})
+    done = arrayproto("run", "main.py", cwd=tmp_path)
+    assert done.stdout == "7\n"
+    assert "Pass it x.__array__()" in done.stderr
+
+
 def test_profiling_a_script_that_fails(tmp_path):
     source = "import os, numpy as np\nos.chdir('..')\nprint(np.ones(300_000).sum())\nexit(4)"
     write(tmp_path, {"main.py": source})

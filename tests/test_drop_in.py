@@ -9,6 +9,8 @@ import numba
 import numpy
 import pandas
 import pytest
+import scipy.optimize
+import scipy.sparse
 import scipy.stats
 from PIL import Image
 from support import N, assert_same, elsewhere, kernel_count, run_python
@@ -202,3 +204,40 @@ def test_pandas_and_pillow_take_what_it_makes(kind):
     pixels, stream = np.arange(24, dtype="B").reshape(2, 4, 3)[::-1], io.BytesIO()
     Image.fromarray(pixels).save(stream, "png")
     assert_same(np.asarray(Image.open(stream)), pixels)
+
+
+def test_assertions_unbound_methods_and_sparse_matrices(kind):
+    np.testing.assert_equal({"a": np.arange(3)}, {"a": numpy.arange(3)})
+    with pytest.raises(AssertionError):
+        np.testing.assert_almost_equal(np.arange(3), np.ones(3))
+    assert list(map(np.ndarray.tolist, [np.ones(1), numpy.ones(1)])) == [[1], [1]]
+    assert_same(np.eye(3) - scipy.sparse.csr_array(numpy.eye(3)), numpy.zeros((3, 3)))
+
+
+def test_scipy_takes_wrapped_results_from_a_callback(kind):
+    def slope(x):
+        return 2 * (x - np.ones(2))
+
+    found = scipy.optimize.minimize(
+        lambda x: ((x - 1) ** 2).sum(), np.zeros(2), jac=slope, method="L-BFGS-B"
+    )
+    assert found.x == pytest.approx([1, 1])
+
+
+def test_as_strided_sees_the_strides_that_the_array_reports(kind):
+    x = np.arange(100.0)[::2]
+    assert np.lib.stride_tricks.as_strided(x, (2, 2), x.strides * 2).tolist() == [[0, 2], [2, 4]]
+
+
+def test_a_small_table_with_many_positions(kind):
+    assert np.array([1.0, 2, 3])[np.arange(N) % 3].sum() == 2 * N
+
+
+def test_drawing_while_python_shuts_down():
+    assert (
+        run_python("""
+        import atexit, arrayproto.numpy as np
+        atexit.register(lambda: print(np.random.default_rng(0).normal(size=2**21).size))
+    """)
+        == "2097152\n"
+    )

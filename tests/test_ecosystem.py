@@ -136,6 +136,7 @@ def results(X, y, labels):
     yield from (fft.rfft(X, axis=0), special.logsumexp(X, axis=1), special.softmax(X, axis=1))
     yield from (stats.zscore(X), stats.skew(X), stats.ttest_1samp(X, 0).pvalue, special.erf(X))
     yield from (cluster.vq.whiten(X), signal.fftconvolve(y, y[:9]))
+    yield from (stats.ttest_ind(y, X[:, 0]).pvalue, stats.pearsonr(y, X[:, 0]).statistic)
     ridge = linear_model.Ridge(solver="svd").fit(X, y)
     yield from (ridge.coef_, ridge.predict(X))
     pca = decomposition.PCA(3, svd_solver="full").fit(X)
@@ -178,7 +179,8 @@ def test_the_standards_namespace(wrap):
     x = wrap(np.array([[3.0, 1.0, 3.0], [2.0, 5.0, 0.5]]))
     assert x.__array_namespace__() is x.__array_namespace__(api_version="2023.12") is xp
     total = xp.sum(x)
-    assert (type(total), total.shape, float(total)) == (type(x), (), 14.5)
+    assert (total.shape, float(total)) == ((), 14.5)
+    assert isinstance((1 - total / 2)[()], type(x))
     assert xp.argsort(x, descending=True).tolist() == [[0, 2, 1], [1, 0, 2]]
     assert xp.sort(x, axis=0, descending=True).tolist() == [[3, 5, 3], [2, 1, 0.5]]
     assert xp.asarray(x) is xp.asarray(x, device=x.device, copy=False) is x

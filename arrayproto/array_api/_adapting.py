@@ -1,7 +1,7 @@
 """Make NumPy's functions return arrays, where NumPy gives scalars or has no wrapped operand."""
 
 from collections.abc import Callable
-from functools import wraps
+from functools import cache, wraps
 from typing import Any
 
 import numpy as np
@@ -25,15 +25,46 @@ def adapted(function: Function) -> Function:
     @wraps(function, updated=())
     def call(*args: Any, **options: Any) -> Any:
         def as_array(result: Any) -> Any:
+            if isinstance(result, Handle) and not result._view.ndim and result._base is None:
+                return never_scalar(result) if not any(result is arg for arg in args) else result
             if not isinstance(result, np.generic | np.ndarray | int | float):
                 return result
             like = next(iter(arrays_in(args, (Handle, Proxy))), None)
             like = like._held if isinstance(like, Proxy) else like
-            return (prototype(None) if like is None else like)._adopted(np.asarray(result))
+            array = (prototype(None) if like is None else like)._adopted(np.asarray(result))
+            return array if array.ndim else never_scalar(array)
 
         return with_results(as_array, function(*args, **options))
 
     return call
+
+
+_ARITHMETIC = "add sub mul truediv floordiv mod pow matmul lshift rshift and or xor".split()
+_OPERATORS = (
+    *_ARITHMETIC,
+    *(f"r{name}" for name in _ARITHMETIC),
+    *"lt le gt ge eq ne neg pos abs invert getitem".split(),
+)
+
+
+@cache
+def _standard(kind: Any) -> Any:
+    """Return the subclass whose operators, like the standard's, never give scalars."""
+    if "_is_standard" in vars(kind):
+        return kind
+
+    def reduce(self: Any) -> Any:
+        return kind, kind.__reduce__(self)[1]
+
+    operators = {f"__{name}__": adapted(getattr(kind, f"__{name}__")) for name in _OPERATORS}
+    names = {"__slots__": (), "__hash__": None, "__reduce__": reduce, "_is_standard": True}
+    return type(kind.__name__, (kind,), operators | names)
+
+
+def never_scalar(array: Any) -> Any:
+    """Keep a result with no axes in this namespace: SciPy refuses it beside NumPy's scalars."""
+    array.__class__ = _standard(array.__class__)
+    return array
 
 
 def all_adapted(module: Any, names: str) -> dict[str, Function]:

@@ -7,7 +7,8 @@ import numpy as np
 
 from arrayproto import api
 from arrayproto.array import Array
-from arrayproto.array_api._adapting import Function, prototype
+from arrayproto.array_api._adapting import Function, never_scalar, prototype
+from arrayproto.handle import Handle
 from arrayproto.numpy._makers import IN_NUMPY
 
 
@@ -27,7 +28,8 @@ def asarray(obj: Any, /, *, dtype: Any = None, device: Any = None, copy: bool | 
         if copy is False and like._backend.is_remote:
             raise ValueError(f"this data needs a copy to reach {like.device}; drop copy=False")
         result = IN_NUMPY["array"](obj, dtype, copy=copy, device=device)
-        return result if isinstance(result, Array) else like._adopted(result)
+        result = result if isinstance(result, Array) else like._adopted(result)
+        return result if result.ndim or not isinstance(result, Handle) else never_scalar(result)
     if copy is False and not _is_on(obj, device):
         raise ValueError(f"an array on {obj.device} needs a copy to reach {device}")
     moved = _on(obj, device)

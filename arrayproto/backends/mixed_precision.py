@@ -13,11 +13,13 @@ from arrayproto import display, placement
 from arrayproto.array import Array, checked_config, described, function_for
 from arrayproto.backends.mixed.calls import Widening
 from arrayproto.backends.mixed.config import MixedPrecisionConfig, formats_for
-from arrayproto.backends.mixed.formats import FORMATS, NATIVE, Format
+from arrayproto.backends.mixed.formats import BFLOAT16, FORMATS, NATIVE, Format
 from arrayproto.backends.mixed.stored import Stored, rounded
 from arrayproto.cupy_library.exchange import is_foreign_gpu_array
-from arrayproto.handle import Handle, refuse_masked
+from arrayproto.differentiable import Differentiable
+from arrayproto.handle import Handle, Tracer, refuse_masked
 from arrayproto.indexing import FlatIterator, is_basic
+from arrayproto.interop.dlpack import BFLOAT, relabelled
 from arrayproto.interop.quirks import Quirks
 from arrayproto.library.register import with_arrays
 from arrayproto.mirrors import printable
@@ -101,7 +103,7 @@ def _operator(name: str, ufunc: np.ufunc) -> Any:
 
 
 @Array.register
-class MixedPrecisionArray(Widening, Quirks):
+class MixedPrecisionArray(Widening, Differentiable, Quirks):
     """An array of floats that are held in a narrow type, and computed with in a wider one.
 
     It acts as an array of the wider type, its `dtype`. Values are rounded to the narrow one at
@@ -190,9 +192,16 @@ class MixedPrecisionArray(Widening, Quirks):
         return np.array(self._wide(), dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> Any:
-        if options.get("copy") is False:
-            self._refuse_sharing(BufferError)
-        return self._wide().__dlpack__(**options)
+        """Share the memory as it is held, so as `storage_dtype`."""
+        capsule = self._held.__dlpack__(**options)
+        return relabelled(capsule, BFLOAT) if self._stored.format is BFLOAT16 else capsule
+
+    @classmethod
+    def _over_bfloat16(cls, bits: Any) -> "MixedPrecisionArray":
+        array = object.__new__(cls)
+        array._stored = Stored(bits, BFLOAT16, np.dtype(np.float32))
+        array._rounding, array._base = BFLOAT16, None
+        return array
 
     def __dlpack_device__(self) -> Any:
         return self._held.__dlpack_device__()
@@ -284,7 +293,9 @@ class MixedPrecisionArray(Widening, Quirks):
         return (self._rearranged if is_basic(key) else self._gathered)(self._held[key])
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if isinstance(value, Widening) and value._stored[1:] == self._stored[1:]:
+        if isinstance(value, Tracer):
+            value._assign_to(self, key)
+        elif isinstance(value, Widening) and value._stored[1:] == self._stored[1:]:
             self._held[key] = value._held
         else:
             self._stored.assign(key, with_arrays(lambda x: x._wide(), value, Widening))

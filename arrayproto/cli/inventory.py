@@ -18,6 +18,7 @@ _PACKAGES = {
     "chunks": ("dask", "distributed"),
     "clusters": ("distributed", "distributed"),
     "Zarr files": ("zarr", "distributed"),
+    "the PyTorch bridge": ("torch", "torch"),
     "bfloat16": ("ml_dtypes", "bfloat16"),
 }
 

@@ -7,11 +7,18 @@ import sys
 from functools import cache
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
+from traceback import walk_tb
 from types import ModuleType, TracebackType
 from typing import Any
 
 from arrayproto import callers, display
+from arrayproto.array import Array
 from arrayproto.numpy._modules import drop_in_for
+
+_ADVICE = (
+    "arrayproto: this library may insist on a real ndarray. Pass it x.__array__() in place of x, "
+    "which works under plain Python too."
+)
 
 
 def writable(path: str, script: str) -> str:
@@ -82,7 +89,28 @@ def _report(error: BaseException) -> None:
     for link in chain:
         link.__traceback__ = _without_our_frames(link.__traceback__)
         chain += (e for e in (link.__cause__, link.__context__) if e and e not in chain)
+    if _may_be_our_doing(error):
+        error.add_note(_ADVICE)
     sys.excepthook(type(error), error, error.__traceback__)
+
+
+def _may_be_our_doing(error: BaseException) -> bool:
+    """Tell whether an error has come from another library while that had a wrapped array."""
+    frames = (frame for frame, _ in walk_tb(error.__traceback__))
+    theirs = (f for f in frames if callers.is_installed(f.f_code.co_filename))
+    variables = (v for f in theirs if callers.package_of(f) != "numpy" for v in f.f_locals.values())
+    return isinstance(error, TypeError | AttributeError) and any(
+        isinstance(v, Array) for v in variables
+    )
+
+
+def _forget_shadowed(folder: Path) -> None:
+    """Let a local module win over a standard one of its name that only we have imported."""
+    loaded = list(sys.modules)
+    for name in loaded[loaded.index("site") + 1 :] if "site" in loaded else loaded:
+        origin = getattr(getattr(sys.modules[name], "__spec__", None), "has_location", False)
+        if name in sys.stdlib_module_names and origin and (folder / f"{name}.py").exists():
+            del sys.modules[name]
 
 
 def run(source: bytes, arguments: list[str]) -> int:
@@ -93,6 +121,7 @@ def run(source: bytes, arguments: list[str]) -> int:
     sys.modules["__main__"], sys.argv[:] = main, arguments
     if not sys.flags.safe_path:
         sys.path[0] = os.path.dirname(os.path.realpath(path))
+        _forget_shadowed(Path(sys.path[0]))
     builtins.__import__, display.names_are_numpys = _Imports(main), True
     try:
         exec(compile(source, path, "exec", dont_inherit=True), vars(main))

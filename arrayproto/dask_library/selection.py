@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from arrayproto.backends.cluster import partition
 from arrayproto.backends.cluster.grid import Edges, boxes, even_edges
 from arrayproto.dask_library.blocks import (
     as_block,
@@ -96,7 +97,8 @@ def _gather(selection: Selection) -> Any:
     view, rest = selection.view, selection.rest
     edges, indices, owners = _host_positions(selection)
     blocks = list(blocks_of(view, edges).values())
-    count = math.ceil(len(blocks) * len(owners) * math.prod(rest) / view.size)
+    nbytes = len(owners) * math.prod(rest) * view.itemsize
+    count = partition.chunk_count(nbytes, view._backend.engine.threads)
     result_edges = even_edges(len(owners), count), *((0, n) for n in rest)
     chunks = {}
     for cell, ((start, stop), *_) in boxes(result_edges):

@@ -5,6 +5,7 @@ A large array that follows a formula is pending, so it takes no memory until it 
 
 import math
 import operator
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -124,16 +125,15 @@ def _identity(like: Any, /, n: Any, dtype: Any = None) -> Any:
     return np.eye(n, dtype=dtype, like=like)
 
 
-def _nested(like: Any, items: Any) -> Any:
+def _nested(like: Any, items: Any, dtype: Any) -> Any:
     """Return the array that nested lists of equal arrays stand for, or None for anything else."""
     if isinstance(items, Handle):
         return items if items._backend.location == like._backend.location else None
-    if type(items) not in (list, tuple) or not items or _nested(like, items[0]) is None:
+    parts = [_nested(like, x, dtype) for x in items] if type(items) in (list, tuple) else []
+    if not parts or any(part is None or part.shape != parts[0].shape for part in parts):
         return None
-    parts = [_nested(like, item) for item in items]
-    if any(part is None or part.shape != parts[0].shape for part in parts):
-        return None
-    return np.stack(parts).astype(np.result_type(*parts), "C", copy=False)
+    dtype = reduce(np.promote_types, (part.dtype for part in parts)) if dtype is None else dtype
+    return np.stack(parts, dtype=dtype, casting="unsafe").astype(dtype, "C", copy=False)
 
 
 @rule(np.array, grows=True)
@@ -154,8 +154,8 @@ def _array(
         return NotImplemented
     if (copy is not None and type(copy) is not bool) or (copy is False and object is not like):
         return NotImplemented
-    is_large = like._storage is not None or like._backend.is_remote
-    array = _nested(like, object) if is_large or isinstance(object, Handle) else None
+    is_large = like._backend.is_remote or like._view.size >= like._backend.sizes.LAZY_SIZE
+    array = _nested(like, object, dtype) if is_large or isinstance(object, Handle) else None
     if array is None:
         return NotImplemented
     dtype = array.dtype if dtype is None else np.dtype(dtype)

@@ -16,6 +16,7 @@ from arrayproto.handle import Handle
 from arrayproto.ir import layout, nodes
 from arrayproto.ir.nodes import Node
 from arrayproto.ir.ops import BOOL, CAST, DTYPES, SCALAR, SELECT, WHERE, is_numpys
+from arrayproto.storage import commit_waiting_write
 
 _SPARSEST = 16  # if fewer than one in so many are selected, gathering them is less work
 
@@ -100,6 +101,7 @@ def assign_where(target: Handle, mask: Any, value: Any) -> Any:
     elif layout.broadcast_shape([shape := geometry(value).shape, rest]) == rest:
         new = recording.node(value)
     elif isinstance(value, Handle) and evaluation.SELECTIONS and len(shape) == 1:
+        commit_waiting_write()  # now, while it can see that the selections read what it replaces
         new = _unselected(recording.node(value), chosen, {})
     else:
         return NotImplemented

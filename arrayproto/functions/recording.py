@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,9 @@ from arrayproto.storage import Storage, make_room, settle_together
 # Python's own numbers, which take their dtype from the other operands.
 WEAK_SCALARS = frozenset([int, float, complex])
 _TAKEN_AS_THEY_ARE = WEAK_SCALARS | {np.ndarray, *(np.dtype(code).type for code in CODES)}
+
+# Whether a result with no axes may stay a pending array, instead of becoming a scalar at once.
+KEEPS_ARRAYS: ContextVar[bool] = ContextVar("arrayproto_keeps_arrays", default=False)
 
 # All that decides what an operation makes of an operand: its shape, strides, and dtype or type.
 Form = tuple[Shape, layout.Strides, Any]
@@ -92,7 +96,7 @@ def is_worth_recording(
     """
     if 0 in shape:
         return False
-    size, sizes = math.prod(shape) if shape else 0, like._backend.sizes
+    size, sizes = math.prod(shape) if shape else KEEPS_ARRAYS.get(), like._backend.sizes
     enough = sizes.LAUNCH_SIZE if runs_alone else sizes.LAZY_SIZE
     if size >= enough:
         return True
@@ -211,7 +215,7 @@ class Recording:
     def result(self, node: Node, *others: Node) -> Any:
         """Return what `array` does, but for `records` to turn into scalars if it has no axes."""
         made = self.array(node, *others)
-        return made if node.shape else Unread(made if others else (made,))
+        return made if node.shape or KEEPS_ARRAYS.get() else Unread(made if others else (made,))
 
     def array(self, node: Node, *others: Node) -> Any:
         """Return a newly made node as an array, or with `others`, a tuple of arrays."""
@@ -220,7 +224,8 @@ class Recording:
             node = nodes.copy(node, node.shape, strides, node.dtype)
         array = self.like._deferred(node)
         arrays = (array, *map(self.like._deferred, others)) if others else (array,)
-        if self.is_urgent or not node.shape or evaluation.is_overgrown(node, array._backend):
+        is_scalar = not node.shape and not KEEPS_ARRAYS.get()
+        if self.is_urgent or is_scalar or evaluation.is_overgrown(node, array._backend):
             settle_together(each._storage for each in arrays if each._storage is not None)
         return arrays if others else array
 
@@ -230,6 +235,8 @@ class Recording:
         A write that is waiting for the same elements becomes part of the new one.
         """
         storage, data = target._storage, target._view
+        if storage is not None:
+            storage.warn_watchers()
         waiting = None if storage is None or self.is_urgent else storage.write
         if waiting is not None and not waiting.happened:
             value = waiting.value
@@ -245,6 +252,7 @@ class Recording:
         strides = views.element_strides(data)
         assert storage is not None
         assert strides is not None
+        storage.warn_watchers()
         value = self.copy(node, data.shape, strides, data.dtype)
         at_once = (
             self.is_urgent or storage.is_shared or evaluation.is_overgrown(value, storage.backend)

@@ -38,6 +38,8 @@ class _Reduction:
         node = self.recording.cast(node, dtype)
         node = self.recording.cast(node, _SINGLE) if dtype == _HALF else node
         if self.count == 1:
+            if ufunc is np.add:  # which makes -0.0 positive, as NumPy's sum does
+                node = self.recording.apply(np.add, node, nodes.scalar(0, node.dtype))
             kept = [axis for axis in range(len(node.shape)) if axis not in self.axes]
             shape, strides = (tuple(each[k] for k in kept) for each in (node.shape, node.strides))
             return nodes.view(node, shape, strides)

@@ -13,8 +13,18 @@ import numpy as np
 
 from arrayproto import views
 from arrayproto.callers import package_of
+from arrayproto.handle import Handle
+
+# They pass what NumPy's functions return on to compiled code.
+_COUNT_ON_NDARRAYS = frozenset(["scipy", "sklearn", "pandas", "h5py"])
 
 _PANDAS_KEY_CHECKS = "is_bool_indexer", "is_array_like_deprecate_non_pandas"
+
+
+def for_caller(result: Any, caller: FrameType) -> Any:
+    """Return the result of a NumPy function, as an ndarray if the caller counts on one."""
+    is_wanted = isinstance(result, Handle) and package_of(caller) in _COUNT_ON_NDARRAYS
+    return np.asarray(result) if is_wanted else result
 
 
 class _ForSome:
@@ -69,8 +79,14 @@ def _typ(array: Any, caller: FrameType) -> Any:
 
 
 class Quirks:
-    """The base that gives arrays these attributes."""
+    """The base that gives arrays these attributes, and PyTorch's hook."""
 
     __slots__ = ()
 
     __array_namespace__, __array_interface__, _typ = __array_namespace__, __array_interface__, _typ
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        return import_module("arrayproto.torch_bridge.operators").call(function, args, kwargs or {})

@@ -62,23 +62,33 @@ def _slide(a: Any, v: Any, mode: Any) -> Any:
     return (sliding_window_view(padded, len(v)) * v).sum(axis=1, dtype=dtype)
 
 
-def _signals(like: Any, *values: Any) -> list[Any]:
-    signals = [on_device(like, value) for value in values]
-    if any(signal.ndim != 1 for signal in signals):
+def _signals(like: Any, a: Any, v: Any) -> tuple[Any, Any]:
+    signals = on_device(like, a), on_device(like, v)
+    # The zeros that pad the longer one would make NaN of an infinity in the other.
+    if any(x.ndim != 1 for x in signals) or not np.isfinite(min(signals[::-1], key=len)).all():
         raise DeclinedError
     return signals
 
 
+def convolved(a: Any, v: Any, mode: Any) -> Any:
+    """Return the convolution of two vectors."""
+    longer, shorter = sorted([a, v], key=len, reverse=True)
+    return _slide(longer, shorter[::-1], mode)
+
+
+def correlated(a: Any, v: Any, mode: Any) -> Any:
+    """Return the correlation of two vectors."""
+    return _slide(a, v.conj(), mode) if len(a) >= len(v) else _slide(v.conj(), a, mode)[::-1].copy()
+
+
 @composed(np.convolve)
 def _convolve(like: Any, /, a: Any, v: Any, mode: Any = "full") -> Any:
-    longer, shorter = sorted(_signals(like, a, v), key=len, reverse=True)
-    return _slide(longer, shorter[::-1], mode)
+    return convolved(*_signals(like, a, v), mode)
 
 
 @composed(np.correlate)
 def _correlate(like: Any, /, a: Any, v: Any, mode: Any = "valid") -> Any:
-    a, v = _signals(like, a, v)
-    return _slide(a, v.conj(), mode) if len(a) >= len(v) else _slide(v.conj(), a, mode)[::-1].copy()
+    return correlated(*_signals(like, a, v), mode)
 
 
 @composed(np.fft.irfftn)

@@ -1,6 +1,8 @@
 """``einsum``, as matrix products where it has them, and otherwise as sums that fuse."""
 
+import math
 from collections import Counter
+from itertools import combinations
 from string import ascii_letters
 from typing import Any
 
@@ -77,7 +79,7 @@ def _contracted(left: _Term, right: _Term, kept: Labels, extents: dict[Any, int]
     shared = [label for label in left[1] if label in right[1]]
     stack, inner = [k for k in shared if k in kept], [k for k in shared if k not in kept]
     rows, columns = ([k for k in term[1] if k not in shared] for term in (left, right))
-    m, k, n = (int(np.prod([extents[k] for k in group])) for group in (rows, inner, columns))
+    m, k, n = (math.prod(extents[k] for k in group) for group in (rows, inner, columns))
     if min(m, k, n) < _SMALLEST_PRODUCT or left[0].dtype.kind not in "fc":
         labels = stack + rows + columns + inner
         return _summed((_aligned(left, labels) * _aligned(right, labels), labels), kept)
@@ -94,7 +96,7 @@ def _contracted(left: _Term, right: _Term, kept: Labels, extents: dict[Any, int]
 
 
 def contract(operands: list[Any], inputs: list[Labels], output: Labels) -> Any:
-    """Return the sum of products of arrays of one dtype, taking them from left to right."""
+    """Return the sum of products of arrays of one dtype, contracting two at a time."""
     terms = [_without_repeats(*term) for term in zip(operands, inputs, strict=True)]
     extents: dict[Any, int] = {}
     for array, labels in terms:
@@ -102,11 +104,24 @@ def contract(operands: list[Any], inputs: list[Labels], output: Labels) -> Any:
             if extent != 1 and extents.get(label, 1) not in (1, extent):
                 raise DeclinedError
             extents[label] = extents.get(label, 1) if extent == 1 else extent
-    total = terms.pop(0)
-    while terms:
-        kept = output + [label for _, labels in terms[1:] for label in labels]
-        total = _contracted(total, terms.pop(0), kept, extents)
-    return _aligned(_summed(total, output), output)
+    while terms[1:]:
+        left, right = _cheapest_pair(terms, output, extents)
+        pair = terms.pop(right), terms.pop(left)
+        kept = output + [label for _, labels in terms for label in labels]
+        terms.append(_contracted(pair[1], pair[0], kept, extents))
+    return _aligned(_summed(terms[0], output), output)
+
+
+def _cheapest_pair(terms: list[_Term], output: Labels, extents: dict[Any, int]) -> tuple[int, int]:
+    """Return the two operands that contract to the smallest result, with the least work."""
+
+    def price(pair: tuple[int, int]) -> tuple[int, int]:
+        own = {label for at in pair for label in terms[at][1]}
+        others = {k for at, term in enumerate(terms) if at not in pair for k in term[1]}
+        kept = own & {*others, *output}
+        return math.prod(map(extents.__getitem__, kept)), math.prod(map(extents.__getitem__, own))
+
+    return min(combinations(range(len(terms)), 2), key=price)
 
 
 @fused(np.einsum)
@@ -123,7 +138,8 @@ def _einsum(like: Any, /, *args: Any, optimize: Any = False, **options: Any) -> 
     if model.dtype == np.half or (len(operands) > 2 and not optimize):
         raise DeclinedError
     labels = parsed(subscripts, [operand.ndim for operand in operands])
-    result = contract([x.astype(model.dtype, copy=False) for x in operands], *labels)
+    with np.errstate(all="ignore"):  # as in NumPy's
+        result = contract([x.astype(model.dtype, copy=False) for x in operands], *labels)
     if not model.ndim:
         return result[()]
     order = layout.stride_order(model.strides)

@@ -1,14 +1,17 @@
 """Joining arrays: each part is computed straight into its place in a new one."""
 
+from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
 from arrayproto import limits
+from arrayproto.functions.rules import Function
 from arrayproto.ir import layout
 from arrayproto.ir.ops import DTYPES
-from arrayproto.library.register import DeclinedError, fused, on_device
+from arrayproto.library.rebinding import run_rebound
+from arrayproto.library.register import DeclinedError, composed, fused, on_device
 from arrayproto.library.rehearsal import rehearse
 
 _FEW_PARTS = 8
@@ -32,7 +35,7 @@ def concatenate(like: Any, arrays: Any, /, axis: Any = 0, *rest: Any, **options:
     if axis is None:
         parts, axis = [part.ravel() for part in parts], 0
     model = rehearse(np.concatenate, (parts, axis), options)
-    axis %= model.ndim
+    axis = int(axis) % model.ndim
     if (
         model.dtype not in DTYPES
         or len({part.shape[:axis] + part.shape[axis + 1 :] for part in parts}) > 1
@@ -46,11 +49,16 @@ def concatenate(like: Any, arrays: Any, /, axis: Any = 0, *rest: Any, **options:
     return result
 
 
-@fused(np.concatenate)
-def _concatenate_if_it_pays(like: Any, arrays: Any, /, *args: Any, **options: Any) -> Any:
+def _if_it_pays(join: Function, like: Any, arrays: Any, /, *args: Any, **options: Any) -> Any:
     if type(arrays) not in (list, tuple):
         raise DeclinedError
     size = sum(getattr(part, "size", 1) for part in arrays)
     if len(arrays) > _FEW_PARTS and size < len(arrays) * limits.LAZY_SIZE:
         raise DeclinedError
-    return concatenate(like, arrays, *args, **options)
+    return join(like, arrays, *args, **options)
+
+
+fused(np.concatenate)(partial(_if_it_pays, concatenate))
+for _function in (np.stack, np.vstack, np.hstack, np.dstack, np.column_stack):
+    fused(_function)(partial(_if_it_pays, partial(run_rebound, _function)))
+    composed(_function)(partial(run_rebound, _function))  # a device's own way to join many

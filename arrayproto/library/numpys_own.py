@@ -11,7 +11,7 @@ from arrayproto.library.register import composed, fused
 # They gain from kernels in main memory too.
 _FUSED = """
     isclose allclose array_equal array_equiv polyval average select tril triu pad
-    stack vstack hstack dstack column_stack append block
+    append block
     nan_to_num nanprod sinc angle fix iscomplex isreal isposinf isneginf real_if_close
     diff ediff1d gradient trapezoid cross linalg.cross linalg.outer
     linalg.norm linalg.vector_norm linalg.matrix_norm
@@ -23,7 +23,7 @@ _FUSED = """
 _COMPOSED = """
     linspace logspace geomspace meshgrid vander diagflat tile resize kron insert trim_zeros
     ix_ diag_indices_from tril_indices_from triu_indices_from put_along_axis
-    unwrap i0 cumulative_sum cumulative_prod nancumsum nancumprod apply_over_axes
+    unwrap i0 cumulative_sum cumulative_prod nancumsum nancumprod
     tensordot linalg.tensordot linalg.matmul linalg.trace linalg.multi_dot linalg.matrix_power
     linalg.cond linalg.pinv cov corrcoef polyfit polyadd polysub polyder polyint
     median percentile quantile require unique_values unique_counts unique_inverse

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from arrayproto.library.register import DeclinedError, composed, fused, on_device
+from arrayproto.library.register import DeclinedError, composed, fused, on_device, with_arrays
 from arrayproto.library.rehearsal import rehearse
 
 _MOST_CHOICES = 16
@@ -70,7 +70,7 @@ def _repeat(like: Any, /, a: Any, repeats: Any, axis: Any = None) -> Any:
     a, axis = (a.ravel(), 0) if axis is None or not a.ndim else (a, axis)
     axis = normalize_axis_index(axis, a.ndim)
     if type(repeats) is not int or repeats < 1:
-        return a.take(np.repeat(np.arange(a.shape[axis]), np.asarray(repeats)), axis)
+        return a.take(np.repeat(np.arange(a.shape[axis]), with_arrays(np.asarray, repeats)), axis)
     before, after = a.shape[: axis + 1], a.shape[axis + 1 :]
     spread = np.broadcast_to(np.expand_dims(a, axis + 1), (*before, repeats, *after))
     result: Any = spread.copy().reshape(*before[:-1], before[-1] * repeats, *after)

@@ -18,11 +18,12 @@ import numpy as np
 
 from arrayproto.errors import FallbackError, warn_user
 from arrayproto.functions.rules import Function
-from arrayproto.handle import Handle, refuse_masked
+from arrayproto.handle import Handle, Slots, Tracer, refuse_masked
 from arrayproto.library.register import DeclinedError, arrays_in, arrays_of, with_results
 from arrayproto.settings import config
 
 _like: ContextVar[Any] = ContextVar("arrayproto_like")
+_AN_NDARRAY = np.empty(0)
 
 # How NumPy refuses arguments, or trips over an array that is not its own.
 _OBJECTIONS = TypeError, ValueError, LookupError, AttributeError, ArithmeticError, FallbackError
@@ -35,12 +36,22 @@ def _made(function: Function, /, *args: Any, **options: Any) -> Any:
 
 def _converted(function: Function, value: Any, /, *args: Any, **options: Any) -> Any:
     """Leave our arrays ours, and plain values plain: most of those are only parameters."""
-    ours = arrays_in(value)
+    ours = arrays_in(value, Tracer) or arrays_in(value, Slots)
     return function(value, *args, **options | ({"like": ours[0]} if ours else {}))
 
 
+def _outline(value: Any) -> Any:
+    """Return one of our arrays as an ndarray with its shape and dtype, and all else as it is."""
+    array: Any = value
+    return (
+        np.broadcast_to(np.empty((), array.dtype), array.shape)
+        if isinstance(value, Slots)
+        else value
+    )
+
+
 def _isinstance(value: Any, kinds: Any) -> bool:
-    return isinstance(value._view if isinstance(value, Handle) else value, kinds)
+    return isinstance(_AN_NDARRAY if isinstance(value, Slots) else value, kinds)
 
 
 def _warn(message: Any, category: Any = UserWarning, stacklevel: int = 1) -> None:
@@ -48,7 +59,7 @@ def _warn(message: Any, category: Any = UserWarning, stacklevel: int = 1) -> Non
 
 
 def _broadcast(*values: Any) -> Any:
-    return np.broadcast(*(x._view if isinstance(x, Handle) else x for x in values))
+    return np.broadcast(*map(_outline, values))
 
 
 def _piecewise(*args: Any) -> Any:
@@ -146,6 +157,15 @@ def _rebound(function: Function) -> Any:
     return _translated(getattr(function, "_implementation", function))
 
 
+def call_rebound(function: Function, like: Any, args: Any, options: dict[str, Any]) -> Any:
+    """Run the Python code of a NumPy function, whose new arrays are like `like`."""
+    token = _like.set(like)
+    try:
+        return _rebound(function)(*args, **options)
+    finally:
+        _like.reset(token)
+
+
 def run_rebound(function: Function, like: Any, /, *args: Any, **options: Any) -> Any:
     """Run the Python code of a NumPy function on the device, or raise `DeclinedError`."""
     for value in (*args, *options.values()):
@@ -153,17 +173,19 @@ def run_rebound(function: Function, like: Any, /, *args: Any, **options: Any) ->
         is_plain = type(value) is np.ndarray or isinstance(value, Handle | np.generic | type)
         if hasattr(value, "__array__") and not is_plain:  # it would lose its own class
             raise DeclinedError
+        if callable(value) and not isinstance(value, type):  # a fallback would call it again
+            raise DeclinedError
     largest = max([like, *arrays_of(args, options)], key=lambda array: array._view.size)
-    token = _like.set(largest if largest._backend is like._backend else like)
+    like = largest if largest._backend is like._backend else like
     try:
         with config(fallback="raise"):  # one fallback for the whole call is cheaper than several
-            result = _rebound(function)(*args, **options)
+            result = call_rebound(function, like, args, options)
     except _OBJECTIONS:
         raise DeclinedError from None
-    finally:
-        _like.reset(token)
 
     def is_new(part: Any) -> bool:
-        return type(part) is np.ndarray and part is not options.get("out")
+        return type(part) is np.ndarray and not any(
+            part is x for x in (*args[1:], options.get("out"))
+        )
 
     return with_results(lambda part: like._adopted(part) if is_new(part) else part, result)

@@ -46,7 +46,7 @@ def _copyto(
         raise DeclinedError
     if where is not True:
         mask = on_device(like, where)
-        if mask.dtype != bool:
+        if mask.dtype != bool or mask.ndim > dst.ndim:
             raise DeclinedError
         values = np.where(mask, values.astype(dst.dtype, copy=False), dst)
     dst[...] = values

@@ -8,14 +8,14 @@ import numpy as np
 from numpy.lib.npyio import NpzFile
 
 from arrayproto import placement
+from arrayproto.autodiff.tape import ENCLOSING
+from arrayproto.autodiff.tracks import lifted
 from arrayproto.fallback import HostCall
 from arrayproto.functions import RULES
-from arrayproto.handle import Handle, Proxy
+from arrayproto.handle import Handle, Slots, Tracer
 from arrayproto.ir.ops import DTYPES
-from arrayproto.library.register import with_results
+from arrayproto.library.register import arrays_in, with_results
 from arrayproto.settings import setting
-
-_ARRAYS = Handle, Proxy
 
 
 def _first_of_ours(values: Any) -> Any:
@@ -23,7 +23,7 @@ def _first_of_ours(values: Any) -> Any:
     for value in values:
         while type(value) in (list, tuple) and value:
             value = value[0]
-        if isinstance(value, _ARRAYS):
+        if isinstance(value, Slots):
             return value
     return None
 
@@ -60,7 +60,12 @@ class Maker:
         device = options.pop("device", None)
         ours = _first_of_ours((*args, *options.values()) if options else args)
         if ours is None:
-            return self._from_plain(placement.prototype(device or setting("device")), args, options)
+            if ENCLOSING.get() and self._rule is not None and arrays_in(args, Tracer):
+                return self._function(*args, **options, like=arrays_in(args, Tracer)[0])
+            made = self._from_plain(placement.prototype(device or setting("device")), args, options)
+            # Under `grad`, the program may go on to write tracked values through any view of it.
+            is_new = ENCLOSING.get() and type(self) is not _Conversion
+            return with_results(lifted, made) if is_new else made
         result = self._from_ours(ours, args, options)
         return result if device is None else with_results(lambda x: x.to_device(device), result)
 
@@ -79,7 +84,7 @@ class Maker:
     def _from_ours(self, ours: Any, args: Any, options: dict[str, Any]) -> Any:
         if self._rule is not None:
             return self._function(*args, **options, like=ours)
-        if hasattr(self._function, "_implementation") or isinstance(ours, Proxy):
+        if hasattr(self._function, "_implementation") or not isinstance(ours, Handle):
             return wrapped(self._function(*args, **options))
         access = Handle._read if options.get("out") is None else Handle._export
         return HostCall(ours, self._function).run(self._function, args, options, access)

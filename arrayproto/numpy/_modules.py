@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
-_OUR_OWN = "numpy.fft", "numpy.random"
+_OUR_OWN = "numpy.fft", "numpy.random", "numpy.testing"
 
 
 def drop_in_for(module: ModuleType) -> ModuleType:

@@ -9,13 +9,12 @@ agree.
 import copy
 import math
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from arrayproto.backends.host.buffer import HostBuffer
+from arrayproto.backends.host.buffer import HostBuffer, side_by_side
 from arrayproto.settings import setting
 
 _SMALLEST_PIECE = 2**17
@@ -73,10 +72,10 @@ def _joined(like: Any, bits: Any, method: str, shape: Any) -> Any:
     def fill(generator: Any, length: int) -> Any:
         return getattr(generator, method)(out=HostBuffer.allocate(8 * length).memory.view(float))
 
-    with bits.lock, ThreadPoolExecutor(count) as workers:
+    with bits.lock:
         words = share * _WORDS_PER_VALUE[method]
         generators = [_jumped(bits, round(number * words)) for number in range(count)]
-        pieces = _trimmed(list(workers.map(fill, generators, lengths)), 2 * margin)
+        pieces = _trimmed(side_by_side(fill, generators, lengths), 2 * margin)
         if pieces is None:
             return None
         pieces.append(getattr(generators[-1], method)(total - sum(map(len, pieces))))

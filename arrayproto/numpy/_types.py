@@ -1,5 +1,6 @@
 """Stand-ins for NumPy's classes, for programs that ask whether something is one of them."""
 
+from functools import wraps
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,21 @@ class ndarray(np.ndarray, metaclass=StandIn):
             return np.ndarray.__new__(cls, *args, **options)
         result = np.ndarray(*args, **options)
         return wrapped(result) if result.base is None else result
+
+
+def _for_either(name: str, plain: Any) -> Any:
+    @wraps(plain)
+    def method(array: Any, /, *args: Any, **options: Any) -> Any:
+        return (getattr(type(array), name) if isinstance(array, Array) else plain)(
+            array, *args, **options
+        )
+
+    return method
+
+
+for _name, _plain in vars(np.ndarray).items():  # for ``map(np.ndarray.tolist, arrays)``
+    if callable(_plain) and not _name.startswith("_"):
+        setattr(ndarray, _name, _for_either(_name, _plain))
 
 
 def nditer(op: Any, *args: Any, **options: Any) -> Any:

@@ -32,7 +32,7 @@ _CAUSES: dict[str, str | Callable[[dict[str, Any]], str]] = {
     "record": _OVERGROWN,
     "select": "a mask selects elements",
     "_gather": "the elements under a mask are needed",
-    "_commit_waiting_write": "another write follows",
+    "commit_waiting_write": "another write follows",
     "_mean_of_valid": "the count of values that are not NaN is checked",
     "Storage.node": _WRITE_IS_READ,
     "Storage._release_readers": "an input is about to be overwritten",

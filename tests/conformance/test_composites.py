@@ -36,6 +36,8 @@ np.lib.stride_tricks.sliding_window_view(x, (3, 2)).max((2, 3)), np.broadcast_ar
 np.zeros((9, 4), "f", "F", like=x), np.full((3, 30), v, like=x), np.tri(5, 9, 2, int, like=x)
 np.arange(7, -90, -3, like=x), np.arange(0.1, 9, 0.3, like=x), np.arange(50, dtype="f", like=x)
 np.array([[v, v], [v, v * 2]], like=x), np.array(x.T, "f", ndmin=3, like=x), np.eye(9, k=-1, like=x)
+np.convolve(v, [1, np.nan]), np.concatenate([x, x], np.array(-1)), np.vstack(x), v.repeat(2.0)
+np.array([x.astype(int) + 2**60 + 1, x], int, like=x), np.signbit((-0.0 * x[:1]).sum(0))
 x[:1].sum(0), x[:, :1].var(1), x[:1].argmax(0), x[np.array(2)], x[:, np.array(2)]
 x.repeat(v[:12] > 1, 0), np.repeat(x, 2), np.tile(v, (2, 2)), np.kron(x, v[:2]), np.vander(v, 3)
 """
@@ -52,6 +54,8 @@ m = x > 0; old = x[m]; x[m] = np.where(old > 1, old, -old); v[:5] = old[:5]
 m = x > 0; old = x[m]; x += 1; x[m] = old
 m = x > 0; old = x[m] * 2; m[...] = m[::-1]; x[m] = old
 x[x > 0] = x[::-1][x > 0]; x[x > 0] = x[x > 0][::-1]; x[x > 0] -= x[x > 0].min()
+m = x > 0; x[m], gaps[m] = gaps[m], x[m]; x += gaps * 3
+m = x > 0; old = x[m]; x += 1; gaps[m] = old; x[...] = gaps
 np.copyto(x, x[0], where=x > 1); np.putmask(v, v > 1, v * 3); np.clip(x, 1, 2, out=x)
 x.flat[::11] += 1; x.flat[np.array([3, 4])] = v[:2]; x.flat[:7] = v[:2]
 """
@@ -150,3 +154,20 @@ def test_an_update_under_a_mask_is_one_kernel_and_gathers_nothing(rng):
         assert f"kernel 1 on cpu: {N}," in ap.explain(x)
         assert_same(x, np.where(plain > 0, np.sqrt(abs(plain)) * (plain + 1), plain))
     assert not caught
+
+
+def test_einsum_takes_the_cheap_order(wrap):
+    x = wrap(np.ones((200_000, 3)))
+    assert np.einsum("ij,kj,k->i", x, x, x[:, 0], optimize=True)[0] == 600_000
+
+
+def test_an_error_in_a_users_function_is_not_tried_again(wrap):
+    calls = []
+
+    def failing(*args):
+        calls.append(args)
+        raise ValueError("mine")
+
+    with pytest.raises(ValueError, match="mine"):
+        np.pad(wrap(np.ones(N)), 1, failing)
+    assert len(calls) == 1

@@ -82,7 +82,6 @@ def test_auto_storage_leaves_small_arrays_alone():
         (lambda: ap.wrap(Mixed([1.0]), copy=False), ValueError, "held as float32"),
         (lambda: Mixed([1.0]).view("i8"), TypeError, "held as float32"),
         (lambda: np.asarray(Mixed([1.0]), copy=False), ValueError, "held as float32"),
-        (lambda: np.from_dlpack(Mixed([1.0]), copy=False), BufferError, "held as float32"),
         (lambda: np.add(1, 2, out=np.broadcast_to(Mixed([1.0]), 3)), ValueError, "read-only"),
         (lambda: np.diag(Mixed(np.eye(2))).fill(2), ValueError, "read-only"),
     ],

@@ -25,7 +25,7 @@ from arrayproto.storage import LOCK, Storage, settle_together
 
 # Their results are views, or are partly up to the library. Nobody should see where those ran.
 _KEPT_IN_NUMPY = """diag shares_memory may_share_memory argsort partition
-    argpartition eigh qr svd trim_zeros ix_ meshgrid require apply_over_axes unique_values
+    argpartition eigh qr svd trim_zeros ix_ meshgrid require unique_values
     array2string array_repr array_str""".split()
 
 # They change their first argument, and no other.

@@ -70,6 +70,10 @@ class DeviceBuffer(RemoteBuffer):
         """Count as shared from now on, when there is no telling who else holds the address."""
         self._lasting_lease = self._leased()
 
+    def borrow(self, is_borrowed: bool) -> None:
+        """Say whether the library that this memory came from has let go of it."""
+        self._lasting_lease = None if is_borrowed else self._leased()
+
     def take_over(self, other: "DeviceBuffer") -> None:
         """Stand for the memory of another buffer of the same size."""
         self.pointer, self.address = other.pointer, other.address

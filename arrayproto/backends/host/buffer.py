@@ -1,7 +1,9 @@
 """Host memory, and knowing whether anybody outside the library can reach it."""
 
 import sys
+import threading
 import weakref
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -12,6 +14,14 @@ from arrayproto import limits, views
 from arrayproto.backends.base import Buffer
 from arrayproto.backends.host.pool import ALIGNMENT, POOL
 from arrayproto.settings import setting
+
+
+def side_by_side(function: Callable[..., Any], *arguments: Sequence[Any]) -> list[Any]:
+    """Do as ``map`` does, with a thread for each call unless Python is shutting down."""
+    if not threading.main_thread().is_alive():
+        return list(map(function, *arguments))
+    with ThreadPoolExecutor(len(arguments[0])) as workers:
+        return list(workers.map(function, *arguments))
 
 
 class _PooledBytes(views.Bytes):
@@ -84,8 +94,7 @@ class HostBuffer(Buffer):
         if count < 2:
             np.copyto(target, data)
             return
-        with ThreadPoolExecutor(count) as workers:
-            list(workers.map(np.copyto, np.array_split(target, count), np.array_split(data, count)))
+        side_by_side(np.copyto, np.array_split(target, count), np.array_split(data, count))
 
     def export(self) -> NDArray[Any]:
         """Return the bytes for views that leave the library. They make the buffer shared."""

@@ -27,7 +27,8 @@ _REARRANGING = (
 ) - {np.result_type, np.can_cast, np.common_type, np.einsum_path}
 _GATHERING = frozenset([np.take, np.ndarray.take])
 _ABOUT_MEMORY = frozenset([np.shares_memory, np.may_share_memory])
-_SPECIAL = {*products.ROUNDING, *_REARRANGING, *_GATHERING, *_ABOUT_MEMORY}
+_ORDERING = frozenset([np.ascontiguousarray, np.asfortranarray])
+_SPECIAL = {*_ORDERING, *products.ROUNDING, *_REARRANGING, *_GATHERING, *_ABOUT_MEMORY}
 _ARRAYS = Handle, Proxy
 
 
@@ -44,7 +45,7 @@ class Widening(Proxy, NDArrayOperatorsMixin):
         The array that this one is a view of.
     """
 
-    __slots__ = ("_base", "_rounding", "_stored")
+    __slots__ = ()
 
     _base: "Widening | None"
     _rounding: Format
@@ -172,7 +173,9 @@ class Widening(Proxy, NDArrayOperatorsMixin):
             return tuple(map(function, args))
         if not args or args[0] is not self or _ours((args[1:], kwargs)):
             return NotImplemented
-        if function in _REARRANGING:
+        if function in _ORDERING and (args[1:] or kwargs):
+            return self._result(run(self._wide(), *args[1:], **kwargs))
+        if function in _REARRANGING or function in _ORDERING:
             return with_results(self._rearranged, run(self._held, *args[1:], **kwargs))
         if args[3:] or "out" in kwargs:
             return NotImplemented

@@ -1,0 +1,124 @@
+"""Trade time for memory: forget what a function has saved, and run it again when that is needed."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import numpy as np
+
+from arrayproto.api import storages_in
+from arrayproto.autodiff.backward import PASSING, pull_back
+from arrayproto.autodiff.tape import IS_RECORDING, NUMBERS, Node, Variable, assigned
+from arrayproto.autodiff.traces import lent
+from arrayproto.autodiff.tracks import kept, restored, tracked, value_of, variable_of
+from arrayproto.autodiff.trees import leaves_of, rebuilt
+from arrayproto.errors import GradientError, name_of
+from arrayproto.functions.recording import KEEPS_ARRAYS
+from arrayproto.handle import Tracer
+from arrayproto.storage import settle_together
+
+
+class _Run:
+    """One call of the function.
+
+    Attributes
+    ----------
+    arguments : list
+        The leaves of what it was given, with a stand-in for each tracked array.
+    outputs : list
+        The leaves of its result, and then the stand-ins that it has written.
+    ends : list
+        The variables from before the call that those depend on: of its arguments, and any others.
+    """
+
+    def __init__(self, function: Any, structure: Any, leaves: list[Any]) -> None:
+        self.start = next(NUMBERS)
+        self.arguments = [lent(x) if isinstance(x, Tracer) else x for x in leaves]
+        args, options = rebuilt(structure, self.arguments)
+        self.result = function(*args, **options)
+        tracks = (x._track if isinstance(x, Tracer) else None for x in self.arguments)
+        self.written = [at for at, track in enumerate(tracks) if track and track.version]
+        self.outputs = leaves_of(self.result) + [self.arguments[at] for at in self.written]
+        self.variables = list(map(variable_of, self.outputs))
+        reached = list(dict.fromkeys(filter(None, self.variables)))
+        seen = set(reached)
+        for variable in reached:
+            if not self.is_earlier(variable.node):
+                new = [v for v in dict.fromkeys(variable.node.inputs) if v and v not in seen]
+                seen.update(new)
+                reached += new
+        self.ends = [variable for variable in reached if self.is_earlier(variable.node)]
+
+    def is_earlier(self, node: Node) -> bool:
+        return node.number < self.start
+
+
+def _fingerprint(array: Any) -> Any:
+    with np.errstate(all="ignore"):
+        return np.nansum(abs(value_of(array)), dtype=float)
+
+
+def _call(function: Any, args: Any, options: dict[str, Any]) -> Any:
+    leaves = leaves_of((args, options))
+    structure, saved = rebuilt((args, options), [0] * len(leaves)), kept(leaves)
+    run = _Run(function, structure, leaves)
+    live = [at for at, variable in enumerate(run.variables) if variable]
+    values, ends = [value_of(run.outputs[at]) for at in live], run.ends
+    result, outputs, written = run.result, run.outputs, run.written
+    are_lent = [(x._track.root or x._track).is_lent for x in map(outputs.__getitem__, live)]
+    del run
+
+    def pull(gradients: list[Any], _: Any, wanted: list[bool]) -> list[Any]:
+        records, origin = IS_RECORDING.get(), PASSING.get()
+        with origin.reopened(), assigned(IS_RECORDING, True), assigned(KEEPS_ARRAYS, False):
+            again = _Run(function, structure, restored(saved, None))  # type: ignore[arg-type]
+            prints = [_fingerprint(again.outputs[at]) for at in live if at < len(again.outputs)]
+        is_same = len(prints) == len(live) and np.allclose(prints, fingerprints, 1e-4, 0)
+        if not is_same or not set(again.ends) <= set(ends):
+            raise GradientError(
+                f"{name_of(function)} gave another result when checkpoint ran it again; draw its "
+                "random numbers outside, and pass in any array that changes later"
+            )
+        pairs = zip(live, gradients, strict=True)
+        seeds = [(v, g.value) for at, g in pairs if g and (v := again.variables[at])]
+        is_earlier, again = again.is_earlier, None  # type: ignore[assignment]
+        found = pull_back(seeds, origin, is_earlier, records, records)
+        settle_together(storages_in(total.value for total in found.values()))
+        return [found.get(end) for end in ends]
+
+    node = Node(name_of(function), pull, ends, values)
+    for position, (at, value) in enumerate(zip(live, values, strict=True)):
+        was, is_alone = outputs[at]._track, outputs[at].base is None and not are_lent[position]
+        outputs[at] = tracked(value if is_alone else value.copy("K"), Variable(node, position))
+        outputs[at]._track.is_scalar = was.is_scalar
+    settle_together(storages_in(outputs))
+    fingerprints = [_fingerprint(outputs[at]) for at in live]
+    for at, new in zip(written, outputs[len(outputs) - len(written) :], strict=True):
+        leaves[at][...] = new
+    return rebuilt(result, outputs)
+
+
+def checkpoint(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a function that saves only its arguments, and runs again in the backward pass.
+
+    Parameters
+    ----------
+    function : callable
+        NumPy code, which must give the same result both times. It may write into its tracked
+        arguments, and read tracked arrays that are not arguments.
+
+    Examples
+    --------
+    >>> import arrayproto as ap
+    >>> twice = checkpoint(lambda x: np.sin(np.sin(x)))
+    >>> ap.grad(lambda x: twice(twice(x)))(0.0)
+    np.float64(1.0)
+    """
+    if not callable(function):
+        raise TypeError(f"checkpoint takes a function, not {type(function).__name__}")
+
+    @wraps(function, updated=())
+    def checkpointed(*args: Any, **options: Any) -> Any:
+        return _call(function, args, options) if IS_RECORDING.get() else function(*args, **options)
+
+    return checkpointed

@@ -1,0 +1,103 @@
+"""Arrays with ``requires_grad``, whose gradients `backward` adds up."""
+
+import sys
+import weakref
+from typing import Any
+
+import numpy as np
+
+from arrayproto.api import storages_in
+from arrayproto.autodiff.backward import pull_back
+from arrayproto.autodiff.tape import LEAVES, Node, Variable
+from arrayproto.autodiff.tracks import Track, as_array, holder, is_inexact, value_of, variable_of
+from arrayproto.errors import GradientError
+from arrayproto.handle import Slots, Tracer
+from arrayproto.storage import settle_together
+
+_STATE = [name for name in Slots.__slots__ if name != "__weakref__"]
+
+
+def _transplant(source: Any, target: Any) -> None:
+    """Make one array object be what another is."""
+    state = {name: getattr(source, name) for name in _STATE if hasattr(source, name)}
+    try:
+        target.__class__ = type(source)
+    except TypeError:
+        raise GradientError(
+            f"a {type(target).__name__} cannot start tracking; give its class __slots__ = ()"
+        ) from None
+    for name, value in state.items():
+        setattr(target, name, value)
+    for name in _STATE:
+        if name not in state and hasattr(target, name):
+            delattr(target, name)
+
+
+def start_tracking(array: Any) -> None:
+    """Turn one of our other arrays into a tracked constant, in place."""
+    if not is_inexact(array):
+        raise GradientError(f"only floats have gradients, not {array.dtype}; use .astype(float)")
+    value = object.__new__(type(array))
+    _transplant(array, value)
+    _transplant(Tracer.of(Track(value)), array)
+
+
+def accept_write(array: Any) -> None:
+    """Track an array that is about to receive tracked values, unless a view would miss that."""
+    held = holder([array])
+    is_small = held._storage is None
+    if not is_small:
+        held._storage.warn_watchers()  # they have handles of their own
+    # One reference is the array's own, and one the argument.
+    others = sys.getrefcount(held._view if is_small else held._storage) - 2
+    is_shared = held._view.base is not None if is_small else held._storage.is_shared
+    if array.base is not None or others > 0 or is_shared:
+        raise GradientError(
+            "tracked values cannot be written into an array that is not tracked and has views, or "
+            "is one; make it with np.zeros_like(x) or like=x, where x is tracked"
+        )
+    start_tracking(array)
+
+
+def set_requires_grad(array: Any, wanted: bool) -> None:
+    """Make a tracked array a leaf, or a leaf an ordinary array."""
+    track = array._track
+    if variable_of(array) is not None and not track.is_leaf:
+        if not wanted:
+            raise GradientError(
+                "this array is a tracked result; use x.detach() for one that is not"
+            )
+    elif not wanted:
+        track.variable, track.is_leaf, track.version = None, False, track.version + 1
+        _transplant(track.value, array)
+    elif not track.is_leaf:
+        track = array._track = Track(value_of(array))
+        node = Node("leaf", None, (), [track.value], LEAVES)
+        track.variable, track.is_leaf, node.saved = Variable(node, 0), True, weakref.ref(track)
+
+
+def backward(result: Any, gradient: Any, retain_graph: bool | None, create_graph: bool) -> None:
+    """Add to the ``grad`` of each leaf that a result depends on."""
+    variable = variable_of(result)
+    if variable is None or LEAVES not in variable.node.origins:
+        raise GradientError("this result depends on no array with requires_grad = True")
+    if gradient is None and (result.size != 1 or result.dtype.kind != "f"):
+        raise GradientError(
+            f"backward() needs a real scalar, not {result.dtype} of shape {result.shape}; "
+            "reduce it, as with .sum(), or pass its gradient"
+        )
+    if gradient is not None and np.shape(gradient) != result.shape:
+        raise ValueError(f"the gradient has the shape {np.shape(gradient)}, not {result.shape}")
+    seed = np.ones(result.shape, result.dtype) if gradient is None else gradient
+    seed = as_array(np.array(seed) if isinstance(seed, np.ndarray) else seed, [result])
+    retains = create_graph if retain_graph is None else retain_graph
+    ends = pull_back([(variable, seed)], LEAVES, lambda n: n.name == "leaf", create_graph, retains)
+    leaves = []
+    for end, total in ends.items():
+        track = end.node.saved()
+        if track is not None and track.variable == end:
+            term = total.own() if create_graph else value_of(total.own())
+            track.grad = term if track.grad is None else as_array(track.grad + term, [term])
+            leaves.append(track)
+    del ends
+    settle_together(storages_in([result, *(track.grad for track in leaves)]))

@@ -1,0 +1,100 @@
+"""How NumPy's functions act on tracked arrays: the table, and the ways to add to it."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from arrayproto.autodiff.tape import IS_RECORDING
+from arrayproto.autodiff.tracks import View, as_array, kept, record, value_of, variable_of
+from arrayproto.functions.recording import KEEPS_ARRAYS
+from arrayproto.functions.rules import Function
+from arrayproto.handle import Tracer
+
+_F = TypeVar("_F", bound=Function)
+
+# By NumPy function, what to call instead when an argument is tracked.
+HANDLERS: dict[Any, Function] = {}
+
+
+def handles(*functions: Any) -> Callable[[_F], _F]:
+    """Return a decorator that registers a handler. It has the parameters that it can honour."""
+
+    def register(handler: _F) -> _F:
+        HANDLERS.update(dict.fromkeys(functions, handler))
+        return handler
+
+    return register
+
+
+def _parameters(function: Function) -> list[str]:
+    return list(inspect.signature(function).parameters)
+
+
+class Primitive:
+    """A function of positional arguments, with a derivative for some of them.
+
+    A derivative returns the gradient of its argument, before any sum over what was broadcast. Its
+    parameters say what is saved for it: it takes ``g``, the gradient of the result, and then any of
+    the function's own parameters, ``out`` for the result, and ``shape`` for its argument's shape.
+    With several results ``g`` and ``out`` are lists, and a result with no gradient has None.
+    """
+
+    def __init__(
+        self, name: str, forward: Function, parameters: list[str], derivatives: dict[str, Function]
+    ) -> None:
+        self._name, self._forward, self._parameters = name, forward, parameters
+        self._rules = [
+            (parameters.index(argument), derivative, _parameters(derivative)[1:])
+            for argument, derivative in derivatives.items()
+        ]
+
+    def __call__(self, *args: Any, **options: Any) -> Any:
+        """Return the result, which is tracked unless `no_grad` is in force."""
+        if not IS_RECORDING.get():
+            return self._forward(*map(value_of, args), **options)
+        token = KEEPS_ARRAYS.set(True)
+        try:
+            out = self._forward(*map(value_of, args), **options)
+        finally:
+            KEEPS_ARRAYS.reset(token)
+        is_single = not isinstance(out, tuple)
+        results = [as_array(each, args) for each in ([out] if is_single else out)]
+        inputs = [args[position] for position, _, _ in self._rules]
+
+        def save() -> Any:
+            rules = (rule for rule, x in zip(self._rules, inputs, strict=True) if variable_of(x))
+            needed = {name for _, _, names in rules for name in names}
+            named = zip(self._parameters, args, strict=True)
+            saved = {name: kept(arg) for name, arg in named if name in needed}
+            if "out" in needed:
+                outs = [kept(result, position) for position, result in enumerate(results)]
+                saved["out"] = outs[0] if is_single else outs
+            return saved, [getattr(x, "shape", ()) for x in inputs] if "shape" in needed else None
+
+        seen = record(self._name, self._pull, inputs, results, save)
+        return seen[0] if is_single else getattr(out, "_make", tuple)(seen)
+
+    def _pull(self, gradients: list[Any], saved: Any, wanted: list[bool]) -> list[Any]:
+        (values, shapes), terms = saved, []
+        g = [each and each.value for each in gradients] if gradients[1:] else gradients[0].value
+        for number, (_, derivative, names) in enumerate(self._rules):
+            values["shape"] = shapes and shapes[number]
+            terms.append(self._apply(derivative, g, names, values) if wanted[number] else None)
+        return terms
+
+    def _apply(self, derivative: Function, g: Any, names: list[str], values: Any) -> Any:
+        return derivative(g, *[values[name] for name in names])
+
+
+def primitive(**derivatives: Function) -> Callable[[Function], Function]:
+    """Return a decorator that makes a function a `Primitive`, given derivatives by argument."""
+    return lambda f: Primitive(f.__name__.strip("_"), f, _parameters(f), derivatives)
+
+
+def viewed(array: Any, view: View, value: Any = None) -> Any:
+    """Return a view of a tracked array, whose `value` may be at hand already."""
+    if not isinstance(array, Tracer):
+        return view.make(array)
+    track = array._track.current()
+    value = view.make(track.value) if value is None else value
+    return Tracer.of(track.viewed(view, value)) if IS_RECORDING.get() else value

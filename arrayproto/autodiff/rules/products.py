@@ -1,0 +1,131 @@
+"""Matrix products, and all that can be written with them."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from arrayproto.autodiff.primitives import HANDLERS, handles, primitive
+from arrayproto.autodiff.tracks import as_array, value_of
+from arrayproto.errors import GradientError
+from arrayproto.library import algebra, einstein
+from arrayproto.library.register import DeclinedError
+
+
+def adjoint(matrices: Any) -> Any:
+    """Return the conjugate transposes."""
+    return (matrices.conj() if matrices.dtype.kind == "c" else matrices).mT
+
+
+def _of_right(g: Any, a: Any, shape: Any) -> Any:
+    if len(shape) == 2 < a.ndim:  # one large product, instead of a stack of them and its sum
+        a, g = a.reshape(-1, a.shape[-1]), g.reshape(-1, g.shape[-1])
+    return adjoint(a) @ g
+
+
+@primitive(a=lambda g, b: g @ adjoint(b), b=_of_right)
+def _matrix_product(a: Any, b: Any) -> Any:
+    return a @ b
+
+
+@primitive(a=lambda g, b: g * b.conj(), b=lambda g, a: g * a.conj())
+def _dot_product(a: Any, b: Any) -> Any:
+    return a @ b
+
+
+def _arrays(*values: Any) -> list[Any]:
+    return [x if hasattr(x, "ndim") else np.asarray(x) for x in values]
+
+
+@handles(np.matmul, np.linalg.matmul)
+def _matmul(a: Any, b: Any) -> Any:
+    a, b = _arrays(a, b)
+    if a.ndim == b.ndim == 1:
+        return _dot_product(a, b)
+    product = _matrix_product(a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b)
+    return product[..., 0, :] if a.ndim == 1 else product[..., 0] if b.ndim == 1 else product
+
+
+@handles(np.dot)
+def _dot(a: Any, b: Any) -> Any:
+    a, b = _arrays(a, b)
+    if not (a.ndim and b.ndim):
+        return a * b
+    return _matmul(a, b) if b.ndim <= 2 else np.tensordot(a, b, (-1, -2))
+
+
+@handles(np.inner)
+def _inner(a: Any, b: Any) -> Any:
+    a, b = _arrays(a, b)
+    return np.tensordot(a, b, (-1, -1))[()] if a.ndim and b.ndim else a * b
+
+
+@handles(np.vdot)
+def _vdot(a: Any, b: Any) -> Any:
+    return _matmul(np.ravel(a).conj(), np.ravel(b))
+
+
+@handles(np.vecdot, np.linalg.vecdot)
+def _vecdot(x1: Any, x2: Any, *, axis: int = -1) -> Any:
+    x1, x2 = (np.moveaxis(x, axis, -1) for x in _arrays(x1, x2))
+    if x1.shape[-1] != x2.shape[-1]:
+        raise ValueError(f"vecdot: vectors of {x1.shape[-1]} and {x2.shape[-1]} elements")
+    return (x1.conj() * x2).sum(-1)
+
+
+if hasattr(np, "matvec"):
+    HANDLERS[np.matvec] = lambda a, v: (a @ v[..., None])[..., 0]
+    HANDLERS[np.vecmat] = lambda v, a: (v.conj()[..., None, :] @ a)[..., 0, :]
+
+
+def _outer(ufunc: np.ufunc, a: Any, b: Any) -> Any:
+    a, b = _arrays(a, b)
+    return ufunc(a[(..., *[None] * b.ndim)], b)
+
+
+for _ufunc in (f for f in vars(np).values() if isinstance(f, np.ufunc) and f.nin == 2):
+    HANDLERS[_ufunc.outer] = partial(_outer, _ufunc)
+HANDLERS[np.outer] = lambda a, b: _outer(np.multiply, np.ravel(a), np.ravel(b))
+
+
+@handles(np.trace)
+def _trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Any:
+    return a.diagonal(offset, axis1, axis2).sum(-1, dtype)
+
+
+@handles(np.einsum)
+def _einsum(*args: Any, optimize: Any = False) -> Any:
+    subscripts, operands = einstein.as_subscripts(args)
+    arrays = [as_array(operand, operands) for operand in operands]
+    # NumPy checks the subscripts.
+    model = np.einsum(subscripts, *(np.ones((1,) * x.ndim, x.dtype) for x in arrays))
+    labels = einstein.parsed(subscripts, [x.ndim for x in arrays])
+    try:
+        result = einstein.contract([x.astype(model.dtype, copy=False) for x in arrays], *labels)
+    except DeclinedError:
+        shapes = ", ".join(str(x.shape) for x in arrays)
+        raise ValueError(f"operands of shapes {shapes} do not fit {subscripts!r}") from None
+    return result if result.ndim else result[()]
+
+
+def _sliding(function: Any, default_mode: str, a: Any, v: Any, mode: Any = None) -> Any:
+    signals = [np.atleast_1d(as_array(x, [a, v])) for x in (a, v)]
+    try:
+        return function(*signals, mode or default_mode)
+    except DeclinedError:
+        raise GradientError("a convolution has no derivative in this mode or dtype") from None
+
+
+HANDLERS[np.convolve] = partial(_sliding, algebra.convolved, "full")
+HANDLERS[np.correlate] = partial(_sliding, algebra.correlated, "valid")
+
+
+@handles(np.interp)
+def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
+    x, xp, fp = (as_array(each, [x, xp, fp]) for each in (x, xp, fp))
+    if xp.ndim != 1 or xp.shape != fp.shape or len(xp) < 2:
+        raise ValueError("xp and fp must be vectors of the same length, of two or more")
+    at = np.clip(np.searchsorted(value_of(xp), value_of(x), "right"), 1, len(xp) - 1)
+    inside = fp[at - 1] + (x - xp[at - 1]) * ((fp[at] - fp[at - 1]) / (xp[at] - xp[at - 1]))
+    above = np.where(x > xp[-1], fp[-1] if right is None else right, inside)
+    return np.where(x < xp[0], fp[0] if left is None else left, above)

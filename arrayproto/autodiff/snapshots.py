@@ -1,0 +1,36 @@
+"""An array's present values, which take no memory of their own until it is overwritten."""
+
+from typing import Any
+
+import numpy as np
+
+from arrayproto.handle import Proxy
+from arrayproto.storage import LOCK
+
+
+class Snapshot:
+    """The values that an ndarray or one of our arrays had when this was made.
+
+    Attributes
+    ----------
+    array : array
+        Has those values, and must not be written.
+    """
+
+    __slots__ = ("__weakref__", "array")
+
+    def __init__(self, array: Any) -> None:
+        self.array = array
+        held = array._held if isinstance(array, Proxy) else array
+        storage = None if isinstance(held, np.ndarray) else held._storage
+        with LOCK:
+            if storage is None or storage.is_shared:
+                self.detach()
+            else:
+                # A handle of its own, since the program's may yet turn into a tracked array.
+                self.array = array._sibling(array._view, storage) if held is array else array.view()
+                storage.watch(self)
+
+    def detach(self) -> None:
+        """Move to a copy, which for a large array is pending."""
+        self.array = self.array.copy("K")

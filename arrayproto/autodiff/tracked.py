@@ -1,0 +1,315 @@
+"""The array type that tracks gradients."""
+
+import operator
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from arrayproto import display
+from arrayproto.array import Array, described
+from arrayproto.autodiff import dispatch, leaves, writes
+from arrayproto.autodiff.rules import selection, shapes
+from arrayproto.autodiff.tape import IS_RECORDING, LEAVES
+from arrayproto.autodiff.tracks import OURS, value_of, variable_of
+from arrayproto.differentiable import Differentiable
+from arrayproto.errors import GradientError
+from arrayproto.handle import Tracer
+from arrayproto.indexing import FlatIterator
+from arrayproto.interop.quirks import Quirks
+from arrayproto.protocol import is_known
+
+_Method = Callable[..., Any]
+
+
+def _attribute(name: str) -> Any:
+    return property(lambda self: getattr(self._track.value, name), doc=f"As ``ndarray.{name}``.")
+
+
+def _method(name: str) -> _Method:
+    """Return a method that is NumPy's function of the same name."""
+    function = getattr(np, name)
+    return described(lambda *args, **options: dispatch.call(args[0], function, args, options), name)
+
+
+def _in_place_method(name: str) -> _Method:
+    def method(self: Any, *args: Any, **options: Any) -> None:
+        self[...] = getattr(np, name)(self, *args, **options)
+
+    return described(method, name)
+
+
+def _reading(name: str) -> _Method:
+    """Return a method whose result could carry no gradient."""
+    return described(lambda self, *args, **kw: getattr(value_of(self), name)(*args, **kw), name)
+
+
+def _conversion(name: str, what: str, is_explicit: bool = False) -> _Method:
+    """Return a method that takes the values out. One that `is_explicit` is allowed for leaves."""
+
+    def method(self: Any, *args: Any, **options: Any) -> Any:
+        self._refuse_leaving(what, is_explicit)
+        return getattr(value_of(self), name)(*args, **options)
+
+    return described(method, name)
+
+
+def _operators(name: str, ufunc: np.ufunc) -> tuple[_Method, _Method, _Method]:
+    """Return an operator in its three forms, which go straight to the handler if they can."""
+
+    def forward(self: Any, other: Any) -> Any:
+        if isinstance(other, (*OURS, int, float)):
+            return dispatch.call(self, ufunc, (self, other), {})
+        return getattr(NDArrayOperatorsMixin, f"__{name}__")(self, other)
+
+    def reflected(self: Any, other: Any) -> Any:
+        return ufunc(other, self)
+
+    def in_place(self: Any, other: Any) -> Any:
+        return ufunc(self, other) if self._track.is_scalar else ufunc(self, other, out=self)
+
+    return forward, reflected, in_place
+
+
+@Array.register
+class TrackedArray(Tracer, NDArrayOperatorsMixin, Differentiable, Quirks):
+    """An array whose operations are noted, so that gradients can flow back through them.
+
+    The arguments of a function under `grad` have this type, as has an array with ``requires_grad``.
+    It holds an array of one of the other types, which does the work.
+    """
+
+    __slots__ = ()
+
+    @property
+    def _held(self) -> Any:
+        return value_of(self)
+
+    def _own(self) -> None:
+        writes.writable(self)
+
+    @classmethod
+    def _take_over(cls, array: Any) -> None:
+        leaves.start_tracking(array)
+
+    def _assign_to(self, target: Any, key: Any) -> None:
+        if IS_RECORDING.get() and variable_of(self) and target.dtype.kind in "fc":
+            leaves.accept_write(target)
+            target[key] = self
+        else:
+            target[key] = value_of(self)
+
+    def __array_ufunc__(self, ufunc: Any, method: Any, /, *inputs: Any, **options: Any) -> Any:
+        for operand in (*inputs, *options.get("out", ())):
+            if not isinstance(operand, OURS) and not is_known(type(operand), "__array_ufunc__"):
+                return NotImplemented
+        function = ufunc if method == "__call__" else getattr(ufunc, method)
+        return dispatch.call(self, function, inputs, options)
+
+    def __array_function__(
+        self, function: Any, types: Collection[type], args: Any, options: dict[str, Any]
+    ) -> Any:
+        if not all(issubclass(t, OURS) or is_known(t, "__array_function__") for t in types):
+            return NotImplemented
+        return dispatch.call(self, function, args, options)
+
+    @property
+    def requires_grad(self) -> bool:
+        """Whether a gradient can flow back through the array."""
+        return variable_of(self) is not None
+
+    @requires_grad.setter
+    def requires_grad(self, wanted: bool) -> None:
+        leaves.set_requires_grad(self, wanted)
+
+    @property
+    def is_leaf(self) -> bool:
+        """Whether the array is not the result of a tracked operation."""
+        return self._track.is_leaf or not self.requires_grad
+
+    @property
+    def grad(self) -> Any:
+        """The sum of the gradients that `backward` has found, or None. Set it to None to reset."""
+        return self._track.grad
+
+    @grad.setter
+    def grad(self, gradient: Any) -> None:
+        if gradient is not None and np.shape(gradient) != self.shape:
+            raise ValueError(f"the gradient has the shape {np.shape(gradient)}, not {self.shape}")
+        self._track.grad = gradient
+
+    def backward(
+        self, gradient: Any = None, retain_graph: bool | None = None, create_graph: bool = False
+    ) -> None:
+        """Add this result's gradient to the `grad` of each array with ``requires_grad``."""
+        leaves.backward(self, gradient, retain_graph, create_graph)
+
+    def detach(self) -> Any:
+        """Return an array with the same memory, through which no gradient flows."""
+        view = value_of(self).view()
+        root = self._track.root or self._track
+        if not root.is_leaf:  # the tape would not know of a write
+            view.setflags(write=False)
+        return view
+
+    def _refuse_leaving(self, what: str, is_explicit: bool = False) -> None:
+        variable = variable_of(self) if IS_RECORDING.get() else None
+        if variable is None or (variable.node.pull is None and not self._track.is_leaf):
+            return
+        if not is_explicit or any(o.is_open and o is not LEAVES for o in variable.node.origins):
+            raise GradientError(
+                f"{what} would lose the gradient of a tracked array. To fill an array, make it "
+                "with np.zeros_like(x) or like=x; to join tracked arrays, use np.stack; and if no "
+                "gradient should flow, use x.detach()"
+            )
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        self._refuse_leaving("converting to an ndarray, as np.asarray and plain[...] = x do,")
+        if copy is False:
+            raise ValueError("a tracked array does not share its memory; use x.detach()")
+        values = np.array(value_of(self), dtype)
+        values.flags.writeable = bool(copy)  # a write that was meant for this array must not pass
+        return values
+
+    def to_numpy(self) -> Any:
+        """Return the values as an ndarray, unless that would lose a gradient."""
+        return np.asarray(self)
+
+    def to_device(self, device: str, /, *, stream: None = None) -> Any:
+        """Return the array on a device. Gradients flow back to where it was."""
+        return shapes.to_device(self, device, stream)
+
+    __float__ = _conversion("__float__", "float(), as in the math module and plain[i] = x,")
+    __complex__ = _conversion("__complex__", "complex()")
+    __dlpack__ = _conversion("__dlpack__", "DLPack")
+    item, tolist = (_conversion(name, f".{name}()", True) for name in ("item", "tolist"))
+    tobytes, tofile, __bool__ = map(_reading, ["tobytes", "tofile", "__bool__"])
+    __int__, __format__, __str__ = map(_reading, ["__int__", "__format__", "__str__"])
+    __contains__, __dlpack_device__ = map(_reading, ["__contains__", "__dlpack_device__"])
+    __len__ = _reading("__len__")
+
+    def _reshape_in_place(self, shape: Any) -> None:
+        track = self.reshape(shape)._track
+        if track.parent is not self._track or self._track.is_leaf:
+            raise AttributeError("this array cannot take that shape in place; use .reshape()")
+        self._track = track
+
+    shape = _attribute("shape").setter(_reshape_in_place)
+    dtype, ndim, size = map(_attribute, ["dtype", "ndim", "size"])
+    strides, itemsize, nbytes = map(_attribute, ["strides", "itemsize", "nbytes"])
+    flags, device, storage_dtype = map(_attribute, ["flags", "device", "storage_dtype"])
+
+    @property
+    def base(self) -> Any:
+        """The array that this one is a view of, or None."""
+        return self._track.root and Tracer.of(self._track.root)
+
+    T, mT = property(np.transpose), property(np.matrix_transpose)
+    real, imag = property(np.real), property(np.imag)
+    flat = property(
+        lambda self: _Flat(self), lambda self, values: self.flat.__setitem__(..., values)
+    )
+
+    all, any, max, min, sum, prod = map(_method, ["all", "any", "max", "min", "sum", "prod"])
+    mean, var, std, argmax, argmin = map(_method, ["mean", "var", "std", "argmax", "argmin"])
+    cumsum, cumprod, trace, dot = map(_method, ["cumsum", "cumprod", "trace", "dot"])
+    clip, round, nonzero, repeat = map(_method, ["clip", "round", "nonzero", "repeat"])
+    argsort, argpartition, searchsorted = map(_method, ["argsort", "argpartition", "searchsorted"])
+    ravel, squeeze, swapaxes, diagonal = map(_method, ["ravel", "squeeze", "swapaxes", "diagonal"])
+    take, put, conj, conjugate = map(_method, ["take", "put", "conj", "conjugate"])
+    sort, partition = map(_in_place_method, ["sort", "partition"])
+    astype = shapes.astype
+
+    def copy(self, order: str = "C") -> Any:
+        """As ``ndarray.copy``."""
+        return self.astype(self.dtype, order)
+
+    def flatten(self, order: str = "C") -> Any:
+        """As ``ndarray.flatten``."""
+        return self.ravel(order).copy()
+
+    def reshape(self, *shape: Any, **options: Any) -> Any:
+        """As ``ndarray.reshape``."""
+        return shapes.reshape(self, shape[0] if len(shape) == 1 else shape, **options)
+
+    def transpose(self, *axes: Any) -> Any:
+        """As ``ndarray.transpose``."""
+        return shapes.transpose(self, axes[0] if len(axes) == 1 else axes or None)
+
+    def view(self) -> Any:
+        """As ``ndarray.view``, with the same dtype."""
+        return self[...]
+
+    def compress(self, condition: Any, axis: Any = None) -> Any:
+        """As ``ndarray.compress``."""
+        return np.compress(condition, self, axis)
+
+    def fill(self, value: Any) -> None:
+        """As ``ndarray.fill``."""
+        self[...] = value
+
+    def setflags(self, write: Any = None) -> None:
+        """As ``ndarray.setflags``."""
+        value_of(self).setflags(write=write)
+
+    __getitem__, __setitem__ = selection.getitem, writes.assign
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
+
+    __add__, __radd__, __iadd__ = _operators("add", np.add)
+    __sub__, __rsub__, __isub__ = _operators("sub", np.subtract)
+    __mul__, __rmul__, __imul__ = _operators("mul", np.multiply)
+    __truediv__, __rtruediv__, __itruediv__ = _operators("truediv", np.divide)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators("floordiv", np.floor_divide)
+    __mod__, __rmod__, __imod__ = _operators("mod", np.remainder)
+    __matmul__, __rmatmul__, __imatmul__ = _operators("matmul", np.matmul)
+    _power, __rpow__, __ipow__ = _operators("pow", np.power)
+
+    def __pow__(self, exponent: Any) -> Any:
+        is_square = type(exponent) is int and exponent == 2
+        return np.square(self) if is_square else self._power(exponent)
+
+    def __round__(self, decimals: int | None = None) -> Any:
+        return (
+            operator.index(round(value_of(self)[()])) if decimals is None else self.round(decimals)
+        )
+
+    def __repr__(self) -> str:
+        return (
+            repr(value_of(self)).removesuffix(")")
+            + ", requires_grad=True" * self.requires_grad
+            + ")"
+        )
+
+    _repr_html_ = display.array_as_html
+
+    def __copy__(self) -> Any:
+        return self.copy("K")
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return value_of(self).copy("K").requires_grad_() if self._track.is_leaf else self.copy("K")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        self._refuse_leaving("pickling", is_explicit=True)
+        value = value_of(self)
+        # It loads through public names alone.
+        return operator.methodcaller("requires_grad_", self._track.is_leaf), (value,)
+
+
+class _Flat(FlatIterator):
+    """``x.flat`` for a tracked array."""
+
+    def __setitem__(self, key: Any, values: Any) -> None:
+        positions = np.atleast_1d(np.arange(len(self))[value_of(key)]).ravel()
+        self.base.put(positions, values)
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return np.asarray(self.base, dtype).ravel()
+
+
+Tracer.concrete = TrackedArray

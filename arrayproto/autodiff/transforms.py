@@ -1,0 +1,212 @@
+"""`grad` and its kin."""
+
+from collections.abc import Callable, Sequence
+from functools import wraps
+from typing import Any
+
+import numpy as np
+
+from arrayproto.autodiff.traces import Trace, evaluate_together
+from arrayproto.autodiff.tracks import OURS, is_inexact
+from arrayproto.autodiff.trees import leaves_like, leaves_of, rebuilt
+from arrayproto.errors import GradientError, name_of
+
+_Function = Callable[..., Any]
+
+
+def _positions(argnums: Any, count: int) -> list[int]:
+    positions = list(argnums) if isinstance(argnums, tuple | list) else [argnums]
+    if not all(type(at) is int and -count <= at < count for at in positions):
+        raise TypeError(f"argnums={argnums!r} must name some of the {count} positional arguments")
+    if len({at % count for at in positions}) < len(positions):
+        raise TypeError(f"argnums={argnums!r} names an argument twice")
+    return positions
+
+
+def _check_scalar(function: _Function, value: Any) -> None:
+    is_array = isinstance(value, (*OURS, np.ndarray, np.generic))
+    if isinstance(value, float) or (is_array and value.dtype.kind == "f" and not value.ndim):
+        return
+    what = f"{value.dtype} of shape {value.shape}" if is_array else type(value).__name__
+    raise GradientError(
+        f"grad needs a real scalar, but {name_of(function)} returned {what}; reduce it, as with "
+        ".sum(), pass has_aux=True if it is a pair, or use vjp or jvp"
+    )
+
+
+def _differentiated(
+    function: _Function, argnums: Any, has_aux: bool, gives_value: bool
+) -> _Function:
+    if not callable(function):
+        raise TypeError(f"only a function can be differentiated, not {type(function).__name__}")
+
+    @wraps(function, updated=())
+    def differentiated(*args: Any, **options: Any) -> Any:
+        positions, arguments = _positions(argnums, len(args)), list(args)
+        with Trace(tuple(args[at] for at in positions)) as trace:
+            for at in positions:
+                arguments[at] = trace.arguments[positions.index(at)]
+            result = trace.call(function, *arguments, **options)
+            if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
+                raise GradientError(f"with has_aux=True, {name_of(function)} must return a pair")
+            value = result[0] if has_aux else result
+            _check_scalar(function, value)
+            seed = np.ones((), value.dtype if is_inexact(value) else float)
+            gradients = trace.gradients(trace.variables_of([value]), [seed], retains=False)
+            if not gives_value:  # which is then never computed, unless the gradient needs it
+                result, value = result[1] if has_aux else None, None
+            evaluate_together(result, gradients)
+        found = trace.as_arguments(gradients)
+        found = found if isinstance(argnums, tuple | list) else found[0]
+        if gives_value:
+            return trace.as_results(result), found
+        return (found, trace.as_results(result)) if has_aux else found
+
+    return differentiated
+
+
+def value_and_grad(
+    function: _Function, argnums: int | Sequence[int] = 0, *, has_aux: bool = False
+) -> _Function:
+    """Return a function that gives the value of another and its gradient.
+
+    Parameters
+    ----------
+    function : callable
+        NumPy code that returns a real scalar. It may branch, loop, and write into arrays. What it
+        writes into a differentiated argument does not reach the caller's array.
+    argnums : int or sequence of int, default 0
+        The arguments to differentiate: floats, ndarrays or wrapped arrays of them, or nested lists,
+        tuples and dicts of those. A sequence gives a tuple of gradients.
+    has_aux : bool, default False
+        Whether `function` returns a pair, of the scalar and anything else. The value is that pair.
+
+    Returns
+    -------
+    callable
+        Takes the same arguments, and returns the value and the gradient. A gradient has the
+        structure, type, shape and dtype of its argument.
+
+    Examples
+    --------
+    >>> value_and_grad(lambda x: (x * x).sum())(np.array([1.0, 2.0]))
+    (np.float64(5.0), array([2., 4.]))
+    """
+    return _differentiated(function, argnums, has_aux, gives_value=True)
+
+
+def grad(
+    function: _Function, argnums: int | Sequence[int] = 0, *, has_aux: bool = False
+) -> _Function:
+    """Return a function that gives the gradient of another. It can be differentiated in turn.
+
+    The parameters are those of `value_and_grad`. With `has_aux`, the result is the pair of the
+    gradient and the second thing that `function` returned.
+
+    Examples
+    --------
+    >>> grad(grad(np.sin))(0.5) == -np.sin(0.5)
+    np.True_
+    """
+    return _differentiated(function, argnums, has_aux, gives_value=False)
+
+
+def _fitting(models: Any, tree: Any, name: str) -> list[Any]:
+    """Return the leaves of a cotangent or a tangent, once they are known to fit."""
+    fitting = []
+    for model, leaf in zip(leaves_of(models), leaves_like(models, tree, name), strict=True):
+        leaf = leaf if isinstance(leaf, OURS) else np.array(leaf)
+        if is_inexact(model) or isinstance(model, float | complex):
+            if leaf.shape != np.shape(model) or leaf.dtype.kind not in "biufc":
+                raise ValueError(
+                    f"a {name} is {leaf.dtype} of shape {leaf.shape}, "
+                    f"but must be numbers of shape {np.shape(model)}"
+                )
+            leaf = leaf if is_inexact(leaf) else leaf.astype(np.result_type(model))
+        fitting.append(leaf)
+    return fitting
+
+
+def vjp(function: _Function, *primals: Any) -> tuple[Any, _Function]:
+    """Return the result of a function, and a function that takes gradients back through it.
+
+    Parameters
+    ----------
+    function : callable
+        NumPy code that returns an array, or nested lists, tuples and dicts of them.
+    *primals
+        Its arguments, each as `value_and_grad` takes one.
+
+    Returns
+    -------
+    result : object
+        That of ``function(*primals)``.
+    pullback : callable
+        Takes a cotangent like the result, and returns a tuple with a gradient for each argument. It
+        may be called again, and holds the saved values for as long as it lives.
+
+    Examples
+    --------
+    >>> y, pullback = vjp(np.cumsum, np.array([1.0, 2.0]))
+    >>> pullback(np.array([1.0, 10.0]))
+    (array([11., 10.]),)
+    """
+    with Trace(primals) as trace:
+        result = trace.call(function, *trace.arguments)
+        variables = trace.variables_of(leaves_of(result))
+        evaluate_together(result)
+    result = trace.as_results(result)
+    forms = (
+        np.broadcast_to(np.zeros((), np.result_type(x)), np.shape(x)) for x in leaves_of(result)
+    )
+    models = rebuilt(result, forms)
+
+    def pullback(cotangent: Any) -> Any:
+        gradients = trace.gradients(variables, _fitting(models, cotangent, "cotangent"), True)
+        evaluate_together(gradients)
+        return trace.as_arguments(gradients)
+
+    return result, pullback
+
+
+def jvp(function: _Function, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
+    """Return the result of a function, and how fast it changes in one direction.
+
+    Parameters
+    ----------
+    function : callable
+        As for `vjp`.
+    primals : tuple
+        Its arguments.
+    tangents : tuple
+        The direction: for each argument, something of the same structure and shape.
+
+    Returns
+    -------
+    result, tangent : object
+        That of ``function(*primals)``, and its derivative in the same structure.
+
+    Examples
+    --------
+    >>> jvp(np.cumsum, (np.array([1.0, 2.0]),), (np.array([1.0, 10.0]),))
+    (array([1., 3.]), array([ 1., 11.]))
+    """
+    if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
+        raise TypeError("primals and tangents are tuples, as in jvp(f, (x,), (v,))")
+    directions = _fitting(primals, tangents, "tangent")
+    with Trace(tuple(primals)) as trace:
+        result = trace.call(function, *trace.arguments)
+        leaves = leaves_of(result)
+        variables = trace.variables_of(leaves)
+    # The backward pass is linear in its seeds. Taken backwards in turn, it is the forward mode.
+    seeds = [
+        np.ones_like(x if isinstance(x, OURS) else np.asarray(x), np.result_type(x, 0.0))
+        for x in leaves
+    ]
+    with Trace(seeds) as transposed:
+        with np.errstate(all="ignore"):  # these values are never used, and most are never computed
+            pulled = transposed.call(trace.gradients, variables, transposed.arguments, True)
+        slopes = transposed.gradients(transposed.variables_of(pulled), directions, retains=False)
+    del pulled, seeds
+    evaluate_together(result, slopes)
+    return trace.as_results(result), trace.as_results(rebuilt(result, slopes))

@@ -1,0 +1,130 @@
+"""Writes into tracked arrays, and through their views."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from arrayproto.autodiff.gradients import Gradient, is_mask
+from arrayproto.autodiff.tape import IS_RECORDING, Node, Variable
+from arrayproto.autodiff.tracks import OURS, Track, holder, kept, value_of, variable_of
+from arrayproto.errors import GradientError
+from arrayproto.functions.assignment import is_same_view
+from arrayproto.handle import Tracer
+from arrayproto.indexing import is_basic
+from arrayproto.library.register import arrays_in, with_arrays
+
+
+def writable(array: Any) -> Track:
+    """Return an array's track, once its values may be written."""
+    track: Track = array._track
+    root = track.root or track
+    if root.is_leaf and IS_RECORDING.get():
+        raise GradientError(
+            "an array with requires_grad cannot be written, since its gradient is that of its "
+            "present values; write into a .copy(), or to update it, do so under ap.no_grad()"
+        )
+    if root.is_lent:
+        root.value, root.is_lent = root.value.copy("K"), False
+        root.version += 1
+    return track.current()
+
+
+def _last_writers(key: Any, g: Any) -> Any:
+    """Return which of the values assigned under a key are not overwritten by a later one."""
+    probe = np.empty(g.shape, np.intp, like=holder([g]))
+    shape = probe[key].shape
+    numbers = np.arange(math.prod(shape), like=probe).reshape(shape)
+    probe[key] = numbers
+    return probe[key] == numbers
+
+
+def _pull_assignment(gradients: list[Gradient], key: Any, wanted: list[bool]) -> list[Any]:
+    (gradient,), new = gradients, None
+    if wanted[1]:
+        new = gradient.value[key]
+        if not (is_basic(key) or is_mask(key)):
+            new = np.where(_last_writers(key, gradient.value), new, 0)
+        elif wanted[0] and is_basic(key):
+            new = new.copy()
+    if wanted[0]:
+        gradient.own()[key] = 0
+    return [gradient, new]
+
+
+def _pull_addition(gradients: list[Gradient], key: Any, wanted: list[bool]) -> list[Any]:
+    g = gradients[0].value
+    return [g, g[key].copy() if wanted[1] else None]
+
+
+def _pull_through(gradients: list[Gradient], view: Any, wanted: list[bool]) -> list[Any]:
+    """Split the gradient of an array between what it was, and a view that has been written."""
+    (gradient,) = gradients
+    if view.is_whole or not wanted[0]:
+        return [None, view.make(gradient.value)]
+    part = view.make(gradient.value).copy("K") if wanted[1] else None
+    view.make(gradient.own())[...] = 0
+    return [gradient, part]
+
+
+def _after(track: Track, pull: Any, before: Any, new: Any, saved: Any) -> Variable | None:
+    if before is None and new is None:
+        return None
+    node = Node("assignment", pull, [before, new], [track.value])
+    node.saved = saved
+    return Variable(node, 0)
+
+
+def _note(track: Track, variable: Variable | None) -> None:
+    """Give an array a new variable, and so all that it is a view of."""
+    while track.parent is not None:
+        parent = track.parent
+        before = None if track.view.is_whole else parent.variable
+        track, variable = parent, _after(parent, _pull_through, before, variable, track.view)
+    track.variable = variable
+    track.version += 1
+
+
+def _is_everything(key: Any) -> bool:
+    items = key if type(key) is tuple else (key,)
+    return all(item is Ellipsis or (type(item) is slice and item == slice(None)) for item in items)
+
+
+def _is_already_there(track: Track, key: Any, value: Any) -> bool:
+    """Tell whether an assignment is only the one that ends ``a[s] += b``."""
+    if not isinstance(value, Tracer) or value._track.parent is not track or not is_basic(key):
+        return False
+    target, source = holder([track.value])[key], holder([value])
+    if not isinstance(target, OURS):
+        return False
+    if target._storage is not None:
+        return is_same_view(target, source)
+    return bool(target._view.__array_interface__ == source._view.__array_interface__)
+
+
+def as_operand(value: Any, like: Any) -> Any:
+    """Return nested lists that have tracked arrays in them as one array, and all else as it is."""
+    has_tracked = type(value) in (list, tuple) and arrays_in(value, Tracer)
+    return np.array(value, like=like) if has_tracked else value
+
+
+def assign(array: Any, key: Any, value: Any) -> None:
+    """Carry out ``array[key] = value``."""
+    track, value = writable(array), as_operand(value, array)
+    key = with_arrays(value_of, key, Tracer)
+    if _is_already_there(track, key, value):
+        return
+    new, saved = variable_of(value), kept(key) if IS_RECORDING.get() else None
+    track.value[key] = value_of(value)
+    if IS_RECORDING.get():
+        before = None if _is_everything(key) else variable_of(array)
+        _note(track, _after(track, _pull_assignment, before, new, saved))
+
+
+def add_at(array: Any, key: Any, value: Any) -> None:
+    """Carry out ``np.add.at(array, key, value)``."""
+    track = writable(array)
+    new, saved = variable_of(value), kept(key) if IS_RECORDING.get() else None
+    np.add.at(track.value, key, value_of(value))
+    if IS_RECORDING.get():
+        _note(track, _after(track, _pull_addition, variable_of(array), new, saved))
