@@ -26,8 +26,11 @@ bench: $(VENV)/has-bench $(VENV)/has-distributed $(HAS_CUDA)
 	$(BIN)/python benchmarks/run_scripts.py
 	$(BIN)/python benchmarks/run_distributed.py
 	$(BIN)/python benchmarks/run_mixed.py
+	$(BIN)/python benchmarks/run_gradients.py
+	$(BIN)/python benchmarks/run_torch.py
 	$(if $(CUDA),$(BIN)/python benchmarks/run_gpu.py)
 	$(if $(CUDA),$(BIN)/python benchmarks/run_auto.py)
+	$(if $(CUDA),$(BIN)/python benchmarks/run_gradients.py --device cuda)
 	$(if $(CUDA),$(BIN)/python benchmarks/run_mixed.py --device cuda --mebibytes 4096 --side 8192)
 
 $(BIN)/python:

@@ -91,3 +91,13 @@ def test_the_wheel_holds_the_whole_package(tmp_path):
     assert done.returncode == 0, done.stderr
     with zipfile.ZipFile(next(project.glob("dist/*.whl"))) as wheel:
         assert {name for name in wheel.namelist() if name.startswith("arrayproto/")} == sources
+
+
+def test_the_example_of_a_heat_equation_run_backwards():
+    done = run(ROOT / "examples/inverse_heat.py", "--cells", "48")
+    assert float(done.stdout.split()[-1]) < 0.05, done.stdout + done.stderr
+
+
+def test_the_example_of_fitting_a_model():
+    done = run(ROOT / "examples/fitting.py", "--samples", "70000")
+    assert "frequency 2.50, decay 0.30, amplitude 1.50" in done.stdout, done.stdout + done.stderr

@@ -79,3 +79,7 @@ def test_a_warning_that_is_an_error_comes_from_its_line(on_cpu):
         warnings.simplefilter("error")
         with pytest.raises(RuntimeWarning, match="divide by zero"):
             1 / x
+
+
+def test_dividing_by_a_sign_that_is_never_zero_gives_no_warning(on_cpu):
+    assert np.asarray(2 / np.sign(on_cpu(np.array([3.0, -1, 2])))).tolist() == [2, -2, 2]

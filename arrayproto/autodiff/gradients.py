@@ -54,7 +54,7 @@ class Gradient:
         given = as_array(term, near)
         term = fitted(lifted(given), self._form)
         if self.value is None:
-            self.value, self._is_own = term, is_own and term.base is None
+            self.value, self._is_own = term, is_own and term.base is None and term.flags.writeable
         else:
             self.value, self._is_own = as_array(self.value + term, near), True
 

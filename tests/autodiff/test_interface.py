@@ -247,6 +247,10 @@ def test_a_declared_derivative():
         ap.check_grad(scaled_erf, X, 2.0)
 
 
+def test_a_large_gradient_that_starts_as_a_broadcast_can_be_written():
+    assert ap.grad(lambda u: steps(u, 0, 1).sum())(np.ones(N)).min() == 1
+
+
 def test_the_backward_pass_fuses():
     x = ap.wrap(np.linspace(0, 1, N), "cpu")
     with ap.profile() as p:

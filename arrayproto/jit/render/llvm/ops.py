@@ -55,7 +55,8 @@ def _shift(name: str) -> Template:
 
 
 def _sign(v: Vectors, x: Vector) -> Vector:
-    zero = v.select(v.is_nan(x), x, 0)
+    # Given a constant zero here, LLVM would divide by it ahead of a division by the sign.
+    zero = v.binary("fadd", x, v.constant(0, x.dtype)) if x.dtype.kind == "f" else x
     rest = v.select(v.compare("lt", x, 0), v.constant(-1, x.dtype), zero)
     return v.select(v.compare("gt", x, 0), v.constant(1, x.dtype), rest)
 
