@@ -57,7 +57,8 @@ def __array_namespace__(array: Any, caller: FrameType) -> Any:
 @_ForSome
 def __array_interface__(array: Any, caller: FrameType) -> Any:
     """For code that names it, as Pillow does. NumPy would prefer it to ``__array__``."""
-    if array is None or "__array_interface__" not in caller.f_code.co_names:
+    is_named = "__array_interface__" in caller.f_code.co_names and package_of(caller) != "numpy"
+    if array is None or not is_named:
         return None
     plain = array.to_numpy()
     if plain.dtype.kind not in "biufc" or not plain.size:

@@ -63,16 +63,16 @@ def test_tiny_arrays_run_on_the_device_too(gpu):
 
 
 def test_a_fallback_is_counted_and_follows_the_setting(gpu):
-    x, before = gpu(np.ones(N)), fallbacks("numpy.piecewise")
-    with pytest.raises(ap.FallbackError, match=r"numpy\.piecewise cannot run on cuda:0"):
-        np.piecewise(x, [True], [5])
+    x, before = gpu(np.ones(N)), fallbacks("numpy.apply_along_axis")
+    with pytest.raises(ap.FallbackError, match=r"numpy\.apply_along_axis cannot run on cuda:0"):
+        np.apply_along_axis(np.negative, 0, x)
     with ap.config(fallback="warn"), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("default")
         for _ in range(3):
-            result = np.piecewise(x, [True], [5])
-        np.piecewise(x[:9], [True], [5])
+            result = np.apply_along_axis(np.negative, 0, x)
+        np.apply_along_axis(np.negative, 0, x[:9])
     assert [(w.category, w.filename) for w in caught] == [(ap.FallbackWarning, __file__)]
-    assert (type(result), result[0], fallbacks("numpy.piecewise")) == (gpu, 5, before + 5)
+    assert (type(result), result[0], fallbacks("numpy.apply_along_axis")) == (gpu, -1, before + 5)
 
 
 def test_a_fallback_writes_back_only_what_it_changed(gpu):
