@@ -7,6 +7,8 @@ import numpy as np
 
 from arrayproto import placement
 from arrayproto.array import Array
+from arrayproto.backends.mixed.formats import BFLOAT16
+from arrayproto.backends.mixed.stored import Stored
 from arrayproto.backends.mixed_precision import MixedPrecisionArray
 from arrayproto.cupy_library.exchange import DLPACK_CUDA_KINDS
 from arrayproto.handle import Handle, Proxy, Tracer
@@ -53,7 +55,9 @@ def from_dlpack(tensor: Any, /, *, copy: bool = False) -> Array:
     if isinstance(tensor, Proxy):
         return wrap(tensor, tensor._held._backend.device, copy=copy)
     if is_bfloat16(tensor):
-        return MixedPrecisionArray._over_bfloat16(from_dlpack(Bits(tensor), copy=copy))  # type: ignore[return-value]
+        bits = from_dlpack(Bits(tensor), copy=copy)
+        narrow: Array = MixedPrecisionArray._over(Stored(bits, BFLOAT16, np.dtype(np.float32)))
+        return narrow
     kind, number = tensor.__dlpack_device__()
     if kind in DLPACK_CUDA_KINDS:
         return wrap(tensor, f"cuda:{number}", copy=copy)

@@ -262,6 +262,8 @@ class Dispatching(Handle):
             "dl_device": dl_device,
             "copy": copy,
         }
+        if min(self._view.strides, default=0) < 0 and quirks.is_asked_by("torch"):
+            raise BufferError("PyTorch would crash on negative strides; give it x.copy()")
         return self._dlpack({name: value for name, value in options.items() if value is not None})
 
     def _dlpack(self, options: dict[str, Any]) -> Any:
@@ -305,10 +307,12 @@ class ArrayFunction:
         first_of: dict[type, Any] = {}
         for value in _flattened((*args, *kwargs.values())):
             first_of.setdefault(type(value), value)
-        for value in first_of.values():
-            if isinstance(value, Tracer):
-                return value.__array_function__(self, (), args, kwargs)
         types = tuple(kind for kind in first_of if hasattr(kind, "__array_function__"))
+        for value in first_of.values():  # before an override, which would not track
+            if isinstance(value, Tracer):
+                result = value.__array_function__(self, types, args, kwargs)
+                if result is not NotImplemented:
+                    return result
         declined = False
         for kind in _subclasses_first(first_of):
             result = NotImplemented

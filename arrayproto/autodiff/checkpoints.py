@@ -8,9 +8,9 @@ import numpy as np
 
 from arrayproto.api import storages_in
 from arrayproto.autodiff.backward import PASSING, pull_back
-from arrayproto.autodiff.tape import IS_RECORDING, NUMBERS, Node, Variable, assigned
+from arrayproto.autodiff.tape import IS_RECORDING, NUMBERS, WRITABLE_FROM, Node, Variable, assigned
 from arrayproto.autodiff.traces import lent
-from arrayproto.autodiff.tracks import kept, restored, tracked, value_of, variable_of
+from arrayproto.autodiff.tracks import holder, kept, restored, tracked, value_of, variable_of
 from arrayproto.autodiff.trees import leaves_of, rebuilt
 from arrayproto.errors import GradientError, name_of
 from arrayproto.functions.recording import KEEPS_ARRAYS
@@ -35,9 +35,16 @@ class _Run:
         self.start = next(NUMBERS)
         self.arguments = [lent(x) if isinstance(x, Tracer) else x for x in leaves]
         args, options = rebuilt(structure, self.arguments)
-        self.result = function(*args, **options)
+        with assigned(WRITABLE_FROM, self.start):
+            self.result = function(*args, **options)
         tracks = (x._track if isinstance(x, Tracer) else None for x in self.arguments)
         self.written = [at for at, track in enumerate(tracks) if track and track.version]
+        owners = [x._track.root or x._track if isinstance(x, Tracer) else None for x in leaves]
+        if any(owners.count(owners[at]) > 1 for at in self.written):
+            raise GradientError(
+                f"under checkpoint, {name_of(function)} writes an argument that shares memory with "
+                "another; pass a copy"
+            )
         self.outputs = leaves_of(self.result) + [self.arguments[at] for at in self.written]
         self.variables = list(map(variable_of, self.outputs))
         reached = list(dict.fromkeys(filter(None, self.variables)))
@@ -54,8 +61,12 @@ class _Run:
 
 
 def _fingerprint(array: Any) -> Any:
+    """Return the size of an array's values, and that plus a sum that depends on signs and order."""
+    values = np.nan_to_num(value_of(array).ravel(), nan=0, posinf=0, neginf=0)
+    weights = np.arange(values.size, like=holder([array])) * 0.618 % 1 - 0.5
     with np.errstate(all="ignore"):
-        return np.nansum(abs(value_of(array)), dtype=float)
+        size = abs(values).sum(dtype=float)
+        return size, size + (values * weights).sum()
 
 
 def _call(function: Any, args: Any, options: dict[str, Any]) -> Any:
@@ -66,6 +77,8 @@ def _call(function: Any, args: Any, options: dict[str, Any]) -> Any:
     values, ends = [value_of(run.outputs[at]) for at in live], run.ends
     result, outputs, written = run.result, run.outputs, run.written
     are_lent = [(x._track.root or x._track).is_lent for x in map(outputs.__getitem__, live)]
+    returned = {id(x): leaf for x, leaf in zip(run.arguments, leaves, strict=True)}
+    own = [returned.get(id(x)) for x in leaves_of(result)]
     del run
 
     def pull(gradients: list[Any], _: Any, wanted: list[bool]) -> list[Any]:
@@ -95,7 +108,7 @@ def _call(function: Any, args: Any, options: dict[str, Any]) -> Any:
     fingerprints = [_fingerprint(outputs[at]) for at in live]
     for at, new in zip(written, outputs[len(outputs) - len(written) :], strict=True):
         leaves[at][...] = new
-    return rebuilt(result, outputs)
+    return rebuilt(result, (new if x is None else x for x, new in zip(own, outputs, strict=False)))
 
 
 def checkpoint(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -9,7 +9,15 @@ import numpy as np
 from arrayproto.api import storages_in
 from arrayproto.autodiff.backward import pull_back
 from arrayproto.autodiff.tape import LEAVES, Node, Variable
-from arrayproto.autodiff.tracks import Track, as_array, holder, is_inexact, value_of, variable_of
+from arrayproto.autodiff.tracks import (
+    Track,
+    as_array,
+    holder,
+    is_inexact,
+    unit,
+    value_of,
+    variable_of,
+)
 from arrayproto.errors import GradientError
 from arrayproto.handle import Slots, Tracer
 from arrayproto.storage import settle_together
@@ -40,6 +48,14 @@ def start_tracking(array: Any) -> None:
     value = object.__new__(type(array))
     _transplant(array, value)
     _transplant(Tracer.of(Track(value)), array)
+
+
+def replace_value(array: Any, value: Any) -> None:
+    """Give an array other memory, of any device, shape or dtype, and keep it the same object."""
+    is_leaf = array.requires_grad
+    if value is not value_of(array):
+        _transplant(value, array)
+        array.requires_grad = is_leaf
 
 
 def accept_write(array: Any) -> None:
@@ -88,7 +104,7 @@ def backward(result: Any, gradient: Any, retain_graph: bool | None, create_graph
         )
     if gradient is not None and np.shape(gradient) != result.shape:
         raise ValueError(f"the gradient has the shape {np.shape(gradient)}, not {result.shape}")
-    seed = np.ones(result.shape, result.dtype) if gradient is None else gradient
+    seed = unit(result) if gradient is None else gradient
     seed = as_array(np.array(seed) if isinstance(seed, np.ndarray) else seed, [result])
     retains = create_graph if retain_graph is None else retain_graph
     ends = pull_back([(variable, seed)], LEAVES, lambda n: n.name == "leaf", create_graph, retains)

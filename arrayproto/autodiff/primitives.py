@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from arrayproto.autodiff.tape import IS_RECORDING
-from arrayproto.autodiff.tracks import View, as_array, kept, record, value_of, variable_of
+from arrayproto.autodiff.tracks import Track, View, as_array, kept, record, value_of, variable_of
 from arrayproto.functions.recording import KEEPS_ARRAYS
 from arrayproto.functions.rules import Function
 from arrayproto.handle import Tracer
@@ -95,6 +95,10 @@ def viewed(array: Any, view: View, value: Any = None) -> Any:
     """Return a view of a tracked array, whose `value` may be at hand already."""
     if not isinstance(array, Tracer):
         return view.make(array)
+    given: Any = array
+    if not IS_RECORDING.get():
+        return view.make(given.detach())
     track = array._track.current()
-    value = view.make(track.value) if value is None else value
-    return Tracer.of(track.viewed(view, value)) if IS_RECORDING.get() else value
+    if track.is_scalar:  # which has no memory to share
+        track, value = Track(track.value.copy(), track.variable), None
+    return Tracer.of(track.viewed(view, view.make(track.value) if value is None else value))

@@ -41,6 +41,9 @@ LEAVES = Origin()
 # The origins of the calls of `grad` and its kin that this code runs inside.
 ENCLOSING: ContextVar[tuple[Origin, ...]] = ContextVar("arrayproto_origins", default=())
 
+# Under `checkpoint`, the number that tracks must have reached for them to be written.
+WRITABLE_FROM: ContextVar[int] = ContextVar("arrayproto_writable_from", default=0)
+
 
 class Form(NamedTuple):
     """The shape and dtype of a value, which its gradient shares."""
@@ -89,9 +92,11 @@ class Node:
         The differentiations that it depends on.
     number : int
         Higher than that of any node under it.
+    lasts : bool
+        Whether it outlives a backward pass.
     """
 
-    __slots__ = ("forms", "inputs", "name", "number", "origins", "pull", "saved")
+    __slots__ = ("forms", "inputs", "lasts", "name", "number", "origins", "pull", "saved")
 
     def __init__(
         self,
@@ -103,6 +108,7 @@ class Node:
     ) -> None:
         self.name, self.pull, self.inputs = name, pull, inputs
         self.saved: Any = ()
+        self.lasts = False
         self.forms = [Form(result.shape, result.dtype) for result in results]
         self.number = next(NUMBERS)
         origins = frozenset([origin] if origin else ())
@@ -113,7 +119,8 @@ class Node:
 
     def release(self) -> None:
         """Let go of the saved values, and of the nodes underneath."""
-        self.pull, self.saved, self.inputs = None, (), ()
+        if not self.lasts:
+            self.pull, self.saved, self.inputs = None, (), ()
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """One call of a function with tracked arguments, and the backward passes through it."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -10,9 +9,16 @@ from arrayproto import placement
 from arrayproto.api import storages_in
 from arrayproto.autodiff.backward import is_wanted_further_out, pull_back
 from arrayproto.autodiff.tape import ENCLOSING, IS_RECORDING, Node, Origin, Variable, assigned
-from arrayproto.autodiff.tracks import OURS, as_array, tracked, value_of, variable_of
+from arrayproto.autodiff.tracks import (
+    OURS,
+    as_array,
+    copied_to,
+    holder,
+    tracked,
+    value_of,
+    variable_of,
+)
 from arrayproto.autodiff.trees import leaves_of, rebuilt
-from arrayproto.backends.mixed.stored import borrowed
 from arrayproto.errors import GradientError
 from arrayproto.handle import Tracer, refuse_masked
 from arrayproto.settings import setting
@@ -44,7 +50,7 @@ class Trace:
 
     def __init__(self, primals: Any) -> None:
         self._primals, self._given = primals, leaves_of(primals)
-        self._origin, self._loans = Origin(), ExitStack()
+        self._origin = Origin()
         ours = (leaf for leaf in self._given if isinstance(leaf, OURS))
         self._near = [next(ours, None)]
         self._is_plain = self._near[0] is None
@@ -52,10 +58,7 @@ class Trace:
             self._near = [placement.prototype(setting("device"))]
 
     def __enter__(self) -> "Trace":
-        with ExitStack() as loans:
-            self._loans = loans
-            self._inputs = list(map(self._input_for, self._given))
-            self._loans = loans.pop_all()
+        self._inputs = list(map(self._input_for, self._given))
         self._ends = [variable_of(each) for each in self._inputs]
         self._empties = [value_of(each)[(slice(0),) * each.ndim or None] for each in self._inputs]
         self.arguments = rebuilt(self._primals, self._inputs)
@@ -64,7 +67,6 @@ class Trace:
     def __exit__(self, *exception: object) -> None:
         self._origin.is_open = False
         self._inputs = self.arguments = []
-        self._loans.close()
 
     def _input_for(self, leaf: Any) -> Any:
         refuse_masked(leaf)
@@ -76,15 +78,10 @@ class Trace:
                 "float(x) or x.astype(float), or leave it out with argnums="
             )
         if not isinstance(array, OURS):
-            array = self._loans.enter_context(self._borrowed(array))
+            array = copied_to(holder(self._near), array)
         stand_in = lent(array, self._origin)
         stand_in._track.is_scalar = isinstance(leaf, float | complex | np.generic)
         return stand_in
-
-    def _borrowed(self, plain: Any) -> Any:
-        like = value_of(self._near[0])
-        like = getattr(like, "_held", like)
-        return borrowed(like._adopted(plain) if like._backend.is_remote else plain.view(), like)
 
     def call(self, function: Callable[..., Any], *args: Any, **options: Any) -> Any:
         """Call a function, also under `no_grad`."""

@@ -33,6 +33,11 @@ def _method(name: str) -> _Method:
     return described(lambda *args, **options: dispatch.call(args[0], function, args, options), name)
 
 
+def _part(name: str) -> Any:
+    get = _method(name)
+    return property(get, lambda self, values: get(self).__setitem__(..., values))
+
+
 def _in_place_method(name: str) -> _Method:
     def method(self: Any, *args: Any, **options: Any) -> None:
         self[...] = getattr(np, name)(self, *args, **options)
@@ -61,6 +66,8 @@ def _operators(name: str, ufunc: np.ufunc) -> tuple[_Method, _Method, _Method]:
     def forward(self: Any, other: Any) -> Any:
         if isinstance(other, (*OURS, int, float)):
             return dispatch.call(self, ufunc, (self, other), {})
+        if hasattr(other, "__torch_function__"):
+            return NotImplemented
         return getattr(NDArrayOperatorsMixin, f"__{name}__")(self, other)
 
     def reflected(self: Any, other: Any) -> Any:
@@ -149,7 +156,7 @@ class TrackedArray(Tracer, NDArrayOperatorsMixin, Differentiable, Quirks):
         """Return an array with the same memory, through which no gradient flows."""
         view = value_of(self).view()
         root = self._track.root or self._track
-        if not root.is_leaf:  # the tape would not know of a write
+        if root.variable is not None and not root.is_leaf:  # the tape would not know of a write
             view.setflags(write=False)
         return view
 
@@ -205,8 +212,8 @@ class TrackedArray(Tracer, NDArrayOperatorsMixin, Differentiable, Quirks):
         """The array that this one is a view of, or None."""
         return self._track.root and Tracer.of(self._track.root)
 
-    T, mT = property(np.transpose), property(np.matrix_transpose)
-    real, imag = property(np.real), property(np.imag)
+    T, mT = (property(_method(name)) for name in ("transpose", "matrix_transpose"))
+    real, imag = map(_part, ["real", "imag"])
     flat = property(
         lambda self: _Flat(self), lambda self, values: self.flat.__setitem__(..., values)
     )

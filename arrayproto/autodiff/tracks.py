@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from arrayproto.autodiff.snapshots import Snapshot
-from arrayproto.autodiff.tape import IS_RECORDING, Node, Pull, Variable
+from arrayproto.autodiff.tape import IS_RECORDING, NUMBERS, Node, Pull, Variable
 from arrayproto.handle import Handle, Proxy, Tracer, refuse_masked
 from arrayproto.library.register import arrays_in
 
@@ -45,6 +45,8 @@ class Track:
         An array of one of our other types.
     variable : Variable or None
         None for a constant.
+    number : int
+        Tells when it was made, as a node's does.
     parent, view
         What it is a view of, and how.
     root : Track or None
@@ -69,7 +71,7 @@ class Track:
     grad: Any = None
 
     def __init__(self, value: Any, variable: Variable | None = None) -> None:
-        self.value, self.variable = value, variable
+        self.value, self.variable, self.number = value, variable, next(NUMBERS)
 
     def viewed(self, view: View, value: Any) -> "Track":
         """Return the track of a view, whose values are at hand."""
@@ -88,6 +90,7 @@ class Track:
                 return [view.spread(gradients[0].value, form)]
 
             self.variable = Variable(Node(view.name, pull, [parent.variable], [self.value]), 0)
+            self.variable.node.lasts = True  # it saves nothing, and the view may be used again
 
     def current(self) -> "Track":
         """Catch up with the writes into the same memory, and return this track."""
@@ -129,6 +132,18 @@ def as_array(value: Any, near: Any) -> Any:
         return value
     refuse_masked(value)
     return holder(near)._adopted(np.asarray(value))
+
+
+def copied_to(like: Any, plain: Any) -> Any:
+    """Return a copy of an ndarray that is like one of our arrays."""
+    return (
+        like._copied(plain) if like._needs_storage(plain) else like._sibling(plain.copy("K"), None)
+    )
+
+
+def unit(scalar: Any) -> Any:
+    """Return the gradient of a tracked scalar by itself. An upload would wait for the device."""
+    return np.ones(1, scalar.dtype, like=holder([scalar])).reshape(scalar.shape)
 
 
 def is_inexact(value: Any) -> bool:

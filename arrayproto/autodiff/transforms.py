@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from arrayproto.autodiff.traces import Trace, evaluate_together
-from arrayproto.autodiff.tracks import OURS, is_inexact
+from arrayproto.autodiff.tracks import OURS, is_inexact, unit
 from arrayproto.autodiff.trees import leaves_like, leaves_of, rebuilt
 from arrayproto.errors import GradientError, name_of
 
@@ -51,7 +51,7 @@ def _differentiated(
                 raise GradientError(f"with has_aux=True, {name_of(function)} must return a pair")
             value = result[0] if has_aux else result
             _check_scalar(function, value)
-            seed = np.ones((), value.dtype if is_inexact(value) else float)
+            seed = unit(value) if isinstance(value, OURS) else 1.0
             gradients = trace.gradients(trace.variables_of([value]), [seed], retains=False)
             if not gives_value:  # which is then never computed, unless the gradient needs it
                 result, value = result[1] if has_aux else None, None

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from arrayproto.autodiff.gradients import Gradient, is_mask
-from arrayproto.autodiff.tape import IS_RECORDING, Node, Variable
+from arrayproto.autodiff.tape import IS_RECORDING, WRITABLE_FROM, Node, Variable
 from arrayproto.autodiff.tracks import OURS, Track, holder, kept, value_of, variable_of
 from arrayproto.errors import GradientError
 from arrayproto.functions.assignment import is_same_view
@@ -23,6 +23,11 @@ def writable(array: Any) -> Track:
         raise GradientError(
             "an array with requires_grad cannot be written, since its gradient is that of its "
             "present values; write into a .copy(), or to update it, do so under ap.no_grad()"
+        )
+    if root.number < WRITABLE_FROM.get():
+        raise GradientError(
+            "a function under checkpoint runs twice, so it may write only into its arguments; "
+            "pass this array in"
         )
     if root.is_lent:
         root.value, root.is_lent = root.value.copy("K"), False

@@ -197,10 +197,10 @@ class MixedPrecisionArray(Widening, Differentiable, Quirks):
         return relabelled(capsule, BFLOAT) if self._stored.format is BFLOAT16 else capsule
 
     @classmethod
-    def _over_bfloat16(cls, bits: Any) -> "MixedPrecisionArray":
+    def _over(cls, stored: Stored) -> Any:
+        """Return the array whose memory some bits are."""
         array = object.__new__(cls)
-        array._stored = Stored(bits, BFLOAT16, np.dtype(np.float32))
-        array._rounding, array._base = BFLOAT16, None
+        array._stored, array._rounding, array._base = stored, stored.format, None
         return array
 
     def __dlpack_device__(self) -> Any:

@@ -19,6 +19,7 @@ _PACKAGES = {
     "clusters": ("distributed", "distributed"),
     "Zarr files": ("zarr", "distributed"),
     "the PyTorch bridge": ("torch", "torch"),
+    "exporting models": ("onnx", "onnx"),
     "bfloat16": ("ml_dtypes", "bfloat16"),
 }
 

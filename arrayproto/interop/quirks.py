@@ -27,6 +27,14 @@ def for_caller(result: Any, caller: FrameType) -> Any:
     return np.asarray(result) if is_wanted else result
 
 
+def is_asked_by(package: str) -> bool:
+    """Tell whether the nearest caller outside this library is in a package."""
+    frame = sys._getframe()
+    while package_of(frame) == "arrayproto" and frame.f_back is not None:
+        frame = frame.f_back
+    return package_of(frame) == package
+
+
 class _ForSome:
     """An attribute whose getter also takes the caller's frame, and returns None to hide it."""
 

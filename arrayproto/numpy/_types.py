@@ -1,11 +1,10 @@
 """Stand-ins for NumPy's classes, for programs that ask whether something is one of them."""
 
-from functools import wraps
 from typing import Any
 
 import numpy as np
 
-from arrayproto.array import Array
+from arrayproto.array import Array, described
 from arrayproto.numpy._makers import wrapped
 
 
@@ -40,13 +39,12 @@ class ndarray(np.ndarray, metaclass=StandIn):
 
 
 def _for_either(name: str, plain: Any) -> Any:
-    @wraps(plain)
     def method(array: Any, /, *args: Any, **options: Any) -> Any:
         return (getattr(type(array), name) if isinstance(array, Array) else plain)(
             array, *args, **options
         )
 
-    return method
+    return described(method, name)
 
 
 for _name, _plain in vars(np.ndarray).items():  # for ``map(np.ndarray.tolist, arrays)``

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from arrayproto.api import from_dlpack
-from arrayproto.handle import Proxy
+from arrayproto.handle import Proxy, Tracer
 
 
 def is_shareable(array: Any) -> bool:
@@ -18,6 +18,9 @@ def is_shareable(array: Any) -> bool:
 
 def as_tensor(array: Any) -> Any:
     """Return a tensor with an array's values: its very memory, if that `is_shareable`."""
+    if isinstance(array, Tracer):
+        array._refuse_leaving("making a tensor of a layer's result")  # type: ignore[attr-defined]
+        array = array._held
     array = array._wide() if isinstance(array, Proxy) else array
     if not is_shareable(array):
         array = array.to_device("cpu") if array.device == "distributed" else array.copy("C")

@@ -7,10 +7,12 @@ import numpy as np
 import torch
 
 from arrayproto.api import from_dlpack
+from arrayproto.autodiff.tape import assigned
 from arrayproto.autodiff.tracks import OURS, as_array
 from arrayproto.autodiff.transforms import vjp
 from arrayproto.autodiff.trees import leaves_of, rebuilt
 from arrayproto.torch_bridge.conversion import as_tensor
+from arrayproto.torch_bridge.operators import IN_LAYER
 
 _Flat = Callable[..., list[Any]]  # from arrays to a list of arrays
 
@@ -24,7 +26,8 @@ def _differentiated(function: _Flat, arrays: Any, wanted: Any) -> Any:
 
     def of_wanted(*varying: Any) -> Any:
         given = iter(varying)
-        return function(*(next(given) if w else x for x, w in zip(arrays, wanted, strict=True)))
+        with torch.enable_grad(), assigned(IN_LAYER, True):
+            return function(*(next(given) if w else x for x, w in zip(arrays, wanted, strict=True)))
 
     return vjp(of_wanted, *(x for x, is_wanted in zip(arrays, wanted, strict=True) if is_wanted))
 

@@ -1,5 +1,7 @@
 """``__torch_function__``: call an operator on tensors that stand for our arrays."""
 
+from contextlib import nullcontext
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -7,11 +9,15 @@ import torch
 
 from arrayproto.autodiff.backward import PASSING
 from arrayproto.autodiff.tape import IS_RECORDING, LEAVES
+from arrayproto.autodiff.tracked import TrackedArray
 from arrayproto.autodiff.tracks import OURS, holder, record, tracked, value_of, variable_of
 from arrayproto.errors import GradientError
 from arrayproto.ir import layout
 from arrayproto.library.register import arrays_in, with_arrays
 from arrayproto.torch_bridge.conversion import as_array, as_tensor, is_shareable, memory_of
+
+# Whether this runs inside a layer whose gradients PyTorch wants.
+IN_LAYER: ContextVar[bool] = ContextVar("arrayproto_in_layer", default=False)
 
 
 def _tensors_in(result: Any) -> list[Any]:
@@ -72,12 +78,12 @@ def _pull(
     seeds = [as_tensor(value_of(g).copy("K")).to(end.dtype) for end, g in pairs]
     seeds = [seed.requires_grad_(records) for seed in seeds]
     with _saving_copies():
-        if PASSING.get() is LEAVES and not records:  # then PyTorch's own parameters get theirs too
+        if PASSING.get() is LEAVES:  # then PyTorch's own parameters get theirs too
             torch.autograd.backward(ends, seeds, retain_graph=True)
             found = [leaf.grad for leaf in leaves]
             for leaf in leaves:
                 leaf.grad = None
-        else:
+        if records or PASSING.get() is not LEAVES:
             options = {"retain_graph": True, "create_graph": records, "allow_unused": True}
             found = list(torch.autograd.grad(ends, leaves, seeds, **options))
     present = [each for each in found if each is not None]
@@ -87,18 +93,29 @@ def _pull(
 
 def call(function: Any, args: Any, options: dict[str, Any]) -> Any:
     """Return the result of a PyTorch operator that has our arrays among its arguments."""
-    ours = list({id(x): x for x in arrays_in((args, options), OURS)}.values())
+    ours: list[Any] = list({id(x): x for x in arrays_in((args, options), OURS)}.values())
     if not ours:
         return NotImplemented
     live = [x for x in ours if variable_of(x)] if IS_RECORDING.get() else []
-    tensors = {id(x): as_tensor(value_of(x)) for x in ours}
+    values = {
+        id(x): value_of(x) if live or not isinstance(x, TrackedArray) else x.detach() for x in ours
+    }
+    tensors = {key: as_tensor(value) for key, value in values.items()}
     theirs = arrays_in((args, options), torch.Tensor)
+    has_own_graph = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in theirs)
+    if has_own_graph and IN_LAYER.get():
+        raise GradientError(
+            "a torch_layer cannot reach a tensor with requires_grad from inside; pass it in"
+        )
     args, options = with_arrays(lambda x: tensors[id(x)], (args, options), OURS)
     name = f"torch's {getattr(function, '__name__', function)}"
     leaves = [tensors[id(x)].requires_grad_() for x in live]
-    result = _call_tracked(name, function, args, options) if live else function(*args, **options)
+    with _saving_copies() if live or has_own_graph else nullcontext():
+        result = (
+            _call_tracked(name, function, args, options) if live else function(*args, **options)
+        )
     for x in ours:
-        if tensors[id(x)]._version and not is_shareable(value_of(x)):
+        if tensors[id(x)]._version and not is_shareable(values[id(x)]):
             x[...] = as_array(tensors[id(x)], holder([x]), is_alone=False)
     given = {id(tensors[id(x)]): x for x in ours} | {id(tensor): tensor for tensor in theirs}
     outputs = [x for x in _tensors_in(result) if id(x) not in given and x.layout == torch.strided]
@@ -113,14 +130,19 @@ def call(function: Any, args: Any, options: dict[str, Any]) -> Any:
 
 
 def _call_tracked(name: str, function: Any, args: Any, options: Any) -> Any:
+    if not torch.is_grad_enabled():
+        raise GradientError(
+            f"{name} has a tracked array under torch.no_grad, or in a torch.autograd.Function, "
+            "where its gradient would be wrong; use ap.no_grad(), or @ap.array_function and "
+            ".derivative"
+        )
     others = [x for x in arrays_in((args, options), torch.Tensor) if not x.requires_grad]
     refusal = GradientError(
         f"{name} would write in place, where the gradient of a tracked array cannot follow; "
         "use its form that returns a new result"
     )
     try:
-        with torch.enable_grad(), _saving_copies():
-            result = function(*args, **options)
+        result = function(*args, **options)
     except RuntimeError as error:
         if "in-place" in str(error) or "out=" in str(error):
             raise refusal from error

@@ -4,6 +4,7 @@ import numpy as np
 from scipy import special
 
 CALLS = """
+maximum.accumulate(x); minimum.accumulate(x, 1); linalg.norm(x, 2, 1, True)
 positive(x); negative(x); add(x, y); subtract(y, x); multiply(x, y); divide(x, y); reciprocal(x)
 square(x); sqrt(x); cbrt(x - 2); power(x, y); power(x, 3); power(2, x); power(x, 0)
 float_power(y, x); hypot(x, y); exp(x); exp2(x); expm1(x); log(x); log2(x); log10(x); log1p(x)

@@ -315,3 +315,42 @@ def test_a_checkpoint_saves_memory(hidden_gpu):
 def test_a_checkpoint_that_does_not_repeat_is_refused(rng):
     with pytest.raises(ap.GradientError, match="random numbers"):
         ap.grad(lambda x: ap.checkpoint(lambda x: x * rng.random(3))(x).sum())(X)
+
+
+def test_an_argument_that_is_overwritten_under_another_name():
+    u = np.ones(N)
+    value, gradient = ap.value_and_grad(lambda a: [(a * a).sum(), u.fill(5)][0])(u)
+    assert (value, gradient.max()) == (N, 2)
+
+
+def test_views_of_scalars_leaves_and_under_no_grad():
+    def loss(x):
+        total, y = x.sum(), x * x
+        np.atleast_1d(total)[...] = 0
+        with ap.no_grad(), pytest.raises(ValueError, match="read-only"):
+            y[:2][...] = 0
+        return total + np.linalg.norm(x - X) ** 2
+
+    assert ap.grad(loss)(X).tolist() == [1, 1, 1]
+    w = ap.wrap(X).requires_grad_()
+    view = w[:2]
+    for _ in range(2):
+        view.sum().backward()
+    assert w.grad.tolist() == [2, 2, 0]
+
+
+@pytest.mark.parametrize(
+    ("statement", "message"),
+    [
+        ("for s in (1, -1): y = ap.checkpoint(lambda u: s * np.sin(u))(y)", "another result"),
+        ("ap.checkpoint(lambda a, b: a.fill(0))(y, y[1:])", "shares memory"),
+        ("ap.checkpoint(lambda a: y.fill(0))(x)", "only into its arguments"),
+    ],
+)
+def test_what_a_checkpoint_could_not_repeat(statement, message):
+    def loss(x):
+        exec(statement, names := {"ap": ap, "np": np, "x": x, "y": x * 1})
+        return names["y"].sum()
+
+    with pytest.raises(ap.GradientError, match=message):
+        ap.grad(loss)(X)

@@ -100,6 +100,11 @@ def test_bfloat16_from_our_side(device):
     assert torch.from_dlpack(ap.wrap(np.ones(2, ml_dtypes.bfloat16))).dtype == torch.bfloat16
 
 
+def test_negative_strides_are_refused_before_they_crash_pytorch(device):
+    with pytest.raises(BufferError, match="negative strides"):
+        torch.from_dlpack(ap.wrap(np.ones(4), device)[::-1])
+
+
 def test_either_side_keeps_the_memory_alive(device):
     tensor = torch.from_dlpack(ap.wrap(np.arange(N), device) * 2)
     array = ap.from_dlpack(torch.arange(N, device=device) * 2)
@@ -225,3 +230,17 @@ def test_round_trips_leak_nothing(device):
     assert not x._storage.is_shared
     x = None
     assert storage() is None
+
+
+def test_a_batch_that_is_reused_and_gradients_that_cannot_follow():
+    model, batch, loss = torch.nn.Linear(1, 1).double(), ap.wrap(np.ones((1, 1))), 0
+    for value in (1, 10):
+        batch[:] = value
+        loss = loss + model(batch).sum()
+    loss.backward()
+    assert model.weight.grad.item() == 11
+    with pytest.raises(ap.GradientError, match="pass it in"):
+        ap.torch_layer(model)(torch.ones(1, dtype=float, requires_grad=True))
+    with pytest.raises(ap.GradientError, match="under torch"), torch.no_grad():
+        ap.grad(torch.sum)(np.ones(2))
+    assert ap.grad(lambda x: (x * torch.ones(2)).sum())(np.ones(2)).tolist() == [1, 1]

@@ -3,12 +3,13 @@
 `cholesky` and `eigh` read one triangle of their argument, so the other has no gradient.
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from arrayproto.autodiff.dispatch import WAY_OUT
-from arrayproto.autodiff.primitives import handles, primitive
+from arrayproto.autodiff.primitives import HANDLERS, handles, primitive
 from arrayproto.autodiff.rules.products import adjoint
 from arrayproto.autodiff.rules.reductions import products_of_others
 from arrayproto.autodiff.tracks import as_array, value_of, variable_of
@@ -203,6 +204,23 @@ def _svd(a: Any, full_matrices: bool = True, compute_uv: bool = True) -> Any:
 @handles(np.linalg.svdvals)
 def _svdvals(x: Any) -> Any:
     return _svd(x, compute_uv=False)
+
+
+@primitive(x=lambda g, x, out: g * (x / np.where(out == 0, 1, out)))
+def _length(x: Any, axis: Any) -> Any:
+    return np.linalg.norm(x, None, axis, keepdims=True)
+
+
+def _norm(by_numpy: Any, x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    """Give the Euclidean norm a gradient of zero at zero, where that of its root is infinite."""
+    is_vector = type(axis) is int or (axis is None and x.ndim == 1)
+    if not (ord is None or (ord == 2 and is_vector)):
+        return by_numpy(x, ord, axis, keepdims)
+    length = _length(x, axis)
+    return length if keepdims else length.squeeze(axis)[()]
+
+
+HANDLERS[np.linalg.norm] = partial(_norm, HANDLERS[np.linalg.norm])
 
 
 def _of_pinv(g: Any, a: Any, out: Any) -> Any:

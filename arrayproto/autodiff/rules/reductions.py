@@ -190,3 +190,13 @@ for _function, _ufunc, _apply in (
 ):
     HANDLERS[_function] = partial(_scan, _apply, None)
     HANDLERS[_ufunc.accumulate] = partial(_scan, _apply, 0)
+
+
+def _running_extreme(ufunc: np.ufunc, a: Any, axis: int = 0) -> Any:
+    values, steps = np.moveaxis(a, axis, -1), np.arange(a.shape[axis])
+    is_record = value_of(values) == ufunc.accumulate(value_of(values), -1)
+    places = np.maximum.accumulate(np.where(is_record | np.isnan(value_of(values)), steps, 0), -1)
+    return np.moveaxis(np.take_along_axis(values, places, -1), -1, axis)
+
+
+HANDLERS.update({f.accumulate: partial(_running_extreme, f) for f in (np.maximum, np.minimum)})
