@@ -29,9 +29,12 @@ from arrayproto.errors import (
 )
 from arrayproto.explanation import explain
 from arrayproto.jit.array import JITEnabledArray
+from arrayproto.onnx_export import export_onnx
+from arrayproto.persistence import load, save
 from arrayproto.placement import devices
 from arrayproto.profiling import profile
 from arrayproto.protocol import array_function, implements
+from arrayproto.quantization import quantize
 from arrayproto.settings import config
 from arrayproto.torch_bridge import torch_layer
 
@@ -64,13 +67,17 @@ __all__ = [
     "devices",
     "evaluate",
     "explain",
+    "export_onnx",
     "from_dlpack",
     "grad",
     "implements",
     "jvp",
+    "load",
     "no_grad",
     "profile",
+    "quantize",
     "registered_functions",
+    "save",
     "torch_layer",
     "value_and_grad",
     "vjp",

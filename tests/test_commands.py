@@ -1,5 +1,6 @@
 """The demo, the benchmark and the built package, run as a user would."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -101,3 +102,17 @@ def test_the_example_of_a_heat_equation_run_backwards():
 def test_the_example_of_fitting_a_model():
     done = run(ROOT / "examples/fitting.py", "--samples", "70000")
     assert "frequency 2.50, decay 0.30, amplitude 1.50" in done.stdout, done.stdout + done.stderr
+
+
+def test_the_example_of_a_network_for_digits(tmp_path):
+    done = run(ROOT / "examples/digits.py", cwd=tmp_path)
+    floats, integers = map(float, re.findall(r"([\d.]+)% held out", done.stdout) or [done.stderr])
+    assert floats >= 97
+    assert integers > floats - 1
+    assert (tmp_path / "digits.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_example_of_resnet_gives_pytorchs_logits():
+    done = run(ROOT / "examples/resnet.py")
+    assert "class 652" in done.stdout, done.stdout + done.stderr  # a military uniform
+    assert float(done.stdout.split()[-1]) < 1e-3

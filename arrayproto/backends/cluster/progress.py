@@ -18,13 +18,13 @@ class Progress:
     def __enter__(self) -> Self:
         return self
 
-    def show(self, done: int) -> None:
+    def show(self, done: int, what: str = "tasks") -> None:
         """Redraw the bar, if it is time to."""
         if time.monotonic() >= self._next_draw:
             self._next_draw, self._is_shown = time.monotonic() + _REDRAW_SECONDS, True
             bar = "#" * (_WIDTH * done // self._total)
             print(
-                f"\r[{bar:{_WIDTH}}] {done} of {self._total} tasks",
+                f"\r[{bar:{_WIDTH}}] {done} of {self._total} {what}\x1b[K",
                 end="",
                 file=sys.stderr,
                 flush=True,

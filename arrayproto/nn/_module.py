@@ -1,0 +1,220 @@
+"""The base of all layers: finding their arrays, and moving, saving and loading those."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from arrayproto import placement
+from arrayproto.array import Array
+from arrayproto.autodiff.leaves import replace_value
+from arrayproto.autodiff.tape import no_grad
+from arrayproto.autodiff.tracks import copied_to, holder, value_of
+from arrayproto.library.register import with_arrays
+from arrayproto.settings import setting
+
+
+def placed(data: Any) -> Any:
+    """Return a copy of some values on the configured device."""
+    return placement.find(setting("device")).make(data)
+
+
+def Parameter(data: Any) -> Any:
+    """Return a copy of some floats that tracks its gradient, for an attribute of a `Module`."""
+    return (value_of(data).copy() if isinstance(data, Array) else placed(data)).requires_grad_()
+
+
+def check_fit(key: str, target: Any, given: Any) -> None:
+    """Raise an error unless one value of a state can take the place of another."""
+    if not hasattr(given, "shape") or tuple(given.shape) != target.shape:
+        shape = tuple(getattr(given, "shape", ()))
+        raise ValueError(f"{key!r} has the shape {shape}, but must have {target.shape}")
+    if given.dtype.kind not in "biufV" or (given.dtype.kind in "fV") != (target.dtype.kind == "f"):
+        raise ValueError(f"{key!r} is of {given.dtype}, but must be like {target.dtype}")
+
+
+class Module:
+    """A layer or a model. A subclass sets its attributes, and defines ``forward``.
+
+    An attribute that is one of our arrays is a parameter, unless `register_buffer` has set it. One
+    that is a module, or a list of them, is a part of this one.
+
+    Attributes
+    ----------
+    training : bool
+        Whether dropout and batch normalisation act as in training.
+    """
+
+    training = True
+    _buffers: tuple[str, ...] = ()
+
+    def forward(self, *args: Any, **options: Any) -> Any:
+        """Return the result for some inputs."""
+        raise NotImplementedError(f"{type(self).__name__} has to define forward")
+
+    def __call__(self, *args: Any, **options: Any) -> Any:
+        """Call `forward`, with any ndarrays wrapped on the device of the parameters."""
+        if any(type(x) is np.ndarray for x in (*args, *options.values())):
+            args, options = with_arrays(self._wrapped, (args, options), np.ndarray)
+        return self.forward(*args, **options)
+
+    def _wrapped(self, plain: Any) -> Any:
+        like = holder([next((array for _, array, _ in self._arrays()), None)])
+        return placed(plain) if like is None else copied_to(like, plain)
+
+    def register_buffer(self, name: str, data: Any) -> None:
+        """Set an attribute to an array that is saved and moved, but not trained."""
+        self._buffers = *self._buffers, name
+        setattr(self, name, data if data is None or isinstance(data, Array) else placed(data))
+
+    def named_children(self) -> Iterator[tuple[str, "Module"]]:
+        """Yield the modules directly inside this one, with their names."""
+        for name, value in vars(self).items():
+            if isinstance(value, Module):
+                yield name, value
+            elif isinstance(value, list | tuple | dict):
+                items = value.items() if isinstance(value, dict) else enumerate(value)
+                yield from ((f"{name}.{key}", x) for key, x in items if isinstance(x, Module))
+
+    def named_modules(self, prefix: str = "") -> Iterator[tuple[str, "Module"]]:
+        """Yield this module and all inside it, with their dotted names."""
+        yield prefix, self
+        for name, child in self.named_children():
+            yield from child.named_modules(f"{prefix}.{name}" if prefix else name)
+
+    def modules(self) -> Iterator["Module"]:
+        """Yield this module and all inside it, once each."""
+        yield from {id(module): module for _, module in self.named_modules()}.values()
+
+    def _arrays(self) -> Iterator[tuple[str, Any, bool]]:
+        """Yield each array with its key, and whether it is a buffer."""
+        for prefix, module in self.named_modules():
+            for name, value in vars(module).items():
+                if isinstance(value, Array):
+                    yield f"{prefix}.{name}" if prefix else name, value, name in module._buffers
+
+    def named_parameters(self) -> Iterator[tuple[str, Any]]:
+        """Yield the parameters with their keys. One that is shared comes once."""
+        seen = set()
+        for key, array, is_buffer in self._arrays():
+            if not is_buffer and id(array) not in seen:
+                seen.add(id(array))
+                yield key, array
+
+    def parameters(self) -> Iterator[Any]:
+        """Yield the parameters, for an optimiser."""
+        return (array for _, array in self.named_parameters())
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return the parameters and buffers by PyTorch's keys, as views that are not tracked."""
+        return {key: array.detach() for key, array, _ in self._arrays()}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> None:
+        """Copy in arrays or tensors. If any does not fit, raise an error and change nothing.
+
+        Parameters
+        ----------
+        state_dict : mapping
+            As `state_dict` gives it.
+        strict : bool, default True
+            Whether a missing or a surplus key is an error.
+        """
+        self._loader(state_dict, strict)()
+
+    def _loader(self, state: Mapping[str, Any], strict: bool = True) -> Callable[[], None]:
+        """Check a state, and return the function that takes it on."""
+        own = {key: array for key, array, _ in self._arrays()}
+        for keys, fault in (
+            (own.keys() - state.keys(), "lacks"),
+            (state.keys() - own.keys(), "has no use for"),
+        ):
+            if keys and strict:
+                whose = "the state" if fault == "lacks" else "the model"
+                raise ValueError(f"{whose} {fault} {', '.join(map(repr, sorted(keys)))}")
+        given = {key: _as_ndarray(state[key]) for key in own if key in state}
+        for key, values in given.items():
+            check_fit(key, own[key], values)
+
+        def load() -> None:
+            with no_grad():
+                for key, values in given.items():
+                    own[key][...] = values.astype(own[key].dtype, copy=False)
+
+        return load
+
+    def _convert(self, convert: Callable[[Any], Any]) -> Self:
+        for array in {id(array): array for _, array, _ in self._arrays()}.values():
+            replace_value(array, convert(value_of(array)))
+        return self
+
+    def to_device(self, device: str) -> Self:
+        """Move the parameters and buffers, and return the module. An optimiser follows."""
+        placement.find(device)
+        return self._convert(lambda x: x.to_device(device))
+
+    def astype(self, dtype: Any) -> Self:
+        """Convert the floats among the parameters and buffers, and return the module."""
+        if np.dtype(dtype).kind != "f":
+            raise TypeError(f"a module holds floats, not {np.dtype(dtype)}; see quantize")
+        return self._convert(lambda x: x.astype(dtype, copy=False) if x.dtype.kind == "f" else x)
+
+    def train(self, mode: bool = True) -> Self:
+        """Set `training` here and in all parts, and return the module."""
+        for module in self.modules():
+            module.training = mode
+        return self
+
+    def eval(self) -> Self:
+        """Do ``train(False)``."""
+        return self.train(False)
+
+    def zero_grad(self) -> None:
+        """Forget the gradients of the parameters."""
+        for parameter in self.parameters():
+            parameter.grad = None
+
+    def __repr__(self) -> str:
+        simple = int, float, str, tuple
+        options = (
+            f"{k}={v!r}"
+            for k, v in vars(self).items()
+            if isinstance(v, simple) and k[0] != "_" and k != "training"
+        )
+        parts = "".join(f"\n({name}): {child!r}" for name, child in self.named_children())
+        inside = ", ".join(options) + parts.replace("\n", "\n  ") + "\n" * bool(parts)
+        return f"{type(self).__name__}({inside})"
+
+
+def _as_ndarray(value: Any) -> Any:
+    is_tensor = type(value).__module__.startswith("torch")
+    return np.array(value.detach().cpu().numpy() if is_tensor else value_of(value))
+
+
+class Sequential(Module):
+    """Modules that each take the result of the one before. Their names are their positions."""
+
+    def __init__(self, *modules: Module) -> None:
+        for module in modules:
+            self.append(module)
+
+    def append(self, module: Module) -> Self:
+        """Add a module at the end."""
+        if not isinstance(module, Module):
+            raise TypeError(f"Sequential takes modules, as separate arguments, not {module!r}")
+        setattr(self, str(len(self)), module)
+        return self
+
+    def __iter__(self) -> Iterator[Module]:
+        return (module for name, module in self.named_children() if name.isdecimal())
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __getitem__(self, key: int | slice) -> Any:
+        return Sequential(*list(self)[key]) if isinstance(key, slice) else list(self)[key]
+
+    def forward(self, input: Any) -> Any:
+        """Pass an input through all the modules."""
+        for module in self:
+            input = module(input)
+        return input

@@ -1,0 +1,106 @@
+"""Schedules, which set an optimiser's rates from a count of their own steps."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from arrayproto.optim._optimizers import Optimizer
+
+
+class _Schedule:
+    def __init__(self, optimizer: Optimizer) -> None:
+        self.optimizer, self.last_epoch = optimizer, -1
+        for group in optimizer.param_groups:
+            group.setdefault("initial_lr", group["lr"])
+        self.step()
+
+    def _rate(self, initial: float, count: int) -> float:
+        raise NotImplementedError
+
+    def step(self) -> None:
+        """Go on to the next rate."""
+        self.last_epoch += 1
+        for group in self.optimizer.param_groups:
+            group["lr"] = self._rate(group["initial_lr"], self.last_epoch)
+
+    def get_last_lr(self) -> list[float]:
+        """Return the rate of each group."""
+        return [group["lr"] for group in self.optimizer.param_groups]
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return how far it has come."""
+        return {"last_epoch": self.last_epoch}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Go on from what `state_dict` gave. The rates are part of the optimiser's state."""
+        self._loader(state_dict)()
+
+    def _loader(self, state: dict[str, Any]) -> Callable[[], None]:
+        count = int(state["last_epoch"])
+        return lambda: setattr(self, "last_epoch", count)
+
+
+def _positive(name: str, count: int) -> int:
+    if not count > 0:
+        raise ValueError(f"{name} must be positive, not {count!r}")
+    return count
+
+
+class LambdaLR(_Schedule):
+    """Multiplies the first rate by ``lr_lambda(steps)``."""
+
+    def __init__(self, optimizer: Optimizer, lr_lambda: Callable[[int], float]) -> None:
+        self.lr_lambda = lr_lambda
+        super().__init__(optimizer)
+
+    def _rate(self, initial: float, count: int) -> float:
+        return initial * self.lr_lambda(count)
+
+
+class StepLR(_Schedule):
+    """Multiplies the rate by `gamma` after every `step_size` steps."""
+
+    def __init__(self, optimizer: Optimizer, step_size: int, gamma: float = 0.1) -> None:
+        self.step_size, self.gamma = _positive("step_size", step_size), gamma
+        super().__init__(optimizer)
+
+    def _rate(self, initial: float, count: int) -> float:
+        return initial * self.gamma ** (count // self.step_size)
+
+
+class ExponentialLR(StepLR):
+    """Multiplies the rate by `gamma` at each step."""
+
+    def __init__(self, optimizer: Optimizer, gamma: float) -> None:
+        super().__init__(optimizer, 1, gamma)
+
+
+class LinearLR(_Schedule):
+    """Takes the rate from one multiple of the first to another in `total_iters` steps."""
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        start_factor: float = 1 / 3,
+        end_factor: float = 1.0,
+        total_iters: int = 5,
+    ) -> None:
+        self.start_factor, self.end_factor = start_factor, end_factor
+        self.total_iters = _positive("total_iters", total_iters)
+        super().__init__(optimizer)
+
+    def _rate(self, initial: float, count: int) -> float:
+        done = min(count / self.total_iters, 1)
+        return initial * (self.start_factor + (self.end_factor - self.start_factor) * done)
+
+
+class CosineAnnealingLR(_Schedule):
+    """Lowers the rate to `eta_min` along half a cosine, in `T_max` steps."""
+
+    def __init__(self, optimizer: Optimizer, T_max: int, eta_min: float = 0.0) -> None:
+        self.T_max, self.eta_min = _positive("T_max", T_max), eta_min
+        super().__init__(optimizer)
+
+    def _rate(self, initial: float, count: int) -> float:
+        left = (1 + math.cos(math.pi * count / self.T_max)) / 2
+        return self.eta_min + (initial - self.eta_min) * left

@@ -1,0 +1,104 @@
+"""Messages from worker to worker, over the connections that Dask's workers have to each other."""
+
+import pickle
+import threading
+from collections import defaultdict, deque
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from arrayproto.backends.cluster.engines import required
+from arrayproto.errors import ArrayProtoError
+
+_HANDLER = "arrayproto_deliver"
+_PATIENCE_SECONDS = 600  # the client ends a wait far sooner, unless it has gone too
+
+
+class AbortedError(ArrayProtoError):
+    """The group has ended because of what happened to another member."""
+
+
+GROUPS: dict[str, "Group"] = {}
+
+
+def _deliver(name: str, source: int, message: bytes) -> None:
+    if name in GROUPS:
+        GROUPS[name].take_in(source, message)
+
+
+class Group:
+    """One worker's membership of a group. All members must call the same collectives in order.
+
+    Parameters
+    ----------
+    name : str
+        The same for all members, and for no other group.
+    addresses : list of str
+        Those of the members' workers, by rank.
+    """
+
+    def __init__(self, name: str, addresses: list[str]) -> None:
+        self._worker = required("distributed").get_worker()
+        self.name, self._addresses, self.size = name, addresses, len(addresses)
+        self.rank = addresses.index(self._worker.address)
+        self._inbox: defaultdict[int, deque[bytes]] = defaultdict(deque)
+        self._changed, self._is_aborted = threading.Condition(), False
+        self._worker.handlers[_HANDLER], GROUPS[name] = _deliver, self
+
+    def take_in(self, source: int, message: bytes) -> None:
+        """Keep a message until it is asked for."""
+        with self._changed:
+            self._inbox[source].append(message)
+            self._changed.notify_all()
+
+    def abort(self) -> None:
+        """Leave the group, and end any wait with an error."""
+        GROUPS.pop(self.name, None)
+        with self._changed:
+            self._is_aborted = True
+            self._changed.notify_all()
+
+    def send(self, rank: int, value: Any) -> None:
+        """Hand something to another member, without waiting for that to ask for it."""
+        call = getattr(self._worker.rpc(self._addresses[rank]), _HANDLER)
+        message = required("distributed.protocol").to_serialize(pickle.dumps(value, protocol=5))
+        options = {"name": self.name, "source": self.rank, "message": message}
+        required("distributed.utils").sync(self._worker.loop, call, **options)
+
+    def receive(self, rank: int) -> Any:
+        """Return the next thing that another member has sent."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._inbox[rank] or self._is_aborted, _PATIENCE_SECONDS)
+            if self._is_aborted or not self._inbox[rank]:
+                raise AbortedError(f"nothing more has come from {self._addresses[rank]}")
+            return pickle.loads(self._inbox[rank].popleft())
+
+    def broadcast(self, value: Any, root: int = 0) -> Any:
+        """Return the value of the member `root`."""
+        if self.rank != root:
+            return self.receive(root)
+        for rank in set(range(self.size)) - {root}:
+            self.send(rank, value)
+        return value
+
+    def _exchange(self, values: list[Any]) -> list[Any]:
+        """Give each member its own of some values, and return what each has given this one."""
+        for step in range(1, self.size):
+            self.send(rank := (self.rank + step) % self.size, values[rank])
+        return [
+            values[rank] if rank == self.rank else self.receive(rank) for rank in range(self.size)
+        ]
+
+    def all_gather(self, value: Any) -> list[Any]:
+        """Return the value of each member, by rank."""
+        return self._exchange([value] * self.size)
+
+    def all_reduce(self, array: Any) -> Any:
+        """Return the sum of an array over the members, with the same bits for each.
+
+        Each adds up one slice, so none sends more than twice its array however many there are.
+        """
+        plain = np.asarray(array)
+        own = reduce(np.add, self._exchange(np.array_split(plain.ravel(), self.size)))
+        return np.concatenate(self.all_gather(own)).reshape(plain.shape)

@@ -1,0 +1,99 @@
+"""One step of training, as a single process takes it. Each parallel mode changes a part."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from arrayproto.autodiff.tape import assigned
+from arrayproto.autodiff.tracks import holder, value_of
+from arrayproto.backends.mixed.formats import FORMATS
+from arrayproto.nn._context import NARROW
+from arrayproto.optim._clipping import clipping_factor, scale_gradients, squared_norm
+
+Batch = tuple[Any, ...]
+
+
+class Orders(NamedTuple):
+    """How to take a step.
+
+    Attributes
+    ----------
+    narrow : str or None
+        The type that the operands of products are rounded to.
+    scale : float
+        What the loss is multiplied by for the backward pass.
+    max_norm : float or None
+        The limit on the gradients.
+    keeps_outputs : bool
+        Whether the outcome is to have the model's outputs.
+    """
+
+    narrow: str | None
+    scale: float
+    max_norm: float | None
+    keeps_outputs: bool
+
+
+class Outcome(NamedTuple):
+    """For each batch its loss and its outputs, and whether the optimiser has taken the step."""
+
+    losses: list[float]
+    outputs: list[Any]
+    has_stepped: bool
+
+
+class Replica:
+    """A model with its optimiser and its loss."""
+
+    def __init__(self, model: Any, optimizer: Any, loss: Any) -> None:
+        self.model, self.optimizer, self.loss = model, optimizer, loss
+
+    def share_of(self, rows: int, total: int) -> float:
+        """Return the weight of the loss over some rows in that over all of them."""
+        return 1.0 if getattr(self.loss, "reduction", "mean") == "sum" else rows / total
+
+    def loss_of(self, output: Any, target: Any) -> Any:
+        """Return the loss, once it is known to be a scalar."""
+        if type(target) is np.ndarray:
+            target = holder([output])._adopted(target.copy())
+        loss = self.loss(output, target)
+        if np.shape(loss):
+            raise ValueError(f"the loss must be a scalar, not of shape {np.shape(loss)}")
+        return loss
+
+    def backpropagate(self, batch: Batch, factor: float) -> tuple[Any, Any]:
+        """Add `factor` times a batch's gradients to the parameters'. Return its loss and output."""
+        output = self.model(*batch[:-1])
+        loss = self.loss_of(output, batch[-1])
+        (loss if factor == 1 else loss * factor).backward()
+        return value_of(loss), output
+
+    def combine_gradients(self) -> None:
+        """Complete the gradients, after the last batch of a step."""
+
+    def squared_norm(self) -> float:
+        """Return the sum of the squares of all the model's gradients."""
+        return squared_norm(self.model.parameters())
+
+    def step(self, batches: list[Batch], orders: Orders) -> Outcome:
+        """Take one step for some batches together, unless a loss or a gradient is not finite."""
+        self.optimizer.zero_grad()
+        total, losses, outputs = sum(len(batch[-1]) for batch in batches), [], []
+        narrow = FORMATS[orders.narrow] if orders.narrow else None
+        with assigned(NARROW, narrow), np.errstate(all="ignore"):
+            for batch in batches:
+                factor = orders.scale * self.share_of(len(batch[-1]), total)
+                loss, output = self.backpropagate(batch, factor)
+                losses.append(loss)
+                outputs.append(value_of(output) if orders.keeps_outputs else None)
+            self.combine_gradients()
+            is_checked = orders.scale != 1 or orders.max_norm is not None
+            norm = math.sqrt(self.squared_norm()) / orders.scale if is_checked else 0.0
+        losses = list(map(float, losses))
+        if not all(map(math.isfinite, [norm, *losses])):
+            return Outcome(losses, outputs, has_stepped=False)
+        factor = 1.0 if orders.max_norm is None else clipping_factor(norm, orders.max_norm)
+        scale_gradients(self.model.parameters(), factor / orders.scale)
+        self.optimizer.step()
+        return Outcome(losses, outputs, has_stepped=True)
