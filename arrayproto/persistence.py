@@ -11,6 +11,7 @@ import os
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -97,11 +98,16 @@ def replacing(path: _Path) -> Iterator[Path]:
     target = Path(os.path.realpath(path))
     if not target.parent.is_dir():
         raise FileNotFoundError(f"cannot write {path}: there is no folder {target.parent}")
+    if target.is_dir():
+        raise IsADirectoryError(f"cannot write {path}: it is a folder")
     draft = target.with_name(f".{target.name}.{uuid.uuid4().hex}.draft")
     try:
+        draft.touch()
+        mode = (target if target.exists() else draft).stat().st_mode
         yield draft
         with draft.open("rb+") as file:
             os.fsync(file.fileno())
+        draft.chmod(mode)  # safetensors lets only the owner read
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
@@ -120,26 +126,31 @@ def _read(path: _Path, convert: Callable[[Any], Any]) -> tuple[Any, Any]:
         if "arrayproto" not in metadata:
             return tensors, None
         if int(metadata["arrayproto"]) <= _VERSION:
-            return _decoded(json.loads(metadata["structure"]), tensors), json.loads(
-                metadata["random"]
-            )
+            structure, random = json.loads(metadata["structure"]), json.loads(metadata["random"])
+            return _decoded(structure, tensors), random
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
         raise CheckpointError(f"{path} is cut short, or is no safetensors file: {error}") from None
     raise CheckpointError(f"{path} was saved by a later arrayproto; upgrade to load it")
 
 
+def loader_of(target: Any, state: Any) -> Callable[[], None]:
+    """Return the function that takes on a state. Our own objects check it first."""
+    if not isinstance(state, dict):
+        raise ValueError(f"it holds no state of a {type(target).__name__}")
+    if type(target).load_state_dict.__module__.startswith("arrayproto."):
+        load: Callable[[], None] = target._loader(state)
+        return load
+    return partial(target.load_state_dict, state)
+
+
 def _loaders(target: Any, state: Any) -> list[tuple[Any, Callable[[], None]]]:
     """Check the state of each object in a target, and return the functions that take them on."""
-    if hasattr(target, "_loader"):
-        if not isinstance(state, dict):
-            raise ValueError(f"it holds no state of a {type(target).__name__}")
-        return [(target, target._loader(state))]
+    if hasattr(target, "load_state_dict"):
+        return [(target, loader_of(target, state))]
     if isinstance(target, Mapping | list | tuple):
         keys = target.keys() if isinstance(target, Mapping) else range(len(target))
         return [pair for key in keys for pair in _loaders(target[key], state[key])]
-    raise ValueError(
-        f"only an object with a state can be loaded into, not a {type(target).__name__}"
-    )
+    raise ValueError(f"the {type(target).__name__} to load into has no load_state_dict")
 
 
 def load(path: _Path, into: Any = None) -> Any:

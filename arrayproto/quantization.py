@@ -63,9 +63,8 @@ class QuantizedArray(NDArrayOperatorsMixin):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name in ("codes", "scale"):
             raise AttributeError(name)
-        return getattr(
-            self.codes if name in ("shape", "ndim", "size", "device") else self._values(), name
-        )
+        is_about_layout = name in ("shape", "ndim", "size", "device")
+        return getattr(self.codes if is_about_layout else self._values(), name)
 
     def __getitem__(self, key: Any) -> Any:
         return self.codes[key].astype(self.dtype) * np.broadcast_to(self.scale, self.shape)[key]
@@ -93,9 +92,8 @@ class QuantizedArray(NDArrayOperatorsMixin):
         return function(*args, **options)
 
     def __repr__(self) -> str:
-        return (
-            f"QuantizedArray(shape={self.shape}, dtype={self.dtype}, storage={self.storage_dtype})"
-        )
+        facts = f"shape={self.shape}, dtype={self.dtype}, storage={self.storage_dtype}"
+        return f"QuantizedArray({facts})"
 
 
 def _of_array(data: Any, dtype: str, axis: int | None) -> QuantizedArray:
@@ -103,13 +101,10 @@ def _of_array(data: Any, dtype: str, axis: int | None) -> QuantizedArray:
     if array.dtype.kind != "f" or not array.size or not array.ndim:
         raise TypeError(f"only floats can be quantised, not {array.dtype} of shape {array.shape}")
     if not np.isfinite(array).all():
-        raise ValueError(
-            "NaN and infinities cannot be quantised; replace them, as with np.nan_to_num"
-        )
+        raise ValueError("NaN and infinities cannot be quantised; see np.nan_to_num")
     axis = None if axis is None else normalize_axis_index(axis, array.ndim)
-    codes, scale = codes_and_scale(
-        array.astype(np.result_type(array, np.float32), copy=False), dtype, axis
-    )
+    wide = array.astype(np.result_type(array, np.float32), copy=False)
+    codes, scale = codes_and_scale(wide, dtype, axis)
     limit = np.iinfo(dtype).max
     return QuantizedArray(*evaluate(np.clip(codes, -limit, limit).astype(dtype), scale))
 

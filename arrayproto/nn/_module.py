@@ -1,6 +1,7 @@
 """The base of all layers: finding their arrays, and moving, saving and loading those."""
 
-from collections.abc import Callable, Iterator, Mapping
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +13,8 @@ from arrayproto.autodiff.tape import no_grad
 from arrayproto.autodiff.tracks import copied_to, holder, value_of
 from arrayproto.library.register import with_arrays
 from arrayproto.settings import setting
+
+_CONTAINERS = list, tuple, dict
 
 
 def placed(data: Any) -> Any:
@@ -33,11 +36,22 @@ def check_fit(key: str, target: Any, given: Any) -> None:
         raise ValueError(f"{key!r} is of {given.dtype}, but must be like {target.dtype}")
 
 
+def _found(kind: type, items: Iterable[tuple[Any, Any]]) -> Iterator[tuple[str, Any]]:
+    """Yield the objects of a kind with their dotted names, also from lists, tuples and dicts."""
+    for name, value in items:
+        if isinstance(value, kind):
+            yield str(name), value
+        elif isinstance(value, _CONTAINERS):
+            inside = value.items() if isinstance(value, dict) else enumerate(value)
+            yield from ((f"{name}.{key}", x) for key, x in _found(kind, inside))
+
+
 class Module:
     """A layer or a model. A subclass sets its attributes, and defines ``forward``.
 
-    An attribute that is one of our arrays is a parameter, unless `register_buffer` has set it. One
-    that is a module, or a list of them, is a part of this one.
+    An attribute that is one of our arrays is a parameter, unless `register_buffer` has set it or it
+    is a tracked result. One that is a module is a part of this one. Either may also be inside
+    lists, tuples and dicts.
 
     Attributes
     ----------
@@ -69,12 +83,7 @@ class Module:
 
     def named_children(self) -> Iterator[tuple[str, "Module"]]:
         """Yield the modules directly inside this one, with their names."""
-        for name, value in vars(self).items():
-            if isinstance(value, Module):
-                yield name, value
-            elif isinstance(value, list | tuple | dict):
-                items = value.items() if isinstance(value, dict) else enumerate(value)
-                yield from ((f"{name}.{key}", x) for key, x in items if isinstance(x, Module))
+        return _found(Module, vars(self).items())
 
     def named_modules(self, prefix: str = "") -> Iterator[tuple[str, "Module"]]:
         """Yield this module and all inside it, with their dotted names."""
@@ -89,9 +98,10 @@ class Module:
     def _arrays(self) -> Iterator[tuple[str, Any, bool]]:
         """Yield each array with its key, and whether it is a buffer."""
         for prefix, module in self.named_modules():
-            for name, value in vars(module).items():
-                if isinstance(value, Array):
-                    yield f"{prefix}.{name}" if prefix else name, value, name in module._buffers
+            for name, array in _found(Array, vars(module).items()):
+                is_buffer = name in module._buffers
+                if is_buffer or array.is_leaf:
+                    yield f"{prefix}.{name}" if prefix else name, array, is_buffer
 
     def named_parameters(self) -> Iterator[tuple[str, Any]]:
         """Yield the parameters with their keys. One that is shared comes once."""
@@ -124,14 +134,11 @@ class Module:
     def _loader(self, state: Mapping[str, Any], strict: bool = True) -> Callable[[], None]:
         """Check a state, and return the function that takes it on."""
         own = {key: array for key, array, _ in self._arrays()}
-        for keys, fault in (
-            (own.keys() - state.keys(), "lacks"),
-            (state.keys() - own.keys(), "has no use for"),
-        ):
-            if keys and strict:
-                whose = "the state" if fault == "lacks" else "the model"
-                raise ValueError(f"{whose} {fault} {', '.join(map(repr, sorted(keys)))}")
-        given = {key: _as_ndarray(state[key]) for key in own if key in state}
+        if strict and (missing := own.keys() - state.keys()):
+            raise ValueError(f"the state lacks {_listed(missing)}")
+        if strict and (surplus := state.keys() - own.keys()):
+            raise ValueError(f"the model has no use for {_listed(surplus)}")
+        given = {key: np.array(without_torch(value_of(state[key]))) for key in own if key in state}
         for key, values in given.items():
             check_fit(key, own[key], values)
 
@@ -160,8 +167,9 @@ class Module:
 
     def train(self, mode: bool = True) -> Self:
         """Set `training` here and in all parts, and return the module."""
-        for module in self.modules():
-            module.training = mode
+        self.training = mode
+        for _, child in self.named_children():
+            child.train(mode)
         return self
 
     def eval(self) -> Self:
@@ -174,20 +182,30 @@ class Module:
             parameter.grad = None
 
     def __repr__(self) -> str:
+        public = {k: v for k, v in vars(self).items() if k[0] != "_" and k != "training"}
         simple = int, float, str, tuple
-        options = (
-            f"{k}={v!r}"
-            for k, v in vars(self).items()
-            if isinstance(v, simple) and k[0] != "_" and k != "training"
-        )
+        options = (f"{k}={v!r}" for k, v in public.items() if isinstance(v, simple))
         parts = "".join(f"\n({name}): {child!r}" for name, child in self.named_children())
         inside = ", ".join(options) + parts.replace("\n", "\n  ") + "\n" * bool(parts)
         return f"{type(self).__name__}({inside})"
 
 
-def _as_ndarray(value: Any) -> Any:
-    is_tensor = type(value).__module__.startswith("torch")
-    return np.array(value.detach().cpu().numpy() if is_tensor else value_of(value))
+def _listed(keys: Iterable[Any]) -> str:
+    return ", ".join(sorted(map(repr, keys)))
+
+
+def without_torch(value: Any) -> Any:
+    """Return a tensor of PyTorch's as an ndarray, and anything else as it is."""
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(value, torch.Tensor):
+        return value
+    return (value.float() if value.dtype == torch.bfloat16 else value).numpy(force=True)
+
+
+def _as_layer(module: Module) -> Module:
+    if not isinstance(module, Module):
+        raise TypeError(f"Sequential takes modules, as separate arguments, not {module!r}")
+    return module
 
 
 class Sequential(Module):
@@ -199,19 +217,23 @@ class Sequential(Module):
 
     def append(self, module: Module) -> Self:
         """Add a module at the end."""
-        if not isinstance(module, Module):
-            raise TypeError(f"Sequential takes modules, as separate arguments, not {module!r}")
-        setattr(self, str(len(self)), module)
+        setattr(self, str(len(self)), _as_layer(module))
         return self
 
+    def _layers(self) -> dict[str, Module]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, Module)}
+
     def __iter__(self) -> Iterator[Module]:
-        return (module for name, module in self.named_children() if name.isdecimal())
+        return iter(self._layers().values())
 
     def __len__(self) -> int:
-        return sum(1 for _ in self)
+        return len(self._layers())
 
     def __getitem__(self, key: int | slice) -> Any:
         return Sequential(*list(self)[key]) if isinstance(key, slice) else list(self)[key]
+
+    def __setitem__(self, position: int, module: Module) -> None:
+        setattr(self, list(self._layers())[position], _as_layer(module))
 
     def forward(self, input: Any) -> Any:
         """Pass an input through all the modules."""

@@ -20,7 +20,10 @@ class _Calls(Module):
             cls._function, cls.__signature__ = staticmethod(function), inspect.Signature(options)
 
     def __init__(self, *args: Any, **options: Any) -> None:
-        bound = self.__signature__.bind(*args, **options)
+        try:
+            bound = self.__signature__.bind(*args, **options)
+        except TypeError as error:
+            raise TypeError(f"{type(self).__name__}: {error}") from None
         bound.apply_defaults()
         vars(self).update(bound.arguments)
 

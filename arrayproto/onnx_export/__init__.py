@@ -68,6 +68,9 @@ def export_onnx(
         raise ValueError("example_inputs must be arrays of real numbers, none of them empty")
     batch = examples[0].shape[:1] if dynamic_batch else ()
 
+    # A large example is tried too, in case the code treats large batches differently.
+    sizes = _BATCH_SIZES + (batch if batch > _BATCH_SIZES[-1:] else ())
+
     def resized(size: int) -> list[Any]:
         return [np.resize(x, (size, *x.shape[1:])) if x.shape[:1] == batch else x for x in examples]
 
@@ -75,16 +78,14 @@ def export_onnx(
     try:
         for module, _ in modes:
             module.training = False
-        graphs = [_traced(model, x) for x in (map(resized, _BATCH_SIZES) if batch else [examples])]
+        graphs = [_traced(model, x) for x in (map(resized, sizes) if batch else [examples])]
     except (ValueError, IndexError) as error:
         if batch:
-            error.add_note(
-                "export_onnx tries other batch sizes, unless you pass dynamic_batch=False"
-            )
+            error.add_note("export_onnx tries other batch sizes, unless dynamic_batch=False")
         raise
     finally:
         for module, mode in modes:
             module.training = mode
-    exported = import_module("arrayproto.onnx_export.writing").model_of(graphs, _BATCH_SIZES)
+    exported = import_module("arrayproto.onnx_export.writing").model_of(graphs, sizes)
     with replacing(path) as draft:
         draft.write_bytes(exported.SerializeToString())

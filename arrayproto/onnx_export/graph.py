@@ -28,6 +28,11 @@ class Operator(NamedTuple):
     attributes: dict[str, Any]
 
 
+def _is_given(option: str, value: Any) -> bool:
+    """Tell whether an option says anything. For an axis, None is not always the default."""
+    return value is not NOT_GIVEN and (value is not None or option == "axis")
+
+
 class Graph:
     """The operators and constants of one trace."""
 
@@ -40,12 +45,9 @@ class Graph:
     def symbol(self, value: Any, dtype: Any = None) -> Any:
         """Return any operand as a symbol, of `dtype` if that is given."""
         if isinstance(value, Symbol):
-            is_right = dtype is None or value.dtype == dtype
-            return (
-                value
-                if is_right
-                else self.add("Cast", [value], value.value.astype(dtype), to=dtype)
-            )
+            if dtype is None or value.dtype == dtype:
+                return value
+            return self.add("Cast", [value], value.value.astype(dtype), to=dtype)
         name = f"constant_{len(self.constants)}"
         self.constants[name] = np.array(value_of(value), dtype)
         return Symbol.of(self, name, self.constants[name])
@@ -60,7 +62,7 @@ class Graph:
 
     def call(self, function: Any, args: Any, options: dict[str, Any]) -> Any:
         """Return the result of a NumPy function."""
-        options = {k: v for k, v in options.items() if v is not NOT_GIVEN and v is not None}
+        options = {k: v for k, v in options.items() if _is_given(k, v)}
         if function not in TRANSLATIONS and type(function) is ArrayFunction:
             return function._implementation(*args, **options)
         translate = TRANSLATIONS.get(function) or TRANSLATIONS.get(name_of(function))
@@ -70,9 +72,8 @@ class Graph:
         try:
             result = translate(self, *args, **options)
         except TypeError as error:
-            raise ExportError(
-                f"ONNX cannot express this call of {name_of(function)}: {error}"
-            ) from error
+            call = f"this call of {name_of(function)}"
+            raise ExportError(f"ONNX cannot express {call}: {error}") from error
         if out is None:
             return result
         target = out[0] if type(out) is tuple else out
@@ -82,9 +83,11 @@ class Graph:
 
 def example(value: Any) -> Any:
     """Return nested arguments with each of our arrays as an ndarray."""
-    return with_arrays(
-        lambda x: x.value if isinstance(x, Symbol) else np.asarray(value_of(x)), value, Slots
-    )
+
+    def plain(x: Any) -> Any:
+        return x.value if isinstance(x, Symbol) else np.asarray(value_of(x))
+
+    return with_arrays(plain, value, Slots)
 
 
 def _method(name: str) -> Any:
@@ -137,20 +140,18 @@ class Symbol(Slots, NDArrayOperatorsMixin):
 
     name = property(lambda self: self._current()._name)
     value = property(lambda self: self._current()._example)
-    shape, dtype = (
-        property(lambda self: self._example.shape),
-        property(lambda self: self._example.dtype),
-    )
-    ndim, size = (
-        property(lambda self: self._example.ndim),
-        property(lambda self: self._example.size),
-    )
+    shape = property(lambda self: self._example.shape)
+    dtype = property(lambda self: self._example.dtype)
+    ndim = property(lambda self: self._example.ndim)
+    size = property(lambda self: self._example.size)
     T, mT, real = (property(_method(name)) for name in ("transpose", "matrix_transpose", "real"))
 
     def __array_ufunc__(self, ufunc: Any, method: Any, /, *inputs: Any, **options: Any) -> Any:
-        return self.graph.call(
-            ufunc if method == "__call__" else getattr(ufunc, method), inputs, options
-        )
+        function = ufunc if method == "__call__" else getattr(ufunc, method)
+        is_scalar = not self.ndim and self._owner is None
+        if is_scalar and options.get("out", [None])[0] is self is inputs[0]:
+            del options["out"]  # `+=` makes a new scalar, and leaves other names for it alone
+        return self.graph.call(function, inputs, options)
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
         return self.graph.call(function, args, options)
@@ -181,15 +182,14 @@ class Symbol(Slots, NDArrayOperatorsMixin):
         """As ``ndarray.astype``."""
         return self.graph.symbol(self, np.dtype(dtype)).copy()
 
-    def reshape(self, *shape: Any) -> Any:
+    def reshape(self, *shape: Any, **options: Any) -> Any:
         """As ``ndarray.reshape``."""
-        return self.graph.call(np.reshape, (self, shape[0] if len(shape) == 1 else shape), {})
+        return self.graph.call(np.reshape, (self, shape[0] if len(shape) == 1 else shape), options)
 
     def transpose(self, *axes: Any) -> Any:
         """As ``ndarray.transpose``."""
-        return self.graph.call(
-            np.transpose, (self, axes[0] if len(axes) == 1 else axes or None), {}
-        )
+        order = axes[0] if len(axes) == 1 else axes or None
+        return self.graph.call(np.transpose, (self, order), {})
 
     def flatten(self) -> Any:
         """As ``ndarray.flatten``."""

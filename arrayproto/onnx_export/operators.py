@@ -1,7 +1,7 @@
 """NumPy's functions in ONNX's operators. NumPy's result for the example gives each its dtype."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any
 
@@ -30,7 +30,13 @@ def _integers(values: Any) -> Any:
     return np.array(values, np.int64)
 
 
-def _ufunc(kind: str, ufunc: np.ufunc, graph: Graph, *operands: Any, **attributes: Any) -> Any:
+def _refuse(options: Collection[str]) -> None:
+    if options:
+        raise TypeError(f"{', '.join(options)} is not supported")
+
+
+def _ufunc(kind: str, ufunc: np.ufunc, graph: Graph, *operands: Any, **options: Any) -> Any:
+    _refuse(options)
     values = example(list(operands))
     given = (type(x) if type(x) in (int, float) else np.asarray(x).dtype for x in values)
     dtypes = ufunc.resolve_dtypes((*given, None))
@@ -40,7 +46,7 @@ def _ufunc(kind: str, ufunc: np.ufunc, graph: Graph, *operands: Any, **attribute
         as_numbers = (graph.symbol(x, np.dtype(np.int32)) for x in operands)
         return graph.symbol(ufunc(*as_numbers), dtypes[-1])
     inputs = [graph.symbol(*pair) for pair in zip(operands, dtypes, strict=False)]
-    return graph.add(kind, inputs, ufunc(*values), **attributes)
+    return graph.add(kind, inputs, ufunc(*values))
 
 
 _UFUNCS = """add:Add subtract:Sub multiply:Mul divide:Div power:Pow negative:Neg absolute:Abs
@@ -90,6 +96,30 @@ def _log1p(x: Any) -> Any:
     return np.where((rounded == 0) | np.isinf(x), x, np.log(1 + x) * (x / rounded))
 
 
+def _hypot(x: Any, y: Any) -> Any:
+    """Square only a ratio, which cannot overflow."""
+    large, small = np.maximum(abs(x), abs(y)), np.minimum(abs(x), abs(y))
+    return large * np.sqrt(1 + np.square(np.where(large == small, 1, small / large)))
+
+
+def _logaddexp(x: Any, y: Any) -> Any:
+    gap = np.where(x == y, 0, abs(x - y))  # two infinities have no difference
+    return np.maximum(x, y) + np.log1p(np.exp(-gap))
+
+
+def _any(a: Any, axis: Any = None, keepdims: bool = False) -> Any:
+    return (a != 0).astype(int).max(axis, keepdims=keepdims) > 0
+
+
+def _full_like(a: Any, fill_value: Any, dtype: Any = None) -> Any:
+    return np.broadcast_to(a.graph.symbol(fill_value, dtype or a.dtype), a.shape).copy()
+
+
+def _array(a: Any, dtype: Any = None, **_: Any) -> Any:
+    whole = a if isinstance(a, Symbol) else np.stack(a)
+    return whole.astype(dtype or whole.dtype)
+
+
 def _swapaxes(a: Any, first: int, second: int) -> Any:
     axes = list(range(a.ndim))
     axes[first], axes[second] = axes[second], axes[first]
@@ -105,16 +135,15 @@ _IN_OTHER_WORDS: dict[Any, Any] = {
     np.log2: lambda x: np.log(x) / math.log(2),
     np.log10: lambda x: np.log(x) / math.log(10),
     np.exp2: lambda x: 2.0**x,
-    np.hypot: lambda x, y: np.sqrt(x * x + y * y),
-    np.logaddexp: lambda x, y: np.maximum(x, y) + np.log1p(np.exp(-abs(x - y))),
+    np.hypot: _hypot,
+    np.logaddexp: _logaddexp,
+    np.add.reduce: lambda array, axis=0, **options: np.sum(array, axis, **options),
     np.dot: _dot,
     np.outer: lambda a, b: np.ravel(a)[:, None] * np.ravel(b),
     np.clip: _clip,
     np.var: _spread,
     np.std: lambda *args, **options: np.sqrt(_spread(*args, **options)),
-    np.any: lambda a, axis=None, keepdims=False: (
-        (a != 0).astype(int).max(axis, keepdims=keepdims) > 0
-    ),
+    np.any: _any,
     np.all: lambda a, axis=None, keepdims=False: ~np.any(a == 0, axis, keepdims=keepdims),
     np.ravel: lambda a, order="C": (a.T if order == "F" else a).reshape(-1),
     np.squeeze: lambda a, axis=None: a.reshape(a.value.squeeze(axis).shape),
@@ -125,17 +154,13 @@ _IN_OTHER_WORDS: dict[Any, Any] = {
     np.shape: lambda a: a.shape,
     np.ndim: lambda a: a.ndim,
     np.result_type: lambda *args: np.result_type(*example(list(args))),
-    np.full_like: lambda a, value, dtype=None: np.broadcast_to(
-        a.graph.symbol(value, dtype or a.dtype), a.shape
-    ).copy(),
+    np.full_like: _full_like,
     np.zeros_like: lambda a, dtype=None: np.full_like(a, 0, dtype),
     np.empty_like: lambda a, dtype=None: np.full_like(a, 0, dtype),
     np.ones_like: lambda a, dtype=None: np.full_like(a, 1, dtype),
     np.asarray: lambda a, dtype=None, **_: a.graph.symbol(a, dtype),
     np.asanyarray: lambda a, dtype=None, **_: a.graph.symbol(a, dtype),
-    np.array: lambda a, dtype=None, **_: (a if isinstance(a, Symbol) else np.stack(a)).astype(
-        dtype or example(a)[0].dtype
-    ),
+    np.array: _array,
 }
 for _function, _words in _IN_OTHER_WORDS.items():
     TRANSLATIONS[_function] = partial(lambda words, graph, *a, **k: words(*a, **k), _words)
@@ -165,8 +190,7 @@ def _reduction(
     keepdims: bool = False,
     **options: Any,
 ) -> Any:
-    if options.keys() - {"dtype"}:
-        raise TypeError(f"{', '.join(options)} is not supported")
+    _refuse(options.keys() - {"dtype"})
     value = function(a.value, axis, keepdims=keepdims, **options)
     axes = _integers(range(a.ndim) if axis is None else normalize_axis_tuple(axis, a.ndim))
     flags = {"keepdims": int(keepdims), "noop_with_empty_axes": 1}
@@ -181,7 +205,6 @@ _REDUCTIONS: dict[Any, str] = {
     np.min: "Min",
     np.amax: "Max",
     np.amin: "Min",
-    np.add.reduce: "Sum",
 }
 TRANSLATIONS.update({f: partial(_reduction, f"Reduce{kind}", f) for f, kind in _REDUCTIONS.items()})
 
@@ -189,7 +212,9 @@ TRANSLATIONS.update({f: partial(_reduction, f"Reduce{kind}", f) for f, kind in _
 def _search(
     kind: str, function: Any, graph: Graph, a: Any, axis: Any = None, *, keepdims: bool = False
 ) -> Any:
-    a, axis = (a.ravel(), 0) if axis is None else (a, axis)
+    if axis is None:
+        position = function(a.ravel(), 0)
+        return position.reshape((1,) * a.ndim) if keepdims else position
     value = function(a.value, axis, keepdims=keepdims)
     return graph.add(kind, [a], value, axis=axis, keepdims=int(keepdims))
 
@@ -221,7 +246,9 @@ def _einsum(graph: Graph, *args: Any, optimize: Any = False) -> Any:
 
 
 @_translates(np.concatenate)
-def _concatenate(graph: Graph, arrays: Any, axis: int = 0, casting: Any = None) -> Any:
+def _concatenate(graph: Graph, arrays: Any, axis: int | None = 0, casting: Any = None) -> Any:
+    if axis is None:
+        arrays, axis = [np.ravel(x) for x in arrays], 0
     value = np.concatenate(example(list(arrays)), axis)
     return graph.add("Concat", [graph.symbol(x, value.dtype) for x in arrays], value, axis=axis)
 
@@ -271,23 +298,20 @@ def _take(graph: Graph, a: Any, indices: Any, axis: Any = None) -> Any:
     return graph.add("Gather", [a, graph.symbol(indices, np.dtype(np.int64))], value, axis=axis)
 
 
+def _bounds(part: slice) -> tuple[int, int, int]:
+    step = part.step or 1
+    first, beyond = (0, _FAR) if step > 0 else (-1, -_FAR)
+    start = first if part.start is None else part.start
+    return start, beyond if part.stop is None else part.stop, step
+
+
 def _sliced(graph: Graph, items: tuple[Any, ...], a: Any) -> Any:
-    value, real = (
-        a.value[(*items, *[...] * (Ellipsis not in items))],
-        [x for x in items if x is not None],
-    )
+    value = a.value[items if Ellipsis in items else (*items, ...)]
+    real = [x for x in items if x is not None]
     at = real.index(...) if Ellipsis in real else len(real)
     real[at : at + 1] = [slice(None)] * (a.ndim - len(real) + (Ellipsis in real))
     parts = [x if type(x) is slice else slice(x, x + 1 or None) for x in real]
-    steps = [part.step or 1 for part in parts]
-    starts = [
-        (0 if step > 0 else -1) if p.start is None else p.start
-        for p, step in zip(parts, steps, strict=True)
-    ]
-    stops = [
-        int(math.copysign(_FAR, step)) if p.stop is None else p.stop
-        for p, step in zip(parts, steps, strict=True)
-    ]
+    starts, stops, steps = np.array([_bounds(part) for part in parts]).reshape(-1, 3).T
     bounds = map(_integers, (starts, stops, range(a.ndim), steps))
     cut = graph.add("Slice", [a, *bounds], a.value[tuple(parts)]) if parts else a
     return graph.add("Reshape", [cut, _integers(value.shape)], value)
@@ -297,7 +321,8 @@ def _sliced(graph: Graph, items: tuple[Any, ...], a: Any) -> Any:
 def _getitem(graph: Graph, a: Any, key: Any) -> Any:
     items = key if type(key) is tuple else (key,)
     if is_basic(key):
-        return a.viewed(partial(_sliced, graph, items))
+        make = partial(_sliced, graph, items)
+        return make(a) if np.isscalar(a.value[key]) else a.viewed(make)
     if not all(type(item) is slice and item == slice(None) for item in items[:-1]):
         raise ExportError("ONNX cannot express indexing with more than one array, beside slices")
     return _take(graph, a, items[-1], len(items) - 1)
@@ -335,9 +360,8 @@ def _along_window(
 
 @_translates(_windows.convolution)
 def _convolution(graph: Graph, x: Any, weight: Any, window: Any, groups: int, narrow: Any) -> Any:
-    return _along_window(
-        "Conv", _windows.convolution, graph, x, weight, window, groups, None, group=groups
-    )
+    operands = x, weight, window, groups, None
+    return _along_window("Conv", _windows.convolution, graph, *operands, group=groups)
 
 
 TRANSLATIONS[_windows.max_pooling] = partial(_along_window, "MaxPool", _windows.max_pooling)

@@ -46,7 +46,8 @@ class _Writer:
         dtype, wide = values[0].dtype, [x.astype(float) for x in values]
         slope = (wide[1] - wide[0]) / (self.sizes[1] - self.sizes[0])
         offset = wide[0] - slope * self.sizes[0]
-        if not np.array_equal((offset + slope * self.sizes[2]).astype(dtype), values[2]):
+        expected = [(offset + slope * size).astype(dtype) for size in self.sizes]
+        if not np.array_equal(expected[2:], values[2:]):
             raise ExportError(f"ONNX cannot express how a number here follows the batch{_FIXED}")
         shape = self._node("Shape", [self.first_input], f"{name}_batch", end=1)
         size = self._node("Squeeze", [shape], f"{name}_size")
@@ -73,18 +74,16 @@ def model_of(graphs: list[Graph], sizes: tuple[int, ...]) -> Any:
     for number, (kind, inputs, attributes) in enumerate(graph.operators):
         options = {k: _type_of(v) if k == "to" else v for k, v in attributes.items()}
         writer._node(kind, inputs, f"value_{number}", **options)
-    by_input, by_output = (
-        zip(*(getattr(g, side) for g in graphs), strict=True) for side in ("inputs", "outputs")
-    )
+    by_input = zip(*(each.inputs for each in graphs), strict=True)
+    by_output = zip(*(each.outputs for each in graphs), strict=True)
     described, outputs = [writer.described(each[0].name, each) for each in by_input], []
     for number, symbols in enumerate(by_output):
         name = f"output_{number}" if graph.outputs[1:] else "output"
         outputs.append(writer.described(writer._node("Identity", [symbols[0].name], name), symbols))
     body = helper.make_graph(writer.nodes, "arrayproto", described, outputs, writer.initializers)
     opsets = [helper.make_opsetid("", _OPSET)]
-    model = helper.make_model(
-        body, opset_imports=opsets, ir_version=_IR_VERSION, producer_name="arrayproto"
-    )
+    model = helper.make_model(body, opset_imports=opsets, ir_version=_IR_VERSION)
+    model.producer_name = "arrayproto"
     try:
         checker.check_model(model, full_check=True)
     except Exception as error:  # its kinds share no base

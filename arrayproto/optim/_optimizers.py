@@ -14,18 +14,30 @@ from arrayproto.storage import settle_together
 
 Group = dict[str, Any]
 
+_LIMITS = dict.fromkeys(["lr", "momentum", "dampening", "eps", "weight_decay"], math.inf)
+_LIMITS["betas"] = 1
+
 
 def _beside(value: Any, parameter: Any) -> Any:
     """Return part of a state where its parameter is now."""
     if not hasattr(value, "shape"):
         return value
     like = holder([parameter])
-    is_there = (
-        isinstance(value, Array) and holder([value])._backend.location == like._backend.location
-    )
-    return (value if is_there else like._adopted(np.array(value))).astype(
-        parameter.dtype, copy=False
-    )
+    if not isinstance(value, Array) or holder([value])._backend.location != like._backend.location:
+        value = like._adopted(np.array(value))
+    return value.astype(parameter.dtype, copy=False)
+
+
+def _completed(group: Group, defaults: Group) -> Group:
+    """Return a group with all its options, once those are known to be in range."""
+    if unknown := group.keys() - {"params", *defaults}:
+        raise TypeError(f"unknown option {min(unknown)!r}; use {', '.join(defaults)}")
+    params = group["params"]
+    group = defaults | group | {"params": [params] if isinstance(params, Array) else list(params)}
+    for name, limit in _LIMITS.items():
+        if name in group and not 0 <= np.min(group[name]) <= np.max(group[name]) < limit:
+            raise ValueError(f"{name}={group[name]!r} is out of range")
+    return group
 
 
 class Optimizer:
@@ -42,26 +54,16 @@ class Optimizer:
     def __init__(self, params: Iterable[Any], **defaults: Any) -> None:
         given = [] if isinstance(params, Array) else list(params)
         groups = given if given and isinstance(given[0], dict) else [{"params": given}]
-        self.param_groups: list[Group] = [
-            defaults | g | {"params": list(g["params"])} for g in groups
-        ]
+        self.param_groups = [_completed(group, defaults) for group in groups]
         self.state: dict[int, dict[str, Any]] = {}
-        parameters = [parameter for _, parameter in self._members()]
+        parameters = self._parameters()
         if not parameters or not all(isinstance(x, Array) and x.is_leaf for x in parameters):
             raise TypeError("an optimiser needs a list of parameters, such as model.parameters()")
         if len(set(map(id, parameters))) < len(parameters):
             raise ValueError("a parameter is given twice")
-        for group in self.param_groups:
-            if unknown := group.keys() - {"params", *defaults}:
-                raise TypeError(f"unknown option {min(unknown)!r}; use {', '.join(defaults)}")
-            for name in defaults:
-                if (
-                    not 0
-                    <= np.min(group[name])
-                    <= np.max(group[name])
-                    < (1 if name == "betas" else math.inf)
-                ):
-                    raise ValueError(f"{name}={group[name]!r} is out of range")
+
+    def _parameters(self) -> list[Any]:
+        return [parameter for group in self.param_groups for parameter in group["params"]]
 
     def _members(self) -> list[tuple[Group, Any]]:
         return [(group, parameter) for group in self.param_groups for parameter in group["params"]]
@@ -85,17 +87,15 @@ class Optimizer:
 
     def zero_grad(self) -> None:
         """Forget the gradients."""
-        for _, parameter in self._members():
+        for parameter in self._parameters():
             parameter.grad = None
 
     def state_dict(self) -> dict[str, Any]:
         """Return the options and the state, laid out as PyTorch's."""
         numbers = iter(range(len(self._members())))
         groups = [g | {"params": [next(numbers) for _ in g["params"]]} for g in self.param_groups]
-        return {
-            "state": {at: dict(state) for at, state in self.state.items()},
-            "param_groups": groups,
-        }
+        states = {at: dict(state) for at, state in self.state.items()}
+        return {"state": states, "param_groups": groups}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Take on what `state_dict` gave. If it does not fit, raise an error and change nothing."""
@@ -107,7 +107,7 @@ class Optimizer:
 
         if outline(saved["param_groups"]) != outline(self.param_groups):
             raise ValueError("'param_groups' is that of another optimiser, or of other parameters")
-        parameters = [parameter for _, parameter in self._members()]
+        parameters = self._parameters()
         for at, state in saved["state"].items():
             for name, value in state.items():
                 if hasattr(value, "shape"):
@@ -153,12 +153,10 @@ class SGD(Optimizer):
         if group["weight_decay"]:
             gradient = gradient + group["weight_decay"] * value
         if momentum := group["momentum"]:
-            last = state.get("momentum_buffer")
-            new = (
-                gradient.copy()
-                if last is None
-                else momentum * last + (1 - group["dampening"]) * gradient
-            )
+            if (last := state.get("momentum_buffer")) is None:
+                new = gradient.copy()
+            else:
+                new = momentum * last + (1 - group["dampening"]) * gradient
             state["momentum_buffer"] = new
             gradient = gradient + momentum * new if group["nesterov"] else new
         return value - float(group["lr"]) * gradient

@@ -1,4 +1,4 @@
-"""Schedules, which set an optimiser's rates from a count of their own steps."""
+"""Schedules. All but `LambdaLR` change the rate that they find, so several can be combined."""
 
 import math
 from collections.abc import Callable
@@ -14,14 +14,14 @@ class _Schedule:
             group.setdefault("initial_lr", group["lr"])
         self.step()
 
-    def _rate(self, initial: float, count: int) -> float:
+    def _rate(self, last: float, initial: float, count: int) -> float:
         raise NotImplementedError
 
     def step(self) -> None:
         """Go on to the next rate."""
         self.last_epoch += 1
         for group in self.optimizer.param_groups:
-            group["lr"] = self._rate(group["initial_lr"], self.last_epoch)
+            group["lr"] = self._rate(group["lr"], group["initial_lr"], self.last_epoch)
 
     def get_last_lr(self) -> list[float]:
         """Return the rate of each group."""
@@ -53,7 +53,7 @@ class LambdaLR(_Schedule):
         self.lr_lambda = lr_lambda
         super().__init__(optimizer)
 
-    def _rate(self, initial: float, count: int) -> float:
+    def _rate(self, last: float, initial: float, count: int) -> float:
         return initial * self.lr_lambda(count)
 
 
@@ -64,8 +64,8 @@ class StepLR(_Schedule):
         self.step_size, self.gamma = _positive("step_size", step_size), gamma
         super().__init__(optimizer)
 
-    def _rate(self, initial: float, count: int) -> float:
-        return initial * self.gamma ** (count // self.step_size)
+    def _rate(self, last: float, initial: float, count: int) -> float:
+        return last * self.gamma if count and not count % self.step_size else last
 
 
 class ExponentialLR(StepLR):
@@ -85,13 +85,19 @@ class LinearLR(_Schedule):
         end_factor: float = 1.0,
         total_iters: int = 5,
     ) -> None:
+        if not (start_factor > 0 and end_factor >= 0):
+            raise ValueError("start_factor must be positive, and end_factor not negative")
         self.start_factor, self.end_factor = start_factor, end_factor
         self.total_iters = _positive("total_iters", total_iters)
         super().__init__(optimizer)
 
-    def _rate(self, initial: float, count: int) -> float:
-        done = min(count / self.total_iters, 1)
-        return initial * (self.start_factor + (self.end_factor - self.start_factor) * done)
+    def _factor(self, count: int) -> float:
+        return self.start_factor + (self.end_factor - self.start_factor) * count / self.total_iters
+
+    def _rate(self, last: float, initial: float, count: int) -> float:
+        if count > self.total_iters:
+            return last
+        return last * self._factor(count) / (self._factor(count - 1) if count else 1)
 
 
 class CosineAnnealingLR(_Schedule):
@@ -101,6 +107,12 @@ class CosineAnnealingLR(_Schedule):
         self.T_max, self.eta_min = _positive("T_max", T_max), eta_min
         super().__init__(optimizer)
 
-    def _rate(self, initial: float, count: int) -> float:
-        left = (1 + math.cos(math.pi * count / self.T_max)) / 2
-        return self.eta_min + (initial - self.eta_min) * left
+    def _height(self, count: int) -> float:
+        return (1 + math.cos(math.pi * count / self.T_max)) / 2
+
+    def _rate(self, last: float, initial: float, count: int) -> float:
+        if not count:
+            return last
+        if (count - 1) % (2 * self.T_max) == self.T_max:  # no ratio leads up from the bottom
+            return last + (initial - self.eta_min) * self._height(count)
+        return self.eta_min + (last - self.eta_min) * self._height(count) / self._height(count - 1)

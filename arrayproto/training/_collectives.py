@@ -86,9 +86,8 @@ class Group:
         """Give each member its own of some values, and return what each has given this one."""
         for step in range(1, self.size):
             self.send(rank := (self.rank + step) % self.size, values[rank])
-        return [
-            values[rank] if rank == self.rank else self.receive(rank) for rank in range(self.size)
-        ]
+        ranks = range(self.size)
+        return [values[rank] if rank == self.rank else self.receive(rank) for rank in ranks]
 
     def all_gather(self, value: Any) -> list[Any]:
         """Return the value of each member, by rank."""

@@ -5,7 +5,21 @@ from typing import Any
 
 import numpy as np
 
+from arrayproto.array import Array
 from arrayproto.nn._context import GENERATOR
+from arrayproto.nn._module import without_torch
+
+
+def whole_number(name: str, value: Any, least: int = 1) -> int:
+    """Return an option as an int, once it is known to be one that is large enough."""
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
+        raise ValueError(f"{name} must be an integer of at least {least}, not {value!r}")
+    return int(value)
+
+
+def _as_array(data: Any) -> Any:
+    """Return data as an array of ours or NumPy's, which is indexed by position and not by label."""
+    return data if isinstance(data, Array) else np.asanyarray(without_torch(data))
 
 
 class ArrayDataset:
@@ -18,7 +32,7 @@ class ArrayDataset:
     """
 
     def __init__(self, *arrays: Any) -> None:
-        self.arrays = [x if hasattr(x, "flags") else np.asarray(x) for x in arrays]
+        self.arrays = [_as_array(x) for x in arrays]
         if len({x.shape[:1] for x in self.arrays}) != 1 or not self.arrays[0].ndim:
             shapes = [x.shape for x in self.arrays]
             raise ValueError(f"a dataset needs arrays of one length, not of the shapes {shapes}")
@@ -56,9 +70,7 @@ class DataLoader:
         *,
         drop_last: bool = False,
     ) -> None:
-        if type(batch_size) is not int or batch_size < 1:
-            raise ValueError(f"batch_size must be a positive integer, not {batch_size!r}")
-        self.dataset, self.batch_size = dataset, batch_size
+        self.dataset, self.batch_size = dataset, whole_number("batch_size", batch_size)
         self.shuffle, self.drop_last = shuffle, drop_last
         self.seed = int(GENERATOR.integers(2**63) if seed is None and shuffle else seed or 0)
         if not len(self) or self.seed < 0:
@@ -85,7 +97,10 @@ class DataLoader:
     def _batch(self, positions: Any) -> tuple[Any, ...]:
         if isinstance(self.dataset, ArrayDataset):
             return self.dataset[positions]
-        samples = (self.dataset[at] for at in positions.tolist())
+        samples = [self.dataset[at] for at in positions.tolist()]
+        if not isinstance(samples[0], tuple | list):
+            kind = type(samples[0]).__name__
+            raise TypeError(f"a sample must be a tuple, not {kind}; put arrays in an ArrayDataset")
         return tuple(map(np.stack, zip(*samples, strict=True)))
 
     def state_dict(self) -> dict[str, Any]:

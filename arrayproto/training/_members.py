@@ -1,7 +1,7 @@
 """What a worker does in each parallel mode."""
 
-from functools import partial
-from itertools import accumulate
+import copy
+from itertools import accumulate, compress
 from typing import Any
 
 import numpy as np
@@ -10,12 +10,14 @@ from arrayproto.autodiff.leaves import replace_value
 from arrayproto.autodiff.tape import assigned
 from arrayproto.autodiff.tracks import holder, value_of
 from arrayproto.nn._context import GENERATOR, SHARE, Share
-from arrayproto.nn._layers import Weighted
+from arrayproto.nn._layers import Conv2D, Linear
 from arrayproto.nn._module import Sequential
 from arrayproto.nn._operations import differentiable
+from arrayproto.nn._stateless import CrossEntropyLoss
+from arrayproto.nn.functional import cross_entropy
 from arrayproto.optim._clipping import squared_norm
 from arrayproto.training._collectives import Group
-from arrayproto.training._replica import Batch, Replica
+from arrayproto.training._replica import Batch, Replica, loss_of
 
 
 def cut(length: int, pieces: int) -> list[slice]:
@@ -46,7 +48,8 @@ class Member(Replica):
     """A worker's copy of the model."""
 
     def __init__(self, group: Group, model: Any, optimizer: Any, loss: Any) -> None:
-        super().__init__(model, optimizer, loss)
+        # As an object, it tells `weights_of` which labels it ignores.
+        super().__init__(model, optimizer, CrossEntropyLoss() if loss is cross_entropy else loss)
         self.group = group
 
     def state(self) -> tuple[dict[str, Any], dict[int, Any]]:
@@ -59,9 +62,8 @@ class Member(Replica):
         if hasattr(self.loss, "ignore_index") and target.dtype.kind in "iu":
             labels, weight = np.asarray(target).reshape(len(target), -1), self.loss.weight
             is_used = labels != np.int64(self.loss.ignore_index)
-            counts = (
-                is_used * (1 if weight is None else np.asarray(weight)[labels * is_used])
-            ).sum(1)
+            weights = 1 if weight is None else np.asarray(weight)[labels * is_used]
+            counts = (is_used * weights).sum(1)
         return [self.share_of(counts[part].sum(), counts.sum()) for part in parts]
 
 
@@ -72,9 +74,7 @@ class DataMember(Member):
         """Take its own rows, and the whole target, which says how much they weigh."""
         group, (*inputs, target) = self.group, batch
         # With too few rows to go round, each member has them all.
-        parts = (
-            cut(len(target), group.size) if len(target) >= group.size else [slice(0, len(target))]
-        )
+        parts = cut(len(target), group.size if len(target) >= group.size else 1)
         own, weights = parts[group.rank % len(parts)], self.weights_of(target, parts)
         weight = weights[group.rank] if parts[1:] else 1 / group.size
         share = Share(own.start, own.stop - own.start, len(target), lambda x: _added_up(x, group))
@@ -85,20 +85,36 @@ class DataMember(Member):
 
     def combine_gradients(self) -> None:
         """Add up the members' gradients, all in one message."""
-        parameters = list(self.model.parameters())
-        is_used = self.group.all_reduce([x.grad is not None for x in parameters])
-        used = [x for x, wanted in zip(parameters, is_used, strict=True) if wanted]
-        flat = [
-            np.zeros(x.size, x.dtype) if x.grad is None else np.ravel(np.asarray(x.grad))
-            for x in used
-        ]
-        totals = np.split(
-            self.group.all_reduce(np.concatenate(flat)), list(accumulate(map(len, flat)))
-        )
-        for parameter, total in zip(used, totals, strict=False):
-            parameter.grad = _like(
-                parameter, total.reshape(parameter.shape).astype(parameter.dtype)
-            )
+        is_used = self.group.all_reduce([x.grad is not None for x in self.trained])
+        used = list(compress(self.trained, is_used))
+        if not used:
+            return
+        own = (np.zeros(x.shape, x.dtype) if x.grad is None else np.asarray(x.grad) for x in used)
+        flat = self.group.all_reduce(np.concatenate([gradient.ravel() for gradient in own]))
+        totals = np.split(flat, list(accumulate(x.size for x in used[:-1])))
+        for x, total in zip(used, totals, strict=True):
+            x.grad = _like(x, total.reshape(x.shape).astype(x.dtype))
+
+
+def _can_shard(layer: Any, count: int) -> bool:
+    # A subclass may do something that needs all the channels.
+    if type(layer) not in (Linear, Conv2D) or getattr(layer, "groups", 1) > 1:
+        return False
+    return len(layer.weight) >= count and bool(layer.weight.dtype.kind == "f")
+
+
+def _stand_in(layer: Any, group: Group, own: slice) -> None:
+    """Make a layer that has some of its channels look whole, also to code that reads its arrays."""
+    shard = copy.copy(layer)
+
+    def forward(_: Any, input: Any) -> Any:
+        return _joined(shard.forward(_used_by_all(input, group)), group, shard._channel_axis, own)
+
+    def whole(part: Any) -> property:
+        return property(lambda _: None if part is None else _joined(part, group, 0, own))
+
+    members = {"forward": forward, "weight": whole(shard.weight), "bias": whole(shard.bias)}
+    layer.__class__ = type(type(layer).__name__, (type(layer),), members)
 
 
 class ModelMember(Member):
@@ -108,17 +124,9 @@ class ModelMember(Member):
         super().__init__(group, model, optimizer, loss)
         self._sharded: set[int] = set()
         uses = [id(array) for _, array, _ in model._arrays()]
-        states = {
-            id(x): optimizer.state.get(at, {}) for at, (_, x) in enumerate(optimizer._members())
-        }
+        states = {id(x): optimizer.state.get(at, {}) for at, x in enumerate(self.trained)}
         for layer in model.modules():
-            if not isinstance(layer, Weighted) or getattr(layer, "groups", 1) > 1:
-                continue
-            if (
-                len(layer.weight) < group.size
-                or uses.count(id(layer.weight)) > 1
-                or layer.weight.dtype.kind != "f"
-            ):
+            if not _can_shard(layer, group.size) or uses.count(id(layer.weight)) > 1:
                 continue
             own = cut(len(layer.weight), group.size)[group.rank]
             for parameter in (x for x in (layer.weight, layer.bias) if x is not None):
@@ -126,11 +134,7 @@ class ModelMember(Member):
                 state = states.get(id(parameter), {})
                 state.update({k: x[own].copy() for k, x in state.items() if hasattr(x, "shape")})
                 self._sharded.add(id(parameter))
-            vars(layer)["forward"] = partial(self._forward, layer, own)
-
-    def _forward(self, layer: Any, own: slice, input: Any) -> Any:
-        part = type(layer).forward(layer, _used_by_all(input, self.group))
-        return _joined(part, self.group, layer._channel_axis, own)
+            _stand_in(layer, group, own)
 
     def backpropagate(self, batch: Batch, factor: float) -> tuple[Any, Any]:
         """Do as a single process does. Only one member reports the output."""
@@ -139,7 +143,7 @@ class ModelMember(Member):
 
     def squared_norm(self) -> float:
         """Count the shards of all members, and the other parameters once."""
-        own = (x for x in self.model.parameters() if id(x) in self._sharded or not self.group.rank)
+        own = (x for x in self.trained if id(x) in self._sharded or not self.group.rank)
         return float(self.group.all_reduce(squared_norm(own)))
 
     def state(self) -> tuple[dict[str, Any], dict[int, Any]]:
@@ -151,8 +155,7 @@ class ModelMember(Member):
             return np.concatenate(self.group.all_gather(np.asarray(value_of(value))))
 
         weights = {key: whole(array, array) for key, array, _ in self.model._arrays()}
-        parameters = [parameter for _, parameter in self.optimizer._members()]
-        kept = self.optimizer.state.items()
+        parameters, kept = self.trained, self.optimizer.state.items()
         states = {at: {k: whole(x, parameters[at]) for k, x in state.items()} for at, state in kept}
         return ({}, {}) if self.group.rank else (weights, states)
 
@@ -179,9 +182,9 @@ class PipelineMember(Member):
     ) -> None:
         own = stages_of(model, group.size)[group.rank]
         super().__init__(group, model[own], optimizer, loss)
-        self._micro_batches, self._first = micro_batches, own.start
+        self._micro_batches, self._names = micro_batches, list(model._layers())[own]
         ours = set(map(id, self.model.parameters()))
-        for at, (_, parameter) in enumerate(optimizer._members()):
+        for at, parameter in enumerate(self.trained):
             if id(parameter) not in ours:  # let go of the other stages' memory
                 replace_value(parameter, _like(parameter, np.empty(0, parameter.dtype)))
                 optimizer.state.pop(at, None)
@@ -194,10 +197,11 @@ class PipelineMember(Member):
             input = self.model._wrapped(plain).requires_grad_(plain.dtype.kind == "f")
         GENERATOR.bit_generator.state = random_state
         output = self.model(input)
+        if not hasattr(output, "shape"):
+            raise TypeError(f"a pipeline's stage must give one array, not {type(output).__name__}")
         if group.rank < group.size - 1:
-            group.send(
-                group.rank + 1, (np.asarray(value_of(output)), GENERATOR.bit_generator.state)
-            )
+            message = np.asarray(value_of(output)), GENERATOR.bit_generator.state
+            group.send(group.rank + 1, message)
         return input, output
 
     def backpropagate(self, batch: Batch, factor: float) -> tuple[Any, Any]:
@@ -213,16 +217,15 @@ class PipelineMember(Member):
         for part, weight in zip(parts, self.weights_of(target, parts), strict=True):
             input, output = passes.pop(0)
             if group.rank == last:
-                loss = self.loss_of(output, target[part])
+                loss = loss_of(self.loss, output, target[part])
                 (loss * (factor * weight)).backward()
                 total += loss.item() * weight if weight else 0
             elif (gradient := group.receive(group.rank + 1)) is not None and output.requires_grad:
                 output.backward(gradient)
             if group.rank:
                 group.send(group.rank - 1, None if input.grad is None else np.asarray(input.grad))
-        total, GENERATOR.bit_generator.state = group.broadcast(
-            (total, GENERATOR.bit_generator.state), last
-        )
+        message = total, GENERATOR.bit_generator.state
+        total, GENERATOR.bit_generator.state = group.broadcast(message, last)
         return total, outputs and np.concatenate(outputs)
 
     def squared_norm(self) -> float:
@@ -232,7 +235,5 @@ class PipelineMember(Member):
     def state(self) -> tuple[dict[str, Any], dict[int, Any]]:
         """Return its own layers' entries, under their keys in the whole model."""
         split = ((key.partition("."), array) for key, array in self.model.state_dict().items())
-        weights = {
-            f"{int(number) + self._first}.{rest}": array for (number, _, rest), array in split
-        }
+        weights = {f"{self._names[int(at)]}.{rest}": array for (at, _, rest), array in split}
         return weights, self.optimizer.state

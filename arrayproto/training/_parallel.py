@@ -16,6 +16,7 @@ from arrayproto.library.register import with_arrays
 from arrayproto.nn._context import GENERATOR
 from arrayproto.training import _members
 from arrayproto.training._collectives import GROUPS, AbortedError, Group
+from arrayproto.training._data import whole_number
 from arrayproto.training._replica import Batch, Orders, Outcome, Replica
 
 _POLL_SECONDS = 0.5
@@ -53,6 +54,18 @@ def _plain(value: Any) -> Any:
     return with_arrays(np.array, value, Array)
 
 
+def _concatenated(parts: list[Any]) -> Any:
+    """Join the members' outputs, which may be tuples, lists or dicts of arrays."""
+    first = parts[0]
+    if first is None or len(parts) == 1:
+        return first
+    if isinstance(first, dict):
+        return {key: _concatenated([part[key] for part in parts]) for key in first}
+    if isinstance(first, tuple | list):
+        return tuple(_concatenated(list(each)) for each in zip(*parts, strict=True))
+    return np.concatenate(parts)
+
+
 def _thawed(pickled: bytes) -> Any:
     function, args = pickle.loads(pickled)
     return function(*args)
@@ -71,12 +84,7 @@ class Team:
         """Call a function on every member with its own arguments. Never wait for a lost one."""
         # Pickled here, so that Dask does not look for its own keys among the arguments.
         calls = (pickle.dumps((function, (self._name, *args)), protocol=5) for args in each)
-        futures = [
-            self._client.submit(
-                _thawed, self._shipped(call, address), workers=[address], pure=False
-            )
-            for call, address in zip(calls, self._addresses, strict=True)
-        ]
+        futures = [self._submit(*pair) for pair in zip(calls, self._addresses, strict=True)]
         try:
             while waiting := [future for future in futures if future.status != "finished"]:
                 for future in waiting:
@@ -93,11 +101,10 @@ class Team:
             self._check_workers()
             raise ArrayProtoError(f"the workers have lost touch ({error!r}); {_RESUME}") from error
 
-    def _shipped(self, call: bytes, address: str) -> Any:
-        if len(call) < 2**16:
-            return call
-        (future,) = self._client.scatter([call], [address], hash=False, direct=True, timeout=10)
-        return future
+    def _submit(self, call: bytes, address: str) -> Any:
+        if len(call) >= 2**16:  # too much to pass through the scheduler
+            (call,) = self._client.scatter([call], [address], hash=False, direct=True, timeout=10)
+        return self._client.submit(_thawed, call, workers=[address], pure=False)
 
     def _check_workers(self) -> None:
         if lost := set(self._addresses) - set(self._client.nthreads()):
@@ -106,6 +113,8 @@ class Team:
     def start(self) -> None:
         """Send the model to the first member, which passes it on."""
         replica, count = self._replica, len(self._addresses)
+        if set(map(id, replica.trained)) - set(map(id, replica.model.parameters())):
+            raise ValueError("in parallel training, each parameter must be part of the model")
         self._mode._check(replica.model, count)
         pickled = required("cloudpickle").dumps((replica.model, replica.optimizer, replica.loss))
         self.run(_join, [(self._addresses,)] * count)
@@ -116,17 +125,15 @@ class Team:
         """As `Replica.step`."""
         count, groups = len(self._addresses), self._replica.optimizer.param_groups
         options = [{k: v for k, v in group.items() if k != "params"} for group in groups]
-        shares = (
-            [self._mode._share(b, rank, count) for b in _plain(batches)] for rank in range(count)
-        )
+        plain = _plain(batches)
+        shares = ([self._mode._share(b, rank, count) for b in plain] for rank in range(count))
         rest = orders, options, GENERATOR.bit_generator.state
         results = self.run(_step, [(share, *rest) for share in shares])
         (losses, _, has_stepped), GENERATOR.bit_generator.state = results[0]
         by_batch = zip(*(outcome[1] for outcome, _ in results), strict=True)
         parts = ([part for part in each if part is not None] for each in by_batch)
-        return Outcome(
-            losses, [np.concatenate(each) if each else None for each in parts], has_stepped
-        )
+        outputs = [_concatenated(each) if each else None for each in parts]
+        return Outcome(losses, outputs, has_stepped)
 
     def collect(self) -> None:
         """Bring the weights and the optimiser's state back to this process."""
@@ -218,10 +225,8 @@ class PipelineParallel(Parallel):
     _member = _members.PipelineMember
 
     def __init__(self, client: Any = None, micro_batches: int = 4) -> None:
-        if type(micro_batches) is not int or micro_batches < 1:
-            raise ValueError(f"micro_batches must be a positive integer, not {micro_batches!r}")
+        self._options = (whole_number("micro_batches", micro_batches),)
         super().__init__(client)
-        self._options = (micro_batches,)
 
     def _check(self, model: Any, count: int) -> None:
         _members.stages_of(model, count)

@@ -9,6 +9,7 @@ from arrayproto.autodiff.tape import assigned
 from arrayproto.autodiff.tracks import holder, value_of
 from arrayproto.backends.mixed.formats import FORMATS
 from arrayproto.nn._context import NARROW
+from arrayproto.nn._layers import BatchNorm
 from arrayproto.optim._clipping import clipping_factor, scale_gradients, squared_norm
 
 Batch = tuple[Any, ...]
@@ -43,29 +44,41 @@ class Outcome(NamedTuple):
     has_stepped: bool
 
 
+def is_summed(loss: Any) -> bool:
+    """Tell whether a loss is a sum over its batch, and not a mean."""
+    return getattr(loss, "reduction", "mean") == "sum"
+
+
+def loss_of(function: Any, output: Any, target: Any) -> Any:
+    """Return the loss, once it is known to be a scalar."""
+    if type(target) is np.ndarray:
+        target = holder([output])._adopted(target.copy())
+    loss = function(output, target)
+    if np.shape(loss):
+        raise ValueError(f"the loss must be a scalar, not of shape {np.shape(loss)}")
+    return loss
+
+
 class Replica:
     """A model with its optimiser and its loss."""
 
     def __init__(self, model: Any, optimizer: Any, loss: Any) -> None:
         self.model, self.optimizer, self.loss = model, optimizer, loss
+        self.trained = [x for group in optimizer.param_groups for x in group["params"]]
+        # The optimiser does not forget the gradients of parameters that it has not been given.
+        ours = set(map(id, self.trained))
+        self._untrained = [x for x in model.parameters() if id(x) not in ours]
+        norms = (layer for layer in model.modules() if isinstance(layer, BatchNorm))
+        self._statistics = [getattr(layer, name) for layer in norms for name in layer._buffers]
 
     def share_of(self, rows: int, total: int) -> float:
         """Return the weight of the loss over some rows in that over all of them."""
-        return 1.0 if getattr(self.loss, "reduction", "mean") == "sum" else rows / total
-
-    def loss_of(self, output: Any, target: Any) -> Any:
-        """Return the loss, once it is known to be a scalar."""
-        if type(target) is np.ndarray:
-            target = holder([output])._adopted(target.copy())
-        loss = self.loss(output, target)
-        if np.shape(loss):
-            raise ValueError(f"the loss must be a scalar, not of shape {np.shape(loss)}")
-        return loss
+        return 1.0 if is_summed(self.loss) else rows / total
 
     def backpropagate(self, batch: Batch, factor: float) -> tuple[Any, Any]:
         """Add `factor` times a batch's gradients to the parameters'. Return its loss and output."""
         output = self.model(*batch[:-1])
-        loss = self.loss_of(output, batch[-1])
+        loss = loss_of(self.loss, output, batch[-1])
         (loss if factor == 1 else loss * factor).backward()
         return value_of(loss), output
 
@@ -73,12 +86,13 @@ class Replica:
         """Complete the gradients, after the last batch of a step."""
 
     def squared_norm(self) -> float:
-        """Return the sum of the squares of all the model's gradients."""
-        return squared_norm(self.model.parameters())
+        """Return the sum of the squares of all the optimiser's gradients."""
+        return squared_norm(self.trained)
 
     def step(self, batches: list[Batch], orders: Orders) -> Outcome:
         """Take one step for some batches together, unless a loss or a gradient is not finite."""
         self.optimizer.zero_grad()
+        statistics = [array.copy() for array in self._statistics]
         total, losses, outputs = sum(len(batch[-1]) for batch in batches), [], []
         narrow = FORMATS[orders.narrow] if orders.narrow else None
         with assigned(NARROW, narrow), np.errstate(all="ignore"):
@@ -90,10 +104,15 @@ class Replica:
             self.combine_gradients()
             is_checked = orders.scale != 1 or orders.max_norm is not None
             norm = math.sqrt(self.squared_norm()) / orders.scale if is_checked else 0.0
+        for parameter in self._untrained:
+            parameter.grad = None
         losses = list(map(float, losses))
+        if not all(map(math.isfinite, losses)):
+            for array, before in zip(self._statistics, statistics, strict=True):
+                array[...] = before
         if not all(map(math.isfinite, [norm, *losses])):
             return Outcome(losses, outputs, has_stepped=False)
         factor = 1.0 if orders.max_norm is None else clipping_factor(norm, orders.max_norm)
-        scale_gradients(self.model.parameters(), factor / orders.scale)
+        scale_gradients(self.trained, factor / orders.scale)
         self.optimizer.step()
         return Outcome(losses, outputs, has_stepped=True)

@@ -3,7 +3,7 @@
 import math
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from itertools import islice
 from typing import Any
@@ -11,9 +11,11 @@ from typing import Any
 from arrayproto import persistence
 from arrayproto.autodiff.tape import no_grad
 from arrayproto.backends.cluster.progress import Progress
-from arrayproto.training._data import DataLoader
+from arrayproto.nn._module import without_torch
+from arrayproto.training._callbacks import EarlyStopping
+from arrayproto.training._data import ArrayDataset, DataLoader, whole_number
 from arrayproto.training._parallel import Parallel
-from arrayproto.training._replica import Batch, Orders, Replica
+from arrayproto.training._replica import Batch, Orders, Replica, is_summed, loss_of
 
 _FIRST_SCALE, _STEPS_TO_GROW = 2.0**16, 2000
 _PROGRESS = "epoch", "history", "loss_scale", "_steady_steps", "_sums"
@@ -30,7 +32,7 @@ class Trainer:
     optimizer : Optimizer
     loss : callable
         Takes the model's output and the target, and returns a mean over the batch. If it is a sum,
-        it must say so by an attribute ``reduction``.
+        it must say so by an attribute ``reduction``, and the history has it for each sample.
     metrics : dict or sequence of callable, optional
         Each takes the same two, and returns a mean.
     callbacks : sequence of Callback, optional
@@ -39,7 +41,7 @@ class Trainer:
     accumulate : int, default 1
         The batches whose gradients make one step.
     clip_norm : float, optional
-        The limit on the joint norm of the gradients.
+        The limit on the joint norm of the gradients of the optimiser's parameters.
     mixed_precision : {"float16", "bfloat16"}, optional
         What the operands of the layers' products are rounded to, in both passes. With float16 the
         loss is scaled, and a step that overflows is skipped and halves the scale.
@@ -74,12 +76,9 @@ class Trainer:
         parallel: Parallel | None = None,
         progress: bool = True,
     ) -> None:
-        if type(accumulate) is not int or accumulate < 1:
-            raise ValueError(f"accumulate must be a positive integer, not {accumulate!r}")
         if mixed_precision not in (None, "float16", "bfloat16"):
-            raise ValueError(
-                f"mixed_precision must be 'float16' or 'bfloat16', not {mixed_precision!r}"
-            )
+            given = mixed_precision
+            raise ValueError(f"mixed_precision must be 'float16' or 'bfloat16', not {given!r}")
         if clip_norm is not None and not clip_norm > 0:
             raise ValueError(f"clip_norm must be positive, not {clip_norm!r}")
         if parallel is not None and not isinstance(parallel, Parallel):
@@ -87,10 +86,11 @@ class Trainer:
         if isinstance(loss, type) or not callable(loss):
             raise TypeError(f"loss must be a function or an object such as MSELoss(), not {loss!r}")
         self.model, self.optimizer, self.loss, self.scheduler = model, optimizer, loss, scheduler
-        self.metrics = (
-            dict(metrics) if isinstance(metrics, Mapping) else {f.__name__: f for f in metrics}
-        )
-        self.callbacks, self.accumulate, self.clip_norm = list(callbacks), accumulate, clip_norm
+        self.metrics, self.callbacks = _by_name(metrics), list(callbacks)
+        for callback in self.callbacks:
+            if isinstance(callback, type) or not hasattr(callback, "on_epoch_end"):
+                raise TypeError(f"a callback must be an instance of Callback, not {callback!r}")
+        self.accumulate, self.clip_norm = whole_number("accumulate", accumulate), clip_norm
         self.mixed_precision, self.parallel, self.progress = mixed_precision, parallel, progress
         self.history: dict[str, list[float]] = {}
         self.epoch, self.should_stop, self._steady_steps = 0, False, 0
@@ -116,27 +116,29 @@ class Trainer:
             Is evaluated after each epoch.
         checkpoint : path-like, optional
             A file that is written after each epoch and on stopping. If it exists, training resumes
-            from it, exactly as it would have gone on.
+            from it, exactly as it would have gone on. Only a `DataLoader` can resume within an
+            epoch; with other loaders the file stays at the last whole one.
 
         Raises
         ------
         FloatingPointError
             If a loss is not finite. The optimiser has not taken that step.
         """
-        if type(epochs) is not int or epochs < 0:
-            raise ValueError(f"epochs must be a whole number, not {epochs!r}")
+        epochs = whole_number("epochs", epochs, 0)
         state = {"trainer": self} | ({"loader": loader} if isinstance(loader, DataLoader) else {})
+        self.should_stop = False
         if checkpoint is None:
             epochs += self.epoch
         elif os.path.exists(checkpoint):
             persistence.load(checkpoint, state)
+            stoppers = (each for each in self.callbacks if isinstance(each, EarlyStopping))
+            self.should_stop = any(each._waited(self.history) >= each.patience for each in stoppers)
         else:
             persistence.save(state, checkpoint)  # so that a bad path fails before any work
-        self.should_stop = False
         while self.epoch < epochs and not self.should_stop:
-            if self._train(loader):
+            if is_complete := self._train(loader):
                 self._end_epoch(val_loader)
-            if checkpoint is not None:
+            if checkpoint is not None and (is_complete or "loader" in state):
                 persistence.save(state, checkpoint)
         return self.history
 
@@ -145,23 +147,19 @@ class Trainer:
         if not (isinstance(loader, DataLoader) and loader._resumes and loader._position):
             self._sums = {}
         replica, count = Replica(self.model.train(), self.optimizer, self.loss), 0
+        if set(map(id, replica.trained)).isdisjoint(map(id, self.model.parameters())):
+            raise ValueError("the optimiser has none of the model's parameters; make a new one")
         total = len(loader) if hasattr(loader, "__len__") else 0
-        batches = iter(loader)
-        with (
-            self.parallel._team(replica) if self.parallel else nullcontext(replica) as stepper,
-            Progress(total) as bar,
-        ):
+        batches = _batches(loader)
+        stepping = self.parallel._team(replica) if self.parallel else nullcontext(replica)
+        with stepping as stepper, Progress(total) as bar:
             while not self.should_stop and (group := list(islice(batches, self.accumulate))):
-                logs, count = (
-                    self._step(stepper, [tuple(batch) for batch in group]),
-                    count + len(group),
-                )
+                logs = self._step(stepper, group)
+                count += len(group)
                 if self.progress and total:
                     bar.show(count, f"batches of epoch {self.epoch + 1}, loss {logs['loss']:.4g}")
                 for callback in self.callbacks:
                     callback.on_batch_end(self, logs)
-        if not count:
-            raise ValueError("the loader gave no batch; it must be iterable once for each epoch")
         if isinstance(loader, DataLoader):
             return not loader._position
         return not self.should_stop or count == total
@@ -187,6 +185,7 @@ class Trainer:
 
     def _add(self, sums: dict[str, float], loss: float, output: Any, target: Any) -> None:
         figures = {name: float(metric(output, target)) for name, metric in self.metrics.items()}
+        loss = loss / len(target) if is_summed(self.loss) else loss
         for name, figure in {"": 1, "loss": loss, **figures}.items():
             sums[name] += figure * len(target)
 
@@ -206,12 +205,12 @@ class Trainer:
         """Return the mean loss and metrics over some batches, with the model in evaluation mode."""
         sums: dict[str, float] = defaultdict(float)
         modes = [(module, module.training) for module in self.model.modules()]
-        replica = Replica(self.model.eval(), self.optimizer, self.loss)
+        self.model.eval()
         try:
             with no_grad():
-                for *inputs, target in loader:
+                for *inputs, target in _batches(loader):
                     output = self.model(*inputs)
-                    self._add(sums, float(replica.loss_of(output, target)), output, target)
+                    self._add(sums, float(loss_of(self.loss, output, target)), output, target)
         finally:
             for module, mode in modes:
                 module.training = mode
@@ -219,10 +218,11 @@ class Trainer:
 
     def _parts(self) -> dict[str, Any]:
         parts = {"model": self.model, "optimizer": self.optimizer, "scheduler": self.scheduler}
-        return {name: part for name, part in parts.items() if part is not None}
+        parts |= {f"callback_{at}": callback for at, callback in enumerate(self.callbacks)}
+        return {name: part for name, part in parts.items() if hasattr(part, "state_dict")}
 
     def state_dict(self) -> dict[str, Any]:
-        """Return the state of the model, the optimiser and the schedule, and its progress."""
+        """Return the state of the model, the optimiser, the schedule, callbacks and progress."""
         parts = {name: part.state_dict() for name, part in self._parts().items()}
         return parts | {name.lstrip("_"): getattr(self, name) for name in _PROGRESS}
 
@@ -231,7 +231,9 @@ class Trainer:
         self._loader(state_dict)()
 
     def _loader(self, state: dict[str, Any]) -> Callable[[], None]:
-        loads = [part._loader(state[name]) for name, part in self._parts().items()]
+        # A callback may have been added since.
+        parts = {k: x for k, x in self._parts().items() if k in state or "callback" not in k}
+        loads = [persistence.loader_of(part, state[name]) for name, part in parts.items()]
         progress = {name: state[name.lstrip("_")] for name in _PROGRESS}
 
         def load() -> None:
@@ -240,6 +242,29 @@ class Trainer:
             vars(self).update(progress)
 
         return load
+
+
+def _by_name(metrics: Mapping[str, Metric] | Sequence[Metric]) -> dict[str, Metric]:
+    if isinstance(metrics, Mapping):
+        named = dict(metrics)
+    else:
+        named = {getattr(metric, "__name__", ""): metric for metric in metrics}
+    if len(named) < len(metrics) or named.keys() & {"", "loss"}:
+        raise ValueError("each metric needs a name of its own, other than 'loss'; pass a dict")
+    return named
+
+
+def _batches(loader: Iterable[Batch]) -> Iterator[Batch]:
+    """Yield a loader's batches, with arrays in place of tensors. There must be some."""
+    if isinstance(loader, ArrayDataset):
+        raise TypeError("a dataset gives no batches; pass DataLoader(dataset, batch_size)")
+    batch = None
+    for batch in loader:
+        if not isinstance(batch, tuple | list) or len(batch) < 2:
+            raise TypeError("a batch must be a tuple of inputs and a target, as in [(x, y)]")
+        yield *map(without_torch, batch[:-1]), without_torch(batch[-1])
+    if batch is None:
+        raise ValueError("a loader gave no batch; it must be iterable once for each epoch")
 
 
 def _means(sums: dict[str, float]) -> dict[str, float]:

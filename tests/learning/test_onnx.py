@@ -45,6 +45,24 @@ def others(x):
     )
 
 
+def scalars(x):
+    first, total = x[0, 0], x.sum()
+    before = total
+    x[0, 0] = 9
+    total += 1
+    return first, before, total
+
+
+def axes(x):
+    flat = np.concatenate([x, x], axis=None)
+    return flat, np.add.reduce(x), np.add.reduce(x, axis=None), x.argmax(keepdims=True)
+
+
+def extremes(x):
+    nothing = np.where(x > 0, x, -np.inf)
+    return np.logaddexp(nothing, nothing), np.hypot(x * 1e30, x * 1e30), np.hypot(x * 0, 0)
+
+
 def floats(*shape):
     return lambda n, rng: [rng.standard_normal((n, *shape)).astype("f")]
 
@@ -55,6 +73,9 @@ CASES = {
     "a transformer": (Reader, lambda n, rng: [rng.integers(0, 8, (n, 6))]),
     "writes": (lambda: stencil, lambda n, rng: [*floats(6)(n, rng), np.float32([0.2])]),
     "others": (lambda: others, floats(4)),
+    "scalars": (lambda: scalars, floats(4)),
+    "axes": (lambda: axes, floats(4)),
+    "extremes": (lambda: extremes, floats(4)),
 }
 
 
@@ -67,9 +88,8 @@ def test_export(name, rng, tmp_path):
     model = model.eval() if isinstance(model, nn.Module) else model
     for size in (1, 23):
         args = inputs(size, rng)
-        got = session.run(
-            None, {x.name: a for x, a in zip(session.get_inputs(), args, strict=True)}
-        )
+        names = [x.name for x in session.get_inputs()]
+        got = session.run(None, dict(zip(names, args, strict=True)))
         with ap.no_grad():
             for ours, want in zip(got, leaves_of(model(*args)), strict=True):
                 assert (ours.shape, ours.dtype) == (want.shape, want.dtype)
@@ -82,6 +102,8 @@ def test_export(name, rng, tmp_path):
         (np.linalg.svd, r"numpy\.linalg\.svd"),
         (lambda x: x if x.sum() > 0 else -x, "a branch"),
         (lambda x: x[x > 0], "a mask"),
+        (lambda x: np.add(x, 1, where=x > 0, out=x), "numpy.add: where"),
+        (lambda x: x.astype(float).reshape(-1, order="F"), "reshape"),
         (lambda x: x * 1j, "complex"),
         (lambda x: sum(x[k] for k in range(len(x))), "change with the batch size"),
         (lambda x: x / np.sqrt(len(x)), "dynamic_batch=False"),
@@ -91,3 +113,8 @@ def test_what_onnx_cannot_express_is_named(function, message, tmp_path):
     with pytest.raises(NotImplementedError, match=message):
         ap.export_onnx(function, np.ones((3, 3), "f"), tmp_path / "model.onnx")
     assert not list(tmp_path.iterdir())
+
+
+def test_the_examples_own_batch_size_is_tried(tmp_path):
+    with pytest.raises(NotImplementedError, match="dynamic_batch=False"):
+        ap.export_onnx(lambda x: x / min(len(x), 32), np.ones((64, 2), "f"), tmp_path / "model")
