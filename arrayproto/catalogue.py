@@ -7,6 +7,7 @@ import numpy as np
 
 from arrayproto import cupy_library, dask_library, fallback
 from arrayproto.array import Array
+from arrayproto.backends.base import STEP_FALLBACKS
 from arrayproto.backends.distributed import DistributedNdarray
 from arrayproto.backends.gpu import GPUNdarray
 from arrayproto.errors import name_of
@@ -65,6 +66,7 @@ def registered_functions() -> list[Registration]:
     }
     kinds |= {(function, Array): kind for function, kind in built_in.items()}
     counts: Counter[tuple[Function, type]] = Counter()
+    counts.update({(function, Array): n for function, n in STEP_FALLBACKS.copy().items()})
     for (function, array_type), count in fallback.COUNTS.copy().items():
         listed = next((t for t in array_type.__mro__ if (function, t) in kinds), array_type)
         counts[function, listed] += count

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from arrayproto import evaluation, limits
 from arrayproto.backends.base import Backend, Buffer, Overwrite, Place
+from arrayproto.errors import FallbackError, FallbackWarning
 from arrayproto.ir import nodes
 from arrayproto.ir.nodes import Node, walk
 
@@ -27,6 +28,7 @@ if hasattr(os, "register_at_fork"):
     )
 
 _SIBLING_CANDIDATES = 16
+_PASSING_FAULTS = MemoryError, FallbackError, FallbackWarning
 
 _Reference = weakref.ref["Storage"]
 _pending: dict[_Reference, None] = {}  # storages that may lack a buffer, oldest first
@@ -211,7 +213,8 @@ class Storage:
             try:
                 evaluation.realize(self.backend, [write.value], write)
             except Exception as error:
-                write.happened |= not isinstance(error, MemoryError)  # it would only fail again
+                # The program can mend these. After any other, it would only fail again.
+                write.happened |= not isinstance(error, _PASSING_FAULTS)
                 raise
         self.origin, self.write = self.buffer.memory, None
 

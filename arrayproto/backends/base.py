@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
@@ -9,13 +10,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arrayproto import limits
+from arrayproto.errors import FallbackError, FallbackWarning, warn_user
 from arrayproto.ir.nodes import Node
-from arrayproto.ir.ops import DType
+from arrayproto.ir.ops import REDUCE, DType
 from arrayproto.jit.kernel import Step
 from arrayproto.jit.schedule import FusionLimits
+from arrayproto.settings import setting
 
 # The origin of all bytes outside main memory. No view lies over it, so none seems up to date.
 ELSEWHERE: NDArray[Any] = np.empty(0, np.uint8)
+
+# By function, the steps with it that a backend has had to leave to the CPU.
+STEP_FALLBACKS: Counter[Any] = Counter()
 
 
 class Buffer(ABC):
@@ -148,6 +154,16 @@ class Backend(ABC):
     def can_compute(self, ufunc: np.ufunc, inputs: tuple[DType, ...]) -> bool:
         """Tell whether kernels have a ufunc's loop for the given dtypes."""
         return True
+
+    def report_fallback(self, step: Step, reason: str, nbytes: int = 0) -> None:
+        """Count a step that is about to be left to the CPU, which moves `nbytes` to the host."""
+        complaint = f"a kernel cannot run on {self.device} ({reason}), so its data goes to the host"
+        if nbytes and setting("fallback") == "raise":
+            raise FallbackError(f"{complaint}, which config(fallback='raise') forbids; allow it")
+        ops = (i.param.reduce if i.op is REDUCE else i.op for i in step.kernel.body)
+        STEP_FALLBACKS.update({op for op in ops if callable(op)} or [np.copyto])
+        if nbytes > limits.QUIET_FALLBACK_BYTES and setting("fallback") == "warn":
+            warn_user(f"{complaint}; config(fallback='allow') silences this", FallbackWarning)
 
     def chosen_for(
         self, steps: Sequence[Step], arguments: Arguments, target: Buffer | None
