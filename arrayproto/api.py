@@ -10,7 +10,7 @@ from arrayproto.array import Array
 from arrayproto.backends.mixed.formats import BFLOAT16
 from arrayproto.backends.mixed.stored import Stored
 from arrayproto.backends.mixed_precision import MixedPrecisionArray
-from arrayproto.cupy_library.exchange import DLPACK_CUDA_KINDS
+from arrayproto.cupy_library.exchange import DLPACK_BACKENDS
 from arrayproto.handle import Handle, Proxy, Tracer
 from arrayproto.interop.dlpack import Bits, is_bfloat16
 from arrayproto.storage import Storage, settle_together
@@ -59,8 +59,8 @@ def from_dlpack(tensor: Any, /, *, copy: bool = False) -> Array:
         narrow: Array = MixedPrecisionArray._over(Stored(bits, BFLOAT16, np.dtype(np.float32)))
         return narrow
     kind, number = tensor.__dlpack_device__()
-    if kind in DLPACK_CUDA_KINDS:
-        return wrap(tensor, f"cuda:{number}", copy=copy)
+    if kind in DLPACK_BACKENDS:
+        return wrap(tensor, f"{DLPACK_BACKENDS[kind]}:{number}", copy=copy)
     return wrap(np.from_dlpack(tensor), "cpu", copy=copy)
 
 

@@ -12,7 +12,8 @@ from arrayproto.ir.nodes import Node
 from arrayproto.ir.ops import INDEX, LOAD, REDUCE, SCALAR
 from arrayproto.jit.capture import Capture, Statement
 from arrayproto.jit.kernel import Instruction, Kernel, Step
-from arrayproto.storage import LOCK, with_siblings
+from arrayproto.locking import LOCK
+from arrayproto.storage import with_siblings
 
 
 def explain(*arrays: Any, source: bool = False) -> str:

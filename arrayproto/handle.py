@@ -13,7 +13,8 @@ from arrayproto.errors import DeviceMismatchError
 from arrayproto.ir.layout import Shape, Strides
 from arrayproto.ir.nodes import Node
 from arrayproto.ir.ops import DTYPES, DType
-from arrayproto.storage import LOCK, Storage
+from arrayproto.locking import LOCK
+from arrayproto.storage import Storage
 
 _new = object.__new__
 

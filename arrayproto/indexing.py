@@ -9,8 +9,8 @@ from arrayproto import limits
 from arrayproto.fallback import HostCall
 from arrayproto.functions import assignment, masks
 from arrayproto.handle import Handle, Tracer
+from arrayproto.locking import LOCK
 from arrayproto.protocol import SCALARS, call_function, small_data
-from arrayproto.storage import LOCK
 
 _ndarray = np.ndarray
 _INTEGERS = (np.dtype(code).type for code in np.typecodes["AllInteger"])

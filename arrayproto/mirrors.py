@@ -13,8 +13,9 @@ from arrayproto import limits, views
 from arrayproto.backends.host.buffer import HostBuffer
 from arrayproto.errors import FallbackError, FallbackWarning, name_of, warn_user
 from arrayproto.handle import Handle
+from arrayproto.locking import LOCK
 from arrayproto.settings import setting
-from arrayproto.storage import LOCK, Storage
+from arrayproto.storage import Storage
 
 _LINUX_NORESERVE = 0x4000  # which Python names only from 3.13
 

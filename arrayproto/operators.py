@@ -10,6 +10,7 @@ import numpy as np
 from arrayproto import fallback, limits
 from arrayproto.functions.common_case import record
 from arrayproto.handle import Handle
+from arrayproto.locking import LOCK
 from arrayproto.protocol import (
     OVERRIDES,
     SCALARS,
@@ -18,7 +19,6 @@ from arrayproto.protocol import (
     is_known,
     small_data,
 )
-from arrayproto.storage import LOCK
 
 _Binary = Callable[[Any, Any], Any]
 _ndarray = np.ndarray

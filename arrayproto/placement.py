@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from arrayproto.errors import BackendUnavailableError
-
 
 class Device(NamedTuple):
     """A usable device: its full name, and `make(data, copy=True)`, which puts an array there."""
@@ -30,7 +28,6 @@ class Kind(NamedTuple):
 
 
 KINDS: dict[str, Kind] = {}
-_KINDS_WITHOUT_BACKEND = ("opencl", "webgpu")
 
 
 def devices() -> list[str]:
@@ -52,8 +49,6 @@ def find(device: str) -> Device:
     if kind in KINDS and (not colon or (number.isascii() and number.isdecimal())):
         return KINDS[kind].open(int(number or 0))
     choices = ", ".join(repr(usable) for usable in [*devices(), "auto"])
-    if kind in _KINDS_WITHOUT_BACKEND:
-        raise BackendUnavailableError(f"there is no backend for {device!r} here; use {choices}")
     raise ValueError(f"unknown device {device!r}; use {choices}")
 
 

@@ -4,8 +4,6 @@ A storage starts as a pending node or a buffer. Once it has a buffer it keeps th
 go into it. Pending results that read the buffer are dealt with before each write.
 """
 
-import os
-import threading
 import weakref
 from collections.abc import Iterable
 from contextlib import suppress
@@ -19,13 +17,7 @@ from arrayproto.backends.base import Backend, Buffer, Overwrite, Place
 from arrayproto.errors import FallbackError, FallbackWarning
 from arrayproto.ir import nodes
 from arrayproto.ir.nodes import Node, walk
-
-# Held while any graph is extended or evaluated.
-LOCK = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release
-    )
+from arrayproto.locking import LOCK
 
 _SIBLING_CANDIDATES = 16
 _PASSING_FAULTS = MemoryError, FallbackError, FallbackWarning

@@ -1,5 +1,7 @@
 """Fixtures. A backend joins the conformance suite by adding a row to `TARGETS`."""
 
+import zlib
+from collections import defaultdict
 from contextlib import ExitStack, contextmanager, nullcontext
 
 import numpy as np
@@ -11,6 +13,8 @@ from support import (
     MANY_CHUNKS,
     ON_BLOCKS,
     TINY_CHUNKS,
+    OnOpenCL,
+    OnWebGPU,
     Restless,
     moves_at_random,
     require_gpu,
@@ -25,12 +29,40 @@ TARGETS = {
     "cpu": (ap.JITEnabledArray, {}),
     "cpu-compiled": (ap.JITEnabledArray, COMPILED | EVERYTHING_LAZY | TINY_CHUNKS),
     "cpu-blocks": (ap.JITEnabledArray, ON_BLOCKS | EVERYTHING_LAZY),
+    "wasm": (
+        __import__("test_wasm").OnWasm,
+        EVERYTHING_LAZY | {"CHUNK_WORK": 2**14, "SLAB_BYTES": 2**12},
+    ),
     "cuda": (ap.GPUNdarray, {}),
+    "opencl": (OnOpenCL, {}),
+    "webgpu": (OnWebGPU, {}),
     "distributed": (ap.DistributedNdarray, MANY_CHUNKS),
     "auto": (ap.AutoDevice, {}),
     "auto-moving": (Restless, COMPILED | EVERYTHING_LAZY | DEVICES_READY),
 }
 SETTINGS = {"distributed": {"threads": 3}}  # which few shapes divide evenly
+
+# Their drivers take up to a quarter of a second for a kernel, and the suite has thousands. So they
+# get all the acceptance cases, but without --exhaustive only one in so many of each other test's.
+SAMPLED = {"opencl": 30, "webgpu": 12}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--exhaustive", action="store_true", help="run every case on every target")
+
+
+def pytest_collection_modifyitems(config, items):
+    cases = defaultdict(list)
+    for item in () if config.getoption("exhaustive") else items:
+        name = item.callspec.params.get("wrap") if hasattr(item, "callspec") else None
+        if name in SAMPLED and item.path.name != "test_cases.py":
+            cases[item.function, name].append(item)
+    left_out = set()
+    for (_, name), group in cases.items():
+        group.sort(key=lambda item: zlib.crc32(item.name.encode()))
+        left_out.update(item for number, item in enumerate(group) if number % SAMPLED[name])
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
 
 
 @pytest.fixture(scope="session", autouse=True)

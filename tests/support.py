@@ -59,6 +59,20 @@ def elsewhere():
     return "distributed" if why_no_gpu() else "cuda"
 
 
+class OnOpenCL(ap.GPUNdarray):
+    __slots__ = ()
+
+    def __init__(self, data, config=None, *, copy=True):
+        super().__init__(data, config or ap.GPUConfig("opencl"), copy=copy)
+
+
+class OnWebGPU(ap.GPUNdarray):
+    __slots__ = ()
+
+    def __init__(self, data, config=None, *, copy=True):
+        super().__init__(data, config or ap.GPUConfig("webgpu"), copy=copy)
+
+
 class Restless(ap.AutoDevice):
     """Chooses between the CPU and another device: at random, under `moves_at_random`."""
 

@@ -55,7 +55,7 @@ def test_tasks_do_not_see_each_others_blocks():
 @pytest.mark.parametrize(
     ("changes", "error", "message"),
     [
-        ({"treads": 1}, TypeError, "unknown setting 'treads'; the settings are fallback, threads"),
+        ({"treads": 1}, TypeError, "unknown setting 'treads'; the settings are device, fallback"),
         ({"threads": 0}, ValueError, "threads must be a positive integer"),
         ({"threads": 1.5}, ValueError, "threads must be a positive integer"),
         ({"threads": 9, "fallback": "no"}, ValueError, "'allow', 'warn' or 'raise'"),

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from arrayproto.handle import Proxy
-from arrayproto.storage import LOCK
+from arrayproto.locking import LOCK
 
 
 class Snapshot:

@@ -18,7 +18,7 @@ from arrayproto.cupy_library import exchange
 from arrayproto.errors import BackendUnavailableError
 from arrayproto.handle import Handle
 from arrayproto.ir.nodes import walk
-from arrayproto.storage import LOCK
+from arrayproto.locking import LOCK
 
 _CHOICES = "'cpu', 'cuda', 'cuda:<number>' and 'distributed'"
 

@@ -1,17 +1,55 @@
 """The array type for a GPU."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NamedTuple
 
-from arrayproto import placement
+import numpy as np
+
+from arrayproto import cupy_library, placement, portable_library
 from arrayproto.array import checked_config
+from arrayproto.backends import opencl
 from arrayproto.backends.cuda import runtime
 from arrayproto.backends.cuda.backend import CudaBackend
+from arrayproto.backends.device.backend import GpuBackend
+from arrayproto.backends.device.pool import Driver
+from arrayproto.backends.device.portable import PortableBackend
 from arrayproto.backends.mixed_precision import MayNarrow
-from arrayproto.cupy_library import LIBRARY, exchange
+from arrayproto.cupy_library import exchange
 from arrayproto.errors import BackendUnavailableError
+
+
+class _Target(NamedTuple):
+    """A kind of GPU. `device_count` raises `BackendUnavailableError` if there is none."""
+
+    title: str
+    device_count: Callable[[], int]
+    backend: Callable[["GPUConfig"], GpuBackend]
+
+
+def _through_cupy(config: "GPUConfig") -> GpuBackend:
+    return CudaBackend(config, cupy_library.LIBRARY)
+
+
+def _through(driver: Callable[[int], Driver]) -> Callable[["GPUConfig"], GpuBackend]:
+    opened = cache(driver)
+
+    def backend(config: "GPUConfig") -> GpuBackend:
+        gpu = opened(config.device_id)
+        if gpu.memory_bytes is None and config.memory_fraction != GPUConfig.memory_fraction:
+            raise ValueError(f"{gpu.name} does not tell its memory; leave memory_fraction out")
+        return PortableBackend(config, portable_library.LIBRARY, gpu)
+
+    return backend
+
+
+_TARGETS = {
+    "cuda": _Target("CUDA", partial(runtime.device_count, "cuda"), _through_cupy),
+    "rocm": _Target("ROCm", partial(runtime.device_count, "rocm"), _through_cupy),
+    "opencl": _Target("OpenCL", opencl.device_count, _through(opencl.OpenClDevice)),
+}
 
 
 @dataclass(frozen=True)
@@ -20,7 +58,7 @@ class GPUConfig:
 
     Parameters
     ----------
-    backend : {"cuda"}
+    backend : {"cuda", "rocm", "opencl", "webgpu", "metal"}
         The kind of GPU.
     device_id : int, default 0
         Which of them to use.
@@ -39,13 +77,14 @@ class GPUConfig:
     memory_fraction: float = 0.9
 
     def __post_init__(self) -> None:
-        if self.backend != "cuda":
-            raise BackendUnavailableError(f"there is no GPU backend {self.backend!r}; use 'cuda'")
+        if not isinstance(self.backend, str) or self.backend not in _TARGETS:
+            names = ", ".join(map(repr, _TARGETS))
+            raise BackendUnavailableError(f"there is no GPU backend {self.backend!r}; use {names}")
         number, fraction = self.device_id, self.memory_fraction
         if not isinstance(number, Integral) or isinstance(number, bool):
             raise TypeError(f"device_id must be an integer, not {number!r}")
         if number < 0:
-            raise BackendUnavailableError(f"there is no CUDA device {number}; they count from 0")
+            raise BackendUnavailableError(f"there is no GPU {number}; they count from 0")
         for option in ("async_ops", "mixed_precision"):
             if not isinstance(value := getattr(self, option), bool):
                 raise TypeError(f"{option} must be True or False, not {value!r}")
@@ -54,12 +93,19 @@ class GPUConfig:
 
 
 @cache
-def _backend_for(config: GPUConfig) -> CudaBackend:
-    return CudaBackend(replace(config, mixed_precision=False), LIBRARY)
+def _backend_for(config: GPUConfig) -> GpuBackend:
+    target = _TARGETS[config.backend]
+    if config.device_id >= (count := target.device_count()):
+        usable = ", ".join(map(str, range(count))) or "none"
+        raise BackendUnavailableError(
+            f"there is no {target.title} device {config.device_id}; "
+            f"the usable values of device_id are: {usable}"
+        )
+    return target.backend(replace(config, mixed_precision=False))
 
 
 class GPUNdarray(MayNarrow):
-    """An array on a GPU whose operations run there, as fused kernels or in CuPy's library.
+    """An array on a GPU whose operations run there, as fused kernels or in a library.
 
     Parameters
     ----------
@@ -74,44 +120,58 @@ class GPUNdarray(MayNarrow):
     Raises
     ------
     BackendUnavailableError
-        If CuPy, the driver or the device is missing.
+        If the backend's package, the driver or the device is missing.
     """
 
     __slots__ = ()
 
-    _backend: CudaBackend
+    _backend: GpuBackend
 
     def __init__(self, data: Any, config: GPUConfig | None = None, *, copy: bool = True) -> None:
         config = checked_config(config, GPUConfig())
         self._backend, self._base = _backend_for(config), None
-        if exchange.is_foreign_gpu_array(data):
+        if not exchange.is_foreign_gpu_array(data):
+            self._initialize(self._backend, data, copy)
+        elif isinstance(self._backend, CudaBackend):
             self._become(exchange.imported(self, data, copy))
         else:
-            self._initialize(self._backend, data, copy)
+            self._initialize(self._backend, GPUNdarray(data, copy=False), copy)
+
+    def _through_cupy(self, error: type[Exception]) -> CudaBackend:
+        if not isinstance(self._backend, CudaBackend):
+            raise error(f"memory on {self.device} cannot be shared; copy it with np.asarray(x)")
+        return self._backend
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
         """The memory, for other libraries. From then on it counts as shared."""
+        self._through_cupy(AttributeError)
         return exchange.cuda_array_interface(self)
 
     def _dlpack(self, options: dict[str, Any]) -> Any:
+        wants_host_copy = options.get("dl_device") == (1, 0) and options.get("copy") is not False
+        if wants_host_copy and not isinstance(self._backend, CudaBackend):
+            return np.array(self).__dlpack__(**options)
+        self._through_cupy(BufferError)
         return exchange.dlpack(self, options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return exchange.DLPACK_CUDA, self._backend.gpu.number
+        backend = self._through_cupy(BufferError)
+        return exchange.DLPACK_CODES[backend.config.backend], backend.gpu.number
 
 
-def _names() -> list[str]:
+def _names(backend: str) -> list[str]:
     try:
-        return [f"cuda:{number}" for number in range(runtime.device_count())]
+        return [f"{backend}:{number}" for number in range(_TARGETS[backend].device_count())]
     except BackendUnavailableError:
         return []
 
 
-def _open(number: int) -> placement.Device:
-    config = GPUConfig(device_id=number)
+def _open(backend: str, number: int) -> placement.Device:
+    config = GPUConfig(backend, number)
     name = _backend_for(config).device
     return placement.Device(name, partial(GPUNdarray, config=config), is_remote=True)
 
 
-placement.KINDS["cuda"] = placement.Kind(_names, _open)
+for _name in _TARGETS:
+    placement.KINDS[_name] = placement.Kind(partial(_names, _name), partial(_open, _name))

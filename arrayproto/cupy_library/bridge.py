@@ -11,7 +11,8 @@ from arrayproto.backends.cuda.buffer import DeviceBuffer
 from arrayproto.backends.cuda.runtime import cupy
 from arrayproto.handle import Handle
 from arrayproto.ir import layout
-from arrayproto.storage import LOCK, settle_together
+from arrayproto.locking import LOCK
+from arrayproto.storage import settle_together
 
 
 @contextmanager

@@ -8,14 +8,15 @@ from arrayproto.cupy_library.bridge import as_cupy, from_cupy
 from arrayproto.errors import DeviceMismatchError
 from arrayproto.handle import Handle, Proxy
 from arrayproto.ir.ops import DTYPES
-from arrayproto.storage import LOCK
+from arrayproto.locking import LOCK
 
-DLPACK_CUDA = 2
-DLPACK_CUDA_KINDS = DLPACK_CUDA, 13  # the second is managed memory
+# DLPack's code for each backend, and the backend for each code. The last is managed memory.
+DLPACK_CODES = {"cuda": 2, "rocm": 10}
+DLPACK_BACKENDS = {2: "cuda", 10: "rocm", 13: "cuda"}
 
 
 def _has_dlpack(data: Any) -> bool:
-    return hasattr(data, "__dlpack_device__") and data.__dlpack_device__()[0] in DLPACK_CUDA_KINDS
+    return hasattr(data, "__dlpack_device__") and data.__dlpack_device__()[0] in DLPACK_BACKENDS
 
 
 def is_foreign_gpu_array(data: Any) -> bool:
@@ -36,7 +37,7 @@ def imported(like: Any, data: Any, copy: bool) -> Any:
         )
     if theirs.device.id != backend.gpu.number:
         raise DeviceMismatchError(
-            f"the data is on 'cuda:{theirs.device.id}', not on {backend.device!r}; "
+            f"the data is on GPU {theirs.device.id}, not on {backend.device!r}; "
             "wrap it there, and move it with to_device"
         )
     array = from_cupy(like, theirs)

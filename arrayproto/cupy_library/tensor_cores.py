@@ -60,7 +60,8 @@ def _narrow_product(like: Any, left: Any, right: Any) -> Any:
     left, right = on_device(like, left), on_device(like, right)
     batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
     is_too_large = max(math.prod(batch), *left.shape, *right.shape) > _MOST
-    if is_too_large or like._backend.gpu.architecture < _TYPES[left.dtype][1]:
+    architecture = like._backend.gpu.architecture  # a name, if it is AMD's
+    if is_too_large or isinstance(architecture, str) or architecture < _TYPES[left.dtype][1]:
         raise DeclinedError
     result = call_cupy(like, _multiplied, _as_stack(left, batch), _as_stack(right, batch))
     return from_cupy(like, result.reshape(*batch, *result.shape[1:]))

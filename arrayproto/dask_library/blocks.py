@@ -19,7 +19,7 @@ from arrayproto.ir.ops import DType
 from arrayproto.library import COMPOSED
 from arrayproto.library.joining import concatenate
 from arrayproto.library.register import DeclinedError, Library
-from arrayproto.storage import LOCK
+from arrayproto.locking import LOCK
 
 LIBRARY = Library(COMPOSED)
 native = LIBRARY.register

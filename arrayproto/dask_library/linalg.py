@@ -20,8 +20,8 @@ from arrayproto.dask_library.blocks import (
     task,
     with_whole_axes,
 )
-from arrayproto.ir import layout
-from arrayproto.library.register import DeclinedError, into, on_device
+from arrayproto.library.products import dot, matmul
+from arrayproto.library.register import DeclinedError, on_device
 from arrayproto.library.rehearsal import rehearse
 
 
@@ -43,28 +43,8 @@ def _matrices(a: Any, b: Any, dtype: Any) -> Any:
     return assembled(a, edges, wide, chunks).astype(dtype, copy=False)
 
 
-@native(np.matmul)
-def _matmul(like: Any, a: Any, b: Any, /, out: Any = None, **options: Any) -> Any:
-    a, b = on_device(like, a), on_device(like, b)
-    dtype = rehearse(np.matmul, (a, b), {}).dtype
-    left, right = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
-    stack = layout.broadcast_shape([left.shape[:-2], right.shape[:-2]])
-    if options:
-        raise DeclinedError
-    if stack is None or left.shape[-1] != right.shape[-2]:
-        raise ValueError(f"matmul: the shapes {a.shape} and {b.shape} do not fit together")
-    left, right = (np.broadcast_to(x, stack + x.shape[-2:]) for x in (left, right))
-    shape = stack + a.shape[-2:-1] + b.shape[-1:] * (b.ndim > 1)
-    result = _matrices(left, right, dtype).reshape(shape)
-    result._base = None
-    return into(out, result) if out is not None else result if shape else result[()]
-
-
-@native(np.dot, np.ndarray.dot)
-def _dot(like: Any, /, a: Any, b: Any, out: Any = None) -> Any:
-    if out is not None or np.ndim(a) not in (1, 2) or np.ndim(b) not in (1, 2):
-        raise DeclinedError
-    return _matmul(like, a, b)
+native(np.matmul)(partial(matmul, _matrices))
+native(np.dot, np.ndarray.dot)(partial(dot, _matrices))
 
 
 def _triangle(dtype: Any, block: Any) -> Any:

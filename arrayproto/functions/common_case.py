@@ -23,7 +23,8 @@ from arrayproto.ir.layout import Shape, Strides
 from arrayproto.ir.nodes import Node
 from arrayproto.ir.ops import DType, is_numpys
 from arrayproto.ir.signals import wanted_warnings
-from arrayproto.storage import LOCK, Storage, make_room
+from arrayproto.locking import LOCK
+from arrayproto.storage import Storage, make_room
 
 _NEVER_COMMON = frozenset([np.power, np.matmul])
 

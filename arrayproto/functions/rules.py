@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, NamedTuple, TypeVar
 
-from arrayproto.storage import LOCK
+from arrayproto.locking import LOCK
 
 Function = Callable[..., Any]
 _F = TypeVar("_F", bound=Function)

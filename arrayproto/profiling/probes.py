@@ -17,9 +17,13 @@ from arrayproto.backends.cluster.buffer import ChunkedBuffer
 from arrayproto.backends.cpu import CpuBackend
 from arrayproto.backends.cuda import compiler, transfer
 from arrayproto.backends.cuda.backend import CudaBackend
-from arrayproto.backends.cuda.launch import Launch
+from arrayproto.backends.cuda.device import Device
 from arrayproto.backends.cuda.runtime import cupy
+from arrayproto.backends.device import on_host
+from arrayproto.backends.device.pool import PooledBuffer
+from arrayproto.backends.device.portable import PortableBackend
 from arrayproto.backends.host.llvm import Toolchain
+from arrayproto.backends.opencl import OpenClDevice
 from arrayproto.callers import users_line
 from arrayproto.errors import name_of
 from arrayproto.explanation import operations_of
@@ -84,9 +88,10 @@ def _kernel(run: _Function, backend: Any, step: Step, arguments: Any, overwrite:
     return status
 
 
-def _launch(kernel_of: _Function, launch: Launch) -> Any:
+def _launch(call: _Function, *args: Any) -> Any:
+    kernel, args = call(*args)
     is_timed = THREAD.spans and THREAD.spans[-1].kind == "kernel"
-    return partial(_by_the_device, kernel_of(launch)) if is_timed else kernel_of(launch)
+    return partial(_by_the_device, kernel) if is_timed else kernel, args
 
 
 def _by_the_device(kernel: _Function, *args: Any) -> None:
@@ -129,6 +134,10 @@ def _host_call(run: _Function, call: HostCall, *args: Any) -> Any:
     return _in_numpy("fallback", name_of(call.cause), is_large, run, call, *args)
 
 
+def _step_on_the_host(run: _Function, backend: Any, step: Step, *args: Any) -> Any:
+    return _in_numpy("fallback", operations_of(step.kernel), True, run, backend, step, *args)
+
+
 def _indexing(function: Any) -> _Function:
     def probe(call: _Function, array: Handle, *args: Any) -> Any:
         if array._is_remote or array._is_away():
@@ -166,7 +175,7 @@ def _calibration(measure: _Function, site: Site, *args: Any) -> Any:
 def _transfer(direction: str) -> _Function:
     def probe(move: _Function, owner: Any, *args: Any) -> Any:
         is_cluster = isinstance(owner, ChunkedBuffer)
-        device = "distributed" if is_cluster else f"cuda:{owner.number}"
+        device = "distributed" if is_cluster else getattr(owner, "device", owner).name
         nbytes = next(x.nbytes for x in args if isinstance(x, np.ndarray))
         with span("transfer", direction, device, nbytes):
             return move(owner, *args)
@@ -178,7 +187,8 @@ _PROBES: list[tuple[Any, str, _Function]] = [
     (Node, "__init__", _node),
     (evaluation, "_prepare", _plan),
     *((backend, "run", _kernel) for backend in (CpuBackend, CudaBackend, ClusterBackend)),
-    (Launch, "kernel", _launch),
+    (PortableBackend, "run", _kernel),
+    (Device, "call", _launch),
     (protocol, "call_library", _library),
     (Maker, "_from_plain", _making),
     (HostCall, "run", _host_call),
@@ -187,10 +197,14 @@ _PROBES: list[tuple[Any, str, _Function]] = [
     (Toolchain, "__init__", _compiling("loading LLVM", "cpu")),
     (Toolchain, "load", _compiling("LLVM", "cpu")),
     (compiler, "compile_source", _compiling("NVRTC", "cuda")),
+    (OpenClDevice, "compile", _compiling("OpenCL", "opencl")),
     (cache, "load", _cached),
     (Site, "_calibrated", _calibration),
     (transfer, "upload", _transfer("to the device")),
     (transfer, "download", _transfer("to the host")),
+    (PooledBuffer, "write", _transfer("to the device")),
+    (PooledBuffer, "read", _transfer("to the host")),
+    (on_host, "run", _step_on_the_host),
     (ChunkedBuffer, "write", _transfer("to the device")),
     (ChunkedBuffer, "_copy_into", _transfer("to the host")),
 ]

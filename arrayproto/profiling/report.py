@@ -8,9 +8,9 @@ from time import perf_counter
 from typing import Any, Self, TextIO
 
 from arrayproto.display import in_units, table_as_html, table_as_text
+from arrayproto.locking import LOCK
 from arrayproto.profiling import events, tables
 from arrayproto.profiling.events import Event
-from arrayproto.storage import LOCK
 
 _MOST_EVENTS = 500_000
 _USUAL_ROWS = 15

@@ -20,8 +20,9 @@ from arrayproto.handle import Handle
 from arrayproto.ir.layout import Shape
 from arrayproto.ir.ops import DTYPES, DType
 from arrayproto.library.register import arrays_in, with_arrays, with_results
+from arrayproto.locking import LOCK
 from arrayproto.settings import config
-from arrayproto.storage import LOCK, Storage, settle_together
+from arrayproto.storage import Storage, settle_together
 
 # Their results are views, or are partly up to the library. Nobody should see where those ran.
 _KEPT_IN_NUMPY = """diag shares_memory may_share_memory argsort partition

@@ -17,13 +17,13 @@ import numpy as np
 
 from arrayproto import limits, placement
 from arrayproto.backends.auto.calibration import Curve, measure
-from arrayproto.backends.cuda import pool, runtime
+from arrayproto.backends.cuda import device, pool, runtime
 from arrayproto.backends.distributed import active_client
 from arrayproto.errors import ArrayProtoError, BackendUnavailableError
 from arrayproto.ir.ops import DType
 from arrayproto.jit import cache as disk
+from arrayproto.locking import LOCK
 from arrayproto.settings import setting
-from arrayproto.storage import LOCK
 
 DOUBLE = np.dtype(np.float64)
 
@@ -125,7 +125,7 @@ class _Gpus:
 
     def find(self, name: str) -> Site | None:
         name = name if ":" in name else "cuda:0"
-        if name not in self.opened and not runtime.has_driver():
+        if name not in self.opened and not runtime.has_driver("cuda"):
             self.opened[name], self.is_possible = None, False
         if name not in self.opened:
             try:
@@ -151,7 +151,7 @@ class _Gpus:
     def _give_up(self) -> None:
         for buffer in self._residents():
             buffer.forget_copy()
-        self.is_possible &= not runtime.is_started()
+        self.is_possible &= not device.is_started()
         LOCK.release()
 
 
@@ -203,7 +203,7 @@ def find(name: str) -> Site | None:
 
 def start_seconds(name: str) -> float:
     """Return about what it takes to get a device ready."""
-    return limits.GPU_START_SECONDS if name != "distributed" and not runtime.is_started() else 0
+    return limits.GPU_START_SECONDS if name != "distributed" and not device.is_started() else 0
 
 
 def calibration_seconds(name: str) -> float:

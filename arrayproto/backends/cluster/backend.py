@@ -35,7 +35,7 @@ from arrayproto.ir import layout
 from arrayproto.ir.layout import Shape, Strides
 from arrayproto.ir.ops import DType
 from arrayproto.jit.kernel import NO_MEMORY, Step
-from arrayproto.jit.render.cuda import ops as cuda_ops
+from arrayproto.jit.render.c import ops as cuda_ops
 from arrayproto.jit.schedule import FusionLimits
 
 _KERNEL_BACKENDS: dict[str, type[Backend]] = {"cpu": CpuBackend, "cuda": CudaBackend}

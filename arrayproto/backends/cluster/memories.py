@@ -12,7 +12,7 @@ from arrayproto.backends.base import Arguments, Backend, Place
 from arrayproto.backends.cpu import CpuBackend, JITConfig
 from arrayproto.backends.cuda.backend import CudaBackend
 from arrayproto.backends.cuda.buffer import DeviceBuffer
-from arrayproto.backends.cuda.runtime import cupy
+from arrayproto.backends.cuda.runtime import cupy, device_count
 from arrayproto.backends.host.buffer import HostBuffer
 from arrayproto.ir import layout
 from arrayproto.ir.layout import Shape
@@ -90,6 +90,7 @@ class _GpuMemory(Memory):
     """The first GPU that the worker can see."""
 
     def __init__(self) -> None:
+        device_count()  # which explains why there is none
         self.backend: CudaBackend = CudaBackend(_WorkersGpu(), {})
 
     def empty(self, shape: Shape, dtype: DType) -> Any:

@@ -1,1 +1,1 @@
-"""The CUDA backend: memory, transfers, compiling and launching, on top of CuPy."""
+"""The backend for CUDA and ROCm: memory, transfers and compiling, on top of CuPy."""

@@ -1,20 +1,19 @@
 """Device memory, and knowing whether another library can reach it."""
 
 import weakref
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from arrayproto import views
 from arrayproto.backends import copies
-from arrayproto.backends.base import RemoteBuffer
-from arrayproto.backends.cuda import launch, transfer
+from arrayproto.backends.cuda import transfer
+from arrayproto.backends.cuda.device import Device
 from arrayproto.backends.cuda.pool import Pool
-from arrayproto.backends.cuda.runtime import Device, cupy
-from arrayproto.backends.host.buffer import HostBuffer
-from arrayproto.ir import layout
-from arrayproto.ir.ops import DTYPES
+from arrayproto.backends.cuda.runtime import cupy
+from arrayproto.backends.device import launch
+from arrayproto.backends.device.gpu import GpuBuffer
+from arrayproto.jit.kernel import Step
 
 
 class _Lease:
@@ -29,7 +28,7 @@ class _Lease:
         self.device.leases.discard(id(self))
 
 
-class DeviceBuffer(RemoteBuffer):
+class DeviceBuffer(GpuBuffer):
     """Bytes on a GPU.
 
     Attributes
@@ -38,12 +37,23 @@ class DeviceBuffer(RemoteBuffer):
         The first byte, which keeps the memory alive.
     """
 
-    __slots__ = ("_lasting_lease", "_lease", "address", "device", "nbytes", "pointer", "pool")
+    __slots__ = (
+        "_lasting_lease",
+        "_lease",
+        "address",
+        "device",
+        "nbytes",
+        "pointer",
+        "pool",
+        "start",
+    )
+
+    device: Device
 
     def __init__(self, pool: Pool, nbytes: int, pointer: Any = None) -> None:
         self.pool, self.device = pool, pool.device
         self.pointer = pool.allocate(nbytes) if pointer is None else pointer
-        self.address: int = self.pointer.ptr
+        self.address = self.start = self.pointer.ptr
         self.nbytes = nbytes
         self._lease: weakref.ref[_Lease] | None = None
         self._lasting_lease: _Lease | None = None
@@ -74,9 +84,13 @@ class DeviceBuffer(RemoteBuffer):
         """Say whether the library that this memory came from has let go of it."""
         self._lasting_lease = None if is_borrowed else self._leased()
 
-    def take_over(self, other: "DeviceBuffer") -> None:
+    def sibling(self, nbytes: int) -> Self:
+        """Return an uninitialised buffer from the same pool."""
+        return type(self)(self.pool, nbytes)
+
+    def take_over(self, other: Self) -> None:
         """Stand for the memory of another buffer of the same size."""
-        self.pointer, self.address = other.pointer, other.address
+        self.pointer, self.address, self.start = other.pointer, other.address, other.start
 
     def read(self, start: int, into: NDArray[np.uint8]) -> None:
         """Copy bytes to main memory."""
@@ -90,30 +104,8 @@ class DeviceBuffer(RemoteBuffer):
         with self.device.turn(self.is_shared):
             transfer.upload(self.device, self.address + start, data)
 
-    def fetch(self, view: NDArray[Any]) -> NDArray[Any]:
-        """Return a copy, in main memory, of the elements that a view stands for."""
-        if view.size <= 1:
-            result = np.empty(view.shape, view.dtype)
-            if view.size:
-                self.read(views.offset(view), result.reshape(1).view(np.uint8))
-            return result
-        strides = views.element_strides(view)
-        if not view.flags.forc and strides is not None and view.dtype in DTYPES:
-            dense = layout.dense_like(view.shape, strides)
-            if dense != strides:
-                return self._gathered(view, strides, dense)
-        start, stop = views.span(view)
-        origin = HostBuffer.allocate(stop - start).memory
-        self.read(start, origin)
-        return np.ndarray(view.shape, view.dtype, origin, views.offset(view) - start, view.strides)
-
-    def _gathered(
-        self, view: NDArray[Any], strides: layout.Strides, dense: layout.Strides
-    ) -> NDArray[Any]:
-        """Close the gaps in a view before it crosses the bus."""
-        gathered = DeviceBuffer(self.pool, view.nbytes)
-        source = DeviceBuffer(self.pool, self.nbytes, self.pointer)
-        places = {copies.SOURCE: (source, views.offset(view)), copies.TARGET: (gathered, 0)}
+    def _copy(self, step: Step, offset: int, target: Self) -> None:
+        source = DeviceBuffer(self.pool, self.nbytes, self.pointer)  # as in `read`
+        places = {copies.SOURCE: (source, offset), copies.TARGET: (target, 0)}
         with self.device.turn(self.is_shared):
-            launch.start(copies.step(view.dtype, view.shape, strides, dense), places, self.pool)
-        return gathered.fetch(views.phantom(view.shape, dense, view.dtype))
+            launch.start(step, places, self.device)

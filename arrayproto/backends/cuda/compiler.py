@@ -1,17 +1,15 @@
-"""NVRTC, behind the kernel cache. Compiling needs no GPU."""
+"""NVRTC, or its twin in CuPy's build for ROCm, behind the kernel cache. Neither needs a GPU."""
 
-from functools import lru_cache
 from typing import Any
 
-from arrayproto.backends.cuda.runtime import INSTALL, Device, cupy
+from arrayproto.backends.cuda.runtime import INSTALL, cupy
 from arrayproto.errors import ArrayProtoError, BackendUnavailableError
 from arrayproto.jit import cache
-from arrayproto.jit.render.cuda.renderer import ENTRY_POINT, prelude, render
-from arrayproto.jit.render.cuda.tiling import Tiling
 from arrayproto.settings import setting
 
-# CuPy's own way to compile flushes subnormals, and CUDA's default fuses products into sums.
-_OPTIONS = "--std=c++17", "--device-as-default-execution-space", "--fmad=false", "--ftz=false"
+# CuPy's own way to compile flushes subnormals, and both compilers would fuse products into sums.
+_OPTIONS = "--std=c++17", "--fmad=false", "--ftz=false"
+HIP_OPTIONS = "-std=c++17", "-ffp-contract=off", "-fno-gpu-flush-denormals-to-zero"
 
 
 def _nvrtc() -> Any:
@@ -25,9 +23,10 @@ def _nvrtc() -> Any:
     return nvrtc
 
 
-def compile_source(source: str, architecture: int) -> bytes:
-    """Return the code for a kernel: machine code, or PTX for a device that is newer than NVRTC."""
-    nvrtc = _nvrtc()
+def _target(nvrtc: Any, architecture: int | str) -> tuple[list[str], Any]:
+    """Return the options, and what gets the code: PTX for a device that is newer than NVRTC."""
+    if isinstance(architecture, str):
+        return [*HIP_OPTIONS, f"--offload-arch={architecture}"], nvrtc.getPTX
     known = nvrtc.getSupportedArchs()
     if architecture < min(known):
         raise BackendUnavailableError(
@@ -37,14 +36,20 @@ def compile_source(source: str, architecture: int) -> bytes:
     is_known = architecture in known
     newest = max(other for other in known if other <= architecture)
     options = [*_OPTIONS, f"--gpu-architecture={'sm' if is_known else 'compute'}_{newest}"]
-    source = prelude() + source
+    return options, nvrtc.getCUBIN if is_known else nvrtc.getPTX
+
+
+def compile_source(source: str, architecture: int | str) -> bytes:
+    """Return the code for a kernel."""
+    nvrtc = _nvrtc()
+    options, get_code = _target(nvrtc, architecture)
     key = "\n".join([f"NVRTC {nvrtc.getVersion()}", *options, source])
     code = cache.load(key) if setting("use_cache") else None
     if code is None:
         program = nvrtc.createProgram(source, "fused.cu", [], [])
         try:
             nvrtc.compileProgram(program, options)
-            code = bytes((nvrtc.getCUBIN if is_known else nvrtc.getPTX)(program))
+            code = bytes(get_code(program))
         except nvrtc.NVRTCError:
             log = nvrtc.getProgramLog(program)
             raise ArrayProtoError(f"NVRTC could not compile a kernel:\n{log}") from None
@@ -53,12 +58,3 @@ def compile_source(source: str, architecture: int) -> bytes:
         if setting("use_cache"):
             cache.save(key, code)
     return code
-
-
-@lru_cache(maxsize=4096)
-def load_kernel(tiling: Tiling, device: Device) -> tuple[Any, tuple[str, ...]]:
-    """Return a kernel on the current device, and the fields of its argument."""
-    source, fields = render(tiling)
-    module = cupy().cuda.Module()
-    module.load(compile_source(source, device.architecture))
-    return module.get_function(ENTRY_POINT), fields

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from arrayproto.backends.cuda.runtime import Device, cupy
+from arrayproto.backends.cuda.device import Device
+from arrayproto.backends.cuda.runtime import cupy
 
 _POOLS: list["Pool"] = []
 
@@ -41,7 +42,7 @@ class Pool:
         except MemoryError:
             free, total = self.device.runtime.memGetInfo()
             raise MemoryError(
-                f"Unable to allocate {nbytes:,} bytes on cuda:{self.device.number}: arrays hold "
+                f"Unable to allocate {nbytes:,} bytes on {self.device.name}: arrays hold "
                 f"{self.blocks.used_bytes():,} of the {self.limit:,} that memory_fraction="
                 f"{self.fraction} allows, and the device has {free:,} free of {total:,}. "
                 "Delete arrays, move some with to_device('cpu'), or raise memory_fraction"

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arrayproto import limits, views
-from arrayproto.backends.cuda.runtime import Device
+from arrayproto.backends.cuda.device import Device
 from arrayproto.settings import setting
 
 _MOST_WORKERS = 8  # more only compete for the bus

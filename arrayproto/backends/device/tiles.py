@@ -4,17 +4,16 @@ import math
 from collections.abc import Sequence
 
 from arrayproto import limits
+from arrayproto.backends.device.gpu import Capacity
 from arrayproto.ir.ops import INDEX, LOAD, REDUCE
 from arrayproto.jit.kernel import NO_MEMORY, Step
-from arrayproto.jit.render.cuda.tiling import Tiling, is_by_columns, kept_loops, swept_loops
+from arrayproto.jit.render.gpu.tiling import Tiling, is_by_columns, kept_loops, swept_loops
 
-PACK_BYTES = 16  # the most that one instruction moves for a thread
+ALIGNMENT = 16  # bytes, of the widest pack
 _SECTOR_BYTES = 32  # the least that memory delivers
-_WARP, _BLOCK, _LARGEST_BLOCK = 32, 256, 1024
+_RUN, _BLOCK = 32, 256  # threads that should read neighbours, whatever the size of a warp; a block
 _DEPTH = 4
 _LOADED_BYTES = 64  # by each thread at a time, to hide the latency of memory
-_TILE_COST = 1024  # more unrolled work than this only takes registers
-_RESIDENT_ITEMS = 4096
 _SWEEPS_PER_PART = 4
 
 
@@ -56,19 +55,20 @@ def span(step: Step, tiling: Tiling) -> int:
 
 def misalignments_in_slots(step: Step) -> list[int]:
     """Return what `choose` takes, for a step whose slots are all aligned."""
-    return [first % PACK_BYTES for first, _, _ in step.spans]
+    return [first % ALIGNMENT for first, _, _ in step.spans]
 
 
-def choose(step: Step, misalignments: Sequence[int]) -> Tiling:
+def choose(step: Step, misalignments: Sequence[int], capacity: Capacity) -> Tiling:
     """Return a tiling, given how many bytes each operand starts past a multiple of 16."""
     kernel = step.kernel
-    width, packed = _packs(step, misalignments)
+    width, packed = _packs(step, misalignments, capacity.pack_bytes)
+    deepest = _power_of_two(capacity.unrolled_cost // (2 * width * kernel.cost), _DEPTH)
     sizes = (operand.dtype.itemsize for operand in kernel.operands)
     reach = max(max(-low, high) // n for (_, low, high), n in zip(step.spans, sizes, strict=True))
     tiling = Tiling(
         kernel,
         width,
-        depth=_depth(step, width),
+        depth=_depth(step, width, deepest),
         block=_BLOCK,
         team=_BLOCK,
         packed=packed,
@@ -79,18 +79,20 @@ def choose(step: Step, misalignments: Sequence[int]) -> Tiling:
         is_wide=max(step.size, reach) >= limits.WIDE_INDEX_SIZE,
     )
     if not any(kernel.reduced):
-        return _for_elements(step, tiling)
+        return _for_elements(step, tiling, deepest)
     rows, items = rows_and_items(step, tiling)
     if kernel.keeps_order:
-        tiling = tiling._replace(team=1, block=_WARP)
+        tiling = tiling._replace(team=1, block=_RUN)
+    elif is_by_columns(kernel):
+        tiling = _for_columns(tiling, rows, items)
     else:
-        tiling = (_for_columns if is_by_columns(kernel) else _for_rows)(tiling, rows, items)
+        tiling = _for_rows(tiling, rows, items, capacity.largest_block)
     if items <= tiling.team * tiling.depth:
         return tiling._replace(depth=ceiling(items, tiling.team))
     return tiling._replace(is_resident=False, is_split=span(step, tiling) < items)
 
 
-def _packs(step: Step, misalignments: Sequence[int]) -> tuple[int, tuple[bool, ...]]:
+def _packs(step: Step, misalignments: Sequence[int], nbytes: int) -> tuple[int, tuple[bool, ...]]:
     """Return the lanes in an item, and which operands move them at once."""
     operands, swept = step.kernel.operands, swept_loops(step.kernel)
     streamed = {
@@ -98,7 +100,7 @@ def _packs(step: Step, misalignments: Sequence[int]) -> tuple[int, tuple[bool, .
         for number, (operand, access) in enumerate(zip(operands, step.accesses, strict=True))
         if operand.moves[-1] and any(operand.moves[n] for n in swept) and access.slot != NO_MEMORY
     }
-    width = PACK_BYTES // max(streamed.values(), default=PACK_BYTES)
+    width = max(nbytes // max(streamed.values(), default=nbytes), 1)
 
     def is_packed(number: int) -> bool:
         *outer, last = step.accesses[number].strides
@@ -114,25 +116,19 @@ def _packs(step: Step, misalignments: Sequence[int]) -> tuple[int, tuple[bool, .
     return width, tuple(number in packed for number in range(len(operands)))
 
 
-def _depth(step: Step, width: int) -> int:
+def _depth(step: Step, width: int, deepest: int) -> int:
     kernel = step.kernel
     moving = (kernel.operands[number] for number in kernel.loaded)
     loaded = width * sum(operand.dtype.itemsize for operand in moving if operand.moves[-1])
-    return _power_of_two(
-        ceiling(_LOADED_BYTES, loaded or PACK_BYTES), _affordable_depth(step, width)
-    )
+    return _power_of_two(ceiling(_LOADED_BYTES, loaded or ALIGNMENT), deepest)
 
 
-def _affordable_depth(step: Step, width: int) -> int:
-    return _power_of_two(_TILE_COST // (2 * width * step.kernel.cost), _DEPTH)
-
-
-def _for_elements(step: Step, tiling: Tiling) -> Tiling:
+def _for_elements(step: Step, tiling: Tiling, deepest: int) -> Tiling:
     if len(step.extents) == 1 and all(tiling.packed):
         return tiling._replace(depth=1)  # a pack for each thread is enough, with nothing to share
-    if len(step.extents) == 1 or step.extents[-1] < _WARP * tiling.width:
+    if len(step.extents) == 1 or step.extents[-1] < _RUN * tiling.width:
         return tiling
-    across, depth = len(step.extents) - 2, _affordable_depth(step, tiling.width)
+    across, depth = len(step.extents) - 2, deepest
     for access, operand in zip(step.accesses, step.kernel.operands, strict=True):
         steps = list(map(abs, access.strides))
         if steps[-1] > 1 and 1 in steps:  # a transpose, which should use all that it fetches
@@ -140,21 +136,21 @@ def _for_elements(step: Step, tiling: Tiling) -> Tiling:
     return tiling._replace(across=across, depth=depth) if step.extents[across] >= depth else tiling
 
 
-def _for_rows(tiling: Tiling, rows: int, items: int) -> Tiling:
-    if _reads_rows_again(tiling) and items <= _RESIDENT_ITEMS:
-        team = _power_of_two(ceiling(items, _DEPTH), _LARGEST_BLOCK)
+def _for_rows(tiling: Tiling, rows: int, items: int, largest: int) -> Tiling:
+    if _reads_rows_again(tiling) and items <= largest * _DEPTH:
+        team = _power_of_two(ceiling(items, _DEPTH), largest)
         # Small blocks, since all the teams in one wait for each other.
         return tiling._replace(team=team, block=max(team, _BLOCK // 2), depth=_DEPTH)
     if _reads_rows_again(tiling):  # with few rows under way, they stay in the cache
-        return tiling._replace(team=_LARGEST_BLOCK, block=_LARGEST_BLOCK)
-    enough = _power_of_two(max(limits.BUSY_BLOCKS * _BLOCK // (2 * rows), _WARP), _BLOCK)
+        return tiling._replace(team=largest, block=largest)
+    enough = _power_of_two(max(limits.BUSY_BLOCKS * _BLOCK // (2 * rows), _RUN), _BLOCK)
     return tiling._replace(team=_power_of_two(ceiling(items, tiling.depth), enough))
 
 
 def _for_columns(tiling: Tiling, rows: int, items: int) -> Tiling:
     if items <= 2 * _DEPTH:
         return tiling._replace(team=1, depth=items)
-    side_by_side = _power_of_two(rows, _BLOCK if rows >= limits.BUSY_BLOCKS * _WARP else _WARP)
+    side_by_side = _power_of_two(rows, _BLOCK if rows >= limits.BUSY_BLOCKS * _RUN else _RUN)
     return tiling._replace(team=_power_of_two(ceiling(items, tiling.depth), _BLOCK // side_by_side))
 
 

@@ -6,13 +6,12 @@ from typing import Any
 
 from arrayproto.backends import copies, overlap
 from arrayproto.backends.base import Arguments, Overwrite
-from arrayproto.backends.cuda import launch
-from arrayproto.backends.cuda.buffer import DeviceBuffer
-from arrayproto.backends.cuda.pool import Pool
+from arrayproto.backends.device import launch
+from arrayproto.backends.device.gpu import Gpu
 from arrayproto.jit.kernel import Step
 
 
-def start(step: Step, arguments: Arguments, overwrite: Overwrite, pool: Pool) -> None:
+def start(step: Step, arguments: Arguments, overwrite: Overwrite, device: Gpu) -> None:
     """Start a step whose one store may overlap its loads."""
     buffer: Any = overwrite.place[0]
     offset = overwrite.place[1]
@@ -21,18 +20,18 @@ def start(step: Step, arguments: Arguments, overwrite: Overwrite, pool: Pool) ->
     if _overlaps(step, *[other.address + at - origin for other, at in places]):
         rest = None if buffer.is_shared else _copies_of_the_rest(step, offset, buffer.nbytes)
         if rest is not None:
-            fresh = DeviceBuffer(pool, buffer.nbytes)
-            launch.start(step, {**arguments, next(iter(step.reasons)): (fresh, offset)}, pool)
+            fresh = buffer.sibling(buffer.nbytes)
+            launch.start(step, {**arguments, next(iter(step.reasons)): (fresh, offset)}, device)
             for copy in rest:
-                launch.start(copy, {copies.SOURCE: (buffer, 0), copies.TARGET: (fresh, 0)}, pool)
+                launch.start(copy, {copies.SOURCE: (buffer, 0), copies.TARGET: (fresh, 0)}, device)
             overwrite.carry_out(lambda: buffer.take_over(fresh))
             return
         into_staging, step = overlap.staged(step)
-        arguments = {**arguments, overlap.STAGING: (DeviceBuffer(pool, step.operand_bytes(0)), 0)}
-        launch.start(into_staging, arguments, pool)
-    prepared, starts, scalars = launch.prepare(step, arguments, pool.device)
+        arguments = {**arguments, overlap.STAGING: (buffer.sibling(step.operand_bytes(0)), 0)}
+        launch.start(into_staging, arguments, device)
+    (function, args), _ = launch.prepare(step, arguments, device)
     # An iterator that is consumed in C launches once, however often Ctrl-C makes us try.
-    once = starmap(prepared.kernel(), [prepared.bound(starts, scalars)])
+    once = starmap(function, [args])
     overwrite.carry_out(lambda: list(once))
 
 

@@ -1,0 +1,1 @@
+"""Kernels in the family of C: for CUDA, HIP and OpenCL. They compile without any headers."""

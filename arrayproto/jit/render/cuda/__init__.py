@@ -1,1 +1,0 @@
-"""Kernels as CUDA C++ that NVRTC compiles without any headers."""

@@ -1,0 +1,1 @@
+"""The shape of a GPU's kernels, in any language."""
