@@ -3,7 +3,7 @@
 Version 1: each array is a tensor, named by its path with dots. The metadata has ``arrayproto``, the
 version; ``structure``, JSON for all else; and ``random``, JSON for the layers' random state. In
 ``structure``, a dict, list or tuple is ``{"dict": [[key, value], ...]}`` and so on, and an array is
-``{"array": name}``.
+``{"array": name}``, or ``{"quantized": [codes, scale]}``.
 """
 
 import json
@@ -23,9 +23,14 @@ from arrayproto.autodiff.tracks import value_of
 from arrayproto.errors import ArrayProtoError
 from arrayproto.nn._context import GENERATOR
 from arrayproto.nn._module import Module, placed
+from arrayproto.quantization import QuantizedArray
 
 _VERSION = 1
-_SEQUENCES = {"list": list, "tuple": tuple}
+_SEQUENCES: dict[str, Any] = {
+    "list": list,
+    "tuple": tuple,
+    "quantized": lambda parts: QuantizedArray(*parts),
+}
 _Path = str | os.PathLike[str]
 
 
@@ -41,6 +46,8 @@ def _encoded(value: Any, path: str, tensors: dict[str, Any]) -> Any:
 
     if isinstance(value, Mapping) and all(type(key) in (str, int) for key in value):
         return {"dict": [[key, inside(key, item)] for key, item in value.items()]}
+    if isinstance(value, QuantizedArray):
+        return {"quantized": [inside("codes", value.codes), inside("scale", value.scale)]}
     if type(value) in (list, tuple):
         return {type(value).__name__: [inside(*pair) for pair in enumerate(value)]}
     if isinstance(value, Array | np.ndarray) and not isinstance(value, np.ma.MaskedArray):

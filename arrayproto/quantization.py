@@ -12,9 +12,8 @@ from arrayproto.api import evaluate
 from arrayproto.array import Array
 from arrayproto.autodiff.tracks import value_of
 from arrayproto.library.register import with_arrays
-from arrayproto.nn._layers import Weighted
 from arrayproto.nn._module import Module, placed
-from arrayproto.nn._quantizing import codes_and_scale
+from arrayproto.nn._quantizing import Quantizable, codes_and_scale
 
 
 class QuantizedArray(NDArrayOperatorsMixin):
@@ -102,24 +101,24 @@ def _of_array(data: Any, dtype: str, axis: int | None) -> QuantizedArray:
         raise TypeError(f"only floats can be quantised, not {array.dtype} of shape {array.shape}")
     if not np.isfinite(array).all():
         raise ValueError("NaN and infinities cannot be quantised; see np.nan_to_num")
-    axis = None if axis is None else normalize_axis_index(axis, array.ndim)
-    wide = array.astype(np.result_type(array, np.float32), copy=False)
-    codes, scale = codes_and_scale(wide, dtype, axis)
+    own = None if axis is None else normalize_axis_index(axis, array.ndim)
+    floats = array.astype(np.result_type(array, np.float32), copy=False)
+    codes, scale = codes_and_scale(floats, dtype, tuple(n for n in range(array.ndim) if n != own))
     limit = np.iinfo(dtype).max
     return QuantizedArray(*evaluate(np.clip(codes, -limit, limit).astype(dtype), scale))
 
 
 def _of_model(model: Module, dtype: str, aware: bool) -> Module:
     twin = copy.deepcopy(model)
-    layers = [layer for layer in twin.modules() if isinstance(layer, Weighted)]
-    if not layers or any(layer.weight.dtype.kind != "f" for layer in layers):
-        raise ValueError("the model needs Linear or Conv2D layers that are not quantised already")
+    layers = [layer for layer in twin.modules() if isinstance(layer, Quantizable)]
+    if not layers or any(layer._weight_name not in vars(layer) for layer in layers):
+        raise ValueError("the model needs layers with weights that are not quantised already")
     for layer in layers:
-        layer.quantized = dtype
+        layer.quantized, name = dtype, layer._weight_name
         if not aware:
-            weight = _of_array(layer.weight, dtype, 0)
-            layer.register_buffer("weight", weight.codes)
-            layer.register_buffer("weight_scale", weight.scale)
+            weight = _of_array(vars(layer).pop(name), dtype, 0)
+            layer.register_buffer(f"{name}_codes", weight.codes)
+            layer.register_buffer(f"{name}_scale", weight.scale)
     return twin if aware else twin.eval()
 
 
@@ -129,8 +128,8 @@ def quantize(obj: Any, dtype: Any = "int8", axis: int | None = None, *, aware: b
     Parameters
     ----------
     obj : array_like or Module
-        Finite floats; or a model, whose `Linear` and `Conv2D` layers get a scale for each output
-        channel, and round each sample of their input as it comes.
+        Finite floats; or a model, whose `Linear`, `Conv2D` and `MultiHeadAttention` layers get a
+        scale for each output channel, and round each vector or image of their input as it comes.
     dtype : {"int8", "int16"}
         The integers.
     axis : int, optional

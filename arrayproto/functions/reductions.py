@@ -48,7 +48,11 @@ class _Reduction:
     def average(self, node: Node, dtype: DType, count: float) -> Node:
         """Return a node's sum over `count`, divided in double precision as NumPy does."""
         cast, total = self.recording.cast, self.fold(np.add, node, dtype)
-        divisor = nodes.scalar(count, np.promote_types(total.dtype, _DOUBLE))
+        # Then a quotient of singles is the same, and some GPUs have nothing wider.
+        is_exact = total.dtype == _SINGLE and float(np.float32(count)) == count
+        divisor = nodes.scalar(
+            count, _SINGLE if is_exact else np.promote_types(total.dtype, _DOUBLE)
+        )
         quotient = self.recording.apply(np.divide, cast(total, divisor.dtype), divisor)
         return cast(quotient, total.dtype)
 

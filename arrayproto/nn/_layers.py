@@ -9,7 +9,7 @@ from arrayproto.nn import functional as F
 from arrayproto.nn._context import GENERATOR, NARROW
 from arrayproto.nn._module import Module, Parameter
 from arrayproto.nn._operations import product
-from arrayproto.nn._quantizing import as_if_quantized
+from arrayproto.nn._quantizing import Quantizable
 from arrayproto.nn._windows import as_pair
 
 
@@ -27,35 +27,17 @@ def _check_sizes(**sizes: Any) -> None:
             raise ValueError(f"{name} must be a positive integer, not {size!r}")
 
 
-class Weighted(Module):
-    """A layer that multiplies by weights, whose first axis is that of its output channels.
-
-    Attributes
-    ----------
-    quantized : str or None
-        The integers that its weights and inputs are rounded to.
-    """
+class Weighted(Quantizable):
+    """A layer with one weight and one bias."""
 
     weight: Any
-    weight_scale: Any
     bias: Any = None
-    quantized: str | None = None
     _channel_axis = -1
 
     def _initialize(self, bias: bool, *shape: int) -> None:
         bound = 1 / math.sqrt(math.prod(shape[1:]))
         self.weight = _uniform(bound, *shape)
         self.bias = _uniform(bound, shape[0]) if bias else None
-
-    def _operands(self, input: Any) -> tuple[Any, Any]:
-        """Return the input and the weights as the product is to see them."""
-        if self.quantized is None:
-            return input, self.weight
-        # A scale for each sample keeps a result from depending on the rest of its batch.
-        input = as_if_quantized(input, self.quantized, 0 if input.ndim > 1 else None)
-        if self.weight.dtype.kind == "f":
-            return input, as_if_quantized(self.weight, self.quantized, 0)
-        return input, self.weight * self.weight_scale
 
 
 class Linear(Weighted):
@@ -214,7 +196,7 @@ class Embedding(Module):
         return F.embedding(input, self.weight, self.padding_idx)
 
 
-class MultiHeadAttention(Module):
+class MultiHeadAttention(Quantizable):
     """Attention with several heads, as PyTorch's ``MultiheadAttention``.
 
     Parameters
@@ -228,6 +210,8 @@ class MultiHeadAttention(Module):
     batch_first : bool, default False
         Whether inputs are (batch, position, feature) instead of (position, batch, feature).
     """
+
+    _weight_name = "in_proj_weight"
 
     def __init__(
         self,
@@ -252,7 +236,8 @@ class MultiHeadAttention(Module):
         """Return a projection as (batch, head, position, feature)."""
         rows = slice(number * self.embed_dim, (number + 1) * self.embed_dim)
         bias = None if self.in_proj_bias is None else self.in_proj_bias[rows]
-        projected = F.linear(input, self.in_proj_weight[rows], bias)
+        input, weight = self._operands(input)
+        projected = F.linear(input, weight[rows], bias)
         split = projected.reshape(*projected.shape[:2], self.num_heads, -1)
         return split.transpose((0, 2, 1, 3) if self.batch_first else (1, 2, 0, 3)).copy()
 

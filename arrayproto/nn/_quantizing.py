@@ -4,19 +4,54 @@ from typing import Any
 
 import numpy as np
 
+from arrayproto.nn._module import Module
 from arrayproto.nn._operations import differentiable
 
 
-def codes_and_scale(x: Any, dtype: Any, axis: int | None) -> tuple[Any, Any]:
-    """Return whole floats, and their scale: one for each index along `axis`, or one for all."""
-    others = tuple(other for other in range(x.ndim) if other != axis)
-    largest = abs(x).max(others, keepdims=True)
+def codes_and_scale(x: Any, dtype: Any, over: tuple[int, ...]) -> tuple[Any, Any]:
+    """Return whole floats, and their scale, which the elements along some axes share."""
+    largest = abs(x).max(over, keepdims=True)
     scale = np.where(largest > 0, largest / int(np.iinfo(dtype).max), 1)
     return np.rint(x / scale), scale
 
 
 @differentiable(x=lambda g: g)
-def as_if_quantized(x: Any, dtype: Any, axis: int | None) -> Any:
+def _as_if_quantized(x: Any, dtype: Any, over: tuple[int, ...]) -> Any:
     """Return what is left of an array after quantising. The gradient passes straight through."""
-    codes, scale = codes_and_scale(x, dtype, axis)
+    codes, scale = codes_and_scale(x, dtype, over)
     return codes * scale
+
+
+class Quantizable(Module):
+    """A layer that multiplies by weights, whose first axis is that of its output channels.
+
+    Once those are integers, the buffers ``weight_codes`` and ``weight_scale`` hold them, and
+    ``weight`` gives read-only floats.
+
+    Attributes
+    ----------
+    quantized : str or None
+        The integers that its weights and inputs are rounded to.
+    """
+
+    quantized: str | None = None
+    _weight_name = "weight"
+
+    def __getattr__(self, name: str) -> Any:
+        own = vars(self)
+        if name != self._weight_name or f"{name}_codes" not in own:
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        floats = own[f"{name}_codes"] * own[f"{name}_scale"]
+        floats.setflags(write=False)
+        return floats
+
+    def _operands(self, input: Any) -> tuple[Any, Any]:
+        """Return the input and the weights as the product is to see them."""
+        weight = getattr(self, self._weight_name)
+        if self.quantized is None:
+            return input, weight
+        # A scale for each vector or image keeps a result from depending on the rest of its batch.
+        over = tuple(range(1 - weight.ndim, 0))
+        if self._weight_name in vars(self):
+            weight = _as_if_quantized(weight, self.quantized, over)
+        return _as_if_quantized(input, self.quantized, over), weight

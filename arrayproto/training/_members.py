@@ -100,7 +100,7 @@ def _can_shard(layer: Any, count: int) -> bool:
     # A subclass may do something that needs all the channels.
     if type(layer) not in (Linear, Conv2D) or getattr(layer, "groups", 1) > 1:
         return False
-    return len(layer.weight) >= count and bool(layer.weight.dtype.kind == "f")
+    return len(layer.weight) >= count and "weight" in vars(layer)
 
 
 def _stand_in(layer: Any, group: Group, own: slice) -> None:
