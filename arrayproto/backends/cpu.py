@@ -33,8 +33,8 @@ class JITConfig:
 
     Parameters
     ----------
-    backend : {"llvm"}
-        The code generator.
+    backend : {"llvm", "wasm", "cranelift"}
+        The code generator. The last two both mean WebAssembly, which wasmtime compiles and runs.
     threads : int, optional
         Threads that run a kernel. The default follows `config`.
     use_cache : bool, optional
@@ -46,8 +46,10 @@ class JITConfig:
     use_cache: bool | None = None
 
     def __post_init__(self) -> None:
-        if self.backend != "llvm":
-            raise BackendUnavailableError(f"there is no backend {self.backend!r}; use 'llvm'")
+        if self.backend not in ("llvm", "wasm", "cranelift"):
+            raise BackendUnavailableError(
+                f"there is no backend {self.backend!r}; use 'llvm', 'wasm' or 'cranelift'"
+            )
         for name in ("threads", "use_cache"):
             if getattr(self, name) is not None:
                 checked(name, getattr(self, name))
@@ -82,6 +84,7 @@ class CpuBackend(Backend):
     """Kernels on this machine's cores."""
 
     device = "cpu"
+    generator = launch.LLVM
     fusion = FusionLimits(
         short_row=vectorize.SHORT_ROW, long_row=2**16, min_rows=8, store_cost=12, max_stores=8
     )
@@ -89,6 +92,13 @@ class CpuBackend(Backend):
     def __init__(self, config: JITConfig, library: Mapping[Any, Callable[..., Any]]) -> None:
         self.config: JITConfig = config
         self.library = library
+
+    @property
+    def uses_cache(self) -> bool:
+        """Whether compiled kernels are kept on disk."""
+        return bool(
+            setting("use_cache") if self.config.use_cache is None else self.config.use_cache
+        )
 
     def allocate(self, nbytes: int) -> HostBuffer:
         """Return an uninitialised buffer from the pool."""
@@ -125,17 +135,21 @@ class CpuBackend(Backend):
 
     def _prepared(self, step: Step, kind: type[Launch | StagedLaunch]) -> Any:
         """Return the compiled form of a step, or None if NumPy should run it."""
-        if kind not in step.prepared:
-            if not _ledger.repays_compiling(step):
-                return None
-            use_cache = self.config.use_cache
+        if (kind, self.generator) not in step.prepared and not _ledger.repays_compiling(step):
+            return None
+        compiled = self._compiled(step, kind)
+        return None if isinstance(compiled, str) else compiled
+
+    def _compiled(self, step: Step, kind: type[Launch | StagedLaunch]) -> Any:
+        """Return the compiled form of a step, or the reason that it has none."""
+        key = kind, self.generator
+        if key not in step.prepared:
             try:
-                prepared = kind(step, setting("use_cache") if use_cache is None else use_cache)
-            except NotCompilableError:
-                prepared = None
-            step.prepared[kind] = prepared
-        return step.prepared[kind]
+                step.prepared[key] = kind(step, self.generator, self.uses_cache)
+            except NotCompilableError as error:
+                step.prepared[key] = str(error)
+        return step.prepared[key]
 
     def source(self, step: Step) -> str:
         """Return the LLVM module that a step compiles from."""
-        return render(launch.nest_for(step)[0]).source
+        return render(launch.nest_for(step, self.generator)[0]).source

@@ -1,20 +1,23 @@
 """The array type for the CPU."""
 
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from arrayproto import placement
 from arrayproto.array import Array, checked_config
 from arrayproto.backends.cpu import CpuBackend, JITConfig
+from arrayproto.backends.wasm import runtime
+from arrayproto.backends.wasm.backend import WasmBackend
 from arrayproto.errors import BackendUnavailableError
 from arrayproto.functions.products import HOST_LIBRARY
 
 _DEFAULT_CONFIG = JITConfig()
+_CONFIGS = {"cpu": _DEFAULT_CONFIG, "wasm": JITConfig("wasm")}  # by device
 
 
 @cache
 def _backend_for(config: JITConfig) -> CpuBackend:
-    return CpuBackend(config, HOST_LIBRARY)
+    return (CpuBackend if config.backend == "llvm" else WasmBackend)(config, HOST_LIBRARY)
 
 
 class JITEnabledArray(Array):
@@ -45,10 +48,14 @@ class JITEnabledArray(Array):
         self._initialize(_backend_for(config), data, copy)
 
 
-def _open(number: int) -> placement.Device:
+def _open(name: str, number: int) -> placement.Device:
     if number:
-        raise BackendUnavailableError(f"there is no 'cpu:{number}'; use 'cpu'")
-    return placement.Device("cpu", JITEnabledArray, is_remote=False)
+        raise BackendUnavailableError(f"there is no '{name}:{number}'; use {name!r}")
+    config = _backend_for(_CONFIGS[name]).config
+    return placement.Device(name, partial(JITEnabledArray, config=config), is_remote=False)
 
 
-placement.KINDS["cpu"] = placement.Kind(lambda: ["cpu"], _open)
+placement.KINDS["cpu"] = placement.Kind(lambda: ["cpu"], partial(_open, "cpu"))
+placement.KINDS["wasm"] = placement.Kind(
+    lambda: ["wasm"] if runtime.is_installed() else [], partial(_open, "wasm")
+)

@@ -1,7 +1,7 @@
 """A step bound to machine code: its frame of arguments, and its division into chunks."""
 
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
@@ -27,15 +27,33 @@ _LARGEST_CHUNK_WORK = 2**28  # a fraction of a second, so that Ctrl-C is heard
 
 
 class NotCompilableError(Exception):
-    """The step needs something that kernels lack here, so NumPy must run it."""
+    """The step needs something that kernels lack here, so NumPy must run it. It says what."""
 
 
 class Compiled(NamedTuple):
-    """A nest's machine code, with the NumPy loops that it calls."""
+    """A nest's machine code, the NumPy loops that it calls, and words to go before its frame."""
 
     rendering: Rendering
     code: llvm.Code
     loops: tuple[InnerLoop, ...]
+    preamble: tuple[int, ...] = ()
+
+
+class Generator(NamedTuple):
+    """A way to machine code: how it lays out a step along a vector loop, and compiles that."""
+
+    nest: Callable[[Step, int], Nest]
+    compiled: Callable[[Nest, bool], Compiled]
+
+
+def loops_of(rendering: Rendering) -> tuple[InnerLoop, ...]:
+    """Return the NumPy loops that a kernel calls."""
+    loops = []
+    for call in rendering.calls:
+        if (loop := inner_loop(call)) is None:
+            raise NotCompilableError(f"the loop of {call[0].__name__} is out of reach")
+        loops.append(loop)
+    return tuple(loops)
 
 
 @lru_cache(maxsize=1024)
@@ -43,19 +61,22 @@ def compiled(nest: Nest, use_cache: bool) -> Compiled:
     """Return the machine code for a nest."""
     toolchain = llvm.toolchain()
     if not toolchain.processor.has_half and any(i.dtype == np.half for i in nest.kernel.body):
-        raise NotCompilableError
+        raise NotCompilableError("this processor has no float16")
     rendering = render(nest)
-    loops = tuple(loop for call in rendering.calls if (loop := inner_loop(call)) is not None)
-    if len(loops) < len(rendering.calls):
-        raise NotCompilableError
+    loops = loops_of(rendering)
     return Compiled(rendering, toolchain.load(rendering.source, use_cache), loops)
 
 
-def nest_for(step: Step) -> tuple[Nest, Step, list[int]]:
+LLVM = Generator(
+    lambda step, vector: vectorize.nest(step, vector, llvm.toolchain().processor), compiled
+)
+
+
+def nest_for(step: Step, generator: Generator) -> tuple[Nest, Step, list[int]]:
     """Return a step's nest, the step as that nest runs it, and the operands to repack first."""
     vector = vectorize.vector_loop(step)
     packed, moved = vectorize.repacked(step, vector)
-    return vectorize.nest(packed, vector, llvm.toolchain().processor), packed, moved
+    return generator.nest(packed, vector), packed, moved
 
 
 def row(box: Box, kernel: int, load_shift: int = 0, store_shift: int = 0) -> list[int]:
@@ -66,10 +87,10 @@ def row(box: Box, kernel: int, load_shift: int = 0, store_shift: int = 0) -> lis
 class Launch:
     """Everything about running a step that does not depend on its data."""
 
-    def __init__(self, step: Step, use_cache: bool) -> None:
-        self.nest, self.step, self._repacked = nest_for(step)
+    def __init__(self, step: Step, generator: Generator, use_cache: bool) -> None:
+        self.nest, self.step, self._repacked = nest_for(step, generator)
         self._given = step
-        self.compiled = compiled(self.nest, use_cache)
+        self.compiled = generator.compiled(self.nest, use_cache)
         self.driver = threads.driver(use_cache)
         self.work = step.size * step.kernel.cost
         kernel, rendering = step.kernel, self.compiled.rendering
@@ -122,7 +143,7 @@ class Launch:
                 arguments[self.step.accesses[operand].slot] = HostBuffer.allocate(nbytes), 0
                 original = operand_view(self._given, operand, arguments)
                 operand_view(self.step, operand, arguments)[...] = original
-        words = array("q")
+        words = array("q", self.compiled.preamble)
         for slot, start in self.step.starts:
             if slot != NO_MEMORY:
                 buffer, offset = arguments[slot]

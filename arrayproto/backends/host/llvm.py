@@ -1,6 +1,7 @@
 """Compile LLVM text for this processor and load the result. LLVM is imported at first use."""
 
 import itertools
+from collections.abc import Iterable
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -39,22 +40,24 @@ class Toolchain:
         self._binding = binding
         self._machine = target.create_target_machine(opt=2, codemodel="small", **options)
         self._linker = binding.create_lljit_compiler(self._machine, suppress_errors=True)
-        self._identity = f"{llvmlite.__version__} {target.triple} {name} {features.flatten()}\n"
+        self.identity = f"{llvmlite.__version__} {target.triple} {name} {features.flatten()}\n"
         vector_bytes = 64 if features.get("avx512bw") else 32 if features.get("avx2") else 16
         # Only x86 lists these two as features; other processors that run NumPy always have them.
         self.processor = Processor(
             vector_bytes, features.get("fma", True), features.get("f16c", True)
         )
 
-    def load(self, source: str, use_cache: bool) -> Code:
-        """Return the function ``kernel`` of a module."""
-        key = self._identity + source
+    def load(self, source: str, use_cache: bool, imports: Iterable[tuple[str, int]] = ()) -> Code:
+        """Return the symbol ``kernel`` of a module. `imports` are names with their addresses."""
+        key = self.identity + source
         machine_code = disk.load(key) if use_cache else None
         if machine_code is None:
             machine_code = self.compile(source)
             if use_cache:
                 disk.save(key, machine_code)
         builder = self._binding.JITLibraryBuilder().add_object_img(machine_code)
+        for name, address in imports:
+            builder.import_symbol(name, address)
         builder.add_current_process().export_symbol("kernel")
         library = builder.link(self._linker, f"kernel{next(_library_numbers)}")
         return Code(library["kernel"], library)

@@ -12,7 +12,7 @@ from arrayproto.backends import overlap
 from arrayproto.backends.base import Arguments, Overwrite
 from arrayproto.backends.host.boxes import cut
 from arrayproto.backends.host.buffer import HostBuffer
-from arrayproto.backends.host.launch import Launch, make_job, row
+from arrayproto.backends.host.launch import Generator, Launch, make_job, row
 from arrayproto.backends.host.threads import Chunks
 from arrayproto.jit.kernel import Step
 
@@ -24,8 +24,9 @@ _BANDS_A_THREAD = 4
 class StagedLaunch:
     """An in-place step that goes through a staging area."""
 
-    def __init__(self, step: Step, use_cache: bool) -> None:
-        self._compute, self._copy = (Launch(part, use_cache) for part in overlap.staged(step))
+    def __init__(self, step: Step, generator: Generator, use_cache: bool) -> None:
+        parts = overlap.staged(step)
+        self._compute, self._copy = (Launch(part, generator, use_cache) for part in parts)
         self._itemsize = self._copy.step.kernel.operands[0].dtype.itemsize
         self._divide = lru_cache(maxsize=4)(self._plan)
 
@@ -44,7 +45,7 @@ class StagedLaunch:
                 job.run(threads, can_cancel=False)
 
         overwrite.carry_out(run_both)
-        return jobs[0].status
+        return jobs[0].status | jobs[1].status
 
     def _plan(self, halo: int, threads: int) -> tuple[Chunks, Chunks, int]:
         """Return the chunks of both jobs, and the elements to stage.

@@ -14,8 +14,8 @@ _SHORTEST_VECTOR_LOOP = 8
 _REPACK_REUSE = 16  # an operand that is read this often is worth copying into a better order
 _TILE_VECTORS = 32
 _SUM_TILE_VECTORS = 16  # as in NumPy's pairwise sum, no accumulator takes more terms in sequence
-_TRANSPOSE_TILE = 64
-_COLUMN_TILE = 2048  # long runs of each row keep the hardware prefetcher going
+TRANSPOSE_TILE = 64
+COLUMN_TILE = 2048  # long runs of each row keep the hardware prefetcher going
 
 
 def vector_loop(step: Step) -> int:
@@ -47,15 +47,16 @@ def repacked(step: Step, vector: int) -> tuple[Step, list[int]]:
     return replace(step, accesses=tuple(accesses), prepared={}), moved
 
 
-def _transposed_loop(step: Step, vector: int) -> int | None:
-    """Return an outer loop along which a strided operand is contiguous.
+def transposed_order(step: Step, vector: int) -> tuple[int, ...] | None:
+    """Return an order that ends with an outer loop along which a strided operand is contiguous.
 
     Running it inside narrow tiles uses each of that operand's cache lines before it is evicted.
     """
     if not any(step.kernel.reduced):
         for access in step.accesses:
-            if abs(access.strides[vector]) > _TRANSPOSE_TILE and 1 in access.strides[:vector]:
-                return access.strides.index(1)
+            if abs(access.strides[vector]) > TRANSPOSE_TILE and 1 in access.strides[:vector]:
+                inner = vector, access.strides.index(1)
+                return *(loop for loop in range(len(step.extents)) if loop not in inner), *inner
     return None
 
 
@@ -73,10 +74,9 @@ def nest(step: Step, vector: int, processor: Processor) -> Nest:
         elif any(i.op is REDUCE and is_float_sum(i.param, i.dtype) for i in kernel.body):
             tile = width * _SUM_TILE_VECTORS
     elif kernel.splittable:
-        tile = _COLUMN_TILE
-    order, across = list(range(len(step.extents))), _transposed_loop(step, vector)
-    if across is not None:
-        order = [loop for loop in order if loop not in (vector, across)] + [vector, across]
-        tile = max(width, _TRANSPOSE_TILE)
+        tile = COLUMN_TILE
+    order = tuple(range(len(step.extents)))
+    if transposed := transposed_order(step, vector):
+        order, tile = transposed, max(width, TRANSPOSE_TILE)
     contiguous = tuple(access.strides[vector] == 1 for access in step.accesses)
-    return Nest(kernel, tuple(order), vector, width, tile, contiguous, processor.has_fma)
+    return Nest(kernel, order, vector, width, tile, contiguous, processor.has_fma)

@@ -1,0 +1,1 @@
+"""The WebAssembly backend: the CPU's memory and threads, with kernels that wasmtime runs."""
