@@ -10,7 +10,7 @@ import numpy as np
 
 from arrayproto import cupy_library, placement, portable_library
 from arrayproto.array import checked_config
-from arrayproto.backends import opencl
+from arrayproto.backends import opencl, webgpu
 from arrayproto.backends.cuda import runtime
 from arrayproto.backends.cuda.backend import CudaBackend
 from arrayproto.backends.device.backend import GpuBackend
@@ -49,6 +49,12 @@ _TARGETS = {
     "cuda": _Target("CUDA", partial(runtime.device_count, "cuda"), _through_cupy),
     "rocm": _Target("ROCm", partial(runtime.device_count, "rocm"), _through_cupy),
     "opencl": _Target("OpenCL", opencl.device_count, _through(opencl.OpenClDevice)),
+    **{
+        name: _Target(
+            title, partial(webgpu.device_count, name), _through(partial(webgpu.WebGpuDevice, name))
+        )
+        for name, title in {"webgpu": "WebGPU", "metal": "Metal"}.items()
+    },
 }
 
 

@@ -24,6 +24,9 @@ from arrayproto.backends.device.pool import PooledBuffer
 from arrayproto.backends.device.portable import PortableBackend
 from arrayproto.backends.host.llvm import Toolchain
 from arrayproto.backends.opencl import OpenClDevice
+from arrayproto.backends.webgpu import WebGpuDevice
+from arrayproto.backends.plugged import PluggedBackend
+from arrayproto.backends.wasm.runtime import Runtime
 from arrayproto.callers import users_line
 from arrayproto.errors import name_of
 from arrayproto.explanation import operations_of
@@ -187,7 +190,7 @@ _PROBES: list[tuple[Any, str, _Function]] = [
     (Node, "__init__", _node),
     (evaluation, "_prepare", _plan),
     *((backend, "run", _kernel) for backend in (CpuBackend, CudaBackend, ClusterBackend)),
-    (PortableBackend, "run", _kernel),
+    *((backend, "run", _kernel) for backend in (PortableBackend, PluggedBackend)),
     (Device, "call", _launch),
     (protocol, "call_library", _library),
     (Maker, "_from_plain", _making),
@@ -198,6 +201,9 @@ _PROBES: list[tuple[Any, str, _Function]] = [
     (Toolchain, "load", _compiling("LLVM", "cpu")),
     (compiler, "compile_source", _compiling("NVRTC", "cuda")),
     (OpenClDevice, "compile", _compiling("OpenCL", "opencl")),
+    (WebGpuDevice, "compile", _compiling("WGSL", "webgpu")),
+    (Runtime, "__init__", _compiling("loading wasmtime", "wasm")),
+    (Runtime, "load", _compiling("Cranelift", "wasm")),
     (cache, "load", _cached),
     (Site, "_calibrated", _calibration),
     (transfer, "upload", _transfer("to the device")),

@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 
 from arrayproto import views
 from arrayproto.backends import copies
-from arrayproto.backends.base import RemoteBuffer
-from arrayproto.backends.host.buffer import HostBuffer
+from arrayproto.backends.remote import SpanBuffer
 from arrayproto.ir import layout
 from arrayproto.ir.ops import DTYPES, DType
 from arrayproto.jit.kernel import Step
@@ -72,6 +71,9 @@ class Gpu(ABC):
     def compile(self, source: str) -> Any:
         """Return a kernel."""
 
+    def check_turns(self, kernel: Any, turns: int) -> None:  # noqa: B027
+        """Raise `UnsupportedError` if a thread cannot go round a kernel's loops so often."""
+
     @abstractmethod
     def call(
         self,
@@ -88,7 +90,7 @@ class Gpu(ABC):
         """Wait for our own work."""
 
 
-class GpuBuffer(RemoteBuffer):
+class GpuBuffer(SpanBuffer):
     """Bytes on a GPU.
 
     Attributes
@@ -116,13 +118,8 @@ class GpuBuffer(RemoteBuffer):
 
     def fetch(self, view: NDArray[Any]) -> NDArray[Any]:
         """Return a copy, in main memory, of the elements that a view stands for."""
-        if view.size <= 1:
-            result = np.empty(view.shape, view.dtype)
-            if view.size:
-                self.read(views.offset(view), result.reshape(1).view(np.uint8))
-            return result
-        strides = views.element_strides(view)
-        if not view.flags.forc and strides is not None and view.dtype in DTYPES:
+        strides = None if view.flags.forc else views.element_strides(view)
+        if strides is not None and view.dtype in DTYPES:
             dense = layout.dense_like(view.shape, strides)
             if dense != strides:
                 with suppress(UnsupportedError):  # close the gaps before it crosses the bus
@@ -130,7 +127,4 @@ class GpuBuffer(RemoteBuffer):
                     step = copies.step(view.dtype, view.shape, strides, dense)
                     self._copy(step, views.offset(view), gathered)
                     return gathered.fetch(views.phantom(view.shape, dense, view.dtype))
-        start, stop = views.span(view)
-        origin = HostBuffer.allocate(stop - start).memory
-        self.read(start, origin)
-        return np.ndarray(view.shape, view.dtype, origin, views.offset(view) - start, view.strides)
+        return super().fetch(view)

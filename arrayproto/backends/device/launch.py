@@ -58,6 +58,7 @@ class Launch:
         self._kernel, fields = load(device, sweeps.render, tiling, memories)
         rows, items = tiles.rows_and_items(step, tiling)
         span = tiles.span(step, tiling)
+        device.check_turns(self._kernel, tiles.ceiling(span, tiling.team * tiling.depth))
         parts = tiles.ceiling(items, span)
         row_blocks = tiles.ceiling(rows * tiling.team, tiling.block)
         self.parts, self.results = parts if tiling.is_split else 1, step.size // step.row_size

@@ -69,6 +69,7 @@ class PortableBackend(GpuBackend):
             known |= {f"{axis}_stride{n}": stride for axis, stride in axes}
         with LOCK:
             kernel, fields = launch.load(self.gpu, product.render, form, (0, 1, 2))
+            self.gpu.check_turns(kernel, inner)
             starts = struct.pack("3q", *(offset for _, offset, _ in factors), 0)
             grid, argument = count * known["tiles0"] * known["tiles1"], launch.packed(fields, known)
             function, args = self.gpu.call(kernel, (grid,), form.block, starts + argument, buffers)

@@ -1,0 +1,234 @@
+"""The expressions and statements of a kernel, in WGSL."""
+
+import re
+from collections.abc import Mapping, Sequence, Set
+from itertools import accumulate, product
+
+import numpy as np
+
+from arrayproto.errors import name_of
+from arrayproto.ir.ops import DType
+from arrayproto.jit.render.gpu.language import (
+    ENTRY_POINT,
+    WORD_BYTES,
+    Language,
+    Signature,
+    UnsupportedError,
+)
+from arrayproto.jit.render.wgsl import bindings, dtypes, ops
+from arrayproto.jit.render.wgsl.library import library
+
+_BUILTINS = {
+    "local": ("local_invocation_index", "u32"),
+    "place": ("workgroup_id", "vec3<u32>"),
+    "grid": ("num_workgroups", "vec3<u32>"),
+}
+_VIEWS = {"shares": "atomic<u32>", "by1": "u32", "by2": "vec2<u32>", "by4": "vec4<u32>"}
+
+
+class Wgsl(Language):
+    """Writes one kernel, for an adapter with some features."""
+
+    thread, block_x, block_y = "thread", "block_x", "block_y"
+    barrier = "workgroupBarrier();"
+
+    def __init__(self, features: Set[str], signature: Signature) -> None:
+        super().__init__(signature)
+        self._features = features
+        self._index_dtype = np.dtype(np.int64 if signature.is_wide else np.int32)
+        sizes = (max(dtype.itemsize, WORD_BYTES) for dtype in signature.scalars)
+        # In the argument: each scalar, and then the fields.
+        self._starts = list(accumulate(sizes, initial=WORD_BYTES * len(signature.ports)))
+        self._declarations: dict[str, str] = {}
+        self._memories: dict[str, str] = {}
+
+    def _given(self, start: int, dtype: DType) -> str:
+        return dtypes.from_words(bindings.argument_words(start, 4), dtype)
+
+    def _field(self, name: str, position: int) -> str:
+        return f"{name}_given"
+
+    def _program(self, statements: list[str]) -> list[str]:
+        index, first = self._index_dtype, self._starts[-1]
+        parameters = (
+            f"@builtin({role}) {name}: {kind}" for name, (role, kind) in _BUILTINS.items()
+        )
+        return [
+            f"alias Index = {self.type_of(index)};",
+            *(f"const {name} = {value};" for name, value in self.signature.constants.items()),
+            *bindings.of_argument(first + WORD_BYTES * len(self.fields)),
+            *(bindings.of_memory(n, *memory) for n, memory in enumerate(self._memories.items(), 1)),
+            *self._declarations.values(),
+            "@compute @workgroup_size(BLOCK)",
+            f"fn {ENTRY_POINT}({', '.join(parameters)}) {{",
+            "let thread = Index(local);",
+            # An axis is short, so the first goes on along the third.
+            "let block_x = Index(place.z * grid.x + place.x);",
+            "let block_y = Index(place.y);",
+            "if (block_x >= Index(given.blocks)) { return; }",
+            *(
+                f"let {name}_given = {self._given(first + WORD_BYTES * position, index)};"
+                for name, position in self.fields.items()
+            ),
+            *statements,
+            "}",
+        ]
+
+    def _completed(self, source: str) -> str:
+        return library().linked(source)
+
+    def type_of(self, dtype: DType) -> str:
+        if not dtypes.features_for(dtype) <= self._features:
+            raise UnsupportedError(f"it has no {dtype}")
+        return dtypes.held_type(dtype)
+
+    def variable(self, kind: str, name: str, value: str) -> str:
+        return f"var {name}: {kind} = {value};"
+
+    def array(self, kind: str, name: str, *extents: int) -> str:
+        for extent in reversed(extents):
+            kind = f"array<{kind}, {extent}>"
+        return f"var {name}: {kind};"
+
+    def shared(self, dtype: DType, name: str, count: int) -> None:
+        self._declarations[name] = f"var<workgroup> {name}: array<{self.type_of(dtype)}, {count}>;"
+
+    def each(self, counts: Mapping[str, int], *statements: str) -> list[str]:
+        # wgpu guards every loop with a counter, which keeps drivers from unrolling it.
+        if not counts:
+            return ["{", *statements, "}"] if len(statements) > 1 else list(statements)
+        pieces = re.split(rf"\b({'|'.join(counts)})\b", "\n".join(self.each({}, *statements)))
+        lines = []
+        for numbers in product(*map(range, counts.values())):
+            known = dict(zip(counts, map(str, numbers), strict=True))
+            lines += "".join(known.get(piece, piece) for piece in pieces).splitlines()
+        return lines
+
+    def choice(self, condition: str, if_true: str, if_false: str, dtype: DType) -> str:
+        return f"select({if_false}, {if_true}, ({condition}))"
+
+    def quotient(self, number: str, divisor: str, multiplier: str, shift: str) -> str:
+        if self.signature.is_wide:
+            return f"{number} / {divisor}"
+        return f"quick_quotient({number}, {multiplier}, {shift})"
+
+    def literal(self, value: object, dtype: DType) -> str:
+        words = np.frombuffer(np.array(value, dtype).tobytes().ljust(4, b"\0"), np.uint32)
+        return dtypes.from_words([f"{word:#x}u" for word in words], dtype)
+
+    def scalar(self, position: int) -> str:
+        return self._given(self._starts[position], self.signature.scalars[position])
+
+    def index(self, port: int, offset: str) -> str:
+        dtype = self.signature.ports[port].dtype
+        wide = np.dtype(np.int64 if dtype.itemsize == 8 else np.int32)
+        total = f"({self._given(WORD_BYTES * port, wide)} + {self.type_of(wide)}({offset}))"
+        return dtypes.cast(total, wide, dtype)
+
+    def _memory(self, port: int, view: str) -> str:
+        name = f"memory{self.signature.ports[port].memory}_{view}"
+        self._memories[name] = _VIEWS[view]
+        return name
+
+    def _byte(self, port: int, offset: str) -> str:
+        (start,) = bindings.argument_words(WORD_BYTES * port, 1)
+        return f"({start} + u32(Index({offset})) * {self.signature.ports[port].dtype.itemsize})"
+
+    def _words_at(self, port: int, byte: str, count: int) -> str:
+        return f"{self._memory(port, f'by{count}')}[{byte} / {4 * count}]"
+
+    def _parts(self, port: int, offset: str) -> list[str]:
+        """Return the word or the two words of each part of an element."""
+        dtype, byte = self.signature.ports[port].dtype, self._byte(port, offset)
+        size = dtypes.part_of(dtype).itemsize
+        starts = [byte, f"({byte} + {size})"][: dtype.itemsize // size]
+        return [self._words_at(port, start, max(size // 4, 1)) for start in starts]
+
+    def load(self, port: int, offset: str) -> str:
+        dtype, words = self.signature.ports[port].dtype, self._parts(port, offset)
+        if dtype.itemsize < 4:
+            words = [f"({words[0]} >> ({self._byte(port, offset)} % 4 * 8))"]
+        elif dtypes.part_of(dtype).itemsize == 8:
+            words = [f"{pair}.{name}" for pair in words for name in "xy"]
+        return dtypes.from_words(words, dtype)
+
+    def store(self, port: int, offset: str, value: str) -> str:
+        dtype = self.signature.ports[port].dtype
+        words = dtypes.to_words(value, dtype)
+        if dtype.itemsize < 4:
+            return self._store_within_a_word(port, offset, words[0], dtype.itemsize)
+        if dtypes.part_of(dtype).itemsize == 8:
+            words = [f"vec2({words[n]}, {words[n + 1]})" for n in range(0, len(words), 2)]
+        pairs = zip(self._parts(port, offset), words, strict=True)
+        return " ".join(f"{place} = {word};" for place, word in pairs)
+
+    def _store_within_a_word(self, port: int, offset: str, bits: str, nbytes: int) -> str:
+        """Return a statement that leaves alone the other bytes, which other threads may write."""
+        word, mask = f"&{self._memory(port, 'shares')}[byte / 4]", 256**nbytes - 1
+        return (
+            f"{{ let byte = {self._byte(port, offset)}; "
+            f"atomicAnd({word}, ~({mask:#x}u << (byte % 4 * 8))); "
+            f"atomicOr({word}, {bits} << (byte % 4 * 8)); }}"
+        )
+
+    def load_pack(self, port: int, offset: str, target: str, width: int) -> list[str]:
+        dtype = self.signature.ports[port].dtype
+        count = width * dtype.itemsize // 4
+        if not count:
+            return super().load_pack(port, offset, target, width)
+        words = [f"pack.{name}" for name in "xyzw"] if count > 1 else ["pack"]
+        lines = [f"let pack = {self._words_at(port, self._byte(port, offset), count)};"]
+        for lane, own in enumerate(self.each({"lane": width}, target)):
+            word, byte = divmod(lane * dtype.itemsize, 4)
+            bits = [f"({words[word]} >> {8 * byte})"] if byte else words[word:]
+            lines.append(f"{own} = {dtypes.from_words(bits, dtype)};")
+        return lines
+
+    def store_pack(self, port: int, offset: str, value: str, width: int) -> list[str]:
+        dtype = self.signature.ports[port].dtype
+        words = [
+            w for own in self.each({"lane": width}, value) for w in dtypes.to_words(own, dtype)
+        ]
+        if dtype.itemsize < 4:
+            shifted = [f"({w} << {8 * (n * dtype.itemsize % 4)})" for n, w in enumerate(words)]
+            run = 4 // dtype.itemsize
+            words = [" | ".join(shifted[n : n + run]) for n in range(0, width, run)]
+        if width * dtype.itemsize < 4:
+            return [
+                self._store_within_a_word(port, offset, f"({words[0]})", width * dtype.itemsize)
+            ]
+        place = self._words_at(port, self._byte(port, offset), len(words))
+        return [f"{place} = {_VIEWS[f'by{len(words)}']}({', '.join(words)});"]
+
+    def cast(self, value: str, before: DType, after: DType) -> str:
+        return dtypes.cast(value, before, after)
+
+    def bit_cast(self, value: str, before: DType, after: DType) -> str:
+        return dtypes.from_words(dtypes.to_words(value, before), after)
+
+    def apply(
+        self,
+        ufunc: np.ufunc,
+        values: Sequence[str],
+        inputs: Sequence[DType],
+        dtype: DType,
+        output: int = 0,
+    ) -> str:
+        text = ops.expression(ufunc, inputs, output)
+        if text is None:
+            raise UnsupportedError(f"it has no {name_of(ufunc)} for {inputs[0]}")
+        arguments = (
+            f"single_of_half({value})" if own == np.half else value
+            for value, own in zip(values, inputs, strict=True)
+        )
+        text = library().specialized(text, dtypes.number_type(inputs[0]))
+        text = text.format(*arguments, size=8 * inputs[0].itemsize)
+        if dtype == np.half:
+            return f"half_of_single({text})"
+        return dtypes.wrapped(text, dtype) if dtype.kind in "iu" else f"({text})"
+
+    def multiply_add(self, a: str, b: str, addend: str, dtype: DType) -> str:
+        if dtype.char not in "fd":
+            return super().multiply_add(a, b, addend, dtype)
+        numbers = (f"bitcast<{dtypes.number_type(dtype)}>({x})" for x in (a, b, addend))
+        return f"bitcast<{self.type_of(dtype)}>(fma({', '.join(numbers)}))"
