@@ -28,10 +28,12 @@ bench: $(VENV)/has-bench $(VENV)/has-distributed $(HAS_CUDA)
 	$(BIN)/python benchmarks/run_mixed.py
 	$(BIN)/python benchmarks/run_gradients.py
 	$(BIN)/python benchmarks/run_torch.py
+	$(BIN)/python benchmarks/run_targets.py cpu wasm
 	$(BIN)/python benchmarks/run_training.py
 	$(if $(CUDA),$(BIN)/python benchmarks/run_training.py --device cuda)
 	$(if $(CUDA),$(BIN)/python benchmarks/run_gpu.py)
 	$(if $(CUDA),$(BIN)/python benchmarks/run_auto.py)
+	$(if $(CUDA),$(BIN)/python benchmarks/run_targets.py --baseline cupy cuda opencl webgpu)
 	$(if $(CUDA),$(BIN)/python benchmarks/run_gradients.py --device cuda)
 	$(if $(CUDA),$(BIN)/python benchmarks/run_mixed.py --device cuda --mebibytes 4096 --side 8192)
 

@@ -7,10 +7,12 @@
 array([3., 3.])
 """
 
+from arrayproto import jit
 from arrayproto.acceleration import accelerate
 from arrayproto.api import evaluate, from_dlpack, wrap
 from arrayproto.array import Array
 from arrayproto.autodiff import check_grad, checkpoint, grad, jvp, no_grad, value_and_grad, vjp
+from arrayproto.backends import plugged as _plugged  # noqa: F401
 from arrayproto.backends.auto_device import AutoDevice, AutoDeviceConfig
 from arrayproto.backends.cpu import JITConfig
 from arrayproto.backends.distributed import DistributedConfig, DistributedNdarray
@@ -71,6 +73,7 @@ __all__ = [
     "from_dlpack",
     "grad",
     "implements",
+    "jit",
     "jvp",
     "load",
     "no_grad",

@@ -29,6 +29,16 @@ class Kind(NamedTuple):
 
 KINDS: dict[str, Kind] = {}
 
+# Each returns more kinds, and is slow enough to be left until those are needed.
+SOURCES: list[Callable[[], dict[str, Kind]]] = []
+
+
+def all_kinds() -> dict[str, Kind]:
+    """Return the kinds by name, with other packages', which cannot replace ours."""
+    while SOURCES:
+        KINDS.update(SOURCES.pop()() | KINDS)
+    return dict(sorted(KINDS.items(), key=lambda item: (item[0] != "cpu", item[0])))
+
 
 def devices() -> list[str]:
     """Return the names of the devices that can be used here.
@@ -38,7 +48,7 @@ def devices() -> list[str]:
     >>> devices()[0]
     'cpu'
     """
-    return [name for kind in sorted(KINDS) for name in KINDS[kind].names()]
+    return [name for kind in all_kinds().values() for name in kind.names()]
 
 
 def find(device: str) -> Device:
@@ -46,7 +56,8 @@ def find(device: str) -> Device:
     if not isinstance(device, str):
         raise TypeError(f"a device is named by a string such as 'cpu', not by {device!r}")
     kind, colon, number = device.partition(":")
-    if kind in KINDS and (not colon or (number.isascii() and number.isdecimal())):
+    is_known = kind in KINDS or kind in all_kinds()
+    if is_known and (not colon or (number.isascii() and number.isdecimal())):
         return KINDS[kind].open(int(number or 0))
     choices = ", ".join(repr(usable) for usable in [*devices(), "auto"])
     raise ValueError(f"unknown device {device!r}; use {choices}")

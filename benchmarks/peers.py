@@ -16,7 +16,7 @@ def _numpy(name):
     return WORKLOADS[name][0], np.asarray
 
 
-def _arrayproto(name, device="cpu"):
+def prepare_arrayproto(name, device="cpu"):
     import arrayproto as ap
 
     program = WORKLOADS[name][0]
@@ -94,14 +94,14 @@ def _handwritten(module):
 # By name: the module that must be installed, and the function that prepares a program.
 PEERS = {
     "numpy": ("numpy", _numpy),
-    "arrayproto": ("arrayproto", _arrayproto),
+    "arrayproto": ("arrayproto", prepare_arrayproto),
     "jax.jit": ("jax", prepare_jax),
     "torch.compile": ("torch", _torch),
     "numexpr": ("numexpr", _handwritten("with_numexpr")),
     "numba": ("numba", _handwritten("with_numba")),
 }
 GPU_PEERS = {
-    "arrayproto": ("arrayproto", partial(_arrayproto, device="cuda")),
+    "arrayproto": ("arrayproto", partial(prepare_arrayproto, device="cuda")),
     "cupy": ("cupy", _cupy),
     "jax.jit": ("jax", prepare_jax),
     "torch.compile": ("torch", _torch_on_gpu),

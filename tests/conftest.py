@@ -14,6 +14,7 @@ from support import (
     ON_BLOCKS,
     TINY_CHUNKS,
     OnOpenCL,
+    OnWasm,
     OnWebGPU,
     Restless,
     moves_at_random,
@@ -30,7 +31,7 @@ TARGETS = {
     "cpu-compiled": (ap.JITEnabledArray, COMPILED | EVERYTHING_LAZY | TINY_CHUNKS),
     "cpu-blocks": (ap.JITEnabledArray, ON_BLOCKS | EVERYTHING_LAZY),
     "wasm": (
-        __import__("test_wasm").OnWasm,
+        OnWasm,
         EVERYTHING_LAZY | {"CHUNK_WORK": 2**14, "SLAB_BYTES": 2**12},
     ),
     "cuda": (ap.GPUNdarray, {}),
@@ -76,8 +77,10 @@ def _private_cache(tmp_path_factory):
 
 def _on_target(name):
     array_type, thresholds = TARGETS[name]
-    if array_type is ap.GPUNdarray:
-        require_gpu()
+    try:
+        array_type([])
+    except ap.BackendUnavailableError as error:
+        pytest.skip(str(error))
     with (
         tuned(thresholds),
         ap.config(fallback="allow", **SETTINGS.get(name, {})),

@@ -59,6 +59,15 @@ def elsewhere():
     return "distributed" if why_no_gpu() else "cuda"
 
 
+class OnWasm(ap.JITEnabledArray):
+    """Spares the disk thousands of kernels."""
+
+    __slots__ = ()
+
+    def __init__(self, data, config=None, *, copy=True):
+        super().__init__(data, config or ap.JITConfig("wasm", 3, use_cache=False), copy=copy)
+
+
 class OnOpenCL(ap.GPUNdarray):
     __slots__ = ()
 
@@ -147,6 +156,10 @@ def check(program, wrap, *arrays, ulps=0):
     except expected:
         return
     raise AssertionError(f"NumPy raises {expected.__name__}")
+
+
+def fallbacks():
+    return sum(entry.fallbacks for entry in ap.registered_functions())
 
 
 def kernel_count(*arrays):

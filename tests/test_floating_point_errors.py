@@ -32,7 +32,7 @@ def test_only_the_cpu_warns_but_the_values_are_the_same(wrap):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         result = ap.evaluate(1 / wrap(np.zeros(N)))
-    assert len(caught) == (result.device == "cpu")
+    assert len(caught) == (result.device in ("cpu", "wasm"))
     assert np.isposinf(np.asarray(result)).all()
 
 

@@ -162,7 +162,7 @@ def test_devices(x):
     assert ap.devices()[0] == pinned.device == "cpu"
     assert pinned.to_device("cpu") is pinned
     assert type(ap.wrap([1], device="cpu")) is ap.JITEnabledArray
-    with pytest.raises(ap.BackendUnavailableError, match="use 'cpu'"):
-        ap.wrap([1], device="webgpu")
+    with pytest.raises(ap.BackendUnavailableError, match=r"arrayproto\[rocm\]"):
+        ap.wrap([1], device="rocm")
     with pytest.raises(ValueError, match="unknown device 'gpus'"):
         x.to_device("gpus")

@@ -8,24 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import EVERYTHING_LAZY, N, assert_same, check, run_python, tuned
+from support import EVERYTHING_LAZY, N, OnWasm, assert_same, check, fallbacks, run_python, tuned
 
 import arrayproto as ap
 from arrayproto.backends.wasm import backend
 from arrayproto.evaluation import forget_plans
-
-
-class OnWasm(ap.JITEnabledArray):
-    """The conformance suite's target. It spares the disk thousands of kernels."""
-
-    __slots__ = ()
-
-    def __init__(self, data, config=None, *, copy=True):
-        super().__init__(data, config or ap.JITConfig("wasm", 3, use_cache=False), copy=copy)
-
-
-def fallbacks():
-    return sum(entry.fallbacks for entry in ap.registered_functions())
 
 
 def forget_kernels():

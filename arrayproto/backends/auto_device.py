@@ -12,6 +12,7 @@ from arrayproto import placement
 from arrayproto.array import checked_config
 from arrayproto.backends.auto.backend import AutoBackend
 from arrayproto.backends.auto.calls import LIBRARY, Visit
+from arrayproto.backends.auto.sites import GPU_PACKAGES
 from arrayproto.backends.gpu import GPUNdarray
 from arrayproto.backends.mixed_precision import MayNarrow
 from arrayproto.cupy_library import exchange
@@ -20,15 +21,15 @@ from arrayproto.handle import Handle
 from arrayproto.ir.nodes import walk
 from arrayproto.locking import LOCK
 
-_CHOICES = "'cpu', 'cuda', 'cuda:<number>' and 'distributed'"
+_CHOICES = f"'cpu', {', '.join(map(repr, GPU_PACKAGES))}, those with ':<number>', and 'distributed'"
 
 
 def _checked_name(name: Any) -> str:
     kind, _, number = name.partition(":") if isinstance(name, str) else ("", "", "")
-    if name in ("cpu", "cuda", "distributed"):
+    if name in ("cpu", "distributed", *GPU_PACKAGES):
         return str(name)
-    if kind == "cuda" and number.isascii() and number.isdecimal():
-        return f"cuda:{int(number)}"
+    if kind in GPU_PACKAGES and number.isascii() and number.isdecimal():
+        return f"{kind}:{int(number)}"
     raise ValueError(f"unknown device {name!r}; the choices are {_CHOICES}")
 
 
@@ -41,7 +42,7 @@ class AutoDeviceConfig:
     devices : sequence of str, optional
         Those to choose from, such as ``["cpu", "cuda:1"]``. One that is missing here is passed
         over. The CPU takes what no other can, even if it is not listed. The default is the CPU, the
-        first GPU, and the active Dask client's cluster.
+        first real GPU, and the active Dask client's cluster.
     gpu_threshold, distributed_threshold : int, optional
         Instead of the cost model: that device gets the work on this many elements or more, and no
         other. Where both apply, the higher one wins.
@@ -60,14 +61,16 @@ class AutoDeviceConfig:
             if not isinstance(names, list | tuple) or not names:
                 raise ValueError(f"devices must list some of {_CHOICES}, not {names!r}")
             object.__setattr__(self, "devices", tuple(dict.fromkeys(map(_checked_name, names))))
-        for option, kind in (("gpu_threshold", "cuda"), ("distributed_threshold", "distributed")):
+        kinds_by_option = {"gpu": tuple(GPU_PACKAGES), "distributed": ("distributed",)}
+        for what, kinds in kinds_by_option.items():
+            option = f"{what}_threshold"
             value = getattr(self, option)
             if value is None:
                 continue
             if not isinstance(value, Real) or isinstance(value, bool) or not float(value) >= 0:
                 raise ValueError(f"{option} must be a number of elements, not {value!r}")
-            if self.devices is not None and not any(n.startswith(kind) for n in self.devices):
-                raise ValueError(f"{option} would have no effect; add {kind!r} to devices")
+            if self.devices is not None and not any(n.startswith(kinds) for n in self.devices):
+                raise ValueError(f"{option} would have no effect; add {kinds[0]!r} to devices")
         if not isinstance(self.mixed_precision, bool):
             raise TypeError(f"mixed_precision must be True or False, not {self.mixed_precision!r}")
 

@@ -1,6 +1,7 @@
 """The base of the backends whose buffers are on one device, outside main memory."""
 
 from abc import abstractmethod
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,34 @@ from numpy.typing import NDArray
 from arrayproto import limits, views
 from arrayproto.backends import copies
 from arrayproto.backends.base import Backend, Buffer, Place, RemoteBuffer
+from arrayproto.backends.host.buffer import HostBuffer
+
+_addresses = count(2**48, 2**48)
+
+
+def made_up_address() -> int:
+    """Return an address for memory that has none, too far from the others to overlap them."""
+    return next(_addresses)
+
+
+class SpanBuffer(RemoteBuffer):
+    """Bytes that can be read in runs."""
+
+    __slots__ = ()
+
+    def fetch(self, view: NDArray[Any]) -> NDArray[Any]:
+        """Return a copy, in main memory, of the elements that a view stands for."""
+        if view.size <= 1:
+            result = np.empty(view.shape, view.dtype)
+            if view.size:
+                self.read(views.offset(view), result.reshape(1).view(np.uint8))
+            return result
+        start, stop = views.span(view)
+        origin = HostBuffer.allocate(stop - start).memory
+        self.read(start, origin)
+        first = views.offset(view) - start
+        result = np.ndarray(view.shape, view.dtype, origin, first, view.strides)
+        return result.copy("K") if first or result.nbytes != stop - start else result
 
 
 class RemoteBackend(Backend):

@@ -23,7 +23,7 @@ def _parser() -> argparse.ArgumentParser:
         usage="%(prog)s [options] script.py [arguments ...]",
         allow_abbrev=False,
     )
-    run.add_argument("--device", help="auto (the default), cpu, cuda, cuda:N or distributed")
+    run.add_argument("--device", help="auto (the default), or one that `arrayproto info` lists")
     run.add_argument("--profile", action="store_true", help="report where the time went")
     run.add_argument("--trace", metavar="FILE", help="write a trace that Perfetto opens")
     run.add_argument("--log", action="store_true", help="print each event as it happens")

@@ -15,6 +15,10 @@ _PACKAGES = {
     "CPU kernels": ("llvmlite", ""),
     "your own ufuncs": ("numba", ""),
     "NVIDIA GPUs": ("cupy-cuda13x cupy-cuda12x cupy", "cuda13"),
+    "AMD GPUs": ("cupy-rocm-7-0", "rocm"),
+    "OpenCL": ("pyopencl", "opencl"),
+    "WebGPU and Metal": ("wgpu", "webgpu"),
+    "WebAssembly": ("wasmtime", "wasm"),
     "chunks": ("dask", "distributed"),
     "clusters": ("distributed", "distributed"),
     "Zarr files": ("zarr", "distributed"),
@@ -43,7 +47,7 @@ def _package(purpose: str, names: str, extra: str) -> list[str]:
 
 def info() -> str:
     """Return the backends, the packages and the settings."""
-    backends = [_backend(kind) for kind in sorted(placement.KINDS) if kind != "auto"]
+    backends = [_backend(kind) for kind in placement.all_kinds() if kind != "auto"]
     packages = [_package(purpose, *package) for purpose, package in _PACKAGES.items()]
     return "\n\n".join(
         [

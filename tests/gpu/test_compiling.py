@@ -1,4 +1,11 @@
-"""NVRTC compiles every family of kernel and every operation. This needs no GPU."""
+"""NVRTC compiles every family of kernel and every operation, and so does hipRTC if it is here.
+
+This needs no GPU.
+"""
+
+import ctypes
+from ctypes.util import find_library
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,22 +16,56 @@ from support import EVERYTHING_LAZY, tuned
 import arrayproto as ap
 from arrayproto import evaluation
 from arrayproto.api import storages_in
-from arrayproto.backends.cuda import compiler, tiles
+from arrayproto.backends.cuda import compiler
 from arrayproto.backends.cuda.backend import CudaBackend
+from arrayproto.backends.cuda.device import Device
+from arrayproto.backends.device import tiles
 from arrayproto.ir.ops import BITCAST, CAST, CODES, DTYPES, IDENTITIES, LOAD, REDUCE
 from arrayproto.jit.kernel import Instruction, Kernel, Operand, Store
-from arrayproto.jit.render.cuda import ops
-from arrayproto.jit.render.cuda.renderer import render
-from arrayproto.jit.render.cuda.tiling import Tiling
+from arrayproto.jit.render.c import dialects, ops
+from arrayproto.jit.render.c.language import C
+from arrayproto.jit.render.gpu import sweeps
+from arrayproto.jit.render.gpu.tiling import Tiling
 
 pytest.importorskip("cupy", reason="needs NVRTC, from the extra nvrtc, cuda12 or cuda13")
 
-HOPPER = 90
+HOPPER, ELF = 90, b"\x7fELF"
+AMD_WARPS = {"gfx90a": 64, "gfx1100": 32}
+HIPRTC = find_library("hiprtc")
 UFUNCS = {f for module in (np, special) for f in vars(module).values() if isinstance(f, np.ufunc)}
 
 
-def compiles(tiling):
-    return compiler.compile_source(render(tiling).source, HOPPER).startswith(b"\x7fELF")
+def render(tiling, dialect=dialects.CUDA):
+    return sweeps.render(tiling, range(len(tiling.packed)), partial(C, dialect))
+
+
+def tiling_of(step):
+    return tiles.choose(step, tiles.misalignments_in_slots(step), Device.capacity)
+
+
+def with_hiprtc(library, source, architecture):
+    """Make the calls that CuPy's build for ROCm makes, which cannot be installed beside CUDA's."""
+    program, size = ctypes.c_void_p(), ctypes.c_size_t()
+    options = [text.encode() for text in (*compiler.HIP_OPTIONS, f"--offload-arch={architecture}")]
+    library.hiprtcCreateProgram(ctypes.byref(program), source.encode(), b"fused.cu", 0, None, None)
+    given = (ctypes.c_char_p * len(options))(*options)
+    what = "ProgramLog" if library.hiprtcCompileProgram(program, len(options), given) else "Code"
+    getattr(library, f"hiprtcGet{what}Size")(program, ctypes.byref(size))
+    getattr(library, f"hiprtcGet{what}")(program, result := ctypes.create_string_buffer(size.value))
+    library.hiprtcDestroyProgram(ctypes.byref(program))
+    assert what == "Code", result.value.decode()
+    return result.raw
+
+
+@pytest.fixture(params=["sm_90", *AMD_WARPS])
+def compiles(request):
+    """Give a function that tells whether a tiling becomes machine code."""
+    if request.param == "sm_90":
+        return lambda tiling: compiler.compile_source(render(tiling).source, HOPPER)[:4] == ELF
+    if not HIPRTC:
+        pytest.skip("needs ROCm's hipRTC")
+    library, dialect = ctypes.CDLL(HIPRTC), dialects.HIP._replace(warp=AMD_WARPS[request.param])
+    return lambda tiling: ELF in with_hiprtc(library, render(tiling, dialect).source, request.param)
 
 
 def tilings_of(name):
@@ -33,12 +74,12 @@ def tilings_of(name):
     storages = list(storages_in([program(ap.JITEnabledArray(input_for(shape, dtype)))]))
     roots = [storage.value or storage.write.value for storage in storages]
     _, plan = evaluation.plan(CudaBackend, roots, in_place=storages[0].value is None)
-    return [tiles.choose(step, tiles.misalignments_in_slots(step)) for step in plan.steps]
+    return list(map(tiling_of, plan.steps))
 
 
 @pytest.mark.parametrize("is_wide", [False, True])
 @pytest.mark.parametrize("name", FAMILIES)
-def test_family(name, is_wide):
+def test_family(name, is_wide, compiles):
     with tuned(EVERYTHING_LAZY | ({"WIDE_INDEX_SIZE": 0} if is_wide else {})):
         tilings = tilings_of(name)
     wanted = FAMILIES[name][3] | {"is_wide": is_wide}
@@ -60,7 +101,7 @@ def one_kernel_for(operations, reduces=False):
 
 
 @pytest.mark.parametrize("code", CODES)
-def test_every_operation(code):
+def test_every_operation(code, compiles):
     dtype = np.dtype(code)
     operations = [(CAST, [dtype], to, 0) for to in DTYPES if dtype.kind != "c" or to.kind in "cb"]
     for ufunc in UFUNCS:
@@ -73,7 +114,7 @@ def test_every_operation(code):
 
 
 @pytest.mark.parametrize("code", "?bQfdD")
-def test_every_reduction(code):
+def test_every_reduction(code, compiles):
     dtype = np.dtype(code)
     ufuncs = [f for f in IDENTITIES if f"{code}{code}->{code}" in f.types]
     folds = [(REDUCE, [dtype], dtype, f) for f in (ufuncs if dtype.kind != "c" else [np.add])]
@@ -103,7 +144,7 @@ def test_kernels_are_kept_on_disk(tmp_path):
         assert compiler.compile_source(source, 80) != code
 
 
-def test_conversions_of_bfloat16():
+def test_conversions_of_bfloat16(compiles):
     with tuned(EVERYTHING_LAZY):
         config = ap.MixedPrecisionConfig("bfloat16")
         x = ap.MixedPrecisionArray(ap.JITEnabledArray(np.ones(1000)), config)
@@ -112,4 +153,4 @@ def test_conversions_of_bfloat16():
         _, plan = evaluation.plan(CudaBackend, [storage.write.value], in_place=True)
     (step,) = plan.steps
     assert sum(instruction.op is BITCAST for instruction in step.kernel.body) == 2
-    assert compiles(tiles.choose(step, tiles.misalignments_in_slots(step)))
+    assert compiles(tiling_of(step))

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from ledger.calls import call_of, outcome
+from support import OnOpenCL, OnWebGPU
 
 import arrayproto as ap
 from arrayproto import ledger
@@ -45,9 +46,10 @@ def test_function(name, wrap):
             with pytest.raises(AttributeError, match="filled"):
                 outcome(call, convert)
         return
+    may_fall_back = kind == "fallback" or wrap in (OnOpenCL, OnWebGPU)  # which have no library
     with np.errstate(all="ignore"):
         want, want_arrays, want_bytes = outcome(call, np.asarray)
-        with ap.config(fallback="allow" if kind == "fallback" else "raise"), ap.profile() as p:
+        with ap.config(fallback="allow" if may_fall_back else "raise"), ap.profile() as p:
             got, arrays, written_bytes = outcome(call, wrap)
         assert_alike(got, want, wrap)
     assert_alike(list(arrays.values()), list(want_arrays.values()), wrap)

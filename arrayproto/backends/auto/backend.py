@@ -1,6 +1,7 @@
 """The backend of `AutoDevice`: it records as the CPU does, and each evaluation picks its device."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial
 from time import perf_counter
 from types import SimpleNamespace
@@ -8,7 +9,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from arrayproto import limits, placement, views
+from arrayproto import limits, views
 from arrayproto.backends.auto import model, sites
 from arrayproto.backends.auto.buffer import MovableBuffer, downloaded
 from arrayproto.backends.auto.kernels import Pace, operands_of, work_of
@@ -18,6 +19,7 @@ from arrayproto.backends.base import Arguments, Backend, Overwrite, Place
 from arrayproto.backends.cpu import CpuBackend
 from arrayproto.ir.nodes import Node
 from arrayproto.jit.kernel import Step
+from arrayproto.settings import config
 
 
 class _Relayed(Overwrite):
@@ -43,7 +45,7 @@ class AutoBackend(Backend):
         self.chooser = Chooser(config)
         self.cpu: CpuBackend = sites.host().backend
         # A cluster may be there later, but a GPU is there or not.
-        names = config.devices or ("cuda", "distributed")
+        names = config.devices or (sites.ANY_GPU, "distributed")
         low = [
             at
             for name in names
@@ -57,7 +59,7 @@ class AutoBackend(Backend):
 
     def answers_to(self, device: Any) -> bool:
         """Tell whether a name is one that an array's ``.device`` can have had."""
-        return device in ("auto", *placement.devices())
+        return device in ("auto", "cpu", "distributed") or device in sites.opened_gpus()
 
     def allocate(self, nbytes: int) -> MovableBuffer:
         """Return a buffer that takes memory where it is first written."""
@@ -153,7 +155,9 @@ class _Placed(AutoBackend):
     def run(self, step: Step, arguments: Arguments, overwrite: Overwrite | None) -> int:
         if self.site is not None:
             try:
-                return self._run_on(self.site, step, arguments, overwrite)
+                # What a device would leave to the host is best moved there for good.
+                with config(fallback="raise") if self.site.may_fall_back else nullcontext():
+                    return self._run_on(self.site, step, arguments, overwrite)
             except self.site.faults as error:
                 if overwrite is not None and overwrite.happened:
                     raise

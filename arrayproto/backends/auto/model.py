@@ -149,14 +149,14 @@ class Chooser:
         self.names = config.devices
         self.wants_host = self.names is None or "cpu" in self.names
         self.thresholds = {
-            "cuda": config.gpu_threshold,
+            sites.ANY_GPU: config.gpu_threshold,
             "distributed": config.distributed_threshold,
         }
         self._has_free_choice = all(self.threshold(kind) is None for kind in self.thresholds)
 
     def threshold(self, name: str) -> float | None:
         """Return the elements from which a device gets all work, if the model is not to decide."""
-        given: float | None = self.thresholds[name.partition(":")[0]]
+        given: float | None = self.thresholds.get(name, self.thresholds[sites.ANY_GPU])
         return 0 if given is None and not self.wants_host else given
 
     def _is_beneath_notice(self, work: Work, operands: Operands) -> bool:
@@ -199,6 +199,8 @@ class Chooser:
         site = sites.find(name)
         if site is None:
             return "not available"
+        if threshold is None and site.is_software:
+            return "it only imitates a GPU on the CPU"
         if trouble := site.trouble:
             return trouble
         if operands.target is not None and operands.target.stays_put:
@@ -224,6 +226,8 @@ class Chooser:
                 continue
             if threshold is not None:
                 return site
+            if site.is_software:
+                continue
             host = sites.host()
             is_near = site.seconds("upload", nbytes) <= _NEARLY_AS_QUICK * host.seconds(
                 "upload", nbytes

@@ -17,7 +17,9 @@ import numpy as np
 
 from arrayproto import limits, placement
 from arrayproto.backends.auto.calibration import Curve, measure
-from arrayproto.backends.cuda import device, pool, runtime
+from arrayproto.backends.cuda import pool, runtime
+from arrayproto.backends.device.backend import GpuBackend
+from arrayproto.backends.device.portable import PortableBackend
 from arrayproto.backends.distributed import active_client
 from arrayproto.errors import ArrayProtoError, BackendUnavailableError
 from arrayproto.ir.ops import DType
@@ -26,6 +28,15 @@ from arrayproto.locking import LOCK
 from arrayproto.settings import setting
 
 DOUBLE = np.dtype(np.float64)
+
+# Stands for the first real GPU, among the kinds below in their order.
+ANY_GPU = "gpu"
+
+# By kind of GPU, the package that it needs.
+GPU_PACKAGES = {
+    **{"cuda": "cupy", "rocm": "cupy", "opencl": "pyopencl"},
+    **{"webgpu": "wgpu", "metal": "wgpu"},
+}
 
 
 class Site:
@@ -39,6 +50,10 @@ class Site:
         What a new kernel takes there, beyond what it would on the CPU.
     is_lasting : bool
         Whether it can be trusted with the only copy of some data. A cluster can be closed.
+    is_software : bool
+        Whether it only imitates a GPU on the CPU, which our own kernels use better.
+    may_fall_back : bool
+        Whether it can lack a whole kernel.
     faults : tuple
         The errors after which work goes to the CPU instead.
     residents : WeakSet
@@ -52,6 +67,8 @@ class Site:
         self.name = self.backend.device
         self.compile_seconds = compile_seconds
         self.is_lasting = self.backend.location == self.name
+        self.is_software = isinstance(self.backend, GpuBackend) and self.backend.gpu.is_software
+        self.may_fall_back = isinstance(self.backend, PortableBackend)
         self.faults = (MemoryError, ArrayProtoError) if self.is_lasting else (Exception,)
         self.residents: WeakSet[Any] = WeakSet()
         self._hardware = hardware and hardware(self.backend)
@@ -115,7 +132,7 @@ class _Gpus:
 
     def __init__(self) -> None:
         self.opened: dict[str, Site | None] = {}
-        self.is_possible = "cupy" in sys.modules or find_spec("cupy") is not None
+        self.is_possible = any(p in sys.modules or find_spec(p) for p in {*GPU_PACKAGES.values()})
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(
                 before=self._bring_all_home,
@@ -124,26 +141,36 @@ class _Gpus:
             )
 
     def find(self, name: str) -> Site | None:
-        name = name if ":" in name else "cuda:0"
-        if name not in self.opened and not runtime.has_driver("cuda"):
-            self.opened[name], self.is_possible = None, False
         if name not in self.opened:
-            try:
-                site = self.opened[name] = Site(name, self._describe, limits.GPU_COMPILE_SECONDS)
-                pool.ON_SHORTAGE.append(site.drop_spare_copies)
-            except (BackendUnavailableError, RuntimeError, MemoryError):  # as when it is taken
-                self.opened[name] = None
+            self.opened[name] = self._first_real() if name == ANY_GPU else self._open(name)
         return self.opened[name]
+
+    def _first_real(self) -> Site | None:
+        sites = map(self.find, GPU_PACKAGES)
+        return next((site for site in sites if site and not site.is_software), None)
+
+    def _open(self, name: str) -> Site | None:
+        kind, _, number = name.partition(":")
+        if not number:
+            return self.find(f"{kind}:0")
+        if GPU_PACKAGES[kind] == "cupy" and not runtime.has_driver(kind):
+            return None
+        try:
+            site = Site(name, self._describe, limits.GPU_COMPILE_SECONDS)
+        except (BackendUnavailableError, RuntimeError, MemoryError):  # as when it is taken
+            return None
+        pool.ON_SHORTAGE.append(site.drop_spare_copies)
+        return site
 
     @staticmethod
     def _describe(backend: Any) -> str:
-        return f"{backend.device}, sm_{backend.gpu.architecture}, {backend.pool.limit} bytes"
+        return f"{backend.device}, {backend.gpu.description}, {backend.pool.limit} bytes"
 
     def _residents(self) -> list[Any]:
-        return [buffer for site in self.opened.values() if site for buffer in site.residents]
+        return [buffer for site in {*self.opened.values()} if site for buffer in site.residents]
 
     def _bring_all_home(self) -> None:
-        """Save what a forked child could not reach, since CUDA does not work there."""
+        """Save what a forked child could not reach, since no GPU works there."""
         LOCK.acquire()  # before the hooks of thread pools, which an evaluation may be waiting for
         for buffer in self._residents():
             buffer.on_host()
@@ -151,7 +178,7 @@ class _Gpus:
     def _give_up(self) -> None:
         for buffer in self._residents():
             buffer.forget_copy()
-        self.is_possible &= not device.is_started()
+        self.is_possible &= not (GpuBackend.is_started or self.opened)
         LOCK.release()
 
 
@@ -192,7 +219,8 @@ _cluster = _Cluster()
 def may_exist(names: Sequence[str] | None) -> list[str]:
     """Return those of some devices, or by default of all, that are worth looking for."""
     if names is None:
-        return ["cuda"] * _gpus.is_possible + ["distributed"] * (active_client() is not None)
+        may_have_gpu = _gpus.is_possible and _gpus.opened.get(ANY_GPU, True) is not None
+        return [ANY_GPU] * may_have_gpu + ["distributed"] * (active_client() is not None)
     return [n for n in names if n == "distributed" or (n != "cpu" and _gpus.is_possible)]
 
 
@@ -201,9 +229,14 @@ def find(name: str) -> Site | None:
     return _cluster.find() if name == "distributed" else _gpus.find(name)
 
 
+def opened_gpus() -> list[str]:
+    """Return the names of the GPUs that work can have gone to."""
+    return [site.name for site in _gpus.opened.values() if site]
+
+
 def start_seconds(name: str) -> float:
     """Return about what it takes to get a device ready."""
-    return limits.GPU_START_SECONDS if name != "distributed" and not device.is_started() else 0
+    return limits.GPU_START_SECONDS if name != "distributed" and not GpuBackend.is_started else 0
 
 
 def calibration_seconds(name: str) -> float:

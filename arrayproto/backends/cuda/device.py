@@ -126,11 +126,6 @@ class Device(Gpu):
                 self.stream.synchronize()
 
 
-def is_started() -> bool:
-    """Tell whether any device has been opened."""
-    return open_device.cache_info().currsize > 0
-
-
 @cache
 def open_device(number: int) -> Device:
     """Return a device that is known to exist."""

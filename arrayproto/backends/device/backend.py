@@ -25,15 +25,18 @@ class GpuBackend(RemoteBackend):
     ----------
     pool : object
         Its memory, whose ``limit`` is in bytes.
+    is_started : bool
+        Of the class: whether the process has opened any GPU.
     """
 
+    is_started = False
     fusion = FusionLimits(short_row=32, long_row=2**16, min_rows=1, store_cost=48, max_stores=8)
 
     def __init__(
         self, config: Any, library: Mapping[Any, Callable[..., Any]], gpu: Gpu, pool: Any
     ) -> None:
         self.config, self.library, self.device = config, library, gpu.name
-        self.gpu, self.pool = gpu, pool
+        self.gpu, self.pool, GpuBackend.is_started = gpu, pool, True
 
     @property
     def retained_bytes(self) -> int:

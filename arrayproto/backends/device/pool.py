@@ -3,7 +3,6 @@
 from abc import abstractmethod
 from contextlib import suppress
 from functools import cache
-from itertools import count
 from typing import Any, Self
 
 import numpy as np
@@ -13,13 +12,13 @@ from arrayproto.backends import copies
 from arrayproto.backends.device import launch
 from arrayproto.backends.device.gpu import Gpu, GpuBuffer
 from arrayproto.backends.host.buffer import HostBuffer
+from arrayproto.backends.remote import made_up_address
 from arrayproto.jit.kernel import Step
 from arrayproto.jit.render.gpu.language import UnsupportedError
 from arrayproto.locking import LOCK
 
 _SMALLEST_BYTES = 256
 _IDLE_SHARE = 4  # of the limit
-_addresses = count(2**48, 2**48)  # made up, and so far apart that no two buffers overlap
 
 
 class Driver(Gpu):
@@ -124,7 +123,7 @@ class PooledBuffer(GpuBuffer):
         self.pool, self.device, self.nbytes = pool, pool.device, nbytes
         fits = nbytes <= pool.device.largest_bytes
         self._bytes = _Loan(pool, nbytes) if fits else HostBuffer.allocate(nbytes)
-        self.address = next(_addresses)
+        self.address = made_up_address()
 
     @property
     def handle(self) -> Any:

@@ -81,9 +81,9 @@ Wide wide_log(Wide z) {
     return complex_of(log(size) - shift * 0.6931471805599453, angle);
 }
 
-Wide wide_log_to(Wide z, double log_of_base) {
+Wide wide_log_to(Wide z, double log_of_e) {
     const Wide natural = wide_log(z);
-    return complex_of(natural.re / log_of_base, natural.im / log_of_base);
+    return complex_of(natural.re * log_of_e, natural.im * log_of_e);
 }
 
 Wide wide_sqrt(Wide z) {

@@ -4,7 +4,6 @@
 The result is cast to the dtype of the output. The functions are C's, or in the ``.h`` files.
 """
 
-import math
 import sys
 from collections.abc import Sequence
 
@@ -132,7 +131,8 @@ _ROWS: list[tuple[str, str, _Expression]] = [
     ("minimum", "c", "complex_less_equal({0}, {1}) || has_nan({0}) ? {0} : {1}"),
     ("fmax", "c", "complex_less_equal({1}, {0}) || has_nan({1}) ? {0} : {1}"),
     ("fmin", "c", "complex_less_equal({0}, {1}) || has_nan({1}) ? {0} : {1}"),
-    *((f"log{n}", "c", f"from_wide(wide_log_to(to_wide({{0}}), {math.log(n)}))") for n in (2, 10)),
+    ("log2", "c", "from_wide(wide_log_to(to_wide({0}), 1.4426950408889634))"),
+    ("log10", "c", "from_wide(wide_log_to(to_wide({0}), 0.4342944819032518))"),
     # SciPy
     ("special.erf", "f", "erf((double){0})"),
     ("special.erfc", "f", "erfc((double){0})"),

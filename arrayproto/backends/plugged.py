@@ -1,0 +1,163 @@
+"""The backend and the array type for a device that another package has added."""
+
+from collections.abc import Iterable
+from functools import cache, lru_cache, partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from arrayproto import placement, plugins
+from arrayproto.api import wrap
+from arrayproto.array import Array
+from arrayproto.backends import overlap
+from arrayproto.backends.base import Arguments, Overwrite
+from arrayproto.backends.device import on_host
+from arrayproto.backends.device.backend import GpuBackend
+from arrayproto.backends.remote import RemoteBackend, SpanBuffer, made_up_address
+from arrayproto.errors import BackendUnavailableError
+from arrayproto.jit.kernel import NO_MEMORY, Kernel, Step
+from arrayproto.library import COMPOSED
+from arrayproto.locking import LOCK
+
+_GROUP = "arrayproto.backends"
+
+
+class _Buffer(SpanBuffer):
+    __slots__ = ("_target", "address", "handle", "nbytes")
+
+    is_shared = False
+
+    def __init__(self, target: plugins.Target, nbytes: int) -> None:
+        self._target, self.nbytes, self.address = target, nbytes, made_up_address()
+        with LOCK:
+            self.handle = target.allocate(nbytes)
+
+    def read(self, start: int, into: NDArray[np.uint8]) -> None:
+        with LOCK:
+            self._target.read(self.handle, start, into)
+
+    def write(self, start: int, data: NDArray[np.uint8]) -> None:
+        with LOCK:
+            self._target.write(self.handle, start, data)
+
+
+class PluggedBackend(RemoteBackend):
+    """Kernels on a `plugins.Target`."""
+
+    config = None
+    fusion = GpuBackend.fusion
+    library = COMPOSED
+
+    def __init__(self, name: str, target: plugins.Target) -> None:
+        self.device, self._target = name, target
+        self._compiled = lru_cache(maxsize=4096)(self._compile)
+
+    def _compile(self, kernel: Kernel) -> Any:
+        """Return the target's function, or the reason that it has none."""
+        if any(any(operand.wraps) for operand in kernel.operands):
+            return "an operand is rolled"
+        try:
+            return self._target.compile(_described(kernel))
+        except NotImplementedError as error:
+            return str(error) or "it is not implemented"
+
+    def allocate(self, nbytes: int) -> _Buffer:
+        """Return an uninitialised buffer."""
+        return _Buffer(self._target, nbytes)
+
+    def synchronize(self, buffers: Iterable[Any] = ()) -> None:
+        """Wait for the steps that have been started."""
+        with LOCK:
+            self._target.wait()
+
+    def run(self, step: Step, arguments: Arguments, overwrite: Overwrite | None) -> int:
+        """Start a step. A write goes through new memory, so that a target never sees an overlap."""
+        if overwrite is not None:
+            into_staging, step = overlap.staged(step)
+            arguments = {**arguments, overlap.STAGING: (self.allocate(step.operand_bytes(0)), 0)}
+            self._start(into_staging, arguments, None)
+        self._start(step, arguments, overwrite)
+        return 0
+
+    def _start(self, step: Step, arguments: Arguments, overwrite: Overwrite | None) -> None:
+        with LOCK:
+            function = self._compiled(step.kernel)
+            if isinstance(function, str):
+                on_host.run(self, step, arguments, overwrite, function)
+                return
+            views = [_view(step, operand, arguments) for operand in range(len(step.accesses))]
+            start = partial(function, step.extents, views, [arguments[s] for s in step.scalars])
+            overwrite.carry_out(start) if overwrite else start()
+
+    def source(self, step: Step) -> str:
+        """Return the values that the target is given."""
+        return "\n".join(map(repr, _described(step.kernel).values))
+
+
+def _described(kernel: Kernel) -> plugins.Kernel:
+    values = (plugins.Value(op if callable(op) else str(op), *rest) for op, *rest in kernel.body)  # type: ignore[arg-type]
+    return plugins.Kernel(kernel.reduced, tuple(values), tuple((v, at) for v, at in kernel.stores))
+
+
+def _view(step: Step, operand: int, arguments: Arguments) -> plugins.View:
+    access, dtype = step.accesses[operand], step.kernel.operands[operand].dtype
+    shape = access.shape(step.extents)
+    if access.slot == NO_MEMORY:
+        return plugins.View(None, shape, dtype, access.offset, access.strides)
+    (buffer, start), size = arguments[access.slot], dtype.itemsize
+    strides = tuple(stride * size for stride in access.strides)
+    return plugins.View(buffer.handle, shape, dtype, start + access.offset * size, strides)
+
+
+class PluggedArray(Array):
+    """An array on a device that another package has added. `wrap` makes one."""
+
+    __slots__ = ()
+
+    def __init__(self, data: Any, backend: PluggedBackend, *, copy: bool = True) -> None:
+        self._initialize(backend, data, copy)
+
+    def _dlpack(self, options: dict[str, Any]) -> Any:
+        raise BufferError(f"memory on {self.device} cannot be shared; copy it with np.asarray(x)")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return wrap, (np.array(self._read(), order="A"), self.device)
+
+
+@cache
+def _backend_for(entry: Any) -> PluggedBackend:
+    origin = f"the device {entry.name!r}, from {entry.value},"
+    try:
+        target = entry.load()()
+    except BackendUnavailableError:
+        raise
+    except Exception as error:  # it must not keep the other devices from being listed
+        raise BackendUnavailableError(f"{origin} does not load: {error!r}") from error
+    if not isinstance(target, plugins.Target):
+        raise BackendUnavailableError(f"{origin} must be an arrayproto.plugins.Target")
+    return PluggedBackend(entry.name, target)
+
+
+def _open(entry: Any, number: int) -> placement.Device:
+    if number:
+        raise BackendUnavailableError(f"there is no '{entry.name}:{number}'; use {entry.name!r}")
+    make = partial(PluggedArray, backend=_backend_for(entry))
+    return placement.Device(entry.name, make, is_remote=True)
+
+
+def _names(entry: Any) -> list[str]:
+    try:
+        return [_open(entry, 0).name]
+    except BackendUnavailableError:
+        return []
+
+
+def _discover() -> dict[str, placement.Kind]:
+    from importlib.metadata import entry_points  # which is slow to import
+
+    entries = entry_points(group=_GROUP)
+    return {e.name: placement.Kind(partial(_names, e), partial(_open, e)) for e in entries}
+
+
+placement.SOURCES.append(_discover)
