@@ -4,7 +4,7 @@ import atexit
 import ctypes
 import os
 from collections.abc import Iterator, Sequence, Set
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache, lru_cache
 from typing import Any, NamedTuple, TypeVar
 from weakref import WeakSet
@@ -24,7 +24,7 @@ from arrayproto.jit.render.wgsl.language import Wgsl
 _T = TypeVar("_T")
 
 FEATURES = frozenset([dtypes.INT64, dtypes.FLOAT64])
-_INTERFACES = "Metal", "Vulkan", "D3D12"  # best first. OpenGL only lists the same hardware again
+_INTERFACES = "Metal", "Vulkan", "D3D12"  # best first
 _HARDWARE = "DiscreteGPU", "IntegratedGPU", "Unknown", "CPU"
 _WORD = 4  # bytes, of which every copy must be made
 _LARGEST_BYTES = 2**31 - 256  # so that kernels can count them in 32 bits
@@ -70,7 +70,7 @@ def _wgpu() -> Any:
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """Drivers look for a Wayland display, and complain on stderr if they are not told where."""
+    """Give drivers a place to look for a Wayland display, or they complain on stderr."""
     is_missing = "XDG_RUNTIME_DIR" not in os.environ
     os.environ.setdefault("XDG_RUNTIME_DIR", os.devnull)
     try:
@@ -80,12 +80,21 @@ def _quietly() -> Iterator[None]:
             del os.environ["XDG_RUNTIME_DIR"]
 
 
+def _leave_out_opengl() -> None:
+    """Keep OpenGL unloaded: it repeats the same hardware, and crashes a forked child at exit."""
+    from wgpu.backends.wgpu_native.extras import set_instance_extras
+
+    with suppress(RuntimeError):  # the program has started wgpu in its own way
+        set_instance_extras(backends=["Primary"])
+
+
 @cache
 def _all_adapters() -> list[Any]:
     """Return one adapter for each piece of hardware, with real GPUs first."""
     global _is_started
     wgpu, _is_started = _wgpu(), True
     with _quietly():
+        _leave_out_opengl()
         found = list(map(_own, wgpu.gpu.enumerate_adapters_sync()))
     adapters: list[Any] = []
     for interface in _INTERFACES:

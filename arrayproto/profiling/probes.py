@@ -24,9 +24,9 @@ from arrayproto.backends.device.pool import PooledBuffer
 from arrayproto.backends.device.portable import PortableBackend
 from arrayproto.backends.host.llvm import Toolchain
 from arrayproto.backends.opencl import OpenClDevice
-from arrayproto.backends.webgpu import WebGpuDevice
 from arrayproto.backends.plugged import PluggedBackend
 from arrayproto.backends.wasm.runtime import Runtime
+from arrayproto.backends.webgpu import WebGpuDevice
 from arrayproto.callers import users_line
 from arrayproto.errors import name_of
 from arrayproto.explanation import operations_of

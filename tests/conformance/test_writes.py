@@ -74,6 +74,10 @@ def test_shared_memory_is_read_and_written_at_once(share):
 
 def test_dlpack_export_shares_memory_unless_that_is_in_chunks(wrap):
     x = wrap(np.ones(N)) * 2
+    if x.device.startswith(("opencl", "webgpu")):
+        with pytest.raises(BufferError, match="cannot be shared"):
+            ap.from_dlpack(x)
+        return
     pending, tensor = x + 1, (np if is_on_host(wrap) else ap).from_dlpack(x[::2])
     x[0] = 7
     assert (tensor[0], pending[0]) == (2 if x.device == "distributed" else 7, 3)

@@ -170,7 +170,8 @@ def test_opencl_says_what_is_missing(tmp_path):
             print(error)
     """
     assert "arrayproto[opencl]" in run_python(source, "pyopencl")
-    assert "PoCL" in run_python(source, env=os.environ | {"OCL_ICD_VENDORS": str(tmp_path)})
+    no_drivers = {name: value for name, value in os.environ.items() if "OCL_ICD" not in name}
+    assert "PoCL" in run_python(source, env=no_drivers | {"OCL_ICD_VENDORS": str(tmp_path)})
 
 
 def test_opencl_after_a_fork_is_an_error_and_no_hang(target):

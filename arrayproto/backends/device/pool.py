@@ -60,6 +60,8 @@ class Pool:
         self.returned: list[tuple[int, Any]] = []
         self._idle: dict[int, list[Any]] = {}  # by size, with the one used longest ago first
         self._held_bytes = self._idle_bytes = 0
+        # Or one whose loan ends in a cycle of garbage would be finalised before it came back.
+        self._held: set[Any] = set()
 
     def take(self, nbytes: int) -> tuple[int, Any]:
         """Return the size and the handle of memory with room for some bytes."""
@@ -78,6 +80,7 @@ class Pool:
                 if self.device.memory_bytes is None or self._held_bytes + size <= self.limit:
                     with suppress(MemoryError):
                         handle = self.device.create(size)
+                        self._held.add(handle)
                         self._held_bytes += size
                         return size, handle
         raise MemoryError(
@@ -89,6 +92,7 @@ class Pool:
     def _trim(self, most_idle: int) -> None:
         while self._idle_bytes > most_idle:
             size = next(iter(self._idle))
+            self._held.difference_update(self._idle[size])
             freed = size * len(self._idle.pop(size))
             self._idle_bytes, self._held_bytes = self._idle_bytes - freed, self._held_bytes - freed
 

@@ -86,6 +86,6 @@ def cast(value: str, before: DType, after: DType) -> str:
         return f"bits<{target}>({target}({source}({value})))"
     if before.kind == "f":
         value = f"{target if after.itemsize >= 4 else 'i32'}_of<{source}>({value})"
-    elif after.itemsize > before.itemsize and before.kind == "i":
-        value = f"i{target[1:]}({value})"  # which extends the sign
+    elif after.itemsize == 8:  # naga would extend a sign or not by the type of the result
+        value = f"{source[0]}64({value})"
     return wrapped(value, after)

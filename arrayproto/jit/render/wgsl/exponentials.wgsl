@@ -90,7 +90,8 @@ fn logarithm_times(x: B, factor: Pair) -> B {
 fn log_of_one_plus(x: B) -> B {
     let total = exact_sum(T(1), limited(x, T(0x1p60)));
     let whole = select(x, bits(total.high), is_under_two_to(absolute(x), 60));
-    let size = log_plus(whole, total.low * inverse(total.high));
+    let rest = pair_ratio(pair_of(total.low), pair_of(total.high));
+    let size = log_plus(whole, rest.high + rest.low);
     return unless_tiny(of_logarithm(size, whole), x);
 }
 

@@ -9,14 +9,14 @@ fn compare(a: i64, b: u64) -> i32 { return select(i32(u64(a) > b) - i32(u64(a) <
 // Only unsigned numbers are divided: Vulkan leaves the rest of a negative one undefined.
 fn truncated_rest(a: T, b: T) -> T { return negated_if(magnitude(a) % max(magnitude(b), 1), a < 0); }
 
-fn rounds_down(a: T, b: T) -> bool { return truncated_rest(a, b) != 0 && (a < 0) != (b < 0); }
+fn truncation_overshoots(a: T, b: T) -> bool { return truncated_rest(a, b) != 0 && (a < 0) != (b < 0); }
 
 fn integer_quotient(a: T, b: T) -> T {
-    let truncated = negated_if(magnitude(a) / max(magnitude(b), 1), (a < 0) != (b < 0));
-    return select(truncated - T(rounds_down(a, b)), T(0), b == 0);
+    let towards_zero = negated_if(magnitude(a) / max(magnitude(b), 1), (a < 0) != (b < 0));
+    return select(towards_zero - T(truncation_overshoots(a, b)), T(0), b == 0);
 }
 
-fn integer_rest(a: T, b: T) -> T { return truncated_rest(a, b) + select(T(0), b, rounds_down(a, b)); }
+fn integer_rest(a: T, b: T) -> T { return truncated_rest(a, b) + select(T(0), b, truncation_overshoots(a, b)); }
 
 // NumPy divides in floats, so zero gives what an infinity is cast to.
 fn integer_reciprocal(x: T) -> T {

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence, Set
+from functools import partial
 from itertools import accumulate, product
 
 import numpy as np
@@ -39,7 +40,7 @@ class Wgsl(Language):
         sizes = (max(dtype.itemsize, WORD_BYTES) for dtype in signature.scalars)
         # In the argument: each scalar, and then the fields.
         self._starts = list(accumulate(sizes, initial=WORD_BYTES * len(signature.ports)))
-        self._declarations: dict[str, str] = {}
+        self._shared: dict[str, str] = {}
         self._memories: dict[str, str] = {}
 
     def _given(self, start: int, dtype: DType) -> str:
@@ -58,7 +59,7 @@ class Wgsl(Language):
             *(f"const {name} = {value};" for name, value in self.signature.constants.items()),
             *bindings.of_argument(first + WORD_BYTES * len(self.fields)),
             *(bindings.of_memory(n, *memory) for n, memory in enumerate(self._memories.items(), 1)),
-            *self._declarations.values(),
+            *self._shared.values(),
             "@compute @workgroup_size(BLOCK)",
             f"fn {ENTRY_POINT}({', '.join(parameters)}) {{",
             "let thread = Index(local);",
@@ -75,6 +76,8 @@ class Wgsl(Language):
         ]
 
     def _completed(self, source: str) -> str:
+        for name in self._shared if self.signature.is_wide else ():  # Mesa crashes on 64 bits there
+            source = re.sub(rf"\b{name}\[(.*?)\]", rf"{name}[i32(\1)]", source)
         return library().linked(source)
 
     def type_of(self, dtype: DType) -> str:
@@ -91,7 +94,7 @@ class Wgsl(Language):
         return f"var {name}: {kind};"
 
     def shared(self, dtype: DType, name: str, count: int) -> None:
-        self._declarations[name] = f"var<workgroup> {name}: array<{self.type_of(dtype)}, {count}>;"
+        self._shared[name] = f"var<workgroup> {name}: array<{self.type_of(dtype)}, {count}>;"
 
     def each(self, counts: Mapping[str, int], *statements: str) -> list[str]:
         # wgpu guards every loop with a counter, which keeps drivers from unrolling it.
@@ -113,7 +116,10 @@ class Wgsl(Language):
         return f"quick_quotient({number}, {multiplier}, {shift})"
 
     def literal(self, value: object, dtype: DType) -> str:
-        words = np.frombuffer(np.array(value, dtype).tobytes().ljust(4, b"\0"), np.uint32)
+        element = np.array(value, dtype)
+        if dtype.kind in "iu" and dtype.itemsize < 4:
+            return f"{self.type_of(dtype)}({element})"
+        words = np.frombuffer(element.tobytes().ljust(4, b"\0"), np.uint32)
         return dtypes.from_words([f"{word:#x}u" for word in words], dtype)
 
     def scalar(self, position: int) -> str:
@@ -228,6 +234,13 @@ class Wgsl(Language):
         return dtypes.wrapped(text, dtype) if dtype.kind in "iu" else f"({text})"
 
     def multiply_add(self, a: str, b: str, addend: str, dtype: DType) -> str:
+        if dtype.kind == "c":
+            part = dtypes.part_of(dtype)
+            add = partial(self.multiply_add, dtype=part)
+            minus = self.apply(np.negative, [f"{a}.y"], [part], part)
+            real = add(minus, f"{b}.y", add(f"{a}.x", f"{b}.x", f"{addend}.x"))
+            imaginary = add(f"{a}.y", f"{b}.x", add(f"{a}.x", f"{b}.y", f"{addend}.y"))
+            return f"vec2({real}, {imaginary})"
         if dtype.char not in "fd":
             return super().multiply_add(a, b, addend, dtype)
         numbers = (f"bitcast<{dtypes.number_type(dtype)}>({x})" for x in (a, b, addend))

@@ -11,7 +11,7 @@ from importlib.resources import files
 from arrayproto.jit.render.gpu.linker import DEFINITION, Linker
 from arrayproto.jit.render.wgsl import constants
 
-_FILES = "integers", "floats", "casts", "pairs", "exponentials", "angles"
+_FILES = "integers", "floats", "casts", "pairs", "exponentials", "angles", "complex"
 _NAME = re.compile(r"\w+ (\w+(?:<\w+>)?)")
 _IS_GENERIC = re.compile(r"\b(T|B|S|Pair)\b(?!<)|^\w+ \w+<")
 

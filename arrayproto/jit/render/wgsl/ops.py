@@ -49,6 +49,7 @@ _OF_TWO_FLOATS = {
     **{"power float_power": "raised", "arctan2": "arc_tangent2", "hypot": "hypotenuse"},
     **{"logaddexp": "log_add_exp", "logaddexp2": "log_add_exp2"},
 }
+_OF_TWO_COMPLEX = "multiply", "divide", "equal", "less", "less_equal"
 
 _ROWS: list[tuple[str, str, _Expression]] = [
     *((name, "iu", f"{{0}} {sign} {{1}}") for name, sign in _COMPARISONS.items()),
@@ -116,14 +117,19 @@ _ROWS: list[tuple[str, str, _Expression]] = [
     ("modf", "f", ("fractional({0})", "truncated({0})")),
     ("frexp", "f", ("mantissa_of({0})", "exponent_of({0})")),
     ("ldexp", "f", "scaled({0}, i32(clamp({1}, -9999, 9999)))"),
-    # Complex numbers. NumPy's products need an fma that rounds once, which WGSL does not promise.
+    # Complex numbers
+    *((name, "c", f"complex_{name}({{0}}, {{1}})") for name in _OF_TWO_COMPLEX),
+    ("square", "c", "complex_multiply({0}, {0})"),
+    ("not_equal", "c", "!complex_equal({0}, {1})"),
+    ("greater", "c", "complex_less({1}, {0})"),
+    ("greater_equal", "c", "complex_less_equal({1}, {0})"),
+    ("maximum", "c", "select({1}, {0}, complex_less_equal({1}, {0}) | has_nan({0}.x, {0}.y))"),
+    ("minimum", "c", "select({1}, {0}, complex_less_equal({0}, {1}) | has_nan({0}.x, {0}.y))"),
     ("add", "c", "vec2(add({0}.x, {1}.x), add({0}.y, {1}.y))"),
     ("subtract", "c", "vec2(subtract({0}.x, {1}.x), subtract({0}.y, {1}.y))"),
     ("negative", "c", "vec2(negative({0}.x), negative({0}.y))"),
     ("conjugate", "c", "vec2({0}.x, negative({0}.y))"),
     ("absolute", "c", "hypotenuse({0}.x, {0}.y)"),
-    ("equal", "c", "is_equal({0}.x, {1}.x) & is_equal({0}.y, {1}.y)"),
-    ("not_equal", "c", "!(is_equal({0}.x, {1}.x) & is_equal({0}.y, {1}.y))"),
     ("isnan", "c", "has_nan({0}.x, {0}.y)"),
     ("isinf", "c", "is_infinite({0}.x) | is_infinite({0}.y)"),
     ("isfinite", "c", "is_finite({0}.x) & is_finite({0}.y)"),
