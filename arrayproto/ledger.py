@@ -121,7 +121,8 @@ backend. This page says how. It is written by `python -m arrayproto.ledger`.
 
 A kind holds for the usual arguments. Others may fall back, and [the profiler](profiling.md) shows
 when they do. So do the functions of `numpy.strings`, `numpy.char` and `numpy.polynomial`. An
-`AutoDevice` or a `MixedPrecisionArray` follows the device that it is on.
+`AutoDevice` or a `MixedPrecisionArray` follows the device that it is on. The GPU is CUDA;
+[other targets](targets.md) fuse the same functions, but have fewer native ones.
 """
 
 if __name__ == "__main__":

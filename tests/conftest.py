@@ -50,6 +50,13 @@ SAMPLED = {"opencl": 30, "webgpu": 12}
 
 def pytest_addoption(parser):
     parser.addoption("--exhaustive", action="store_true", help="run every case on every target")
+    parser.addoption("--require", action="append", default=[], help="a target that must start")
+
+
+def pytest_configure(config):
+    if not hasattr(config, "workerinput"):
+        for name in config.getoption("require"):
+            TARGETS[name][0]([])
 
 
 def pytest_collection_modifyitems(config, items):

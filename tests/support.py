@@ -5,7 +5,7 @@ import random
 import subprocess
 import sys
 import textwrap
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from unittest import mock
 
@@ -34,9 +34,11 @@ MANY_CHUNKS = {"SMALLEST_CHUNK_BYTES": 16, "LITERAL_BYTES": 64}
 def tuned(thresholds):
     """Change private thresholds, forgetting the plans that were made under the old ones."""
     forget_plans()
-    with mock.patch.dict(vars(limits), thresholds):
-        yield
-    forget_plans()
+    try:
+        with mock.patch.multiple(limits, **thresholds) if thresholds else nullcontext():
+            yield
+    finally:
+        forget_plans()
 
 
 @cache

@@ -41,6 +41,10 @@ def _after_fork() -> None:
     global _is_forked
     _is_forked = _is_started
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(list(_made)))
+    if _is_forked and hasattr(libc := ctypes.CDLL(None), "on_exit"):
+        # Skip the inherited exit handlers, since NVIDIA's would shut down the parent's device.
+        libc.on_exit(libc._exit, None)
+        libc["__cxa_atexit"](libc.fflush, None, None)
 
 
 if hasattr(os, "register_at_fork"):

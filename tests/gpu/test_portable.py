@@ -36,10 +36,12 @@ def test_family(name, on_device):
     check(program, on_device, input_for(shape, dtype))
 
 
-def test_indices_of_64_bits(target):
-    program, shape, dtype, _ = FAMILIES["split axes"]
+def test_indices_of_64_bits(on_device):
     with tuned({"WIDE_INDEX_SIZE": 0}):
-        check(program, target("opencl"), input_for(shape, dtype))
+        for name in ("split axes", "whole", "rolled"):
+            program, shape, dtype, _ = FAMILIES[name]
+            check(program, on_device, input_for(shape, dtype))
+        check(np.matmul, on_device, input_for((70, 37), "f"), input_for((37, 67), "f"))
 
 
 @pytest.mark.parametrize(

@@ -141,9 +141,8 @@ def test_every_family_without_f64(family, on):
     check(program, on("like metal"), data)
 
 
-def test_indices_of_64_bits(on):
+def test_indices_of_64_bits_need_the_feature(on):
     with tuned({"WIDE_INDEX_SIZE": 1}):
-        check(lambda x: (np.roll(x, 2, 1).sum(0), x @ x.T), on("webgpu"), input_for((9, 7), "i"))
         check_falls_back(lambda x: x[::-1] + 1, on("bare"), input_for((9, 7), "i"))
 
 
@@ -224,13 +223,13 @@ def test_fork_and_exit(on):
             try:
                 x.sum()
             except ap.BackendUnavailableError as error:
-                sys.exit(print(error))
-        print(os.wait()[1], x.sum())
+                sys.exit(print(error) or 3)
+        print(os.wait()[1] >> 8, x.sum())
         x += 1
     """
     unset = {name: value for name, value in os.environ.items() if name != "XDG_RUNTIME_DIR"}
     lines = run_python(source, env=unset | {"PYTHONWARNINGS": "ignore"}).splitlines()
-    assert lines == ["WebGPU does not work after a fork; use 'spawn'", "0 2000000.0"]
+    assert lines == ["WebGPU does not work after a fork; use 'spawn'", "3 2000000.0"]
 
 
 def test_without_wgpu_and_without_an_adapter(on):

@@ -119,11 +119,12 @@ class Fold:
     def _through_shared_memory(self, gap: int, count: int) -> Iterator[str]:
         language, thread, posted = self.language, self.language.thread, f"posted_{self.dtype}"
         language.shared(self.dtype, posted, self.tiling.block)
-        yield f"{posted}[{thread}] = {self.value};"
+        yield language.write_shared(self.dtype, posted, thread, self.value)
         yield language.barrier
         yield language.array(self.kind, "terms", count)
         first = f"{thread} / {gap * count} * {gap * count} + {thread} % {gap}"
-        yield from language.each({"n": count}, f"terms[n] = {posted}[{first} + n * {gap}];")
+        term = language.read_shared(self.dtype, posted, f"{first} + n * {gap}")
+        yield from language.each({"n": count}, f"terms[n] = {term};")
         yield language.barrier
         yield from self._of_terms(count)
         yield f"{self.value} = terms[0];"

@@ -62,7 +62,8 @@ class Language(ABC):
     Attributes
     ----------
     thread, block_x, block_y : str
-        A thread's number in its block, and the block's place in the grid.
+        A thread's number in its block, and the block's place in the grid. The first may be narrower
+        than ``Index``, so it meets others only through a `variable` of that type.
     barrier : str
         The statement at which a block's threads wait for each other's writes to `shared` arrays.
     warp : int
@@ -174,6 +175,14 @@ class Language(ABC):
         """Return ``a * b + addend``, which may be rounded once or twice."""
         product = self.apply(np.multiply, [a, b], [dtype] * 2, dtype)
         return self.apply(np.add, [product, addend], [dtype] * 2, dtype)
+
+    def read_shared(self, dtype: DType, name: str, place: str) -> str:
+        """Return an element of a `shared` array."""
+        return f"{name}[{place}]"
+
+    def write_shared(self, dtype: DType, name: str, place: str, value: str) -> str:
+        """Return the statement that writes one."""
+        return f"{name}[{place}] = {value};"
 
     def load_pack(self, port: int, offset: str, target: str, width: int) -> list[str]:
         """Return statements that load aligned neighbours. `target` depends on ``lane``."""

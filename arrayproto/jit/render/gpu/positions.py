@@ -29,7 +29,8 @@ class Positions:
             yield language.variable("bool", "has_row", "true")
             return
         slot = "% (BLOCK / TEAM)" if is_by_columns(tiling.kernel) else "/ TEAM"
-        yield self.index("row", f"{language.block_x} * (BLOCK / TEAM) + {language.thread} {slot}")
+        yield self.index("team", f"{language.thread} {slot}")
+        yield self.index("row", f"{language.block_x} * (BLOCK / TEAM) + team")
         yield language.variable("bool", "has_row", f"row < {field('rows')}")
         # Threads with nothing to do repeat the last work without storing it, so none branch.
         yield f"row = least(row, {field('rows')} - 1);"

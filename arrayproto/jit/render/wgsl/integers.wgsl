@@ -65,6 +65,9 @@ fn quick_quotient(n: i32, multiplier: i32, shift: i32) -> i32 {
     return i32((high_product<f32>(u32(n), u32(multiplier)) + u32(n)) >> u32(shift));
 }
 
+// A function, since naga cannot narrow a constant.
+fn low_word(i: Index) -> u32 { return u32(i); }
+
 fn least(a: Index, b: Index) -> Index { return min(a, b); }
 
 fn rolled(i: Index, shift: Index, period: Index) -> Index {

@@ -62,7 +62,7 @@ class Wgsl(Language):
             *self._shared.values(),
             "@compute @workgroup_size(BLOCK)",
             f"fn {ENTRY_POINT}({', '.join(parameters)}) {{",
-            "let thread = Index(local);",
+            "let thread = i32(local);",  # in 64 bits, NVIDIA's driver misplaces shared elements
             # An axis is short, so the first goes on along the third.
             "let block_x = Index(place.z * grid.x + place.x);",
             "let block_y = Index(place.y);",
@@ -76,8 +76,6 @@ class Wgsl(Language):
         ]
 
     def _completed(self, source: str) -> str:
-        for name in self._shared if self.signature.is_wide else ():  # Mesa crashes on 64 bits there
-            source = re.sub(rf"\b{name}\[(.*?)\]", rf"{name}[i32(\1)]", source)
         return library().linked(source)
 
     def type_of(self, dtype: DType) -> str:
@@ -86,7 +84,7 @@ class Wgsl(Language):
         return dtypes.held_type(dtype)
 
     def variable(self, kind: str, name: str, value: str) -> str:
-        return f"var {name}: {kind} = {value};"
+        return f"var {name}: {kind} = {f'Index({value})' if kind == 'Index' else value};"
 
     def array(self, kind: str, name: str, *extents: int) -> str:
         for extent in reversed(extents):
@@ -94,7 +92,14 @@ class Wgsl(Language):
         return f"var {name}: {kind};"
 
     def shared(self, dtype: DType, name: str, count: int) -> None:
-        self._shared[name] = f"var<workgroup> {name}: array<{self.type_of(dtype)}, {count}>;"
+        kind = self.type_of(dtype).replace("bool", "u32")  # NVIDIA's driver garbles shared bools
+        self._shared[name] = f"var<workgroup> {name}: array<{kind}, {count}>;"
+
+    def read_shared(self, dtype: DType, name: str, place: str) -> str:
+        return f"{self.type_of(dtype)}({name}[i32({place})])"  # Mesa crashes on an index of 64 bits
+
+    def write_shared(self, dtype: DType, name: str, place: str, value: str) -> str:
+        return f"{name}[i32({place})] = {f'u32({value})' if dtype.kind == 'b' else value};"
 
     def each(self, counts: Mapping[str, int], *statements: str) -> list[str]:
         # wgpu guards every loop with a counter, which keeps drivers from unrolling it.
@@ -138,7 +143,7 @@ class Wgsl(Language):
 
     def _byte(self, port: int, offset: str) -> str:
         (start,) = bindings.argument_words(WORD_BYTES * port, 1)
-        return f"({start} + u32(Index({offset})) * {self.signature.ports[port].dtype.itemsize})"
+        return f"({start} + low_word({offset}) * {self.signature.ports[port].dtype.itemsize})"
 
     def _words_at(self, port: int, byte: str, count: int) -> str:
         return f"{self._memory(port, f'by{count}')}[{byte} / {4 * count}]"
