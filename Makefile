@@ -13,7 +13,7 @@ demo: $(VENV)/has-demo $(HAS_CUDA)
 	$(BIN)/python examples/terrain.py $(if $(value DEM),"$$DEM")
 
 test: $(VENV)/has-test $(VENV)/has-distributed $(or $(HAS_CUDA),$(VENV)/has-nvrtc)
-	$(BIN)/python -m pytest -q -n auto
+	$(BIN)/python -m pytest -q -n auto --dist worksteal
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check .

@@ -17,6 +17,7 @@ from arrayproto.protocol import (
     Dispatching,
     call_ufunc,
     is_known,
+    override_of,
     small_data,
 )
 
@@ -46,7 +47,12 @@ def _operate(like: Any, ufunc: np.ufunc, plain: _Binary, left: Any, right: Any, 
     def in_numpy(first: Any, second: Any = right, out: Any = None) -> Any:
         return plain(first, second)
 
-    if ufunc is np.power and left is like and type(right) in SCALARS and ufunc not in OVERRIDES:
+    if (
+        ufunc is np.power
+        and left is like
+        and type(right) in SCALARS
+        and not override_of(ufunc, type(like))
+    ):
         dtype = like._view.dtype
         if right in _SPECIAL_EXPONENTS and _promotion_depends_on_version(dtype, right):
             if like._is_remote:

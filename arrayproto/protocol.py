@@ -59,7 +59,8 @@ def is_known(kind: type, hook: str) -> bool:
     return "pandas" in sys.modules and kind.__module__.partition(".")[0] == "pandas"
 
 
-def _override(function: Function, kind: type) -> Function | None:
+def override_of(function: Function, kind: type) -> Function | None:
+    """Return what a user has registered for a function and a type, if anything."""
     registered = OVERRIDES.get(function, {})
     bases = (*kind.__mro__, *(base for base in registered if issubclass(kind, base)))
     return next((registered[base] for base in bases if base in registered), None)
@@ -68,7 +69,7 @@ def _override(function: Function, kind: type) -> Function | None:
 def call_overrides(function: Function, operands: Iterable[Any], args: Any, kwargs: Any) -> Any:
     """Return the first answer from an override for an operand's type, or NotImplemented."""
     for kind in _subclasses_first(map(type, operands)):
-        implementation = _override(function, kind)
+        implementation = override_of(function, kind)
         result = NotImplemented if implementation is None else implementation(*args, **kwargs)
         if result is not NotImplemented:
             return result
@@ -214,7 +215,7 @@ class Dispatching(Handle):
     def __array_function__(
         self, function: Function, types: Collection[type], args: Any, kwargs: dict[str, Any]
     ) -> Any:
-        if function in OVERRIDES and (implementation := _override(function, type(self))):
+        if function in OVERRIDES and (implementation := override_of(function, type(self))):
             result = implementation(*args, **kwargs)
             if result is not NotImplemented:
                 return result
@@ -321,7 +322,7 @@ class ArrayFunction:
             hook = getattr(kind, "__array_function__", _ndarray.__array_function__)
             if result is NotImplemented and hook is not _ndarray.__array_function__:
                 is_ours = issubclass(kind, Handle)
-                if not is_ours or _override(self, kind) is not None:
+                if not is_ours or override_of(self, kind) is not None:
                     result = hook(first_of[kind], self, types, args, kwargs)
                 declined |= not is_ours
             if result is not NotImplemented:

@@ -277,10 +277,19 @@ class _Audit:
         if evaluation.orphaned_bytes(walk(values.values())) > allowed:
             for storage, value in values.items():
                 if evaluation.orphaned_bytes(walk([value])) > value.nbytes:
-                    storage.settle()
+                    _settle_early(storage)
 
 
 _audit = _Audit()
+
+
+def _settle_early(storage: Storage) -> None:
+    """Evaluate what nobody has asked for yet. If that fails, the error waits for whoever does."""
+    try:
+        storage.settle()
+    except Exception:
+        if not storage.is_pending:
+            raise
 
 
 def make_room() -> None:
@@ -292,8 +301,9 @@ def make_room() -> None:
         _pending[reference] = _pending.pop(reference, None)  # to the back, in case it fails
         storage = reference()
         if storage is not None and storage.is_pending:
-            storage.settle()
-        _forget(reference)
+            _settle_early(storage)
+        if storage is None or not storage.is_pending:
+            _forget(reference)
 
 
 def with_siblings(roots: list[Node]) -> list[Node]:

@@ -1,5 +1,6 @@
 """Fixtures. A backend joins the conformance suite by adding a row to `TARGETS`."""
 
+import gc
 import zlib
 from collections import defaultdict
 from contextlib import ExitStack, contextmanager, nullcontext
@@ -71,6 +72,10 @@ def pytest_collection_modifyitems(config, items):
         left_out.update(item for number, item in enumerate(group) if number % SAMPLED[name])
     config.hook.pytest_deselected(items=list(left_out))
     items[:] = [item for item in items if item not in left_out]
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each collection would go through all the tests and libraries
 
 
 @pytest.fixture(scope="session", autouse=True)

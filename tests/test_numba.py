@@ -63,6 +63,9 @@ def test_an_exception_inside_a_kernel_reaches_the_caller(position):
     shared = np.exp(x - 1)
     innocent, doomed = shared + 1, picky(-shared)
     assert_same(innocent, np.full(N, 2.0))
+    assert [y[0] for y in [x + k for k in range(300)]] == list(range(1, 301))  # too many to wait
+    with pytest.raises(ValueError, match="negative"):
+        ap.evaluate(doomed)
 
 
 def test_a_wrapped_array_mixes_with_others_inside_njit():

@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pytest
 import scipy.sparse
-from support import N, assert_same, halved, kernel_count
+from support import N, assert_same, check, halved, kernel_count
 
 import arrayproto as ap
 
@@ -166,3 +166,9 @@ def test_devices(x):
         ap.wrap([1], device="rocm")
     with pytest.raises(ValueError, match="unknown device 'gpus'"):
         x.to_device("gpus")
+
+
+def test_an_override_leaves_other_types_as_they_were(wrap):
+    ap.implements(np.power, type("Other", (ap.JITEnabledArray,), {}))(print)
+    check(lambda x: x**2, wrap, np.ones(N, bool))
+    check(lambda x: x**0.5, wrap, np.full(N, -np.inf, np.half))

@@ -23,7 +23,7 @@ from arrayproto.interop.dlpack import BFLOAT, relabelled
 from arrayproto.interop.quirks import Quirks
 from arrayproto.library.register import with_arrays
 from arrayproto.mirrors import printable
-from arrayproto.protocol import OVERRIDES
+from arrayproto.protocol import OVERRIDES, override_of
 
 _PICKLE_VERSION = 1
 
@@ -95,7 +95,7 @@ def _operator(name: str, ufunc: np.ufunc) -> Any:
 
     def method(self: Widening, other: Any) -> Any:
         is_an_array = hasattr(other, "__array_ufunc__") or isinstance(other, list | tuple)
-        if is_an_array or ufunc in OVERRIDES:
+        if is_an_array or override_of(ufunc, type(self)):
             return getattr(Widening, f"__{name}__")(self, other)
         return self._result(getattr(operator, name)(self._wide(), other))
 

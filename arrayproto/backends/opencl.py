@@ -75,7 +75,7 @@ class OpenClDevice(Driver):
         self._own_queue = cl.CommandQueue(self._context)
         flags, single = cl.device_fp_config, device.single_fp_config
         rounds = single & flags.CORRECTLY_ROUNDED_DIVIDE_SQRT
-        self._options = "-cl-fp32-correctly-rounded-divide-sqrt" if rounds else ""
+        self._options = "-w -cl-fp32-correctly-rounded-divide-sqrt" if rounds else "-w"
         # By C's name and NumPy's codes, the floats that it cannot compute with as NumPy does.
         self.lacks = {} if "cl_khr_fp64" in device.extensions else {"double": "dD"}
         self.lacks |= {} if single & flags.DENORM else {"float": "efF"}

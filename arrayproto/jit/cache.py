@@ -16,6 +16,7 @@ from arrayproto.settings import setting
 _HEADER = b"arrayproto kernel 1\n"
 _SUFFIX = ".kernel"
 _DIGEST_BYTES = 32
+_PRUNINGS = 256  # in the time that it takes to fill the folder
 
 
 def load(key: str) -> bytes | None:
@@ -41,7 +42,9 @@ def save(key: str, code: bytes) -> None:
         with open(descriptor, "wb") as file:
             file.write(_entry(key, code))
         os.replace(draft, path)
-        prune(path.parent, setting("cache_bytes"))
+        # Pruning reads the whole folder, so it is left to chance, in proportion to what is added.
+        if int(path.stem, 16) % (setting("cache_bytes") // _PRUNINGS + 1) < len(code):
+            prune(path.parent, setting("cache_bytes"))
 
 
 def _entry(key: str, code: bytes) -> bytes:

@@ -40,25 +40,28 @@ def program(seed):
     return "\n".join([*lines, f"result = [{', '.join(names)}]"])
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_programs(seed, wrap, rng, request):
-    for number in range(100 if request.node.callspec.params["wrap"] == "cpu" else 6):
-        source, args = program(100 * seed + number), rng.uniform(-1, 1, (2, SIDE, SIDE))
+def check_program(seed, wrap, rng, order):
+    source, args = program(seed), rng.uniform(-1, 1, (2, SIDE, SIDE))
 
-        def function(x, y, source=source):
-            names = {
-                "np": np,
-                "x": x.copy(),
-                "y": y.copy(),
-                "mask": np.eye(SIDE) > np.eye(SIDE, k=1),
-            }
-            exec(source, names)
-            return names["result"]
+    def function(x, y):
+        names = {"np": np, "x": x.copy(), "y": y.copy(), "mask": np.eye(SIDE) > np.eye(SIDE, k=1)}
+        exec(source, names)
+        return names["result"]
 
-        got = ap.vjp(function, *map(wrap, args))[0]
-        np.testing.assert_allclose(np.array(got), function(*args), 1e-12, 1e-12, err_msg=source)
-        try:
-            ap.check_grad(function, *map(wrap, args), order=1 + (number == seed == 0))
-        except AssertionError as error:
-            error.add_note(source)
-            raise
+    got = ap.vjp(function, *map(wrap, args))[0]
+    np.testing.assert_allclose(np.array(got), function(*args), 1e-12, 1e-12, err_msg=source)
+    try:
+        ap.check_grad(function, *map(wrap, args), order=order)
+    except AssertionError as error:
+        error.add_note(source)
+        raise
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_programs(seed, wrap, rng):
+    check_program(seed, wrap, rng, order=1 + (seed == 0))
+
+
+def test_many_programs(rng):
+    for seed in range(12, 200):
+        check_program(seed, ap.JITEnabledArray, rng, order=1)

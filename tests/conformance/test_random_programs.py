@@ -18,8 +18,8 @@ seeded = settings(
 programs = given(seed=st.integers(0, 2**32), length=st.integers(10, 50))
 
 
-@pytest.mark.parametrize("share", range(8))  # so that several processes can take part
-@settings(seeded, max_examples=25)
+@pytest.mark.parametrize("share", range(12))  # so that several processes can take part
+@settings(seeded, max_examples=17)
 @programs
 def test_small_programs(wrap, share, seed, length):
     Program(seed + share * 2**32, wrap).run(length)

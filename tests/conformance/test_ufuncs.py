@@ -43,7 +43,8 @@ def edge_values(code):
 
 
 def all_pairs(*codes):
-    return [np.resize(grid, SIZE) for grid in np.meshgrid(*map(edge_values, codes))]
+    grids = np.meshgrid(*map(edge_values, codes))
+    return [np.tile(grid.ravel(), SIZE // grid.size + 1)[:SIZE].copy() for grid in grids]
 
 
 def without_extremes(values):

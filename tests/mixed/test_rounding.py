@@ -7,8 +7,6 @@ import ml_dtypes
 import numpy as np
 import pytest
 from conformance.test_ndarray_interface import EXPRESSIONS
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
 from mixed.oracle import PAIRS, MixedProgram, mixed, rounded
 from support import N, assert_same, tuned, why_no_gpu
 
@@ -17,17 +15,9 @@ import arrayproto as ap
 pairs = pytest.mark.parametrize(("storage", "compute"), PAIRS)
 
 
-@pytest.mark.parametrize("share", range(2))
-@settings(
-    derandomize=True,
-    database=None,
-    deadline=None,
-    max_examples=20,
-    suppress_health_check=[HealthCheck.function_scoped_fixture],
-)
-@given(seed=st.integers(0, 2**32), length=st.integers(10, 40))
-def test_random_programs(wrap, share, seed, length):
-    MixedProgram(seed + share * 2**32, wrap).run(length)
+@pytest.mark.parametrize("seed", range(30))
+def test_random_programs(wrap, seed):
+    MixedProgram(seed, wrap).run(10 + seed)
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -81,7 +81,9 @@ def _statements(product: Product, language: Language) -> Iterator[str]:
     yield f"for ({language.variable('Index', 'along', '0')} along < {_STRIP}; along += 1) {{"
     for operand in (_LEFT, _RIGHT):
         yield language.array(kind, f"factors{operand}", product.side)
-        factor = language.read_shared(dtype, f"strip{operand}", f"along * PITCH + {_own(operand, 'i')}")
+        factor = language.read_shared(
+            dtype, f"strip{operand}", f"along * PITCH + {_own(operand, 'i')}"
+        )
         yield from language.each({"i": product.side}, f"factors{operand}[i] = {factor};")
     total = language.multiply_add("factors0[i]", "factors1[j]", "sums[i][j]", dtype)
     yield from language.each(square, f"sums[i][j] = {total};")
