@@ -6,13 +6,15 @@ BIN := $(VENV)/bin
 CUDA ?= $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: \(1[23]\).*/cuda\1/p')
 HAS_CUDA := $(CUDA:%=$(VENV)/has-%)
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-tools lint bench
 
 # Pass your own elevation model as `make demo DEM=heights.npy`.
 demo: $(VENV)/has-demo $(HAS_CUDA)
 	$(BIN)/python examples/terrain.py $(if $(value DEM),"$$DEM")
 
-test: $(VENV)/has-test $(VENV)/has-distributed $(or $(HAS_CUDA),$(VENV)/has-nvrtc)
+test-tools: $(VENV)/has-test,distributed,$(or $(CUDA),nvrtc)
+
+test: test-tools
 	$(BIN)/python -m pytest -q -n auto --dist worksteal
 
 lint: $(VENV)/has-lint

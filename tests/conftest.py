@@ -44,9 +44,9 @@ TARGETS = {
 }
 SETTINGS = {"distributed": {"threads": 3}}  # which few shapes divide evenly
 
-# Their drivers take up to a quarter of a second for a kernel, and the suite has thousands. So they
-# get all the acceptance cases, but without --exhaustive only one in so many of each other test's.
-SAMPLED = {"opencl": 30, "webgpu": 12}
+# These take up to half a second for a new kernel, and the suite has thousands. So they get all the
+# acceptance cases, but without --exhaustive only one in so many of each other test's.
+SAMPLED = {"opencl": 40, "webgpu": 12, "auto-moving": 4}
 
 
 def pytest_addoption(parser):

@@ -171,4 +171,5 @@ def test_devices(x):
 def test_an_override_leaves_other_types_as_they_were(wrap):
     ap.implements(np.power, type("Other", (ap.JITEnabledArray,), {}))(print)
     check(lambda x: x**2, wrap, np.ones(N, bool))
-    check(lambda x: x**0.5, wrap, np.full(N, -np.inf, np.half))
+    with np.errstate(invalid="ignore"):
+        check(lambda x: x**0.5, wrap, np.full(N, -np.inf, np.half))

@@ -1,5 +1,6 @@
 """A real cluster: conformance, lost workers, and long runs."""
 
+import gc
 import os
 import signal
 import socket
@@ -146,6 +147,17 @@ def jobs_behind(array):
     return len(seen)
 
 
+def settled_task_count(client):
+    """Return how many tasks the scheduler knows, once it has heard which ones were let go."""
+    gc.collect()  # the error from a lost worker holds futures in a cycle
+    counts = [-1, len(client.cluster.scheduler.tasks)]
+    while counts[-1] != counts[-2]:
+        time.sleep(0.1)
+        client.nthreads()
+        counts.append(len(client.cluster.scheduler.tasks))
+    return counts[-1]
+
+
 def test_history_is_bounded_over_many_steps(expendable_client, rng):
     client, want = expendable_client, rng.normal(size=(200, 100))
     u, sizes = on(client, chunks=(100, -1))(want), []
@@ -154,7 +166,7 @@ def test_history_is_bounded_over_many_steps(expendable_client, rng):
         smooth(want)
         if step % 50 == 49:
             ap.evaluate(u)
-            sizes += jobs_behind(u), len(client.cluster.scheduler.tasks)
+            sizes += jobs_behind(u), settled_task_count(client)
         if step == 900:
             kill_a_worker(client, 0)
     assert max(sizes) < 10 * limits.MAX_LINEAGE
