@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 CUDA ?= $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: \(1[23]\).*/cuda\1/p')
 HAS_CUDA := $(CUDA:%=$(VENV)/has-%)
 
-.PHONY: demo test test-tools lint bench
+.PHONY: demo test test-tools coverage lint bench
 
 # Pass your own elevation model as `make demo DEM=heights.npy`.
 demo: $(VENV)/has-demo $(HAS_CUDA)
@@ -16,6 +16,9 @@ test-tools: $(VENV)/has-test,distributed,$(or $(CUDA),nvrtc)
 
 test: test-tools
 	$(BIN)/python -m pytest -q -n auto --dist worksteal
+
+coverage: test-tools
+	$(BIN)/python -m pytest -q -n auto --dist worksteal --cov
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check .

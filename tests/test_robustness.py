@@ -127,6 +127,25 @@ def test_forked_children():
     assert output == "[4000000.0, 8000000.0, 12000000.0]\n"
 
 
+def test_kernels_load_between_large_mappings():
+    output = run_python("""
+        import mmap, numpy as np, arrayproto as ap
+        from arrayproto import limits
+        limits.COMPILE_SECONDS = limits.LOAD_LLVM_SECONDS = 0
+        data = np.linspace(0, 1, 70_000)
+        x = ap.wrap(data, "cpu")
+        np.asarray(x * x)
+        # Fill the gaps in the address space, and then free single pages that are 3 GiB apart.
+        reserve = lambda size: mmap.mmap(-1, size, mmap.MAP_PRIVATE, prot=0)
+        filling = [reserve(mmap.PAGESIZE) for _ in range(50_000)]
+        pairs = [(reserve(3 * 2**30 + 1), reserve(mmap.PAGESIZE)) for _ in range(20)]
+        for _, page in pairs:
+            page.close()
+        print(np.allclose(abs(x) / (x + 3), abs(data) / (data + 3)))
+    """)
+    assert output == "True\n"
+
+
 @pytest.mark.usefixtures("compiled")
 def test_blocks_take_over_when_numpys_loops_are_out_of_reach(monkeypatch):
     monkeypatch.setattr(ufunc_loops, "_CALL_INFO", b"a layout that NumPy no longer has")

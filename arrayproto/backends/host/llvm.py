@@ -39,7 +39,11 @@ class Toolchain:
         options = {"cpu": name, "features": features.flatten(), "reloc": "pic", "jit": True}
         self._binding = binding
         self._machine = target.create_target_machine(opt=2, codemodel="small", **options)
-        self._linker = binding.create_lljit_compiler(self._machine, suppress_errors=True)
+        # JITLink keeps a kernel's code and constants together. The older linker maps them apart,
+        # and aborts the process if large mappings leave them over 2 GiB from each other.
+        self._linker = binding.create_lljit_compiler(
+            self._machine, use_jit_link=True, suppress_errors=True
+        )
         self.identity = f"{llvmlite.__version__} {target.triple} {name} {features.flatten()}\n"
         vector_bytes = 64 if features.get("avx512bw") else 32 if features.get("avx2") else 16
         # Only x86 lists these two as features; other processors that run NumPy always have them.
