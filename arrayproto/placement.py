@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from arrayproto.locking import LOCK
+
 
 class Device(NamedTuple):
     """A usable device: its full name, and `make(data, copy=True)`, which puts an array there."""
@@ -34,9 +36,11 @@ SOURCES: list[Callable[[], dict[str, Kind]]] = []
 
 
 def all_kinds() -> dict[str, Kind]:
-    """Return the kinds by name, with other packages', which cannot replace ours."""
-    while SOURCES:
-        KINDS.update(SOURCES.pop()() | KINDS)
+    """Return the kinds by name, with other packages'."""
+    with LOCK:
+        for source in SOURCES:
+            KINDS.update(source())
+        SOURCES.clear()
     return dict(sorted(KINDS.items(), key=lambda item: (item[0] != "cpu", item[0])))
 
 

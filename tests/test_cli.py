@@ -113,7 +113,7 @@ def test_local_modules_get_the_drop_in_and_installed_ones_do_not(tmp_path):
 
 
 def test_a_library_that_needs_an_ndarray_gets_a_hint_and_a_local_module_wins(tmp_path):
-    files = {"a/a.py": "import html\nprint(html.mine)", "a/html.py": "mine = 7"}
+    files = {"a/a.py": "import csv\nprint(csv.mine)", "a/csv.py": "mine = 7"}
     write(tmp_path, files | {"b/b.py": "import numpy, pandas\npandas.unique(numpy.ones(2))"})
     assert arrayproto("run", "a/a.py", cwd=tmp_path).stdout == "7\n"
     done = arrayproto("run", "b/b.py", cwd=tmp_path)

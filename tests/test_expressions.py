@@ -48,6 +48,12 @@ def test_it_fuses_for_plain_arrays_too_and_has_gradients():
     assert ap.grad(function)(4.0, 9) == pytest.approx(0.8)
 
 
+def test_a_comparison_of_numbers_is_inverted_as_in_numpy():
+    x = np.array([1, 2], "f")
+    assert_same(compile("where(~(t > 0), x, -x)")(1.0, x), -x)
+    assert_same(compile("~t * 0.5 * x + ~(1 > 2) + ~1")(False, x), 0.5 * x - 1)
+
+
 def test_its_arguments():
     function = compile("2 * y - x")
     assert function([1, 2], 1).tolist() == [1, 3]

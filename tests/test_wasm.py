@@ -145,10 +145,20 @@ def test_names_and_pickles(name):
     assert (type(x), x.device, (x * x).sum()) == (ap.JITEnabledArray, "wasm", 4 * N)
     assert x.to_device("wasm") is x
     assert x.to_device("cpu").device == "cpu"
-    with pytest.raises(ap.DeviceMismatchError, match="to_device"):
-        x + ap.JITEnabledArray(np.ones(N))
     with pytest.raises(ap.BackendUnavailableError, match="use 'wasm'"):
         x.to_device("wasm:1")
+
+
+@pytest.mark.parametrize("size", [3, N])
+@pytest.mark.parametrize("code", "deD")
+def test_its_arrays_mix_with_the_cpus_and_the_first_one_leads(size, code):
+    data = (np.arange(size) % 7).astype(code)
+    x, y = ap.wrap(data, "wasm"), ap.wrap(data, "cpu")
+    results = x.real.astype("d") * 2 + (y * y).real, y * y + x * 2
+    assert [result.device for result in results] == ["wasm", "cpu"]
+    assert_same(results, (data.real.astype("d") * 2 + (data * data).real, data * data + data * 2))
+    x[1:] = y[:-1] + 1
+    assert_same(np.concatenate([x[1:], y]), np.concatenate([data[:-1] + 1, data]))
 
 
 def test_one_step_serves_both_generators():

@@ -48,7 +48,8 @@ class JITConfig:
     def __post_init__(self) -> None:
         if self.backend not in ("llvm", "wasm", "cranelift"):
             raise BackendUnavailableError(
-                f"there is no backend {self.backend!r}; use 'llvm', 'wasm' or 'cranelift'"
+                f"there is no backend {self.backend!r}; use 'llvm', 'wasm' or 'cranelift', "
+                "or GPUConfig for a GPU"
             )
         for name in ("threads", "use_cache"):
             if getattr(self, name) is not None:

@@ -19,6 +19,7 @@ from arrayproto.backends.device.portable import PortableBackend
 from arrayproto.backends.mixed_precision import MayNarrow
 from arrayproto.cupy_library import exchange
 from arrayproto.errors import BackendUnavailableError
+from arrayproto.locking import LOCK
 
 
 class _Target(NamedTuple):
@@ -85,7 +86,9 @@ class GPUConfig:
     def __post_init__(self) -> None:
         if not isinstance(self.backend, str) or self.backend not in _TARGETS:
             names = ", ".join(map(repr, _TARGETS))
-            raise BackendUnavailableError(f"there is no GPU backend {self.backend!r}; use {names}")
+            raise BackendUnavailableError(
+                f"there is no GPU backend {self.backend!r}; use {names}, or JITConfig for the CPU"
+            )
         number, fraction = self.device_id, self.memory_fraction
         if not isinstance(number, Integral) or isinstance(number, bool):
             raise TypeError(f"device_id must be an integer, not {number!r}")
@@ -107,7 +110,8 @@ def _backend_for(config: GPUConfig) -> GpuBackend:
             f"there is no {target.title} device {config.device_id}; "
             f"the usable values of device_id are: {usable}"
         )
-    return target.backend(replace(config, mixed_precision=False))
+    with LOCK:  # so that two threads do not open one device twice
+        return target.backend(replace(config, mixed_precision=False))
 
 
 class GPUNdarray(MayNarrow):
@@ -143,7 +147,7 @@ class GPUNdarray(MayNarrow):
         else:
             self._initialize(self._backend, GPUNdarray(data, copy=False), copy)
 
-    def _through_cupy(self, error: type[Exception]) -> CudaBackend:
+    def _sharing_backend(self, error: type[Exception]) -> CudaBackend:
         if not isinstance(self._backend, CudaBackend):
             raise error(f"memory on {self.device} cannot be shared; copy it with np.asarray(x)")
         return self._backend
@@ -151,18 +155,18 @@ class GPUNdarray(MayNarrow):
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
         """The memory, for other libraries. From then on it counts as shared."""
-        self._through_cupy(AttributeError)
+        self._sharing_backend(AttributeError)
         return exchange.cuda_array_interface(self)
 
     def _dlpack(self, options: dict[str, Any]) -> Any:
         wants_host_copy = options.get("dl_device") == (1, 0) and options.get("copy") is not False
         if wants_host_copy and not isinstance(self._backend, CudaBackend):
             return np.array(self).__dlpack__(**options)
-        self._through_cupy(BufferError)
+        self._sharing_backend(BufferError)
         return exchange.dlpack(self, options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        backend = self._through_cupy(BufferError)
+        backend = self._sharing_backend(BufferError)
         return exchange.DLPACK_CODES[backend.config.backend], backend.gpu.number
 
 

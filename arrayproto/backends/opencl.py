@@ -34,6 +34,16 @@ def _cl() -> Any:
 
 
 @cache
+def _starting_process() -> int:
+    return os.getpid()
+
+
+def _refuse_after_a_fork() -> None:
+    if os.getpid() != _starting_process():  # the driver's threads are gone, so it would hang
+        raise BackendUnavailableError("OpenCL does not work after a fork; use 'spawn'")
+
+
+@cache
 def _devices() -> list[Any]:
     """Return the devices of all platforms, with real GPUs first."""
     cl = _cl()
@@ -58,6 +68,7 @@ def _devices() -> list[Any]:
 
 def device_count() -> int:
     """Return the number of devices, or raise an error that says why there are none."""
+    _refuse_after_a_fork()
     return len(_devices())
 
 
@@ -71,7 +82,7 @@ class OpenClDevice(Driver):
         self.name, self.description = f"opencl:{number}", device.name.strip()
         self.is_software = not device.type & cl.device_type.GPU
         self.memory_bytes, self.largest_bytes = device.global_mem_size, device.max_mem_alloc_size
-        self._context, self._process = cl.Context([device]), os.getpid()
+        self._context = cl.Context([device])
         self._own_queue = cl.CommandQueue(self._context)
         flags, single = cl.device_fp_config, device.single_fp_config
         rounds = single & flags.CORRECTLY_ROUNDED_DIVIDE_SQRT
@@ -83,8 +94,7 @@ class OpenClDevice(Driver):
 
     @property
     def _queue(self) -> Any:
-        if os.getpid() != self._process:  # the driver's threads are gone, so it would hang
-            raise BackendUnavailableError("OpenCL does not work after a fork; use 'spawn'")
+        _refuse_after_a_fork()
         return self._own_queue
 
     def language(self, signature: Signature) -> C:

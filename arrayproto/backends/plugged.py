@@ -1,5 +1,6 @@
 """The backend and the array type for a device that another package has added."""
 
+import warnings
 from collections.abc import Iterable
 from functools import cache, lru_cache, partial
 from typing import Any
@@ -58,9 +59,12 @@ class PluggedBackend(RemoteBackend):
         if any(any(operand.wraps) for operand in kernel.operands):
             return "an operand is rolled"
         try:
-            return self._target.compile(_described(kernel))
+            function = self._target.compile(_described(kernel))
         except NotImplementedError as error:
             return str(error) or "it is not implemented"
+        if not callable(function):
+            raise TypeError(f"compile, of {self.device!r}, returned {function!r} for a function")
+        return function
 
     def allocate(self, nbytes: int) -> _Buffer:
         """Return an uninitialised buffer."""
@@ -88,7 +92,8 @@ class PluggedBackend(RemoteBackend):
                 return
             views = [_view(step, operand, arguments) for operand in range(len(step.accesses))]
             start = partial(function, step.extents, views, [arguments[s] for s in step.scalars])
-            overwrite.carry_out(start) if overwrite else start()
+            with np.errstate(all="ignore"):  # a target that calls NumPy would warn, and late
+                overwrite.carry_out(start) if overwrite else start()
 
     def source(self, step: Step) -> str:
         """Return the values that the target is given."""
@@ -132,7 +137,7 @@ def _backend_for(entry: Any) -> PluggedBackend:
         target = entry.load()()
     except BackendUnavailableError:
         raise
-    except Exception as error:  # it must not keep the other devices from being listed
+    except (Exception, SystemExit) as error:  # it must not keep the others from being listed
         raise BackendUnavailableError(f"{origin} does not load: {error!r}") from error
     if not isinstance(target, plugins.Target):
         raise BackendUnavailableError(f"{origin} must be an arrayproto.plugins.Target")
@@ -142,7 +147,8 @@ def _backend_for(entry: Any) -> PluggedBackend:
 def _open(entry: Any, number: int) -> placement.Device:
     if number:
         raise BackendUnavailableError(f"there is no '{entry.name}:{number}'; use {entry.name!r}")
-    make = partial(PluggedArray, backend=_backend_for(entry))
+    with LOCK:  # so that all threads get the same target
+        make = partial(PluggedArray, backend=_backend_for(entry))
     return placement.Device(entry.name, make, is_remote=True)
 
 
@@ -156,8 +162,14 @@ def _names(entry: Any) -> list[str]:
 def _discover() -> dict[str, placement.Kind]:
     from importlib.metadata import entry_points  # which is slow to import
 
-    entries = entry_points(group=_GROUP)
-    return {e.name: placement.Kind(partial(_names, e), partial(_open, e)) for e in entries}
+    kinds = {}
+    for entry in entry_points(group=_GROUP):
+        if entry.name in placement.KINDS or ":" in entry.name:
+            problem = f"{entry.value} is ignored: give its device another name than {entry.name!r}"
+            warnings.warn(problem, stacklevel=1)
+        else:
+            kinds[entry.name] = placement.Kind(partial(_names, entry), partial(_open, entry))
+    return kinds
 
 
 placement.SOURCES.append(_discover)

@@ -12,6 +12,7 @@ from arrayproto.errors import ArrayProtoError
 from arrayproto.expressions.vocabulary import ADVICE, CONSTANTS, FUNCTIONS, OPERATORS
 
 MOST_CHARACTERS, MOST_LEVELS = 10_000, 200
+_TOO_DEEP = f"the limit is {MOST_LEVELS} levels, where each operator of a chain is one"
 _SHOWN_CHARACTERS = 60  # on each side of a fault
 
 
@@ -65,12 +66,12 @@ class _Parser:
             at = self.indent + (error.offset or len(self.line) + 1) - 1
             raise self._error(error.msg.rstrip("."), at) from None
         except (RecursionError, MemoryError):  # how the parser says that it is too deep
-            raise self._error(f"the limit is {MOST_LEVELS} levels", self.indent) from None
+            raise self._error(_TOO_DEEP, self.indent) from None
         return self._items(tree.body, 1)
 
     def _items(self, node: ast.expr, level: int) -> list[Item]:
         if level > MOST_LEVELS:
-            raise self._error_in(node, f"the limit is {MOST_LEVELS} levels")
+            raise self._error_in(node, _TOO_DEEP)
         match node:
             case ast.Constant(value=int() | float() | complex() as number):
                 return [number]

@@ -24,11 +24,16 @@ def _bounded(function: Callable[[Any, Any], Any], bits: Callable[[int, int], flo
     return apply
 
 
+def _invert(value: Any) -> Any:
+    """Return ``~value``, which for a bool is its opposite as in NumPy, and not Python's -2."""
+    return not value if isinstance(value, bool) else ~value
+
+
 OPERATORS: dict[type, Callable[..., Any]] = {
     **{ast.Add: operator.add, ast.Sub: operator.sub, ast.MatMult: operator.matmul},
     **{ast.Div: operator.truediv, ast.FloorDiv: operator.floordiv, ast.Mod: operator.mod},
     **{ast.BitAnd: operator.and_, ast.BitOr: operator.or_, ast.BitXor: operator.xor},
-    **{ast.USub: operator.neg, ast.UAdd: operator.pos, ast.Invert: operator.invert},
+    **{ast.USub: operator.neg, ast.UAdd: operator.pos, ast.Invert: _invert},
     **{ast.Lt: operator.lt, ast.LtE: operator.le, ast.Eq: operator.eq},
     **{ast.Gt: operator.gt, ast.GtE: operator.ge, ast.NotEq: operator.ne},
     ast.Mult: _bounded(operator.mul, lambda a, b: a.bit_length() + b.bit_length() - 1),
@@ -64,9 +69,9 @@ FUNCTIONS = {
 ADVICE: dict[type, str] = {
     ast.BoolOp: "use & and | for 'and' and 'or', as in (a > 0) & (b > 0)",
     ast.UnaryOp: "use ~ for 'not'",
-    ast.Compare: "compare two values at a time, as in (a < b) & (b < c)",
+    ast.Compare: "compare two values at a time by <, <=, ==, !=, >= or >, as in (a < b) & (b < c)",
     ast.IfExp: "use where(condition, a, b) for 'if'",
     ast.Subscript: "indexing is not allowed; pass the slice in as a variable",
-    ast.Attribute: "attributes and methods are not allowed; call a function, as in sum(a)",
+    ast.Attribute: "attributes and methods are not allowed; use a variable or a call, as in sum(a)",
     ast.Constant: "the only literals are numbers",
 }

@@ -70,6 +70,18 @@ def test_products_of_transposes_and_in_large_tiles(on_device, monkeypatch):
     check(lambda a, b: a.T @ b.T, on_device, input_for((33, 150), "e"), input_for((131, 33), "e"))
 
 
+@pytest.mark.parametrize("shape", [(4, 20_000), (17, 20_000), (2, 17, 1024), (300, 3, 3)])
+def test_long_and_tiny_products_keep_their_accuracy(shape, on_device):
+    x = on_device(data := np.full(shape, 0.1, "f"))
+    assert (x @ x.mT).dtype == "f"
+    np.testing.assert_allclose(x @ x.mT, data.astype("d") @ data.mT, 1e-5)
+
+
+@pytest.mark.parametrize("code", "?hF")
+def test_products_in_parts(code, on_device):
+    check(np.matmul, on_device, input_for((2, 19, 1100), code), input_for((1100, 17), code))
+
+
 def test_more_operands_than_parameters_can_hold(on_device):
     def program(x):
         return sum(x[k:][:9, k:][:, :9, k:][..., :9] for k in range(32))
@@ -176,14 +188,18 @@ def test_opencl_says_what_is_missing(tmp_path):
     assert "PoCL" in run_python(source, env=no_drivers | {"OCL_ICD_VENDORS": str(tmp_path)})
 
 
-def test_opencl_after_a_fork_is_an_error_and_no_hang(target):
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [("x = ap.wrap([1.0], 'opencl')", "x.tolist()"), ("ap.devices()", "ap.wrap([1.0], 'opencl')")],
+)
+def test_opencl_after_a_fork_is_an_error_and_no_hang(before, after, target):
     target("opencl")
-    source = """
+    source = f"""
         import os, arrayproto as ap
-        x = ap.wrap([1.0], "opencl")
+        {before}
         if not os.fork():
             try:
-                x.tolist()
+                {after}
             except ap.BackendUnavailableError as error:
                 print(error, flush=True)
             os._exit(0)

@@ -62,6 +62,7 @@ class WasmBackend(CpuBackend):
     """SIMD kernels that wasmtime runs on this machine's cores, over ordinary main memory."""
 
     device = "wasm"
+    location = CpuBackend.device
     generator = launch.Generator(_nest, _compiled)
 
     def __init__(self, config: JITConfig, library: Mapping[Any, Callable[..., Any]]) -> None:

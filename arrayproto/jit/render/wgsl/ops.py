@@ -32,14 +32,10 @@ _OF_ONE_FLOAT = {
     **{"rint": "rounded_to_even", "spacing": "spacing", "sqrt": "square_root", "cbrt": "cube_root"},
     **{"exp": "exponential", "exp2": "exponential2", "expm1": "exponential_less_one"},
     **{"log": "logarithm", "log1p": "log_of_one_plus"},
-    **{
-        before + name[:3] + after: family + name
-        for name in ("sine", "cosine", "tangent")
-        for before, after, family in [
-            *(("", "", ""), ("arc", "", "arc_")),
-            *(("", "h", "hyperbolic_"), ("arc", "h", "area_")),
-        ]
-    },
+    **{"sin": "sine", "cos": "cosine", "tan": "tangent"},
+    **{"arcsin": "arc_sine", "arccos": "arc_cosine", "arctan": "arc_tangent"},
+    **{"sinh": "hyperbolic_sine", "cosh": "hyperbolic_cosine", "tanh": "hyperbolic_tangent"},
+    **{"arcsinh": "area_sine", "arccosh": "area_cosine", "arctanh": "area_tangent"},
 }
 _OF_TWO_FLOATS = {
     **{name: name for name in "add subtract multiply divide heaviside".split()},
