@@ -12,6 +12,7 @@ from workloads import WORKLOADS
 
 import arrayproto as ap
 from arrayproto.backends import opencl
+from arrayproto.backends.auto import sites
 from arrayproto.backends.device import launch, portable
 from arrayproto.jit.render.c import dialects
 
@@ -162,7 +163,9 @@ def test_threads(on_device):
     assert_same(np.array(got), np.repeat(np.arange(1, 41, dtype="f"), 999).reshape(40, -1))
 
 
-def test_automatic_placement_takes_an_imitation_only_when_told_to(kind, target):
+def test_automatic_placement_takes_an_imitation_only_when_told_to(kind, target, monkeypatch):
+    monkeypatch.setattr(sites, "_GPU_FILES", ["null"])
+    assert not ((first := sites._gpus._first_real()) and first.is_software)
     is_software = target(kind)([])._backend.gpu.is_software
     with tuned({"BRIEF_SECONDS": 0, "CALIBRATION_SECONDS": 0}):
         x = ap.AutoDevice(np.ones(N, "f"), ap.AutoDeviceConfig(["cpu", kind])) + 1
@@ -172,6 +175,19 @@ def test_automatic_placement_takes_an_imitation_only_when_told_to(kind, target):
     config = ap.AutoDeviceConfig(["cpu", kind], gpu_threshold=N)
     forced = ap.evaluate(ap.AutoDevice(np.ones(N, "f"), config) + 1)
     assert (forced.device, np.sort(forced)[0]) == (f"{kind}:0", 2)
+
+
+def test_no_driver_is_started_where_there_is_no_hardware(kind, target):
+    is_software = target(kind)([])._backend.gpu.is_software
+    assert is_software or sites._may_have_a_gpu()
+    source = """
+        import sys
+        from arrayproto.backends.auto import sites
+        sites._GPU_FILES = ()
+        sites.find(sites.ANY_GPU)
+        print({"pyopencl", "wgpu"} & set(sys.modules))
+    """
+    assert run_python(source) == "set()\n"
 
 
 def test_opencl_says_what_is_missing(tmp_path):

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
+from glob import glob
 from importlib.util import find_spec
 from time import monotonic
 from typing import Any
@@ -37,6 +38,14 @@ GPU_PACKAGES = {
     **{"cuda": "cupy", "rocm": "cupy", "opencl": "pyopencl"},
     **{"webgpu": "wgpu", "metal": "wgpu"},
 }
+
+# On Linux every GPU has one of these in /dev. With none, it is not worth the second that starting
+# OpenCL and WebGPU takes to find only their imitations.
+_GPU_FILES = "dri/*", "nvidia*", "nvmap", "kfd", "dxg", "mali*", "kgsl*", "galcore"
+
+
+def _may_have_a_gpu() -> bool:
+    return sys.platform != "linux" or any(glob(name, root_dir="/dev") for name in _GPU_FILES)
 
 
 class Site:
@@ -146,7 +155,8 @@ class _Gpus:
         return self.opened[name]
 
     def _first_real(self) -> Site | None:
-        sites = map(self.find, GPU_PACKAGES)
+        kinds = (kind for kind, by in GPU_PACKAGES.items() if by == "cupy" or _may_have_a_gpu())
+        sites = map(self.find, kinds)
         return next((site for site in sites if site and not site.is_software), None)
 
     def _open(self, name: str) -> Site | None:
