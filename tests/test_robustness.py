@@ -1,10 +1,12 @@
 """Interruptions, threads, forks, and a NumPy whose inner loops cannot be reached."""
 
 import os
+import resource
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import psutil
 import pytest
 from support import N, assert_same, run_python
 
@@ -81,8 +83,14 @@ def test_ctrl_c_stops_a_long_kernel():
 def test_a_result_too_large_for_memory_harms_nothing_else():
     x = ap.wrap(np.ones(2_000_000))
     huge = x[:, None] * x
-    with pytest.raises(MemoryError):
-        np.asarray(huge)
+    # A system that overcommits would grant the memory, and kill the process as it fills.
+    before, used = resource.getrlimit(resource.RLIMIT_AS), psutil.Process().memory_info().vms
+    resource.setrlimit(resource.RLIMIT_AS, (used + 2**36, before[1]))
+    try:
+        with pytest.raises(MemoryError):
+            np.asarray(huge)
+    finally:
+        resource.setrlimit(resource.RLIMIT_AS, before)
     x += 1
     assert x.sum() == 4_000_000
 

@@ -106,7 +106,9 @@ def test_what_a_device_lacks_is_counted_and_a_refused_write_is_kept(kind, target
 
 def test_an_opencl_device_without_doubles_falls_back_instead_of_rounding(target, monkeypatch):
     wrap = target("opencl")
-    monkeypatch.setattr(wrap([])._backend.gpu, "lacks", {"double": "dD"})
+    gpu = wrap([])._backend.gpu
+    monkeypatch.setattr(gpu, "lacks", {"double": "dD"})
+    monkeypatch.setattr(gpu, "has_loop", gpu.has_loop.__wrapped__)  # or later tests would lack them
     x, before = wrap(data := np.linspace(1, 2, 7, dtype="f")), fallbacks()
     assert x.mean() == data.mean()
     assert fallbacks() == before
