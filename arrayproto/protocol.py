@@ -61,7 +61,9 @@ def is_known(kind: type, hook: str) -> bool:
 
 def override_of(function: Function, kind: type) -> Function | None:
     """Return what a user has registered for a function and a type, if anything."""
-    registered = OVERRIDES.get(function, {})
+    registered = OVERRIDES.get(function)
+    if registered is None:
+        return None
     bases = (*kind.__mro__, *(base for base in registered if issubclass(kind, base)))
     return next((registered[base] for base in bases if base in registered), None)
 

@@ -18,7 +18,7 @@ AS_OLDER_PROCESSOR = """
     from conformance.programs import Program
     from support import COMPILED, EVERYTHING_LAZY, TINY_CHUNKS, check, tuned
     with tuned(COMPILED | EVERYTHING_LAZY | TINY_CHUNKS):
-        for seed in range(25):
+        for seed in range(40):
             Program(seed, ap.wrap).run(30)
         check(lambda x: (np.sin(x), np.rint(x), np.ceil(x)), ap.wrap, np.arange(999) / 7, ulps=2)
     print("agrees")

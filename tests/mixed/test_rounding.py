@@ -15,7 +15,7 @@ import arrayproto as ap
 pairs = pytest.mark.parametrize(("storage", "compute"), PAIRS)
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(40))
 def test_random_programs(wrap, seed):
     MixedProgram(seed, wrap).run(10 + seed)
 
