@@ -285,14 +285,13 @@ def steps(u, rate, count):
     return u
 
 
-@pytest.mark.parametrize("name", ["cpu", "cpu-compiled", "distributed", "auto-moving", "cuda"])
-def test_a_checkpoint_gives_the_same_derivatives(name, target):
+def test_a_checkpoint_gives_the_same_derivatives(wrap):
     def function(u, rate):
         u = u * 1
         segment = ap.checkpoint(lambda v, count: steps(v, rate, count) * v[0])
         return segment(segment(u, 2), count=1) + u
 
-    assert ap.check_grad(function, target(name)(np.linspace(0, 1, 5)), 0.3, order=2)
+    assert ap.check_grad(function, wrap(np.linspace(0, 1, 5)), 0.3, order=2)
 
 
 def test_a_checkpoint_saves_memory(hidden_gpu):
