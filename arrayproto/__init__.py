@@ -8,19 +8,19 @@ array([3., 3.])
 """
 
 from arrayproto import jit
-from arrayproto.acceleration import accelerate
-from arrayproto.api import evaluate, from_dlpack, wrap
-from arrayproto.array import Array
 from arrayproto.autodiff import check_grad, checkpoint, grad, jvp, no_grad, value_and_grad, vjp
+from arrayproto.autodiff.torch_bridge import torch_layer
 from arrayproto.backends import plugged as _plugged  # noqa: F401
-from arrayproto.backends.auto_device import AutoDevice, AutoDeviceConfig
-from arrayproto.backends.cpu import JITConfig
+from arrayproto.backends.api import evaluate, from_dlpack, wrap
+from arrayproto.backends.auto.array import AutoDevice, AutoDeviceConfig
+from arrayproto.backends.cpu import JITEnabledArray
 from arrayproto.backends.distributed import DistributedConfig, DistributedNdarray
 from arrayproto.backends.gpu import GPUConfig, GPUNdarray
+from arrayproto.backends.interface.array import Array
 from arrayproto.backends.mixed.config import MixedPrecisionConfig
 from arrayproto.backends.mixed_precision import MixedPrecisionArray
-from arrayproto.catalogue import registered_functions
-from arrayproto.errors import (
+from arrayproto.common.devices import devices
+from arrayproto.common.errors import (
     ArrayProtoError,
     BackendUnavailableError,
     DeviceMismatchError,
@@ -29,16 +29,16 @@ from arrayproto.errors import (
     GradientError,
     PrecisionWarning,
 )
-from arrayproto.explanation import explain
-from arrayproto.jit.array import JITEnabledArray
-from arrayproto.onnx_export import export_onnx
-from arrayproto.persistence import load, save
-from arrayproto.placement import devices
-from arrayproto.profiling import profile
+from arrayproto.common.settings import config
+from arrayproto.frontend.acceleration import accelerate
+from arrayproto.frontend.catalogue import registered_functions
+from arrayproto.frontend.explanation import explain
+from arrayproto.frontend.profiling import profile
+from arrayproto.nn._onnx import export_onnx
+from arrayproto.nn._persistence import load, save
+from arrayproto.nn._quantization import quantize
 from arrayproto.protocol import array_function, implements
-from arrayproto.quantization import quantize
-from arrayproto.settings import config
-from arrayproto.torch_bridge import torch_layer
+from arrayproto.runtime.cpu.backend import JITConfig
 
 __version__ = "0.1.0"
 

@@ -2,7 +2,7 @@
 
 import sys
 
-from arrayproto.cli import main
+from arrayproto.frontend.cli import main
 
 if __name__ == "__main__":
     sys.exit(main())

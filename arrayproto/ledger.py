@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from arrayproto import cupy_library, dask_library
-from arrayproto.errors import name_of
-from arrayproto.functions import RULES
-from arrayproto.functions.products import HOST_LIBRARY
-from arrayproto.ir.ops import is_numpys
+from arrayproto.common.errors import name_of
+from arrayproto.jit.ir.ops import is_numpys
+from arrayproto.ops import cupy, dask
+from arrayproto.ops.fused import RULES
+from arrayproto.ops.fused.products import HOST_LIBRARY
 
 LIBRARIES: dict[str, Mapping[Any, Any]] = {
     "CPU": HOST_LIBRARY,
-    "GPU": cupy_library.LIBRARY,
-    "distributed": dask_library.LIBRARY,
+    "GPU": cupy.LIBRARY,
+    "distributed": dask.LIBRARY,
 }
 
 # By the reason, all that some backend with a device leaves to NumPy on the host.

@@ -13,12 +13,14 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from arrayproto import fallback, limits, views
-from arrayproto.errors import name_of
-from arrayproto.functions import RULES, common_case, elementwise, products, recording, reductions
-from arrayproto.handle import Handle, Proxy, Tracer
-from arrayproto.interop import dlpack, quirks
-from arrayproto.ir.ops import CODES, wraps_python
+from arrayproto.common import limits
+from arrayproto.common.errors import name_of
+from arrayproto.core import common_case, fallback, recording
+from arrayproto.core.handle import Handle, Proxy, Tracer
+from arrayproto.core.interop import dlpack, quirks
+from arrayproto.jit.ir.ops import CODES, wraps_python
+from arrayproto.ops.fused import RULES, elementwise, products, reductions
+from arrayproto.runtime import views
 
 Function = Callable[..., Any]
 _F = TypeVar("_F", bound=Function)

@@ -18,8 +18,8 @@ from run import print_summary, print_table
 from workloads import WORKLOADS
 
 import arrayproto as ap
-from arrayproto.backends.cuda.backend import CudaBackend
-from arrayproto.backends.cuda.runtime import cupy
+from arrayproto.runtime.gpu.cuda.backend import CudaBackend
+from arrayproto.runtime.gpu.cuda.runtime import cupy
 
 TIMED_CALLS = 51
 REACHES_GPU = {

@@ -13,10 +13,10 @@ import numpy as np
 import pytest
 
 import arrayproto as ap
-from arrayproto import limits
 from arrayproto.backends.auto.model import Estimate
 from arrayproto.backends.auto.sites import Site
-from arrayproto.evaluation import forget_plans
+from arrayproto.common import limits
+from arrayproto.core.evaluation import forget_plans
 
 N = 300_000  # large enough for every operation to be recorded
 

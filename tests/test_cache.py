@@ -13,7 +13,7 @@ from arrayproto.jit import cache
 
 COUNT_COMPILES = """
     import sys, numpy as np, arrayproto as ap
-    from arrayproto.backends.host import llvm
+    from arrayproto.runtime.cpu import llvm
     compiles, compile = [], llvm.Toolchain.compile
     llvm.Toolchain.compile = lambda *args: compiles.append(1) or compile(*args)
     ap.config(cache_dir=sys.argv[1])

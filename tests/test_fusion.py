@@ -10,9 +10,9 @@ from scipy import special
 from support import N, assert_same, kernel_count, tuned
 
 import arrayproto as ap
-from arrayproto import evaluation
-from arrayproto.backends.host import launch
-from arrayproto.backends.host.pool import POOL
+from arrayproto.core import evaluation
+from arrayproto.runtime.cpu import launch
+from arrayproto.runtime.cpu.pool import POOL
 
 pytestmark = pytest.mark.usefixtures("hidden_gpu")
 

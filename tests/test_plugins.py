@@ -17,7 +17,7 @@ SESSION = """
     import pickle, warnings, numpy as np, pytest, arrayproto as ap
     from concurrent.futures import ThreadPoolExecutor
     from functools import partial
-    from arrayproto.cli.inventory import info
+    from arrayproto.frontend.cli.inventory import info
     from conformance.programs import Program
 
     with pytest.warns(UserWarning, match="another name") as said, ThreadPoolExecutor(4) as pool:

@@ -10,7 +10,7 @@ from support import N, elsewhere, require_gpu, run_python
 
 import arrayproto as ap
 import arrayproto.numpy as drop_in
-from arrayproto.profiling import probes
+from arrayproto.frontend.profiling import probes
 
 
 def here():

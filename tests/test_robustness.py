@@ -11,7 +11,7 @@ import pytest
 from support import N, assert_same, run_python
 
 import arrayproto as ap
-from arrayproto.backends.host import launch, ufunc_loops
+from arrayproto.runtime.cpu import launch, ufunc_loops
 
 pytestmark = pytest.mark.usefixtures("hidden_gpu")
 
@@ -138,7 +138,7 @@ def test_forked_children():
 def test_kernels_load_between_large_mappings():
     output = run_python("""
         import mmap, numpy as np, arrayproto as ap
-        from arrayproto import limits
+        from arrayproto.common import limits
         limits.COMPILE_SECONDS = limits.LOAD_LLVM_SECONDS = 0
         data = np.linspace(0, 1, 70_000)
         x = ap.wrap(data, "cpu")

@@ -11,8 +11,8 @@ import pytest
 from support import EVERYTHING_LAZY, N, OnWasm, assert_same, check, fallbacks, run_python, tuned
 
 import arrayproto as ap
-from arrayproto.backends.wasm import backend
-from arrayproto.evaluation import forget_plans
+from arrayproto.core.evaluation import forget_plans
+from arrayproto.runtime.wasm import backend
 
 
 def forget_kernels():
@@ -215,7 +215,7 @@ def test_without_wasmtime():
         import sys
         sys.modules["wasmtime"] = None
         import arrayproto as ap
-        from arrayproto.cli.inventory import info
+        from arrayproto.frontend.cli.inventory import info
 
         assert "wasm" not in ap.devices()
         print(info())

@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from arrayproto import placement
-from arrayproto.handle import Handle, Proxy
-from arrayproto.library.register import arrays_in, with_results
-from arrayproto.settings import setting
+from arrayproto.common import devices
+from arrayproto.common.settings import setting
+from arrayproto.core.handle import Handle, Proxy
+from arrayproto.ops.composed.register import arrays_in, with_results
 
 Function = Callable[..., Any]
 
 
 def prototype(device: Any) -> Any:
     """Return an empty array on a device, or on the configured one for None."""
-    return placement.prototype(setting("device") if device is None else device)
+    return devices.prototype(setting("device") if device is None else device)
 
 
 def adapted(function: Function) -> Function:

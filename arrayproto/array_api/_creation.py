@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from arrayproto import api
-from arrayproto.array import Array
 from arrayproto.array_api._adapting import Function, never_scalar, prototype
-from arrayproto.handle import Handle
+from arrayproto.backends import api
+from arrayproto.backends.interface.array import Array
+from arrayproto.core.handle import Handle
 from arrayproto.numpy._makers import IN_NUMPY
 
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from arrayproto import placement
 from arrayproto.array_api._adapting import prototype
+from arrayproto.common import devices
 
 DTYPES = {
     name: np.dtype(name)
@@ -27,7 +27,7 @@ class __array_namespace_info__:
 
     def devices(self) -> tuple[str, ...]:
         """Return the usable devices."""
-        return tuple(placement.devices())
+        return tuple(devices.devices())
 
     def default_dtypes(self, *, device: Any = None) -> dict[str, Any]:
         """Return the default dtypes, which are NumPy's on every device."""

@@ -8,8 +8,8 @@ from typing import Any
 from arrayproto.autodiff.gradients import Gradient
 from arrayproto.autodiff.tape import IS_RECORDING, Node, Origin, Variable, assigned
 from arrayproto.autodiff.tracks import restored, variable_of
-from arrayproto.errors import GradientError
-from arrayproto.functions.recording import KEEPS_ARRAYS
+from arrayproto.common.errors import GradientError
+from arrayproto.core.recording import KEEPS_ARRAYS
 
 Seed = tuple[Variable, Any]
 

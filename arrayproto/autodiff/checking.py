@@ -8,7 +8,7 @@ import numpy as np
 from arrayproto.autodiff.tape import no_grad
 from arrayproto.autodiff.tracks import value_of
 from arrayproto.autodiff.transforms import jvp, vjp
-from arrayproto.autodiff.trees import leaves_of, rebuilt
+from arrayproto.common.trees import leaves_of, rebuilt
 
 _MODES = "forward", "reverse"
 

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from arrayproto.api import storages_in
 from arrayproto.autodiff.backward import PASSING, pull_back
 from arrayproto.autodiff.tape import IS_RECORDING, NUMBERS, WRITABLE_FROM, Node, Variable, assigned
 from arrayproto.autodiff.traces import lent
 from arrayproto.autodiff.tracks import holder, kept, restored, tracked, value_of, variable_of
-from arrayproto.autodiff.trees import leaves_of, rebuilt
-from arrayproto.errors import GradientError, name_of
-from arrayproto.functions.recording import KEEPS_ARRAYS
-from arrayproto.handle import Tracer
-from arrayproto.storage import settle_together
+from arrayproto.backends.api import storages_in
+from arrayproto.common.errors import GradientError, name_of
+from arrayproto.common.trees import leaves_of, rebuilt
+from arrayproto.core.handle import Tracer
+from arrayproto.core.recording import KEEPS_ARRAYS
+from arrayproto.core.storage import settle_together
 
 
 class _Run:

@@ -7,9 +7,9 @@ import numpy as np
 
 from arrayproto.autodiff.tape import IS_RECORDING, assigned
 from arrayproto.autodiff.tracks import as_array, kept, record, value_of, variable_of
-from arrayproto.errors import GradientError
-from arrayproto.handle import Tracer
-from arrayproto.library.register import arrays_in, with_arrays
+from arrayproto.common.errors import GradientError
+from arrayproto.core.handle import Tracer
+from arrayproto.ops.composed.register import arrays_in, with_arrays
 
 
 def _read_only(array: Any) -> Any:

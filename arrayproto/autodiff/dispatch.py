@@ -12,12 +12,12 @@ from arrayproto.autodiff.primitives import HANDLERS
 from arrayproto.autodiff.tape import IS_RECORDING
 from arrayproto.autodiff.tracks import lifted, value_of, variable_of
 from arrayproto.autodiff.writes import as_operand
-from arrayproto.errors import GradientError, name_of
-from arrayproto.fallback import may_write
-from arrayproto.functions.rules import Function
-from arrayproto.handle import Tracer
-from arrayproto.ir.ops import DTYPES
-from arrayproto.library.register import arrays_in, with_arrays, with_results
+from arrayproto.common.errors import GradientError, name_of
+from arrayproto.core.fallback import may_write
+from arrayproto.core.handle import Tracer
+from arrayproto.core.registry import Function
+from arrayproto.jit.ir.ops import DTYPES
+from arrayproto.ops.composed.register import arrays_in, with_arrays, with_results
 from arrayproto.protocol import NOT_GIVEN, ArrayFunction
 
 WAY_OUT = (

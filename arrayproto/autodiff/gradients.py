@@ -6,7 +6,7 @@ import numpy as np
 
 from arrayproto.autodiff.tape import Form
 from arrayproto.autodiff.tracks import as_array, lifted
-from arrayproto.indexing import is_basic
+from arrayproto.backends.interface.indexing import is_basic
 
 
 class Patch(NamedTuple):

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from arrayproto.api import storages_in
 from arrayproto.autodiff.backward import pull_back
 from arrayproto.autodiff.tape import LEAVES, Node, Variable
 from arrayproto.autodiff.tracks import (
@@ -18,9 +17,10 @@ from arrayproto.autodiff.tracks import (
     value_of,
     variable_of,
 )
-from arrayproto.errors import GradientError
-from arrayproto.handle import Slots, Tracer
-from arrayproto.storage import settle_together
+from arrayproto.backends.api import storages_in
+from arrayproto.common.errors import GradientError
+from arrayproto.core.handle import Slots, Tracer
+from arrayproto.core.storage import settle_together
 
 _STATE = [name for name in Slots.__slots__ if name != "__weakref__"]
 

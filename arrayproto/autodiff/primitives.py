@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 
 from arrayproto.autodiff.tape import IS_RECORDING
 from arrayproto.autodiff.tracks import Track, View, as_array, kept, record, value_of, variable_of
-from arrayproto.functions.recording import KEEPS_ARRAYS
-from arrayproto.functions.rules import Function
-from arrayproto.handle import Tracer
+from arrayproto.core.handle import Tracer
+from arrayproto.core.recording import KEEPS_ARRAYS
+from arrayproto.core.registry import Function
 
 _F = TypeVar("_F", bound=Function)
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from arrayproto.handle import Proxy
-from arrayproto.locking import LOCK
+from arrayproto.common.locking import LOCK
+from arrayproto.core.handle import Proxy
 
 
 class Snapshot:

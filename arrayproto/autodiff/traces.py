@@ -5,8 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from arrayproto import placement
-from arrayproto.api import storages_in
 from arrayproto.autodiff.backward import is_wanted_further_out, pull_back
 from arrayproto.autodiff.tape import ENCLOSING, IS_RECORDING, Node, Origin, Variable, assigned
 from arrayproto.autodiff.tracks import (
@@ -18,11 +16,13 @@ from arrayproto.autodiff.tracks import (
     value_of,
     variable_of,
 )
-from arrayproto.autodiff.trees import leaves_of, rebuilt
-from arrayproto.errors import GradientError
-from arrayproto.handle import Tracer, refuse_masked
-from arrayproto.settings import setting
-from arrayproto.storage import settle_together
+from arrayproto.backends.api import storages_in
+from arrayproto.common import devices
+from arrayproto.common.errors import GradientError
+from arrayproto.common.settings import setting
+from arrayproto.common.trees import leaves_of, rebuilt
+from arrayproto.core.handle import Tracer, refuse_masked
+from arrayproto.core.storage import settle_together
 
 
 def _pass_on(gradients: list[Any], saved: Any, wanted: list[bool]) -> list[Any]:
@@ -55,7 +55,7 @@ class Trace:
         self._near = [next(ours, None)]
         self._is_plain = self._near[0] is None
         if self._is_plain:
-            self._near = [placement.prototype(setting("device"))]
+            self._near = [devices.prototype(setting("device"))]
 
     def __enter__(self) -> "Trace":
         self._inputs = list(map(self._input_for, self._given))

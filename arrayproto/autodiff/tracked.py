@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from arrayproto import display
-from arrayproto.array import Array, described
 from arrayproto.autodiff import dispatch, leaves, writes
 from arrayproto.autodiff.rules import selection, shapes
 from arrayproto.autodiff.tape import IS_RECORDING, LEAVES
 from arrayproto.autodiff.tracks import OURS, value_of, variable_of
-from arrayproto.differentiable import Differentiable
-from arrayproto.errors import GradientError
-from arrayproto.handle import Tracer
-from arrayproto.indexing import FlatIterator
-from arrayproto.interop.quirks import Quirks
+from arrayproto.backends.interface.array import Array, described
+from arrayproto.backends.interface.differentiable import Differentiable
+from arrayproto.backends.interface.indexing import FlatIterator
+from arrayproto.common import display
+from arrayproto.common.errors import GradientError
+from arrayproto.core.handle import Tracer
+from arrayproto.core.interop.quirks import Quirks
 from arrayproto.protocol import is_known
 
 _Method = Callable[..., Any]

@@ -11,8 +11,8 @@ import numpy as np
 
 from arrayproto.autodiff.snapshots import Snapshot
 from arrayproto.autodiff.tape import IS_RECORDING, NUMBERS, Node, Pull, Variable
-from arrayproto.handle import Handle, Proxy, Tracer, refuse_masked
-from arrayproto.library.register import arrays_in
+from arrayproto.core.handle import Handle, Proxy, Tracer, refuse_masked
+from arrayproto.ops.composed.register import arrays_in
 
 OURS: Any = Handle, Proxy, Tracer
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from arrayproto.autodiff.traces import Trace, evaluate_together
 from arrayproto.autodiff.tracks import OURS, is_inexact, unit
-from arrayproto.autodiff.trees import leaves_like, leaves_of, rebuilt
-from arrayproto.errors import GradientError, name_of
+from arrayproto.common.errors import GradientError, name_of
+from arrayproto.common.trees import leaves_like, leaves_of, rebuilt
 
 _Function = Callable[..., Any]
 

@@ -8,11 +8,11 @@ import numpy as np
 from arrayproto.autodiff.gradients import Gradient, is_mask
 from arrayproto.autodiff.tape import IS_RECORDING, WRITABLE_FROM, Node, Variable
 from arrayproto.autodiff.tracks import OURS, Track, holder, kept, value_of, variable_of
-from arrayproto.errors import GradientError
-from arrayproto.functions.assignment import is_same_view
-from arrayproto.handle import Tracer
-from arrayproto.indexing import is_basic
-from arrayproto.library.register import arrays_in, with_arrays
+from arrayproto.backends.interface.indexing import is_basic
+from arrayproto.common.errors import GradientError
+from arrayproto.core.handle import Tracer
+from arrayproto.ops.composed.register import arrays_in, with_arrays
+from arrayproto.ops.fused.assignment import is_same_view
 
 
 def writable(array: Any) -> Track:

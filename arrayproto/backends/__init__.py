@@ -1,1 +1,1 @@
-"""Backends: each supplies buffers, and runs the scheduler's kernels on them."""
+"""The array types, which put the interface of ndarray on top of a runtime."""

@@ -11,14 +11,14 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from arrayproto import placement
-from arrayproto.array import Array, checked_config
-from arrayproto.backends.cluster import partition
-from arrayproto.backends.cluster.backend import ClusterBackend
-from arrayproto.backends.cluster.engines import Engine, required
-from arrayproto.backends.cluster.remote_engine import ClusterEngine, connect
-from arrayproto.dask_library import LIBRARY, blocks, files, mapping
-from arrayproto.errors import BackendUnavailableError
+from arrayproto.backends.interface.array import Array, checked_config
+from arrayproto.common import devices
+from arrayproto.common.errors import BackendUnavailableError
+from arrayproto.ops.dask import LIBRARY, blocks, files, mapping
+from arrayproto.runtime.dask import partition
+from arrayproto.runtime.dask.backend import ClusterBackend
+from arrayproto.runtime.dask.engines import Engine, required
+from arrayproto.runtime.dask.remote_engine import ClusterEngine, connect
 
 
 @dataclass(frozen=True)
@@ -260,13 +260,13 @@ class DistributedNdarray(Array):
         return constructor, (values, replace(config, client=None, chunks=None))
 
 
-def _open(number: int) -> placement.Device:
+def _open(number: int) -> devices.Device:
     if number:
         raise BackendUnavailableError(f"there is no 'distributed:{number}'; use 'distributed'")
     required("dask.task_spec")
-    return placement.Device("distributed", DistributedNdarray, is_remote=True)
+    return devices.Device("distributed", DistributedNdarray, is_remote=True)
 
 
-placement.KINDS["distributed"] = placement.Kind(
+devices.KINDS["distributed"] = devices.Kind(
     lambda: ["distributed"] * bool(find_spec("dask")), _open
 )

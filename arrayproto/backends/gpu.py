@@ -8,18 +8,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from arrayproto import cupy_library, placement, portable_library
-from arrayproto.array import checked_config
-from arrayproto.backends import opencl, webgpu
-from arrayproto.backends.cuda import runtime
-from arrayproto.backends.cuda.backend import CudaBackend
-from arrayproto.backends.device.backend import GpuBackend
-from arrayproto.backends.device.pool import Driver
-from arrayproto.backends.device.portable import PortableBackend
+from arrayproto.backends.interface.array import checked_config
 from arrayproto.backends.mixed_precision import MayNarrow
-from arrayproto.cupy_library import exchange
-from arrayproto.errors import BackendUnavailableError
-from arrayproto.locking import LOCK
+from arrayproto.common import devices
+from arrayproto.common.errors import BackendUnavailableError
+from arrayproto.common.locking import LOCK
+from arrayproto.ops import cupy, portable_gpu
+from arrayproto.ops.cupy import exchange
+from arrayproto.runtime.gpu import opencl, webgpu
+from arrayproto.runtime.gpu.backend import GpuBackend
+from arrayproto.runtime.gpu.cuda import runtime
+from arrayproto.runtime.gpu.cuda.backend import CudaBackend
+from arrayproto.runtime.gpu.pool import Driver
+from arrayproto.runtime.gpu.portable import PortableBackend
 
 
 class _Target(NamedTuple):
@@ -31,7 +32,7 @@ class _Target(NamedTuple):
 
 
 def _through_cupy(config: "GPUConfig") -> GpuBackend:
-    return CudaBackend(config, cupy_library.LIBRARY)
+    return CudaBackend(config, cupy.LIBRARY)
 
 
 def _through(driver: Callable[[int], Driver]) -> Callable[["GPUConfig"], GpuBackend]:
@@ -41,7 +42,7 @@ def _through(driver: Callable[[int], Driver]) -> Callable[["GPUConfig"], GpuBack
         gpu = opened(config.device_id)
         if gpu.memory_bytes is None and config.memory_fraction != GPUConfig.memory_fraction:
             raise ValueError(f"{gpu.name} does not tell its memory; leave memory_fraction out")
-        return PortableBackend(config, portable_library.LIBRARY, gpu)
+        return PortableBackend(config, portable_gpu.LIBRARY, gpu)
 
     return backend
 
@@ -177,11 +178,11 @@ def _names(backend: str) -> list[str]:
         return []
 
 
-def _open(backend: str, number: int) -> placement.Device:
+def _open(backend: str, number: int) -> devices.Device:
     config = GPUConfig(backend, number)
     name = _backend_for(config).device
-    return placement.Device(name, partial(GPUNdarray, config=config), is_remote=True)
+    return devices.Device(name, partial(GPUNdarray, config=config), is_remote=True)
 
 
 for _name in _TARGETS:
-    placement.KINDS[_name] = placement.Kind(partial(_names, _name), partial(_open, _name))
+    devices.KINDS[_name] = devices.Kind(partial(_names, _name), partial(_open, _name))

@@ -9,20 +9,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from arrayproto import display, placement
-from arrayproto.array import Array, checked_config, described, function_for
+from arrayproto.backends.interface.array import Array, checked_config, described, function_for
+from arrayproto.backends.interface.differentiable import Differentiable
+from arrayproto.backends.interface.indexing import FlatIterator, is_basic
 from arrayproto.backends.mixed.calls import Widening
 from arrayproto.backends.mixed.config import MixedPrecisionConfig, formats_for
 from arrayproto.backends.mixed.formats import BFLOAT16, FORMATS, NATIVE, Format
 from arrayproto.backends.mixed.stored import Stored, rounded
-from arrayproto.cupy_library.exchange import is_foreign_gpu_array
-from arrayproto.differentiable import Differentiable
-from arrayproto.handle import Handle, Tracer, refuse_masked
-from arrayproto.indexing import FlatIterator, is_basic
-from arrayproto.interop.dlpack import BFLOAT, relabelled
-from arrayproto.interop.quirks import Quirks
-from arrayproto.library.register import with_arrays
-from arrayproto.mirrors import printable
+from arrayproto.common import devices, display
+from arrayproto.core.handle import Handle, Tracer, refuse_masked
+from arrayproto.core.interop.dlpack import BFLOAT, relabelled
+from arrayproto.core.interop.quirks import Quirks
+from arrayproto.core.mirrors import printable
+from arrayproto.ops.composed.register import with_arrays
+from arrayproto.ops.cupy.exchange import is_foreign_gpu_array
 from arrayproto.protocol import OVERRIDES, override_of
 
 _PICKLE_VERSION = 1
@@ -34,7 +34,7 @@ def _floats_of(data: Any) -> tuple[Any, Format]:
     if isinstance(data, Widening):
         data = data._wide()
     elif is_foreign_gpu_array(data):
-        data = placement.find("auto").make(data)
+        data = devices.find("auto").make(data)
     elif not isinstance(data, Handle):
         data = np.asarray(data)
     given = FORMATS.get(data.dtype.name)

@@ -8,18 +8,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from arrayproto import placement, plugins
-from arrayproto.api import wrap
-from arrayproto.array import Array
-from arrayproto.backends import overlap
-from arrayproto.backends.base import Arguments, Overwrite
-from arrayproto.backends.device import on_host
-from arrayproto.backends.device.backend import GpuBackend
-from arrayproto.backends.remote import RemoteBackend, SpanBuffer, made_up_address
-from arrayproto.errors import BackendUnavailableError
+from arrayproto import plugins
+from arrayproto.backends.api import wrap
+from arrayproto.backends.interface.array import Array
+from arrayproto.common import devices
+from arrayproto.common.errors import BackendUnavailableError
+from arrayproto.common.locking import LOCK
 from arrayproto.jit.kernel import NO_MEMORY, Kernel, Step
-from arrayproto.library import COMPOSED
-from arrayproto.locking import LOCK
+from arrayproto.ops.composed import COMPOSED
+from arrayproto.runtime import overlap
+from arrayproto.runtime.base import Arguments, Overwrite
+from arrayproto.runtime.gpu import on_host
+from arrayproto.runtime.gpu.backend import GpuBackend
+from arrayproto.runtime.remote import RemoteBackend, SpanBuffer, made_up_address
 
 _GROUP = "arrayproto.backends"
 
@@ -144,12 +145,12 @@ def _backend_for(entry: Any) -> PluggedBackend:
     return PluggedBackend(entry.name, target)
 
 
-def _open(entry: Any, number: int) -> placement.Device:
+def _open(entry: Any, number: int) -> devices.Device:
     if number:
         raise BackendUnavailableError(f"there is no '{entry.name}:{number}'; use {entry.name!r}")
     with LOCK:  # so that all threads get the same target
         make = partial(PluggedArray, backend=_backend_for(entry))
-    return placement.Device(entry.name, make, is_remote=True)
+    return devices.Device(entry.name, make, is_remote=True)
 
 
 def _names(entry: Any) -> list[str]:
@@ -159,17 +160,17 @@ def _names(entry: Any) -> list[str]:
         return []
 
 
-def _discover() -> dict[str, placement.Kind]:
+def _discover() -> dict[str, devices.Kind]:
     from importlib.metadata import entry_points  # which is slow to import
 
     kinds = {}
     for entry in entry_points(group=_GROUP):
-        if entry.name in placement.KINDS or ":" in entry.name:
+        if entry.name in devices.KINDS or ":" in entry.name:
             problem = f"{entry.value} is ignored: give its device another name than {entry.name!r}"
             warnings.warn(problem, stacklevel=1)
         else:
-            kinds[entry.name] = placement.Kind(partial(_names, entry), partial(_open, entry))
+            kinds[entry.name] = devices.Kind(partial(_names, entry), partial(_open, entry))
     return kinds
 
 
-placement.SOURCES.append(_discover)
+devices.SOURCES.append(_discover)

@@ -11,7 +11,7 @@ import stat
 import tempfile
 from pathlib import Path
 
-from arrayproto.settings import setting
+from arrayproto.common.settings import setting
 
 _HEADER = b"arrayproto kernel 1\n"
 _SUFFIX = ".kernel"

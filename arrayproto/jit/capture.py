@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from arrayproto.ir.layout import Shape, Strides
-from arrayproto.ir.nodes import Node
-from arrayproto.ir.ops import CAST, LOAD, SCALAR, VIEW, DType, Op
+from arrayproto.jit.ir.layout import Shape, Strides
+from arrayproto.jit.ir.nodes import Node
+from arrayproto.jit.ir.ops import CAST, LOAD, SCALAR, VIEW, DType, Op
 
 _layout_of = attrgetter("shape", "strides", "dtype")
 _recipe_of = attrgetter("op", "shape", "strides", "dtype", "param", "warns", "computed")

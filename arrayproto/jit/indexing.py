@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from arrayproto.ir import layout
-from arrayproto.ir.layout import Shape
 from arrayproto.jit.capture import Statement
+from arrayproto.jit.ir import layout
+from arrayproto.jit.ir.layout import Shape
 
 
 class Counter(NamedTuple):

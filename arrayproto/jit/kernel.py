@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from arrayproto.ir import layout
-from arrayproto.ir.ops import LOAD, REDUCE, DType, Op, keeps_order, traits
+from arrayproto.jit.ir import layout
+from arrayproto.jit.ir.ops import LOAD, REDUCE, DType, Op, keeps_order, traits
 
 NO_MEMORY = -1  # the slot of an index, which has strides but no data
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from arrayproto.ir.ops import CAST, INDEX, LOAD, REDUCE, ROLL, SCALAR, VIEW, DType, Op, traits
 from arrayproto.jit import indexing
 from arrayproto.jit.capture import Statement
 from arrayproto.jit.indexing import Counter, Index, Position
+from arrayproto.jit.ir.ops import CAST, INDEX, LOAD, REDUCE, ROLL, SCALAR, VIEW, DType, Op, traits
 from arrayproto.jit.kernel import NO_MEMORY, Access, Instruction, Kernel, Operand, Step, Store
 from arrayproto.jit.region import Region
 

@@ -3,11 +3,11 @@
 import math
 from typing import NamedTuple
 
-from arrayproto.ir import layout
-from arrayproto.ir.layout import Shape, Strides
 from arrayproto.jit import indexing
 from arrayproto.jit.capture import Statement
 from arrayproto.jit.indexing import ORIGIN, Index, along
+from arrayproto.jit.ir import layout
+from arrayproto.jit.ir.layout import Shape, Strides
 
 
 class Row(NamedTuple):

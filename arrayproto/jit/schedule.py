@@ -8,11 +8,11 @@ import math
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from arrayproto.ir import layout
-from arrayproto.ir.ops import INDEX, LOAD, REDUCE, ROLL, SCALAR, VIEW, keeps_order, traits
 from arrayproto.jit import indexing
 from arrayproto.jit.capture import Statement
 from arrayproto.jit.indexing import Index
+from arrayproto.jit.ir import layout
+from arrayproto.jit.ir.ops import INDEX, LOAD, REDUCE, ROLL, SCALAR, VIEW, keeps_order, traits
 from arrayproto.jit.kernel import Step
 from arrayproto.jit.lower import Computed, lower
 from arrayproto.jit.region import Region, Row

@@ -7,9 +7,9 @@ import numpy as np
 
 from arrayproto.nn import functional as F
 from arrayproto.nn._context import GENERATOR, NARROW
+from arrayproto.nn._integers import Quantizable
 from arrayproto.nn._module import Module, Parameter
 from arrayproto.nn._operations import product
-from arrayproto.nn._quantizing import Quantizable
 from arrayproto.nn._windows import as_pair
 
 

@@ -6,20 +6,20 @@ from typing import Any, Self
 
 import numpy as np
 
-from arrayproto import placement
-from arrayproto.array import Array
 from arrayproto.autodiff.leaves import replace_value
 from arrayproto.autodiff.tape import no_grad
 from arrayproto.autodiff.tracks import copied_to, holder, value_of
-from arrayproto.library.register import with_arrays
-from arrayproto.settings import setting
+from arrayproto.backends.interface.array import Array
+from arrayproto.common import devices
+from arrayproto.common.settings import setting
+from arrayproto.ops.composed.register import with_arrays
 
 _CONTAINERS = list, tuple, dict
 
 
 def placed(data: Any) -> Any:
     """Return a copy of some values on the configured device."""
-    return placement.find(setting("device")).make(data)
+    return devices.find(setting("device")).make(data)
 
 
 def Parameter(data: Any) -> Any:
@@ -156,7 +156,7 @@ class Module:
 
     def to_device(self, device: str) -> Self:
         """Move the parameters and buffers, and return the module. An optimiser follows."""
-        placement.find(device)
+        devices.find(device)
         return self._convert(lambda x: x.to_device(device))
 
     def astype(self, dtype: Any) -> Self:

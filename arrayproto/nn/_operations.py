@@ -13,8 +13,8 @@ from arrayproto.autodiff.primitives import primitive
 from arrayproto.backends.mixed.formats import Format
 from arrayproto.backends.mixed.stored import Stored
 from arrayproto.backends.mixed_precision import MixedPrecisionArray
-from arrayproto.functions.rules import Function
-from arrayproto.handle import Handle, Tracer
+from arrayproto.core.handle import Handle, Tracer
+from arrayproto.core.registry import Function
 from arrayproto.protocol import array_function
 
 # Abramowitz and Stegun's formula 7.1.26, which is as exact as float32.

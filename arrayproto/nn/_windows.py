@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from arrayproto import limits
 from arrayproto.autodiff.gradients import Patch
 from arrayproto.autodiff.tracks import holder
+from arrayproto.common import limits
 from arrayproto.nn._operations import differentiable, product
 from arrayproto.protocol import array_function
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from arrayproto import callers
-from arrayproto.array import Array
+from arrayproto.backends.interface.array import Array
+from arrayproto.common import callers
 from arrayproto.numpy import _threaded_draws
 from arrayproto.numpy._makers import Maker
 from arrayproto.numpy._types import StandIn

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.lib.npyio import NpzFile
 
-from arrayproto import placement
 from arrayproto.autodiff.tape import ENCLOSING
 from arrayproto.autodiff.tracks import lifted
-from arrayproto.fallback import HostCall
-from arrayproto.functions import RULES
-from arrayproto.handle import Handle, Slots, Tracer
-from arrayproto.ir.ops import DTYPES
-from arrayproto.library.register import arrays_in, with_results
-from arrayproto.settings import setting
+from arrayproto.common import devices
+from arrayproto.common.settings import setting
+from arrayproto.core.fallback import HostCall
+from arrayproto.core.handle import Handle, Slots, Tracer
+from arrayproto.jit.ir.ops import DTYPES
+from arrayproto.ops.composed.register import arrays_in, with_results
+from arrayproto.ops.fused import RULES
 
 
 def _first_of_ours(values: Any) -> Any:
@@ -31,7 +31,7 @@ def _first_of_ours(values: Any) -> Any:
 def wrapped(result: Any, like: Any = None) -> Any:
     """Return a new ndarray of numbers, or those in a tuple or list, on the configured device."""
     if type(result) is np.ndarray:
-        like = placement.prototype(setting("device")) if like is None else like
+        like = devices.prototype(setting("device")) if like is None else like
         return like._adopted(result) if result.dtype in DTYPES else result
     if isinstance(result, tuple | list):
         return with_results(lambda part: wrapped(part, like), result)
@@ -62,7 +62,7 @@ class Maker:
         if ours is None:
             if ENCLOSING.get() and self._rule is not None and arrays_in(args, Tracer):
                 return self._function(*args, **options, like=arrays_in(args, Tracer)[0])
-            made = self._from_plain(placement.prototype(device or setting("device")), args, options)
+            made = self._from_plain(devices.prototype(device or setting("device")), args, options)
             # Under `grad`, the program may go on to write tracked values through any view of it.
             is_new = ENCLOSING.get() and type(self) is not _Conversion
             return with_results(lifted, made) if is_new else made
@@ -103,7 +103,7 @@ class Maker:
     @property
     def _numba_type_(self) -> Any:
         """Makes a function that Numba compiles call NumPy's own."""
-        from arrayproto.interop.numba import type_of_global
+        from arrayproto.core.interop.numba import type_of_global
 
         return type_of_global(self._function)
 

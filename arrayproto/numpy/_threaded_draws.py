@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from arrayproto.backends.host.buffer import HostBuffer, side_by_side
-from arrayproto.settings import setting
+from arrayproto.common.settings import setting
+from arrayproto.runtime.cpu.buffer import HostBuffer, side_by_side
 
 _SMALLEST_PIECE = 2**17
 _IN_STEP, _COMPARED = 32, 4  # values after which a piece has joined the sequence, and that show it

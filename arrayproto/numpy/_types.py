@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from arrayproto.array import Array, described
+from arrayproto.backends.interface.array import Array, described
 from arrayproto.numpy._makers import wrapped
 
 

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as _numpy
 import numpy.testing as _testing
 
-from arrayproto.handle import Slots as _Slots
-from arrayproto.library.register import with_arrays as _with_arrays
+from arrayproto.core.handle import Slots as _Slots
 from arrayproto.numpy import _modules
+from arrayproto.ops.composed.register import with_arrays as _with_arrays
 
 
 def _on_ndarrays(assertion: Callable[..., Any]) -> Callable[..., Any]:

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from arrayproto.array import Array
 from arrayproto.autodiff.tracks import value_of
+from arrayproto.backends.interface.array import Array
 
 
 def _with_gradients(parameters: Any, limit: float) -> list[Any]:

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from arrayproto.api import storages_in
-from arrayproto.array import Array
 from arrayproto.autodiff.tracks import holder, value_of
+from arrayproto.backends.api import storages_in
+from arrayproto.backends.interface.array import Array
+from arrayproto.core.storage import settle_together
 from arrayproto.nn._module import check_fit
-from arrayproto.storage import settle_together
 
 Group = dict[str, Any]
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from arrayproto.backends.cluster.engines import required
-from arrayproto.errors import ArrayProtoError
+from arrayproto.common.errors import ArrayProtoError
+from arrayproto.runtime.dask.engines import required
 
 _HANDLER = "arrayproto_deliver"
 _PATIENCE_SECONDS = 600  # the client ends a wait far sooner, unless it has gone too

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from arrayproto.array import Array
+from arrayproto.backends.interface.array import Array
 from arrayproto.nn._context import GENERATOR
 from arrayproto.nn._module import without_torch
 

@@ -8,12 +8,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from arrayproto.array import Array
-from arrayproto.backends.cluster.engines import required
 from arrayproto.backends.distributed import active_client
-from arrayproto.errors import ArrayProtoError, BackendUnavailableError
-from arrayproto.library.register import with_arrays
+from arrayproto.backends.interface.array import Array
+from arrayproto.common.errors import ArrayProtoError, BackendUnavailableError
 from arrayproto.nn._context import GENERATOR
+from arrayproto.ops.composed.register import with_arrays
+from arrayproto.runtime.dask.engines import required
 from arrayproto.training import _members
 from arrayproto.training._collectives import GROUPS, AbortedError, Group
 from arrayproto.training._data import whole_number

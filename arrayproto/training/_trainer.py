@@ -8,10 +8,10 @@ from contextlib import nullcontext
 from itertools import islice
 from typing import Any
 
-from arrayproto import persistence
 from arrayproto.autodiff.tape import no_grad
-from arrayproto.backends.cluster.progress import Progress
+from arrayproto.nn import _persistence
 from arrayproto.nn._module import without_torch
+from arrayproto.runtime.dask.progress import Progress
 from arrayproto.training._callbacks import EarlyStopping
 from arrayproto.training._data import ArrayDataset, DataLoader, whole_number
 from arrayproto.training._parallel import Parallel
@@ -130,16 +130,16 @@ class Trainer:
         if checkpoint is None:
             epochs += self.epoch
         elif os.path.exists(checkpoint):
-            persistence.load(checkpoint, state)
+            _persistence.load(checkpoint, state)
             stoppers = (each for each in self.callbacks if isinstance(each, EarlyStopping))
             self.should_stop = any(each._waited(self.history) >= each.patience for each in stoppers)
         else:
-            persistence.save(state, checkpoint)  # so that a bad path fails before any work
+            _persistence.save(state, checkpoint)  # so that a bad path fails before any work
         while self.epoch < epochs and not self.should_stop:
             if is_complete := self._train(loader):
                 self._end_epoch(val_loader)
             if checkpoint is not None and (is_complete or "loader" in state):
-                persistence.save(state, checkpoint)
+                _persistence.save(state, checkpoint)
         return self.history
 
     def _train(self, loader: Any) -> bool:
@@ -233,7 +233,7 @@ class Trainer:
     def _loader(self, state: dict[str, Any]) -> Callable[[], None]:
         # A callback may have been added since.
         parts = {k: x for k, x in self._parts().items() if k in state or "callback" not in k}
-        loads = [persistence.loader_of(part, state[name]) for name, part in parts.items()]
+        loads = [_persistence.loader_of(part, state[name]) for name, part in parts.items()]
         progress = {name: state[name.lstrip("_")] for name in _PROGRESS}
 
         def load() -> None:

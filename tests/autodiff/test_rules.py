@@ -10,7 +10,7 @@ from arrayproto import ledger
 from arrayproto.autodiff import dispatch
 from arrayproto.autodiff.primitives import HANDLERS
 from arrayproto.autodiff.rules.composites import FLAT, WITHOUT_DERIVATIVE
-from arrayproto.autodiff.trees import leaves_of, rebuilt
+from arrayproto.common.trees import leaves_of, rebuilt
 
 CASES = {text: function_of(text) for text in EXPRESSIONS}
 CASES |= {text: function_of(text, is_statement=True) for text in WRITES.strip().splitlines()}

@@ -10,7 +10,7 @@ from support import DEVICES_READY, N, assert_same, tuned
 
 import arrayproto as ap
 from arrayproto.backends.auto import sites
-from arrayproto.cupy_library import tensor_cores
+from arrayproto.ops.cupy import tensor_cores
 
 ALWAYS_THERE = ap.AutoDeviceConfig(gpu_threshold=0)
 

@@ -14,18 +14,18 @@ from scipy import special
 from support import EVERYTHING_LAZY, tuned
 
 import arrayproto as ap
-from arrayproto import evaluation
-from arrayproto.api import storages_in
-from arrayproto.backends.cuda import compiler
-from arrayproto.backends.cuda.backend import CudaBackend
-from arrayproto.backends.cuda.device import Device
-from arrayproto.backends.device import tiles
-from arrayproto.ir.ops import BITCAST, CAST, CODES, DTYPES, IDENTITIES, LOAD, REDUCE
+from arrayproto.backends.api import storages_in
+from arrayproto.core import evaluation
+from arrayproto.jit.ir.ops import BITCAST, CAST, CODES, DTYPES, IDENTITIES, LOAD, REDUCE
 from arrayproto.jit.kernel import Instruction, Kernel, Operand, Store
 from arrayproto.jit.render.c import dialects, ops
 from arrayproto.jit.render.c.language import C
 from arrayproto.jit.render.gpu import sweeps
 from arrayproto.jit.render.gpu.tiling import Tiling
+from arrayproto.runtime.gpu import tiles
+from arrayproto.runtime.gpu.cuda import compiler
+from arrayproto.runtime.gpu.cuda.backend import CudaBackend
+from arrayproto.runtime.gpu.cuda.device import Device
 
 pytest.importorskip("cupy", reason="needs NVRTC, from the extra nvrtc, cuda12 or cuda13")
 

@@ -7,7 +7,7 @@ from support import assert_same, check, kernel_count, tuned
 from workloads import WORKLOADS
 
 import arrayproto as ap
-from arrayproto.backends.cuda.pool import Pool
+from arrayproto.runtime.gpu.cuda.pool import Pool
 
 
 @pytest.fixture

@@ -11,10 +11,9 @@ from support import N, assert_same, check, fallbacks, run_python, tuned
 from workloads import WORKLOADS
 
 import arrayproto as ap
-from arrayproto.backends import opencl
 from arrayproto.backends.auto import sites
-from arrayproto.backends.device import launch, portable
 from arrayproto.jit.render.c import dialects
+from arrayproto.runtime.gpu import launch, opencl, portable
 
 
 @pytest.fixture(params=["opencl", "webgpu"])

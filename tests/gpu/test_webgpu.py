@@ -12,9 +12,10 @@ from gpu.families import FAMILIES, input_for
 from support import assert_same, check, run_python, tuned
 
 import arrayproto as ap
-from arrayproto.backends import gpu, webgpu
-from arrayproto.backends.device.gpu import Capacity
+from arrayproto.backends import gpu
 from arrayproto.jit.render.wgsl.dtypes import INT64
+from arrayproto.runtime.gpu import webgpu
+from arrayproto.runtime.gpu.gpu import Capacity
 
 FUNCTIONS = """exp exp2 expm1 log log2 log10 log1p power cbrt hypot sin cos tan sinh cosh tanh
     arcsin arccos arctan arctan2 arcsinh arccosh arctanh""".split()

@@ -7,7 +7,7 @@ import pytest
 
 import arrayproto as ap
 from arrayproto import nn
-from arrayproto.autodiff.trees import leaves_of
+from arrayproto.common.trees import leaves_of
 
 
 class Reader(nn.Module):

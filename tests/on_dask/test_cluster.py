@@ -15,7 +15,7 @@ from on_dask import test_functions as functions
 from support import MANY_CHUNKS, assert_same, check, tuned
 
 import arrayproto as ap
-from arrayproto import limits
+from arrayproto.common import limits
 
 # Dask's own sockets and threads outlive its clusters for a moment.
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")

@@ -10,7 +10,7 @@ import zarr
 from support import assert_same, tuned
 
 import arrayproto as ap
-from arrayproto.backends.cluster import progress
+from arrayproto.runtime.dask import progress
 
 DATA = np.arange(24_000.0).reshape(200, 120)
 

@@ -9,7 +9,7 @@ from conformance.programs import Program
 from support import COMPILED, MANY_CHUNKS, assert_same, check, tuned
 
 import arrayproto as ap
-from arrayproto.backends.cluster.engines import Engine
+from arrayproto.runtime.dask.engines import Engine
 
 EXACT = """
 x @ x.T, x.T @ x, x @ x[0], x[:, 0] @ x, v @ v, x.dot(np.ones((7, 2))), x.reshape(4, 10, 7) @ x.T

@@ -9,8 +9,8 @@ import numpy as np
 from arrayproto.autodiff.dispatch import untracked
 from arrayproto.autodiff.primitives import HANDLERS
 from arrayproto.autodiff.tracks import OURS, holder, lifted
-from arrayproto.library.rebinding import call_rebound
-from arrayproto.library.register import arrays_in
+from arrayproto.ops.composed.rebinding import call_rebound
+from arrayproto.ops.composed.register import arrays_in
 
 # NumPy writes them in Python, with functions that have derivatives.
 NUMPYS_OWN = """

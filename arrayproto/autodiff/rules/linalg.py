@@ -13,7 +13,7 @@ from arrayproto.autodiff.primitives import HANDLERS, handles, primitive
 from arrayproto.autodiff.rules.products import adjoint
 from arrayproto.autodiff.rules.reductions import products_of_others
 from arrayproto.autodiff.tracks import as_array, value_of, variable_of
-from arrayproto.errors import GradientError
+from arrayproto.common.errors import GradientError
 
 _solve, _inv = np.linalg.solve, np.linalg.inv
 

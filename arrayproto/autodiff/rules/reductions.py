@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from arrayproto.autodiff.primitives import HANDLERS, Primitive, handles, primitive
 from arrayproto.autodiff.tracks import value_of
-from arrayproto.functions.rules import Function
+from arrayproto.core.registry import Function
 
 _PARAMETERS = ["a", "axes", "keepdims"]
 

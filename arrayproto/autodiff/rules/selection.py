@@ -11,9 +11,9 @@ from arrayproto.autodiff.leaves import accept_write
 from arrayproto.autodiff.primitives import HANDLERS, handles, primitive, viewed
 from arrayproto.autodiff.tape import IS_RECORDING
 from arrayproto.autodiff.tracks import OURS, View, as_array, holder, value_of, variable_of
-from arrayproto.errors import GradientError
-from arrayproto.handle import Tracer
-from arrayproto.indexing import is_basic
+from arrayproto.backends.interface.indexing import is_basic
+from arrayproto.common.errors import GradientError
+from arrayproto.core.handle import Tracer
 
 
 @primitive(a=lambda g, key: Patch(key, g))

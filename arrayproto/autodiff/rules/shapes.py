@@ -12,8 +12,8 @@ from arrayproto.autodiff.dispatch import WANT_LIKE, untracked
 from arrayproto.autodiff.gradients import Patch
 from arrayproto.autodiff.primitives import HANDLERS, handles, primitive, viewed
 from arrayproto.autodiff.tracks import OURS, View, as_array, holder, lifted, record, value_of
-from arrayproto.handle import Tracer
-from arrayproto.library.register import arrays_in
+from arrayproto.core.handle import Tracer
+from arrayproto.ops.composed.register import arrays_in
 
 
 @handles(np.transpose)

@@ -10,7 +10,7 @@ import numpy as np
 
 from arrayproto.autodiff.dispatch import SPECIAL, WAY_OUT
 from arrayproto.autodiff.rules.ufuncs import LOG_2, LOG_10, elementwise
-from arrayproto.errors import GradientError
+from arrayproto.common.errors import GradientError
 
 _ERF, _ROOT_2PI = 2 / math.sqrt(math.pi), math.sqrt(2 * math.pi)
 

@@ -13,8 +13,8 @@ import numpy as np
 from arrayproto.autodiff.dispatch import untracked
 from arrayproto.autodiff.primitives import HANDLERS, Primitive, handles, primitive
 from arrayproto.autodiff.tracks import value_of
-from arrayproto.errors import name_of
-from arrayproto.functions.rules import Function
+from arrayproto.common.errors import name_of
+from arrayproto.core.registry import Function
 
 LOG_2, LOG_10, DEGREE = math.log(2), math.log(10), math.pi / 180
 

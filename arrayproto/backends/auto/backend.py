@@ -9,17 +9,18 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from arrayproto import limits, views
 from arrayproto.backends.auto import model, sites
 from arrayproto.backends.auto.buffer import MovableBuffer, downloaded
 from arrayproto.backends.auto.kernels import Pace, operands_of, work_of
 from arrayproto.backends.auto.model import Choice, Chooser
 from arrayproto.backends.auto.sites import Site
-from arrayproto.backends.base import Arguments, Backend, Overwrite, Place
-from arrayproto.backends.cpu import CpuBackend
-from arrayproto.ir.nodes import Node
+from arrayproto.common import limits
+from arrayproto.common.settings import config
+from arrayproto.jit.ir.nodes import Node
 from arrayproto.jit.kernel import Step
-from arrayproto.settings import config
+from arrayproto.runtime import views
+from arrayproto.runtime.base import Arguments, Backend, Overwrite, Place
+from arrayproto.runtime.cpu.backend import CpuBackend
 
 
 class _Relayed(Overwrite):

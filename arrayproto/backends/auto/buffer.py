@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from arrayproto import views
 from arrayproto.backends.auto.sites import Site
-from arrayproto.backends.base import ELSEWHERE, Backend, Buffer
-from arrayproto.backends.host.buffer import HostBuffer
-from arrayproto.ir.nodes import Layout
+from arrayproto.jit.ir.nodes import Layout
+from arrayproto.runtime import views
+from arrayproto.runtime.base import ELSEWHERE, Backend, Buffer
+from arrayproto.runtime.cpu.buffer import HostBuffer
 
 _BYTE = np.dtype(np.uint8)
 

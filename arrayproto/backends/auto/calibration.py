@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from arrayproto import evaluation
-from arrayproto.ir import nodes
-from arrayproto.ir.ops import DType, traits
-from arrayproto.settings import config
+from arrayproto.common.settings import config
+from arrayproto.core import evaluation
+from arrayproto.jit.ir import nodes
+from arrayproto.jit.ir.ops import DType, traits
 
 _LONG_SECONDS = 0.008  # a trial that takes this long has shown the rate
 _OVERHEAD_SHARE = 8  # unless it is still mostly the fixed cost

@@ -7,22 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from arrayproto import cupy_library, dask_library, fallback, views
 from arrayproto.backends.auto import model, sites
 from arrayproto.backends.auto.buffer import Account, MovableBuffer
 from arrayproto.backends.auto.model import Demand, Operands, Work
 from arrayproto.backends.auto.sites import DOUBLE, Site
-from arrayproto.errors import FallbackError
-from arrayproto.functions.narrow import narrow_product
-from arrayproto.functions.products import HOST_LIBRARY
-from arrayproto.functions.rules import Function
-from arrayproto.handle import Handle
-from arrayproto.ir.layout import Shape
-from arrayproto.ir.ops import DTYPES, DType
-from arrayproto.library.register import arrays_in, with_arrays, with_results
-from arrayproto.locking import LOCK
-from arrayproto.settings import config
-from arrayproto.storage import Storage, settle_together
+from arrayproto.common.errors import FallbackError
+from arrayproto.common.locking import LOCK
+from arrayproto.common.settings import config
+from arrayproto.core import fallback
+from arrayproto.core.handle import Handle
+from arrayproto.core.registry import Function
+from arrayproto.core.storage import Storage, settle_together
+from arrayproto.jit.ir.layout import Shape
+from arrayproto.jit.ir.ops import DTYPES, DType
+from arrayproto.ops import cupy, dask
+from arrayproto.ops.composed.register import arrays_in, with_arrays, with_results
+from arrayproto.ops.fused.narrow import narrow_product
+from arrayproto.ops.fused.products import HOST_LIBRARY
+from arrayproto.runtime import views
 
 # Their results are views, or are partly up to the library. Nobody should see where those ran.
 _KEPT_IN_NUMPY = """diag shares_memory may_share_memory argsort partition
@@ -185,6 +187,6 @@ class Visit:
 
 LIBRARY: dict[Any, Callable[..., Any]] = {
     function: partial(_call, function)
-    for function in (*cupy_library.LIBRARY, *dask_library.LIBRARY)
+    for function in (*cupy.LIBRARY, *dask.LIBRARY)
     if function.__name__ not in _KEPT_IN_NUMPY
 }

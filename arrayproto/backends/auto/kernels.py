@@ -9,8 +9,8 @@ import numpy as np
 
 from arrayproto.backends.auto.model import Demand, Operands, Work
 from arrayproto.backends.auto.sites import DOUBLE, Site
-from arrayproto.backends.base import Arguments
 from arrayproto.jit.kernel import Step
+from arrayproto.runtime.base import Arguments
 
 _SINGLE = np.dtype(np.float32)
 

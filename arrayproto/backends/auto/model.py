@@ -13,11 +13,11 @@ from functools import lru_cache
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from arrayproto import limits
 from arrayproto.backends.auto import sites
 from arrayproto.backends.auto.buffer import Account, MovableBuffer
 from arrayproto.backends.auto.sites import Site
-from arrayproto.ir.ops import DType
+from arrayproto.common import limits
+from arrayproto.jit.ir.ops import DType
 
 _CREDIT_WEIGHT = 2  # work that has been repeated is likely to be repeated again
 _NEARLY_AS_QUICK = 1.5

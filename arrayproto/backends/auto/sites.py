@@ -16,17 +16,17 @@ from weakref import WeakSet
 
 import numpy as np
 
-from arrayproto import limits, placement
 from arrayproto.backends.auto.calibration import Curve, measure
-from arrayproto.backends.cuda import pool, runtime
-from arrayproto.backends.device.backend import GpuBackend
-from arrayproto.backends.device.portable import PortableBackend
 from arrayproto.backends.distributed import active_client
-from arrayproto.errors import ArrayProtoError, BackendUnavailableError
-from arrayproto.ir.ops import DType
+from arrayproto.common import devices, limits
+from arrayproto.common.errors import ArrayProtoError, BackendUnavailableError
+from arrayproto.common.locking import LOCK
+from arrayproto.common.settings import setting
 from arrayproto.jit import cache as disk
-from arrayproto.locking import LOCK
-from arrayproto.settings import setting
+from arrayproto.jit.ir.ops import DType
+from arrayproto.runtime.gpu.backend import GpuBackend
+from arrayproto.runtime.gpu.cuda import pool, runtime
+from arrayproto.runtime.gpu.portable import PortableBackend
 
 DOUBLE = np.dtype(np.float64)
 
@@ -71,7 +71,7 @@ class Site:
 
     def __init__(self, name: str, hardware: Any = None, compile_seconds: float = 0) -> None:
         """Open a device. Its speeds are kept on disk if `hardware(backend)` can describe it."""
-        self.like = placement.prototype(name)
+        self.like = devices.prototype(name)
         self.backend = self.like._backend
         self.name = self.backend.device
         self.compile_seconds = compile_seconds

@@ -8,16 +8,16 @@ from typing import Any, Self
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from arrayproto import fallback
 from arrayproto.backends.mixed import products
 from arrayproto.backends.mixed.formats import NATIVE, Format, holding
 from arrayproto.backends.mixed.stored import Stored, borrowed, rounded
-from arrayproto.functions import RULES
-from arrayproto.functions.narrow import bitcast
-from arrayproto.functions.rules import Function
-from arrayproto.functions.shapes import OF_EACH_ARGUMENT
-from arrayproto.handle import Handle, Proxy, refuse_masked
-from arrayproto.library.register import arrays_in, arrays_of, with_arrays, with_results
+from arrayproto.core import fallback
+from arrayproto.core.handle import Handle, Proxy, refuse_masked
+from arrayproto.core.registry import Function
+from arrayproto.ops.composed.register import arrays_in, arrays_of, with_arrays, with_results
+from arrayproto.ops.fused import RULES
+from arrayproto.ops.fused.narrow import bitcast
+from arrayproto.ops.fused.shapes import OF_EACH_ARGUMENT
 from arrayproto.protocol import OVERRIDES, ArrayFunction, call_overrides, is_known
 
 # They give a view or a copy of their first argument, which is held as that is.

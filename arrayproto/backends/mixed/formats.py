@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from arrayproto import views
-from arrayproto.errors import BackendUnavailableError, PrecisionWarning, warn_user
-from arrayproto.functions.narrow import bitcast, record_widening
-from arrayproto.ir.ops import DType
+from arrayproto.common.errors import BackendUnavailableError, PrecisionWarning, warn_user
+from arrayproto.jit.ir.ops import DType
+from arrayproto.ops.fused.narrow import bitcast, record_widening
+from arrayproto.runtime import views
 
 
 class Format:

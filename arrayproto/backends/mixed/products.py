@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from arrayproto import limits
 from arrayproto.backends.mixed.stored import Stored
-from arrayproto.functions.narrow import narrow_product
-from arrayproto.functions.rules import Function
-from arrayproto.handle import Handle, Proxy
+from arrayproto.common import limits
+from arrayproto.core.handle import Handle, Proxy
+from arrayproto.core.registry import Function
+from arrayproto.ops.fused.narrow import narrow_product
 from arrayproto.protocol import call_library
 
 _WHOLE = slice(None)

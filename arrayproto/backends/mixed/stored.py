@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from arrayproto import placement
 from arrayproto.backends.mixed.formats import NATIVE, Format, warn_of_overflow
-from arrayproto.handle import Handle, refuse_masked
-from arrayproto.ir.ops import DType
+from arrayproto.common import devices
+from arrayproto.core.handle import Handle, refuse_masked
+from arrayproto.jit.ir.ops import DType
 
 
 class Stored(NamedTuple):
@@ -70,7 +70,7 @@ def borrowed(values: Any, like: Any = None) -> Iterator[Any]:
     elif like is not None and not like._backend.is_remote:
         array = like._adopted(values)
     else:
-        array = placement.find("auto").make(values, copy=False)
+        array = devices.find("auto").make(values, copy=False)
     storage = None if array is values else array._storage
     if storage is not None:
         storage.buffer.borrow(True)

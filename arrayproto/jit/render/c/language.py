@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from arrayproto.errors import name_of
-from arrayproto.ir.ops import DType
+from arrayproto.common.errors import name_of
+from arrayproto.jit.ir.ops import DType
 from arrayproto.jit.render.c import ops
 from arrayproto.jit.render.c.dialects import Dialect, fits_in_parameters
 from arrayproto.jit.render.gpu.language import (

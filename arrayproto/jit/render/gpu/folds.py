@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from arrayproto.ir.ops import BOOL, IDENTITIES, DType, is_float_sum
+from arrayproto.jit.ir.ops import BOOL, IDENTITIES, DType, is_float_sum
 from arrayproto.jit.render.gpu.language import Language
 from arrayproto.jit.render.gpu.tiling import Tiling
 

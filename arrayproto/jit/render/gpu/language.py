@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from arrayproto.ir.ops import DType
+from arrayproto.jit.ir.ops import DType
 
 ENTRY_POINT = "fused"
 WORD_BYTES = 8

@@ -7,7 +7,7 @@ shared memory. Each thread keeps a smaller square in registers.
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from arrayproto.ir.ops import DType
+from arrayproto.jit.ir.ops import DType
 from arrayproto.jit.render.gpu.language import Language, Port, Rendering, Signature, Writer
 
 _THREADS = 16  # along each side of a block

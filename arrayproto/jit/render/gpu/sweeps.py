@@ -9,7 +9,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from arrayproto.ir.ops import BITCAST, BOOL, CAST, INDEX, LOAD, REDUCE, SCALAR, WHERE, keeps_order
+from arrayproto.jit.ir.ops import (
+    BITCAST,
+    BOOL,
+    CAST,
+    INDEX,
+    LOAD,
+    REDUCE,
+    SCALAR,
+    WHERE,
+    keeps_order,
+)
 from arrayproto.jit.kernel import Instruction, Store
 from arrayproto.jit.render.gpu.folds import Fold
 from arrayproto.jit.render.gpu.language import Port, Rendering, Signature, Writer

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from arrayproto.ir.ops import BOOL, DType
+from arrayproto.jit.ir.ops import BOOL, DType
 from arrayproto.jit.render.llvm.vectors import DOUBLE, HALF, INT32, INT64, SINGLE, Vector, Vectors
 
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from arrayproto.ir.ops import IDENTITIES, DType, is_float_sum
+from arrayproto.jit.ir.ops import IDENTITIES, DType, is_float_sum
 from arrayproto.jit.kernel import Instruction
 from arrayproto.jit.render.llvm import ops
 from arrayproto.jit.render.llvm.casts import cast

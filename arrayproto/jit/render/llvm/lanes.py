@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from arrayproto.ir.ops import BOOL, DType
+from arrayproto.jit.ir.ops import BOOL, DType
 from arrayproto.jit.render.llvm.builder import Builder, Integer
 from arrayproto.jit.render.llvm.vectors import INT32, INT64, Vector, Vectors, parts
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from arrayproto.ir.ops import DType
+from arrayproto.jit.ir.ops import DType
 from arrayproto.jit.render.llvm.builder import Builder, Integer
 from arrayproto.jit.render.llvm.lanes import CACHE_LINE
 from arrayproto.jit.render.llvm.nest import (

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from arrayproto.ir.ops import INDEX, LOAD, REDUCE, DType, Kind, loop_dtypes, traits
+from arrayproto.jit.ir.ops import INDEX, LOAD, REDUCE, DType, Kind, loop_dtypes, traits
 from arrayproto.jit.kernel import Kernel
 from arrayproto.jit.render.llvm import ops
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from arrayproto.ir.ops import BITCAST, BOOL, CAST, WHERE, DType, Op
+from arrayproto.jit.ir.ops import BITCAST, BOOL, CAST, WHERE, DType, Op
 from arrayproto.jit.render.llvm import trig
 from arrayproto.jit.render.llvm.casts import cast
 from arrayproto.jit.render.llvm.vectors import DOUBLE, HALF, SINGLE, Vector, Vectors, integer_like

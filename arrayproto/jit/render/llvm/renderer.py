@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from arrayproto.ir.ops import LOAD, REDUCE
+from arrayproto.jit.ir.ops import LOAD, REDUCE
 from arrayproto.jit.kernel import Store
 from arrayproto.jit.render.llvm.folds import start_fold
 from arrayproto.jit.render.llvm.lanes import Lanes

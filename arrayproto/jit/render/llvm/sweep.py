@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from arrayproto.ir.ops import INDEX, LOAD, SCALAR
+from arrayproto.jit.ir.ops import INDEX, LOAD, SCALAR
 from arrayproto.jit.render.llvm.casts import cast
 from arrayproto.jit.render.llvm.lanes import Lanes, each_vector
 from arrayproto.jit.render.llvm.machine import Machine

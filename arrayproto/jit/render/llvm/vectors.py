@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from arrayproto.ir.ops import BOOL, DType
+from arrayproto.jit.ir.ops import BOOL, DType
 from arrayproto.jit.render.llvm.builder import Builder
 
 HALF, SINGLE, DOUBLE = np.dtype(np.float16), np.dtype(np.float32), np.dtype(np.float64)

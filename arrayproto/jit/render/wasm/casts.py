@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from arrayproto.ir.ops import BOOL, DType
+from arrayproto.jit.ir.ops import BOOL, DType
 from arrayproto.jit.render.wasm.lanes import (
     ZERO,
     Lanes,

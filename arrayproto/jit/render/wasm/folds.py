@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from arrayproto.ir.ops import IDENTITIES, DType, is_float_sum
+from arrayproto.jit.ir.ops import IDENTITIES, DType, is_float_sum
 from arrayproto.jit.kernel import Instruction
 from arrayproto.jit.render.wasm import ops
 from arrayproto.jit.render.wasm.builder import Address

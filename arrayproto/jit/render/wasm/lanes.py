@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from arrayproto.ir.ops import DType
+from arrayproto.jit.ir.ops import DType
 from arrayproto.jit.render.wasm.builder import Address, Builder, Integer
 
 REGISTER_BYTES = 16

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from arrayproto.ir.ops import DType
+from arrayproto.jit.ir.ops import DType
 from arrayproto.jit.render.llvm.lanes import CACHE_LINE
 from arrayproto.jit.render.llvm.nest import (
     BOX_LOAD_SHIFT,

@@ -9,7 +9,7 @@ from functools import cache
 
 import numpy as np
 
-from arrayproto.ir.ops import BITCAST, BOOL, CAST, WHERE, DType, Op
+from arrayproto.jit.ir.ops import BITCAST, BOOL, CAST, WHERE, DType, Op
 from arrayproto.jit.render.wasm.casts import as_booleans, as_masks, bitcast, cast
 from arrayproto.jit.render.wasm.lanes import (
     ZERO,

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from arrayproto.ir.ops import LOAD, REDUCE
+from arrayproto.jit.ir.ops import LOAD, REDUCE
 from arrayproto.jit.kernel import Store
 from arrayproto.jit.render.llvm.nest import Call, Nest, Values, moves_in_row
 from arrayproto.jit.render.llvm.renderer import Rendering

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 
-from arrayproto.ir.ops import INDEX, LOAD, SCALAR
+from arrayproto.jit.ir.ops import INDEX, LOAD, SCALAR
 from arrayproto.jit.render.llvm.nest import Call, Values
 from arrayproto.jit.render.wasm import ops
 from arrayproto.jit.render.wasm.builder import Address, i64

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from arrayproto.ir.ops import DType
+from arrayproto.jit.ir.ops import DType
 
 INT64, FLOAT64 = "shader-int64", "shader-f64"
 SINGLE = np.dtype(np.float32)

@@ -7,8 +7,8 @@ from itertools import accumulate, product
 
 import numpy as np
 
-from arrayproto.errors import name_of
-from arrayproto.ir.ops import DType
+from arrayproto.common.errors import name_of
+from arrayproto.jit.ir.ops import DType
 from arrayproto.jit.render.gpu.language import (
     ENTRY_POINT,
     WORD_BYTES,

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from arrayproto.ir.ops import DType, is_numpys
+from arrayproto.jit.ir.ops import DType, is_numpys
 
 # For each output if there are several.
 _Expression = str | tuple[str, ...]

@@ -1,0 +1,152 @@
+"""``__torch_function__``: call an operator on tensors that stand for our arrays."""
+
+from contextlib import nullcontext
+from contextvars import ContextVar
+from functools import partial
+from typing import Any
+
+import torch
+
+from arrayproto.autodiff.backward import PASSING
+from arrayproto.autodiff.tape import IS_RECORDING, LEAVES
+from arrayproto.autodiff.torch_bridge.conversion import as_array, as_tensor, is_shareable, memory_of
+from arrayproto.autodiff.tracked import TrackedArray
+from arrayproto.autodiff.tracks import OURS, holder, record, tracked, value_of, variable_of
+from arrayproto.common.errors import GradientError
+from arrayproto.jit.ir import layout
+from arrayproto.ops.composed.register import arrays_in, with_arrays
+
+# Whether this runs inside a layer whose gradients PyTorch wants.
+IN_LAYER: ContextVar[bool] = ContextVar("arrayproto_in_layer", default=False)
+
+
+def _tensors_in(result: Any) -> list[Any]:
+    if isinstance(result, tuple | list):
+        return [tensor for part in result for tensor in _tensors_in(part)]
+    return [result] if isinstance(result, torch.Tensor) else []
+
+
+def _replaced(result: Any, by_id: dict[int, Any]) -> Any:
+    if isinstance(result, tuple | list) and _tensors_in(result):
+        return getattr(result, "_make", type(result))([_replaced(x, by_id) for x in result])
+    return by_id.get(id(result), result)
+
+
+def _arrays_for(outputs: list[Any], inputs: list[Any], like: Any, may_alias: bool) -> list[Any]:
+    memories = [memory_of(tensor) for tensor in (*inputs, *outputs)]
+    arrays = []
+    for tensor in outputs:
+        is_alone = memories.count(memory_of(tensor)) == 1
+        array = as_array(tensor, like, is_alone)
+        arrays.append(array if is_alone or may_alias else array.copy("K"))
+    return arrays
+
+
+def _twin(tensor: Any) -> Any:
+    """Return a copy with the same strides, which some of PyTorch's derivatives look at."""
+    plain = tensor.detach()
+    if plain.layout != torch.strided or not plain.numel():
+        return plain.clone()
+    span = layout.reach(plain.shape, plain.stride())[1] + 1
+    return plain.as_strided([span], [1]).clone().as_strided(plain.shape, plain.stride())
+
+
+def _saving_copies() -> Any:
+    """Have PyTorch's graph copy what it saves, since it would not notice our writes."""
+    return torch.autograd.graph.saved_tensors_hooks(_twin, lambda x: x)
+
+
+def _linked(name: str, arrays: list[Any], leaves: list[Any], outputs: list[Any], seen: Any) -> Any:
+    """Put on our tape a part of PyTorch's graph, from `leaves` that stand for tracked `arrays`."""
+    like = holder(arrays)
+    like = like._sibling(like._view[(slice(0),) * like.ndim or None].copy(), None)
+    results = _arrays_for(outputs, seen, like, may_alias=False)
+    inputs = [tracked(like, variable_of(array)) for array in arrays]
+    return record(name, partial(_pull, name, inputs, leaves, outputs), inputs, results, tuple)
+
+
+def _pull(
+    name: str, inputs: Any, leaves: Any, outputs: Any, gradients: Any, saved: Any, wanted: Any
+) -> list[Any]:
+    pairs = [
+        (out, g.value) for out, g in zip(outputs, gradients, strict=True) if g and out.requires_grad
+    ]
+    if not pairs:
+        return [None] * len(inputs)
+    ends, given = map(list, zip(*pairs, strict=True))
+    records = IS_RECORDING.get()
+    seeds = [as_tensor(value_of(g).copy("K")).to(end.dtype) for end, g in pairs]
+    seeds = [seed.requires_grad_(records) for seed in seeds]
+    with _saving_copies():
+        if PASSING.get() is LEAVES:  # then PyTorch's own parameters get theirs too
+            torch.autograd.backward(ends, seeds, retain_graph=True)
+            found = [leaf.grad for leaf in leaves]
+            for leaf in leaves:
+                leaf.grad = None
+        if records or PASSING.get() is not LEAVES:
+            options = {"retain_graph": True, "create_graph": records, "allow_unused": True}
+            found = list(torch.autograd.grad(ends, leaves, seeds, **options))
+    present = [each for each in found if each is not None]
+    terms = iter(_linked(name, inputs + given, leaves + seeds, present, leaves + seeds))
+    return [None if each is None else next(terms) for each in found]
+
+
+def call(function: Any, args: Any, options: dict[str, Any]) -> Any:
+    """Return the result of a PyTorch operator that has our arrays among its arguments."""
+    ours: list[Any] = list({id(x): x for x in arrays_in((args, options), OURS)}.values())
+    if not ours:
+        return NotImplemented
+    live = [x for x in ours if variable_of(x)] if IS_RECORDING.get() else []
+    values = {
+        id(x): value_of(x) if live or not isinstance(x, TrackedArray) else x.detach() for x in ours
+    }
+    tensors = {key: as_tensor(value) for key, value in values.items()}
+    theirs = arrays_in((args, options), torch.Tensor)
+    has_own_graph = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in theirs)
+    if has_own_graph and IN_LAYER.get():
+        raise GradientError(
+            "a torch_layer cannot reach a tensor with requires_grad from inside; pass it in"
+        )
+    args, options = with_arrays(lambda x: tensors[id(x)], (args, options), OURS)
+    name = f"torch's {getattr(function, '__name__', function)}"
+    leaves = [tensors[id(x)].requires_grad_() for x in live]
+    with _saving_copies() if live or has_own_graph else nullcontext():
+        result = (
+            _call_tracked(name, function, args, options) if live else function(*args, **options)
+        )
+    for x in ours:
+        if tensors[id(x)]._version and not is_shareable(values[id(x)]):
+            x[...] = as_array(tensors[id(x)], holder([x]), is_alone=False)
+    given = {id(tensors[id(x)]): x for x in ours} | {id(tensor): tensor for tensor in theirs}
+    outputs = [x for x in _tensors_in(result) if id(x) not in given and x.layout == torch.strided]
+    seen = [*tensors.values(), *theirs]
+    if live:
+        arrays = _linked(name, live, leaves, outputs, seen)
+    elif any(tensor.requires_grad for tensor in outputs):
+        arrays = outputs  # they are part of PyTorch's own graph
+    else:
+        arrays = _arrays_for(outputs, seen, holder(ours), may_alias=True)
+    return _replaced(result, given | dict(zip(map(id, outputs), arrays, strict=True)))
+
+
+def _call_tracked(name: str, function: Any, args: Any, options: Any) -> Any:
+    if not torch.is_grad_enabled():
+        raise GradientError(
+            f"{name} has a tracked array under torch.no_grad, or in a torch.autograd.Function, "
+            "where its gradient would be wrong; use ap.no_grad(), or @ap.array_function and "
+            ".derivative"
+        )
+    others = [x for x in arrays_in((args, options), torch.Tensor) if not x.requires_grad]
+    refusal = GradientError(
+        f"{name} would write in place, where the gradient of a tracked array cannot follow; "
+        "use its form that returns a new result"
+    )
+    try:
+        result = function(*args, **options)
+    except RuntimeError as error:
+        if "in-place" in str(error) or "out=" in str(error):
+            raise refusal from error
+        raise
+    if any(tensor.requires_grad for tensor in others):
+        raise refusal
+    return result

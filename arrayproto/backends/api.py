@@ -1,0 +1,96 @@
+"""The functions that make arrays and evaluate them."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from arrayproto.backends.interface.array import Array
+from arrayproto.backends.mixed.formats import BFLOAT16
+from arrayproto.backends.mixed.stored import Stored
+from arrayproto.backends.mixed_precision import MixedPrecisionArray
+from arrayproto.common import devices
+from arrayproto.core.handle import Handle, Proxy, Tracer
+from arrayproto.core.interop.dlpack import Bits, is_bfloat16
+from arrayproto.core.storage import Storage, settle_together
+from arrayproto.ops.cupy.exchange import DLPACK_BACKENDS
+
+
+def wrap(data: Any, device: str = "auto", *, copy: bool = True) -> Array:
+    """Return an array on which NumPy's functions run as fused kernels.
+
+    Parameters
+    ----------
+    data : array_like
+        The values. A masked array is refused.
+    device : str, default "auto"
+        One of the names that `devices` lists, or ``"auto"`` to leave the choice to the library.
+    copy : bool, default True
+        If False, share the memory of `data`, which must be on that device. As long as other code
+        can reach that memory, each operation on it runs at once, so there is less to fuse.
+
+    Examples
+    --------
+    >>> x = wrap([1.0, 2.0, 3.0])
+    >>> np.asarray(2 * x + 1)
+    array([3., 5., 7.])
+    """
+    array: Array = devices.find(device).make(data, copy=copy)
+    return array
+
+
+def from_dlpack(tensor: Any, /, *, copy: bool = False) -> Array:
+    """Return an array that shares the memory of another library's tensor.
+
+    Parameters
+    ----------
+    tensor : object
+        Anything in main memory or on a CUDA device that has ``__dlpack__``. One of bfloat16
+        gives a `MixedPrecisionArray`.
+    copy : bool, default False
+        If True, copy the values instead, so that operations on them can be fused.
+    """
+    if not hasattr(tensor, "__dlpack__"):
+        raise TypeError(f"{type(tensor).__name__} does not support DLPack; use wrap() instead")
+    if isinstance(tensor, Proxy):
+        return wrap(tensor, tensor._held._backend.device, copy=copy)
+    if is_bfloat16(tensor):
+        bits = from_dlpack(Bits(tensor), copy=copy)
+        narrow: Array = MixedPrecisionArray._over(Stored(bits, BFLOAT16, np.dtype(np.float32)))
+        return narrow
+    kind, number = tensor.__dlpack_device__()
+    if kind in DLPACK_BACKENDS:
+        return wrap(tensor, f"{DLPACK_BACKENDS[kind]}:{number}", copy=copy)
+    return wrap(np.from_dlpack(tensor), "cpu", copy=copy)
+
+
+def storages_in(values: Iterable[Any]) -> Iterator[Storage]:
+    """Yield the storages of the arrays among `values`, inside lists, tuples and dicts too."""
+    for value in values:
+        if isinstance(value, Handle):
+            if value._storage is not None:
+                yield value._storage
+        elif isinstance(value, Proxy | Tracer):
+            yield from storages_in([value._held])
+        elif isinstance(value, (list, tuple, dict)):
+            yield from storages_in(value.values() if isinstance(value, dict) else value)
+
+
+def evaluate(*arrays: Any) -> Any:
+    """Run the pending work of some arrays together, and wait for it.
+
+    Parameters
+    ----------
+    *arrays
+        Arrays, or lists, tuples and dicts of them. Anything else passes through.
+
+    Returns
+    -------
+    object
+        The argument if there is one, and otherwise the tuple of them.
+    """
+    storages = list(storages_in(arrays))
+    settle_together(storages)
+    for backend in {storage.backend for storage in storages}:
+        backend.synchronize(storage.buffer for storage in storages if storage.backend is backend)
+    return arrays[0] if len(arrays) == 1 else arrays

@@ -1,0 +1,1 @@
+"""The attributes, methods and operators of ndarray, which all array types share."""

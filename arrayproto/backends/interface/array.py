@@ -1,0 +1,318 @@
+"""`Array`: ndarray's attributes and methods."""
+
+import copy as copying
+from abc import ABCMeta
+from collections.abc import Callable
+from typing import Any, Self, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from arrayproto.backends.interface.differentiable import Differentiable
+from arrayproto.backends.interface.indexing import FlatIterator, Indexing
+from arrayproto.backends.interface.operators import Operators
+from arrayproto.common import devices, display
+from arrayproto.core.fallback import HostCall
+from arrayproto.core.handle import Handle, Proxy, refuse_masked
+from arrayproto.core.interop import einops
+from arrayproto.core.interop.quirks import Quirks
+from arrayproto.core.mirrors import printable
+from arrayproto.ops.fused.creation import strides_like
+from arrayproto.protocol import OVERRIDES, call_function, call_overrides
+from arrayproto.runtime.base import Backend
+
+_Method = Callable[..., Any]
+_Config = TypeVar("_Config")
+_UNLIKE_FUNCTIONS = "astype copy reshape transpose choose compress put sort partition".split()
+
+
+def checked_config(config: _Config | None, default: _Config) -> _Config:
+    """Return the config that a constructor was given, which must be like the `default`, or that."""
+    if config is not None and not isinstance(config, type(default)):
+        name = type(default).__name__
+        article = "an" if name[0] in "AEIOU" else "a"
+        raise TypeError(f"config must be {article} {name} or None, not {config!r}")
+    return config or default
+
+
+def _attribute(name: str) -> Any:
+    """Return a property that does not depend on the values."""
+    return property(lambda self: getattr(self._view, name), doc=f"As ``ndarray.{name}``.")
+
+
+def _exported(name: str) -> Any:
+    """Return a property through which the caller can reach the memory."""
+
+    def get(self: "Array") -> Any:
+        if self._is_remote:
+            raise AttributeError(f"an array on {self.device} has no .{name}; use np.asarray(x)")
+        return getattr(self._export(), name)
+
+    return property(get, doc=f"As ``ndarray.{name}``.")
+
+
+def _part(name: str) -> Any:
+    """Return the property for the real or the imaginary part."""
+
+    def get(self: "Array") -> Any:
+        if name == "real" and self._view.dtype.kind != "c":
+            return self
+        return HostCall(self, getattr(np, name)).run(getattr, (self, name), {}, Handle._settled)
+
+    def put(self: "Array", value: Any) -> None:
+        if name == "imag" and self._view.dtype.kind != "c":
+            raise TypeError("array does not have imaginary part to set")
+        get(self)[...] = value
+
+    return property(get, put, doc=f"As ``ndarray.{name}``.")
+
+
+def described(method: _Method, name: str) -> _Method:
+    """Give a method the name and the description of one of ndarray's."""
+    method.__name__, method.__qualname__ = name, f"Array.{name}"
+    method.__doc__ = f"As ``ndarray.{name}``."
+    return method
+
+
+def function_for(name: str) -> Any:
+    """Return the NumPy function whose overrides a method obeys, if one takes its arguments."""
+    return None if name in _UNLIKE_FUNCTIONS else getattr(np, name, None)
+
+
+def _method(name: str) -> _Method:
+    plain, function = getattr(np.ndarray, name), function_for(name)
+
+    def method(self: "Array", /, *args: Any, **kwargs: Any) -> Any:
+        if function in OVERRIDES:
+            result = call_overrides(function, [self], (self, *args), kwargs)
+            if result is not NotImplemented:
+                return result
+        return call_function(self._leader(args) if args else self, plain, (self, *args), kwargs)
+
+    return described(method, name)
+
+
+def _conversion(name: str) -> _Method:
+    """Return a method whose result is a Python object that holds no view."""
+    plain = getattr(np.ndarray, name)
+    return described(lambda self, *args, **kwargs: plain(self._read(), *args, **kwargs), name)
+
+
+class Array(Operators, Indexing, Differentiable, Quirks, metaclass=ABCMeta):
+    """The base of the array types: an ndarray in all but where and when its work is done.
+
+    Make one with `wrap`. It has ndarray's attributes, methods and operators, and NumPy's functions
+    take it. Their results are arrays of the same type, or NumPy scalars where NumPy gives one.
+    """
+
+    __slots__ = ()
+
+    def __init__(self) -> None:
+        raise TypeError("Array is only a base class; use arrayproto.wrap(data)")
+
+    def _initialize(self, backend: Backend, data: Any, copy: bool) -> None:
+        """Take on the values of `data`, or with ``copy=False`` its very memory if possible."""
+        self._backend, self._base = backend, None
+        if not isinstance(data, Handle | np.ndarray) and isinstance(data, Proxy):
+            if not copy:
+                data._refuse_sharing(ValueError)
+            data = data._wide()
+        if isinstance(data, Handle) and copy and data._backend.yields:
+            data = self._admitted_or_plain(data)
+        if isinstance(data, Handle) and data._backend.location == backend.location:
+            source = self._sibling(data._view.view(), data._storage)
+            self._become(source.copy("K") if copy else source)
+            return
+        refuse_masked(data)
+        plain = data._read() if isinstance(data, Handle) and copy else np.asarray(data)
+        if copy:
+            is_large = self._needs_storage(plain)
+            self._become(self._copied(plain) if is_large else self._sibling(plain.copy("K"), None))
+            return
+        leaves_a_device = isinstance(data, Handle) and data._backend.is_remote
+        if leaves_a_device or (backend.is_remote and self._needs_storage(plain)):
+            raise ValueError(f"this data needs a copy to reach {backend.device}; drop copy=False")
+        self._become(self._adopted(plain.view()))
+
+    def _copied(self, plain: NDArray[Any]) -> Handle:
+        """Return a copy of a plain array that needs a storage."""
+        result: Any = self._allocated(plain.shape, strides_like(plain, "K") or (), plain.dtype)
+        if plain.flags.forc or self._backend.is_remote:
+            dense = plain if plain.flags.forc else plain.copy("K")
+            result._storage.buffer.write(0, dense.ravel("K").view(np.uint8))
+        else:
+            np.copyto(result._view, plain)
+        return result  # type: ignore[no-any-return]
+
+    def _become(self, other: Handle) -> None:
+        self._view, self._storage = other._view, other._storage
+
+    @property
+    def device(self) -> str:
+        """The name of the device that holds the data."""
+        return self._backend.device
+
+    def to_device(self, device: str, /, *, stream: None = None) -> "Array":
+        """Return the array on a device: itself if it is there already, and otherwise a copy.
+
+        Parameters
+        ----------
+        device : str
+            One of the names that `devices` lists, or ``"auto"``. An `AutoDevice` is only ever on
+            ``"auto"``, so any other name gives a copy that stays there.
+        stream : None
+            The Array API standard has it. All our work is on the default stream.
+        """
+        if stream is not None:
+            raise ValueError("all work is on the default stream; leave stream=None")
+        target = devices.find(device)
+        moved: Array = self if target.name == self._backend.device else target.make(self)
+        return moved
+
+    def to_numpy(self) -> NDArray[Any]:
+        """Return the values as an ndarray, as ``np.asarray`` does. On the CPU it shares memory."""
+        return self._export()
+
+    dtype, ndim, size, strides = map(_attribute, ["dtype", "ndim", "size", "strides"])
+    itemsize, nbytes, flags = map(_attribute, ["itemsize", "nbytes", "flags"])
+    data, ctypes = map(_exported, ["data", "ctypes"])
+    real, imag = map(_part, ["real", "imag"])
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """As ``ndarray.shape``."""
+        return self._view.shape
+
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        reshaped = self.reshape(shape)
+        if self.size and reshaped._base is not (self if self._base is None else self._base):
+            raise AttributeError("this shape needs a copy of the data; use .reshape()")
+        self._view = reshaped._view
+
+    @property
+    def flat(self) -> Any:
+        """As ``ndarray.flat``."""
+        return FlatIterator(self) if self._is_remote else self._export().flat
+
+    @flat.setter
+    def flat(self, values: Any) -> None:
+        HostCall(self, np.ndarray.flat).run(setattr, (self, "flat", values), {}, Handle._export)
+
+    @property
+    def base(self) -> Any:
+        """The array that this one is a view of, or None."""
+        return self._base
+
+    @property
+    def T(self) -> Self:
+        """As ``ndarray.T``."""
+        return self._viewed(self._view.T)
+
+    @property
+    def mT(self) -> Self:
+        """As ``ndarray.mT``."""
+        return self._viewed(self._view.mT)
+
+    all, any, max, min, sum, prod = map(_method, ["all", "any", "max", "min", "sum", "prod"])
+    mean, var, std, argmax, argmin = map(_method, ["mean", "var", "std", "argmax", "argmin"])
+    cumsum, cumprod, trace, dot = map(_method, ["cumsum", "cumprod", "trace", "dot"])
+    clip, round, nonzero, repeat = map(_method, ["clip", "round", "nonzero", "repeat"])
+    argsort, argpartition, searchsorted = map(_method, ["argsort", "argpartition", "searchsorted"])
+    ravel, squeeze, swapaxes, diagonal = map(_method, ["ravel", "squeeze", "swapaxes", "diagonal"])
+    take = _method("take")
+    astype, copy, flatten = map(_method, ["astype", "copy", "flatten"])
+    reshape, transpose = map(_method, ["reshape", "transpose"])
+    choose, compress, put = map(_method, ["choose", "compress", "put"])
+    fill, sort, partition = map(_method, ["fill", "sort", "partition"])
+    byteswap, getfield, setfield = map(_method, ["byteswap", "getfield", "setfield"])
+
+    item, tolist, tobytes, tofile = map(_conversion, ["item", "tolist", "tobytes", "tofile"])
+    dump, dumps = map(_conversion, ["dump", "dumps"])
+    __bool__, __int__, __float__ = map(_conversion, ["__bool__", "__int__", "__float__"])
+    __complex__ = _conversion("__complex__")
+
+    def __bytes__(self) -> bytes:
+        return self._read().tobytes()
+
+    def __index__(self) -> int:
+        # NumPy asks every index for this first, which must not evaluate a large one.
+        return (self._view if self._view.ndim else self._read()).__index__()
+
+    def conjugate(self) -> Any:
+        """As ``ndarray.conjugate``."""
+        return self if self._view.dtype.kind in "biuf" else np.conjugate(self)
+
+    conj = conjugate
+
+    def view(self, *args: Any, **kwargs: Any) -> Any:
+        """As ``ndarray.view``."""
+        if not args and not kwargs:
+            return self._viewed(self._view.view())
+        types = [arg for arg in (*args, *kwargs.values()) if isinstance(arg, type)]
+        if any(issubclass(kind, np.ndarray) for kind in types):
+            if self._is_remote:
+                raise TypeError(f"no ndarray can view memory on {self.device}; use np.asarray(x)")
+            return self._export().view(*args, **kwargs)
+        access = Handle._settled if self._is_remote else Handle._export
+        return HostCall(self, np.ndarray.view).run(np.ndarray.view, (self, *args), kwargs, access)
+
+    def setflags(self, write: Any = None, align: Any = None, uic: Any = None) -> None:
+        """As ``ndarray.setflags``."""
+        self._view.setflags(write=write, align=align, uic=uic)
+
+    def resize(self, *shape: Any, refcheck: bool = True) -> None:
+        """As ``ndarray.resize``, except that views keep the old data instead of forbidding it."""
+        resized = np.array(self._read(), order="A")
+        resized.resize(*shape, refcheck=False)
+        if resized.size == self.size and self.flags.c_contiguous:
+            self.shape = resized.shape
+        elif self.base is not None:
+            raise ValueError("cannot resize this array: it does not own its data")
+        else:
+            self._become(self._adopted(resized))
+
+    def _printable(self) -> NDArray[Any]:
+        if not (self._is_remote or self._is_away()):
+            return self._read()
+        return printable(self._view, lambda key: self[key]._peek(), {})
+
+    def __str__(self) -> str:
+        return str(self._printable())
+
+    def __format__(self, specification: str) -> str:
+        return format(self._printable(), specification)
+
+    def __repr__(self) -> str:
+        return display.renamed(repr(self._printable()), type(self).__name__)
+
+    _repr_html_ = display.array_as_html
+
+    def __copy__(self) -> Any:
+        return self.copy("K")
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        if self._view.dtype.hasobject:
+            return self._sibling(copying.deepcopy(self._view, memo), None)
+        return self.copy("K")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The constructor is public, so whatever has been pickled this way keeps loading.
+        return type(self), (np.array(self._read(), order="A"), self._backend.config)
+
+    @property
+    def __pandas_priority__(self) -> int | None:
+        """Makes ``frame + grid`` our operation: pandas would take a grid for a list of rows."""
+        return 5000 if self._view.ndim == 2 else None
+
+    @property
+    def _numba_type_(self) -> Any:
+        """What Numba asks of an argument whose type it does not know."""
+        if self._is_remote:  # so Numba looks for __cuda_array_interface__ instead
+            raise AttributeError("_numba_type_")
+        from arrayproto.core.interop.numba import numba_type
+
+        return numba_type(self._view)
+
+
+einops.register(Array)

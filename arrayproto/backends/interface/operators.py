@@ -1,0 +1,194 @@
+"""Python's operators. Small operands go straight to NumPy's own operator."""
+
+import operator
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from arrayproto.common import limits
+from arrayproto.common.locking import LOCK
+from arrayproto.core import fallback
+from arrayproto.core.common_case import record
+from arrayproto.core.handle import Handle
+from arrayproto.protocol import (
+    OVERRIDES,
+    SCALARS,
+    Dispatching,
+    call_ufunc,
+    is_known,
+    override_of,
+    small_data,
+)
+
+_Binary = Callable[[Any, Any], Any]
+_ndarray = np.ndarray
+_new = object.__new__
+
+# NumPy's ``**`` calls these instead of power, with the dtypes and last bits that follow from it.
+_POWER_SHORTCUTS = {(int, 2): np.square, (int, -1): np.reciprocal, (float, 0.5): np.sqrt}
+_SPECIAL_EXPONENTS = -1, 0, 0.5, 1, 2
+
+
+def _operate(like: Any, ufunc: np.ufunc, plain: _Binary, left: Any, right: Any, out: Any) -> Any:
+    """Apply a binary operator to anything but two small operands."""
+    other = right if left is like else left
+    options = {} if out is None else {"out": (out,)}
+    if isinstance(other, Dispatching):
+        like = like._leader([other])
+    elif type(other) not in SCALARS:
+        if _asks_to_go_first(other) and out is None and left is like:
+            if type(other).__module__.startswith("scipy.sparse"):  # which takes only an ndarray
+                return fallback.HostCall(like, ufunc).run(plain, (left, right), {}, Handle._read)
+            return NotImplemented
+        if not is_known(type(other), "__array_ufunc__"):
+            return ufunc(left, right, **options)
+
+    def in_numpy(first: Any, second: Any = right, out: Any = None) -> Any:
+        return plain(first, second)
+
+    if (
+        ufunc is np.power
+        and left is like
+        and type(right) in SCALARS
+        and not override_of(ufunc, type(like))
+    ):
+        dtype = like._view.dtype
+        if right in _SPECIAL_EXPONENTS and _promotion_depends_on_version(dtype, right):
+            if like._is_remote:
+                return _power_on_device(like, right, out)
+            return fallback.call_ufunc(ufunc, in_numpy, like, (left,), options)
+        if dtype.kind in "fc" and (type(right), right) in _POWER_SHORTCUTS:
+            shortcut = _POWER_SHORTCUTS[type(right), right]
+            return call_ufunc(like, shortcut, (left,), options, in_numpy)
+    return call_ufunc(like, ufunc, (left, right), options, in_numpy)
+
+
+def _power_on_device(base: Any, exponent: Any, out: Any) -> Any:
+    """Raise an array to a number, in whichever dtype this version of NumPy's ``**`` gives."""
+    dtype = (np.ones(1, base.dtype) ** exponent).dtype
+    return np.power(base, exponent, out=out, dtype=dtype)
+
+
+def _asks_to_go_first(other: Any) -> bool:
+    if hasattr(type(other), "__array_ufunc__"):
+        return type(other).__array_ufunc__ is None
+    return bool(getattr(other, "__array_priority__", 0) > 0)  # scipy.sparse, for one
+
+
+@lru_cache(maxsize=256, typed=True)
+def _promotion_depends_on_version(dtype: Any, exponent: Any) -> bool:
+    if dtype.kind not in "biufc" or (dtype.kind in "iu" and type(exponent) is float):
+        return False
+    return bool(np.result_type(dtype, exponent) != dtype)
+
+
+def _forward(ufunc: np.ufunc, plain: _Binary) -> _Binary:
+    is_elementwise = ufunc.signature is None
+
+    def method(self: Dispatching, other: Any) -> Any:
+        left, storage = self._view, self._storage
+        is_ready = storage is None or left.base is storage.origin
+        if is_ready and left.size < self._backend.sizes.LAZY_SIZE and ufunc not in OVERRIDES:
+            is_number = type(other) in SCALARS
+            right = other if is_number else small_data(other)
+            if is_number or (
+                right is not None
+                and (
+                    (is_elementwise and left.shape == right.shape)
+                    or left.size * right.size < limits.LAZY_SIZE
+                )
+            ):
+                values = plain(left, right)
+                if type(values) is not _ndarray or not (is_number or type(other) is type(self)):
+                    return self._leader([other])._small_result(values)
+                # `_sibling`, written out: this is the hottest path in the library.
+                result = _new(type(self))
+                result._view = values
+                result._storage = None
+                result._backend = self._backend
+                result._base = None
+                return result
+        elif ufunc not in OVERRIDES and (result := record(self, ufunc, (self, other))) is not None:
+            return result
+        return _operate(self, ufunc, plain, self, other, None)
+
+    return method
+
+
+def _reflected(ufunc: np.ufunc, plain: _Binary) -> _Binary:
+    def method(self: Dispatching, other: Any) -> Any:
+        if type(other) in SCALARS and ufunc not in OVERRIDES:
+            if self._view.size >= self._backend.sizes.LAZY_SIZE:
+                if (result := record(self, ufunc, (other, self))) is not None:
+                    return result
+            elif (right := small_data(self)) is not None:
+                return self._small_result(plain(other, right))
+        return _operate(self, ufunc, plain, other, self, None)
+
+    return method
+
+
+def _in_place(ufunc: np.ufunc, plain: _Binary) -> _Binary:
+    def method(self: Dispatching, other: Any) -> Any:
+        left, right, storage = small_data(self), small_data(other), self._storage
+        if left is not None and right is not None and ufunc not in OVERRIDES:
+            if storage is None:
+                plain(left, right)
+            else:
+                with LOCK:
+                    plain(self._write(), right)
+            return self
+        return _operate(self, ufunc, plain, self, other, self)
+
+    return method
+
+
+def _all_three(ufunc: np.ufunc, name: str) -> tuple[_Binary, _Binary, _Binary]:
+    plain, plain_in_place = (getattr(operator, f"__{prefix}{name}__") for prefix in ("", "i"))
+    return _forward(ufunc, plain), _reflected(ufunc, plain), _in_place(ufunc, plain_in_place)
+
+
+def _unary(ufunc: np.ufunc) -> Callable[[Any], Any]:
+    def method(self: Dispatching) -> Any:
+        data = small_data(self)
+        if data is not None and ufunc not in OVERRIDES:
+            return self._small_result(ufunc(data))
+        return call_ufunc(self, ufunc, (self,), {}, ufunc)
+
+    return method
+
+
+class Operators(Dispatching):
+    """ndarray's operators."""
+
+    __slots__ = ()
+
+    __add__, __radd__, __iadd__ = _all_three(np.add, "add")
+    __sub__, __rsub__, __isub__ = _all_three(np.subtract, "sub")
+    __mul__, __rmul__, __imul__ = _all_three(np.multiply, "mul")
+    __truediv__, __rtruediv__, __itruediv__ = _all_three(np.divide, "truediv")
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _all_three(np.floor_divide, "floordiv")
+    __mod__, __rmod__, __imod__ = _all_three(np.remainder, "mod")
+    __pow__, __rpow__, __ipow__ = _all_three(np.power, "pow")
+    __matmul__, __rmatmul__, __imatmul__ = _all_three(np.matmul, "matmul")
+    __lshift__, __rlshift__, __ilshift__ = _all_three(np.left_shift, "lshift")
+    __rshift__, __rrshift__, __irshift__ = _all_three(np.right_shift, "rshift")
+    __and__, __rand__, __iand__ = _all_three(np.bitwise_and, "and")
+    __or__, __ror__, __ior__ = _all_three(np.bitwise_or, "or")
+    __xor__, __rxor__, __ixor__ = _all_three(np.bitwise_xor, "xor")
+    __divmod__, __rdivmod__ = _forward(np.divmod, divmod), _reflected(np.divmod, divmod)
+
+    __eq__ = _forward(np.equal, operator.eq)
+    __ne__ = _forward(np.not_equal, operator.ne)
+    __lt__ = _forward(np.less, operator.lt)
+    __le__ = _forward(np.less_equal, operator.le)
+    __gt__ = _forward(np.greater, operator.gt)
+    __ge__ = _forward(np.greater_equal, operator.ge)
+    __hash__ = None  # type: ignore[assignment]
+
+    __neg__ = _unary(np.negative)
+    __pos__ = _unary(np.positive)
+    __abs__ = _unary(np.absolute)
+    __invert__ = _unary(np.invert)

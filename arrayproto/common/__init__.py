@@ -1,0 +1,1 @@
+"""What every layer uses: errors, limits, settings, hooks, devices and trees."""

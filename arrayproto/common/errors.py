@@ -1,0 +1,60 @@
+"""The library's exceptions and warnings. Where NumPy raises, NumPy's own type is raised."""
+
+import sys
+import warnings
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from arrayproto.common.callers import LIBRARY_FOLDERS
+
+
+class ArrayProtoError(Exception):
+    """Base class of the errors that have no counterpart in NumPy."""
+
+
+class BackendUnavailableError(ArrayProtoError):
+    """A device or backend was requested that cannot be used here."""
+
+
+class DeviceMismatchError(ArrayProtoError):
+    """The operands of one operation live on different devices."""
+
+
+class FallbackError(ArrayProtoError):
+    """A function would move data to the host, and ``config(fallback="raise")`` forbids it."""
+
+
+class GradientError(ArrayProtoError, TypeError):
+    """A gradient cannot be computed, or would be lost."""
+
+
+class FallbackWarning(UserWarning):
+    """A function moved a large array to the host to run in NumPy."""
+
+
+class PrecisionWarning(UserWarning):
+    """A finite value was too large for the type that it is held in, and became infinite."""
+
+
+def warn_user(message: str, category: type[Warning]) -> None:
+    """Issue a warning that points at the nearest line outside arrayproto and NumPy."""
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame is not None and frame.f_code.co_filename.startswith(LIBRARY_FOLDERS):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
+
+
+def name_of(function: Any) -> str:
+    """Return the full name of a function, a ufunc or a method of one."""
+    owner = getattr(function, "__self__", None)
+    if isinstance(owner, np.ufunc):
+        return f"{name_of(owner)}.{function.__name__}"
+    name = getattr(function, "__qualname__", None) or getattr(function, "__name__", repr(function))
+    if isinstance(owner, np.random.RandomState if "numpy.random" in sys.modules else ()):
+        return f"numpy.random.{function.__name__}"
+    in_numpy = getattr(np, name.partition(".")[0], None) in (function, np.ndarray)
+    module = getattr(function, "__module__", "numpy" if in_numpy else None)
+    return f"{module}.{name}" if module else str(name)

@@ -1,0 +1,198 @@
+"""Run any function in NumPy: unwrap its arguments, and rewrap what it returns."""
+
+import inspect
+import sys
+from collections import Counter
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from arrayproto.common import limits
+from arrayproto.core.handle import Handle, refuse_masked
+from arrayproto.core.mirrors import Mirrors
+
+Function = Callable[..., Any]
+Access = Callable[[Handle], NDArray[Any]]
+
+# By function and array type, the calls that ran here for want of anything better.
+COUNTS: Counter[tuple[Function, type]] = Counter()
+
+# They write into an argument, or hand one to the caller's code.
+_MUTATORS: frozenset[Function] = frozenset(
+    [
+        *(np.copyto, np.put, np.putmask, np.place, np.put_along_axis, np.fill_diagonal),
+        *(np.nan_to_num, np.apply_along_axis, np.apply_over_axes, np.piecewise),
+        *(np.ndarray.fill, np.ndarray.sort, np.ndarray.partition, np.ndarray.put),
+        *(np.ndarray.getfield, np.ndarray.setfield, np.ndarray.byteswap, np.ndarray.__setitem__),
+    ]
+)
+_WRITTEN_PARAMETERS = ("out", "overwrite_input")
+_LEAVES = frozenset([int, float, complex, bool, str, slice, type, type(None), type(Ellipsis)])
+
+
+class HostCall:
+    """One call's wrapped arguments, each with the ndarray that stands in for it.
+
+    `cause` is the function to name if data has to leave a device.
+    """
+
+    __slots__ = ("cause", "like", "mirrors", "originals")
+
+    def __init__(self, like: Handle, cause: Any) -> None:
+        self.like, self.cause = like, cause
+        self.mirrors: Mirrors | None = None
+        self.originals: list[tuple[NDArray[Any], Any]] = []
+
+    def unwrap(self, value: Any, access: Access) -> Any:
+        """Return `value` with its wrapped arrays, in lists and tuples too, as ndarrays."""
+        kind = type(value)
+        if kind in _LEAVES:
+            return value
+        if isinstance(value, Handle):
+            if value._backend is not self.like._backend:
+                self.like._check_device(value)
+            if value._storage is None:
+                array = value._view
+            elif not value._backend.is_remote or access in (Handle._geometry, Handle._settled):
+                array = access(value)
+            else:
+                self.mirrors = self.mirrors or Mirrors(self.cause)
+                array = self.mirrors.copy_of(value, is_written=access is not Handle._read)
+            self.originals.append((array, value))
+            return array
+        if kind is tuple or kind is list:
+            if len(value) > 16 and _LEAVES.issuperset(map(type, value)):
+                return value
+            return kind([self.unwrap(item, access) for item in value])
+        if kind is not np.ndarray:
+            refuse_masked(value)
+        elif access is not Handle._read:  # a plain `out` comes back as it is
+            self.originals.append((value, value))
+        return value
+
+    def unwrap_now(self, value: Any, access: Access) -> Any:
+        """Do as `unwrap` does, for a caller that will not go on to `run`."""
+        plain = self.unwrap(value, access)
+        if self.mirrors is not None:
+            self.mirrors.fill()
+        return plain
+
+    def rewrap(self, result: Any) -> Any:
+        """Return `result` with its ndarrays wrapped, and views of arguments as such."""
+        kind = type(result)
+        if kind is np.ndarray:
+            for array, original in self.originals:
+                if result is array:
+                    return original
+            view = None if result.base is None else self._as_view(result)
+            return self.like._adopted(result) if view is None else view
+        if kind is tuple or kind is list:
+            return kind([self.rewrap(item) for item in result])
+        if isinstance(result, tuple) and hasattr(result, "_fields"):
+            return kind(*map(self.rewrap, result))
+        return result
+
+    def _as_view(self, result: NDArray[Any]) -> Handle | None:
+        for _, original in self.originals:
+            view = original._viewed_if_alias(result) if isinstance(original, Handle) else None
+            if view is not None:
+                return view
+        return None if self.mirrors is None else self.mirrors.view_for(result)
+
+    def run(self, function: Function, args: Any, kwargs: dict[str, Any], access: Access) -> Any:
+        """Call `function`, reaching the data of all its wrapped arguments through `access`."""
+        args = [self.unwrap(arg, access) for arg in args]
+        if kwargs:
+            kwargs = {name: self.unwrap(value, access) for name, value in kwargs.items()}
+        if self.mirrors is None:
+            return self.rewrap(function(*args, **kwargs))
+        self.mirrors.fill()
+        try:
+            result = function(*args, **kwargs)
+        finally:
+            self.mirrors.write_back()
+        self.mirrors.warn_if_large()
+        return self.rewrap(result)
+
+
+def call_if_all_small(function: Function, like: Handle, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Run a function of small arrays that broadcast to no more, or return NotImplemented.
+
+    This is `call_function` without what such a call has no need of.
+    """
+    if like._backend.is_remote:
+        return NotImplemented
+    data, is_alone = like._view, True
+    plain: list[Any] = []
+    for arg in args:
+        if arg is like:
+            plain.append(data)
+        elif type(arg) in _LEAVES:
+            plain.append(arg)
+        elif type(arg) is type(like) and arg._storage is None and arg._view.shape == data.shape:
+            plain.append(arg._view)
+            is_alone = False
+        elif type(arg) is list and all(type(x) is type(like) and not x._storage for x in arg):
+            plain.append([x._view for x in arg])
+            is_alone = False
+        else:
+            return NotImplemented
+    if kwargs and not _LEAVES.issuperset(map(type, kwargs.values())):
+        return NotImplemented
+    result = function(*plain, **kwargs)
+    if type(result) is not np.ndarray:
+        if isinstance(result, np.generic):
+            return result
+    elif result.size < limits.LAZY_SIZE and result is not data:
+        if result.base is data:
+            return like._viewed(result)
+        if result.base is None and (is_alone or id(result) not in map(id, plain)):
+            return like._sibling(result, None)
+    call = HostCall(like, function)
+    call.unwrap(args, Handle._read)
+    return call.rewrap(result)
+
+
+@cache
+def _harmless_positions(function: Function) -> int:
+    """Return how many positional arguments a function can take and still only read them."""
+    module = getattr(function, "__module__", None) or "numpy"
+    if function in _MUTATORS or module.partition(".")[0] != "numpy" or "recfunctions" in module:
+        return 0
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:
+        return 1
+    names = [p.name for p in parameters if p.kind is not p.KEYWORD_ONLY]
+    return min((names.index(n) for n in _WRITTEN_PARAMETERS if n in names), default=sys.maxsize)
+
+
+def may_write(function: Function, args: Any, kwargs: dict[str, Any]) -> bool:
+    """Tell whether a call might change one of its arguments."""
+    harmless = _harmless_positions(function)
+    if not harmless or len(args) > harmless:
+        return True
+    return bool(kwargs) and any(kwargs.get(name) is not None for name in _WRITTEN_PARAMETERS)
+
+
+def call_function(function: Function, like: Handle, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Run a function or an ndarray method in NumPy."""
+    access = Handle._export if may_write(function, args, kwargs) else Handle._read
+    # Going past NumPy's dispatch ends the recursion on arrays in containers unknown to `unwrap`.
+    implementation = getattr(function, "_implementation", function)
+    return HostCall(like, function).run(implementation, args, kwargs, access)
+
+
+def call_ufunc(
+    ufunc: Function, function: Function, like: Handle, inputs: Any, kwargs: dict[str, Any]
+) -> Any:
+    """Run in NumPy the `function` that stands for a ufunc, or for one of its methods."""
+    call = HostCall(like, ufunc)
+    if "out" in kwargs:
+        kwargs = {**kwargs, "out": call.unwrap(kwargs["out"], Handle._export)}
+    elif ufunc.__name__ == "at":
+        inputs = call.unwrap(inputs[0], Handle._export), *inputs[1:]
+    return call.run(function, inputs, kwargs, Handle._read)

@@ -1,0 +1,298 @@
+"""An array's state: a view, and the storage that it is a view of."""
+
+from abc import abstractmethod
+from collections.abc import Iterable
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from arrayproto.common.errors import DeviceMismatchError
+from arrayproto.common.locking import LOCK
+from arrayproto.core.storage import Storage
+from arrayproto.jit.ir.layout import Shape, Strides
+from arrayproto.jit.ir.nodes import Node
+from arrayproto.jit.ir.ops import DTYPES, DType
+from arrayproto.runtime import views
+from arrayproto.runtime.base import ELSEWHERE, Backend, Buffer
+
+_new = object.__new__
+
+
+class Slots:
+    """The state of any of our arrays. It is one layout, so that one can start tracking in place."""
+
+    __slots__ = (
+        "__weakref__",
+        "_backend",
+        "_base",
+        "_rounding",
+        "_storage",
+        "_stored",
+        "_track",
+        "_view",
+    )
+
+
+class Handle(Slots):
+    """What the library needs of an array, without NumPy's interface.
+
+    Arrays that are small for their backend, empty, or of a dtype that kernels lack have no storage.
+    Their `_view` is an ordinary ndarray, which the graph treats like any memory that other code can
+    write.
+
+    Attributes
+    ----------
+    _view : ndarray
+        The view. It holds the current values only if its base is the storage's origin.
+    _base : Handle or None
+        The array that this one is a view of.
+    """
+
+    __slots__ = ()
+
+    _backend: Backend
+    _base: "Handle | None"
+    _view: NDArray[Any]
+    _storage: Storage | None
+
+    def _sibling(self, data: NDArray[Any], storage: Storage | None) -> Self:
+        """Return a new array of the same type and configuration."""
+        result = _new(type(self))
+        result._view = data
+        result._storage = storage
+        result._backend = self._backend
+        result._base = None
+        return result
+
+    def _viewed(self, data: NDArray[Any]) -> Self:
+        """Return a view, given as an ndarray with the same base as `_view`."""
+        result = _new(type(self))
+        result._view = data
+        result._storage = self._storage
+        result._backend = self._backend
+        result._base = self if self._base is None else self._base
+        return result
+
+    def _viewed_if_alias(self, array: NDArray[Any]) -> Self | None:
+        """Return `array` as a view of this one, if it lies in the same storage."""
+        data = self._view
+        origin: Any = data if data.base is None else data.base
+        if self._storage is None:
+            is_alias = array.base is origin or array.base is data
+            can_adopt = self._needs_storage(array) and not self._backend.is_remote
+            return self._viewed(array) if is_alias and not can_adopt else None
+        if array.dtype.names and not self._backend.is_remote:
+            return None  # its scalars are views too, so it must count as a foreign reference
+        if array.base is origin:
+            return self._viewed(array)
+        start, (low, high) = views.address(origin), views.byte_range(array)
+        if array.size and start <= low and high <= start + origin.nbytes:
+            return self._viewed(views.moved(array, origin, views.address(array) - start))
+        return None
+
+    def _needs_storage(self, array: NDArray[Any]) -> bool:
+        """Tell whether operations on an array would be worth recording."""
+        return array.size >= (self._backend.sizes.LAZY_SIZE or 1) and array.dtype in DTYPES
+
+    def _adopted(self, array: NDArray[Any]) -> Self:
+        """Return an array that shares the memory of a plain one, or on a device has a copy."""
+        assert isinstance(array, np.ndarray), "its address is about to be read"
+        if not self._needs_storage(array):
+            return self._sibling(array, None)
+        if self._backend.is_remote:
+            array = views.without_gaps(array)
+        return self._placed(array, *self._backend.adopt(array))
+
+    def _placed(self, geometry: NDArray[Any], buffer: Buffer, start: int) -> Self:
+        """Return an array laid out like `geometry`, from byte `start` of a new buffer."""
+        if buffer.memory is ELSEWHERE:
+            data = views.over_phantom(geometry, start, buffer.nbytes)
+        else:
+            data = views.moved(geometry, buffer.memory, start)
+        return self._sibling(data, Storage(self._backend, buffer))
+
+    def _allocated(self, shape: Shape, strides: Strides, dtype: DType) -> Self:
+        """Return an uninitialised array."""
+        geometry = views.phantom(shape, strides, dtype)
+        return self._placed(geometry, self._backend.allocate_for(geometry), 0)
+
+    def _deferred(self, node: Node) -> Self:
+        """Return an array whose contents are a new pending node."""
+        data = views.phantom(node.shape, node.strides, node.dtype)
+        return self._sibling(data, Storage(self._backend, node))
+
+    def _geometry(self) -> NDArray[Any]:
+        """Return an ndarray that is right in everything but its values."""
+        return self._view
+
+    @property
+    def _is_remote(self) -> bool:
+        """Whether the values are outside main memory."""
+        return self._storage is not None and self._backend.is_remote
+
+    def _is_away(self) -> bool:
+        """Tell whether an `AutoDevice` has moved the values out of main memory."""
+        return self._storage is not None and self._storage.is_away()
+
+    def _leader(self, operands: Iterable[Any]) -> Any:
+        """Return this array, or if it yields, the first operand that does not."""
+        for operand in operands if self._backend.yields else ():
+            if isinstance(operand, Handle) and not operand._backend.yields:
+                return operand
+        return self
+
+    def _admitted(self, other: "Handle") -> "Handle":
+        """Return another operand, for reading now, as an array at this one's location."""
+        if self._backend.location == other._backend.location:
+            return other
+        self._check_device(other)
+        storage, data = other._storage, other._view
+        if storage is not None and other._backend.yields:
+            storage.settle()
+            is_most_of_it = 4 * data.nbytes >= storage.buffer.nbytes
+            if is_most_of_it and (copy := storage.buffer.copy_on(self._backend)) is not None:
+                return self._placed(data, copy, views.offset(data))
+        return self._sibling(other._read(), None)
+
+    def _admitted_or_plain(self, other: Any) -> Any:
+        """Do as `_admitted` does, but give an ndarray for an array with no storage."""
+        if not isinstance(other, Handle):
+            return other
+        admitted = self._admitted(other)
+        return admitted._view if admitted._storage is None else admitted
+
+    def _check_device(self, other: "Handle") -> None:
+        """Raise an error if another operand is on another device, and neither yields."""
+        ours, theirs = self._backend.location, other._backend.location
+        if ours != theirs and not (self._backend.yields or other._backend.yields):
+            raise DeviceMismatchError(
+                f"one operand is on {ours!r} and another on {theirs!r}; "
+                f"move one of them, as with {self._backend.way_here}"
+            )
+
+    def _settled(self) -> NDArray[Any]:
+        """Return the geometry once the values exist, as a view with another dtype requires."""
+        if self._storage is not None:
+            self._storage.settle()
+        return self._view if self._backend.is_remote or self._is_away() else self._read()
+
+    def _read(self) -> NDArray[Any]:
+        """Return the current values, for immediate use in the library. A device's are copied."""
+        data, storage = self._view, self._storage
+        if storage is not None and data.base is not storage.origin:
+            storage.settle()
+            if storage.buffer.can_move:
+                storage.bring_home()
+            elif storage.buffer.memory is ELSEWHERE:
+                fetched: NDArray[Any] = storage.buffer.fetch(data)
+                return fetched
+            if data.base is not storage.buffer.memory:
+                data = self._view = views.moved(data, storage.buffer.memory, views.offset(data))
+        return data
+
+    def _peek(self) -> NDArray[Any]:
+        """Do as `_read` does, without moving any element that is outside the view."""
+        storage: Any = self._storage
+        if self._is_remote:
+            return self._read()
+        with LOCK:
+            return storage.buffer.fetch(self._view) if self._is_away() else self._read()
+
+    def _element(self) -> Any:
+        """Return the one element of a view as a scalar."""
+        cell = self._peek()
+        if self._is_remote:
+            cell.flags.writeable = False  # a record would take writes, and lose them
+        return cell[()]
+
+    def _write(self) -> NDArray[Any]:
+        """Return the current values, to change while `LOCK` keeps them from moving."""
+        assert not self._is_remote
+        if self._storage is not None:
+            self._storage.prepare_for_writing()
+        return self._read()
+
+    def _export(self) -> NDArray[Any]:
+        """Return the current values as an ndarray that anybody may keep and change."""
+        if self._is_remote:
+            return self._read()
+        if self._storage is None:
+            return self._view.view()
+        with LOCK:
+            data = self._write()
+            return views.moved(data, self._storage.buffer.export(), views.offset(data))
+
+
+class Proxy(Slots):
+    """An array whose values are a pending function of what a `Handle` holds.
+
+    It is no ``ABC``, which would slow down each ``isinstance``.
+    """
+
+    __slots__ = ()
+
+    @property
+    @abstractmethod
+    def _held(self) -> Any:
+        """The array that takes the memory."""
+
+    @abstractmethod
+    def _wide(self) -> Any:
+        """Return an array with the values."""
+
+    @abstractmethod
+    def _refuse_sharing(self, error: type[Exception]) -> None:
+        """Raise an error if that array would be a copy."""
+
+    @abstractmethod
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any: ...
+
+
+class Tracer(Slots):
+    """An array that tracks gradients. It is no `Proxy`, since its values must not be taken freely.
+
+    Attributes
+    ----------
+    concrete : type
+        Its one subclass.
+    """
+
+    __slots__ = ()
+
+    concrete: ClassVar[Any]
+    _track: Any
+
+    @classmethod
+    def of(cls, track: Any) -> Any:
+        """Return the array with some state."""
+        array = _new(cls.concrete)
+        array._track = track
+        return array
+
+    @property
+    @abstractmethod
+    def _held(self) -> Any:
+        """The array with the values."""
+
+    @abstractmethod
+    def _assign_to(self, target: Any, key: Any) -> None:
+        """Carry out ``target[key] = self``, for one of our other arrays."""
+
+    @abstractmethod
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any: ...
+
+
+def refuse_masked(value: object) -> None:
+    """Raise an error for a masked array, inside lists and tuples too: its mask would be dropped."""
+    if isinstance(value, list | tuple):
+        if any(issubclass(kind, list | tuple | np.ndarray) for kind in set(map(type, value))):
+            for item in value:
+                refuse_masked(item)
+        return
+    is_subclass = type(value) is not np.ndarray and isinstance(value, np.ndarray)
+    if is_subclass and isinstance(value, np.ma.MaskedArray):  # np.ma is imported at first use
+        raise TypeError(
+            "arrayproto cannot take a masked array, because the mask would be lost; "
+            "pass a.filled(np.nan), or a.data and a.mask as two arrays"
+        )

@@ -1,0 +1,309 @@
+"""Record one operation: turn its operands into nodes, and its node into a result or a write."""
+
+import math
+from collections.abc import Iterable
+from contextvars import ContextVar
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from arrayproto.common import limits
+from arrayproto.core import evaluation
+from arrayproto.core.handle import Handle, refuse_masked
+from arrayproto.core.registry import UnfusableError, Unread
+from arrayproto.core.storage import Storage, make_room, settle_together
+from arrayproto.jit.ir import layout, nodes, signals
+from arrayproto.jit.ir.layout import Shape, Strides
+from arrayproto.jit.ir.nodes import Node
+from arrayproto.jit.ir.ops import CODES, DTYPES, SCALAR, VIEW, DType, Op, loop_dtypes
+from arrayproto.runtime import views
+
+# Python's own numbers, which take their dtype from the other operands.
+WEAK_SCALARS = frozenset([int, float, complex])
+_TAKEN_AS_THEY_ARE = WEAK_SCALARS | {np.ndarray, *(np.dtype(code).type for code in CODES)}
+
+# Whether a result with no axes may stay a pending array, instead of becoming a scalar at once.
+KEEPS_ARRAYS: ContextVar[bool] = ContextVar("arrayproto_keeps_arrays", default=False)
+
+# All that decides what an operation makes of an operand: its shape, strides, and dtype or type.
+Form = tuple[Shape, Strides, Any]
+
+
+def as_operands(values: Iterable[Any]) -> list[Any] | None:
+    """Return each value as a handle, an ndarray or a number, or None if one is something else."""
+    operands = list(values)
+    for position, value in enumerate(operands):
+        kind = type(value)
+        if isinstance(value, Handle) or kind in _TAKEN_AS_THEY_ARE:
+            continue
+        if kind not in (bool, list, tuple, np.memmap):
+            return None
+        refuse_masked(value)
+        try:
+            operands[position] = np.asarray(value)
+        except ValueError:
+            return None
+    return operands
+
+
+def own(like: Handle, operand: Any) -> Any:
+    """Return an operand as one of our arrays: itself, or else one like `like`."""
+    refuse_masked(operand)
+    return operand if isinstance(operand, Handle) else like._adopted(np.asarray(operand))
+
+
+def geometry(operand: Any) -> Any:
+    """Return something with an operand's shape, strides and dtype, or a Python number itself."""
+    return operand._view if isinstance(operand, Handle) else operand
+
+
+def forms_of(operands: Iterable[Any]) -> tuple[Form, ...]:
+    """Return the forms of operands."""
+    forms: list[Form] = []
+    for operand in operands:
+        if type(operand) in WEAK_SCALARS:
+            forms.append(((), (), type(operand)))
+        else:
+            data = operand._view if isinstance(operand, Handle) else operand
+            forms.append((data.shape, data.strides, data.dtype))
+    return tuple(forms)
+
+
+def result_layout(forms: Iterable[Form]) -> tuple[Shape, Strides] | None:
+    """Return the shape and strides of an elementwise result, or None if there can be none."""
+    return layout.elementwise_layout(tuple((shape, strides) for shape, strides, _ in forms))
+
+
+class Loop(NamedTuple):
+    """The dtypes of an operation's inputs and outputs, and the layout of its result."""
+
+    inputs: tuple[DType, ...]
+    outputs: tuple[DType, ...]
+    shape: Shape
+    strides: Strides
+
+
+@lru_cache(maxsize=4096)
+def resolve(
+    ufunc: np.ufunc,
+    forms: tuple[Form, ...],
+    out: DType | None = None,
+    dtype: DType | None = None,
+    casting: str = "same_kind",
+) -> Loop | None:
+    """Return the loop for a ufunc's inputs. Further `forms` only take part in broadcasting."""
+    given = [kind for _, _, kind in forms[: ufunc.nin]]
+    try:
+        dtypes = loop_dtypes(ufunc, (*given, *[out] * ufunc.nout), dtype, casting)
+    except (TypeError, ValueError):
+        return None
+    found = result_layout(forms)
+    if dtypes is None or found is None or ufunc.signature is not None:
+        return None
+    return Loop(dtypes[: ufunc.nin], dtypes[ufunc.nin :], *found)
+
+
+def is_pending(operand: Any) -> bool:
+    """Tell whether an operand is pending, and is not just a small piece of a larger result."""
+    storage = operand._storage if isinstance(operand, Handle) else None
+    if storage is None or not storage.is_pending:
+        return False
+    size = operand._view.size
+    return bool(size >= limits.LAZY_SIZE or size >= storage.value.size)  # type: ignore[union-attr]
+
+
+def is_away(operand: Any) -> bool:
+    """Tell whether NumPy would have to bring an operand back to main memory."""
+    return isinstance(operand, Handle) and operand._is_away()
+
+
+def is_worth_recording(
+    like: Handle, shape: Shape, operands: Iterable[Any], runs_alone: bool = False
+) -> bool:
+    """Tell whether an operation over `shape` would gain from a kernel on the device of `like`.
+
+    `runs_alone` says that no later operation can be fused with it.
+    """
+    if 0 in shape:
+        return False
+    size, sizes = math.prod(shape) if shape else KEEPS_ARRAYS.get(), like._backend.sizes
+    enough = sizes.LAUNCH_SIZE if runs_alone else sizes.LAZY_SIZE
+    if size >= enough:
+        return True
+    return size > 0 and (any(map(is_pending, operands)) or any(map(is_away, operands)))
+
+
+class Recording:
+    """One operation on `size` elements, whose result is an array like `like`.
+
+    Attributes
+    ----------
+    warns : int
+        The floating-point errors that the operation should warn of.
+    is_urgent : bool
+        Whether it reads memory that other code can write, and so has to run at once.
+    """
+
+    def __init__(self, like: Handle, size: int) -> None:
+        warns = signals.wanted_warnings(can_warn=not like._backend.is_remote)
+        if warns is None:
+            raise UnfusableError
+        make_room()
+        self.like = like
+        self.size = size
+        self.warns = warns
+        self.is_urgent = False
+        self._supersedes = False
+
+    def node(self, operand: Any, dtype: DType | None = None) -> Node:
+        """Return an operand's current value, as `dtype` if that is given."""
+        if not isinstance(operand, Handle):
+            if type(operand) in WEAK_SCALARS:
+                return self.scalar(operand, np.result_type(operand) if dtype is None else dtype)
+            node = self._foreign(operand)
+        else:
+            if operand._backend is not self.like._backend:
+                operand = self.like._admitted(operand)
+            storage = operand._storage
+            node = (
+                self._foreign(operand._view) if storage is None else self._stored(operand, storage)
+            )
+        return node if dtype is None or node.dtype is dtype else self.cast(node, dtype)
+
+    def scalar(self, value: Any, dtype: DType) -> Node:
+        """Return a number as `dtype`."""
+        if dtype not in DTYPES or (isinstance(value, complex) and dtype.kind not in "cb"):
+            raise UnfusableError
+        try:
+            return nodes.scalar(value, dtype)
+        except (OverflowError, ValueError):
+            raise UnfusableError from None
+
+    def cast(self, node: Node, dtype: DType) -> Node:
+        """Return a node as `dtype`."""
+        if node.dtype == dtype:
+            return node
+        self._check_cast(node.dtype, dtype)
+        if node.op is SCALAR:
+            return nodes.scalar(node.param.astype(dtype), dtype)
+        return nodes.cast(node, dtype, self.warns)
+
+    def copy(self, node: Node, shape: Shape, strides: Strides, dtype: DType) -> Node:
+        """Return a new value: a node, broadcast and cast into the given layout."""
+        self._check_cast(node.dtype, dtype)
+        return nodes.copy(node, shape, strides, dtype, self.warns)
+
+    def apply(self, op: Op, *args: Node, dtype: DType | None = None) -> Node:
+        """Return an elementwise operation, whose dtype is by default that of its last argument."""
+        dtype = args[-1].dtype if dtype is None else dtype
+        return nodes.elementwise(op, args, dtype, self.warns)
+
+    def _check_cast(self, before: DType, after: DType) -> None:
+        if after not in DTYPES or (before.kind == "c" and after.kind not in "cb"):
+            raise UnfusableError
+
+    def _is_cheap_to_copy(self, array: NDArray[Any]) -> bool:
+        size = views.distinct(array).size if 0 in array.strides else array.size
+        return bool(size < limits.LAZY_SIZE or size * limits.SNAPSHOT_RATIO <= self.size)
+
+    def _stored(self, handle: Handle, storage: Storage) -> Node:
+        data, whole = handle._view, storage.value
+        if whole is not None and data is storage.whole:
+            return whole
+        strides = views.element_strides(data)
+        if whole is not None and whole.buffer is None:
+            if whole.shape == data.shape and whole.strides == strides:
+                return whole
+            if not is_pending(handle):
+                storage.settle()
+        if strides is None or data.dtype not in DTYPES:
+            if handle._is_remote:
+                raise UnfusableError
+            return self._foreign(handle._read())
+        if storage.is_shared:
+            if self._is_cheap_to_copy(data) and not handle._is_remote:
+                return self._foreign(handle._read())
+            self.is_urgent = True
+        return nodes.view(storage.node(), data.shape, strides, views.offset(data), data.dtype)
+
+    def _foreign(self, array: NDArray[Any]) -> Node:
+        if array.dtype not in DTYPES:
+            raise UnfusableError
+        if not array.ndim:
+            return nodes.scalar(array[()], array.dtype)
+        if self.like._backend.is_remote:
+            array = views.without_gaps(array)
+        elif views.element_strides(array) is None or self._is_cheap_to_copy(array):
+            array = views.compacted(array)
+        else:
+            self.is_urgent = True
+        buffer, offset = self.like._backend.adopt(array)
+        strides = views.element_strides(array)
+        assert strides is not None
+        return nodes.view(nodes.source(buffer), array.shape, strides, offset, array.dtype)
+
+    def result(self, node: Node, *others: Node) -> Any:
+        """Return what `array` does, but for `records` to turn into scalars if it has no axes."""
+        made = self.array(node, *others)
+        return made if node.shape or KEEPS_ARRAYS.get() else Unread(made if others else (made,))
+
+    def array(self, node: Node, *others: Node) -> Any:
+        """Return a newly made node as an array, or with `others`, a tuple of arrays."""
+        if node.op is VIEW:
+            strides = layout.dense_like(node.shape, node.strides)
+            node = nodes.copy(node, node.shape, strides, node.dtype)
+        array = self.like._deferred(node)
+        arrays = (array, *map(self.like._deferred, others)) if others else (array,)
+        is_scalar = not node.shape and not KEEPS_ARRAYS.get()
+        if self.is_urgent or is_scalar or evaluation.is_overgrown(node, array._backend):
+            settle_together(each._storage for each in arrays if each._storage is not None)
+        return arrays if others else array
+
+    def before_update(self, target: Handle, dtype: DType) -> Node:
+        """Return the value of an array that is about to be overwritten. Read other operands first.
+
+        A write that is waiting for the same elements becomes part of the new one.
+        """
+        storage, data = target._storage, target._view
+        if storage is not None:
+            storage.warn_watchers()
+        waiting = None if storage is None or self.is_urgent else storage.write
+        if waiting is not None and not waiting.happened:
+            value = waiting.value
+            place = views.offset(data), data.shape, views.element_strides(data), data.dtype
+            if place == (waiting.place[1], value.shape, value.strides, value.dtype):
+                self._supersedes = True
+                return self.cast(value, dtype)
+        return self.node(target, dtype)
+
+    def store(self, target: Handle, node: Node) -> None:
+        """Write a node, broadcast and cast, into an array for which `is_storable` holds."""
+        storage, data = target._storage, target._view
+        strides = views.element_strides(data)
+        assert storage is not None
+        assert strides is not None
+        storage.warn_watchers()
+        value = self.copy(node, data.shape, strides, data.dtype)
+        at_once = (
+            self.is_urgent or storage.is_shared or evaluation.is_overgrown(value, storage.backend)
+        )
+        whole = storage.value if storage.is_pending else None
+        if whole is None or (whole.shape, whole.strides) != (data.shape, strides):
+            storage.store(value, views.offset(data), at_once, self._supersedes)
+            return
+        if at_once:
+            evaluation.realize(storage.backend, [value])
+        storage.replace(value)
+
+
+def is_storable(target: Any) -> bool:
+    """Tell whether a kernel can write into an array."""
+    if not isinstance(target, Handle) or target._storage is None:
+        return False
+    data = target._view
+    strides = views.element_strides(data) if data.dtype in DTYPES else None
+    if strides is None or not views.is_writeable(data):
+        return False
+    return bool(data.flags.forc or not layout.repeats_elements(data.shape, strides))

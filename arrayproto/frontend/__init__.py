@@ -1,0 +1,1 @@
+"""What works on whole programs: the decorator, the command line, reports and expressions."""

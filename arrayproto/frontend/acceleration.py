@@ -1,0 +1,252 @@
+"""Speed up a function over ndarrays without changing its callers."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial, wraps
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, ParamSpec, TypeVar, overload
+
+import numpy as np
+from numpy.typing import NDArray
+
+from arrayproto.backends.api import evaluate
+from arrayproto.backends.interface.array import Array
+from arrayproto.common import devices
+from arrayproto.core.handle import Handle, Proxy, refuse_masked
+from arrayproto.jit.ir.ops import DTYPES
+from arrayproto.runtime.views import is_writeable
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
+
+@overload
+def accelerate(function: Callable[_P, _R], /, *, device: str = "auto") -> Callable[_P, _R]: ...
+@overload
+def accelerate(*, device: str = "auto") -> Callable[[Callable[_P, _R]], Callable[_P, _R]]: ...
+def accelerate(function: Any = None, /, *, device: str = "auto") -> Any:
+    """Make a function over ndarrays run as fused kernels.
+
+    The ndarrays among its arguments are borrowed without a copy, and what it writes into them is
+    there when it returns. The arrays in its result come back as ndarrays. During the call, no other
+    code may touch a borrowed array. For a GPU they are copied there, and back if they were written.
+
+    Parameters
+    ----------
+    function : callable
+        The function, when used as ``@accelerate``.
+    device : str, default "auto"
+        Where to run it, as for `wrap`.
+
+    Examples
+    --------
+    >>> @accelerate
+    ... def distance(x, y):
+    ...     return np.sqrt(x * x + y * y)
+    >>> distance(np.array([3.0]), np.array([4.0]))
+    array([5.])
+    """
+    target = devices.find(device)
+    if function is None:
+        return partial(accelerate, device=device)
+    if not callable(function):
+        raise TypeError(f"accelerate decorates a function, not {function!r}; name the device=")
+
+    @wraps(function)
+    def accelerated(*args: Any, **kwargs: Any) -> Any:
+        loan = _RemoteLoan(target) if target.is_remote else _Loan(target)
+        try:
+            lent_args, lent_kwargs = loan.lend((args, kwargs))
+            loan.begin(function)
+            return loan.take_back(function(*lent_args, **lent_kwargs))
+        except ValueError as error:
+            loan.explain(error)
+            raise
+        finally:
+            loan.end()
+
+    return accelerated
+
+
+_Convert = Callable[[Any], Any]
+
+
+def _items(value: Any) -> list[Any] | None:
+    """Return what a list, tuple or dict holds, and None for anything else."""
+    if type(value) is dict:
+        return list(value.values())
+    is_named_tuple = isinstance(value, tuple) and hasattr(value, "_make")
+    return list(value) if type(value) in (list, tuple) or is_named_tuple else None
+
+
+def _mapped(convert: _Convert, value: Any, done: dict[int, tuple[Any, Any]]) -> Any:
+    """Convert the leaves of nested containers. One that needs no change is not rebuilt.
+
+    `done` maps the id of each container met so far to it and to what it became.
+    """
+    if id(value) in done:
+        return done[id(value)][1]
+    items = _items(value)
+    if items is None:
+        return convert(value)
+    done[id(value)] = value, value
+    converted = [_mapped(convert, item, done) for item in items]
+    if any(new is not old for new, old in zip(converted, items, strict=True)):
+        contents = zip(value, converted, strict=True) if type(value) is dict else converted
+        done[id(value)] = value, getattr(value, "_make", type(value))(contents)
+    return done[id(value)][1]
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names_in(constant)
+
+
+def _values_in_reach(function: Any) -> Iterator[Any]:
+    """Yield what a function names or captures, and so on for the functions of its module."""
+    functions = [getattr(function, "__func__", function)]
+    yield getattr(function, "__self__", None)
+    for current in functions:
+        if not isinstance(current, FunctionType):
+            continue
+        values = [current.__globals__.get(name) for name in _names_in(current.__code__)]
+        values += [*(current.__defaults__ or ()), *(current.__kwdefaults__ or {}).values()]
+        for cell in current.__closure__ or ():
+            with suppress(ValueError):  # not assigned yet
+                values.append(cell.cell_contents)
+        for value in values:
+            is_neighbour = (
+                isinstance(value, FunctionType) and value.__module__ == current.__module__
+            )
+            if is_neighbour and value not in functions:
+                functions.append(value)
+            yield value
+
+
+def _memory_in(value: Any) -> Iterator[NDArray[Any]]:
+    """Yield the arrays that a value is, or that an instance has as attributes."""
+    is_instance = not isinstance(value, type | ModuleType)
+    for item in (value, *(getattr(value, "__dict__", {}).values() if is_instance else ())):
+        held = item._held if isinstance(item, Proxy) else item
+        if isinstance(held, np.ndarray | Handle):
+            yield held._view if isinstance(held, Handle) else held
+
+
+class _Loan:
+    """The ndarrays that one call has borrowed, each with its wrapper."""
+
+    def __init__(self, device: devices.Device) -> None:
+        self._device = device
+        self._lent: dict[int, tuple[NDArray[Any], Array]] = {}
+        self._containers: dict[int, tuple[Any, Any]] = {}
+        self._other_arguments: list[Any] = []
+        self._storages: list[Any] = []
+
+    def lend(self, arguments: Any) -> Any:
+        return _mapped(self._borrow, arguments, self._containers)
+
+    def _borrow(self, value: Any) -> Any:
+        refuse_masked(value)
+        if type(value) not in (np.ndarray, np.memmap):
+            self._other_arguments.append(value)
+            return value
+        if id(value) not in self._lent:
+            self._lent[id(value)] = value, self._wrapped(value)
+        return self._lent[id(value)][1]
+
+    def _wrapped(self, plain: NDArray[Any]) -> Any:
+        return self._device.make(plain, copy=False)
+
+    def begin(self, function: Any) -> None:
+        """Let work on the borrowed arrays wait, except those that have a second name."""
+        lent = [plain for plain, _ in self._lent.values()]
+        large = [(plain, x) for plain, x in self._lent.values() if x._storage is not None]
+        values = (*self._other_arguments, *_values_in_reach(function)) if large else ()
+        in_reach = [array for value in values for array in _memory_in(value)]
+        for plain, wrapped in large:
+            others = [*in_reach, *(other for other in lent if other is not plain)]
+            self._take(wrapped, any(np.may_share_memory(plain, other) for other in others))
+
+    def _take(self, wrapped: Any, has_second_name: bool) -> None:
+        if not has_second_name:
+            self._storages.append(wrapped._storage)
+            wrapped._storage.buffer.borrow(True)
+
+    def explain(self, error: ValueError) -> None:
+        """Add what the loan knows about an error from the function."""
+
+    def take_back(self, result: Any) -> Any:
+        """Return a result with ndarrays, unless the caller works with wrapped arrays itself."""
+        if any(isinstance(value, Array) for value in self._other_arguments):
+            return result
+        arrays: list[Any] = []
+        _mapped(arrays.append, result, {})
+        evaluate(arrays)
+        return _mapped(self._hand_over, result, self._originals())
+
+    def _originals(self) -> dict[int, tuple[Any, Any]]:
+        """Return, as `_mapped` takes them, the rebuilt containers and those that they stand for."""
+        pairs = self._containers.values()
+        return {id(lent): (lent, given) for given, lent in pairs if lent is not given}
+
+    def _hand_over(self, value: Any) -> Any:
+        if not isinstance(value, Array) or any(value is other for other in self._other_arguments):
+            return value
+        for plain, wrapped in self._lent.values():
+            if wrapped is value:
+                return plain
+        return value.to_numpy()
+
+    def end(self) -> None:
+        """Pass on all writes, to arrays and to containers, and finish what reads the arrays."""
+        self._return_arrays()
+        originals = self._originals()
+        for lent, given in list(originals.values()):
+            if not isinstance(given, tuple):
+                items = [_mapped(self._hand_over, item, originals) for item in _items(lent) or ()]
+                _refill(given, dict(zip(lent, items, strict=True)) if type(lent) is dict else items)
+
+    def _return_arrays(self) -> None:
+        for storage in self._storages:
+            storage.buffer.borrow(False)
+        for storage in self._storages:
+            storage.prepare_for_writing()
+
+
+class _RemoteLoan(_Loan):
+    """A loan to a device, which works on copies."""
+
+    _has_aliases = False
+
+    def _wrapped(self, plain: NDArray[Any]) -> Any:
+        wrapped = self._device.make(plain, copy=bool(plain.size) and plain.dtype in DTYPES)
+        wrapped.setflags(write=is_writeable(plain))
+        return wrapped
+
+    def _take(self, wrapped: Any, has_second_name: bool) -> None:
+        if has_second_name:  # the other name would not see a write into the copy
+            wrapped.setflags(write=False)
+            self._has_aliases = True
+
+    def explain(self, error: ValueError) -> None:
+        if self._has_aliases and "read-only" in str(error):
+            error.add_note(
+                f"On {self._device.name}, an argument whose memory has a second name is read-only. "
+                "Pass a copy, or pass one array and slice it inside the function."
+            )
+
+    def _return_arrays(self) -> None:
+        for plain, wrapped in self._lent.values():
+            if wrapped._storage and wrapped._storage.write_count and is_writeable(plain):
+                np.copyto(plain, wrapped._read())
+
+
+def _refill(container: Any, contents: Any) -> None:
+    if type(container) is list:
+        container[:] = contents
+        return
+    for key in container.keys() - contents.keys():
+        del container[key]
+    container.update(contents)

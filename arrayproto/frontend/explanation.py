@@ -1,0 +1,100 @@
+"""Describe the kernels that pending work would run."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from arrayproto.backends.api import storages_in
+from arrayproto.common.display import Text, in_units
+from arrayproto.common.locking import LOCK
+from arrayproto.core import evaluation
+from arrayproto.core.storage import with_siblings
+from arrayproto.jit.capture import Capture, Statement
+from arrayproto.jit.ir.nodes import Node
+from arrayproto.jit.ir.ops import INDEX, LOAD, REDUCE, SCALAR
+from arrayproto.jit.kernel import Instruction, Kernel, Step
+from arrayproto.runtime.base import Backend, Buffer
+
+
+def explain(*arrays: Any, source: bool = False) -> str:
+    """Describe the kernels that evaluating some arrays would run, without running them.
+
+    Parameters
+    ----------
+    *arrays
+        What `evaluate` would be given.
+    source : bool, default False
+        Whether to include each kernel's source code.
+
+    Returns
+    -------
+    str
+        For each kernel its device, loops, operations and the bytes that it moves, and for each
+        value that it writes, why that goes to memory. For an `AutoDevice`, also the estimates
+        behind its choice of device. The wording is for people, and may change.
+    """
+    with LOCK:
+        storages = list(dict.fromkeys(storages_in(arrays)))
+        writing = [s for s in storages if s.write and not s.write.happened]
+        work = [(s.backend, [s.write.value], s.buffer) for s in writing if s.write]
+        pending = [storage for storage in storages if storage.is_pending]
+        for backend in dict.fromkeys(storage.backend for storage in pending):
+            roots = [s.value for s in pending if s.backend is backend and s.value is not None]
+            work.append((backend, with_siblings(roots), None))
+        work = [(b, evaluation.gather_selections(b, roots), target) for b, roots, target in work]
+        plans = [_planned(*each) for each in work if each[1]]
+    steps = [(plan, step) for plan in plans for step in plan.steps]
+    if not steps:
+        return Text("0 kernels: nothing is pending")
+    moved = sum(sum(step.traffic(plan.program.buffers)) for plan, step in steps)
+    lines = [f"{len(steps)} kernel{'s' * (len(steps) > 1)}, moving {in_units(moved)}"]
+    for number, (plan, step) in enumerate(steps, 1):
+        lines += _describe(number, plan.backend, plan.program, step)
+        if source:
+            lines.append(plan.backend.source(step))
+        if plan.reasons and step is plan.steps[-1]:
+            lines += [f"{plan.backend.device} was chosen:", *(f"  {r}" for r in plan.reasons)]
+    return Text("\n".join(lines))
+
+
+class _Planned(NamedTuple):
+    """One evaluation: its steps, the backend that would run them, and why that one."""
+
+    program: Capture
+    steps: tuple[Step, ...]
+    backend: Backend
+    reasons: list[str]
+
+
+def _planned(backend: Backend, roots: list[Node], target: Buffer | None) -> _Planned:
+    program, plan = evaluation.plan(backend, roots, target is not None)
+    inputs = {slot: (buffer, 0) for slot, buffer in program.buffers.items()}
+    runner, reasons = backend.deliberate(plan.steps, inputs, target)
+    program, plan = evaluation.plan(runner, roots, target is not None)
+    return _Planned(program, plan.steps, runner, reasons)
+
+
+def _describe(number: int, backend: Backend, program: Capture, step: Step) -> Iterator[str]:
+    loops = zip(step.extents, step.kernel.reduced, strict=True)
+    nest = " x ".join(
+        f"{extent} (reduced)" if reduced else str(extent) for extent, reduced in loops
+    )
+    read, written = map(in_units, step.traffic(program.buffers))
+    yield f"kernel {number} on {backend.device}: {nest}, reads {read}, writes {written}"
+    yield f"  computes {operations_of(step.kernel)}"
+    for slot, reason in step.reasons.items():
+        statement = Statement(*program.statements[slot])
+        yield f"  writes {statement.dtype}{list(statement.shape)}: {reason}"
+
+
+def operations_of(kernel: Kernel) -> str:
+    """Return a list of what a kernel computes."""
+    names = Counter(_name(i) for i in kernel.body if i.op not in (LOAD, SCALAR, INDEX))
+    listed = (name if count == 1 else f"{name} x{count}" for name, count in names.items())
+    return ", ".join(listed) or "a copy"
+
+
+def _name(instruction: Instruction) -> str:
+    if instruction.op is REDUCE:
+        return f"{instruction.param.__name__}.reduce"
+    return str(instruction.op) if isinstance(instruction.op, str) else instruction.op.__name__

@@ -1,0 +1,237 @@
+"""Nodes of the pending graph, and the functions that make them."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from arrayproto.common import limits
+from arrayproto.jit.ir import layout
+from arrayproto.jit.ir.layout import Shape, Strides
+from arrayproto.jit.ir.ops import CAST, INDEX, LOAD, REDUCE, ROLL, SCALAR, VIEW, DType, Op
+
+Layout = tuple[Shape, Strides, DType]
+
+_BYTE = np.dtype(np.uint8)
+_NODE_SHARE = 1 / limits.MAX_NODES
+
+
+class _Meter:
+    """Adds up the nodes made and the data opened to graphs, each as a share of its cap.
+
+    A graph cannot have passed a cap unless the reading has risen by one during its life.
+    """
+
+    __slots__ = ("reading",)
+
+    def __init__(self) -> None:
+        self.reading = 0.0
+
+
+METER = _Meter()
+
+
+class Node:
+    """An array value that never changes: either a recipe, or the buffer that it produced.
+
+    Attributes
+    ----------
+    op, args, param
+        The recipe. `param` is a view's offset in bytes, a roll's axis and shift, a reduction's
+        ufunc and axes, a scalar's value, or which of a ufunc's outputs this is.
+    shape, strides, dtype
+        The array that NumPy would have made. Strides count elements.
+    warns : int
+        The floating-point errors that were set to warn when the operation was recorded.
+    buffer : Buffer or None
+        The data, once it exists.
+    owner : weak reference or None
+        The storage through which the program can still ask for this value.
+    computed : bool
+        Whether a kernel has already computed the value without keeping it.
+    depth : int
+        The longest path beneath this node.
+    since : float
+        The reading of `METER` when the oldest part of the graph beneath this node was made.
+    """
+
+    __slots__ = (
+        "__weakref__",
+        "args",
+        "buffer",
+        "computed",
+        "depth",
+        "dtype",
+        "op",
+        "owner",
+        "param",
+        "shape",
+        "since",
+        "strides",
+        "warns",
+    )
+
+    def __init__(
+        self,
+        op: Op,
+        args: tuple["Node", ...],
+        shape: Shape,
+        strides: Strides,
+        dtype: DType,
+        param: Any = 0,
+        warns: int = 0,
+    ) -> None:
+        self.op = op
+        self.args = args
+        self.shape = shape
+        self.strides = strides
+        self.dtype = dtype
+        self.param = param
+        self.warns = warns
+        self.buffer: Any = None
+        self.owner: Callable[[], Any] | None = None
+        self.computed = False
+        depth = 0
+        since = METER.reading = METER.reading + _NODE_SHARE
+        for arg in args:
+            if arg.depth >= depth:
+                depth = arg.depth + 1
+            if arg.since < since:
+                since = arg.since
+        self.depth: int = depth
+        self.since: float = since
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes that the value occupies once it is stored."""
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def is_held(self) -> bool:
+        """Whether the program still has an array with this value."""
+        return self.owner is not None and self.owner() is not None
+
+    @property
+    def is_data(self) -> bool:
+        """Whether the value can be read from a buffer as it stands."""
+        return (self.args[0] if self.op is VIEW and self.args else self).buffer is not None
+
+    def fulfil(self, buffer: Any) -> None:
+        """Replace the recipe by its result, letting go of the inputs."""
+        self.buffer = buffer
+        self.op, self.args = LOAD, ()
+        self.depth, self.since = 0, METER.reading
+
+
+def walk(roots: Iterable[Node]) -> list[Node]:
+    """Return every node under `roots` once, each after its arguments."""
+    ordered: list[Node] = []
+    seen: set[Node] = set()
+    for root in roots:
+        if root in seen:
+            continue
+        seen.add(root)
+        stack = [(root, iter(root.args))]
+        while stack:
+            node, args = stack[-1]
+            for arg in args:
+                if arg not in seen:
+                    seen.add(arg)
+                    if arg.args:
+                        stack.append((arg, iter(arg.args)))
+                        break
+                    ordered.append(arg)
+            else:
+                ordered.append(node)
+                stack.pop()
+    return ordered
+
+
+def source(buffer: Any, elements: Layout | None = None) -> Node:
+    """Return a node for a buffer, by default as bytes. `view` can read it in any other way."""
+    shape, strides, dtype = elements or ((buffer.nbytes,), (1,), _BYTE)
+    node = Node(LOAD, (), shape, strides, dtype)
+    node.buffer = buffer
+    return node
+
+
+def scalar(value: Any, dtype: DType) -> Node:
+    """Return a node for one value. Equal ones share a node, which is how their uses get merged."""
+    plain = plain_scalar(value, dtype) if type(value) in (int, float) else None
+    return plain or _scalar_from_bytes(dtype.type(value).tobytes(), dtype)
+
+
+@lru_cache(maxsize=1024, typed=True)
+def plain_scalar(value: float, dtype: DType) -> Node | None:
+    """Return `scalar` quickly, or None for a number that NumPy may complain of."""
+    if value == 0 and type(value) is float:  # the cache cannot tell its two signs apart
+        return None
+    try:
+        with np.errstate(all="raise"):
+            return _scalar_from_bytes(dtype.type(value).tobytes(), dtype)
+    except (ArithmeticError, ValueError):
+        return None
+
+
+@lru_cache(maxsize=1024)
+def _scalar_from_bytes(data: bytes, dtype: DType) -> Node:
+    node = Node(SCALAR, (), (), (), dtype, np.frombuffer(data, dtype)[0])
+    node.since = math.inf
+    return node
+
+
+def index(shape: Shape, strides: Strides, dtype: DType) -> Node:
+    """Return a node whose elements are the dot product of their index with `strides`."""
+    return Node(INDEX, (), shape, strides, dtype)
+
+
+def view(
+    base: Node, shape: Shape, strides: Strides, offset: int = 0, dtype: DType | None = None
+) -> Node:
+    """Return strided elements of the memory that `base` has, or would have, from byte `offset`."""
+    dtype = base.dtype if dtype is None else dtype
+    if base.op is VIEW:
+        base, offset = base.args[0], base.param + offset
+    return Node(VIEW, (base,), shape, strides, dtype, offset)
+
+
+def insert_axes(node: Node, axes: tuple[int, ...]) -> Node:
+    """Return `node` with axes of length one at the given positions of the result."""
+    return (
+        node if node.op is SCALAR else view(node, *layout.expanded(node.shape, node.strides, axes))
+    )
+
+
+def elementwise(op: Op, args: Sequence[Node], dtype: DType, warns: int = 0) -> Node:
+    """Return `op` applied to broadcast arguments, laid out as a ufunc's result is."""
+    found = layout.elementwise_layout(tuple([(a.shape, a.strides) for a in args if a.shape]))
+    assert found is not None, "callers check that the shapes broadcast"
+    return Node(op, tuple(args), found[0], found[1], dtype, 0, warns)
+
+
+def cast(node: Node, dtype: DType, warns: int = 0) -> Node:
+    """Return `node` as `dtype`."""
+    return node if node.dtype == dtype else elementwise(CAST, (node,), dtype, warns)
+
+
+def copy(node: Node, shape: Shape, strides: Strides, dtype: DType, warns: int = 0) -> Node:
+    """Return a new value: `node`, broadcast and cast into the given layout."""
+    return Node(CAST, (node,), shape, strides, dtype, 0, warns)
+
+
+def roll(node: Node, axis: int, shift: int, strides: Strides) -> Node:
+    """Return `node` with its elements moved `shift` places along `axis`, wrapping around."""
+    return Node(ROLL, (node,), node.shape, strides, node.dtype, (axis, shift % node.shape[axis]))
+
+
+def reduce(ufunc: np.ufunc, node: Node, axes: tuple[int, ...], warns: int = 0) -> Node:
+    """Return `node` folded over the sorted `axes`, which the result lacks."""
+    shape, strides = layout.reduced_layout(node.shape, node.strides, axes)
+    return Node(REDUCE, (node,), shape, strides, node.dtype, (ufunc, axes), warns)

@@ -1,0 +1,191 @@
+"""Run NumPy's own Python code on our arrays.
+
+Much of NumPy is written with other NumPy functions, and would run on any device if it did not begin
+with ``asarray`` and make its results with ``empty``. A rebound function is the same code under
+other global names. So its checks, its corner cases and its errors are those of the installed NumPy.
+"""
+
+import builtins
+import sys
+import warnings
+from contextvars import ContextVar
+from functools import cache, partial
+from inspect import unwrap
+from types import FunctionType, ModuleType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from arrayproto.common.errors import FallbackError, warn_user
+from arrayproto.common.settings import config
+from arrayproto.core.handle import Handle, Slots, Tracer, refuse_masked
+from arrayproto.core.registry import Function
+from arrayproto.ops.composed.register import DeclinedError, arrays_in, arrays_of, with_results
+
+_like: ContextVar[Any] = ContextVar("arrayproto_like")
+_AN_NDARRAY = np.empty(0)
+
+# How NumPy refuses arguments, or trips over an array that is not its own.
+_OBJECTIONS = TypeError, ValueError, LookupError, AttributeError, ArithmeticError, FallbackError
+
+
+def _made(function: Function, /, *args: Any, **options: Any) -> Any:
+    options.pop("device", None)
+    return function(*args, **options | {"like": _like.get()})
+
+
+def _converted(function: Function, value: Any, /, *args: Any, **options: Any) -> Any:
+    """Leave our arrays ours, and plain values plain: most of those are only parameters."""
+    ours = arrays_in(value, Tracer) or arrays_in(value, Slots)
+    return function(value, *args, **options | ({"like": ours[0]} if ours else {}))
+
+
+def _outline(value: Any) -> Any:
+    """Return one of our arrays as an ndarray with its shape and dtype, and all else as it is."""
+    array: Any = value
+    return (
+        np.broadcast_to(np.empty((), array.dtype), array.shape)
+        if isinstance(value, Slots)
+        else value
+    )
+
+
+def _isinstance(value: Any, kinds: Any) -> bool:
+    return isinstance(_AN_NDARRAY if isinstance(value, Slots) else value, kinds)
+
+
+def _warn(message: Any, category: Any = UserWarning, stacklevel: int = 1) -> None:
+    warn_user(message, category)
+
+
+def _broadcast(*values: Any) -> Any:
+    return np.broadcast(*map(_outline, values))
+
+
+def _piecewise(*args: Any) -> Any:
+    """Stand for a function that falls back only because of what a user's pieces may do."""
+    return _rebound(np.piecewise)(*args)
+
+
+class _Converter:
+    """Stands for the class with which NumPy converts several arguments, and wraps the result."""
+
+    def __init__(self, *values: Any) -> None:
+        self._values = values
+        self._arrays = [_converted(np.asarray, value) for value in values]
+
+    def __getitem__(self, position: int) -> Any:
+        return self._arrays[position]
+
+    def _with_numbers(self) -> list[Any]:
+        pairs = zip(self._values, self._arrays, strict=True)
+        return [value if type(value) in (int, float, complex) else array for value, array in pairs]
+
+    def as_arrays(self, subok: bool = True, pyscalars: str = "convert_if_no_array") -> Any:
+        return tuple(self._arrays if pyscalars == "convert" else self._with_numbers())
+
+    def result_type(self, ensure_inexact: bool = False) -> Any:
+        return np.result_type(*self._with_numbers(), *[0.0] * ensure_inexact)
+
+    def wrap(self, result: Any, to_scalar: Any = None) -> Any:
+        return result
+
+
+_MAKERS = "empty zeros ones full arange eye identity tri"
+_CONVERSIONS = "array asarray asanyarray ascontiguousarray asfortranarray"
+_STAND_INS: dict[Any, Any] = {
+    **{(f := getattr(np, name)): partial(_made, f) for name in _MAKERS.split()},
+    **{(f := getattr(np, name)): partial(_converted, f) for name in _CONVERSIONS.split()},
+    np.broadcast: _broadcast,
+    unwrap(np.concatenate): np.concatenate,  # which `block` calls past the dispatch
+    np.piecewise: _piecewise,
+    warnings: SimpleNamespace(warn=_warn, catch_warnings=warnings.catch_warnings),
+}
+# They go by name, since they are private. If one is renamed, the functions that use it fall back.
+_HELPERS = {
+    "_array_converter": _Converter,
+    "_makearray": lambda a: (_converted(np.asarray, a), _Converter().wrap),
+}
+_BUILTINS = vars(builtins) | {"isinstance": _isinstance}
+
+
+class _Names(dict[str, Any]):
+    """The names in one of NumPy's modules, as globals or as attributes, translated on demand."""
+
+    def __init__(self, module: ModuleType) -> None:
+        super().__init__(__name__=module.__name__, __builtins__=_BUILTINS)
+        self.update(_HELPERS)
+        self._module = module
+
+    def __missing__(self, name: str) -> Any:
+        if not hasattr(self._module, name):
+            raise KeyError(name)
+        self[name] = _translated(getattr(self._module, name))
+        return self[name]
+
+
+class _Module:
+    def __init__(self, names: _Names) -> None:
+        self.__names = names
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self.__names[name]
+        except KeyError:
+            raise AttributeError(name) from None
+
+
+_names_in = cache(_Names)
+
+
+def _translated(value: Any) -> Any:
+    if (callable(value) or isinstance(value, ModuleType)) and value in _STAND_INS:
+        return _STAND_INS[value]
+    if isinstance(value, ModuleType) and value.__name__.partition(".")[0] == "numpy":
+        return _Module(_names_in(value))
+    home = value.__globals__["__name__"] if type(value) is FunctionType else ""
+    if not home.startswith("numpy."):
+        return value
+    names = _names_in(sys.modules[home])
+    copy = FunctionType(value.__code__, names, None, value.__defaults__, value.__closure__)
+    copy.__kwdefaults__ = value.__kwdefaults__
+    return copy
+
+
+@cache
+def _rebound(function: Function) -> Any:
+    return _translated(getattr(function, "_implementation", function))
+
+
+def call_rebound(function: Function, like: Any, args: Any, options: dict[str, Any]) -> Any:
+    """Run the Python code of a NumPy function, whose new arrays are like `like`."""
+    token = _like.set(like)
+    try:
+        return _rebound(function)(*args, **options)
+    finally:
+        _like.reset(token)
+
+
+def run_rebound(function: Function, like: Any, /, *args: Any, **options: Any) -> Any:
+    """Run the Python code of a NumPy function on the device, or raise `DeclinedError`."""
+    for value in (*args, *options.values()):
+        refuse_masked(value)
+        is_plain = type(value) is np.ndarray or isinstance(value, Handle | np.generic | type)
+        if hasattr(value, "__array__") and not is_plain:  # it would lose its own class
+            raise DeclinedError
+        if callable(value) and not isinstance(value, type):  # a fallback would call it again
+            raise DeclinedError
+    largest = max([like, *arrays_of(args, options)], key=lambda array: array._view.size)
+    like = largest if largest._backend is like._backend else like
+    try:
+        with config(fallback="raise"):  # one fallback for the whole call is cheaper than several
+            result = call_rebound(function, like, args, options)
+    except _OBJECTIONS:
+        raise DeclinedError from None
+
+    def is_new(part: Any) -> bool:
+        return type(part) is np.ndarray and not any(
+            part is x for x in (*args[1:], options.get("out"))
+        )
+
+    return with_results(lambda part: like._adopted(part) if is_new(part) else part, result)

@@ -1,0 +1,22 @@
+"""Printing, which needs only the corners of a large array."""
+
+from typing import Any
+
+import numpy as np
+
+from arrayproto.core.mirrors import printable
+from arrayproto.core.registry import Function
+from arrayproto.ops.composed.register import DeclinedError, composed
+
+
+def _register(function: Function) -> None:
+    @composed(function)
+    def describe(like: Any, a: Any, /, *args: Any, **options: Any) -> Any:
+        if a is not like or args[6:]:
+            raise DeclinedError
+        shown = printable(a._view, lambda key: a[key]._peek(), options)
+        return function(shown, *args, **options)
+
+
+for _function in (np.array2string, np.array_repr, np.array_str):
+    _register(_function)

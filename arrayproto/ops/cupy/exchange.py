@@ -1,0 +1,96 @@
+"""Sharing device memory with other libraries, by DLPack and ``__cuda_array_interface__``."""
+
+from typing import Any
+
+from arrayproto.common.errors import DeviceMismatchError
+from arrayproto.common.locking import LOCK
+from arrayproto.core.handle import Handle, Proxy
+from arrayproto.jit.ir.ops import DTYPES
+from arrayproto.ops.cupy.bridge import as_cupy, from_cupy
+from arrayproto.runtime import views
+from arrayproto.runtime.gpu.cuda.runtime import cupy
+
+# DLPack's code for each backend, and the backend for each code. The last is managed memory.
+DLPACK_CODES = {"cuda": 2, "rocm": 10}
+DLPACK_BACKENDS = {2: "cuda", 10: "rocm", 13: "cuda"}
+
+
+def _has_dlpack(data: Any) -> bool:
+    return hasattr(data, "__dlpack_device__") and data.__dlpack_device__()[0] in DLPACK_BACKENDS
+
+
+def is_foreign_gpu_array(data: Any) -> bool:
+    """Tell whether something is another library's array on a GPU."""
+    if isinstance(data, Handle | Proxy):
+        return False
+    return _has_dlpack(data) or hasattr(data, "__cuda_array_interface__")
+
+
+def imported(like: Any, data: Any, copy: bool) -> Any:
+    """Return an array with the memory of another library's, or with a copy of it."""
+    backend = like._backend
+    with backend.gpu, backend.gpu.stream:
+        theirs = cupy().from_dlpack(data) if _has_dlpack(data) else cupy().asarray(data)
+    if theirs.dtype not in DTYPES:
+        raise TypeError(
+            f"a GPU array of {theirs.dtype} cannot be taken; convert it to float32 first"
+        )
+    if theirs.device.id != backend.gpu.number:
+        raise DeviceMismatchError(
+            f"the data is on GPU {theirs.device.id}, not on {backend.device!r}; "
+            "wrap it there, and move it with to_device"
+        )
+    array = from_cupy(like, theirs)
+    if array._storage is not None:
+        array._storage.buffer.share_for_good()
+        array.setflags(write=not _is_read_only(data))
+    return array.copy("K") if copy else array
+
+
+def _is_read_only(data: Any) -> bool:
+    try:
+        return bool(data.__cuda_array_interface__["data"][1])
+    except (AttributeError, RuntimeError, TypeError):  # they refuse it in several ways
+        return False
+
+
+def _opened(array: Any) -> Any:
+    """Return an array's buffer, ready for another library to read and write."""
+    array._storage.prepare_for_writing()
+    return array._storage.buffer
+
+
+def dlpack(array: Any, options: dict[str, Any]) -> Any:
+    """Return a DLPack capsule, and make the consumer's stream wait for ours."""
+    if options.get("copy") and options.get("dl_device") in (None, array.__dlpack_device__()):
+        array, options = array.copy("K"), {**options, "copy": None}
+    if array._view.dtype not in DTYPES:
+        raise BufferError(f"DLPack cannot carry {array._view.dtype}")
+    if not views.is_writeable(array._view):
+        raise BufferError("a read-only array cannot be shared by DLPack; share a copy of it")
+    gpu = array._backend.gpu
+    with LOCK, gpu, gpu.stream:
+        if array._storage is None:
+            return cupy().asarray(array._view).__dlpack__(**options)
+        return as_cupy(array, _opened(array).lend()).__dlpack__(**options)
+
+
+def cuda_array_interface(array: Any) -> dict[str, Any]:
+    """Return the description of an array, whose values are by then complete for any stream."""
+    data, address = array._view, 0
+    if data.size and (array._storage is None or data.dtype not in DTYPES):
+        raise AttributeError(f"this array of {data.dtype} is not held on the GPU")
+    if data.size:
+        with LOCK:
+            buffer = _opened(array)
+            buffer.share_for_good()
+        array._backend.synchronize()  # PyTorch ignores the stream that could be named instead
+        address = buffer.address + views.offset(data)
+    return {
+        "version": 3,
+        "shape": data.shape,
+        "typestr": data.dtype.str,
+        "strides": None if data.flags.c_contiguous else data.strides,
+        "data": (address, not views.is_writeable(data)),
+        "stream": None,
+    }

@@ -1,0 +1,54 @@
+"""Indexing with arrays. CuPy wraps indices that are out of bounds, and writes in any order."""
+
+import operator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from arrayproto.ops.composed.register import DeclinedError
+from arrayproto.ops.composed.selection import Selection, get, put, update
+from arrayproto.ops.cupy import bridge
+from arrayproto.ops.cupy.calls import call_cupy, native
+from arrayproto.runtime.gpu.cuda.runtime import cupy
+
+_EXTREMES = np.maximum, np.minimum
+_ATOMIC_UFUNCS = np.add, np.subtract, np.bitwise_and, np.bitwise_or, np.bitwise_xor, *_EXTREMES
+
+
+def _gather(selection: Selection) -> Any:
+    view = selection.view
+    return bridge.from_cupy(view, call_cupy(view, operator.getitem, view, tuple(selection.indices)))
+
+
+def _last_occurrences(selection: Selection) -> Any:
+    """Return which of the positions are not repeated later."""
+    flat: Any = 0
+    for index, extent in zip(selection.indices, selection.view.shape, strict=False):
+        flat = flat * extent + index
+    order = np.argsort(flat, kind="stable")
+    ranked, is_last = np.take(flat, order), np.ones_like(order, bool)
+    is_last[:-1] = ranked[1:] != ranked[:-1]
+    return order[is_last]
+
+
+def _scatter(selection: Selection, rows: Any, ufunc: Any) -> None:
+    view, indices = selection.view, selection.indices
+    if ufunc in _EXTREMES and view.dtype.kind not in "iu":
+        raise DeclinedError  # CuPy's would drop NaN
+    if ufunc is None and not selection.is_distinct:
+        winners = _last_occurrences(selection)
+        rows, indices = rows[winners], [index[winners] for index in indices]
+    rows = rows.copy() if rows._storage is view._storage else rows
+    operands: list[Any] = [rows, *indices]
+    for operand in operands:
+        operand._settled()
+    view._storage.prepare_for_writing()
+    operation = operator.setitem if ufunc is None else getattr(cupy(), ufunc.__name__).at
+    call_cupy(view, operation, view, tuple(indices), rows)
+
+
+native(np.ndarray.__getitem__)(partial(get, _gather))
+native(np.ndarray.__setitem__)(partial(put, _scatter))
+for _ufunc in _ATOMIC_UFUNCS:
+    native(_ufunc.at)(partial(update, _scatter, _ufunc))

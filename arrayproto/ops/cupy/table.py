@@ -1,0 +1,104 @@
+"""The functions that CuPy has under NumPy's names, and what each needs to give NumPy's result."""
+
+from functools import partial
+from importlib import import_module
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from arrayproto.core.handle import Handle
+from arrayproto.ops.composed.rebinding import run_rebound
+from arrayproto.ops.composed.register import DeclinedError
+from arrayproto.ops.cupy.bridge import from_cupy
+from arrayproto.ops.cupy.calls import call_cupy, native
+from arrayproto.ops.cupy.conditions import CONDITIONS
+from arrayproto.ops.cupy.routine import (
+    Routine,
+    all_in_double,
+    as_given,
+    comparable,
+    in_double,
+    promoted,
+)
+from arrayproto.runtime.gpu.cuda.runtime import cupy
+
+_BLAS_DTYPES = frozenset(map(np.dtype, "efd"))
+_REDUCTIONS = "sum prod mean min max argmin argmax any all".split()
+
+_ROUTINES = {
+    # Products
+    "matmul dot vdot inner tensordot kron linalg.matmul ndarray.dot": Routine(2, promoted),
+    "einsum": Routine(0, promoted),
+    "linalg.matrix_power": Routine(1, as_given, needs_finite=True),
+    # NumPy's linear algebra works in double precision, and raises errors where CuPy gives NaN.
+    """linalg.inv linalg.det linalg.slogdet linalg.cholesky linalg.qr linalg.svd linalg.eigh
+    linalg.eigvalsh linalg.pinv linalg.norm cov corrcoef percentile quantile
+    cumprod nancumprod ndarray.cumprod multiply.accumulate
+    """: Routine(1, in_double, needs_finite=True),
+    "linalg.solve": Routine(2, in_double, needs_finite=True),
+    "interp": Routine(3, all_in_double, needs_finite=True),
+    """fft.fft fft.ifft fft.rfft fft.ihfft fft.fft2 fft.ifft2 fft.rfft2 fft.fftn fft.ifftn
+    fft.rfftn fft.fftshift fft.ifftshift
+    """: Routine(1, as_given),
+    # Sorting, searching and sets. CuPy's sort is always stable.
+    "sort argsort ndarray.argsort": Routine(1, comparable, ignored=("kind", "stable")),
+    "unique unique_values unique_counts unique_inverse unique_all": Routine(1, comparable),
+    "searchsorted ndarray.searchsorted digitize isin intersect1d union1d": Routine(2, comparable),
+    "setdiff1d setxor1d": Routine(2, comparable, needs_finite=True),
+    "nonzero ndarray.nonzero flatnonzero argwhere where bincount": Routine(),
+    # Scans, and the cases that our own kernels lack
+    """cumsum ndarray.cumsum nancumsum cumulative_sum add.accumulate trace ndarray.trace
+    nansum packbits unpackbits
+    """: Routine(),
+    " ".join(["median", *_REDUCTIONS]): Routine(needs_finite=True),
+    " ".join(f"ndarray.{name}" for name in _REDUCTIONS): Routine(needs_finite=True),
+    # Rearranging
+    "tile repeat ndarray.repeat diagflat resize pad": Routine(1, as_given),
+    "concatenate": Routine(0, promoted, joins=True),
+    "meshgrid": Routine(0, as_given),
+}
+
+
+def in_cupy(name: str, /, *args: Any, **options: Any) -> Any:
+    """Call CuPy's function, which is to report failures in linear algebra as NumPy does."""
+    function = attrgetter(name)(cupy())
+    if not name.startswith("linalg."):
+        return function(*args, **options)
+    with import_module("cupyx").errstate(linalg="raise"):
+        return function(*args, **options)
+
+
+def _is_plain_product(like: Handle, args: Any) -> bool:
+    """Tell whether two matrices of floats can go to cuBLAS with no rehearsal, to save its time."""
+    if len(args) != 2 or not all(
+        type(x) is type(like) and x._backend is like._backend for x in args
+    ):
+        return False
+    left, right = args[0]._view, args[1]._view
+    is_float = (
+        left.dtype is right.dtype and left.dtype in _BLAS_DTYPES and left.ndim == right.ndim == 2
+    )
+    return is_float and all(x._storage and x._view.size and x._view.flags.aligned for x in args)
+
+
+def _register(routine: Routine, name: str) -> None:
+    function = attrgetter(name)(np)
+    name = name.removeprefix("ndarray.")
+    theirs, condition = partial(in_cupy, name), CONDITIONS.get(name)
+
+    @native(function)
+    def call(like: Handle, /, *args: Any, **options: Any) -> Any:
+        if name in ("matmul", "dot") and not options and _is_plain_product(like, args):
+            return from_cupy(like, call_cupy(like, cupy().matmul, *args))
+        if condition is not None and not condition(*args, **options):
+            raise DeclinedError
+        return routine.run(like, function, theirs, args, options)
+
+
+for _names, _routine in _ROUTINES.items():
+    for _name in _names.split():
+        if hasattr(np, _name.partition(".")[0]):  # some are missing from older versions
+            _register(_routine, _name)
+for _function in (np.linalg.tensorinv, np.linalg.tensorsolve):  # no miniature has a fitting shape
+    native(_function)(partial(run_rebound, _function))

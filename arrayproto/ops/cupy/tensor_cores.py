@@ -1,0 +1,67 @@
+"""Products of float16 or bfloat16 matrices that add up, and come out, in float32."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from arrayproto.ops.composed.register import DeclinedError, on_device
+from arrayproto.ops.cupy.bridge import from_cupy
+from arrayproto.ops.cupy.calls import call_cupy, native
+from arrayproto.ops.fused.narrow import narrow_product
+from arrayproto.runtime.gpu.cuda.runtime import cupy
+
+# By the dtype that holds it, cuBLAS's code for a type and the first architecture that has it.
+_TYPES = {np.dtype(np.float16): (2, 50), np.dtype(np.uint16): (14, 80)}
+_FLOAT32, _COMPUTE_IN_FLOAT32, _ANY_ALGORITHM = 0, 68, -1
+_ONE, _ZERO = np.ones(1, np.float32), np.zeros(1, np.float32)
+_MOST = 2**31 - 1  # cuBLAS counts in 32 bits
+
+
+def _as_stack(array: Any, batch: tuple[int, ...]) -> Any:
+    """Return matrices along one axis, each with adjacent elements along a row or a column."""
+    *between, down, across = (stride // array.itemsize for stride in array.strides)
+    rows, columns = array.shape[-2:]
+    has_lines = (across == 1 and down >= columns) or (down == 1 and across >= rows)
+    if not has_lines or min(between, default=0) < 0 or max(down, across) > _MOST:
+        array = array.copy()
+    return np.broadcast_to(array, (*batch, rows, columns)).reshape(-1, rows, columns)
+
+
+def _described(stack: Any) -> tuple[bool, tuple[int, ...]]:
+    """Return whether cuBLAS, which goes by columns, must transpose; and where it finds the data."""
+    _, rows, columns = stack.shape
+    between, down, across = (stride // stack.itemsize for stride in stack.strides)
+    # The stride along a single row or column can be anything.
+    across = 1 if columns == 1 else across
+    down = (columns if across == 1 else 1) if rows == 1 else down
+    is_by_rows = across == 1 and down >= columns
+    place = stack.data.ptr, _TYPES[stack.dtype][0], down if is_by_rows else across, between
+    return not is_by_rows, place
+
+
+def _multiplied(left: Any, right: Any) -> Any:
+    (count, rows, inner), columns = left.shape, right.shape[2]
+    result = cupy().empty((count, rows, columns), np.float32)
+    # In cuBLAS's order of elements, the result is the product of the operands the other way round.
+    (turns_first, first), (turns_second, second) = _described(right), _described(left)
+    cupy().cuda.cublas.gemmStridedBatchedEx(
+        cupy().cuda.get_cublas_handle(),
+        *(int(turns_first), int(turns_second), columns, rows, inner),
+        *(_ONE.ctypes.data, *first, *second, _ZERO.ctypes.data),
+        *(result.data.ptr, _FLOAT32, columns, rows * columns),
+        *(count, _COMPUTE_IN_FLOAT32, _ANY_ALGORITHM),
+    )
+    return result
+
+
+@native(narrow_product)
+def _narrow_product(like: Any, left: Any, right: Any) -> Any:
+    left, right = on_device(like, left), on_device(like, right)
+    batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
+    is_too_large = max(math.prod(batch), *left.shape, *right.shape) > _MOST
+    architecture = like._backend.gpu.architecture  # a name, if it is AMD's
+    if is_too_large or isinstance(architecture, str) or architecture < _TYPES[left.dtype][1]:
+        raise DeclinedError
+    result = call_cupy(like, _multiplied, _as_stack(left, batch), _as_stack(right, batch))
+    return from_cupy(like, result.reshape(*batch, *result.shape[1:]))

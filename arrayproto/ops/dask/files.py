@@ -1,0 +1,261 @@
+"""Arrays that need not fit in memory: .npy files, memory maps, Zarr arrays and dask arrays."""
+
+import mmap
+import operator
+import os
+import shutil
+import sys
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from arrayproto.common.errors import ArrayProtoError
+from arrayproto.core.handle import refuse_masked
+from arrayproto.jit.ir import layout
+from arrayproto.jit.ir.layout import Shape, Strides
+from arrayproto.jit.ir.ops import DTYPES, DType
+from arrayproto.ops.dask.blocks import assembled, blocks_of, edges_of, gather, lengths_of, task
+from arrayproto.runtime import views
+from arrayproto.runtime.dask import partition
+from arrayproto.runtime.dask.engines import Graph, required
+from arrayproto.runtime.dask.grid import Box, Edges, boxes, shape_of, slices_of
+from arrayproto.runtime.dask.jobs import computed
+
+_ZARR_METADATA = "zarr.json", ".zarray"
+
+
+class _Stamp:
+    """Tells whether a file is still as it was."""
+
+    def __init__(self, path: str | Path) -> None:
+        self._path = path
+        self._seen = self._look()
+
+    def _look(self) -> tuple[int, ...] | None:
+        with suppress(FileNotFoundError):
+            status = os.stat(self._path)
+            return status.st_ino, status.st_size, status.st_mtime_ns
+        return None
+
+    def check(self) -> None:
+        if self._look() != self._seen:
+            raise ArrayProtoError(
+                f"{self._path} has changed since it was opened as an array, or is not visible "
+                "here; open it again, or call persist() on the array before changing the file"
+            )
+
+
+class _FileView(NamedTuple):
+    """Elements of a file, described so that any process that sees the file can map them."""
+
+    path: str
+    offset: int
+    shape: Shape
+    strides: Strides
+    dtype: DType
+
+    def open(self, mode: Any) -> Any:
+        return np.ndarray(
+            self.shape, self.dtype, np.memmap(self.path, mode=mode), self.offset, self.strides
+        )
+
+    def read(self, stamp: _Stamp, box: Box) -> Any:
+        stamp.check()
+        return np.array(self.open("r")[slices_of(box)], order="C")
+
+    def write(self, box: Box, block: Any) -> None:
+        view = self.open("r+")
+        view[slices_of(box)] = block
+        view.base.flush()
+
+
+def _file_view(mapped: Any) -> _FileView:
+    root = mapped
+    while not isinstance(root.base, mmap.mmap):
+        root = root.base
+    offset = root.offset + views.address(mapped) - views.address(root)
+    return _FileView(os.fspath(root.filename), offset, mapped.shape, mapped.strides, mapped.dtype)
+
+
+def _has_lost_its_name(mapped: Any) -> bool:
+    """Tell whether a mapped file has been deleted or replaced, where the system says so."""
+    address = views.address(mapped)
+    with suppress(OSError), open("/proc/self/maps", errors="replace") as regions:
+        for line in regions:
+            start, stop = (int(part, 16) for part in line.split()[0].split("-"))
+            if start <= address < stop:
+                return line.endswith(" (deleted)\n")
+    return not os.path.exists(mapped.filename)
+
+
+def _is_instance(data: Any, module: str) -> bool:
+    return isinstance(data, getattr(sys.modules.get(module), "Array", ()))
+
+
+def can_stream(data: Any) -> bool:
+    """Tell whether some data can be read as its chunks are needed."""
+    is_mapped = isinstance(data, np.memmap) and data.mode == "r" and data.filename is not None
+    if not (is_mapped or _is_instance(data, "zarr") or _is_instance(data, "dask.array")):
+        return False
+    refuse_masked(getattr(data, "_meta", None))
+    is_in_reach = not (is_mapped and _has_lost_its_name(data))
+    return bool(is_in_reach and data.ndim and data.size > 0 and data.dtype in DTYPES)
+
+
+def _zarr_stamps(array: Any) -> list[_Stamp]:
+    root = getattr(array.store, "root", None)
+    return (
+        []
+        if root is None
+        else [_Stamp(Path(root, array.path, n).absolute()) for n in _ZARR_METADATA]
+    )
+
+
+def _read_zarr(array: Any, stamps: list[_Stamp], box: Box) -> Any:
+    for stamp in stamps:
+        stamp.check()
+    return np.ascontiguousarray(array[slices_of(box)])
+
+
+def streamed(like: Any, data: Any) -> Any:
+    """Return an array whose chunks are read whenever they are needed."""
+    if _is_instance(data, "dask.array"):
+        return _from_dask(like, data)
+    strides = getattr(data, "strides", None) or layout.dense_strides(data.shape)
+    edges = like._backend.edges_for(data.shape, strides, data.dtype.itemsize)
+    order = layout.stride_order(strides)
+    if isinstance(data, np.memmap):
+        view = _file_view(data.transpose(order))
+        read: Any = partial(view.read, _Stamp(view.path))
+        edges = tuple(edges[axis] for axis in order)
+    else:
+        read = partial(_read_zarr, data, _zarr_stamps(data))
+        if like._backend.config.chunks is None:  # so that no stored chunk is decoded twice
+            edges = tuple(map(_snapped, edges, data.chunks))
+    chunks = {
+        cell: computed("read", partial(read, box), is_source=True) for cell, box in boxes(edges)
+    }
+    return assembled(like, edges, data.dtype, chunks).transpose(np.argsort(order))
+
+
+def _snapped(edges: Edges, length: int) -> Edges:
+    return *sorted({edge // length * length for edge in edges[:-1]}), edges[-1]
+
+
+def _dask_block(shape: Shape, dtype: DType, block: Any) -> Any:
+    refuse_masked(block)
+    if np.shape(block) != shape:
+        raise ValueError(
+            f"a dask array that declares a chunk of {shape} made one of {np.shape(block)}"
+        )
+    return np.ascontiguousarray(block, dtype)
+
+
+def _from_dask(like: Any, data: Any) -> Any:
+    config = like._backend.config
+    if config.chunks is not None or config.strategy != "auto" or any(0 in n for n in data.chunks):
+        strides = layout.dense_strides(data.shape)
+        data = data.rechunk(lengths_of(like._backend.edges_for(data.shape, strides, data.itemsize)))
+    (data,) = required("dask").optimize(data)
+    edges, graph = partition.as_given(data.chunks, data.shape), dict(data.__dask_graph__())
+    chunks = {}
+    for cell, box in boxes(edges):
+        chunks[cell] = computed(
+            "read", partial(_dask_block, shape_of(box), data.dtype), is_source=True
+        )
+        chunks[cell].job.foreign = graph, (data.name, *cell)
+        chunks[cell].job.runs_user_code = True
+    return assembled(like, edges, data.dtype, chunks)
+
+
+def to_dask(array: Any) -> Any:
+    """Return a dask array with the present values."""
+    module, spec = required("dask.array"), required("dask.task_spec")
+    if not array._is_in_chunks:
+        return module.from_array(np.array(array))
+    edges, name = edges_of(array), f"arrayproto-{uuid.uuid4().hex}"
+    chunks = {cell: task("block", np.array, b) for cell, b in blocks_of(array, edges).items()}
+    graph = Graph([chunk.job for chunk in chunks.values()])
+    for cell, chunk in chunks.items():
+        key = name, *cell
+        graph.tasks[key] = spec.Task(key, operator.getitem, graph.references[chunk.job], 0)
+    return module.Array(graph.tasks, name, lengths_of(edges), array.dtype)
+
+
+@contextmanager
+def _draft_of(path: Path) -> Iterator[Path]:
+    """Yield a name beside `path`, which takes its place only if all goes well."""
+    draft, old = (path.with_name(f".{uuid.uuid4().hex}.{kind}") for kind in ("partial", "old"))
+    try:
+        yield draft
+        if path.exists():
+            shutil.copymode(path, draft)
+            if draft.is_dir():
+                path.rename(old)
+        draft.replace(path)
+    finally:
+        if old.exists() and not path.exists():
+            old.rename(path)
+        for leftover in (draft, old):
+            shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink(missing_ok=True)
+
+
+def _write_blocks(array: Any, edges: tuple[Edges, ...], write: Any) -> None:
+    pairs = zip(boxes(edges), blocks_of(array, edges).values(), strict=True)
+    gather(array, [task("write", partial(write, box), block) for (_, box), block in pairs])
+
+
+def to_npy(array: Any, path: Path) -> None:
+    """Write a .npy file, from the tasks that have each block."""
+    with _draft_of(path) as draft:
+        if not array._is_in_chunks:
+            with draft.open("wb") as file:
+                np.save(file, np.asarray(array), allow_pickle=False)
+            return
+        is_fortran = array.flags.f_contiguous and not array.flags.c_contiguous
+        view = _file_view(
+            np.lib.format.open_memmap(draft, "w+", array.dtype, array.shape, is_fortran)
+        )
+        with draft.open("r+b") as file:
+            if hasattr(os, "posix_fallocate"):  # a full disk would otherwise crash the writers
+                os.posix_fallocate(file.fileno(), 0, view.offset + array.nbytes)
+            # The header comes last, so that not even a killed process leaves a file that opens.
+            header = file.read(view.offset)
+            file.seek(0)
+            file.write(bytes(len(header)))
+            file.flush()
+            _write_blocks(array, edges_of(array), view.write)
+            file.seek(0)
+            file.write(header)
+
+
+def _write_zarr(array: Any, box: Box, block: Any) -> None:
+    array[slices_of(box)] = block
+
+
+def _is_zarr_array(path: Path) -> bool:
+    zarr = required("zarr")
+    with suppress(OSError, ValueError):
+        return isinstance(zarr.open(path, mode="r"), zarr.Array)
+    return False
+
+
+def to_zarr(array: Any, path: Path, overwrite: bool) -> None:
+    """Write a Zarr array, with a stored chunk for each block."""
+    if path.exists() and not (overwrite and _is_zarr_array(path)):
+        advice = "it is no Zarr array, so it is left alone" if overwrite else "pass overwrite=True"
+        raise FileExistsError(f"{path} exists; {advice}")
+    with _draft_of(path) as draft:
+        if not array._is_in_chunks:
+            required("zarr").create_array(draft, data=np.asarray(array))
+            return
+        lengths = tuple(map(max, array.layout))
+        stored = required("zarr").create_array(
+            draft, shape=array.shape, dtype=array.dtype, chunks=lengths
+        )
+        _write_blocks(array, partition.as_given(lengths, array.shape), partial(_write_zarr, stored))

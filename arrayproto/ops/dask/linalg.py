@@ -1,0 +1,127 @@
+"""Matrix products, and the factorisations of tall matrices."""
+
+from functools import partial
+from itertools import product
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from arrayproto.common import limits
+from arrayproto.ops.composed.products import dot, matmul
+from arrayproto.ops.composed.register import DeclinedError, on_device
+from arrayproto.ops.composed.rehearsal import rehearse
+from arrayproto.ops.dask.blocks import (
+    assembled,
+    blocks_of,
+    edges_of,
+    gather,
+    native,
+    task,
+    with_whole_axes,
+)
+from arrayproto.runtime.dask import tasks
+from arrayproto.runtime.dask.grid import even_edges
+from arrayproto.runtime.dask.jobs import folded
+
+
+def _matrices(a: Any, b: Any, dtype: Any) -> Any:
+    """Multiply two matrices, or stacks of them with the same leading axes."""
+    (*stack, rows, a_inner), (*_, b_inner, columns) = edges_of(a), edges_of(b)
+    if b.nbytes <= limits.LARGEST_CHUNK_BYTES and b.nbytes <= a.nbytes:
+        inner, columns = a_inner, (0, b.shape[-1])  # every task can have all of it
+    else:
+        inner = max(a_inner, b_inner, key=len)
+    left, right = blocks_of(a, (*stack, rows, inner)), blocks_of(b, (*stack, inner, columns))
+    # NumPy adds float16 products in float32, so parts must not be rounded before their sum.
+    wide = np.dtype(np.float32) if dtype == np.half else dtype
+    multiply, edges, chunks = partial(np.matmul, dtype=wide), (*stack, rows, columns), {}
+    for *at, i, j in product(*(range(len(along) - 1) for along in edges)):
+        pairs = ((left[*at, i, k], right[*at, k, j]) for k in range(len(inner) - 1))
+        terms = [task("matmul", multiply, *pair) for pair in pairs]
+        chunks[*at, i, j] = folded("fold", partial(tasks.fold, np.add), terms)
+    return assembled(a, edges, wide, chunks).astype(dtype, copy=False)
+
+
+native(np.matmul)(partial(matmul, _matrices))
+native(np.dot, np.ndarray.dot)(partial(dot, _matrices))
+
+
+def _triangle(dtype: Any, block: Any) -> Any:
+    return np.linalg.qr(block.astype(dtype), "r")
+
+
+def _share_of_q(dtype: Any, mixer: Any, block: Any) -> Any:
+    return (np.linalg.qr(block.astype(mixer.dtype)).Q @ mixer).astype(dtype)
+
+
+def _householder_signs(top: NDArray[Any]) -> NDArray[Any]:
+    """Return the signs that LAPACK would give the columns of a Q, from its top square.
+
+    This is the elimination of Ballard and others, "Reconstructing Householder vectors from
+    tall-skinny QR".
+    """
+    top, signs = top.copy(), np.empty(len(top))
+    for k in range(len(top)):
+        signs[k] = -np.copysign(1, top[k, k].real)
+        top[k + 1 :, k + 1 :] -= np.outer(top[k + 1 :, k], top[k, k + 1 :]) / (top[k, k] - signs[k])
+    return signs
+
+
+class _TallQR:
+    """The R of a tall matrix, found from the R of each block of rows, and the way to its Q."""
+
+    def __init__(self, a: Any) -> None:
+        if a.ndim != 2 or len(a) < 2 * a.shape[1]:
+            raise DeclinedError
+        self.a, width, wide = a, a.shape[1], np.promote_types(a.dtype, float)
+        count = len(with_whole_axes(a, [1])[0]) - 1
+        if count * width**2 * wide.itemsize > a._backend.gather_limit:
+            raise DeclinedError
+        self.edges = even_edges(len(a), min(count, len(a) // width)), (0, width)
+        self.blocks = blocks_of(a, self.edges)
+        triangles = [task("qr", partial(_triangle, wide), block) for block in self.blocks.values()]
+        top = task("qr", partial(_top_of_q, wide), self.blocks[0, 0])
+        *stacked, first = gather(a, [*triangles, top])
+        mixers, r = np.linalg.qr(np.vstack(stacked))
+        signs = _householder_signs(first @ mixers[:width])
+        self.r, self._mixers = np.triu(signs[:, None] * r), np.split(mixers * signs, len(stacked))
+
+    def q_times(self, factor: NDArray[Any], dtype: Any) -> Any:
+        """Return Q times a square matrix."""
+        pairs = zip(self.blocks.items(), self._mixers, strict=True)
+        chunks = {
+            cell: task("qr", partial(_share_of_q, dtype, mixer @ factor), block)
+            for (cell, block), mixer in pairs
+        }
+        return assembled(self.a, self.edges, dtype, chunks)
+
+
+def _top_of_q(dtype: Any, block: Any) -> Any:
+    return np.linalg.qr(block.astype(dtype)).Q[: block.shape[1]].copy()
+
+
+@native(np.linalg.qr)
+def _qr(like: Any, /, a: Any, mode: Any = "reduced") -> Any:
+    if mode not in ("reduced", "r"):
+        raise DeclinedError
+    model = rehearse(np.linalg.qr, (on_device(like, a),), {})
+    factors, dtype = _TallQR(a), model.R.dtype
+    r = like._adopted(factors.r.astype(dtype))
+    return r if mode == "r" else model._make([factors.q_times(np.eye(len(r)), dtype), r])
+
+
+@native(np.linalg.svd)
+def _svd(
+    like: Any, /, a: Any, full_matrices: Any = True, compute_uv: Any = True, hermitian: Any = False
+) -> Any:
+    if hermitian or (full_matrices and compute_uv):
+        raise DeclinedError
+    model = rehearse(np.linalg.svd, (on_device(like, a),), {})
+    factors = _TallQR(a)
+    u, s, vh = np.linalg.svd(factors.r)
+    values = like._adopted(s.astype(model.S.dtype))
+    if not compute_uv:
+        return values
+    dtype = model.U.dtype
+    return model._make([factors.q_times(u, dtype), values, like._adopted(vh.astype(dtype))])

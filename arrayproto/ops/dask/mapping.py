@@ -1,0 +1,118 @@
+"""Cutting an array anew, and the user's own functions on each block."""
+
+import pickle
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from arrayproto.common.errors import name_of
+from arrayproto.core.registry import Function
+from arrayproto.jit.ir import layout
+from arrayproto.jit.ir.layout import Shape
+from arrayproto.jit.ir.ops import DTYPES, DType
+from arrayproto.ops.composed.register import DeclinedError, on_device
+from arrayproto.ops.dask.blocks import assembled, blocks_of, edges_of, gather, task
+from arrayproto.runtime.dask.engines import required
+from arrayproto.runtime.dask.grid import Edges, boxes, shape_of
+from arrayproto.runtime.dask.jobs import folded
+
+
+def in_chunks(like: Any, value: Any) -> Any:
+    """Return an operand as an array with chunks, or raise an error that says why it has none."""
+    try:
+        array = on_device(like, value)
+    except DeclinedError:
+        array = None
+    if array is None or not array.ndim:
+        raise TypeError(
+            "only an array of numbers with at least one axis and one element is held in chunks; "
+            "use np.asarray(x) for this one"
+        )
+    return array
+
+
+def _aligned(array: Any, others: Any) -> tuple[tuple[Edges, ...], list[Any]]:
+    """Return the edges of an array, and for each of its cells the blocks of it and of others."""
+    array = in_chunks(array, array)
+    edges = edges_of(array)
+    spread = (in_chunks(array, np.broadcast_to(other, array.shape)) for other in others)
+    blocks = [blocks_of(each, edges).values() for each in (array, *spread)]
+    return edges, list(zip(*blocks, strict=True))
+
+
+def _thawed(pickled: bytes, *args: Any) -> Any:
+    return pickle.loads(pickled)(*args)
+
+
+def _frozen(function: Function) -> Function:
+    """Return a function as it is now, with what it refers to, for tasks that run later."""
+    try:
+        return partial(_thawed, required("cloudpickle").dumps(function))
+    except (TypeError, pickle.PicklingError) as error:
+        raise TypeError(
+            f"{name_of(function)} runs later or elsewhere, so it must pickle, but: {error}"
+        ) from None
+
+
+def _checked(function: Function, name: str, shape: Shape, dtype: DType, *blocks: Any) -> Any:
+    result = np.asarray(function(*blocks))
+    if result.shape != shape:
+        raise ValueError(
+            f"{name} turned a block of shape {shape} into one of {result.shape}; "
+            "map_blocks keeps the shape, so use map_reduce"
+        )
+    if not np.can_cast(result.dtype, dtype):
+        raise TypeError(
+            f"{name} returned {result.dtype}, which {dtype} cannot hold; "
+            f"pass dtype='{result.dtype}' to map_blocks"
+        )
+    return np.array(result, dtype, order="C")
+
+
+def map_blocks(array: Any, function: Function, others: Any, dtype: Any) -> Any:
+    """Return the array whose blocks a function makes of those of some arrays."""
+    dtype = array.dtype if dtype is None else np.dtype(dtype)
+    if dtype not in DTYPES:
+        raise TypeError(f"chunks hold numbers in native byte order, not {dtype}")
+    (edges, blocks), engine, name = (
+        _aligned(array, others),
+        array._backend.engine,
+        name_of(function),
+    )
+    used = (chunk for inputs in blocks for block in inputs for chunk in block.chunks)
+    if engine.client is not None or any(chunk.job.is_streamed for chunk in used):
+        function = _frozen(function)
+    chunks = {
+        cell: task("map", partial(_checked, function, name, shape_of(box), dtype), *inputs)
+        for (cell, box), inputs in zip(boxes(edges), blocks, strict=True)
+    }
+    for chunk in chunks.values():
+        chunk.job.runs_user_code = True
+    result = assembled(array, edges, dtype, chunks)
+    if engine.client is None:  # so that an error comes from this line
+        engine.wait([chunk for chunk in chunks.values() if not chunk.job.is_streamed])
+    return result
+
+
+def _combined(combine: Function, *values: Any) -> Any:
+    return reduce(combine, values)
+
+
+def map_reduce(array: Any, function: Function, combine: Function, others: Any) -> Any:
+    """Return the results of a function for each block, combined two at a time in their order."""
+    if array._backend.engine.client is not None:
+        function, combine = _frozen(function), _frozen(combine)
+    results = [task("map", function, *inputs) for inputs in _aligned(array, others)[1]]
+    return gather(array, [folded("reduce", partial(_combined, combine), results)])[0]
+
+
+def rechunked(array: Any, edges: tuple[Edges, ...]) -> Any:
+    """Return a copy with the given edges, and the same order in memory."""
+    order = layout.stride_order(array.strides)
+    source, edges = array.transpose(order), tuple(edges[axis] for axis in order)
+    blocks = blocks_of(source, edges).items()
+    chunks = {cell: task("rechunk", np.ascontiguousarray, block) for cell, block in blocks}
+    result = assembled(array, edges, array.dtype, chunks).transpose(np.argsort(order))
+    result._base = None
+    return result

@@ -1,0 +1,69 @@
+"""Functions that fuse because they are written with other NumPy functions."""
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from arrayproto.core.handle import Handle
+from arrayproto.core.recording import is_pending, is_worth_recording
+from arrayproto.core.registry import rule
+from arrayproto.jit.ir.ops import DTYPES
+
+
+def _is_large(a: Any, kinds: str) -> bool:
+    is_kind = isinstance(a, Handle) and a._view.dtype.kind in kinds
+    return is_kind and bool(a._view.ndim) and is_worth_recording(a, a._view.shape, [a])
+
+
+@rule(np.ptp)
+def _ptp(like: Handle, /, a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any:
+    if out is not None or type(keepdims) is not bool or not _is_large(a, "iuf"):
+        return NotImplemented
+    return np.subtract(a.max(axis, keepdims=keepdims), a.min(axis, keepdims=keepdims))
+
+
+@rule(np.count_nonzero)
+def _count_nonzero(like: Handle, /, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+    if not (is_pending(a) or like._is_remote or like._is_away()) or a.dtype not in DTYPES:
+        return NotImplemented
+    count = a.astype(bool, copy=False).sum(axis, np.intp, keepdims=keepdims)
+    is_total = axis is None and not keepdims
+    return type(np.count_nonzero(0))(count) if is_total else count  # an int in older NumPy
+
+
+@rule(np.nansum)
+def _nansum(like: Handle, /, a: Any, *args: Any, **options: Any) -> Any:
+    if not _is_large(a, "f"):
+        return NotImplemented
+    return np.sum(np.where(np.isnan(a), 0, a), *args, **options)
+
+
+@rule(np.gradient)
+def _gradient(like: Handle, /, f: Any, *spacing: Any, axis: Any = None, **options: Any) -> Any:
+    if options or not _is_large(f, "f") or min(f.shape) < 2:
+        return NotImplemented
+    axes = range(f.ndim) if axis is None else normalize_axis_tuple(axis, f.ndim)
+    steps = spacing if len(spacing) > 1 else (spacing or (1.0,)) * len(axes)
+    if len(steps) != len(axes) or not all(type(step) in (int, float) for step in steps):
+        return NotImplemented
+    slopes = []
+    for one_axis, step in zip(axes, steps, strict=True):
+        slopes.append(np.empty_like(f))
+        values, slope = np.moveaxis(f, one_axis, 0), np.moveaxis(slopes[-1], one_axis, 0)
+        slope[:1], slope[-1:] = (
+            (values[1:2] - values[:1]) / step,
+            (values[-1:] - values[-2:-1]) / step,
+        )
+        slope[1:-1] = (values[2:] - values[:-2]) / (2.0 * step)
+    return slopes[0] if len(slopes) == 1 else tuple(slopes)
+
+
+@rule(np.linalg.norm)
+def _norm(like: Handle, /, x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
+    is_euclidean = ord is None or (type(ord) is int and ord == 2 and type(axis) is int)
+    if not (is_euclidean and _is_large(x, "f") and (axis is None or type(axis) is int)):
+        return NotImplemented
+    if x.dtype == np.float16:
+        return NotImplemented
+    return np.sqrt(np.square(x).sum(axis, keepdims=keepdims))

@@ -1,0 +1,111 @@
+"""Copies, casts, and new arrays shaped like another."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from arrayproto.core.fallback import HostCall
+from arrayproto.core.handle import Handle, refuse_masked
+from arrayproto.core.recording import Recording, is_worth_recording
+from arrayproto.core.registry import Function, records, rule
+from arrayproto.jit.ir import layout, nodes
+from arrayproto.jit.ir.ops import DTYPES
+
+
+def strides_like(array: NDArray[Any], order: Any) -> layout.Strides | None:
+    """Return the strides of ``np.empty_like(array, order=order)``, or None for an unusual order."""
+    if not isinstance(order, str) or order not in ("K", "A", "C", "F"):
+        return None
+    flags, axes = array.flags, list(range(array.ndim))
+    if order == "F" or (order in "KA" and flags.f_contiguous and not flags.c_contiguous):
+        axes.reverse()
+    elif order == "K" and not flags.c_contiguous:
+        axes = layout.stride_order(array.strides)
+    return layout.dense_strides(array.shape, axes)
+
+
+@records
+def copy_of(a: Any, order: Any, dtype: Any = None) -> Any:
+    """Record a copy of an array, or return NotImplemented."""
+    if not isinstance(a, Handle) or not is_worth_recording(a, a._view.shape, [a]):
+        return NotImplemented
+    data = a._view
+    strides = strides_like(data, order)
+    if strides is None:
+        return NotImplemented
+    recording = Recording(a, data.size)
+    dtype = data.dtype if dtype is None else dtype
+    return recording.array(recording.copy(recording.node(a), data.shape, strides, dtype))
+
+
+@rule(np.copy)
+def _copy(like: Handle, /, a: Any, order: Any = "K", subok: Any = False) -> Any:
+    return copy_of(a, order)
+
+
+@rule(np.ndarray.copy)
+def _copy_method(like: Handle, /, a: Any, order: Any = "C") -> Any:
+    return copy_of(a, order)
+
+
+@rule(np.ndarray.astype)
+def _astype_method(
+    like: Handle,
+    /,
+    a: Handle,
+    dtype: Any,
+    order: Any = "K",
+    casting: Any = "unsafe",
+    subok: Any = True,
+    copy: Any = True,
+) -> Any:
+    data, dtype = a._view, np.dtype(dtype)
+    if casting != "unsafe" or type(copy) is not bool:
+        return NotImplemented
+    if not copy and dtype == data.dtype:
+        if order not in ("C", "F"):
+            return a if order == "K" else NotImplemented
+        if data.flags[order]:
+            return a
+    return copy_of(a, order, dtype)
+
+
+@rule(np.astype)
+def _astype(like: Handle, x: Any, dtype: Any, /, *, copy: Any = True, **options: Any) -> Any:
+    return NotImplemented if options else _astype_method(like, x, dtype, copy=copy)
+
+
+def _register_like(function: Function, value_count: int = 0) -> None:
+    """Register a function of a prototype, `value_count` fill values, a dtype and an order."""
+
+    @rule(function)
+    def create(like: Handle, /, *args: Any, **options: Any) -> Any:
+        if not args or args[0] is not like:
+            return NotImplemented
+        data, values, rest = like._view, args[1 : 1 + value_count], args[1 + value_count :]
+        named = dict(zip(("dtype", "order", "subok", "shape"), rest, strict=False)) | options
+        refuse_masked(values)
+        strides = strides_like(data, named.get("order", "K"))
+        is_simple = named.keys() <= {"dtype", "order"} and not any(map(np.ndim, values))
+        if is_simple and strides is not None and is_worth_recording(like, data.shape, ()):
+            sample = function(np.empty((), data.dtype), *args[1:], **options)
+            if type(sample) is np.ndarray and sample.dtype in DTYPES and not sample.ndim:
+                if function is np.empty_like:
+                    return like._allocated(data.shape, strides, sample.dtype)
+                return filled(like, sample, data.shape, strides)
+        call = HostCall(like, function)
+        return call.run(function, [data, *args[1:]], options, Handle._read)
+
+
+@records
+def filled(like: Handle, sample: NDArray[Any], shape: layout.Shape, strides: layout.Strides) -> Any:
+    """Record an array whose every element is that of a sample with no axes."""
+    value = nodes.scalar(sample[()], sample.dtype)
+    return Recording(like, 0).array(nodes.copy(value, shape, strides, sample.dtype))
+
+
+_register_like(np.empty_like)
+_register_like(np.zeros_like)
+_register_like(np.ones_like)
+_register_like(np.full_like, value_count=1)

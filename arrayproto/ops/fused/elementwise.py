@@ -1,0 +1,221 @@
+"""Ufuncs, and the functions that act element by element."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from arrayproto.core.handle import Handle
+from arrayproto.core.recording import (
+    WEAK_SCALARS,
+    Loop,
+    Recording,
+    as_operands,
+    forms_of,
+    geometry,
+    is_storable,
+    is_worth_recording,
+    resolve,
+    result_layout,
+)
+from arrayproto.core.registry import UnfusableError, records, rule
+from arrayproto.jit.ir import signals
+from arrayproto.jit.ir.nodes import Node
+from arrayproto.jit.ir.ops import (
+    BOOL,
+    SCALAR,
+    WHERE,
+    Op,
+    is_numpys,
+    wraps_python,
+)
+
+_OPTIONS = frozenset(["out", "where", "dtype", "casting", "subok"])
+_CASTINGS = "safe", "same_kind", "unsafe"  # the stricter ones can crash `resolve_dtypes`
+
+
+def call_ufunc(like: Handle, ufunc: np.ufunc, inputs: Any, options: dict[str, Any]) -> Any:
+    """Record a call of a ufunc, or return NotImplemented."""
+    if not is_numpys(ufunc) and (wraps_python(ufunc) or signals.scipy_reports_errors()):
+        return NotImplemented
+    if options:
+        return _call_with_options(like, ufunc, inputs, options)
+    operands = as_operands(inputs)
+    loop = None if operands is None else resolve(ufunc, forms_of(operands))
+    if operands is None or loop is None or not is_worth_recording(like, loop.shape, operands):
+        return NotImplemented
+    return _record(like, ufunc, operands, loop)
+
+
+def _is_array(value: Any) -> bool:
+    return isinstance(value, Handle | np.ndarray)
+
+
+def _call_with_options(like: Handle, ufunc: np.ufunc, inputs: Any, options: dict[str, Any]) -> Any:
+    outputs, casting = options.get("out", ()), options.get("casting", "same_kind")
+    masks = () if options.get("where", True) is True else (options["where"],)
+    operands = as_operands((*inputs, *masks, *outputs))
+    if operands is None or not _OPTIONS.issuperset(options) or casting not in _CASTINGS:
+        return NotImplemented
+    if len(outputs) > 1 or (masks and not outputs) or not all(map(_is_array, outputs)):
+        return NotImplemented
+    forms = forms_of(operands)
+    dtype = options.get("dtype")
+    is_class_of_dtypes = isinstance(dtype, type) and issubclass(dtype, np.dtype)
+    dtype = None if dtype is None else np.dtype(dtype.type if is_class_of_dtypes else dtype)
+    loop = resolve(ufunc, forms, forms[-1][2] if outputs else None, dtype, casting)
+    is_plain_target = bool(outputs) and not isinstance(outputs[0], Handle)
+    if loop is None or not is_worth_recording(like, loop.shape, operands, is_plain_target):
+        return NotImplemented
+    if not outputs:
+        return _record(like, ufunc, operands, loop)
+    target = operands.pop()
+    target = like._adopted(target) if is_plain_target else target
+    if not is_storable(target) or forms[-1][0] != loop.shape or (masks and forms[-2][2] != BOOL):
+        return NotImplemented
+    if _record_into(target, ufunc, operands, loop) is NotImplemented:
+        return NotImplemented
+    if is_plain_target and target._is_remote:
+        np.copyto(outputs[0], target._read())
+    return outputs[0]
+
+
+@records
+def _record(like: Handle, ufunc: np.ufunc, inputs: list[Any], loop: Loop) -> Any:
+    if not like._backend.can_compute(ufunc, loop.inputs):
+        return NotImplemented
+    recording = Recording(like, math.prod(loop.shape))
+    if ufunc is np.power:
+        _refuse_negative_exponents(inputs[1], loop)
+    args = tuple(map(recording.node, inputs, loop.inputs))
+    if ufunc.nout == 1:
+        return recording.result(_apply(recording, ufunc, args, loop))
+    return recording.result(*(_apply(recording, ufunc, args, loop, k) for k in range(ufunc.nout)))
+
+
+@records
+def _record_into(target: Handle, ufunc: np.ufunc, operands: list[Any], loop: Loop) -> Any:
+    if not target._backend.can_compute(ufunc, loop.inputs):
+        return NotImplemented
+    inputs, masks = operands[: ufunc.nin], operands[ufunc.nin :]
+    recording = Recording(target, target._view.size)
+    if ufunc is np.power:
+        _refuse_negative_exponents(inputs[1], loop)
+    if masks:
+        recording.warns = 0  # the kernel also computes the elements that the mask leaves out
+    pairs = list(zip(inputs, loop.inputs, strict=True))
+    others = [None if x is target else recording.node(x, dtype) for x, dtype in pairs]
+    mask = recording.node(masks[0]) if masks else None
+    args = tuple(
+        recording.before_update(target, dtype) if node is None else node
+        for node, dtype in zip(others, loop.inputs, strict=True)
+    )
+    value = _apply(recording, ufunc, args, loop)
+    if mask is not None:
+        before = recording.before_update(target, target._view.dtype)
+        value = recording.apply(WHERE, mask, recording.cast(value, before.dtype), before)
+    return recording.store(target, value)
+
+
+def _refuse_negative_exponents(exponent: Any, loop: Loop) -> None:
+    """Leave an integer power to NumPy if it fails, since it must do so on this very line."""
+    dtype = loop.inputs[1]
+    if dtype.kind == "i":
+        given = exponent if type(exponent) in WEAK_SCALARS else exponent.astype(dtype, copy=False)
+        if np.min(given) < 0:
+            raise UnfusableError
+
+
+def _apply(
+    recording: Recording, op: Op, args: tuple[Node, ...], loop: Loop, output: int = 0
+) -> Node:
+    if op is np.power:
+        op, args = _cheapest_power(recording, *args)
+    return Node(op, args, loop.shape, loop.strides, loop.outputs[output], output, recording.warns)
+
+
+def _cheapest_power(
+    recording: Recording, base: Node, exponent: Node
+) -> tuple[Op, tuple[Node, ...]]:
+    """Return a power as a product, for the exponents at which that is about as accurate."""
+    known = exponent.param if exponent.op is SCALAR else None
+    if known not in (2, 3, 4) or base.dtype.char in "eFD":
+        return np.power, (base, exponent)
+    if known == 2:
+        return np.square, (base,)
+    square = recording.apply(np.square, base)
+    return np.multiply, (square, base if known == 3 else square)
+
+
+def _promote(like: Handle, values: Any, conditions: int) -> tuple[Recording, list[Node], Loop]:
+    """Record some conditions, and then operands that take their common dtype."""
+    operands = as_operands(values)
+    found = None if operands is None else result_layout(forms_of(operands))
+    if operands is None or found is None or not is_worth_recording(like, found[0], operands):
+        raise UnfusableError
+    try:
+        dtype = np.result_type(*map(geometry, operands[conditions:]))
+    except TypeError:
+        raise UnfusableError from None
+    loop = Loop((BOOL,) * conditions + (dtype,) * (len(operands) - conditions), (dtype,), *found)
+    recording = Recording(like, math.prod(loop.shape))
+    return recording, list(map(recording.node, operands, loop.inputs)), loop
+
+
+@rule(np.where)
+@records
+def _where(like: Handle, /, *args: Any) -> Any:
+    if len(args) != 3:
+        return NotImplemented
+    recording, nodes, loop = _promote(like, args, conditions=1)
+    return recording.array(_apply(recording, WHERE, tuple(nodes), loop))
+
+
+@rule(np.ndarray.clip)
+def _clip_method(
+    like: Handle, /, a: Any, min: Any = None, max: Any = None, out: Any = None, **options: Any
+) -> Any:
+    can_store = out is None or is_storable(out)
+    result = _clipped(like, a, min, max) if can_store and not options else NotImplemented
+    if out is None or result is NotImplemented:
+        return result
+    if (result.shape, result.dtype) != (out.shape, out.dtype):
+        return NotImplemented
+    out[...] = result
+    return out
+
+
+@records
+def _clipped(like: Handle, a: Any, min: Any, max: Any) -> Any:
+    bounds = [bound for bound in (min, max) if bound is not None]
+    if not bounds or not _is_array(a):
+        return NotImplemented
+    recording, (value, *limits), loop = _promote(like, [a, *bounds], conditions=0)
+    if value.dtype.kind == "c":
+        return NotImplemented
+    # The order of the operands decides which zero wins a tie, and is NumPy's.
+    if len(limits) == 2:
+        args = limits[1], recording.apply(np.maximum, limits[0], value)
+    else:
+        args = value, limits[0]
+    return recording.result(
+        _apply(recording, np.maximum if max is None else np.minimum, args, loop)
+    )
+
+
+@rule(np.clip)
+def _clip(like: Handle, /, *args: Any, **options: Any) -> Any:
+    bounds = [*args[1:], *(options.pop(name) for name in ("a_min", "a_max") if name in options)]
+    if not args or len(bounds) not in (0, 2) or (bounds and options.keys() & {"min", "max"}):
+        return NotImplemented
+    return _clip_method(like, args[0], *bounds, **options)
+
+
+@rule(np.round, np.around, np.ndarray.round)
+def _round(like: Handle, /, a: Any, decimals: Any = 0, out: Any = None) -> Any:
+    is_plain_case = a is like and out is None and type(decimals) is int and 0 <= decimals <= 8
+    if not is_plain_case or a._view.dtype.char not in "fd" or not a._view.flags.c_contiguous:
+        return NotImplemented
+    if not is_worth_recording(a, a._view.shape, [a]):
+        return NotImplemented
+    return np.rint(a * 10.0**decimals) / 10.0**decimals if decimals else np.rint(a)

@@ -1,0 +1,111 @@
+"""Assignment under a mask, as one kernel with whatever computes the value.
+
+In ``z[m] = z[m] ** 2 + c[m]`` nothing needs to be gathered. So in main memory ``z[m]`` is pending,
+and an assignment under the same mask computes on all the elements and keeps those selected.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from arrayproto.core import evaluation
+from arrayproto.core.handle import Handle
+from arrayproto.core.recording import Recording, geometry, is_storable, is_worth_recording
+from arrayproto.core.registry import UnfusableError, records
+from arrayproto.core.storage import commit_waiting_write
+from arrayproto.jit.ir import layout, nodes
+from arrayproto.jit.ir.nodes import Node
+from arrayproto.jit.ir.ops import BOOL, CAST, DTYPES, SCALAR, SELECT, WHERE, is_numpys
+from arrayproto.ops.fused.assignment import NUMBERS, number
+from arrayproto.runtime import views
+
+_SPARSEST = 16  # if fewer than one in so many are selected, gathering them is less work
+
+
+def _is_mask_for(array: Handle, key: Any) -> bool:
+    """Tell whether a key is a mask over the leading axes of an array."""
+    if not isinstance(key, Handle) and type(key) is not np.ndarray:
+        return False
+    mask = geometry(key)
+    return bool(mask.dtype == BOOL and mask.ndim and mask.shape == array._view.shape[: mask.ndim])
+
+
+@records
+def select(array: Handle, mask: Any) -> Any:
+    """Record ``array[mask]``, or return NotImplemented."""
+    data = array._view
+    if not (isinstance(mask, Handle) and _is_mask_for(array, mask)) or data.dtype not in DTYPES:
+        return NotImplemented
+    if mask._backend is not array._backend or mask._storage is None or mask._view.ndim < data.ndim:
+        return NotImplemented
+    count = int(np.count_nonzero(mask._read()))
+    if count * _SPARSEST < data.size or not is_worth_recording(array, data.shape, ()):
+        return NotImplemented
+    recording = Recording(array, data.size)
+    args = recording.node(array), recording.node(mask)
+    if recording.is_urgent:
+        return NotImplemented
+    node = Node(SELECT, args, (count,), (1,), data.dtype, _gather)
+    evaluation.SELECTIONS.add(node)
+    return recording.array(node)
+
+
+def _gather(backend: Any, node: Node) -> Any:
+    """Return the buffer of a selection that is needed after all."""
+
+    def in_memory(arg: Node) -> Any:
+        if not arg.is_data:
+            arg = nodes.copy(arg, arg.shape, layout.dense_like(arg.shape, arg.strides), arg.dtype)
+            evaluation.realize(backend, [arg])
+        buffer, start = (arg.args[0].buffer, arg.param) if arg.args else (arg.buffer, 0)
+        memory = (buffer.on_host() if buffer.can_move else buffer).memory
+        return views.lay_out(memory, arg.shape, arg.strides, arg.dtype, start)
+
+    values, mask = map(in_memory, node.args)
+    return backend.adopt(values[mask])[0]
+
+
+def _place(node: Node) -> tuple[Any, ...]:
+    return node.args, node.param, node.shape, node.strides
+
+
+def _unselected(value: Node, mask: Node, done: dict[Node, Node]) -> Node:
+    """Return for all elements what `value` is for those under `mask`."""
+    if value.op is SCALAR:
+        return value
+    if value.op is SELECT and _place(value.args[1]) == _place(mask):
+        return value.args[0]
+    op = value.op
+    if value not in done:
+        is_simple = op in (CAST, WHERE) or (type(op) is np.ufunc and op.nout == 1 and is_numpys(op))
+        if not is_simple or all(arg.op is SCALAR for arg in value.args):
+            raise UnfusableError
+        args = [_unselected(arg, mask, done) for arg in value.args]
+        done[value] = nodes.elementwise(op, args, value.dtype)
+    return done[value]
+
+
+@records
+def assign_where(target: Handle, mask: Any, value: Any) -> Any:
+    """Record ``target[mask] = value``, or return NotImplemented."""
+    data = target._view
+    if not (isinstance(value, (*NUMBERS, Handle)) or type(value) is np.ndarray):
+        return NotImplemented
+    if not _is_mask_for(target, mask) or not is_storable(target):
+        return NotImplemented
+    if not is_worth_recording(target, data.shape, [target, mask]):
+        return NotImplemented
+    recording, rest = Recording(target, data.size), data.shape[mask.ndim :]
+    chosen = recording.node(mask[(..., *[None] * len(rest))] if rest else mask)
+    if isinstance(value, NUMBERS):
+        new = number(value, data.dtype, [True])
+    elif layout.broadcast_shape([shape := geometry(value).shape, rest]) == rest:
+        new = recording.node(value)
+    elif isinstance(value, Handle) and evaluation.SELECTIONS and len(shape) == 1:
+        commit_waiting_write()  # now, while it can see that the selections read what it replaces
+        new = _unselected(recording.node(value), chosen, {})
+    else:
+        return NotImplemented
+    recording.warns = 0  # the kernel also converts the elements that the mask leaves out
+    new, before = recording.cast(new, data.dtype), recording.before_update(target, data.dtype)
+    return recording.store(target, recording.apply(WHERE, chosen, new, before))

@@ -1,0 +1,60 @@
+"""Operations that NumPy lacks, for floats that are held in fewer bytes than they compute in."""
+
+from typing import Any
+
+import numpy as np
+
+from arrayproto.core.handle import Handle
+from arrayproto.core.recording import Recording, is_worth_recording
+from arrayproto.core.registry import records
+from arrayproto.jit.ir import nodes
+from arrayproto.jit.ir.nodes import Node
+from arrayproto.jit.ir.ops import BITCAST, CAST, DType, Op
+from arrayproto.ops.fused.creation import strides_like
+
+_UINT32, _SINGLE = np.dtype(np.uint32), np.dtype(np.float32)
+_HALF_A_WORD = nodes.scalar(16, _UINT32)
+
+
+def bitcast(array: Any, dtype: Any) -> Any:
+    """Return the same bits as another dtype of that size. Unlike a view, this fuses."""
+    is_ours = isinstance(array, Handle)
+    recorded = _record_bitcast(array, np.dtype(dtype)) if is_ours else NotImplemented
+    return array.view(dtype) if recorded is NotImplemented else recorded
+
+
+@records
+def _record_bitcast(array: Handle, dtype: DType) -> Any:
+    if not is_worth_recording(array, array._view.shape, [array]):
+        return NotImplemented
+    recording = Recording(array, array._view.size)
+    return recording.array(recording.apply(BITCAST, recording.node(array), dtype=dtype))
+
+
+@records
+def record_widening(bits: Any, dtype: DType) -> Any:
+    """Record floats, or the bits of bfloat16 as uint16, as a wider dtype; or return NotImplemented.
+
+    This is ``astype``, and for bfloat16 three more operations, at the price of one.
+    """
+    if not isinstance(bits, Handle) or not is_worth_recording(bits, bits._view.shape, [bits]):
+        return NotImplemented
+    data = bits._view
+    recording, strides = Recording(bits, data.size), strides_like(data, "K") or ()
+
+    def then(op: Op, result: DType, *args: Node) -> Node:
+        return Node(op, args, data.shape, strides, result)
+
+    node = recording.node(bits)
+    if data.dtype.kind == "u":
+        shifted = then(np.left_shift, _UINT32, then(CAST, _UINT32, node), _HALF_A_WORD)
+        node = then(BITCAST, _SINGLE, shifted)
+    return recording.array(then(CAST, dtype, node))
+
+
+def narrow_product(left: Any, right: Any) -> Any:
+    """Stand, in a backend's library, for a float32 product of matrices of half the width.
+
+    Both are float16, or both are the bits of bfloat16 as uint16.
+    """
+    return NotImplemented

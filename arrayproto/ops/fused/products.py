@@ -1,0 +1,75 @@
+"""Outer products, which fuse, and matrix products, which BLAS writes into pooled memory."""
+
+from typing import Any
+
+import numpy as np
+
+from arrayproto.common import limits
+from arrayproto.core.handle import Handle
+from arrayproto.core.recording import as_operands, geometry, own
+from arrayproto.core.registry import Function, rule
+
+_PRODUCTS = np.matmul, np.dot, np.ndarray.dot
+
+
+def _as_arrays(like: Handle, values: Any) -> list[Any] | None:
+    operands = as_operands(values)
+    if operands is None or not all(hasattr(geometry(x), "flags") for x in operands):
+        return None
+    return [own(like, operand) for operand in operands]
+
+
+def outer_ufunc(like: Handle, ufunc: np.ufunc, inputs: Any, options: dict[str, Any]) -> Any:
+    """Record ``ufunc.outer`` as a broadcast, or return NotImplemented."""
+    operands = _as_arrays(like, inputs)
+    if operands is None or operands[0].size * operands[1].size < like._backend.sizes.LAZY_SIZE:
+        return NotImplemented
+    left, right = operands
+    return ufunc(left[(..., *[None] * right.ndim)], right, **options)
+
+
+@rule(np.outer, grows=True)
+def _outer(like: Handle, /, a: Any, b: Any, out: Any = None) -> Any:
+    operands = _as_arrays(like, (a, b))
+    if operands is None:
+        return NotImplemented
+    options = {} if out is None else {"out": out}
+    return outer_ufunc(like, np.multiply, [operand.ravel() for operand in operands], options)
+
+
+def _is_on_host(value: Any) -> bool:
+    return not value._backend.is_remote if isinstance(value, Handle) else type(value) is np.ndarray
+
+
+def _is_long_dot_product(operands: Any) -> bool:
+    left, right = map(geometry, operands)
+    are_vectors = left.ndim == 1 and (left.shape, left.dtype) == (right.shape, right.dtype)
+    return are_vectors and left.dtype.char in "fd" and left.size >= limits.LAUNCH_SIZE
+
+
+@rule(*_PRODUCTS, kind="native")
+def _matrix_product(like: Handle, /, *args: Any, **options: Any) -> Any:
+    are_two_arrays = len(args) == 2 and all(isinstance(x, Handle) for x in args)
+    if are_two_arrays and not options and _is_long_dot_product(args):
+        return (args[0] * args[1]).sum()
+    return NotImplemented
+
+
+def _in_blas(like: Handle, /, *args: Any, **options: Any) -> Any:
+    if options or len(args) != 2 or not all(map(_is_on_host, args)):
+        return NotImplemented
+    left, right = (x._read() if isinstance(x, Handle) else x for x in args)
+    if left.dtype != right.dtype or left.dtype.char not in "fdFD" or not left.dtype.isnative:
+        return NotImplemented
+    if left.ndim != 2 or right.ndim != 2 or left.shape[1] != right.shape[0]:
+        return NotImplemented
+    rows, columns = left.shape[0], right.shape[1]
+    if rows * columns < limits.LAZY_SIZE:
+        return NotImplemented
+    result = like._allocated((rows, columns), (columns, 1), left.dtype)
+    np.matmul(left, right, out=result._view)
+    return result
+
+
+# The CPU backend's library.
+HOST_LIBRARY: dict[Any, Function] = dict.fromkeys(_PRODUCTS, _in_blas)

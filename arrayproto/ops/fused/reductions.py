@@ -1,0 +1,236 @@
+"""Reductions. The means, variances and arg-reductions are all built from plain folds."""
+
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from arrayproto.core.fallback import call_function
+from arrayproto.core.handle import Handle
+from arrayproto.core.recording import Recording, is_pending, is_worth_recording
+from arrayproto.core.registry import Function, UnfusableError, records, rule
+from arrayproto.jit.ir import layout, nodes
+from arrayproto.jit.ir.nodes import Node
+from arrayproto.jit.ir.ops import BOOL, DTYPES, IDENTITIES, WHERE, DType
+
+_HALF, _SINGLE, _DOUBLE = np.dtype(np.float16), np.dtype(np.float32), np.dtype(np.float64)
+
+# Over all of an array that exists, these stop early or need one pass where a kernel needs two.
+_BEST_IN_NUMPY = np.logical_or.reduce, np.logical_and.reduce, np.argmin, np.argmax
+
+
+class _Reduction:
+    """A reduction being recorded, over the `count` elements along `axes` of `operand`."""
+
+    def __init__(self, array: Handle, axes: tuple[int, ...], dtype: DType) -> None:
+        self.recording = Recording(array, array._view.size)
+        self.operand = self.recording.node(array)
+        self.axes = axes
+        self.dtype = dtype
+        self.count = layout.count_along(self.operand.shape, axes)
+
+    def fold(self, ufunc: np.ufunc, node: Node, dtype: DType) -> Node:
+        """Return a node like the operand folded as `dtype`, or as float32 for float16."""
+        if dtype.kind == "c" and ufunc is not np.add:
+            raise UnfusableError
+        node = self.recording.cast(node, dtype)
+        node = self.recording.cast(node, _SINGLE) if dtype == _HALF else node
+        if self.count == 1:
+            if ufunc is np.add:  # which makes -0.0 positive, as NumPy's sum does
+                node = self.recording.apply(np.add, node, nodes.scalar(0, node.dtype))
+            kept = [axis for axis in range(len(node.shape)) if axis not in self.axes]
+            shape, strides = (tuple(each[k] for k in kept) for each in (node.shape, node.strides))
+            return nodes.view(node, shape, strides)
+        return nodes.reduce(ufunc, node, self.axes, self.recording.warns)
+
+    def average(self, node: Node, dtype: DType, count: float) -> Node:
+        """Return a node's sum over `count`, divided in double precision as NumPy does."""
+        cast, total = self.recording.cast, self.fold(np.add, node, dtype)
+        # Then a quotient of singles is the same, and some GPUs have nothing wider.
+        is_exact = total.dtype == _SINGLE and float(np.float32(count)) == count
+        divisor = nodes.scalar(
+            count, _SINGLE if is_exact else np.promote_types(total.dtype, _DOUBLE)
+        )
+        quotient = self.recording.apply(np.divide, cast(total, divisor.dtype), divisor)
+        return cast(quotient, total.dtype)
+
+    def spread(self, node: Node) -> Node:
+        """Return a folded node with its axes back, to broadcast against the operand."""
+        return nodes.insert_axes(node, self.axes)
+
+    def like_operand(self, node: Node) -> Node:
+        """Give a new node the operand's order in memory."""
+        _, node.strides = layout.reduced_layout(node.shape, self.operand.strides, ())
+        return node
+
+
+_Recipe = Callable[[_Reduction], Node]
+
+
+def _reduce(
+    function: Function, recipe: _Recipe, a: Any, axis: Any, keepdims: Any, **options: Any
+) -> Any:
+    if not isinstance(a, Handle) or a._view.dtype not in DTYPES:
+        return NotImplemented
+    data = a._view
+    if type(keepdims) not in (bool, int):
+        return NotImplemented
+    if not is_worth_recording(a, data.shape, [a], runs_alone=axis is None or data.ndim == 1):
+        return NotImplemented
+    if axis is None and function in _BEST_IN_NUMPY and _is_at_hand(a):
+        return call_function(function, a, (a,), {"axis": axis, "keepdims": keepdims, **options})
+    is_hashable = (axis is None or type(axis) is int) and options.get("dtype") is None
+    rehearse = _remembered_rehearsal if is_hashable else _rehearsal
+    axes, dtype = rehearse(function, data.ndim, data.dtype, axis, **options)
+    if dtype not in DTYPES or (layout.count_along(data.shape, axes) == 1 and not a._is_remote):
+        return NotImplemented
+    return _record(recipe, a, axes, dtype, bool(keepdims))
+
+
+def _is_at_hand(a: Handle) -> bool:
+    return a._view.flags.forc and not (is_pending(a) or a._is_remote or a._is_away())
+
+
+def _rehearsal(
+    function: Function, ndim: int, given: DType, axis: Any, **options: Any
+) -> tuple[tuple[int, ...], Any]:
+    """Return the axes and the dtype. One element is enough for NumPy to check the arguments."""
+    sample = function(np.ones((1,) * ndim, given), axis=axis, **options)
+    axes = range(ndim) if axis is None or not ndim else normalize_axis_tuple(axis, ndim)
+    return tuple(sorted(axes)), getattr(sample, "dtype", None)
+
+
+_remembered_rehearsal = lru_cache(maxsize=1024)(_rehearsal)
+
+
+@records
+def _record(recipe: _Recipe, a: Handle, axes: tuple[int, ...], dtype: DType, keepdims: bool) -> Any:
+    reduction = _Reduction(a, axes, dtype)
+    value = reduction.recording.cast(recipe(reduction), dtype)
+    return reduction.recording.result(reduction.spread(value) if keepdims else value)
+
+
+def _fold(ufunc: np.ufunc, reduction: _Reduction) -> Node:
+    return reduction.fold(ufunc, reduction.operand, reduction.dtype)
+
+
+def _mean(given_dtype: Any, reduction: _Reduction) -> Node:
+    if reduction.dtype.kind not in "fc" or (reduction.dtype == _HALF and given_dtype is not None):
+        raise UnfusableError
+    return reduction.average(reduction.operand, reduction.dtype, reduction.count)
+
+
+def _variance(ddof: Any, takes_root: bool, reduction: _Reduction) -> Node:
+    recording, dtype = reduction.recording, reduction.dtype
+    if dtype == _HALF or type(ddof) not in (int, float) or not ddof < reduction.count:
+        raise UnfusableError
+    values = recording.cast(reduction.operand, dtype)
+    mean = reduction.spread(reduction.average(values, dtype, reduction.count))
+    deviations = reduction.like_operand(recording.apply(np.subtract, values, mean))
+    squares = recording.apply(np.square, deviations)
+    variance = reduction.average(squares, dtype, reduction.count - ddof)
+    return recording.apply(np.sqrt, variance) if takes_root else variance
+
+
+def _first_extreme(ufunc: np.ufunc, reduction: _Reduction) -> Node:
+    """Return the lowest position that holds the extreme value, which is NaN if any is."""
+    recording, axes, values = reduction.recording, reduction.axes, reduction.operand
+    extreme = reduction.spread(reduction.fold(ufunc, values, values.dtype))
+    values = recording.cast(values, extreme.dtype)
+    found = recording.apply(np.equal, values, extreme, dtype=BOOL)
+    if values.dtype.kind == "f":
+        found = recording.apply(np.logical_or, found, recording.apply(np.isnan, values, dtype=BOOL))
+    dtype = np.dtype(np.int32 if reduction.count < 2**31 else np.int64)
+    shape = tuple(extent if axis in axes else 1 for axis, extent in enumerate(values.shape))
+    positions = nodes.index(shape, layout.dense_strides(shape), dtype)
+    candidates = recording.apply(WHERE, found, positions, nodes.scalar(reduction.count, dtype))
+    first = reduction.fold(np.minimum, reduction.like_operand(candidates), dtype)
+    return recording.copy(first, first.shape, layout.dense_strides(first.shape), reduction.dtype)
+
+
+def reduce_ufunc(
+    ufunc: np.ufunc,
+    /,
+    array: Any,
+    axis: Any = 0,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    *rest: Any,
+    **options: Any,
+) -> Any:
+    """Record ``ufunc.reduce``, or return NotImplemented."""
+    if ufunc not in IDENTITIES or out is not None or rest or options:
+        return NotImplemented
+    return _reduce(ufunc.reduce, partial(_fold, ufunc), array, axis, keepdims, dtype=dtype)
+
+
+def _register_fold(name: str, ufunc: np.ufunc, *aliases: Function) -> None:
+    def with_dtype(like: Handle, /, a: Any, axis: Any = None, *rest: Any, **options: Any) -> Any:
+        return reduce_ufunc(ufunc, a, axis, *rest, **options)
+
+    def without_dtype(like: Handle, /, a: Any, axis: Any = None, *rest: Any, **options: Any) -> Any:
+        if "dtype" in options:
+            return NotImplemented
+        return reduce_ufunc(ufunc, a, axis, None, *rest, **options)
+
+    register = rule(getattr(np, name), getattr(np.ndarray, name), *aliases)
+    register(with_dtype if ufunc in (np.add, np.multiply) else without_dtype)
+
+
+def _register_variance(name: str, takes_root: bool) -> None:
+    @rule(getattr(np, name), getattr(np.ndarray, name))
+    def variance(
+        like: Handle,
+        /,
+        a: Any,
+        axis: Any = None,
+        dtype: Any = None,
+        out: Any = None,
+        ddof: Any = 0,
+        keepdims: Any = False,
+        **options: Any,
+    ) -> Any:
+        if dtype is not None or out is not None or options:
+            return NotImplemented
+        return _reduce(np.var, partial(_variance, ddof, takes_root), a, axis, keepdims)
+
+
+def _register_search(name: str, ufunc: np.ufunc) -> None:
+    @rule(getattr(np, name), getattr(np.ndarray, name))
+    def search(
+        like: Handle, /, a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False
+    ) -> Any:
+        if out is not None:
+            return NotImplemented
+        return _reduce(getattr(np, name), partial(_first_extreme, ufunc), a, axis, keepdims)
+
+
+@rule(np.mean, np.ndarray.mean)
+def _mean_rule(
+    like: Handle,
+    /,
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    **options: Any,
+) -> Any:
+    if out is not None or options:
+        return NotImplemented
+    return _reduce(np.mean, partial(_mean, dtype), a, axis, keepdims, dtype=dtype)
+
+
+_register_fold("sum", np.add)
+_register_fold("prod", np.multiply)
+_register_fold("min", np.minimum, np.amin)
+_register_fold("max", np.maximum, np.amax)
+_register_fold("any", np.logical_or)
+_register_fold("all", np.logical_and)
+_register_variance("var", takes_root=False)
+_register_variance("std", takes_root=True)
+_register_search("argmin", np.minimum)
+_register_search("argmax", np.maximum)

@@ -1,0 +1,158 @@
+"""Functions that rearrange elements or only ask about them, and so evaluate nothing."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+from numpy.typing import NDArray
+
+from arrayproto.core.fallback import HostCall
+from arrayproto.core.handle import Handle
+from arrayproto.core.recording import Recording, as_operands, geometry, is_worth_recording, own
+from arrayproto.core.registry import Function, records, rule
+from arrayproto.jit.ir import nodes
+from arrayproto.ops.fused.creation import copy_of, strides_like
+
+# They return views of their first argument.
+_VIEWS = """transpose matrix_transpose swapaxes moveaxis rollaxis squeeze expand_dims flip fliplr
+    flipud rot90 broadcast_to diagonal atleast_1d atleast_2d atleast_3d split array_split hsplit
+    vsplit dsplit unstack"""
+_VIEW_METHODS = "transpose swapaxes squeeze diagonal"
+_QUESTIONS = "shape ndim size result_type can_cast common_type iscomplexobj isrealobj einsum_path"
+
+OF_EACH_ARGUMENT = frozenset([np.atleast_1d, np.atleast_2d, np.atleast_3d])
+
+_CAN_REFUSE_COPY = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
+
+
+def _view(function: Function, like: Handle, /, *args: Any, **options: Any) -> Any:
+    if function in OF_EACH_ARGUMENT and args[1:]:
+        return tuple(function(own(like, arg)) for arg in args)
+    if not args or args[0] is not like or not (like._view.ndim or function in OF_EACH_ARGUMENT):
+        return NotImplemented
+    if function.__name__ == "unstack" and like._view.ndim == 1:  # its results are scalars
+        return NotImplemented
+    call = HostCall(like, function)
+    first = call.unwrap(like, Handle._geometry)
+    others = call.unwrap(args[1:], Handle._read)
+    return call.run(function, [first, *others], options, Handle._read)
+
+
+def _question(function: Function, like: Handle, /, *args: Any, **options: Any) -> Any:
+    return function(*map(geometry, args), **{k: geometry(v) for k, v in options.items()})
+
+
+for _function in (
+    *(getattr(np, name) for name in _VIEWS.split() if hasattr(np, name)),
+    *(getattr(np.ndarray, name) for name in _VIEW_METHODS.split()),
+    np.linalg.matrix_transpose,
+    np.linalg.diagonal,
+    np.lib.stride_tricks.sliding_window_view,
+):
+    rule(_function, kind="view")(partial(_view, _function))
+
+for _function in (getattr(np, name) for name in _QUESTIONS.split()):
+    rule(_function, kind="view")(partial(_question, _function))
+
+
+@rule(np.broadcast_arrays)
+def _broadcast_arrays(like: Handle, /, *args: Any, subok: Any = False) -> Any:
+    operands = as_operands(args)
+    if operands is None:
+        return NotImplemented
+    arrays = [own(like, operand) for operand in operands]
+    spread = np.broadcast_arrays(*(array._view for array in arrays))
+    return tuple(map(_as_view_of, arrays, spread))
+
+
+def _as_view_of(array: Handle, view: NDArray[Any]) -> Handle:
+    call = HostCall(array, np.broadcast_arrays)
+    call.unwrap(array, Handle._geometry)
+    result: Handle = call.rewrap(view)
+    return result
+
+
+@rule(np.real, kind="view")
+def _real(like: Any, /, val: Any) -> Any:
+    return like.real
+
+
+@rule(np.imag, kind="view")
+def _imag(like: Any, /, val: Any) -> Any:
+    return like.imag
+
+
+def _reshaped_view(data: NDArray[Any], shape: Any, order: Any) -> NDArray[Any] | None:
+    """Return the reshaped view, or None if that needs a copy or `shape` is wrong."""
+    if data.flags.c_contiguous if order == "C" else data.flags.f_contiguous:
+        return data.reshape(shape, order=order)
+    try:
+        if _CAN_REFUSE_COPY:
+            return data.reshape(shape, order=order, copy=False)
+        view = data.reshape(shape, order=order)
+    except ValueError:
+        return None
+    return view if view.base is data.base else None
+
+
+@rule(np.ndarray.reshape, kind="view")
+def _reshape_method(like: Handle, a: Any, /, *shape: Any, order: Any = "C", **options: Any) -> Any:
+    if a is not like or a._storage is None or options or not shape or order not in ("C", "F"):
+        return NotImplemented
+    shape = shape[0] if len(shape) == 1 else shape
+    view = _reshaped_view(a._view, shape, order)
+    if view is not None:
+        return a._viewed(view)
+    copy = copy_of(a, order)
+    return copy if copy is NotImplemented else copy.reshape(shape, order=order)
+
+
+@rule(np.reshape, kind="view")
+def _reshape(like: Handle, /, *args: Any, **options: Any) -> Any:
+    if len(args) == 1 and "shape" in options:
+        args += (options.pop("shape"),)
+    return _reshape_method(like, *args, **options) if len(args) == 2 else NotImplemented
+
+
+@rule(np.ndarray.flatten)
+def _flatten(like: Handle, /, a: Any, order: Any = "C") -> Any:
+    copy = copy_of(a, order) if order in ("C", "F") else NotImplemented
+    return copy if copy is NotImplemented else copy.reshape(-1, order=order)
+
+
+@rule(np.ravel, np.ndarray.ravel, kind="view")
+def _ravel(like: Handle, /, a: Any, order: Any = "C") -> Any:
+    if a is like and order in ("K", "A") and a._view.flags.forc:
+        order = "C" if a._view.flags.c_contiguous else "F"
+    if a is like and order in ("C", "F") and a._view.flags[order]:
+        return a._viewed(a._view.ravel(order))
+    return _flatten(like, a, order)
+
+
+@rule(np.roll)
+def _roll(like: Handle, /, a: Any, shift: Any, axis: Any = None) -> Any:
+    if a is not like or not is_worth_recording(like, like._view.shape, [like]):
+        return NotImplemented
+    if axis is None:
+        flat = _ravel(like, a)
+        return flat if flat is NotImplemented else np.roll(flat, shift, 0).reshape(a._view.shape)
+    shifts, axes = np.broadcast_arrays(np.asarray(shift), np.asarray(axis))
+    if shifts.ndim > 1 or not shifts.size or shifts.dtype.kind + axes.dtype.kind != "ii":
+        return NotImplemented
+    totals = [0] * a._view.ndim
+    for amount, one_axis in zip(shifts.ravel().tolist(), axes.ravel().tolist(), strict=True):
+        totals[normalize_axis_index(one_axis, len(totals))] += amount
+    return _record_roll(a, totals)
+
+
+@records
+def _record_roll(a: Handle, shifts: list[int]) -> Any:
+    data = a._view
+    recording, strides = Recording(a, data.size), strides_like(data, "K")
+    assert strides is not None
+    value = recording.node(a)
+    for axis, shift in enumerate(shifts):
+        if shift % data.shape[axis]:
+            value = nodes.roll(value, axis, shift, strides)
+    return recording.array(recording.copy(value, data.shape, strides, data.dtype))

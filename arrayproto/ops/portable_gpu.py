@@ -1,0 +1,68 @@
+"""What a GPU without CuPy runs beyond fused kernels: matrix products, and what is composed."""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from arrayproto.common.locking import LOCK
+from arrayproto.core.storage import settle_together
+from arrayproto.jit.ir import layout
+from arrayproto.jit.render.gpu.language import UnsupportedError
+from arrayproto.ops.composed import COMPOSED
+from arrayproto.ops.composed.products import dot, matmul
+from arrayproto.ops.composed.register import DeclinedError, Library
+from arrayproto.runtime import views
+
+LIBRARY = Library(COMPOSED)
+
+_FEW_RESULTS = 256  # of a matrix, which would leave most of a tile idle
+_LONGEST_SUM = 512  # as in BLAS, since the error of one running sum grows with its length
+
+
+def _stacks(left: Any, right: Any, dtype: Any) -> Any:
+    """Return the product of two stacks of one shape."""
+    wide = np.dtype(np.float32) if dtype == np.half else dtype
+    left, right = (x.astype(wide, copy=False) for x in (left, right.mT))
+    rows, columns = left.shape[-2], right.shape[-2]
+    if 1 in (rows, columns) or rows * columns <= _FEW_RESULTS:  # as a sum of products it fuses
+        result = (left[..., None, :] * right[..., None, :, :]).sum(-1, wide)
+    else:
+        # With this length, the parts' results take no more memory than an operand.
+        result = _in_parts(left, right, max(_LONGEST_SUM, min(rows, columns)))
+    return result.astype(dtype, copy=False)
+
+
+def _in_parts(left: Any, right: Any, length: int) -> Any:
+    """Return ``left @ right.mT``, adding up the products over pieces of a long inner axis."""
+    count, rest = divmod(left.shape[-1], length)
+    if count < 2:
+        return _in_tiles(left, right)
+    parts = (x[..., rest:].reshape(*x.shape[:-1], count, length) for x in (left, right))
+    result = _in_tiles(*(x.swapaxes(-2, -3) for x in parts)).sum(-3, left.dtype)
+    return result + _in_tiles(left[..., :rest], right[..., :rest]) if rest else result
+
+
+def _in_tiles(left: Any, right: Any) -> Any:
+    """Return ``left @ right.mT`` from the tiled kernel."""
+    (*stack, rows, inner), columns, dtype = left.shape, right.shape[-2], left.dtype
+    factors = [x.reshape(-1, *x.shape[-2:]) for x in (left, right)]
+    shape = *stack, rows, columns
+    with LOCK:
+        settle_together(x._storage for x in factors)
+        result = left._allocated(shape, layout.dense_strides(shape), dtype)
+        places = [
+            (x._storage.buffer, views.offset(x._view), views.element_strides(x._view))
+            for x in factors
+        ]
+        extents = math.prod(stack), rows, columns, inner
+        try:
+            left._backend.multiply(dtype, extents, places, result._storage.buffer)
+        except UnsupportedError:
+            raise DeclinedError from None
+    return result
+
+
+LIBRARY.register(np.matmul)(partial(matmul, _stacks))
+LIBRARY.register(np.dot, np.ndarray.dot)(partial(dot, _stacks))

@@ -1,0 +1,1 @@
+"""Buffers, and running kernels on them: on the CPU, a GPU, WebAssembly or Dask."""

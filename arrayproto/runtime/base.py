@@ -1,0 +1,218 @@
+"""What the graph needs from a backend."""
+
+import math
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from arrayproto.common import limits
+from arrayproto.common.errors import FallbackError, FallbackWarning, warn_user
+from arrayproto.common.settings import setting
+from arrayproto.jit.ir.nodes import Node
+from arrayproto.jit.ir.ops import REDUCE, DType
+from arrayproto.jit.kernel import Step
+from arrayproto.jit.schedule import FusionLimits
+
+# The origin of all bytes outside main memory. No view lies over it, so none seems up to date.
+ELSEWHERE: NDArray[Any] = np.empty(0, np.uint8)
+
+# By function, the steps with it that a backend has had to leave to the CPU.
+STEP_FALLBACKS: Counter[Any] = Counter()
+
+
+class Buffer(ABC):
+    """A run of bytes on a device.
+
+    Attributes
+    ----------
+    can_move : bool
+        Whether it is one of `AutoDevice`'s, which are in main memory only on request.
+    """
+
+    __slots__ = ()
+
+    nbytes: int
+    can_move: ClassVar[bool] = False
+
+    @property
+    @abstractmethod
+    def is_shared(self) -> bool:
+        """Whether code outside the library can reach the bytes."""
+
+    @property
+    @abstractmethod
+    def memory(self) -> NDArray[Any]:
+        """The bytes, for views that stay inside the library."""
+
+
+class RemoteBuffer(Buffer):
+    """Bytes outside main memory. Their views lie over a phantom for good.
+
+    Attributes
+    ----------
+    address : int
+        Where they would be if they were in main memory, for telling whether arrays overlap.
+    """
+
+    __slots__ = ()
+
+    memory = ELSEWHERE
+    address: int
+
+    @abstractmethod
+    def read(self, start: int, into: NDArray[np.uint8]) -> None:
+        """Copy bytes to main memory."""
+
+    @abstractmethod
+    def write(self, start: int, data: NDArray[np.uint8]) -> None:
+        """Copy bytes from main memory."""
+
+    @abstractmethod
+    def fetch(self, view: NDArray[Any]) -> NDArray[Any]:
+        """Return a copy, in main memory, of the elements that a view stands for."""
+
+
+# A buffer, and a byte offset into it.
+Place = tuple[Buffer, int]
+
+# By slot, a place or a scalar's value.
+Arguments = Mapping[int, Any]
+
+
+class Overwrite:
+    """A store into existing memory, which must happen wholly or not at all."""
+
+    def __init__(self, place: Place) -> None:
+        self.place = place
+        self.happened = False
+
+    def carry_out(self, action: Callable[[], object]) -> None:
+        """Run `action` to its end even if interrupted. Running it twice must do no harm."""
+        try:
+            self.happened = True
+            action()
+        except KeyboardInterrupt:
+            action()
+            raise
+
+
+class Backend(ABC):
+    """A device's memory and kernels, under one configuration.
+
+    Attributes
+    ----------
+    device : str
+        The name of the device.
+    config : object
+        The options that arrays on this backend were created with.
+    fusion : FusionLimits
+        What the scheduler may fuse.
+    is_remote : bool
+        Whether the buffers are outside main memory.
+    yields : bool
+        Whether it chooses among devices, and so gives way to an operand that has chosen one.
+    sizes : namespace
+        Has the `LAZY_SIZE` and `LAUNCH_SIZE` that `limits` describes.
+    gather_limit : float
+        The most bytes that a fallback may bring to the host.
+    library : mapping
+        By NumPy function, what to try between its rule and the fallback. It is called as a rule is.
+    """
+
+    device: str
+    config: Any
+    fusion: FusionLimits
+    is_remote: ClassVar[bool] = False
+    yields: ClassVar[bool] = False
+    sizes: Any = limits
+    gather_limit: float = math.inf
+    library: Mapping[Any, Callable[..., Any]] = {}
+
+    @property
+    def retained_bytes(self) -> int:
+        """The inputs that pending results may keep alive after the program has let go of them."""
+        return limits.MAX_RETAINED_BYTES
+
+    @property
+    def location(self) -> str:
+        """Where the buffers are. Only arrays with the same one can be operands together."""
+        return self.device
+
+    @property
+    def way_here(self) -> str:
+        """An expression that brings an array ``x`` to this location."""
+        return f"x.to_device({self.device!r})"
+
+    def answers_to(self, device: Any) -> bool:
+        """Tell whether a ``device=`` argument asks for no move."""
+        return bool(device == self.device)
+
+    def can_compute(self, ufunc: np.ufunc, inputs: tuple[DType, ...]) -> bool:
+        """Tell whether kernels have a ufunc's loop for the given dtypes."""
+        return True
+
+    def report_fallback(self, step: Step, reason: str, nbytes: int = 0) -> None:
+        """Count a step that is about to be left to the CPU, which moves `nbytes` to the host."""
+        complaint = f"a kernel cannot run on {self.device} ({reason}), so its data goes to the host"
+        if nbytes and setting("fallback") == "raise":
+            raise FallbackError(f"{complaint}, which config(fallback='raise') forbids; allow it")
+        ops = (i.param.reduce if i.op is REDUCE else i.op for i in step.kernel.body)
+        STEP_FALLBACKS.update({op for op in ops if callable(op)} or [np.copyto])
+        if nbytes > limits.QUIET_FALLBACK_BYTES and setting("fallback") == "warn":
+            warn_user(f"{complaint}; config(fallback='allow') silences this", FallbackWarning)
+
+    def chosen_for(
+        self, steps: Sequence[Step], arguments: Arguments, target: Buffer | None
+    ) -> "Backend":
+        """Return the backend that is to run some steps. The last may overwrite `target`."""
+        return self
+
+    def deliberate(
+        self, steps: Sequence[Step], arguments: Arguments, target: Buffer | None
+    ) -> tuple["Backend", list[str]]:
+        """Return what `chosen_for` would, and lines that say why. It changes no later choice."""
+        return self, []
+
+    def flush(self) -> None:  # noqa: B027
+        """Start the steps that `run` has only noted."""
+
+    def allocate_for(self, geometry: NDArray[Any]) -> Buffer:
+        """Return an uninitialised buffer for a gapless array."""
+        return self.allocate(geometry.nbytes)
+
+    def allocate_result(self, node: Node) -> Buffer:
+        """Return a buffer for a step to store a node in."""
+        return self.allocate(node.nbytes)
+
+    def synchronize(self, buffers: Iterable[Any] = ()) -> None:  # noqa: B027
+        """Wait for the steps that have been started, or at least those that fill some buffers."""
+
+    @abstractmethod
+    def allocate(self, nbytes: int) -> Buffer:
+        """Return an uninitialised buffer."""
+
+    @abstractmethod
+    def duplicate(self, buffer: Buffer) -> Buffer:
+        """Return a copy of a buffer."""
+
+    @abstractmethod
+    def adopt(self, array: NDArray[Any]) -> Place:
+        """Return the place of a plain array's first element, with the rest at its strides.
+
+        The memory is shared unless the backend is remote.
+        """
+
+    @abstractmethod
+    def run(self, step: Step, arguments: Arguments, overwrite: Overwrite | None) -> int:
+        """Run a step and return its floating-point status.
+
+        With `overwrite`, the step has one store, which may overlap what it loads.
+        """
+
+    @abstractmethod
+    def source(self, step: Step) -> str:
+        """Return the source code that a step compiles from."""

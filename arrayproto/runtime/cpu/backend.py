@@ -1,0 +1,156 @@
+"""The CPU backend: NumPy on blocks at first, and compiled kernels once they repay compiling."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from arrayproto.common import limits
+from arrayproto.common.errors import BackendUnavailableError
+from arrayproto.common.settings import checked, setting
+from arrayproto.jit.kernel import Kernel, Step
+from arrayproto.jit.render.llvm.ops import OWN_LOOPS
+from arrayproto.jit.render.llvm.renderer import render
+from arrayproto.jit.schedule import FusionLimits
+from arrayproto.runtime import overlap, views
+from arrayproto.runtime.base import Arguments, Backend, Buffer, Overwrite, Place
+from arrayproto.runtime.cpu import blocks, launch, llvm, vectorize
+from arrayproto.runtime.cpu.buffer import HostBuffer
+from arrayproto.runtime.cpu.launch import Launch, NotCompilableError
+from arrayproto.runtime.cpu.stencil import StagedLaunch
+
+# What NumPy takes on blocks, for one unit of work and for one instruction.
+_SECONDS_PER_WORK, _SECONDS_PER_INSTRUCTION = 0.3e-9, 4e-6
+_REMEMBERED_KERNELS = 4096
+
+
+@dataclass(frozen=True)
+class JITConfig:
+    """Options of a `JITEnabledArray`, which the results of its operations inherit.
+
+    Parameters
+    ----------
+    backend : {"llvm", "wasm", "cranelift"}
+        The code generator. The last two both mean WebAssembly, which wasmtime compiles and runs.
+    threads : int, optional
+        Threads that run a kernel. The default follows `config`.
+    use_cache : bool, optional
+        Whether compiled kernels are kept on disk. The default follows `config`.
+    """
+
+    backend: str = "llvm"
+    threads: int | None = None
+    use_cache: bool | None = None
+
+    def __post_init__(self) -> None:
+        if self.backend not in ("llvm", "wasm", "cranelift"):
+            raise BackendUnavailableError(
+                f"there is no backend {self.backend!r}; use 'llvm', 'wasm' or 'cranelift', "
+                "or GPUConfig for a GPU"
+            )
+        for name in ("threads", "use_cache"):
+            if getattr(self, name) is not None:
+                checked(name, getattr(self, name))
+
+
+class _Ledger:
+    """The time that NumPy has spent, or is about to spend, on each kernel."""
+
+    def __init__(self) -> None:
+        self._seconds: OrderedDict[Kernel, float] = OrderedDict()
+        self._total = 0.0
+
+    def repays_compiling(self, step: Step) -> bool:
+        kernel = step.kernel
+        # One value may be computed by several kernels, which must agree to the last bit.
+        if any((instruction.op, instruction.dtype) in OWN_LOOPS for instruction in kernel.body):
+            return True
+        seconds = step.size * kernel.cost * _SECONDS_PER_WORK
+        seconds += len(kernel.body) * _SECONDS_PER_INSTRUCTION
+        self._total += seconds
+        spent = self._seconds[kernel] = self._seconds.pop(kernel, 0.0) + seconds
+        if len(self._seconds) > _REMEMBERED_KERNELS:
+            self._seconds.popitem(last=False)
+        has_llvm = llvm.is_loaded() or self._total >= limits.LOAD_LLVM_SECONDS
+        return has_llvm and spent >= limits.COMPILE_SECONDS * (1 + len(kernel.body) / 50)
+
+
+_ledger = _Ledger()
+
+
+class CpuBackend(Backend):
+    """Kernels on this machine's cores."""
+
+    device = "cpu"
+    generator = launch.LLVM
+    fusion = FusionLimits(
+        short_row=vectorize.SHORT_ROW, long_row=2**16, min_rows=8, store_cost=12, max_stores=8
+    )
+
+    def __init__(self, config: JITConfig, library: Mapping[Any, Callable[..., Any]]) -> None:
+        self.config: JITConfig = config
+        self.library = library
+
+    @property
+    def uses_cache(self) -> bool:
+        """Whether compiled kernels are kept on disk."""
+        return bool(
+            setting("use_cache") if self.config.use_cache is None else self.config.use_cache
+        )
+
+    def allocate(self, nbytes: int) -> HostBuffer:
+        """Return an uninitialised buffer from the pool."""
+        return HostBuffer.allocate(nbytes)
+
+    def duplicate(self, buffer: Buffer) -> HostBuffer:
+        """Return a copy of a buffer."""
+        copy = HostBuffer.allocate(buffer.nbytes)
+        np.copyto(copy.memory, buffer.memory)
+        return copy
+
+    def adopt(self, array: NDArray[Any]) -> Place:
+        """Return the place of a plain array's first element, sharing its memory."""
+        buffer = HostBuffer.adopt(array)
+        return buffer, views.address(array) - buffer.address
+
+    def run(self, step: Step, arguments: Arguments, overwrite: Overwrite | None) -> int:
+        """Run a step and return its floating-point status."""
+        threads = self.config.threads or setting("threads")
+        halo = None
+        if overwrite is not None:
+            halo = overlap.halo(step, lambda slot: arguments[slot][0].address + arguments[slot][1])
+        prepared = self._prepared(step, Launch if halo is None else StagedLaunch)
+        if prepared is None:
+            return blocks.run(step, arguments, overwrite)
+        if halo is not None:
+            return int(prepared.run(arguments, halo, threads, overwrite))
+        # What has just been loaded is in the cache already, so streaming over it saves nothing.
+        streams = overwrite is None or all(
+            arguments[step.accesses[operand].slot][0] is not overwrite.place[0]
+            for operand in step.kernel.loaded
+        )
+        return int(prepared.run(arguments, threads, overwrite, streams))
+
+    def _prepared(self, step: Step, kind: type[Launch | StagedLaunch]) -> Any:
+        """Return the compiled form of a step, or None if NumPy should run it."""
+        if (kind, self.generator) not in step.prepared and not _ledger.repays_compiling(step):
+            return None
+        compiled = self._compiled(step, kind)
+        return None if isinstance(compiled, str) else compiled
+
+    def _compiled(self, step: Step, kind: type[Launch | StagedLaunch]) -> Any:
+        """Return the compiled form of a step, or the reason that it has none."""
+        key = kind, self.generator
+        if key not in step.prepared:
+            try:
+                step.prepared[key] = kind(step, self.generator, self.uses_cache)
+            except NotCompilableError as error:
+                step.prepared[key] = str(error)
+        return step.prepared[key]
+
+    def source(self, step: Step) -> str:
+        """Return the LLVM module that a step compiles from."""
+        return render(launch.nest_for(step, self.generator)[0]).source

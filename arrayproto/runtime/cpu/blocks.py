@@ -1,0 +1,158 @@
+"""Run a step without compiling it: NumPy's ufuncs, on blocks that stay in the cache."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from arrayproto.common import limits
+from arrayproto.jit.ir import signals
+from arrayproto.jit.ir.ops import (
+    BITCAST,
+    CAST,
+    IDENTITIES,
+    INDEX,
+    LOAD,
+    REDUCE,
+    SCALAR,
+    WHERE,
+    DType,
+    is_float_sum,
+    traits,
+)
+from arrayproto.jit.kernel import Access, Step
+from arrayproto.runtime import views
+from arrayproto.runtime.base import Arguments, Overwrite
+from arrayproto.runtime.cpu.boxes import Box, boxes
+
+_WIDER: dict[str, Any] = {
+    "f": np.float64,
+    "d": np.longdouble,
+    "F": np.complex128,
+    "D": np.clongdouble,
+}
+
+
+def operand_view(step: Step, operand: int, arguments: Arguments) -> NDArray[Any]:
+    """Return an operand with an axis for each loop, of length one where it does not move."""
+    access, dtype = step.accesses[operand], step.kernel.operands[operand].dtype
+    buffer, start = arguments[access.slot]
+    start += access.offset * dtype.itemsize
+    return views.lay_out(buffer.memory, access.shape(step.extents), access.strides, dtype, start)
+
+
+def partial_dtype(ufunc: np.ufunc, dtype: DType) -> DType:
+    """Return the dtype in which the parts of a row are combined."""
+    return np.dtype(_WIDER[dtype.char]) if is_float_sum(ufunc, dtype) else dtype
+
+
+def run(step: Step, arguments: Arguments, overwrite: Overwrite | None) -> int:
+    """Run a step and return its floating-point status."""
+    with signals.Recorder() as recorder:
+        targets = [operand_view(step, store.operand, arguments) for store in step.kernel.stores]
+        results = _Blocks(step, arguments).compute(targets, staged=overwrite is not None)
+        if overwrite is not None:
+            overwrite.carry_out(lambda: np.copyto(targets[0], results[0]))
+        else:
+            for target, result in zip(targets, results, strict=True):
+                if result is not target:
+                    np.copyto(target, result, casting="same_kind")
+    return recorder.status
+
+
+class _Blocks:
+    def __init__(self, step: Step, arguments: Arguments) -> None:
+        kernel = step.kernel
+        self.step, self.body = step, kernel.body
+        self.inputs = {operand: operand_view(step, operand, arguments) for operand in kernel.loaded}
+        self.scalars = [arguments[slot] for slot in step.scalars]
+        self.row = tuple(loop for loop, reduced in enumerate(kernel.reduced) if reduced)
+        self.last_use = {arg: at for at, (_, _, args, _) in enumerate(self.body) for arg in args}
+        self.last_use.update((store.value, len(self.body)) for store in kernel.stores)
+
+    def compute(self, targets: list[NDArray[Any]], staged: bool) -> list[NDArray[Any]]:
+        """Return each store's values: in its target, unless they are `staged` or added up."""
+        step, stores = self.step, self.step.kernel.stores
+        pieces = list(boxes(step, -(-step.size // limits.BLOCK_SIZE)))
+        results, folds = [], []
+        for store, target in zip(stores, targets, strict=True):
+            op, dtype, _, ufunc = self.body[store.value]
+            folds.append(ufunc if op is REDUCE and pieces[-1][0] > 0 else None)
+            if folds[-1] is not None:
+                target = np.full(
+                    target.shape, IDENTITIES[ufunc](dtype), partial_dtype(ufunc, dtype)
+                )
+            results.append(np.empty_like(target) if staged else target)
+        for _, box in pieces:
+            values = self._evaluate(box)
+            for store, result, fold in zip(stores, results, folds, strict=True):
+                block = _block(result, step.accesses[store.operand], box)
+                block[...] = (
+                    values[store.value] if fold is None else fold(block, values[store.value])
+                )
+        return results
+
+    def _evaluate(self, box: Box) -> dict[int, Any]:
+        values: dict[int, Any] = {}
+        for position, (op, dtype, args, param) in enumerate(self.body):
+            inputs = [values[arg] for arg in args]
+            if op is LOAD:
+                value = _block(self.inputs[param], self.step.accesses[param], box)
+            elif op is SCALAR:
+                value = self.scalars[param]
+            elif op is INDEX:
+                value = _indices(self.step.accesses[param], box).astype(dtype)
+            elif op is CAST:
+                value = inputs[0].astype(dtype)
+            elif op is BITCAST:
+                value = inputs[0].view(dtype)
+            elif op is WHERE:
+                value = np.where(*inputs)
+            elif op is REDUCE:
+                value = self._fold(param, inputs[0], box)
+            else:
+                value = _apply(op, inputs, param)
+            values[position] = value
+            for arg in args:
+                if self.last_use[arg] == position:
+                    values.pop(arg, None)
+        return values
+
+    def _fold(self, ufunc: np.ufunc, block: Any, box: Box) -> Any:
+        shape = tuple(stop - start for start, stop in box)
+        if block.size != math.prod(shape) or block.ndim != len(shape):
+            block = np.broadcast_to(block, shape)
+        return ufunc.reduce(block, axis=self.row, dtype=block.dtype, keepdims=True)
+
+
+def _apply(ufunc: Any, inputs: list[Any], output: int) -> Any:
+    if traits(ufunc).cost > traits(np.divide).cost:
+        # Strided data can take another loop in NumPy, whose last bit differs from a kernel's.
+        inputs = [x if x.flags.forc else x.copy(order="K") for x in inputs]
+    result = ufunc(*inputs)
+    return result[output] if ufunc.nout > 1 else result
+
+
+def _positions(access: Access, loop: int, box: Box) -> NDArray[Any]:
+    positions = np.arange(*box[loop])
+    period = access.periods[loop]
+    return (positions + access.shifts[loop]) % period if period else positions
+
+
+def _block(array: NDArray[Any], access: Access, box: Box) -> NDArray[Any]:
+    along = list(zip(box, access.strides, access.periods, strict=True))
+    block = array[tuple([slice(*s) if stride and not p else slice(None) for s, stride, p in along])]
+    for loop, period in enumerate(access.periods):
+        if period:
+            block = block[(slice(None),) * loop + (_positions(access, loop, box),)]
+    return block
+
+
+def _indices(access: Access, box: Box) -> NDArray[Any]:
+    total = np.full((1,) * len(box), access.offset)
+    for loop, stride in enumerate(access.strides):
+        if stride:
+            shape = [-1 if other == loop else 1 for other in range(len(box))]
+            total = total + _positions(access, loop, box).reshape(shape) * stride
+    return total

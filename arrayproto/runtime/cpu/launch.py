@@ -1,0 +1,205 @@
+"""A step bound to machine code: its frame of arguments, and its division into chunks."""
+
+from array import array
+from collections.abc import Callable, Sequence
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from arrayproto.common import limits
+from arrayproto.jit.ir import signals
+from arrayproto.jit.ir.ops import REDUCE, is_numpys
+from arrayproto.jit.kernel import NO_MEMORY, Step
+from arrayproto.jit.render.llvm.lanes import CACHE_LINE
+from arrayproto.jit.render.llvm.nest import SCALAR_BYTES, Nest
+from arrayproto.jit.render.llvm.renderer import Rendering, render
+from arrayproto.runtime.base import Arguments, Overwrite
+from arrayproto.runtime.cpu import llvm, threads, vectorize
+from arrayproto.runtime.cpu.blocks import operand_view, partial_dtype
+from arrayproto.runtime.cpu.boxes import Box, boxes
+from arrayproto.runtime.cpu.buffer import HostBuffer
+from arrayproto.runtime.cpu.threads import Chunks, Job
+from arrayproto.runtime.cpu.ufunc_loops import InnerLoop, inner_loop
+
+_USUAL_CHUNKS = 64  # enough to even out the threads, and few enough to keep partial results small
+_LARGEST_CHUNK_WORK = 2**28  # a fraction of a second, so that Ctrl-C is heard
+
+
+class NotCompilableError(Exception):
+    """The step needs something that kernels lack here, so NumPy must run it. It says what."""
+
+
+class Compiled(NamedTuple):
+    """A nest's machine code, the NumPy loops that it calls, and words to go before its frame."""
+
+    rendering: Rendering
+    code: llvm.Code
+    loops: tuple[InnerLoop, ...]
+    preamble: tuple[int, ...] = ()
+
+
+class Generator(NamedTuple):
+    """A way to machine code: how it lays out a step along a vector loop, and compiles that."""
+
+    nest: Callable[[Step, int], Nest]
+    compiled: Callable[[Nest, bool], Compiled]
+
+
+def loops_of(rendering: Rendering) -> tuple[InnerLoop, ...]:
+    """Return the NumPy loops that a kernel calls."""
+    loops = []
+    for call in rendering.calls:
+        if (loop := inner_loop(call)) is None:
+            raise NotCompilableError(f"the loop of {call[0].__name__} is out of reach")
+        loops.append(loop)
+    return tuple(loops)
+
+
+@lru_cache(maxsize=1024)
+def compiled(nest: Nest, use_cache: bool) -> Compiled:
+    """Return the machine code for a nest."""
+    toolchain = llvm.toolchain()
+    if not toolchain.processor.has_half and any(i.dtype == np.half for i in nest.kernel.body):
+        raise NotCompilableError("this processor has no float16")
+    rendering = render(nest)
+    loops = loops_of(rendering)
+    return Compiled(rendering, toolchain.load(rendering.source, use_cache), loops)
+
+
+LLVM = Generator(
+    lambda step, vector: vectorize.nest(step, vector, llvm.toolchain().processor), compiled
+)
+
+
+def nest_for(step: Step, generator: Generator) -> tuple[Nest, Step, list[int]]:
+    """Return a step's nest, the step as that nest runs it, and the operands to repack first."""
+    vector = vectorize.vector_loop(step)
+    packed, moved = vectorize.repacked(step, vector)
+    return generator.nest(packed, vector), packed, moved
+
+
+def row(box: Box, kernel: int, load_shift: int = 0, store_shift: int = 0) -> list[int]:
+    """Return a row of a chunk, as the driver reads it."""
+    return [kernel, load_shift, store_shift, *(s for s, _ in box), *(stop for _, stop in box)]
+
+
+class Launch:
+    """Everything about running a step that does not depend on its data."""
+
+    def __init__(self, step: Step, generator: Generator, use_cache: bool) -> None:
+        self.nest, self.step, self._repacked = nest_for(step, generator)
+        self._given = step
+        self.compiled = generator.compiled(self.nest, use_cache)
+        self.driver = threads.driver(use_cache)
+        self.work = step.size * step.kernel.cost
+        kernel, rendering = step.kernel, self.compiled.rendering
+        self.may_raise = not all(is_numpys(ufunc) for ufunc, _ in rendering.calls)
+
+        cached = step.row_size * (1 if kernel.reduced[self.nest.vector] else self.nest.tile)
+        cache_bytes = cached * max(instruction.dtype.itemsize for instruction in kernel.body)
+        cache_bytes = (cache_bytes // CACHE_LINE + 2) * CACHE_LINE
+        self.scratch_bytes = rendering.cache_count * cache_bytes + rendering.tile_bytes
+
+        self._fixed_words = array("q", [cache_bytes])
+        for access, operand in zip(self.step.accesses, kernel.operands, strict=True):
+            unit = 1 if access.slot == NO_MEMORY else operand.dtype.itemsize
+            for stride, *wrap in zip(access.strides, access.shifts, access.periods, strict=True):
+                self._fixed_words.extend((stride * unit, *wrap))
+        self._fixed_words.extend(word for loop in self.compiled.loops for word in loop.pointers)
+
+    @cached_property
+    def is_large(self) -> bool:
+        """Whether the results are too large to stay in the cache, and come in long runs."""
+        step, stores = self.step, self.step.kernel.stores
+        itemsize = step.kernel.operands[stores[0].operand].dtype.itemsize
+        run_bytes = step.extents[self.nest.vector] * itemsize
+        in_long_runs = run_bytes % CACHE_LINE == 0 or run_bytes >= 32 * CACHE_LINE
+        written = sum(step.operand_bytes(store.operand) for store in stores)
+        is_in_order = list(self.nest.order) == sorted(self.nest.order)
+        return in_long_runs and is_in_order and written >= limits.STREAM_BYTES
+
+    @cached_property
+    def _boxes(self) -> list[tuple[int, Box]]:
+        count = min(self.work // limits.CHUNK_WORK, _USUAL_CHUNKS)
+        return list(boxes(self.step, max(count, self.work // _LARGEST_CHUNK_WORK, 1)))
+
+    @cached_property
+    def _chunks(self) -> Chunks:
+        return self.chunks(kernel=0)
+
+    def chunks(self, kernel: int) -> Chunks:
+        """Return the whole step, a box to a chunk, for a job in which it is number `kernel`."""
+        rows = self.step.size // self.step.row_size  # each part has its own partial results
+        chunks = [[row(box, kernel, store_shift=part * rows)] for part, box in self._boxes]
+        return Chunks(chunks, self.work)
+
+    def frame(self, arguments: Arguments, streams: bool) -> tuple["array[int]", object]:
+        """Return the kernel's arguments, and the temporary buffers that they point to."""
+        if self._repacked:
+            arguments = dict(arguments)
+            for operand in self._repacked:
+                nbytes = self.step.operand_bytes(operand)
+                arguments[self.step.accesses[operand].slot] = HostBuffer.allocate(nbytes), 0
+                original = operand_view(self._given, operand, arguments)
+                operand_view(self.step, operand, arguments)[...] = original
+        words = array("q", self.compiled.preamble)
+        for slot, start in self.step.starts:
+            if slot != NO_MEMORY:
+                buffer, offset = arguments[slot]
+                start += buffer.address + offset
+            words.append(start)
+        for slot in self.step.scalars:
+            words.frombytes(arguments[slot].tobytes().ljust(SCALAR_BYTES, b"\0"))
+        words.append(streams)
+        return words + self._fixed_words, arguments
+
+    def run(
+        self, arguments: Arguments, thread_count: int, overwrite: Overwrite | None, streams: bool
+    ) -> int:
+        """Run the step, where no store overlaps a load of other elements. Return its status."""
+        parts = self._boxes[-1][0] + 1
+        given, partials = arguments, self._partials(parts)
+        if partials:
+            arguments = {**arguments, **partials}
+        frame, _alive = self.frame(arguments, streams and self.is_large)
+        job = make_job(self._chunks, [(self, frame)])
+        if overwrite is None:
+            job.run(thread_count, can_cancel=True)
+        else:
+            overwrite.carry_out(lambda: job.run(thread_count, can_cancel=False))
+        return job.status | (self._combine(partials, parts, given) if partials else 0)
+
+    def _partials(self, parts: int) -> dict[int, tuple[HostBuffer, int]]:
+        step = self.step
+        return {
+            step.accesses[operand].slot: (
+                HostBuffer.allocate(parts * step.operand_bytes(operand)),
+                0,
+            )
+            for value, operand in step.kernel.stores
+            if parts > 1 and step.kernel.body[value].op is REDUCE
+        }
+
+    def _combine(self, partials: Arguments, parts: int, arguments: Arguments) -> int:
+        step = self.step
+        with signals.Recorder() as recorder:
+            for value, operand in step.kernel.stores:
+                slot = step.accesses[operand].slot
+                if slot in partials:
+                    _, dtype, _, ufunc = step.kernel.body[value]
+                    stacked = partials[slot][0].memory.view(dtype).reshape(parts, -1)
+                    total = ufunc.reduce(stacked, axis=0, dtype=partial_dtype(ufunc, dtype))
+                    arguments[slot][0].memory.view(dtype)[...] = total
+        return recorder.status
+
+
+def make_job(chunks: Chunks, kernels: Sequence[tuple[Launch, "array[int]"]]) -> Job:
+    """Return a job whose chunks name the given launches, each with its frame."""
+    return Job(
+        chunks,
+        [(launch.compiled.code, frame) for launch, frame in kernels],
+        max(launch.scratch_bytes for launch, _ in kernels),
+        any(launch.may_raise for launch, _ in kernels),
+        kernels[0][0].driver,
+    )

@@ -1,0 +1,67 @@
+"""Freed memory is kept for the next result: touching fresh pages costs more than a kernel."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from arrayproto.common.settings import setting
+
+ALIGNMENT = 64
+_SMALLEST_POOLED = 2**16  # malloc reuses smaller blocks well enough
+_MOST_BLOCKS = 64
+
+
+class Pool:
+    """Idle blocks, oldest first.
+
+    Blocks come back from finalisers, which can run anywhere. So there is no lock: a block belongs
+    to whoever manages to pop it.
+    """
+
+    def __init__(self) -> None:
+        self._idle: dict[int, NDArray[Any]] = {}
+
+    @property
+    def idle_bytes(self) -> int:
+        """The bytes held for reuse."""
+        return sum(block.nbytes for block in self._blocks())
+
+    def _blocks(self) -> list[NDArray[Any]]:
+        return list(self._idle.copy().values())
+
+    def take(self, nbytes: int) -> NDArray[Any]:
+        """Return a block with room for `nbytes` from its first aligned address."""
+        nbytes += ALIGNMENT
+        if nbytes >= _SMALLEST_POOLED:
+            blocks: list[NDArray[Any]] = self._blocks()[::-1]
+            for block in blocks:  # the latest is the likeliest to be in cache
+                fits = nbytes <= block.nbytes <= nbytes + nbytes // 8
+                if fits and self._idle.pop(id(block), None) is not None:
+                    return block
+        try:
+            return np.empty(nbytes, np.uint8)
+        except MemoryError:
+            self.trim(0)
+            return np.empty(nbytes, np.uint8)
+
+    def give_back(self, block: NDArray[Any]) -> None:
+        """Keep a block for reuse, as far as the cap allows."""
+        if block.nbytes >= _SMALLEST_POOLED:
+            cap = setting("pool_bytes")
+            if block.nbytes <= cap:
+                self._idle[id(block)] = block
+            self.trim(cap)
+
+    def trim(self, cap: int) -> None:
+        """Free the oldest blocks until at most `cap` bytes are idle."""
+        blocks = self._blocks()
+        idle_bytes = sum([block.nbytes for block in blocks])
+        for position, block in enumerate(blocks):
+            if idle_bytes <= cap and len(blocks) - position <= _MOST_BLOCKS:
+                break
+            self._idle.pop(id(block), None)
+            idle_bytes -= block.nbytes
+
+
+POOL = Pool()

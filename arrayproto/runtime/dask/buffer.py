@@ -1,0 +1,124 @@
+"""Bytes in chunks, on threads or on a cluster."""
+
+from collections.abc import Callable
+from functools import partial
+from itertools import count
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from arrayproto.jit.ir.layout import Shape
+from arrayproto.jit.ir.ops import DType
+from arrayproto.runtime import views
+from arrayproto.runtime.base import RemoteBuffer
+from arrayproto.runtime.dask.engines import Engine
+from arrayproto.runtime.dask.grid import (
+    Box,
+    Cell,
+    Edges,
+    Grid,
+    Route,
+    boxes,
+    route,
+    shape_of,
+    slices_of,
+)
+from arrayproto.runtime.dask.jobs import Chunk, computed
+from arrayproto.runtime.dask.memories import on_host
+from arrayproto.runtime.dask.planning import is_little
+from arrayproto.runtime.dask.windows import Key, Window, window
+
+BYTE = np.dtype(np.uint8)
+_ADDRESS_BITS = 44
+_serial_numbers = count()
+
+
+def _cut_out(key: Key, array: Any) -> Any:
+    return np.array(on_host(array[key]))
+
+
+def trimmed(chunk: Chunk, key: Key) -> Chunk:
+    """Return part of a chunk, cut out where that is."""
+    return computed("halo", partial(_cut_out, key), chunk)
+
+
+def _viewed(seen: Window, keys: list[Key], shape: Shape, dtype: DType, *arrays: Any) -> Any:
+    return seen.view(shape, dtype, *(array[key] for array, key in zip(arrays, keys, strict=True)))
+
+
+class Block(NamedTuple):
+    """Part of an array: a function that makes a read-only ndarray of it from some chunks."""
+
+    open: Callable[..., NDArray[Any]]
+    chunks: list[Chunk]
+
+
+class ChunkedBuffer(RemoteBuffer):
+    """A grid of chunks. A step's result gets its grid from that step."""
+
+    is_shared = False
+
+    def __init__(self, engine: Engine, nbytes: int) -> None:
+        self.engine, self.nbytes = engine, nbytes
+        self.address = (2**18 + next(_serial_numbers) % 2**18) << _ADDRESS_BITS
+        self.grid = Grid(((0, nbytes),), BYTE)
+        self.chunks: dict[Cell, Chunk] = {}
+
+    def route_of(self, view: NDArray[Any]) -> Route:
+        """Return the route of a view, which has one loop even if it has no axes."""
+        shape, strides = view.shape or (1,), view.strides or (0,)
+        return route(self.grid, views.offset(view), shape, strides, view.itemsize)
+
+    def block(self, along: Route, box: Box, dtype: DType) -> Block:
+        """Return the elements at some iterations of a route."""
+        seen, chunks, keys = window(along, box), [], []
+        for cell, taken, _ in seen.pieces:
+            chunk = self.chunks[cell]
+            is_trimmed = chunk.job.value is None and is_little(self.grid, cell, taken)
+            chunks.append(trimmed(chunk, taken) if is_trimmed else chunk)
+            keys.append(() if is_trimmed else taken)
+        return Block(partial(_viewed, seen, keys, shape_of(box), dtype), chunks)
+
+    def _bytes(self, start: int, stop: int) -> Block:
+        return self.block(route(self.grid, 0, (self.nbytes,), (1,), 1), ((start, stop),), BYTE)
+
+    def _copy_into(self, into: NDArray[Any], along: Route) -> None:
+        """Gather a chunk's worth at a time, so that nothing is put together twice."""
+        edges = along.edges(into.shape)
+        blocks = {box: self.block(along, box, into.dtype) for _, box in boxes(edges)}
+        arrays = iter(self.engine.gather([c for block in blocks.values() for c in block.chunks]))
+        for box, block in blocks.items():
+            into[slices_of(box)] = block.open(*(next(arrays) for _ in block.chunks))
+
+    def fetch(self, view: NDArray[Any]) -> NDArray[Any]:
+        """Return a copy, in main memory, of the elements that a view stands for."""
+        result = np.empty_like(view)
+        if view.size:
+            self._copy_into(result.reshape(view.shape or 1), self.route_of(view))
+        return result
+
+    def read(self, start: int, into: NDArray[np.uint8]) -> None:
+        """Copy bytes to main memory."""
+        self._copy_into(into, route(self.grid, start, into.shape, (1,), 1))
+
+    def write(self, start: int, data: NDArray[np.uint8]) -> None:
+        """Copy bytes from main memory, into new chunks for all the rows that they touch."""
+        grid, stop = self.grid, start + data.size
+        rows = [edge * grid.row_bytes for edge in grid.edges[0]]
+        low, high = max(at for at in rows if at <= start), min(at for at in rows if at >= stop)
+        if (low, high) != (start, stop):
+            patch, data = data, np.empty(high - low, BYTE)
+            self.read(low, data)
+            data[start - low : stop - low] = patch
+        region = (low // grid.row_bytes, high // grid.row_bytes), *((0, n) for n in grid.shape[1:])
+        values = data.view(grid.dtype).reshape(shape_of(region))
+        parts = {cell: values[slices_of(own, region)] for cell, own, _ in grid.overlaps(region)}
+        chunks = self.engine.put(part.copy() for part in parts.values())
+        self.chunks = self.chunks | dict(zip(parts, chunks, strict=True))
+
+    def flatten(self, edges: Edges) -> None:
+        """Cut the buffer anew, into runs of bytes."""
+        blocks = {cell: self._bytes(*box[0]) for cell, box in boxes((edges,))}
+        chunks = {cell: computed("rechunk", b.open, *b.chunks) for cell, b in blocks.items()}
+        self.grid, self.chunks = Grid((edges,), BYTE), chunks

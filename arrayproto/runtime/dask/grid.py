@@ -1,0 +1,141 @@
+"""How a buffer is cut into chunks, and how loops move through them."""
+
+import math
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+from itertools import pairwise, product
+from typing import NamedTuple
+
+from arrayproto.jit.ir import layout
+from arrayproto.jit.ir.layout import Shape, Strides
+from arrayproto.jit.ir.ops import DType
+
+Edges = tuple[int, ...]  # along one axis, from zero to its length
+Box = tuple[tuple[int, int], ...]  # a start and a stop for each axis
+Cell = tuple[int, ...]  # a chunk's place in its grid
+
+
+def even_edges(extent: int, count: int) -> Edges:
+    """Return the edges of at most `count` parts of nearly equal length."""
+    count = max(min(count, extent), 1)
+    return tuple(extent * part // count for part in range(count + 1))
+
+
+def boxes(edges: tuple[Edges, ...]) -> Iterator[tuple[Cell, Box]]:
+    """Yield each part that some edges make."""
+    for parts in product(*(enumerate(pairwise(along)) for along in edges)):
+        yield tuple(number for number, _ in parts), tuple(span for _, span in parts)
+
+
+def shape_of(box: Box) -> Shape:
+    """Return the lengths of a box."""
+    return tuple([stop - start for start, stop in box])
+
+
+def slices_of(box: Box, within: Box | None = None) -> tuple[slice, ...]:
+    """Return the key that selects a box from an array that holds another."""
+    origins = [0] * len(box) if within is None else [start for start, _ in within]
+    return tuple(slice(a - at, b - at) for (a, b), at in zip(box, origins, strict=True))
+
+
+def box_of(key: tuple[slice, ...]) -> Box:
+    """Return the box that `slices_of` made a key of."""
+    return tuple((part.start, part.stop) for part in key)
+
+
+class Grid(NamedTuple):
+    """A buffer as an array in C order, with the edges of its chunks along each axis."""
+
+    edges: tuple[Edges, ...]
+    dtype: DType
+
+    @property
+    def shape(self) -> Shape:
+        """The shape of the whole."""
+        return tuple(along[-1] for along in self.edges)
+
+    @property
+    def row_bytes(self) -> int:
+        """The bytes from one position of the first axis to the next."""
+        return math.prod(self.shape[1:]) * self.dtype.itemsize
+
+    def overlaps(self, region: Box) -> Iterator[tuple[Cell, Box, Box]]:
+        """Yield each chunk that a region touches: its cell, its box, and what they share."""
+        pairs = list(zip(self.edges, region, strict=True))
+        for cell in product(
+            *(range(bisect_right(e, a) - 1, bisect_left(e, b)) for e, (a, b) in pairs)
+        ):
+            own = tuple((along[n], along[n + 1]) for along, n in zip(self.edges, cell, strict=True))
+            shared = ((max(a, c), min(b, d)) for (a, b), (c, d) in zip(own, region, strict=True))
+            yield cell, own, tuple(shared)
+
+
+class Route(NamedTuple):
+    """Where in a grid the elements of an operand are: a start, and a step for each loop.
+
+    There is such a pair for each axis of the grid, and a last for the bytes within an element. A
+    flat route runs across the axes instead, and has a single pair, in bytes.
+    """
+
+    grid: Grid
+    starts: tuple[int, ...]
+    steps: tuple[Strides, ...]
+    itemsize: int
+    is_flat: bool
+
+    def _reach(self, axis: int, box: Box) -> tuple[int, int]:
+        low, high = layout.reach(shape_of(box), self.steps[axis])
+        corner = self.corner(box)[axis]
+        return corner + low, corner + high
+
+    def corner(self, box: Box) -> list[int]:
+        """Return the position of the first element of some iterations."""
+        pairs = zip(self.starts, self.steps, strict=True)
+        return [
+            at + sum(s * a for s, (a, _) in zip(steps, box, strict=True)) for at, steps in pairs
+        ]
+
+    def region(self, box: Box) -> Box:
+        """Return the least box of the grid that holds the elements of some iterations."""
+        if not self.is_flat:
+            reaches = (self._reach(axis, box) for axis in range(len(self.grid.edges)))
+            return tuple((low, high + 1) for low, high in reaches)
+        (low, high), row = self._reach(0, box), self.grid.row_bytes
+        rows = low // row, (high + self.itemsize - 1) // row + 1
+        return rows, *((0, extent) for extent in self.grid.shape[1:])
+
+    def cuts(self, shape: Shape) -> list[set[int]]:
+        """Return, for each loop, the iterations at which it enters another chunk."""
+        cuts: list[set[int]] = [set() for _ in shape]
+        unit = self.grid.row_bytes if self.is_flat else 1
+        for edges, start, steps in zip(self.grid.edges, self.starts, self.steps, strict=False):
+            loop = max(range(len(shape)), key=lambda n: abs(steps[n]))
+            step, others = steps[loop], (*shape[:loop], 1, *shape[loop + 1 :])
+            lowest = start + layout.reach(others, steps)[0]
+            for edge in edges[1:-1] if step else ():
+                ahead = edge * unit - lowest
+                cuts[loop].add(-(-ahead // step) if step > 0 else ahead // step + 1)
+        return [{at for at in along if 0 < at < n} for along, n in zip(cuts, shape, strict=True)]
+
+    def edges(self, shape: Shape) -> tuple[Edges, ...]:
+        """Return the edges that `cuts` gives each loop."""
+        return tuple((0, *sorted(at), n) for at, n in zip(self.cuts(shape), shape, strict=True))
+
+
+def route(grid: Grid, offset: int, shape: Shape, strides: Strides, itemsize: int) -> Route:
+    """Return the route of a view, whose offset and strides are in bytes."""
+    extents = (*grid.shape, grid.dtype.itemsize)
+    weights = layout.dense_strides(extents)
+
+    def unravel(position: int) -> list[int]:
+        return [position // weight % n for n, weight in zip(extents, weights, strict=True)]
+
+    strides = layout.broadcast_strides(shape, strides, 0)
+    starts, neighbours = unravel(offset), [unravel(offset + stride) for stride in strides]
+    steps = [tuple(other[axis] - at for other in neighbours) for axis, at in enumerate(starts)]
+    room = (*grid.shape, grid.dtype.itemsize - itemsize + 1)
+    for start, along, extent in zip(starts, steps, room, strict=True):
+        low, high = layout.reach(shape, along)
+        if start + low < 0 or start + high >= extent:
+            return Route(grid, (offset,), (strides,), itemsize, is_flat=True)
+    return Route(grid, tuple(starts), tuple(steps), itemsize, is_flat=False)

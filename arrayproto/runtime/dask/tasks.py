@@ -1,0 +1,117 @@
+"""What runs on a worker: one step, over one box of its loops."""
+
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from arrayproto.jit.ir.layout import Shape, Strides
+from arrayproto.jit.ir.ops import DType
+from arrayproto.jit.kernel import Access, Kernel, Step
+from arrayproto.runtime.cpu.blocks import partial_dtype
+from arrayproto.runtime.dask.memories import memory, on_host
+from arrayproto.runtime.dask.windows import Key, Window
+
+
+class Reach(NamedTuple):
+    """How one part of a task reaches an operand.
+
+    Attributes
+    ----------
+    window : Window or None
+        It is None for an index, which counts from `access`.
+    sources : tuple
+        For each of the window's pieces, one of the task's arrays and the key into it.
+    """
+
+    access: Access
+    window: Window | None
+    sources: tuple[tuple[int, Key], ...]
+
+
+class Part(NamedTuple):
+    """Some iterations of a task, chosen so that few of their operands have to be put together."""
+
+    extents: Shape
+    reaches: tuple[Reach, ...]
+
+
+class KernelTask(NamedTuple):
+    """Makes new chunks from some others. It pickles, and names no data.
+
+    Attributes
+    ----------
+    results : tuple
+        The shape and dtype of each new chunk. `Reach.sources` counts these first, then the inputs.
+    updates : bool
+        Whether the one result starts as a copy of the last input.
+    """
+
+    kernel: Kernel
+    parts: tuple[Part, ...]
+    results: tuple[tuple[Shape, DType], ...]
+    updates: bool
+    device: str
+
+    def run(self, scalars: list[Any], *inputs: Any) -> tuple[Any, ...]:
+        """Run the kernel."""
+        where = memory(self.device)
+        results = [where.empty(*form) for form in self.results]
+        if self.updates:
+            results[0][...] = where.take(inputs[-1])
+        arrays = [*results, *inputs]
+        for extents, reaches in self.parts:
+            arguments: dict[int, Any] = dict(enumerate(scalars, len(reaches)))
+            accesses = []
+            for slot, (access, window, sources) in enumerate(reaches):
+                if window is not None:
+                    array = window.assemble(where, [arrays[at][key] for at, key in sources])
+                    (buffer, start), (first, strides) = where.place(array), window.locate(array)
+                    arguments[slot] = buffer, start + first
+                    in_elements = _in_elements(strides, access, self.kernel.operands[slot].dtype)
+                    access = access._replace(slot=slot, offset=0, strides=in_elements)
+                accesses.append(access)
+            where.run(_step(self.kernel, extents, tuple(accesses), len(scalars)), arguments)
+        return tuple(map(where.give, results))
+
+
+def _in_elements(strides: Strides, access: Access, dtype: DType) -> Strides:
+    # A loop with one iteration may have lost its stride, but the kernel still moves along it.
+    pairs = zip(strides, access.strides, strict=True)
+    return tuple(stride // dtype.itemsize or int(bool(whole)) for stride, whole in pairs)
+
+
+@lru_cache(maxsize=1024)
+def _step(kernel: Kernel, extents: Shape, accesses: tuple[Access, ...], scalars: int) -> Step:
+    """Return a step with as few loops as possible. Keeping it keeps its compiled code."""
+    loops, lengths = [0], [extents[0]]
+    for loop, extent in enumerate(extents[1:], 1):
+        outer = loops[-1]
+        if kernel.reduced[outer] == kernel.reduced[loop] and all(
+            a.strides[outer] == a.strides[loop] * extent and not a.periods[outer] + a.periods[loop]
+            for a in accesses
+        ):
+            loops.pop()
+            extent *= lengths.pop()
+        loops.append(loop)
+        lengths.append(extent)
+
+    def kept(values: tuple[Any, ...]) -> tuple[Any, ...]:
+        return tuple(values[loop] for loop in loops)
+
+    accesses = tuple(Access(a.slot, a.offset, *map(kept, a[2:])) for a in accesses)
+    operands = tuple(
+        operand._replace(moves=kept(operand.moves), wraps=tuple(map(bool, access.periods)))
+        for operand, access in zip(kernel.operands, accesses, strict=True)
+    )
+    kernel = kernel._replace(reduced=kept(kernel.reduced), operands=operands)
+    slots = tuple(range(len(accesses), len(accesses) + scalars))
+    return Step(kernel, tuple(lengths), accesses, slots, {}, ())
+
+
+def fold(ufunc: np.ufunc, *parts: Any) -> Any:
+    """Return the reduction of some partial results."""
+    stacked = np.stack([on_host(part) for part in parts])
+    with np.errstate(all="ignore"):
+        total = ufunc.reduce(stacked, axis=0, dtype=partial_dtype(ufunc, stacked.dtype))
+        return total.astype(stacked.dtype)

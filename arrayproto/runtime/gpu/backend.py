@@ -1,0 +1,66 @@
+"""The base of the backends for GPUs, on which every step is a compiled kernel."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from arrayproto.jit.ir.ops import DType
+from arrayproto.jit.kernel import Step
+from arrayproto.jit.render.gpu import sweeps
+from arrayproto.jit.render.gpu.language import UnsupportedError
+from arrayproto.jit.schedule import FusionLimits
+from arrayproto.runtime.base import Arguments, Overwrite
+from arrayproto.runtime.gpu import in_place, launch, tiles
+from arrayproto.runtime.gpu.gpu import Gpu
+from arrayproto.runtime.remote import RemoteBackend
+
+_RETAINED_SHARE = 16
+
+
+class GpuBackend(RemoteBackend):
+    """Kernels on one GPU, under a `GPUConfig`.
+
+    Attributes
+    ----------
+    pool : object
+        Its memory, whose ``limit`` is in bytes.
+    is_started : bool
+        Of the class: whether the process has opened any GPU.
+    """
+
+    is_started = False
+    fusion = FusionLimits(short_row=32, long_row=2**16, min_rows=1, store_cost=48, max_stores=8)
+
+    def __init__(
+        self, config: Any, library: Mapping[Any, Callable[..., Any]], gpu: Gpu, pool: Any
+    ) -> None:
+        self.config, self.library, self.device = config, library, gpu.name
+        self.gpu, self.pool, GpuBackend.is_started = gpu, pool, True
+
+    @property
+    def retained_bytes(self) -> int:
+        """The inputs that pending results may keep alive after the program has let go of them."""
+        return int(self.pool.limit) // _RETAINED_SHARE
+
+    def can_compute(self, ufunc: np.ufunc, inputs: tuple[DType, ...]) -> bool:
+        """Tell whether kernels have a ufunc's loop for the given dtypes."""
+        return self.gpu.has_loop(ufunc, inputs)
+
+    def synchronize(self, buffers: Iterable[Any] = ()) -> None:
+        """Wait for the steps that have been started."""
+        self.gpu.wait()
+
+    def _start(self, step: Step, arguments: Arguments, overwrite: Overwrite | None) -> None:
+        if overwrite is None:
+            launch.start(step, arguments, self.gpu)
+        else:
+            in_place.start(step, arguments, overwrite, self.gpu)
+
+    def source(self, step: Step) -> str:
+        """Return the code that a step compiles from, if its buffers are aligned and distinct."""
+        tiling = tiles.choose(step, tiles.misalignments_in_slots(step), self.gpu.capacity)
+        try:
+            return sweeps.render(tiling, range(len(step.accesses)), self.gpu.language).source
+        except UnsupportedError as error:
+            return f"// It runs on the host: {error}"

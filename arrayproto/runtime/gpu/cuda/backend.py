@@ -1,0 +1,36 @@
+"""The backend for CUDA and ROCm."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from arrayproto.jit.kernel import Step
+from arrayproto.runtime.base import Arguments, Overwrite
+from arrayproto.runtime.gpu.backend import GpuBackend
+from arrayproto.runtime.gpu.cuda.buffer import DeviceBuffer
+from arrayproto.runtime.gpu.cuda.device import Device, open_device
+from arrayproto.runtime.gpu.cuda.pool import pool_for
+
+
+class CudaBackend(GpuBackend):
+    """Kernels on one of CuPy's devices, whose memory other libraries can share."""
+
+    gpu: Device
+
+    def __init__(self, config: Any, library: Mapping[Any, Callable[..., Any]]) -> None:
+        gpu = open_device(config.device_id)
+        super().__init__(config, library, gpu, pool_for(gpu, config.memory_fraction))
+
+    def allocate(self, nbytes: int) -> DeviceBuffer:
+        """Return an uninitialised buffer from the pool."""
+        return DeviceBuffer(self.pool, nbytes)
+
+    def run(self, step: Step, arguments: Arguments, overwrite: Overwrite | None) -> int:
+        """Start a step. A GPU keeps no floating-point status, so that is always zero."""
+        gpu = self.gpu
+        is_shared = bool(gpu.leases) and any(arguments[s][0].is_shared for s in step.memory_slots)
+        with gpu:
+            gpu.wait_for_others(is_shared)
+            self._start(step, arguments, overwrite)
+            if is_shared or not self.config.async_ops:
+                gpu.stream.synchronize()
+        return 0

@@ -1,0 +1,132 @@
+"""Working in order on one of CuPy's devices."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache, lru_cache
+from typing import Any
+
+import numpy as np
+
+from arrayproto.jit.ir.ops import DType
+from arrayproto.jit.render.c import dialects, ops
+from arrayproto.jit.render.c.language import C
+from arrayproto.jit.render.gpu.language import ENTRY_POINT, Signature
+from arrayproto.runtime.gpu.cuda import compiler
+from arrayproto.runtime.gpu.cuda.runtime import cupy
+from arrayproto.runtime.gpu.gpu import Call, Capacity, Gpu
+
+
+class _Callers(threading.local):
+    """The devices that a thread has stepped away from."""
+
+    def __init__(self) -> None:
+        self.devices: list[int] = []
+
+
+@lru_cache(maxsize=4096)
+def _has_loop(ufunc: np.ufunc, inputs: tuple[DType, ...]) -> bool:
+    return ops.expression(ufunc, inputs) is not None
+
+
+@cache
+def _as_one_value(nbytes: int) -> DType:
+    return np.dtype((np.void, nbytes))
+
+
+class Device(Gpu):
+    """One GPU, of NVIDIA or of AMD. All our work on it goes to the default stream.
+
+    Attributes
+    ----------
+    architecture : int or str
+        NVIDIA's compute capability, such as 90, or AMD's name, such as ``"gfx90a"``.
+    leases : set
+        A token for each piece of memory that another library can reach.
+    has_foreign_work : bool
+        Whether another library may still be using, on a stream of its own, memory that it has
+        given back.
+    """
+
+    capacity = Capacity(largest_block=1024)
+    has_addresses = True
+
+    def __init__(self, number: int) -> None:
+        cuda = cupy().cuda
+        self.number, self.runtime, self.stream = number, cuda.runtime, cuda.Stream.null
+        properties = self.runtime.getDeviceProperties(number)
+        self.description = properties["name"].decode()
+        self.architecture: int | str
+        if self.runtime.is_hip:
+            self.name, self.architecture = f"rocm:{number}", properties["gcnArchName"].decode()
+            self._dialect = dialects.HIP._replace(warp=properties["warpSize"])
+        else:
+            self.name, self._dialect = f"cuda:{number}", dialects.CUDA
+            self.architecture = int(cuda.Device(number).compute_capability)
+        self.leases: set[int] = set()
+        self.has_foreign_work = False
+        self._callers = _Callers()
+
+    def language(self, signature: Signature) -> C:
+        """Return what writes a kernel for it."""
+        return C(self._dialect, signature)
+
+    def has_loop(self, ufunc: np.ufunc, inputs: tuple[DType, ...]) -> bool:
+        """Tell whether its kernels have a ufunc's loop for the given dtypes."""
+        return _has_loop(ufunc, inputs)
+
+    def compile(self, source: str) -> Any:
+        """Return a kernel on the current device."""
+        module = cupy().cuda.Module()
+        module.load(compiler.compile_source(source, self.architecture))
+        return module.get_function(ENTRY_POINT)
+
+    def call(
+        self,
+        kernel: Any,
+        grid: tuple[int, ...],
+        block: int,
+        argument: bytes,
+        memories: Sequence[Any],
+    ) -> Call:
+        """Return what starts a kernel on the current device."""
+        value = np.frombuffer(argument, _as_one_value(len(argument)))
+        return kernel, (grid, (block,), (value,), 0, self.stream)
+
+    def __enter__(self) -> None:
+        """Make this the thread's current device for a while."""
+        previous = self.runtime.getDevice()
+        self._callers.devices.append(previous)
+        if previous != self.number:
+            self.runtime.setDevice(self.number)
+
+    def __exit__(self, *exception: object) -> None:
+        previous = self._callers.devices.pop()
+        if previous != self.number:
+            self.runtime.setDevice(previous)
+
+    def wait(self) -> None:
+        """Wait for our own work."""
+        with self:
+            self.stream.synchronize()
+
+    def wait_for_others(self, is_shared: bool) -> None:
+        """Wait for every stream, if we are about to use memory that they may be using."""
+        if is_shared or self.has_foreign_work:
+            self.has_foreign_work = False
+            self.runtime.deviceSynchronize()
+
+    @contextmanager
+    def turn(self, is_shared: bool) -> Iterator[None]:
+        """Use this device. With `is_shared`, do so between whatever other libraries do on it."""
+        with self:
+            self.wait_for_others(is_shared)
+            yield
+            if is_shared:
+                self.stream.synchronize()
+
+
+@cache
+def open_device(number: int) -> Device:
+    """Return a device that is known to exist."""
+    return Device(number)

@@ -1,0 +1,55 @@
+"""Device memory for reuse, up to a share of the device."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from arrayproto.runtime.gpu.cuda.device import Device
+from arrayproto.runtime.gpu.cuda.runtime import cupy
+
+_POOLS: list["Pool"] = []
+
+# Each frees memory that can be done without.
+ON_SHORTAGE: list[Callable[[], None]] = []
+
+
+class Pool:
+    """The memory of all arrays with one `memory_fraction` on one device."""
+
+    def __init__(self, device: Device, fraction: float) -> None:
+        self.device, self.fraction = device, fraction
+        self.blocks = cupy().cuda.MemoryPool()
+        with device:
+            self.limit = max(int(fraction * device.runtime.memGetInfo()[1]), 1)
+            self.blocks.set_limit(size=self.limit)
+        _POOLS.append(self)
+
+    def allocate(self, nbytes: int) -> Any:
+        """Return a CuPy pointer to new memory."""
+        if self.device.runtime.getDevice() != self.device.number:
+            with self.device:
+                return self.allocate(nbytes)
+        try:
+            return self.blocks.malloc(nbytes)
+        except MemoryError:
+            for release in ON_SHORTAGE:
+                release()
+            for pool in _POOLS:
+                pool.blocks.free_all_blocks()
+            cupy().get_default_memory_pool().free_all_blocks()
+        try:
+            return self.blocks.malloc(nbytes)
+        except MemoryError:
+            free, total = self.device.runtime.memGetInfo()
+            raise MemoryError(
+                f"Unable to allocate {nbytes:,} bytes on {self.device.name}: arrays hold "
+                f"{self.blocks.used_bytes():,} of the {self.limit:,} that memory_fraction="
+                f"{self.fraction} allows, and the device has {free:,} free of {total:,}. "
+                "Delete arrays, move some with to_device('cpu'), or raise memory_fraction"
+            ) from None
+
+
+@cache
+def pool_for(device: Device, fraction: float) -> Pool:
+    """Return the pool for a share of a device."""
+    return Pool(device, fraction)

@@ -1,0 +1,78 @@
+"""The backend for a GPU that has only our own kernels, and may lack some of those."""
+
+import math
+import struct
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from arrayproto.common import limits
+from arrayproto.common.locking import LOCK
+from arrayproto.jit.ir.layout import Strides
+from arrayproto.jit.ir.ops import DType
+from arrayproto.jit.kernel import Step
+from arrayproto.jit.render.gpu import product
+from arrayproto.jit.render.gpu.language import UnsupportedError
+from arrayproto.runtime.base import Arguments, Overwrite
+from arrayproto.runtime.gpu import launch, on_host
+from arrayproto.runtime.gpu.backend import GpuBackend
+from arrayproto.runtime.gpu.pool import Driver, PooledBuffer, pool_for
+from arrayproto.runtime.gpu.tiles import ceiling
+
+_BUSY_RESULTS = 2**22  # elements of a product from which large tiles keep a large GPU busy
+
+
+class PortableBackend(GpuBackend):
+    """Kernels through OpenCL or WebGPU."""
+
+    def __init__(self, config: Any, library: Mapping[Any, Callable[..., Any]], gpu: Driver) -> None:
+        super().__init__(config, library, gpu, pool_for(gpu, config.memory_fraction))
+
+    def allocate(self, nbytes: int) -> PooledBuffer:
+        """Return an uninitialised buffer from the pool."""
+        return PooledBuffer(self.pool, nbytes)
+
+    def run(self, step: Step, arguments: Arguments, overwrite: Overwrite | None) -> int:
+        """Start a step. A GPU keeps no floating-point status, so that is always zero."""
+        with LOCK:
+            try:
+                self._start(step, arguments, overwrite)
+            except UnsupportedError as error:
+                on_host.run(self, step, arguments, overwrite, str(error))
+            if not self.config.async_ops:
+                self.gpu.wait()
+        return 0
+
+    def multiply(
+        self,
+        dtype: DType,
+        extents: tuple[int, int, int, int],
+        factors: Sequence[tuple[PooledBuffer, int, Strides]],
+        result: PooledBuffer,
+    ) -> None:
+        """Start a product of stacks of matrices into a dense result, or raise `UnsupportedError`.
+
+        `extents` are the matrices, the rows, the columns and the inner axis. Each factor has its
+        place, and its strides along the stack, its own outer axis and the inner one.
+        """
+        count, *outer, inner = extents
+        buffers = [*(buffer for buffer, _, _ in factors), result]
+        is_large = count * math.prod(outer) >= _BUSY_RESULTS and min(outer) > 64
+        left, right = (abs(strides[2]) <= abs(strides[1]) for _, _, strides in factors)
+        is_wide = max(b.nbytes for b in buffers) >= limits.WIDE_INDEX_SIZE * dtype.itemsize
+        form = product.Product(
+            dtype, 8 if is_large and dtype.itemsize <= 4 else 4, (left, right), is_wide
+        )
+        known = {"count": count, "inner": inner}
+        for n, (extent, (_, _, strides)) in enumerate(zip(outer, factors, strict=True)):
+            known |= {f"outer{n}": extent, f"tiles{n}": ceiling(extent, form.tile)}
+            axes = zip(("layer", "outer", "inner"), strides, strict=True)
+            known |= {f"{axis}_stride{n}": stride for axis, stride in axes}
+        with LOCK:
+            kernel, fields = launch.load(self.gpu, product.render, form, (0, 1, 2))
+            self.gpu.check_turns(kernel, inner)
+            starts = struct.pack("3q", *(offset for _, offset, _ in factors), 0)
+            grid, argument = count * known["tiles0"] * known["tiles1"], launch.packed(fields, known)
+            function, args = self.gpu.call(kernel, (grid,), form.block, starts + argument, buffers)
+            function(*args)
+            if not self.config.async_ops:
+                self.gpu.wait()
