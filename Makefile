@@ -27,20 +27,20 @@ lint: $(VENV)/has-lint
 	$(BIN)/lint-imports
 
 bench: $(VENV)/has-bench $(VENV)/has-distributed $(HAS_CUDA)
-	$(BIN)/python benchmarks/run.py
-	$(BIN)/python benchmarks/run_scripts.py
-	$(BIN)/python benchmarks/run_distributed.py
-	$(BIN)/python benchmarks/run_mixed.py
-	$(BIN)/python benchmarks/run_gradients.py
-	$(BIN)/python benchmarks/run_torch.py
-	$(BIN)/python benchmarks/run_targets.py cpu wasm
-	$(BIN)/python benchmarks/run_training.py
-	$(if $(CUDA),$(BIN)/python benchmarks/run_training.py --device cuda)
-	$(if $(CUDA),$(BIN)/python benchmarks/run_gpu.py)
-	$(if $(CUDA),$(BIN)/python benchmarks/run_auto.py)
-	$(if $(CUDA),$(BIN)/python benchmarks/run_targets.py --baseline cupy cuda opencl webgpu)
-	$(if $(CUDA),$(BIN)/python benchmarks/run_gradients.py --device cuda)
-	$(if $(CUDA),$(BIN)/python benchmarks/run_mixed.py --device cuda --mebibytes 4096 --side 8192)
+	$(BIN)/python -m benchmarks.backends.cpu
+	$(BIN)/python -m benchmarks.frontend.scripts
+	$(BIN)/python -m benchmarks.backends.distributed
+	$(BIN)/python -m benchmarks.backends.mixed_precision
+	$(BIN)/python -m benchmarks.autodiff.gradients
+	$(BIN)/python -m benchmarks.autodiff.torch_bridge
+	$(BIN)/python -m benchmarks.runtime.targets cpu wasm
+	$(BIN)/python -m benchmarks.training.steps
+	$(if $(CUDA),$(BIN)/python -m benchmarks.training.steps --device cuda)
+	$(if $(CUDA),$(BIN)/python -m benchmarks.backends.gpu)
+	$(if $(CUDA),$(BIN)/python -m benchmarks.backends.auto)
+	$(if $(CUDA),$(BIN)/python -m benchmarks.runtime.targets --baseline cupy cuda opencl webgpu)
+	$(if $(CUDA),$(BIN)/python -m benchmarks.autodiff.gradients --device cuda)
+	$(if $(CUDA),$(BIN)/python -m benchmarks.backends.mixed_precision --device cuda --mebibytes 4096 --side 8192)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -64,15 +64,19 @@ def test_the_example_of_iterative_refinement():
 
 def test_the_benchmarks_of_placement_and_precision_run(tmp_path):
     plot = tmp_path / "auto.png"
-    done = run(ROOT / "benchmarks/run_auto.py", "--powers", "2", "--plot", plot)
+    done = run("-m", "benchmarks.backends.auto", "--powers", "2", "--plot", plot, cwd=ROOT)
     assert "by geometric mean" in done.stdout, done.stderr
     assert plot.read_bytes().startswith(b"\x89PNG")
-    done = run(ROOT / "benchmarks/run_mixed.py", "--mebibytes", "1", "--side", "64")
+    done = run(
+        "-m", "benchmarks.backends.mixed_precision", "--mebibytes", "1", "--side", "64", cwd=ROOT
+    )
     assert "| x @ x | float32 | bfloat16 |" in done.stdout, done.stderr
 
 
 def test_the_benchmark_runs():
-    done = run(ROOT / "benchmarks/run.py", "--programs", "gravity", "--peers", "numba")
+    done = run(
+        "-m", "benchmarks.backends.cpu", "--programs", "gravity", "--peers", "numba", cwd=ROOT
+    )
     assert done.returncode == 0, done.stderr
     assert "| NumPy, warm | 1 |" in done.stdout
     assert "wrong" not in done.stdout
