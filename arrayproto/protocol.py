@@ -88,28 +88,28 @@ def _subclasses_first(kinds: Iterable[type]) -> list[type]:
     return ordered
 
 
-def call_library(like: Handle, function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
+def call_library(prototype: Handle, function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
     """Run a function in the backend's own library, or return NotImplemented."""
-    native = like._backend.library.get(function)
-    return NotImplemented if native is None else native(like, *args, **kwargs)
+    native = prototype._backend.library.get(function)
+    return NotImplemented if native is None else native(prototype, *args, **kwargs)
 
 
-def _count_fallback(like: Handle, function: Function, is_fused: bool) -> None:
+def _count_fallback(prototype: Handle, function: Function, is_fused: bool) -> None:
     """Count a call that NumPy runs, unless it is one that was too small for its kernel."""
-    if not is_fused or like._view.size >= like._backend.sizes.LAUNCH_SIZE:
-        fallback.COUNTS[function, type(like)] += 1
+    if not is_fused or prototype._view.size >= prototype._backend.sizes.LAUNCH_SIZE:
+        fallback.COUNTS[function, type(prototype)] += 1
 
 
-def call_function(like: Handle, function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
+def call_function(prototype: Handle, function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
     """Run a NumPy function or an ndarray method by its rule, or a library, or else in NumPy."""
     rule = RULES.get(function)
     if rule is not None:
         result = NotImplemented
-        if like._storage is None and not rule.grows:
-            result = fallback.call_if_all_small(function, like, args, kwargs)
+        if prototype._storage is None and not rule.grows:
+            result = fallback.call_if_all_small(function, prototype, args, kwargs)
         if result is NotImplemented:
             kwargs = kwargs and {name: v for name, v in kwargs.items() if v is not NOT_GIVEN}
-            result = rule.implementation(like, *args, **kwargs)
+            result = rule.implementation(prototype, *args, **kwargs)
         if result is not NotImplemented:
             return result
     for argument in (*args[1:], *kwargs.values()):  # NumPy does not dispatch on those of a method
@@ -117,41 +117,41 @@ def call_function(like: Handle, function: Function, args: Any, kwargs: dict[str,
             return getattr(np, function.__name__)(*args, **kwargs)
         if isinstance(argument, Proxy):
             return argument.__array_function__(function, (), args, kwargs)
-    result = call_library(like, function, args, kwargs)
+    result = call_library(prototype, function, args, kwargs)
     if result is not NotImplemented:
         return result
-    if rule is None or rule.kind == "fused" or like._backend.is_remote:
-        _count_fallback(like, function, is_fused=rule is not None)
-    return fallback.call_function(function, like, args, kwargs)
+    if rule is None or rule.kind == "fused" or prototype._backend.is_remote:
+        _count_fallback(prototype, function, is_fused=rule is not None)
+    return fallback.call_function(function, prototype, args, kwargs)
 
 
 def call_ufunc(
-    like: Handle, ufunc: np.ufunc, inputs: Any, kwargs: dict[str, Any], in_numpy: Function
+    prototype: Handle, ufunc: np.ufunc, inputs: Any, kwargs: dict[str, Any], in_numpy: Function
 ) -> Any:
     """Call a ufunc by an override or a kernel, or else call `in_numpy` on plain arrays."""
     result = NotImplemented
     if ufunc in OVERRIDES:
         result = call_overrides(ufunc, (*inputs, *kwargs.get("out", ())), inputs, kwargs)
-    elif not kwargs and (recorded := common_case.record(like, ufunc, inputs)) is not None:
+    elif not kwargs and (recorded := common_case.record(prototype, ufunc, inputs)) is not None:
         return recorded
     if result is NotImplemented:
         if ufunc in RULES:
-            result = RULES[ufunc].implementation(like, *inputs, **kwargs)
+            result = RULES[ufunc].implementation(prototype, *inputs, **kwargs)
         else:
-            result = elementwise.call_ufunc(like, ufunc, inputs, kwargs)
+            result = elementwise.call_ufunc(prototype, ufunc, inputs, kwargs)
     if result is NotImplemented:
-        result = call_library(like, ufunc, inputs, kwargs)
+        result = call_library(prototype, ufunc, inputs, kwargs)
     if result is not NotImplemented:
         return result
-    if ufunc not in RULES or like._backend.is_remote:
-        _count_fallback(like, np.frompyfunc if wraps_python(ufunc) else ufunc, is_fused=True)
+    if ufunc not in RULES or prototype._backend.is_remote:
+        _count_fallback(prototype, np.frompyfunc if wraps_python(ufunc) else ufunc, is_fused=True)
     if "where" in kwargs:  # NumPy drops an `out=None` on the way here, and would warn of its lack
         kwargs.setdefault("out", (None,) * ufunc.nout)
-    return fallback.call_ufunc(ufunc, in_numpy, like, inputs, kwargs)
+    return fallback.call_ufunc(ufunc, in_numpy, prototype, inputs, kwargs)
 
 
 def _call_ufunc_method(
-    like: Handle, ufunc: np.ufunc, method: str, inputs: Any, kwargs: dict[str, Any]
+    prototype: Handle, ufunc: np.ufunc, method: str, inputs: Any, kwargs: dict[str, Any]
 ) -> Any:
     # NumPy passes these among the inputs, and once more if they were given by name.
     kwargs = {name: value for name, value in kwargs.items() if name not in ("array", "indices")}
@@ -159,25 +159,27 @@ def _call_ufunc_method(
     if method == "reduce":
         result = reductions.reduce_ufunc(ufunc, *inputs, **kwargs)
     elif method == "outer":
-        result = products.outer_ufunc(like, ufunc, inputs, kwargs)
+        result = products.outer_ufunc(prototype, ufunc, inputs, kwargs)
     if result is NotImplemented:
-        result = call_library(like, function, inputs, kwargs)
+        result = call_library(prototype, function, inputs, kwargs)
     if result is not NotImplemented:
         return result
     counted = np.frompyfunc if wraps_python(ufunc) else function
-    _count_fallback(like, counted, is_fused=method in ("reduce", "outer"))
-    return fallback.call_ufunc(function, function, like, inputs, kwargs)
+    _count_fallback(prototype, counted, is_fused=method in ("reduce", "outer"))
+    return fallback.call_ufunc(function, function, prototype, inputs, kwargs)
 
 
-def _call_imitation(like: Handle, imitation: Any, method: str, inputs: Any, kwargs: Any) -> Any:
+def _call_imitation(
+    prototype: Handle, imitation: Any, method: str, inputs: Any, kwargs: Any
+) -> Any:
     """Call something that acts like a ufunc. Numba's hold a real one, and add loops on demand."""
     ufunc = getattr(imitation, "ufunc", None)
     is_simple = method == "__call__" and not kwargs and isinstance(ufunc, np.ufunc)
     if is_simple and ufunc is not None and ufunc.signature is None and len(inputs) == ufunc.nin:
         plain = map(recording.geometry, inputs)
         imitation(*(np.empty(0, x.dtype) if isinstance(x, _ndarray) else x for x in plain))
-        return call_ufunc(like, ufunc, inputs, kwargs, imitation)
-    call = fallback.HostCall(like, imitation)
+        return call_ufunc(prototype, ufunc, inputs, kwargs, imitation)
+    call = fallback.HostCall(prototype, imitation)
     return call.run(getattr(imitation, method), inputs, kwargs, Handle._export)
 
 
@@ -194,8 +196,10 @@ class Dispatching(Handle):
             if first is not None and len(inputs) == 2 == ufunc.nin and ufunc.signature is None:
                 second = small_data(inputs[1])
                 if second is not None and _stays_small(first, second):
-                    like = self if type(inputs[1]) is type(self) else self._leader(inputs)
-                    return like._small_result(ufunc(first, second))
+                    prototype = (
+                        self if type(inputs[1]) is type(self) else self._pick_prototype(inputs)
+                    )
+                    return prototype._small_result(ufunc(first, second))
             if (
                 type(ufunc) is np.ufunc
                 and (result := common_case.record(self, ufunc, inputs)) is not None
@@ -208,12 +212,12 @@ class Dispatching(Handle):
             if type(operand) is not type(self) and not is_known(type(operand), "__array_ufunc__"):
                 return NotImplemented
         if method == "__call__":
-            return call_ufunc(self._leader(operands), ufunc, inputs, kwargs, ufunc)
-        return _call_ufunc_method(self._leader(operands), ufunc, method, inputs, kwargs)
+            return call_ufunc(self._pick_prototype(operands), ufunc, inputs, kwargs, ufunc)
+        return _call_ufunc_method(self._pick_prototype(operands), ufunc, method, inputs, kwargs)
 
     def _small_result(self, result: Any) -> Any:
         if type(result) is _ndarray:
-            return self._sibling(result, None)
+            return self._new_like(result, None)
         return tuple(map(self._small_result, result)) if type(result) is tuple else result
 
     def __array_function__(
@@ -227,10 +231,12 @@ class Dispatching(Handle):
             return NotImplemented
         if type(function) is ArrayFunction:
             return function._implementation(*args, **kwargs)
-        if "device" in kwargs and self._backend.answers_to(kwargs["device"]):
+        if "device" in kwargs and self._backend.is_named(kwargs["device"]):
             kwargs = {name: value for name, value in kwargs.items() if name != "device"}
-        like = self._leader(_flattened((*args, *kwargs.values()))) if len(types) > 1 else self
-        result = call_function(like, function, args, kwargs)
+        prototype = (
+            self._pick_prototype(_flattened((*args, *kwargs.values()))) if len(types) > 1 else self
+        )
+        result = call_function(prototype, function, args, kwargs)
         return quirks.for_caller(result, sys._getframe(1))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
@@ -247,7 +253,7 @@ class Dispatching(Handle):
     def _with_its_surroundings(self) -> NDArray[Any]:
         """Return a copy with the same strides, for a caller that may step anywhere around it."""
         storage: Any = self._storage
-        storage.settle()
+        storage.materialise()
         memory = np.empty(storage.buffer.nbytes, np.uint8)
         storage.buffer.read(0, memory)
         memory.flags.writeable = False  # or a write through the caller's view would be lost

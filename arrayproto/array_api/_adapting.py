@@ -14,7 +14,7 @@ from arrayproto.ops.composed.register import arrays_in, with_results
 Function = Callable[..., Any]
 
 
-def prototype(device: Any) -> Any:
+def prototype_on(device: Any) -> Any:
     """Return an empty array on a device, or on the configured one for None."""
     return devices.prototype(setting("device") if device is None else device)
 
@@ -29,9 +29,11 @@ def adapted(function: Function) -> Function:
                 return never_scalar(result) if not any(result is arg for arg in args) else result
             if not isinstance(result, np.generic | np.ndarray | int | float):
                 return result
-            like = next(iter(arrays_in(args, (Handle, Proxy))), None)
-            like = like._held if isinstance(like, Proxy) else like
-            array = (prototype(None) if like is None else like)._adopted(np.asarray(result))
+            prototype = next(iter(arrays_in(args, (Handle, Proxy))), None)
+            prototype = prototype._held if isinstance(prototype, Proxy) else prototype
+            array = (prototype_on(None) if prototype is None else prototype)._adopted(
+                np.asarray(result)
+            )
             return array if array.ndim else never_scalar(array)
 
         return with_results(as_array, function(*args, **options))

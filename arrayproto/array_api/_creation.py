@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from arrayproto.array_api._adapting import Function, never_scalar, prototype
+from arrayproto.array_api._adapting import Function, never_scalar, prototype_on
 from arrayproto.backends import api
 from arrayproto.backends.interface.array import Array
 from arrayproto.core.handle import Handle
@@ -14,7 +14,7 @@ from arrayproto.numpy._makers import IN_NUMPY
 
 def _is_on(array: Array, device: Any) -> bool:
     """Tell whether an array needs no move. One that picks its own device is wherever it says."""
-    return device is None or device == array.device or prototype(device).device == array.device
+    return device is None or device == array.device or prototype_on(device).device == array.device
 
 
 def _on(array: Array, device: Any) -> Array:
@@ -24,11 +24,11 @@ def _on(array: Array, device: Any) -> Array:
 def asarray(obj: Any, /, *, dtype: Any = None, device: Any = None, copy: bool | None = None) -> Any:
     """Return an array with the values of an object, sharing its memory unless `copy` forbids it."""
     if not isinstance(obj, Array):
-        like = prototype(device)
-        if copy is False and like._backend.is_remote:
-            raise ValueError(f"this data needs a copy to reach {like.device}; drop copy=False")
+        prototype = prototype_on(device)
+        if copy is False and prototype._backend.is_remote:
+            raise ValueError(f"this data needs a copy to reach {prototype.device}; drop copy=False")
         result = IN_NUMPY["array"](obj, dtype, copy=copy, device=device)
-        result = result if isinstance(result, Array) else like._adopted(result)
+        result = result if isinstance(result, Array) else prototype._adopted(result)
         return result if result.ndim or not isinstance(result, Handle) else never_scalar(result)
     if copy is False and not _is_on(obj, device):
         raise ValueError(f"an array on {obj.device} needs a copy to reach {device}")

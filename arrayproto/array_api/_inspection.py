@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from arrayproto.array_api._adapting import prototype
+from arrayproto.array_api._adapting import prototype_on
 from arrayproto.common import devices
 
 DTYPES = {
@@ -23,7 +23,7 @@ class __array_namespace_info__:
 
     def default_device(self) -> str:
         """Return the device that a new array starts on."""
-        return str(prototype(None).device)
+        return str(prototype_on(None).device)
 
     def devices(self) -> tuple[str, ...]:
         """Return the usable devices."""
@@ -31,11 +31,11 @@ class __array_namespace_info__:
 
     def default_dtypes(self, *, device: Any = None) -> dict[str, Any]:
         """Return the default dtypes, which are NumPy's on every device."""
-        prototype(device)
+        prototype_on(device)
         kinds = "real floating", "complex floating", "integral", "indexing"
         return dict(zip(kinds, map(np.dtype, (float, complex, np.intp, np.intp)), strict=True))
 
     def dtypes(self, *, device: Any = None, kind: Any = None) -> dict[str, Any]:
         """Return by name the standard's dtypes, or those of a kind. Every device has them all."""
-        prototype(device)
+        prototype_on(device)
         return {name: t for name, t in DTYPES.items() if kind is None or np.isdtype(t, kind)}

@@ -15,7 +15,7 @@ from arrayproto.common.errors import GradientError, name_of
 from arrayproto.common.trees import leaves_of, rebuilt
 from arrayproto.core.handle import Tracer
 from arrayproto.core.recording import KEEPS_ARRAYS
-from arrayproto.core.storage import settle_together
+from arrayproto.core.storage import materialise_together
 
 
 class _Run:
@@ -96,7 +96,7 @@ def _call(function: Any, args: Any, options: dict[str, Any]) -> Any:
         seeds = [(v, g.value) for at, g in pairs if g and (v := again.variables[at])]
         is_earlier, again = again.is_earlier, None  # type: ignore[assignment]
         found = pull_back(seeds, origin, is_earlier, records, records)
-        settle_together(storages_in(total.value for total in found.values()))
+        materialise_together(storages_in(total.value for total in found.values()))
         return [found.get(end) for end in ends]
 
     node = Node(name_of(function), pull, ends, values)
@@ -104,7 +104,7 @@ def _call(function: Any, args: Any, options: dict[str, Any]) -> Any:
         was, is_alone = outputs[at]._track, outputs[at].base is None and not are_lent[position]
         outputs[at] = tracked(value if is_alone else value.copy("K"), Variable(node, position))
         outputs[at]._track.is_scalar = was.is_scalar
-    settle_together(storages_in(outputs))
+    materialise_together(storages_in(outputs))
     fingerprints = [_fingerprint(outputs[at]) for at in live]
     for at, new in zip(written, outputs[len(outputs) - len(written) :], strict=True):
         leaves[at][...] = new

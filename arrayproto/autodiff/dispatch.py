@@ -73,7 +73,7 @@ def _stored(out: Any, result: Any, where: Any) -> Any:
     return out
 
 
-def call(like: Any, function: Any, args: Any, options: dict[str, Any]) -> Any:
+def call(prototype: Any, function: Any, args: Any, options: dict[str, Any]) -> Any:
     """Return the result of a function, a ufunc or one of its methods."""
     if type(function) is ArrayFunction:
         return custom.call(function, args, options)
@@ -82,14 +82,14 @@ def call(like: Any, function: Any, args: Any, options: dict[str, Any]) -> Any:
         out = options.pop("out", None)
         outs = [each for each in (out if type(out) is tuple else [out]) if each is not None]
         if outs:
-            return _call_into(like, function, args, options, outs)
+            return _call_into(prototype, function, args, options, outs)
     handler = _handler_of(function)
     if handler is None:
         return _without_rule(function, args, options)
     if function in WANT_LIKE:
-        handler = partial(handler, like)
+        handler = partial(handler, prototype)
     elif type(function) is np.ufunc:
-        args = [as_operand(arg, like) for arg in args]
+        args = [as_operand(arg, prototype) for arg in args]
     try:
         return handler(*args, **options)
     except TypeError:
@@ -97,14 +97,14 @@ def call(like: Any, function: Any, args: Any, options: dict[str, Any]) -> Any:
         raise
 
 
-def _call_into(like: Any, function: Any, args: Any, options: dict[str, Any], outs: Any) -> Any:
+def _call_into(prototype: Any, function: Any, args: Any, options: dict[str, Any], outs: Any) -> Any:
     is_ufunc = isinstance(function, np.ufunc)
     where = options.pop("where", True) if is_ufunc else True
     casting: Any = options.pop("casting", "same_kind") if is_ufunc else "same_kind"
     if where is not True:  # so that what is left out makes no NaN, here or in the gradient
         args = [np.where(where, x, 1) if variable_of(x) else x for x in args]
     with np.errstate(**({} if where is True else {"all": "ignore"})):  # type: ignore[arg-type]
-        result = call(like, function, args, options)
+        result = call(prototype, function, args, options)
     results = list(result) if isinstance(result, tuple) else [result]
     for each, out in zip(results, outs, strict=True):
         if out.dtype in DTYPES and not np.can_cast(each.dtype, out.dtype, casting):

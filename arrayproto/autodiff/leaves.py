@@ -20,7 +20,7 @@ from arrayproto.autodiff.tracks import (
 from arrayproto.backends.api import storages_in
 from arrayproto.common.errors import GradientError
 from arrayproto.core.handle import Slots, Tracer
-from arrayproto.core.storage import settle_together
+from arrayproto.core.storage import materialise_together
 
 _STATE = [name for name in Slots.__slots__ if name != "__weakref__"]
 
@@ -63,7 +63,7 @@ def accept_write(array: Any) -> None:
     held = holder([array])
     is_small = held._storage is None
     if not is_small:
-        held._storage.warn_watchers()  # they have handles of their own
+        held._storage.notify_watchers()  # they have handles of their own
     # One reference is the array's own, and one the argument.
     others = sys.getrefcount(held._view if is_small else held._storage) - 2
     is_shared = held._view.base is not None if is_small else held._storage.is_shared
@@ -116,4 +116,4 @@ def backward(result: Any, gradient: Any, retain_graph: bool | None, create_graph
             track.grad = term if track.grad is None else as_array(track.grad + term, [term])
             leaves.append(track)
     del ends
-    settle_together(storages_in([result, *(track.grad for track in leaves)]))
+    materialise_together(storages_in([result, *(track.grad for track in leaves)]))

@@ -28,7 +28,9 @@ class Snapshot:
                 self.detach()
             else:
                 # A handle of its own, since the program's may yet turn into a tracked array.
-                self.array = array._sibling(array._view, storage) if held is array else array.view()
+                self.array = (
+                    array._new_like(array._view, storage) if held is array else array.view()
+                )
                 storage.watch(self)
 
     def detach(self) -> None:

@@ -22,7 +22,7 @@ from arrayproto.common.errors import GradientError
 from arrayproto.common.settings import setting
 from arrayproto.common.trees import leaves_of, rebuilt
 from arrayproto.core.handle import Tracer, refuse_masked
-from arrayproto.core.storage import settle_together
+from arrayproto.core.storage import materialise_together
 
 
 def _pass_on(gradients: list[Any], saved: Any, wanted: list[bool]) -> list[Any]:
@@ -133,4 +133,4 @@ def _seen(array: Any, is_plain: bool, is_scalar: bool) -> Any:
 def evaluate_together(*trees: Any) -> None:
     """Start the work for some arrays in as few passes as possible, unless it may fuse further."""
     if not ENCLOSING.get():
-        settle_together(storages_in(trees))
+        materialise_together(storages_in(trees))

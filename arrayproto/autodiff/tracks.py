@@ -134,10 +134,12 @@ def as_array(value: Any, near: Any) -> Any:
     return holder(near)._adopted(np.asarray(value))
 
 
-def copied_to(like: Any, plain: Any) -> Any:
+def copied_to(prototype: Any, plain: Any) -> Any:
     """Return a copy of an ndarray that is like one of our arrays."""
     return (
-        like._copied(plain) if like._needs_storage(plain) else like._sibling(plain.copy("K"), None)
+        prototype._copied(plain)
+        if prototype._needs_storage(plain)
+        else prototype._new_like(plain.copy("K"), None)
     )
 
 

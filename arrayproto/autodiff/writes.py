@@ -107,10 +107,10 @@ def _is_already_there(track: Track, key: Any, value: Any) -> bool:
     return bool(target._view.__array_interface__ == source._view.__array_interface__)
 
 
-def as_operand(value: Any, like: Any) -> Any:
+def as_operand(value: Any, prototype: Any) -> Any:
     """Return nested lists that have tracked arrays in them as one array, and all else as it is."""
     has_tracked = type(value) in (list, tuple) and arrays_in(value, Tracer)
-    return np.array(value, like=like) if has_tracked else value
+    return np.array(value, like=prototype) if has_tracked else value
 
 
 def assign(array: Any, key: Any, value: Any) -> None:

@@ -12,7 +12,7 @@ from arrayproto.backends.mixed_precision import MixedPrecisionArray
 from arrayproto.common import devices
 from arrayproto.core.handle import Handle, Proxy, Tracer
 from arrayproto.core.interop.dlpack import Bits, is_bfloat16
-from arrayproto.core.storage import Storage, settle_together
+from arrayproto.core.storage import Storage, materialise_together
 from arrayproto.ops.cupy.exchange import DLPACK_BACKENDS
 
 
@@ -90,7 +90,7 @@ def evaluate(*arrays: Any) -> Any:
         The argument if there is one, and otherwise the tuple of them.
     """
     storages = list(storages_in(arrays))
-    settle_together(storages)
+    materialise_together(storages)
     for backend in {storage.backend for storage in storages}:
         backend.synchronize(storage.buffer for storage in storages if storage.backend is backend)
     return arrays[0] if len(arrays) == 1 else arrays

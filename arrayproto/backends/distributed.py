@@ -213,7 +213,7 @@ class DistributedNdarray(Array):
 
     def persist(self) -> Self:
         """Compute the array and keep it in memory, so that its source may change. Return it."""
-        self._settled()
+        self._materialised()
         if self._storage is not None:
             self._backend.engine.detach(list(self._storage.buffer.chunks.values()))
         return self

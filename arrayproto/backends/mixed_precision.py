@@ -143,7 +143,7 @@ class MixedPrecisionArray(Widening, Differentiable, Quirks):
         self._stored = rounded(floats, storage, compute.container)
         self._rounding, self._base = storage, None
         if self._held._storage is not None:  # or it would keep the wide data alive
-            self._held._storage.settle()
+            self._held._storage.materialise()
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -370,4 +370,4 @@ class MayNarrow(Array):
         # It is narrowed where it is, so that only half the bytes travel.
         is_narrow = isinstance(data, Widening) and data._stored.is_narrow
         mixed = data if is_narrow else MixedPrecisionArray(data)
-        return mixed._sibling(mixed._stored._replace(bits=make(mixed._held)))
+        return mixed._new_like(mixed._stored._replace(bits=make(mixed._held)))

@@ -94,7 +94,7 @@ class PluggedBackend(RemoteBackend):
             views = [_view(step, operand, arguments) for operand in range(len(step.accesses))]
             start = partial(function, step.extents, views, [arguments[s] for s in step.scalars])
             with np.errstate(all="ignore"):  # a target that calls NumPy would warn, and late
-                overwrite.carry_out(start) if overwrite else start()
+                overwrite.apply(start) if overwrite else start()
 
     def source(self, step: Step) -> str:
         """Return the values that the target is given."""

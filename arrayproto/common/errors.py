@@ -38,6 +38,14 @@ class PrecisionWarning(UserWarning):
     """A finite value was too large for the type that it is held in, and became infinite."""
 
 
+class DeclinedError(Exception):
+    """Makes an operation's implementation return NotImplemented, from however deep inside it."""
+
+
+class UnsupportedError(Exception):
+    """A target cannot run a kernel. The message gives the reason."""
+
+
 def warn_user(message: str, category: type[Warning]) -> None:
     """Issue a warning that points at the nearest line outside arrayproto and NumPy."""
     frame: FrameType | None = sys._getframe()

@@ -96,7 +96,7 @@ def _prepare(
     (shape, graph), in_place = outline(roots), overwrite is not None
     binding, arguments = _bind(backend, roots, in_place, shape, graph)
     target = None if overwrite is None else overwrite.place[0]
-    runner = backend.chosen_for(binding.plan.steps, arguments, target)
+    runner = backend.choose_backend(binding.plan.steps, arguments, target)
     if runner.fusion is not backend.fusion:
         binding, arguments = _bind(runner, roots, in_place, shape, graph)
     for at in binding.computed:
@@ -199,7 +199,7 @@ def orphaned_bytes(graph: list[Node]) -> int:
     return sum(node.buffer.nbytes for node in graph if node.buffer is not None and not node.is_held)
 
 
-def is_overgrown(node: Node, backend: Backend) -> bool:
+def exceeds_caps(node: Node, backend: Backend) -> bool:
     """Tell whether the graph under a new node has passed one of its caps."""
     if node.depth > limits.MAX_DEPTH:
         return True

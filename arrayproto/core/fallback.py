@@ -39,10 +39,10 @@ class HostCall:
     `cause` is the function to name if data has to leave a device.
     """
 
-    __slots__ = ("cause", "like", "mirrors", "originals")
+    __slots__ = ("cause", "mirrors", "originals", "prototype")
 
-    def __init__(self, like: Handle, cause: Any) -> None:
-        self.like, self.cause = like, cause
+    def __init__(self, prototype: Handle, cause: Any) -> None:
+        self.prototype, self.cause = prototype, cause
         self.mirrors: Mirrors | None = None
         self.originals: list[tuple[NDArray[Any], Any]] = []
 
@@ -52,11 +52,11 @@ class HostCall:
         if kind in _LEAVES:
             return value
         if isinstance(value, Handle):
-            if value._backend is not self.like._backend:
-                self.like._check_device(value)
+            if value._backend is not self.prototype._backend:
+                self.prototype._check_device(value)
             if value._storage is None:
                 array = value._view
-            elif not value._backend.is_remote or access in (Handle._geometry, Handle._settled):
+            elif not value._backend.is_remote or access in (Handle._geometry, Handle._materialised):
                 array = access(value)
             else:
                 self.mirrors = self.mirrors or Mirrors(self.cause)
@@ -88,7 +88,7 @@ class HostCall:
                 if result is array:
                     return original
             view = None if result.base is None else self._as_view(result)
-            return self.like._adopted(result) if view is None else view
+            return self.prototype._adopted(result) if view is None else view
         if kind is tuple or kind is list:
             return kind([self.rewrap(item) for item in result])
         if isinstance(result, tuple) and hasattr(result, "_fields"):
@@ -118,24 +118,28 @@ class HostCall:
         return self.rewrap(result)
 
 
-def call_if_all_small(function: Function, like: Handle, args: Any, kwargs: dict[str, Any]) -> Any:
+def call_if_all_small(
+    function: Function, prototype: Handle, args: Any, kwargs: dict[str, Any]
+) -> Any:
     """Run a function of small arrays that broadcast to no more, or return NotImplemented.
 
     This is `call_function` without what such a call has no need of.
     """
-    if like._backend.is_remote:
+    if prototype._backend.is_remote:
         return NotImplemented
-    data, is_alone = like._view, True
+    data, is_alone = prototype._view, True
     plain: list[Any] = []
     for arg in args:
-        if arg is like:
+        if arg is prototype:
             plain.append(data)
         elif type(arg) in _LEAVES:
             plain.append(arg)
-        elif type(arg) is type(like) and arg._storage is None and arg._view.shape == data.shape:
+        elif (
+            type(arg) is type(prototype) and arg._storage is None and arg._view.shape == data.shape
+        ):
             plain.append(arg._view)
             is_alone = False
-        elif type(arg) is list and all(type(x) is type(like) and not x._storage for x in arg):
+        elif type(arg) is list and all(type(x) is type(prototype) and not x._storage for x in arg):
             plain.append([x._view for x in arg])
             is_alone = False
         else:
@@ -148,10 +152,10 @@ def call_if_all_small(function: Function, like: Handle, args: Any, kwargs: dict[
             return result
     elif result.size < limits.LAZY_SIZE and result is not data:
         if result.base is data:
-            return like._viewed(result)
+            return prototype._viewed(result)
         if result.base is None and (is_alone or id(result) not in map(id, plain)):
-            return like._sibling(result, None)
-    call = HostCall(like, function)
+            return prototype._new_like(result, None)
+    call = HostCall(prototype, function)
     call.unwrap(args, Handle._read)
     return call.rewrap(result)
 
@@ -178,19 +182,19 @@ def may_write(function: Function, args: Any, kwargs: dict[str, Any]) -> bool:
     return bool(kwargs) and any(kwargs.get(name) is not None for name in _WRITTEN_PARAMETERS)
 
 
-def call_function(function: Function, like: Handle, args: Any, kwargs: dict[str, Any]) -> Any:
+def call_function(function: Function, prototype: Handle, args: Any, kwargs: dict[str, Any]) -> Any:
     """Run a function or an ndarray method in NumPy."""
     access = Handle._export if may_write(function, args, kwargs) else Handle._read
     # Going past NumPy's dispatch ends the recursion on arrays in containers unknown to `unwrap`.
     implementation = getattr(function, "_implementation", function)
-    return HostCall(like, function).run(implementation, args, kwargs, access)
+    return HostCall(prototype, function).run(implementation, args, kwargs, access)
 
 
 def call_ufunc(
-    ufunc: Function, function: Function, like: Handle, inputs: Any, kwargs: dict[str, Any]
+    ufunc: Function, function: Function, prototype: Handle, inputs: Any, kwargs: dict[str, Any]
 ) -> Any:
     """Run in NumPy the `function` that stands for a ufunc, or for one of its methods."""
-    call = HostCall(like, ufunc)
+    call = HostCall(prototype, ufunc)
     if "out" in kwargs:
         kwargs = {**kwargs, "out": call.unwrap(kwargs["out"], Handle._export)}
     elif ufunc.__name__ == "at":

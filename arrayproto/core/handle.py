@@ -14,7 +14,7 @@ from arrayproto.jit.ir.layout import Shape, Strides
 from arrayproto.jit.ir.nodes import Node
 from arrayproto.jit.ir.ops import DTYPES, DType
 from arrayproto.runtime import views
-from arrayproto.runtime.base import ELSEWHERE, Backend, Buffer
+from arrayproto.runtime.base import NOT_ON_HOST, Backend, Buffer
 
 _new = object.__new__
 
@@ -56,7 +56,7 @@ class Handle(Slots):
     _view: NDArray[Any]
     _storage: Storage | None
 
-    def _sibling(self, data: NDArray[Any], storage: Storage | None) -> Self:
+    def _new_like(self, data: NDArray[Any], storage: Storage | None) -> Self:
         """Return a new array of the same type and configuration."""
         result = _new(type(self))
         result._view = data
@@ -99,18 +99,18 @@ class Handle(Slots):
         """Return an array that shares the memory of a plain one, or on a device has a copy."""
         assert isinstance(array, np.ndarray), "its address is about to be read"
         if not self._needs_storage(array):
-            return self._sibling(array, None)
+            return self._new_like(array, None)
         if self._backend.is_remote:
             array = views.without_gaps(array)
         return self._placed(array, *self._backend.adopt(array))
 
     def _placed(self, geometry: NDArray[Any], buffer: Buffer, start: int) -> Self:
         """Return an array laid out like `geometry`, from byte `start` of a new buffer."""
-        if buffer.memory is ELSEWHERE:
+        if buffer.memory is NOT_ON_HOST:
             data = views.over_phantom(geometry, start, buffer.nbytes)
         else:
             data = views.moved(geometry, buffer.memory, start)
-        return self._sibling(data, Storage(self._backend, buffer))
+        return self._new_like(data, Storage(self._backend, buffer))
 
     def _allocated(self, shape: Shape, strides: Strides, dtype: DType) -> Self:
         """Return an uninitialised array."""
@@ -120,7 +120,7 @@ class Handle(Slots):
     def _deferred(self, node: Node) -> Self:
         """Return an array whose contents are a new pending node."""
         data = views.phantom(node.shape, node.strides, node.dtype)
-        return self._sibling(data, Storage(self._backend, node))
+        return self._new_like(data, Storage(self._backend, node))
 
     def _geometry(self) -> NDArray[Any]:
         """Return an ndarray that is right in everything but its values."""
@@ -131,60 +131,60 @@ class Handle(Slots):
         """Whether the values are outside main memory."""
         return self._storage is not None and self._backend.is_remote
 
-    def _is_away(self) -> bool:
+    def _is_on_device(self) -> bool:
         """Tell whether an `AutoDevice` has moved the values out of main memory."""
-        return self._storage is not None and self._storage.is_away()
+        return self._storage is not None and self._storage.is_on_device()
 
-    def _leader(self, operands: Iterable[Any]) -> Any:
+    def _pick_prototype(self, operands: Iterable[Any]) -> Any:
         """Return this array, or if it yields, the first operand that does not."""
-        for operand in operands if self._backend.yields else ():
-            if isinstance(operand, Handle) and not operand._backend.yields:
+        for operand in operands if self._backend.is_auto_placed else ():
+            if isinstance(operand, Handle) and not operand._backend.is_auto_placed:
                 return operand
         return self
 
-    def _admitted(self, other: "Handle") -> "Handle":
+    def _colocated(self, other: "Handle") -> "Handle":
         """Return another operand, for reading now, as an array at this one's location."""
         if self._backend.location == other._backend.location:
             return other
         self._check_device(other)
         storage, data = other._storage, other._view
-        if storage is not None and other._backend.yields:
-            storage.settle()
+        if storage is not None and other._backend.is_auto_placed:
+            storage.materialise()
             is_most_of_it = 4 * data.nbytes >= storage.buffer.nbytes
             if is_most_of_it and (copy := storage.buffer.copy_on(self._backend)) is not None:
                 return self._placed(data, copy, views.offset(data))
-        return self._sibling(other._read(), None)
+        return self._new_like(other._read(), None)
 
-    def _admitted_or_plain(self, other: Any) -> Any:
-        """Do as `_admitted` does, but give an ndarray for an array with no storage."""
+    def _colocated_or_plain(self, other: Any) -> Any:
+        """Do as `_colocated` does, but give an ndarray for an array with no storage."""
         if not isinstance(other, Handle):
             return other
-        admitted = self._admitted(other)
+        admitted = self._colocated(other)
         return admitted._view if admitted._storage is None else admitted
 
     def _check_device(self, other: "Handle") -> None:
         """Raise an error if another operand is on another device, and neither yields."""
         ours, theirs = self._backend.location, other._backend.location
-        if ours != theirs and not (self._backend.yields or other._backend.yields):
+        if ours != theirs and not (self._backend.is_auto_placed or other._backend.is_auto_placed):
             raise DeviceMismatchError(
                 f"one operand is on {ours!r} and another on {theirs!r}; "
-                f"move one of them, as with {self._backend.way_here}"
+                f"move one of them, as with {self._backend.move_hint}"
             )
 
-    def _settled(self) -> NDArray[Any]:
+    def _materialised(self) -> NDArray[Any]:
         """Return the geometry once the values exist, as a view with another dtype requires."""
         if self._storage is not None:
-            self._storage.settle()
-        return self._view if self._backend.is_remote or self._is_away() else self._read()
+            self._storage.materialise()
+        return self._view if self._backend.is_remote or self._is_on_device() else self._read()
 
     def _read(self) -> NDArray[Any]:
         """Return the current values, for immediate use in the library. A device's are copied."""
         data, storage = self._view, self._storage
         if storage is not None and data.base is not storage.origin:
-            storage.settle()
+            storage.materialise()
             if storage.buffer.can_move:
-                storage.bring_home()
-            elif storage.buffer.memory is ELSEWHERE:
+                storage.move_to_host()
+            elif storage.buffer.memory is NOT_ON_HOST:
                 fetched: NDArray[Any] = storage.buffer.fetch(data)
                 return fetched
             if data.base is not storage.buffer.memory:
@@ -197,7 +197,7 @@ class Handle(Slots):
         if self._is_remote:
             return self._read()
         with LOCK:
-            return storage.buffer.fetch(self._view) if self._is_away() else self._read()
+            return storage.buffer.fetch(self._view) if self._is_on_device() else self._read()
 
     def _element(self) -> Any:
         """Return the one element of a view as a scalar."""

@@ -103,7 +103,7 @@ class Mirrors:
             )
         for (storage, start, stop), is_written in self._spans.items():
             write_count, copy = storage.write_count, self._origins[storage][1][start:stop]
-            storage.settle()
+            storage.materialise()
             storage.buffer.read(start, copy)
             if is_written:
                 self._before[storage, start, stop] = copy.copy(), write_count

@@ -10,10 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arrayproto.common import limits
+from arrayproto.common.errors import DeclinedError
 from arrayproto.core import evaluation
 from arrayproto.core.handle import Handle, refuse_masked
-from arrayproto.core.registry import UnfusableError, Unread
-from arrayproto.core.storage import Storage, make_room, settle_together
+from arrayproto.core.registry import Unread
+from arrayproto.core.storage import Storage, limit_pending, materialise_together
 from arrayproto.jit.ir import layout, nodes, signals
 from arrayproto.jit.ir.layout import Shape, Strides
 from arrayproto.jit.ir.nodes import Node
@@ -28,7 +29,7 @@ _TAKEN_AS_THEY_ARE = WEAK_SCALARS | {np.ndarray, *(np.dtype(code).type for code 
 KEEPS_ARRAYS: ContextVar[bool] = ContextVar("arrayproto_keeps_arrays", default=False)
 
 # All that decides what an operation makes of an operand: its shape, strides, and dtype or type.
-Form = tuple[Shape, Strides, Any]
+OperandLayout = tuple[Shape, Strides, Any]
 
 
 def as_operands(values: Iterable[Any]) -> list[Any] | None:
@@ -48,10 +49,10 @@ def as_operands(values: Iterable[Any]) -> list[Any] | None:
     return operands
 
 
-def own(like: Handle, operand: Any) -> Any:
-    """Return an operand as one of our arrays: itself, or else one like `like`."""
+def own(prototype: Handle, operand: Any) -> Any:
+    """Return an operand as one of our arrays: itself, or else one like `prototype`."""
     refuse_masked(operand)
-    return operand if isinstance(operand, Handle) else like._adopted(np.asarray(operand))
+    return operand if isinstance(operand, Handle) else prototype._adopted(np.asarray(operand))
 
 
 def geometry(operand: Any) -> Any:
@@ -59,21 +60,21 @@ def geometry(operand: Any) -> Any:
     return operand._view if isinstance(operand, Handle) else operand
 
 
-def forms_of(operands: Iterable[Any]) -> tuple[Form, ...]:
-    """Return the forms of operands."""
-    forms: list[Form] = []
+def layouts_of(operands: Iterable[Any]) -> tuple[OperandLayout, ...]:
+    """Return the layouts of operands."""
+    layouts: list[OperandLayout] = []
     for operand in operands:
         if type(operand) in WEAK_SCALARS:
-            forms.append(((), (), type(operand)))
+            layouts.append(((), (), type(operand)))
         else:
             data = operand._view if isinstance(operand, Handle) else operand
-            forms.append((data.shape, data.strides, data.dtype))
-    return tuple(forms)
+            layouts.append((data.shape, data.strides, data.dtype))
+    return tuple(layouts)
 
 
-def result_layout(forms: Iterable[Form]) -> tuple[Shape, Strides] | None:
+def result_layout(layouts: Iterable[OperandLayout]) -> tuple[Shape, Strides] | None:
     """Return the shape and strides of an elementwise result, or None if there can be none."""
-    return layout.elementwise_layout(tuple((shape, strides) for shape, strides, _ in forms))
+    return layout.elementwise_layout(tuple((shape, strides) for shape, strides, _ in layouts))
 
 
 class Loop(NamedTuple):
@@ -88,18 +89,18 @@ class Loop(NamedTuple):
 @lru_cache(maxsize=4096)
 def resolve(
     ufunc: np.ufunc,
-    forms: tuple[Form, ...],
+    layouts: tuple[OperandLayout, ...],
     out: DType | None = None,
     dtype: DType | None = None,
     casting: str = "same_kind",
 ) -> Loop | None:
-    """Return the loop for a ufunc's inputs. Further `forms` only take part in broadcasting."""
-    given = [kind for _, _, kind in forms[: ufunc.nin]]
+    """Return the loop for a ufunc's inputs. Further `layouts` only take part in broadcasting."""
+    given = [kind for _, _, kind in layouts[: ufunc.nin]]
     try:
         dtypes = loop_dtypes(ufunc, (*given, *[out] * ufunc.nout), dtype, casting)
     except (TypeError, ValueError):
         return None
-    found = result_layout(forms)
+    found = result_layout(layouts)
     if dtypes is None or found is None or ufunc.signature is not None:
         return None
     return Loop(dtypes[: ufunc.nin], dtypes[ufunc.nin :], *found)
@@ -114,47 +115,47 @@ def is_pending(operand: Any) -> bool:
     return bool(size >= limits.LAZY_SIZE or size >= storage.value.size)  # type: ignore[union-attr]
 
 
-def is_away(operand: Any) -> bool:
+def is_on_device(operand: Any) -> bool:
     """Tell whether NumPy would have to bring an operand back to main memory."""
-    return isinstance(operand, Handle) and operand._is_away()
+    return isinstance(operand, Handle) and operand._is_on_device()
 
 
 def is_worth_recording(
-    like: Handle, shape: Shape, operands: Iterable[Any], runs_alone: bool = False
+    prototype: Handle, shape: Shape, operands: Iterable[Any], runs_alone: bool = False
 ) -> bool:
-    """Tell whether an operation over `shape` would gain from a kernel on the device of `like`.
+    """Tell whether an operation over `shape` would gain from a kernel on the device of `prototype`.
 
     `runs_alone` says that no later operation can be fused with it.
     """
     if 0 in shape:
         return False
-    size, sizes = math.prod(shape) if shape else KEEPS_ARRAYS.get(), like._backend.sizes
+    size, sizes = math.prod(shape) if shape else KEEPS_ARRAYS.get(), prototype._backend.sizes
     enough = sizes.LAUNCH_SIZE if runs_alone else sizes.LAZY_SIZE
     if size >= enough:
         return True
-    return size > 0 and (any(map(is_pending, operands)) or any(map(is_away, operands)))
+    return size > 0 and (any(map(is_pending, operands)) or any(map(is_on_device, operands)))
 
 
 class Recording:
-    """One operation on `size` elements, whose result is an array like `like`.
+    """One operation on `size` elements, whose result is an array like `prototype`.
 
     Attributes
     ----------
     warns : int
         The floating-point errors that the operation should warn of.
-    is_urgent : bool
+    is_eager : bool
         Whether it reads memory that other code can write, and so has to run at once.
     """
 
-    def __init__(self, like: Handle, size: int) -> None:
-        warns = signals.wanted_warnings(can_warn=not like._backend.is_remote)
+    def __init__(self, prototype: Handle, size: int) -> None:
+        warns = signals.wanted_warnings(can_warn=not prototype._backend.is_remote)
         if warns is None:
-            raise UnfusableError
-        make_room()
-        self.like = like
+            raise DeclinedError
+        limit_pending()
+        self.prototype = prototype
         self.size = size
         self.warns = warns
-        self.is_urgent = False
+        self.is_eager = False
         self._supersedes = False
 
     def node(self, operand: Any, dtype: DType | None = None) -> Node:
@@ -164,8 +165,8 @@ class Recording:
                 return self.scalar(operand, np.result_type(operand) if dtype is None else dtype)
             node = self._foreign(operand)
         else:
-            if operand._backend is not self.like._backend:
-                operand = self.like._admitted(operand)
+            if operand._backend is not self.prototype._backend:
+                operand = self.prototype._colocated(operand)
             storage = operand._storage
             node = (
                 self._foreign(operand._view) if storage is None else self._stored(operand, storage)
@@ -175,11 +176,11 @@ class Recording:
     def scalar(self, value: Any, dtype: DType) -> Node:
         """Return a number as `dtype`."""
         if dtype not in DTYPES or (isinstance(value, complex) and dtype.kind not in "cb"):
-            raise UnfusableError
+            raise DeclinedError
         try:
             return nodes.scalar(value, dtype)
         except (OverflowError, ValueError):
-            raise UnfusableError from None
+            raise DeclinedError from None
 
     def cast(self, node: Node, dtype: DType) -> Node:
         """Return a node as `dtype`."""
@@ -202,7 +203,7 @@ class Recording:
 
     def _check_cast(self, before: DType, after: DType) -> None:
         if after not in DTYPES or (before.kind == "c" and after.kind not in "cb"):
-            raise UnfusableError
+            raise DeclinedError
 
     def _is_cheap_to_copy(self, array: NDArray[Any]) -> bool:
         size = views.distinct(array).size if 0 in array.strides else array.size
@@ -217,29 +218,29 @@ class Recording:
             if whole.shape == data.shape and whole.strides == strides:
                 return whole
             if not is_pending(handle):
-                storage.settle()
+                storage.materialise()
         if strides is None or data.dtype not in DTYPES:
             if handle._is_remote:
-                raise UnfusableError
+                raise DeclinedError
             return self._foreign(handle._read())
         if storage.is_shared:
             if self._is_cheap_to_copy(data) and not handle._is_remote:
                 return self._foreign(handle._read())
-            self.is_urgent = True
+            self.is_eager = True
         return nodes.view(storage.node(), data.shape, strides, views.offset(data), data.dtype)
 
     def _foreign(self, array: NDArray[Any]) -> Node:
         if array.dtype not in DTYPES:
-            raise UnfusableError
+            raise DeclinedError
         if not array.ndim:
             return nodes.scalar(array[()], array.dtype)
-        if self.like._backend.is_remote:
+        if self.prototype._backend.is_remote:
             array = views.without_gaps(array)
         elif views.element_strides(array) is None or self._is_cheap_to_copy(array):
             array = views.compacted(array)
         else:
-            self.is_urgent = True
-        buffer, offset = self.like._backend.adopt(array)
+            self.is_eager = True
+        buffer, offset = self.prototype._backend.adopt(array)
         strides = views.element_strides(array)
         assert strides is not None
         return nodes.view(nodes.source(buffer), array.shape, strides, offset, array.dtype)
@@ -254,11 +255,11 @@ class Recording:
         if node.op is VIEW:
             strides = layout.dense_like(node.shape, node.strides)
             node = nodes.copy(node, node.shape, strides, node.dtype)
-        array = self.like._deferred(node)
-        arrays = (array, *map(self.like._deferred, others)) if others else (array,)
+        array = self.prototype._deferred(node)
+        arrays = (array, *map(self.prototype._deferred, others)) if others else (array,)
         is_scalar = not node.shape and not KEEPS_ARRAYS.get()
-        if self.is_urgent or is_scalar or evaluation.is_overgrown(node, array._backend):
-            settle_together(each._storage for each in arrays if each._storage is not None)
+        if self.is_eager or is_scalar or evaluation.exceeds_caps(node, array._backend):
+            materialise_together(each._storage for each in arrays if each._storage is not None)
         return arrays if others else array
 
     def before_update(self, target: Handle, dtype: DType) -> Node:
@@ -268,9 +269,9 @@ class Recording:
         """
         storage, data = target._storage, target._view
         if storage is not None:
-            storage.warn_watchers()
-        waiting = None if storage is None or self.is_urgent else storage.write
-        if waiting is not None and not waiting.happened:
+            storage.notify_watchers()
+        waiting = None if storage is None or self.is_eager else storage.write
+        if waiting is not None and not waiting.is_applied:
             value = waiting.value
             place = views.offset(data), data.shape, views.element_strides(data), data.dtype
             if place == (waiting.place[1], value.shape, value.strides, value.dtype):
@@ -284,10 +285,10 @@ class Recording:
         strides = views.element_strides(data)
         assert storage is not None
         assert strides is not None
-        storage.warn_watchers()
+        storage.notify_watchers()
         value = self.copy(node, data.shape, strides, data.dtype)
         at_once = (
-            self.is_urgent or storage.is_shared or evaluation.is_overgrown(value, storage.backend)
+            self.is_eager or storage.is_shared or evaluation.exceeds_caps(value, storage.backend)
         )
         whole = storage.value if storage.is_pending else None
         if whole is None or (whole.shape, whole.strides) != (data.shape, strides):

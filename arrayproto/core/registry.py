@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, NamedTuple, TypeVar
 
+from arrayproto.common.errors import DeclinedError
 from arrayproto.common.locking import LOCK
 
 Function = Callable[..., Any]
@@ -24,10 +25,6 @@ class Rule(NamedTuple):
 
 
 RULES: dict[Function, Rule] = {}
-
-
-class UnfusableError(Exception):
-    """The operation being recorded needs something that kernels lack."""
 
 
 class Unread(NamedTuple):
@@ -52,14 +49,14 @@ def rule(*functions: Function, kind: str = "fused", grows: bool = False) -> Call
 
 
 def records(function: _F) -> _F:
-    """Make a function hold the graph's lock, and return NotImplemented for an `UnfusableError`."""
+    """Make a function hold the graph's lock, and return NotImplemented for an `DeclinedError`."""
 
     @wraps(function)
     def locked(*args: Any, **kwargs: Any) -> Any:
         with LOCK:
             try:
                 result = function(*args, **kwargs)
-            except UnfusableError:
+            except DeclinedError:
                 return NotImplemented
         return result.read() if type(result) is Unread else result
 

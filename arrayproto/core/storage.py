@@ -63,7 +63,7 @@ class Storage:
         How often the buffer has been opened to a write.
     watchers : WeakSet or None
         Objects whose ``detach`` is to be called before the next write.
-    whole, form
+    whole, layout
         The view that stands for all of the contents, if that is known, and a key for its layout.
     """
 
@@ -76,7 +76,7 @@ class Storage:
     write_count = 0
     watchers: Any = None
     whole: Any = None
-    form: Any = None
+    layout: Any = None
 
     def __init__(self, backend: Backend, contents: Node | Buffer) -> None:
         self.backend = backend
@@ -106,12 +106,12 @@ class Storage:
         """Whether code outside the library can reach the contents."""
         return self.buffer is not None and bool(self.buffer.is_shared)
 
-    def is_away(self) -> bool:
-        """Tell whether the contents have moved out of main memory. If they can, this settles."""
-        if not self.backend.yields:
+    def is_on_device(self) -> bool:
+        """Tell whether the contents have moved out of main memory."""
+        if not self.backend.is_auto_placed:
             return False
-        self.settle()
-        return bool(self.buffer.is_away)
+        self.materialise()
+        return bool(self.buffer.is_on_device)
 
     def watch(self, watcher: Any) -> None:
         """Have an object told before the next write, for as long as it lives."""
@@ -119,7 +119,7 @@ class Storage:
             self.watchers = weakref.WeakSet()
         self.watchers.add(watcher)
 
-    def warn_watchers(self) -> None:
+    def notify_watchers(self) -> None:
         """Say that a write is coming."""
         if self.watchers is not None:
             with LOCK:
@@ -152,28 +152,28 @@ class Storage:
         _audit.due += share
         nodes.METER.reading += share
 
-    def settle(self) -> None:
+    def materialise(self) -> None:
         """Bring the buffer into being and up to date."""
         if self.origin is None:
-            settle_together([self])
+            materialise_together([self])
 
-    def bring_home(self, to_write: bool = False) -> None:
+    def move_to_host(self, to_write: bool = False) -> None:
         """Have a buffer that can move be in main memory, and with `to_write`, nowhere else."""
         with LOCK:
-            self.settle()
-            self.buffer.come_home(to_write)
+            self.materialise()
+            self.buffer.move_to_host(to_write)
             self.origin = self.buffer.memory
 
     def prepare_for_writing(self) -> None:
         """Make the buffer ready for a write from outside the kernels."""
         self.detach_readers()
         if self.buffer.can_move:
-            self.bring_home(to_write=True)
+            self.move_to_host(to_write=True)
 
     def detach_readers(self) -> None:
-        """Settle, and leave no pending result that reads the buffer."""
-        self.warn_watchers()
-        self.settle()
+        """Materialise, and leave no pending result that reads the buffer."""
+        self.notify_watchers()
+        self.materialise()
         self.write_count += 1
         if self.source() is not None:
             with LOCK:
@@ -183,7 +183,7 @@ class Storage:
     def store(self, value: Node, offset: int, at_once: bool, supersedes: bool) -> None:
         """Write from a byte offset. `supersedes` says that `value` includes the waiting write."""
         if not supersedes:
-            self.settle()
+            self.materialise()
             commit_waiting_write()
         write = Write(value, (self.buffer, offset))
         self.write_count += 1
@@ -193,7 +193,7 @@ class Storage:
             if at_once:
                 self.commit()
         except BaseException:
-            write.happened |= not supersedes  # it may read foreign memory, so it cannot wait
+            write.is_applied |= not supersedes  # it may read foreign memory, so it cannot wait
             raise
 
     def commit(self) -> None:
@@ -201,13 +201,13 @@ class Storage:
         write = self.write
         if write is None:
             return
-        if not write.happened:
+        if not write.is_applied:
             self._release_readers()
             try:
                 evaluation.realize(self.backend, [write.value], write)
             except Exception as error:
                 # The program can mend these. After any other, it would only fail again.
-                write.happened |= not isinstance(error, _PASSING_FAULTS)
+                write.is_applied |= not isinstance(error, _PASSING_FAULTS)
                 raise
         self.origin, self.write = self.buffer.memory, None
 
@@ -278,22 +278,22 @@ class _Audit:
         if evaluation.orphaned_bytes(walk(values.values())) > allowed:
             for storage, value in values.items():
                 if evaluation.orphaned_bytes(walk([value])) > value.nbytes:
-                    _settle_early(storage)
+                    _materialise_early(storage)
 
 
 _audit = _Audit()
 
 
-def _settle_early(storage: Storage) -> None:
+def _materialise_early(storage: Storage) -> None:
     """Evaluate what nobody has asked for yet. If that fails, the error waits for whoever does."""
     try:
-        storage.settle()
+        storage.materialise()
     except Exception:
         if not storage.is_pending:
             raise
 
 
-def make_room() -> None:
+def limit_pending() -> None:
     """Evaluate old pending results if there are too many, or they keep too much memory alive."""
     if _audit.due > 1:
         _audit.run()
@@ -302,7 +302,7 @@ def make_room() -> None:
         _pending[reference] = _pending.pop(reference, None)  # to the back, in case it fails
         storage = reference()
         if storage is not None and storage.is_pending:
-            _settle_early(storage)
+            _materialise_early(storage)
         if storage is None or not storage.is_pending:
             _forget(reference)
 
@@ -314,8 +314,8 @@ def with_siblings(roots: list[Node]) -> list[Node]:
     return roots + evaluation.siblings(roots, _pending_values(_SIBLING_CANDIDATES))
 
 
-def settle_together(storages: Iterable[Storage]) -> None:
-    """Settle several storages, with as few passes over their inputs as possible."""
+def materialise_together(storages: Iterable[Storage]) -> None:
+    """Materialise several storages, with as few passes over their inputs as possible."""
     with LOCK:
         waiting = [storage for storage in dict.fromkeys(storages) if storage.origin is None]
         for storage in waiting:

@@ -35,7 +35,7 @@ def explain(*arrays: Any, source: bool = False) -> str:
     """
     with LOCK:
         storages = list(dict.fromkeys(storages_in(arrays)))
-        writing = [s for s in storages if s.write and not s.write.happened]
+        writing = [s for s in storages if s.write and not s.write.is_applied]
         work = [(s.backend, [s.write.value], s.buffer) for s in writing if s.write]
         pending = [storage for storage in storages if storage.is_pending]
         for backend in dict.fromkeys(storage.backend for storage in pending):
@@ -69,7 +69,7 @@ class _Planned(NamedTuple):
 def _planned(backend: Backend, roots: list[Node], target: Buffer | None) -> _Planned:
     program, plan = evaluation.plan(backend, roots, target is not None)
     inputs = {slot: (buffer, 0) for slot, buffer in program.buffers.items()}
-    runner, reasons = backend.deliberate(plan.steps, inputs, target)
+    runner, reasons = backend.explain_choice(plan.steps, inputs, target)
     program, plan = evaluation.plan(runner, roots, target is not None)
     return _Planned(program, plan.steps, runner, reasons)
 

@@ -73,8 +73,8 @@ class Module:
         return self.forward(*args, **options)
 
     def _wrapped(self, plain: Any) -> Any:
-        like = holder([next((array for _, array, _ in self._arrays()), None)])
-        return placed(plain) if like is None else copied_to(like, plain)
+        prototype = holder([next((array for _, array, _ in self._arrays()), None)])
+        return placed(plain) if prototype is None else copied_to(prototype, plain)
 
     def register_buffer(self, name: str, data: Any) -> None:
         """Set an attribute to an array that is saved and moved, but not trained."""

@@ -36,9 +36,11 @@ class _Shuffle(Maker):
 class _Threaded(Maker):
     """A method of ``Generator``, which may have a quicker way."""
 
-    def _make(self, like: Any, args: Any, options: dict[str, Any]) -> Any:
-        result = _threaded_draws.draw(like, args[0], self._function.__name__, args[1:], options)
-        return super()._make(like, args, options) if result is None else result
+    def _make(self, prototype: Any, args: Any, options: dict[str, Any]) -> Any:
+        result = _threaded_draws.draw(
+            prototype, args[0], self._function.__name__, args[1:], options
+        )
+        return super()._make(prototype, args, options) if result is None else result
 
 
 def _draws(kind: type) -> list[str]:

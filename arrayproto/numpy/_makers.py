@@ -28,13 +28,13 @@ def _first_of_ours(values: Any) -> Any:
     return None
 
 
-def wrapped(result: Any, like: Any = None) -> Any:
+def wrapped(result: Any, prototype: Any = None) -> Any:
     """Return a new ndarray of numbers, or those in a tuple or list, on the configured device."""
     if type(result) is np.ndarray:
-        like = devices.prototype(setting("device")) if like is None else like
-        return like._adopted(result) if result.dtype in DTYPES else result
+        prototype = devices.prototype(setting("device")) if prototype is None else prototype
+        return prototype._adopted(result) if result.dtype in DTYPES else result
     if isinstance(result, tuple | list):
-        return with_results(lambda part: wrapped(part, like), result)
+        return with_results(lambda part: wrapped(part, prototype), result)
     if type(result) is NpzFile:
         result.__class__ = _Archive
     return result
@@ -69,17 +69,17 @@ class Maker:
         result = self._from_ours(ours, args, options)
         return result if device is None else with_results(lambda x: x.to_device(device), result)
 
-    def _from_plain(self, like: Handle, args: Any, options: dict[str, Any]) -> Any:
+    def _from_plain(self, prototype: Handle, args: Any, options: dict[str, Any]) -> Any:
         """Stay apart from `_make`, so that the profiler has one function to watch."""
-        return self._make(like, args, options)
+        return self._make(prototype, args, options)
 
-    def _make(self, like: Handle, args: Any, options: dict[str, Any]) -> Any:
+    def _make(self, prototype: Handle, args: Any, options: dict[str, Any]) -> Any:
         if self._rule is not None and args:
-            result = self._rule.implementation(like, *args, **options)
+            result = self._rule.implementation(prototype, *args, **options)
             if result is not NotImplemented:
                 return result
         result = self._function(*args, **options)
-        return result if options and result is options.get("out") else wrapped(result, like)
+        return result if options and result is options.get("out") else wrapped(result, prototype)
 
     def _from_ours(self, ours: Any, args: Any, options: dict[str, Any]) -> Any:
         if self._rule is not None:
@@ -111,14 +111,14 @@ class Maker:
 class _Conversion(Maker):
     """One whose result may be its argument's memory, which a copy on a device could not be."""
 
-    def _make(self, like: Handle, args: Any, options: dict[str, Any]) -> Any:
+    def _make(self, prototype: Handle, args: Any, options: dict[str, Any]) -> Any:
         result = self._function(*args, **options)
-        if like._backend.is_remote and type(result) is np.ndarray and result.flags.writeable:
+        if prototype._backend.is_remote and type(result) is np.ndarray and result.flags.writeable:
             source = args[0] if args else next(iter(options.values()))
             is_buffer = result.base is not None and type(source) not in (list, tuple)
             if result is source or is_buffer:
                 return result
-        return wrapped(result, like)
+        return wrapped(result, prototype)
 
 
 class _Indexer:

@@ -31,8 +31,8 @@ METHODS: dict[str, tuple[str, dict[str, float], Callable[..., Any]]] = {
 }
 
 
-def draw(like: Any, generator: Any, name: str, args: Any, options: dict[str, Any]) -> Any:
-    """Return what a generator's method would, as an array like `like`, or None to leave it be."""
+def draw(prototype: Any, generator: Any, name: str, args: Any, options: dict[str, Any]) -> Any:
+    """Return what a generator's method would, as an array like `prototype`, or else None."""
     standard, defaults, formula = METHODS[name]
     names = [*defaults, "size"]
     given = dict(zip(names, args, strict=False)) | options
@@ -50,7 +50,7 @@ def draw(like: Any, generator: Any, name: str, args: Any, options: dict[str, Any
     # NumPy checks the parameters here, and shows that it computes as the formula does.
     theirs = getattr(_jumped(bits, 0), name)(*parameters, size=_IN_STEP)
     ours = formula(getattr(_jumped(bits, 0), standard)(_IN_STEP), *parameters)
-    values = _joined(like, bits, standard, shape) if np.array_equal(theirs, ours) else None
+    values = _joined(prototype, bits, standard, shape) if np.array_equal(theirs, ours) else None
     return None if values is None else formula(values, *parameters)
 
 
@@ -58,11 +58,11 @@ def _jumped(bits: Any, words: int) -> np.random.Generator:
     return np.random.Generator(copy.copy(bits).advance(words))
 
 
-def _joined(like: Any, bits: Any, method: str, shape: Any) -> Any:
+def _joined(prototype: Any, bits: Any, method: str, shape: Any) -> Any:
     """Return standard values and move `bits` past them, or return None and leave it as it was."""
     total = math.prod(shape)
     count = min(setting("threads"), total // _SMALLEST_PIECE)
-    result, share = np.empty(shape, like=like), total // count
+    result, share = np.empty(shape, like=prototype), total // count
     margin = share // 1000 + 4 * math.isqrt(share)
     # The last piece stops short, and is completed once its place is known.
     lengths = [share + margin] * (count - 1) + [share - count * margin]

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from arrayproto.common.errors import DeclinedError, UnsupportedError
 from arrayproto.common.locking import LOCK
-from arrayproto.core.storage import settle_together
+from arrayproto.core.storage import materialise_together
 from arrayproto.jit.ir import layout
-from arrayproto.jit.render.gpu.language import UnsupportedError
 from arrayproto.ops.composed import COMPOSED
 from arrayproto.ops.composed.products import dot, matmul
-from arrayproto.ops.composed.register import DeclinedError, Library
+from arrayproto.ops.composed.register import Library
 from arrayproto.runtime import views
 
 LIBRARY = Library(COMPOSED)
@@ -50,7 +50,7 @@ def _in_tiles(left: Any, right: Any) -> Any:
     factors = [x.reshape(-1, *x.shape[-2:]) for x in (left, right)]
     shape = *stack, rows, columns
     with LOCK:
-        settle_together(x._storage for x in factors)
+        materialise_together(x._storage for x in factors)
         result = left._allocated(shape, layout.dense_strides(shape), dtype)
         places = [
             (x._storage.buffer, views.offset(x._view), views.element_strides(x._view))

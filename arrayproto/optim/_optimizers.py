@@ -9,7 +9,7 @@ import numpy as np
 from arrayproto.autodiff.tracks import holder, value_of
 from arrayproto.backends.api import storages_in
 from arrayproto.backends.interface.array import Array
-from arrayproto.core.storage import settle_together
+from arrayproto.core.storage import materialise_together
 from arrayproto.nn._module import check_fit
 
 Group = dict[str, Any]
@@ -22,9 +22,12 @@ def _beside(value: Any, parameter: Any) -> Any:
     """Return part of a state where its parameter is now."""
     if not hasattr(value, "shape"):
         return value
-    like = holder([parameter])
-    if not isinstance(value, Array) or holder([value])._backend.location != like._backend.location:
-        value = like._adopted(np.array(value))
+    prototype = holder([parameter])
+    if (
+        not isinstance(value, Array)
+        or holder([value])._backend.location != prototype._backend.location
+    ):
+        value = prototype._adopted(np.array(value))
     return value.astype(parameter.dtype, copy=False)
 
 
@@ -81,7 +84,7 @@ class Optimizer:
                 kept = self.state.get(position, {}).items()
                 state = self.state[position] = {name: _beside(x, value) for name, x in kept}
                 updates.append((value, self._updated(value, gradient, state, group)))
-        settle_together(storages_in(self.state.values()))
+        materialise_together(storages_in(self.state.values()))
         for value, new in updates:
             value[...] = new
 

@@ -18,7 +18,7 @@ from arrayproto.jit.kernel import Step
 from arrayproto.jit.schedule import FusionLimits
 
 # The origin of all bytes outside main memory. No view lies over it, so none seems up to date.
-ELSEWHERE: NDArray[Any] = np.empty(0, np.uint8)
+NOT_ON_HOST: NDArray[Any] = np.empty(0, np.uint8)
 
 # By function, the steps with it that a backend has had to leave to the CPU.
 STEP_FALLBACKS: Counter[Any] = Counter()
@@ -60,7 +60,7 @@ class RemoteBuffer(Buffer):
 
     __slots__ = ()
 
-    memory = ELSEWHERE
+    memory = NOT_ON_HOST
     address: int
 
     @abstractmethod
@@ -88,12 +88,12 @@ class Overwrite:
 
     def __init__(self, place: Place) -> None:
         self.place = place
-        self.happened = False
+        self.is_applied = False
 
-    def carry_out(self, action: Callable[[], object]) -> None:
+    def apply(self, action: Callable[[], object]) -> None:
         """Run `action` to its end even if interrupted. Running it twice must do no harm."""
         try:
-            self.happened = True
+            self.is_applied = True
             action()
         except KeyboardInterrupt:
             action()
@@ -113,7 +113,7 @@ class Backend(ABC):
         What the scheduler may fuse.
     is_remote : bool
         Whether the buffers are outside main memory.
-    yields : bool
+    is_auto_placed : bool
         Whether it chooses among devices, and so gives way to an operand that has chosen one.
     sizes : namespace
         Has the `LAZY_SIZE` and `LAUNCH_SIZE` that `limits` describes.
@@ -127,7 +127,7 @@ class Backend(ABC):
     config: Any
     fusion: FusionLimits
     is_remote: ClassVar[bool] = False
-    yields: ClassVar[bool] = False
+    is_auto_placed: ClassVar[bool] = False
     sizes: Any = limits
     gather_limit: float = math.inf
     library: Mapping[Any, Callable[..., Any]] = {}
@@ -143,11 +143,11 @@ class Backend(ABC):
         return self.device
 
     @property
-    def way_here(self) -> str:
+    def move_hint(self) -> str:
         """An expression that brings an array ``x`` to this location."""
         return f"x.to_device({self.device!r})"
 
-    def answers_to(self, device: Any) -> bool:
+    def is_named(self, device: Any) -> bool:
         """Tell whether a ``device=`` argument asks for no move."""
         return bool(device == self.device)
 
@@ -165,16 +165,16 @@ class Backend(ABC):
         if nbytes > limits.QUIET_FALLBACK_BYTES and setting("fallback") == "warn":
             warn_user(f"{complaint}; config(fallback='allow') silences this", FallbackWarning)
 
-    def chosen_for(
+    def choose_backend(
         self, steps: Sequence[Step], arguments: Arguments, target: Buffer | None
     ) -> "Backend":
         """Return the backend that is to run some steps. The last may overwrite `target`."""
         return self
 
-    def deliberate(
+    def explain_choice(
         self, steps: Sequence[Step], arguments: Arguments, target: Buffer | None
     ) -> tuple["Backend", list[str]]:
-        """Return what `chosen_for` would, and lines that say why. It changes no later choice."""
+        """Return what `choose_backend` would, and lines that say why. Nothing is recorded."""
         return self, []
 
     def flush(self) -> None:  # noqa: B027

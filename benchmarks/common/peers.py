@@ -6,6 +6,7 @@ A peer is `prepare(name) -> (run, convert)`, or None for a program that it does 
 
 import types
 from functools import partial
+from importlib import import_module
 
 import numpy as np
 
@@ -86,7 +87,7 @@ def _torch_on_gpu(name):
 
 def _handwritten(module):
     def prepare(name):
-        program = getattr(__import__(module), name, None)
+        program = getattr(import_module(f"benchmarks.common.{module}"), name, None)
         return program and (program, np.asarray)
 
     return prepare

@@ -61,8 +61,8 @@ WITHOUT_DERIVATIVE = {
 
 def _in_numpys_words(function: Any, /, *args: Any, **options: Any) -> Any:
     arrays = arrays_in((args, options), OURS)
-    like = lifted(holder(arrays)._adopted(np.empty(0)))
-    return call_rebound(function, like, args, options)
+    prototype = lifted(holder(arrays)._adopted(np.empty(0)))
+    return call_rebound(function, prototype, args, options)
 
 
 for _handler, _names in ((_in_numpys_words, NUMPYS_OWN), (untracked, FLAT)):

@@ -7,9 +7,8 @@ import numpy as np
 
 from arrayproto.autodiff.primitives import HANDLERS, handles, primitive
 from arrayproto.autodiff.tracks import as_array, value_of
-from arrayproto.common.errors import GradientError
+from arrayproto.common.errors import DeclinedError, GradientError
 from arrayproto.ops.composed import algebra, einstein
-from arrayproto.ops.composed.register import DeclinedError
 
 
 def adjoint(matrices: Any) -> Any:

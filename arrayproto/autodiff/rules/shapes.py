@@ -203,15 +203,15 @@ def _concatenate(
     return record("concatenate", _pull_parts, parts, [result], lambda: keys)[0]
 
 
-def _nested(like: Any, items: Any) -> Any:
+def _nested(prototype: Any, items: Any) -> Any:
     if isinstance(items, OURS) or not arrays_in(items, Tracer):
-        return items if isinstance(items, OURS) else np.array(items, like=holder([like]))
-    return np.stack([_nested(like, item) for item in items])
+        return items if isinstance(items, OURS) else np.array(items, like=holder([prototype]))
+    return np.stack([_nested(prototype, item) for item in items])
 
 
 @handles(np.array)
 def _array(
-    like: Any,
+    prototype: Any,
     /,
     object: Any,
     dtype: Any = None,
@@ -222,10 +222,10 @@ def _array(
     ndmin: int = 0,
 ) -> Any:
     if not arrays_in(object, Tracer):
-        options = {"copy": copy, "order": order, "ndmin": ndmin, "like": holder([like])}
+        options = {"copy": copy, "order": order, "ndmin": ndmin, "like": holder([prototype])}
         made = np.array(object, dtype, **options)
         return lifted(made) if copy or type(object) in (list, tuple) else made
-    array = _nested(like, object)
+    array = _nested(prototype, object)
     dtype, is_new = array.dtype if dtype is None else dtype, array is not object
     array = array.astype(dtype, order or "K", copy=bool(copy) and not is_new)
     if isinstance(array, Tracer) and array._track.is_scalar and copy:
@@ -235,28 +235,28 @@ def _array(
 
 @handles(np.asarray, np.asanyarray)
 def _asarray(
-    like: Any, /, a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None
+    prototype: Any, /, a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None
 ) -> Any:
-    return _array(like, a, dtype, copy=copy, order=order)
+    return _array(prototype, a, dtype, copy=copy, order=order)
 
 
 @handles(np.ascontiguousarray)
-def _ascontiguousarray(like: Any, /, a: Any, dtype: Any = None) -> Any:
-    return _array(like, a, dtype, copy=None, order="C", ndmin=1)
+def _ascontiguousarray(prototype: Any, /, a: Any, dtype: Any = None) -> Any:
+    return _array(prototype, a, dtype, copy=None, order="C", ndmin=1)
 
 
 @handles(np.asfortranarray)
-def _asfortranarray(like: Any, /, a: Any, dtype: Any = None) -> Any:
-    return _array(like, a, dtype, copy=None, order="F", ndmin=1)
+def _asfortranarray(prototype: Any, /, a: Any, dtype: Any = None) -> Any:
+    return _array(prototype, a, dtype, copy=None, order="F", ndmin=1)
 
 
-def _made(function: Any, like: Any, /, *args: Any, **options: Any) -> Any:
-    return lifted(function(*args, **options, like=holder([like])))
+def _made(function: Any, prototype: Any, /, *args: Any, **options: Any) -> Any:
+    return lifted(function(*args, **options, like=holder([prototype])))
 
 
 @handles(np.full)
 def _full(
-    like: Any,
+    prototype: Any,
     /,
     shape: Any,
     fill_value: Any,
@@ -265,7 +265,7 @@ def _full(
     device: None = None,
 ) -> Any:
     if not isinstance(fill_value, Tracer.concrete):
-        return _made(np.full, like, shape, fill_value, dtype, order)
+        return _made(np.full, prototype, shape, fill_value, dtype, order)
     return np.broadcast_to(fill_value, shape).astype(dtype or fill_value.dtype, order)
 
 

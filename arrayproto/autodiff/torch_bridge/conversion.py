@@ -34,15 +34,15 @@ def memory_of(tensor: Any) -> int:
     return int(tensor.untyped_storage().data_ptr()) if tensor.layout == torch.strided else 0
 
 
-def as_array(tensor: Any, like: Any, is_alone: bool) -> Any:
-    """Return an array with a tensor's memory, of the type of `like` if that can be there.
+def as_array(tensor: Any, prototype: Any, is_alone: bool) -> Any:
+    """Return an array with a tensor's memory, of the type of `prototype` if that can be there.
 
     `is_alone` says that no other tensor has that memory, so that work on the array may wait.
     """
     plain = tensor.detach().resolve_conj().resolve_neg()
-    is_like = not like._backend.device.startswith("cuda")
+    is_like = not prototype._backend.device.startswith("cuda")
     if plain.is_cpu and is_like and plain.dtype != torch.bfloat16:
-        array = like._adopted(plain.numpy())
+        array = prototype._adopted(plain.numpy())
     else:
         array = from_dlpack(plain)
     storage = (array._held if isinstance(array, Proxy) else array)._storage

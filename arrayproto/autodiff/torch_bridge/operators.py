@@ -32,12 +32,14 @@ def _replaced(result: Any, by_id: dict[int, Any]) -> Any:
     return by_id.get(id(result), result)
 
 
-def _arrays_for(outputs: list[Any], inputs: list[Any], like: Any, may_alias: bool) -> list[Any]:
+def _arrays_for(
+    outputs: list[Any], inputs: list[Any], prototype: Any, may_alias: bool
+) -> list[Any]:
     memories = [memory_of(tensor) for tensor in (*inputs, *outputs)]
     arrays = []
     for tensor in outputs:
         is_alone = memories.count(memory_of(tensor)) == 1
-        array = as_array(tensor, like, is_alone)
+        array = as_array(tensor, prototype, is_alone)
         arrays.append(array if is_alone or may_alias else array.copy("K"))
     return arrays
 
@@ -58,10 +60,12 @@ def _saving_copies() -> Any:
 
 def _linked(name: str, arrays: list[Any], leaves: list[Any], outputs: list[Any], seen: Any) -> Any:
     """Put on our tape a part of PyTorch's graph, from `leaves` that stand for tracked `arrays`."""
-    like = holder(arrays)
-    like = like._sibling(like._view[(slice(0),) * like.ndim or None].copy(), None)
-    results = _arrays_for(outputs, seen, like, may_alias=False)
-    inputs = [tracked(like, variable_of(array)) for array in arrays]
+    prototype = holder(arrays)
+    prototype = prototype._new_like(
+        prototype._view[(slice(0),) * prototype.ndim or None].copy(), None
+    )
+    results = _arrays_for(outputs, seen, prototype, may_alias=False)
+    inputs = [tracked(prototype, variable_of(array)) for array in arrays]
     return record(name, partial(_pull, name, inputs, leaves, outputs), inputs, results, tuple)
 
 

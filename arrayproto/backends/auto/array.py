@@ -9,7 +9,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from arrayproto.backends.auto.backend import AutoBackend
-from arrayproto.backends.auto.calls import LIBRARY, Visit
+from arrayproto.backends.auto.calls import LIBRARY, DeviceCall
 from arrayproto.backends.auto.sites import GPU_PACKAGES
 from arrayproto.backends.gpu import GPUNdarray
 from arrayproto.backends.interface.array import checked_config
@@ -123,7 +123,7 @@ class AutoDevice(MayNarrow):
             site = self._backend.chooser.for_new_data(plain.size, plain.nbytes)
             if site is not None:
                 try:
-                    copy: Handle = Visit(self, site).take(site.like._copied(plain))
+                    copy: Handle = DeviceCall(self, site).take(site.prototype._copied(plain))
                     return copy
                 except site.faults as error:
                     site.failed(error)

@@ -30,15 +30,15 @@ class _Relayed(Overwrite):
         super().__init__((copy, original.place[1]))
         self._original, self._begin = original, begin
 
-    def carry_out(self, action: Callable[[], object]) -> None:
-        self._original.carry_out(lambda: (self._begin(), action()))
+    def apply(self, action: Callable[[], object]) -> None:
+        self._original.apply(lambda: (self._begin(), action()))
 
 
 class AutoBackend(Backend):
     """Buffers that move, under an `AutoDeviceConfig`. Itself, it runs steps on the CPU."""
 
     device = "auto"
-    yields = True
+    is_auto_placed = True
     fusion = CpuBackend.fusion
 
     def __init__(self, config: Any, library: Mapping[Any, Callable[..., Any]]) -> None:
@@ -58,7 +58,7 @@ class AutoBackend(Backend):
             least = max(min(low), 1)
             self.sizes = SimpleNamespace(LAZY_SIZE=min(least, limits.LAZY_SIZE), LAUNCH_SIZE=least)
 
-    def answers_to(self, device: Any) -> bool:
+    def is_named(self, device: Any) -> bool:
         """Tell whether a name is one that an array's ``.device`` can have had."""
         return device in ("auto", "cpu", "distributed") or device in sites.opened_gpus()
 
@@ -84,7 +84,7 @@ class AutoBackend(Backend):
         """Return a copy of a buffer, where that is."""
         twin = MovableBuffer(buffer.nbytes, buffer.layout)
         twin.account = buffer.account
-        if buffer.is_away:
+        if buffer.is_on_device:
             try:
                 twin.written_on(buffer.site, buffer.site.backend.duplicate(buffer.copy))
                 return twin
@@ -96,10 +96,10 @@ class AutoBackend(Backend):
     def synchronize(self, buffers: Iterable[Any] = ()) -> None:
         """Wait for the devices that some buffers are on."""
         for buffer in buffers:
-            if buffer.is_away:
+            if buffer.is_on_device:
                 buffer.site.backend.synchronize([buffer.copy])
 
-    def chosen_for(self, steps: Sequence[Step], arguments: Arguments, target: Any) -> Backend:
+    def choose_backend(self, steps: Sequence[Step], arguments: Arguments, target: Any) -> Backend:
         """Return the backend that is to run some steps. The last may overwrite `target`."""
         if not sites.may_exist(self.config.devices):
             return self
@@ -108,10 +108,10 @@ class AutoBackend(Backend):
         model.record(choice, work, operands)
         return self if choice.site is None and choice.account is None else _Placed(self, choice)
 
-    def deliberate(
+    def explain_choice(
         self, steps: Sequence[Step], arguments: Arguments, target: Any
     ) -> tuple[Backend, list[str]]:
-        """Return what `chosen_for` would, and lines that say why. It changes no later choice."""
+        """Return what `choose_backend` would, and lines that say why. Nothing is recorded."""
         work, operands = work_of(steps, arguments), operands_of(steps, arguments, target)
         choice = self.chooser.choose(work, operands)
         lines = model.describe(choice, work, operands)
@@ -160,7 +160,7 @@ class _Placed(AutoBackend):
                 with config(fallback="raise") if self.site.may_fall_back else nullcontext():
                     return self._run_on(self.site, step, arguments, overwrite)
             except self.site.faults as error:
-                if overwrite is not None and overwrite.happened:
+                if overwrite is not None and overwrite.is_applied:
                     raise
                 self.site.failed(error)
                 self.site = None
@@ -181,14 +181,14 @@ class _Placed(AutoBackend):
             site.backend.run(step, places, None)
             for buffer in results:
                 buffer.written_on(site, copies[buffer])
-        elif site.is_lasting:
+        elif site.is_durable:
             begin = partial(target.written_on, site, copies[target])
             site.backend.run(step, places, _Relayed(overwrite, copies[target], begin))
         else:  # the write happens only once it has reached main memory
             target.forget_copy()
             site.backend.run(step, places, Overwrite((copies[target], overwrite.place[1])))
             download = downloaded(copies[target])
-            overwrite.carry_out(partial(target.saved, site, copies[target], download))
+            overwrite.apply(partial(target.saved, site, copies[target], download))
         return 0
 
     def flush(self) -> None:

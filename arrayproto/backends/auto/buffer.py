@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from arrayproto.backends.auto.sites import Site
 from arrayproto.jit.ir.nodes import Layout
 from arrayproto.runtime import views
-from arrayproto.runtime.base import ELSEWHERE, Backend, Buffer
+from arrayproto.runtime.base import NOT_ON_HOST, Backend, Buffer
 from arrayproto.runtime.cpu.buffer import HostBuffer
 
 _BYTE = np.dtype(np.uint8)
@@ -55,11 +55,11 @@ class MovableBuffer(Buffer):
         The main memory, which stays the same once there is any.
     site, copy
         The other device that has the current values, and its buffer, or None.
-    is_away : bool
+    is_on_device : bool
         Whether only that has them.
     is_seen : bool
         Whether NumPy has had the values since a kernel wrote them. Until then `memory` is
-        `ELSEWHERE`, so that its first use comes through `come_home` and is charged for.
+        `NOT_ON_HOST`, so that its first use comes through `move_to_host` and is charged for.
     is_new : bool
         Whether the values came from main memory, and no operation has used them yet.
     """
@@ -69,7 +69,7 @@ class MovableBuffer(Buffer):
     site: Site | None = None
     copy: Any = None
     account: Account | None = None
-    is_away = False
+    is_on_device = False
     is_seen = True
     is_new = True
     _has_gaps = False
@@ -103,10 +103,10 @@ class MovableBuffer(Buffer):
     @property
     def memory(self) -> NDArray[Any]:
         """The bytes, for views that stay inside the library."""
-        return self.on_host().memory if self.is_seen else ELSEWHERE
+        return self.on_host().memory if self.is_seen else NOT_ON_HOST
 
     def export(self) -> NDArray[Any]:
-        """Return the bytes for views that leave the library, after `come_home` to write."""
+        """Return the bytes for views that leave the library, after `move_to_host` to write."""
         return self.on_host().export()
 
     def borrow(self, is_borrowed: bool) -> None:
@@ -121,9 +121,9 @@ class MovableBuffer(Buffer):
         """Return the buffer in main memory, up to date."""
         if self.host is None:
             self.host = HostBuffer.allocate(self.nbytes)
-        if self.is_away:
+        if self.is_on_device:
             self.copy.read(0, self.host.memory)
-            self.is_away, self._fetching_seconds = False, 0.0
+            self.is_on_device, self._fetching_seconds = False, 0.0
         return self.host
 
     def on(self, site: Site) -> Any:
@@ -140,7 +140,7 @@ class MovableBuffer(Buffer):
         """Return a copy for another backend, if the values are at its location already."""
         site = self.site
         is_there = (
-            site is not None and site.is_lasting and site.backend.location == backend.location
+            site is not None and site.is_durable and site.backend.location == backend.location
         )
         return backend.duplicate(self.copy) if is_there else None
 
@@ -158,11 +158,11 @@ class MovableBuffer(Buffer):
 
     def written_on(self, site: Site, copy: Any) -> None:
         """Take a buffer on another device for the only one that is up to date, if it is lasting."""
-        if not site.is_lasting:
+        if not site.is_durable:
             self.saved(site, copy, downloaded(copy))
             return
         self._keep(site, copy)
-        self.is_away, self.is_seen, self.is_new = True, False, False
+        self.is_on_device, self.is_seen, self.is_new = True, False, False
 
     def saved(self, site: Site, copy: Any, download: HostBuffer) -> None:
         """Take a buffer on another device, and its download, for the current values."""
@@ -171,14 +171,14 @@ class MovableBuffer(Buffer):
         else:
             np.copyto(self.host.memory, download.memory)
         self._keep(site, copy)
-        self.is_away, self.is_seen, self.is_new = False, True, False
+        self.is_on_device, self.is_seen, self.is_new = False, True, False
 
     def written_on_host(self) -> None:
         """Note that a kernel on the CPU writes the bytes."""
         self.forget_copy()
         self.is_seen, self.is_new = self.account is None, False
 
-    def come_home(self, to_write: bool) -> None:
+    def move_to_host(self, to_write: bool) -> None:
         """Make `memory` the bytes, for NumPy to read or with `to_write` to change."""
         self.on_host()
         if not self.is_seen and self.account is not None:
@@ -190,7 +190,7 @@ class MovableBuffer(Buffer):
 
     def fetch(self, view: NDArray[Any]) -> NDArray[Any]:
         """Return a few elements from the other device, or all once that would have been quicker."""
-        if self.is_away and self.site is not None:
+        if self.is_on_device and self.site is not None:
             self._fetching_seconds += self.site.seconds("download", view.nbytes)
             if self._fetching_seconds < self.site.seconds("download", self.nbytes):
                 fetched: NDArray[Any] = self.copy.fetch(view)

@@ -41,17 +41,17 @@ class Curve(NamedTuple):
         return seconds[after - 1] + share * (seconds[after] - seconds[after - 1])
 
 
-def _upload(like: Any, size: int, dtype: DType) -> tuple[float, _Trial]:
-    return size * dtype.itemsize, partial(like._copied, np.ones(size, dtype))
+def _upload(prototype: Any, size: int, dtype: DType) -> tuple[float, _Trial]:
+    return size * dtype.itemsize, partial(prototype._copied, np.ones(size, dtype))
 
 
-def _download(like: Any, size: int, dtype: DType) -> tuple[float, _Trial]:
-    return size * dtype.itemsize, like._copied(np.ones(size, dtype))._read
+def _download(prototype: Any, size: int, dtype: DType) -> tuple[float, _Trial]:
+    return size * dtype.itemsize, prototype._copied(np.ones(size, dtype))._read
 
 
-def _kernel(like: Any, size: int, dtype: DType, ufuncs: Sequence[np.ufunc]) -> _Trial:
+def _kernel(prototype: Any, size: int, dtype: DType, ufuncs: Sequence[np.ufunc]) -> _Trial:
     """Return a run of some ufuncs. It makes no arrays, since an evaluation may be under way."""
-    backend, ones = like._backend, nodes.copy(nodes.scalar(1, dtype), (size,), (1,), dtype)
+    backend, ones = prototype._backend, nodes.copy(nodes.scalar(1, dtype), (size,), (1,), dtype)
     evaluation.realize(backend, [ones])
 
     def run() -> None:
@@ -64,38 +64,40 @@ def _kernel(like: Any, size: int, dtype: DType, ufuncs: Sequence[np.ufunc]) -> _
     return run
 
 
-def _sweep(like: Any, size: int, dtype: DType) -> tuple[float, _Trial]:
-    return 2 * size * dtype.itemsize, _kernel(like, size, dtype, [np.negative])
+def _sweep(prototype: Any, size: int, dtype: DType) -> tuple[float, _Trial]:
+    return 2 * size * dtype.itemsize, _kernel(prototype, size, dtype, [np.negative])
 
 
-def _arithmetic(like: Any, size: int, dtype: DType) -> tuple[float, _Trial]:
-    return size * sum(traits(ufunc).cost for ufunc in _CHAIN), _kernel(like, size, dtype, _CHAIN)
+def _arithmetic(prototype: Any, size: int, dtype: DType) -> tuple[float, _Trial]:
+    return size * sum(traits(ufunc).cost for ufunc in _CHAIN), _kernel(
+        prototype, size, dtype, _CHAIN
+    )
 
 
-def _call(like: Any, function: Any, *plain: Any) -> _Trial:
-    if not like._backend.is_remote:
+def _call(prototype: Any, function: Any, *plain: Any) -> _Trial:
+    if not prototype._backend.is_remote:
         return partial(function, *plain)
-    arrays = list(map(like._adopted, plain))
-    native = like._backend.library.get(function, lambda *args: NotImplemented)
+    arrays = list(map(prototype._adopted, plain))
+    native = prototype._backend.library.get(function, lambda *args: NotImplemented)
 
     def run() -> Any:
         result = native(arrays[0], *arrays)
         if result is not NotImplemented:
-            result._storage.settle()
-            like._backend.synchronize([result._storage.buffer])
+            result._storage.materialise()
+            prototype._backend.synchronize([result._storage.buffer])
         return result
 
     return run
 
 
-def _along_a_line(function: Any, like: Any, size: int, dtype: DType) -> tuple[float, _Trial]:
+def _along_a_line(function: Any, prototype: Any, size: int, dtype: DType) -> tuple[float, _Trial]:
     values = np.random.default_rng(0).integers(0, 2**10, size, np.int16).astype(dtype)
-    return size, _call(like, function, values)
+    return size, _call(prototype, function, values)
 
 
-def _of_matrices(function: Any, like: Any, size: int, dtype: DType) -> tuple[float, _Trial]:
+def _of_matrices(function: Any, prototype: Any, size: int, dtype: DType) -> tuple[float, _Trial]:
     side = math.isqrt(size)
-    return side**3, _call(like, function, *[np.eye(side, dtype=dtype)] * 2)
+    return side**3, _call(prototype, function, *[np.eye(side, dtype=dtype)] * 2)
 
 
 # By name, what makes a trial on some elements, and returns the amount of work in it too.
@@ -124,13 +126,13 @@ def _least_seconds(trial: _Trial) -> float:
     return min(times)
 
 
-def measure(like: Any, kind: str, dtype: DType) -> Curve:
+def measure(prototype: Any, kind: str, dtype: DType) -> Curve:
     """Time a kind of work on the device of an array, at sizes that grow until it takes a while."""
     amounts: list[float] = []
     seconds: list[float] = []
     for size in (4**power for power in range(6, 13)):
         with np.errstate(all="ignore"), config(fallback="allow"):  # whatever the program has set
-            amount, trial = _TRIALS[kind](like, size, dtype)
+            amount, trial = _TRIALS[kind](prototype, size, dtype)
             seconds.append(_least_seconds(trial))
         amounts.append(amount)
         if seconds[-1] >= max(_LONG_SECONDS, _OVERHEAD_SHARE * min(seconds)):

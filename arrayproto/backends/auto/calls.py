@@ -17,7 +17,7 @@ from arrayproto.common.settings import config
 from arrayproto.core import fallback
 from arrayproto.core.handle import Handle
 from arrayproto.core.registry import Function
-from arrayproto.core.storage import Storage, settle_together
+from arrayproto.core.storage import Storage, materialise_together
 from arrayproto.jit.ir.layout import Shape
 from arrayproto.jit.ir.ops import DTYPES, DType
 from arrayproto.ops import cupy, dask
@@ -44,15 +44,15 @@ _KINDS = {
 
 
 @lru_cache(maxsize=1024)
-def _work(function: Function, forms: tuple[tuple[Shape, DType], ...]) -> Work:
+def _work(function: Function, layouts: tuple[tuple[Shape, DType], ...]) -> Work:
     kind = _KINDS.get(function.__name__, "scan")
-    shape, dtype = max(forms, key=lambda form: math.prod(form[0]))
+    shape, dtype = max(layouts, key=lambda form: math.prod(form[0]))
     amount = size = results = math.prod(shape)
-    if kind == "product" and len(forms) == 2 and all(shape for shape, _ in forms):
-        (left, _), (right, _) = forms
+    if kind == "product" and len(layouts) == 2 and all(shape for shape, _ in layouts):
+        (left, _), (right, _) = layouts
         rows, columns = math.prod(left[-2:-1]), right[-1] if right[1:] else 1
         results = max(math.prod(left[:-2]), math.prod(right[:-2])) * rows * columns
-        amount, dtype = results * left[-1], np.result_type(forms[0][1], forms[1][1])
+        amount, dtype = results * left[-1], np.result_type(layouts[0][1], layouts[1][1])
     elif kind == "solve":
         amount = size * min(shape[-2:], default=1)
     # Only products differ enough by dtype to be measured for each.
@@ -68,43 +68,47 @@ def _work(function: Function, forms: tuple[tuple[Shape, DType], ...]) -> Work:
     )
 
 
-def _call(function: Function, like: Any, /, *args: Any, **options: Any) -> Any:
+def _call(function: Function, prototype: Any, /, *args: Any, **options: Any) -> Any:
     result = NotImplemented
-    small = like._backend.sizes.LAZY_SIZE
-    for operand in (like, *args):
+    small = prototype._backend.sizes.LAZY_SIZE
+    for operand in (prototype, *args):
         is_stored = isinstance(operand, Handle) and operand._storage is not None
-        if is_stored and (operand._view.size >= small or operand._is_away()):
+        if is_stored and (operand._view.size >= small or operand._is_on_device()):
             break
     else:
         return result
-    if sites.may_exist(like._backend.config.devices):
+    if sites.may_exist(prototype._backend.config.devices):
         with LOCK:
-            result = _call_elsewhere(function, like, args, options)
+            result = _call_elsewhere(function, prototype, args, options)
     if result is NotImplemented and function in HOST_LIBRARY:
-        return HOST_LIBRARY[function](like, *args, **options)
+        return HOST_LIBRARY[function](prototype, *args, **options)
     return result
 
 
-def _call_elsewhere(function: Function, like: Any, args: Any, options: dict[str, Any]) -> Any:
+def _call_elsewhere(function: Function, prototype: Any, args: Any, options: dict[str, Any]) -> Any:
     """Return the result from another device, or NotImplemented if the call is best run here."""
     arrays = arrays_in((args, options), (Handle, np.ndarray))
     ours = [x for x in arrays if isinstance(x, Handle) and x._storage is not None]
     is_writer = function.__name__ in _WRITERS or function is np.ndarray.sort
-    if not ours or not all(x._backend.yields for x in ours) or options.get("out") is not None:
+    if (
+        not ours
+        or not all(x._backend.is_auto_placed for x in ours)
+        or options.get("out") is not None
+    ):
         return NotImplemented
     if not (args and ours[0] is args[0]) if is_writer else _may_write(function, args, options):
         return NotImplemented
     storages: list[Any] = list(dict.fromkeys(x._storage for x in ours))
-    settle_together(storages)
+    materialise_together(storages)
     target = storages[0] if is_writer else None
     plain_bytes = sum(x.nbytes for x in arrays if getattr(x, "_storage", None) is None)
     operands = Operands([s.buffer for s in storages], target and target.buffer, plain_bytes)
     work = _work(function, tuple((x.shape, x.dtype) for x in arrays))
-    choice = like._backend.chooser.choose(work, operands)
+    choice = prototype._backend.chooser.choose(work, operands)
     model.record(choice, work, operands)
     if choice.site is None:
         return NotImplemented
-    return Visit(like, choice.site, choice.account).call(function, args, options, target)
+    return DeviceCall(prototype, choice.site, choice.account).call(function, args, options, target)
 
 
 def _may_write(function: Function, args: Any, options: dict[str, Any]) -> bool:
@@ -113,11 +117,11 @@ def _may_write(function: Function, args: Any, options: dict[str, Any]) -> bool:
     return not is_pure and fallback.may_write(function, args, options)
 
 
-class Visit:
-    """Arrays like `like` on another device, where they have that device's own type."""
+class DeviceCall:
+    """Arrays like `prototype` on another device, where they have that device's own type."""
 
-    def __init__(self, like: Handle, site: Site, account: Account | None = None) -> None:
-        self.like, self.site, self.account = like, site, account
+    def __init__(self, prototype: Handle, site: Site, account: Account | None = None) -> None:
+        self.prototype, self.site, self.account = prototype, site, account
         self._guests: dict[Storage, Storage] = {}
         self._taken: dict[Storage, Storage] = {}
         self._has_written = False
@@ -150,14 +154,14 @@ class Visit:
         if storage not in self._guests:
             self._guests[storage] = Storage(self.site.backend, storage.buffer.on(self.site))
         view = views.over_phantom(data, views.offset(data), storage.buffer.nbytes)
-        lent.append(self.site.like._sibling(view, self._guests[storage]))
+        lent.append(self.site.prototype._new_like(view, self._guests[storage]))
         return lent[-1]
 
     def _take_write(self, target: Storage) -> None:
         guest = self._guests.get(target)
         if guest is not None and guest.write_count:
-            self._has_written = self.site.is_lasting and guest.write_count > 1  # the last may wait
-            guest.settle()
+            self._has_written = self.site.is_durable and guest.write_count > 1  # the last may wait
+            guest.materialise()
             target.buffer.written_on(self.site, guest.buffer)
             self._has_written = True
             target.origin = target.buffer.memory
@@ -165,15 +169,15 @@ class Visit:
     def take(self, result: Any) -> Any:
         """Return a result of the device's own type as one of ours, with its data where it is."""
         if not isinstance(result, Handle):
-            return self.like._adopted(result) if type(result) is np.ndarray else result
+            return self.prototype._adopted(result) if type(result) is np.ndarray else result
         guest, data = result._storage, result._view
         if guest is None:
-            return self.like._sibling(data, None)
+            return self.prototype._new_like(data, None)
         if guest not in self._taken:
-            guest.settle()
+            guest.materialise()
             homes = {lent: home for home, lent in self._guests.items()}
             self._taken[guest] = homes.get(guest) or self._storage_for(guest.buffer, data)
-        return self.like._sibling(data, self._taken[guest])
+        return self.prototype._new_like(data, self._taken[guest])
 
     def _storage_for(self, copy: Any, data: Any) -> Storage:
         strides = views.element_strides(data)
@@ -182,7 +186,7 @@ class Visit:
         buffer = MovableBuffer(copy.nbytes, layout)
         buffer.account = self.account
         buffer.written_on(self.site, copy)
-        return Storage(self.like._backend, buffer)
+        return Storage(self.prototype._backend, buffer)
 
 
 LIBRARY: dict[Any, Callable[..., Any]] = {

@@ -162,7 +162,9 @@ class Chooser:
     def _is_beneath_notice(self, work: Work, operands: Operands) -> bool:
         """Tell whether the CPU would be done with some work in the time that choosing takes."""
         is_brief = (work.host_seconds or work.nominal_seconds) < limits.BRIEF_SECONDS
-        return is_brief and self._has_free_choice and not any(b.is_away for b in operands.buffers)
+        return (
+            is_brief and self._has_free_choice and not any(b.is_on_device for b in operands.buffers)
+        )
 
     def choose(self, work: Work, operands: Operands) -> Choice:
         """Return where some work should run. `record` must follow if it does."""
@@ -210,7 +212,7 @@ class Chooser:
     @staticmethod
     def on_host(work: Work, operands: Operands) -> Estimate:
         """Return the estimate for the CPU."""
-        transfers = sum(_seconds_home(buffer) for buffer in operands.buffers)
+        transfers = sum(_seconds_to_host(buffer) for buffer in operands.buffers)
         return Estimate(sites.host(), work.seconds(sites.host()), transfers)
 
     def for_new_data(self, size: int, nbytes: int) -> Site | None:
@@ -222,7 +224,7 @@ class Chooser:
             site = (
                 sites.find(name) if (is_ready if threshold is None else size >= threshold) else None
             )
-            if site is None or site.trouble or not site.is_lasting:
+            if site is None or site.trouble or not site.is_durable:
                 continue
             if threshold is not None:
                 return site
@@ -237,15 +239,17 @@ class Chooser:
         return None
 
 
-def _seconds_home(buffer: MovableBuffer) -> float:
-    return buffer.site.seconds("download", buffer.nbytes) if buffer.is_away and buffer.site else 0
+def _seconds_to_host(buffer: MovableBuffer) -> float:
+    return (
+        buffer.site.seconds("download", buffer.nbytes) if buffer.is_on_device and buffer.site else 0
+    )
 
 
 def _estimate(site: Site, work: Work, operands: Operands, account: Account) -> Estimate:
     transfers = site.seconds("upload", operands.plain_bytes)
     for buffer in operands.buffers:
         if buffer.site is not site:
-            transfers += _seconds_home(buffer) + site.seconds("upload", buffer.nbytes)
+            transfers += _seconds_to_host(buffer) + site.seconds("upload", buffer.nbytes)
     transfers += site.seconds("download", _written_bytes(work, operands))
     compiling = max(site.compile_seconds - work.savings.get(site, 0), 0)
     credit = _CREDIT_WEIGHT * account.credit.get(site, 0)
@@ -272,7 +276,7 @@ def record(choice: Choice, work: Work, operands: Operands) -> None:
     host, *others = choice.estimates
     for site, run, transfers, _, _ in others:
         gain = host.run - run - site.seconds("upload", new_bytes)
-        if not site.is_lasting:
+        if not site.is_durable:
             gain -= site.seconds("download", _written_bytes(work, operands))
         # Capped, so that the distant past cannot outweigh a change in the program.
         cap = site.seconds("upload", account.nbytes) + site.seconds("download", account.nbytes)

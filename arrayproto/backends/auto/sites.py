@@ -57,7 +57,7 @@ class Site:
         An empty array of the device's own type.
     compile_seconds : float
         What a new kernel takes there, beyond what it would on the CPU.
-    is_lasting : bool
+    is_durable : bool
         Whether it can be trusted with the only copy of some data. A cluster can be closed.
     is_software : bool
         Whether it only imitates a GPU on the CPU, which our own kernels use better.
@@ -71,14 +71,14 @@ class Site:
 
     def __init__(self, name: str, hardware: Any = None, compile_seconds: float = 0) -> None:
         """Open a device. Its speeds are kept on disk if `hardware(backend)` can describe it."""
-        self.like = devices.prototype(name)
-        self.backend = self.like._backend
+        self.prototype = devices.prototype(name)
+        self.backend = self.prototype._backend
         self.name = self.backend.device
         self.compile_seconds = compile_seconds
-        self.is_lasting = self.backend.location == self.name
+        self.is_durable = self.backend.location == self.name
         self.is_software = isinstance(self.backend, GpuBackend) and self.backend.gpu.is_software
         self.may_fall_back = isinstance(self.backend, PortableBackend)
-        self.faults = (MemoryError, ArrayProtoError) if self.is_lasting else (Exception,)
+        self.faults = (MemoryError, ArrayProtoError) if self.is_durable else (Exception,)
         self.residents: WeakSet[Any] = WeakSet()
         self._hardware = hardware and hardware(self.backend)
         self._curves: dict[tuple[str, DType, int], Curve] = {}
@@ -101,12 +101,12 @@ class Site:
 
     def _calibrated(self, kind: str, dtype: DType, threads: int) -> Curve:
         if not (self._hardware and setting("use_cache")):
-            return measure(self.like, kind, dtype)
+            return measure(self.prototype, kind, dtype)
         machine = platform.node(), platform.machine(), threads, np.__version__
         key = f"speeds 1: {kind} of {dtype} on {self._hardware} in {machine}"
         if (saved := disk.load(key)) is not None:
             return Curve(*json.loads(saved))
-        curve = measure(self.like, kind, dtype)
+        curve = measure(self.prototype, kind, dtype)
         disk.save(key, json.dumps(curve).encode())
         return curve
 
@@ -126,7 +126,7 @@ class Site:
         """Free the copies of what main memory has too."""
         with LOCK:
             for buffer in list(self.residents):
-                if not buffer.is_away:
+                if not buffer.is_on_device:
                     buffer.forget_copy()
 
 
@@ -144,7 +144,7 @@ class _Gpus:
         self.is_possible = any(p in sys.modules or find_spec(p) for p in {*GPU_PACKAGES.values()})
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(
-                before=self._bring_all_home,
+                before=self._move_all_to_host,
                 after_in_parent=LOCK.release,
                 after_in_child=self._give_up,
             )
@@ -179,7 +179,7 @@ class _Gpus:
     def _residents(self) -> list[Any]:
         return [buffer for site in {*self.opened.values()} if site for buffer in site.residents]
 
-    def _bring_all_home(self) -> None:
+    def _move_all_to_host(self) -> None:
         """Save what a forked child could not reach, since no GPU works there."""
         LOCK.acquire()  # before the hooks of thread pools, which an evaluation may be waiting for
         for buffer in self._residents():

@@ -57,7 +57,9 @@ def _part(name: str) -> Any:
     def get(self: "Array") -> Any:
         if name == "real" and self._view.dtype.kind != "c":
             return self
-        return HostCall(self, getattr(np, name)).run(getattr, (self, name), {}, Handle._settled)
+        return HostCall(self, getattr(np, name)).run(
+            getattr, (self, name), {}, Handle._materialised
+        )
 
     def put(self: "Array", value: Any) -> None:
         if name == "imag" and self._view.dtype.kind != "c":
@@ -87,7 +89,9 @@ def _method(name: str) -> _Method:
             result = call_overrides(function, [self], (self, *args), kwargs)
             if result is not NotImplemented:
                 return result
-        return call_function(self._leader(args) if args else self, plain, (self, *args), kwargs)
+        return call_function(
+            self._pick_prototype(args) if args else self, plain, (self, *args), kwargs
+        )
 
     return described(method, name)
 
@@ -117,17 +121,17 @@ class Array(Operators, Indexing, Differentiable, Quirks, metaclass=ABCMeta):
             if not copy:
                 data._refuse_sharing(ValueError)
             data = data._wide()
-        if isinstance(data, Handle) and copy and data._backend.yields:
-            data = self._admitted_or_plain(data)
+        if isinstance(data, Handle) and copy and data._backend.is_auto_placed:
+            data = self._colocated_or_plain(data)
         if isinstance(data, Handle) and data._backend.location == backend.location:
-            source = self._sibling(data._view.view(), data._storage)
+            source = self._new_like(data._view.view(), data._storage)
             self._become(source.copy("K") if copy else source)
             return
         refuse_masked(data)
         plain = data._read() if isinstance(data, Handle) and copy else np.asarray(data)
         if copy:
             is_large = self._needs_storage(plain)
-            self._become(self._copied(plain) if is_large else self._sibling(plain.copy("K"), None))
+            self._become(self._copied(plain) if is_large else self._new_like(plain.copy("K"), None))
             return
         leaves_a_device = isinstance(data, Handle) and data._backend.is_remote
         if leaves_a_device or (backend.is_remote and self._needs_storage(plain)):
@@ -254,7 +258,7 @@ class Array(Operators, Indexing, Differentiable, Quirks, metaclass=ABCMeta):
             if self._is_remote:
                 raise TypeError(f"no ndarray can view memory on {self.device}; use np.asarray(x)")
             return self._export().view(*args, **kwargs)
-        access = Handle._settled if self._is_remote else Handle._export
+        access = Handle._materialised if self._is_remote else Handle._export
         return HostCall(self, np.ndarray.view).run(np.ndarray.view, (self, *args), kwargs, access)
 
     def setflags(self, write: Any = None, align: Any = None, uic: Any = None) -> None:
@@ -273,7 +277,7 @@ class Array(Operators, Indexing, Differentiable, Quirks, metaclass=ABCMeta):
             self._become(self._adopted(resized))
 
     def _printable(self) -> NDArray[Any]:
-        if not (self._is_remote or self._is_away()):
+        if not (self._is_remote or self._is_on_device()):
             return self._read()
         return printable(self._view, lambda key: self[key]._peek(), {})
 
@@ -293,7 +297,7 @@ class Array(Operators, Indexing, Differentiable, Quirks, metaclass=ABCMeta):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         if self._view.dtype.hasobject:
-            return self._sibling(copying.deepcopy(self._view, memo), None)
+            return self._new_like(copying.deepcopy(self._view, memo), None)
         return self.copy("K")
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -46,12 +46,12 @@ class Indexing(Handle):
             if type(item) is not _ndarray:
                 if storage is None or data.base is storage.origin:
                     return item
-                if self._is_remote or self._is_away():
+                if self._is_remote or self._is_on_device():
                     return self._viewed(data[_as_view(key)])._element()
                 return self._read()[key]
             if not data.dtype.hasobject:
                 return self._viewed(item)
-        if self._is_remote or self._is_away():
+        if self._is_remote or self._is_on_device():
             return call_function(self, _ndarray.__getitem__, (self, key), {})
         selected = NotImplemented if storage is None else masks.select(self, key)
         return self._index_at_once(key) if selected is NotImplemented else selected
@@ -82,7 +82,7 @@ class Indexing(Handle):
         if self._backend.is_remote:
             target = target if type(target) is _ndarray else self._view[_as_view(key)]
         elif not _is_worth_a_kernel(target, value):
-            if not self._is_away():
+            if not self._is_on_device():
                 return False
             if type(target) is not _ndarray and type(value) in SCALARS:
                 target = self._view[_as_view(key)][None]
@@ -92,7 +92,7 @@ class Indexing(Handle):
         return assignment.is_same_view(view, value) or assignment.assign(view, value) is None
 
     def _assign_at_once(self, key: Any, value: Any) -> None:
-        if self._is_remote or self._is_away():
+        if self._is_remote or self._is_on_device():
             call_function(self, _ndarray.__setitem__, (self, key, value), {})
             return
         plain = small_data(value)

@@ -31,16 +31,20 @@ _POWER_SHORTCUTS = {(int, 2): np.square, (int, -1): np.reciprocal, (float, 0.5):
 _SPECIAL_EXPONENTS = -1, 0, 0.5, 1, 2
 
 
-def _operate(like: Any, ufunc: np.ufunc, plain: _Binary, left: Any, right: Any, out: Any) -> Any:
+def _operate(
+    prototype: Any, ufunc: np.ufunc, plain: _Binary, left: Any, right: Any, out: Any
+) -> Any:
     """Apply a binary operator to anything but two small operands."""
-    other = right if left is like else left
+    other = right if left is prototype else left
     options = {} if out is None else {"out": (out,)}
     if isinstance(other, Dispatching):
-        like = like._leader([other])
+        prototype = prototype._pick_prototype([other])
     elif type(other) not in SCALARS:
-        if _asks_to_go_first(other) and out is None and left is like:
+        if _asks_to_go_first(other) and out is None and left is prototype:
             if type(other).__module__.startswith("scipy.sparse"):  # which takes only an ndarray
-                return fallback.HostCall(like, ufunc).run(plain, (left, right), {}, Handle._read)
+                return fallback.HostCall(prototype, ufunc).run(
+                    plain, (left, right), {}, Handle._read
+                )
             return NotImplemented
         if not is_known(type(other), "__array_ufunc__"):
             return ufunc(left, right, **options)
@@ -50,19 +54,19 @@ def _operate(like: Any, ufunc: np.ufunc, plain: _Binary, left: Any, right: Any, 
 
     if (
         ufunc is np.power
-        and left is like
+        and left is prototype
         and type(right) in SCALARS
-        and not override_of(ufunc, type(like))
+        and not override_of(ufunc, type(prototype))
     ):
-        dtype = like._view.dtype
+        dtype = prototype._view.dtype
         if right in _SPECIAL_EXPONENTS and _promotion_depends_on_version(dtype, right):
-            if like._is_remote:
-                return _power_on_device(like, right, out)
-            return fallback.call_ufunc(ufunc, in_numpy, like, (left,), options)
+            if prototype._is_remote:
+                return _power_on_device(prototype, right, out)
+            return fallback.call_ufunc(ufunc, in_numpy, prototype, (left,), options)
         if dtype.kind in "fc" and (type(right), right) in _POWER_SHORTCUTS:
             shortcut = _POWER_SHORTCUTS[type(right), right]
-            return call_ufunc(like, shortcut, (left,), options, in_numpy)
-    return call_ufunc(like, ufunc, (left, right), options, in_numpy)
+            return call_ufunc(prototype, shortcut, (left,), options, in_numpy)
+    return call_ufunc(prototype, ufunc, (left, right), options, in_numpy)
 
 
 def _power_on_device(base: Any, exponent: Any, out: Any) -> Any:
@@ -102,8 +106,8 @@ def _forward(ufunc: np.ufunc, plain: _Binary) -> _Binary:
             ):
                 values = plain(left, right)
                 if type(values) is not _ndarray or not (is_number or type(other) is type(self)):
-                    return self._leader([other])._small_result(values)
-                # `_sibling`, written out: this is the hottest path in the library.
+                    return self._pick_prototype([other])._small_result(values)
+                # `_new_like`, written out: this is the hottest path in the library.
                 result = _new(type(self))
                 result._view = values
                 result._storage = None

@@ -65,7 +65,7 @@ class Widening(Proxy, NDArrayOperatorsMixin):
                 f"{self._stored.dtype} memory to share; np.array(x) gives a copy"
             )
 
-    def _sibling(self, stored: Stored, base: "Widening | None" = None) -> Self:
+    def _new_like(self, stored: Stored, base: "Widening | None" = None) -> Self:
         result = object.__new__(type(self))
         result._stored, result._rounding, result._base = stored, self._rounding, base
         return result
@@ -74,7 +74,7 @@ class Widening(Proxy, NDArrayOperatorsMixin):
         """Return the result of a computation on this and other `operands`, as ours if of floats."""
         if not (isinstance(value, Handle) and value._view.dtype in NATIVE):
             return value
-        result = self._sibling(Stored.of(value))
+        result = self._new_like(Stored.of(value))
         if others := [x._rounding for x in operands if x._rounding is not self._rounding]:
             result._rounding = holding([self._rounding, *others])
         return result
@@ -86,7 +86,7 @@ class Widening(Proxy, NDArrayOperatorsMixin):
             return self
         if isinstance(value, Handle):
             owner = self if self._base is None else self._base
-            return self._sibling(
+            return self._new_like(
                 stored._replace(bits=value), None if value._base is None else owner
             )
         if isinstance(value, np.generic) and stored.is_narrow:
@@ -112,8 +112,8 @@ class Widening(Proxy, NDArrayOperatorsMixin):
             return value
         if self._rounding.holds(NATIVE[array.dtype]):
             with borrowed(array) as floats:
-                return self._sibling(Stored.of(floats if floats is array else floats.copy("K")))
-        return self._sibling(rounded(array, self._rounding, array.dtype))
+                return self._new_like(Stored.of(floats if floats is array else floats.copy("K")))
+        return self._new_like(rounded(array, self._rounding, array.dtype))
 
     def _call(self, function: Function, run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         """Return what a function or a method gives. `run` calls it on arrays of our other types."""

@@ -70,18 +70,24 @@ def _matmul(left: Stored, right: Stored) -> Any:
     batches = zip(a.shape[-3::-1], b.shape[-3::-1], strict=False)
     if a.shape[-1] != b.shape[-2:][0] or any(1 != m != n != 1 for m, n in batches):
         return NotImplemented
-    left, right, like = left._replace(dtype=dtype), right._replace(dtype=dtype), a._leader([b])
+    left, right, prototype = (
+        left._replace(dtype=dtype),
+        right._replace(dtype=dtype),
+        a._pick_prototype([b]),
+    )
     size = max(a.size, b.size)
     if min(a.ndim, b.ndim) == 1:
         return (
-            _with_vector(left, right) if size >= like._backend.sizes.LAZY_SIZE else NotImplemented
+            _with_vector(left, right)
+            if size >= prototype._backend.sizes.LAZY_SIZE
+            else NotImplemented
         )
     if left.format is right.format and a.itemsize == 2 and dtype == np.single:
-        result = call_library(like, narrow_product, (a, b), {})
+        result = call_library(prototype, narrow_product, (a, b), {})
         if result is not NotImplemented:
             return result
-    most = limits.REMOTE_PANEL_SIZE if like._backend.is_remote else limits.PANEL_SIZE
-    return _by_panels(like, left, right, most) if size > most else NotImplemented
+    most = limits.REMOTE_PANEL_SIZE if prototype._backend.is_remote else limits.PANEL_SIZE
+    return _by_panels(prototype, left, right, most) if size > most else NotImplemented
 
 
 def _with_vector(left: Stored, right: Stored) -> Any:
@@ -90,11 +96,13 @@ def _with_vector(left: Stored, right: Stored) -> Any:
     return (left.wide()[:, None] * right.wide()).sum(axis=-2)
 
 
-def _by_panels(like: Any, left: Stored, right: Stored, most: int) -> Any:
+def _by_panels(prototype: Any, left: Stored, right: Stored, most: int) -> Any:
     ndim = max(left.bits.ndim, right.bits.ndim)
     left, right = (x.part((None,) * (ndim - x.bits.ndim)) for x in (left, right))
     batch = np.broadcast_shapes(left.bits.shape[:-2], right.bits.shape[:-2])
-    result = np.empty((*batch, left.bits.shape[-2], right.bits.shape[-1]), left.dtype, like=like)
+    result = np.empty(
+        (*batch, left.bits.shape[-2], right.bits.shape[-1]), left.dtype, like=prototype
+    )
     _fill(result, left, right, most, adds=False)
     return result
 

@@ -60,15 +60,15 @@ class Stored(NamedTuple):
 
 
 @contextmanager
-def borrowed(values: Any, like: Any = None) -> Iterator[Any]:
+def borrowed(values: Any, prototype: Any = None) -> Iterator[Any]:
     """Yield a plain array as one of ours, whose work fuses and is done by the end of the block.
 
-    It has the type of `like` if that can share its memory, and otherwise picks its device.
+    It has the type of `prototype` if that can share its memory, and otherwise picks its device.
     """
     if isinstance(values, Handle):
         array: Any = values
-    elif like is not None and not like._backend.is_remote:
-        array = like._adopted(values)
+    elif prototype is not None and not prototype._backend.is_remote:
+        array = prototype._adopted(values)
     else:
         array = devices.find("auto").make(values, copy=False)
     storage = None if array is values else array._storage

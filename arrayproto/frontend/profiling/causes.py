@@ -14,7 +14,7 @@ _WRITE_IS_READ = "an array that was written is read"
 
 
 def _of_a_result(names: dict[str, Any]) -> str:
-    if names["self"].is_urgent:
+    if names["self"].is_eager:
         return _SHARED
     return _OVERGROWN if names["node"].shape else "the result is a scalar"
 
@@ -22,13 +22,13 @@ def _of_a_result(names: dict[str, Any]) -> str:
 def _of_a_store(names: dict[str, Any]) -> str:
     if not names["at_once"]:
         return "part of a pending array is written"
-    return _SHARED if names["self"].is_urgent or names["storage"].is_shared else _OVERGROWN
+    return _SHARED if names["self"].is_eager or names["storage"].is_shared else _OVERGROWN
 
 
 # By the name of a function of ours, the cause, or how to tell it from that function's variables.
 _CAUSES: dict[str, str | Callable[[dict[str, Any]], str]] = {
     "evaluate": "evaluate is called",
-    "make_room": "too many results are pending, or they keep too much memory alive",
+    "limit_pending": "too many results are pending, or they keep too much memory alive",
     "record": _OVERGROWN,
     "select": "a mask selects elements",
     "_gather": "the elements under a mask are needed",

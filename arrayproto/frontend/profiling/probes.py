@@ -109,15 +109,15 @@ def _by_the_device(kernel: _Function, *args: Any) -> None:
     current.device_seconds = (current.device_seconds or 0) + seconds
 
 
-def _library(call: _Function, like: Any, function: Any, args: Any, options: Any) -> Any:
-    if function not in like._backend.library:
+def _library(call: _Function, prototype: Any, function: Any, args: Any, options: Any) -> Any:
+    if function not in prototype._backend.library:
         return NotImplemented
-    with span("library", name_of(function), like.device) as current:
-        result = call(like, function, args, options)
+    with span("library", name_of(function), prototype.device) as current:
+        result = call(prototype, function, args, options)
         current.is_dropped = result is NotImplemented
-        arrays = arrays_in(list(result) if isinstance(result, tuple) else result) or [like]
+        arrays = arrays_in(list(result) if isinstance(result, tuple) else result) or [prototype]
         done = [s.buffer for s in storages_in(arrays) if s.origin is not None or s.buffer]
-        like._backend.synchronize(done)
+        prototype._backend.synchronize(done)
         current.device = arrays[0].device
     return result
 
@@ -131,10 +131,10 @@ def _in_numpy(kind: str, name: str, is_large: bool, call: _Function, *args: Any)
 
 
 def _host_call(run: _Function, call: HostCall, *args: Any) -> Any:
-    if args[-1] in (Handle._geometry, Handle._settled):  # it only makes a view
+    if args[-1] in (Handle._geometry, Handle._materialised):  # it only makes a view
         return run(call, *args)
-    like = call.like
-    is_large = like._is_remote or like._needs_storage(like._view)
+    prototype = call.prototype
+    is_large = prototype._is_remote or prototype._needs_storage(prototype._view)
     return _in_numpy("fallback", name_of(call.cause), is_large, run, call, *args)
 
 
@@ -144,7 +144,7 @@ def _step_on_the_host(run: _Function, backend: Any, step: Step, *args: Any) -> A
 
 def _indexing(function: Any) -> _Function:
     def probe(call: _Function, array: Handle, *args: Any) -> Any:
-        if array._is_remote or array._is_away():
+        if array._is_remote or array._is_on_device():
             return call(array, *args)
         return _in_numpy("fallback", name_of(function), False, call, array, *args)
 

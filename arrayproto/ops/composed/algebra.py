@@ -5,13 +5,14 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from arrayproto.ops.composed.register import DeclinedError, composed, on_device
-from arrayproto.ops.composed.rehearsal import rehearse
+from arrayproto.common.errors import DeclinedError
+from arrayproto.ops.composed.dry_runs import dry_run
+from arrayproto.ops.composed.register import composed, on_device
 
 
 @composed(np.vecdot, np.linalg.vecdot)
-def _vecdot(like: Any, x1: Any, x2: Any, /, **options: Any) -> Any:
-    x1, x2 = on_device(like, x1), on_device(like, x2)
+def _vecdot(prototype: Any, x1: Any, x2: Any, /, **options: Any) -> Any:
+    x1, x2 = on_device(prototype, x1), on_device(prototype, x2)
     dtype = np.result_type(x1, x2)
     if options or not x1.ndim or x1.shape[-1:] != x2.shape[-1:] or dtype == np.half:
         raise DeclinedError
@@ -19,14 +20,14 @@ def _vecdot(like: Any, x1: Any, x2: Any, /, **options: Any) -> Any:
 
 
 @composed(np.linalg.svdvals)
-def _svdvals(like: Any, x: Any, /) -> Any:
+def _svdvals(prototype: Any, x: Any, /) -> Any:
     return np.linalg.svd(x, compute_uv=False)
 
 
 @composed(np.linalg.lstsq)
-def _lstsq(like: Any, /, a: Any, b: Any, rcond: Any = None) -> Any:
-    a, b = on_device(like, a), on_device(like, b)
-    model = rehearse(np.linalg.lstsq, (a, b, rcond), {})
+def _lstsq(prototype: Any, /, a: Any, b: Any, rcond: Any = None) -> Any:
+    a, b = on_device(prototype, a), on_device(prototype, b)
+    model = dry_run(np.linalg.lstsq, (a, b, rcond), {})
     if len(a) != len(b) or not (rcond is None or 0 < rcond < 1):
         raise DeclinedError
     wide = np.result_type(a, b, np.float64)
@@ -43,8 +44,8 @@ def _lstsq(like: Any, /, a: Any, b: Any, rcond: Any = None) -> Any:
 
 
 @composed(np.linalg.matrix_rank)
-def _matrix_rank(like: Any, /, A: Any, *rest: Any, **options: Any) -> Any:
-    if rest or options or on_device(like, A).ndim < 2:
+def _matrix_rank(prototype: Any, /, A: Any, *rest: Any, **options: Any) -> Any:
+    if rest or options or on_device(prototype, A).ndim < 2:
         raise DeclinedError
     s = np.linalg.svdvals(A)
     cutoff = s.max(axis=-1, keepdims=True) * (max(A.shape[-2:]) * np.finfo(s.dtype).eps)
@@ -62,8 +63,8 @@ def _slide(a: Any, v: Any, mode: Any) -> Any:
     return (sliding_window_view(padded, len(v)) * v).sum(axis=1, dtype=dtype)
 
 
-def _signals(like: Any, a: Any, v: Any) -> tuple[Any, Any]:
-    signals = on_device(like, a), on_device(like, v)
+def _signals(prototype: Any, a: Any, v: Any) -> tuple[Any, Any]:
+    signals = on_device(prototype, a), on_device(prototype, v)
     # The zeros that pad the longer one would make NaN of an infinity in the other.
     if any(x.ndim != 1 for x in signals) or not np.isfinite(min(signals[::-1], key=len)).all():
         raise DeclinedError
@@ -82,18 +83,18 @@ def correlated(a: Any, v: Any, mode: Any) -> Any:
 
 
 @composed(np.convolve)
-def _convolve(like: Any, /, a: Any, v: Any, mode: Any = "full") -> Any:
-    return convolved(*_signals(like, a, v), mode)
+def _convolve(prototype: Any, /, a: Any, v: Any, mode: Any = "full") -> Any:
+    return convolved(*_signals(prototype, a, v), mode)
 
 
 @composed(np.correlate)
-def _correlate(like: Any, /, a: Any, v: Any, mode: Any = "valid") -> Any:
-    return correlated(*_signals(like, a, v), mode)
+def _correlate(prototype: Any, /, a: Any, v: Any, mode: Any = "valid") -> Any:
+    return correlated(*_signals(prototype, a, v), mode)
 
 
 @composed(np.fft.irfftn)
 def _irfftn(
-    like: Any, /, a: Any, s: Any = None, axes: Any = None, norm: Any = None, out: Any = None
+    prototype: Any, /, a: Any, s: Any = None, axes: Any = None, norm: Any = None, out: Any = None
 ) -> Any:
     if out is not None or (s is not None and (axes is None or len(s) != len(axes) or -1 in s)):
         raise DeclinedError
@@ -106,14 +107,14 @@ def _irfftn(
 
 @composed(np.fft.irfft2)
 def _irfft2(
-    like: Any, /, a: Any, s: Any = None, axes: Any = (-2, -1), *rest: Any, **options: Any
+    prototype: Any, /, a: Any, s: Any = None, axes: Any = (-2, -1), *rest: Any, **options: Any
 ) -> Any:
-    return _irfftn(like, a, s, axes, *rest, **options)
+    return _irfftn(prototype, a, s, axes, *rest, **options)
 
 
 @composed(np.trace, np.ndarray.trace)
 def _trace(
-    like: Any,
+    prototype: Any,
     /,
     a: Any,
     offset: Any = 0,
@@ -122,12 +123,12 @@ def _trace(
     *rest: Any,
     **options: Any,
 ) -> Any:
-    return on_device(like, a).diagonal(offset, axis1, axis2).sum(-1, *rest, **options)
+    return on_device(prototype, a).diagonal(offset, axis1, axis2).sum(-1, *rest, **options)
 
 
 @composed(np.inner)
-def _inner(like: Any, a: Any, b: Any, /) -> Any:
-    a, b = on_device(like, a), on_device(like, b)
+def _inner(prototype: Any, a: Any, b: Any, /) -> Any:
+    a, b = on_device(prototype, a), on_device(prototype, b)
     if not (a.ndim and b.ndim) or a.shape[-1] != b.shape[-1]:
         raise DeclinedError
     product = np.tensordot(a, b, (-1, -1))
@@ -135,20 +136,24 @@ def _inner(like: Any, a: Any, b: Any, /) -> Any:
 
 
 @composed(np.vdot)
-def _vdot(like: Any, a: Any, b: Any, /) -> Any:
-    return _vecdot(like, on_device(like, a).ravel(), on_device(like, b).ravel())
+def _vdot(prototype: Any, a: Any, b: Any, /) -> Any:
+    return _vecdot(prototype, on_device(prototype, a).ravel(), on_device(prototype, b).ravel())
 
 
-def _matvec(like: Any, matrix: Any, vector: Any, /, **options: Any) -> Any:
+def _matvec(prototype: Any, matrix: Any, vector: Any, /, **options: Any) -> Any:
     if options or np.ndim(matrix) < 2 or not np.ndim(vector):
         raise DeclinedError
-    return (on_device(like, matrix) @ on_device(like, vector)[..., None])[..., 0].copy("K")
+    return (on_device(prototype, matrix) @ on_device(prototype, vector)[..., None])[..., 0].copy(
+        "K"
+    )
 
 
-def _vecmat(like: Any, vector: Any, matrix: Any, /, **options: Any) -> Any:
+def _vecmat(prototype: Any, vector: Any, matrix: Any, /, **options: Any) -> Any:
     if np.ndim(matrix) < 2:
         raise DeclinedError
-    return _matvec(like, on_device(like, matrix).mT, on_device(like, vector).conj(), **options)
+    return _matvec(
+        prototype, on_device(prototype, matrix).mT, on_device(prototype, vector).conj(), **options
+    )
 
 
 if hasattr(np, "matvec"):

@@ -4,19 +4,20 @@ from typing import Any
 
 import numpy as np
 
+from arrayproto.common.errors import DeclinedError
 from arrayproto.core.registry import Function
-from arrayproto.ops.composed.register import DeclinedError, composed, on_device, with_arrays
+from arrayproto.ops.composed.register import composed, on_device, with_arrays
 
 
 def _register_partition(function: Function, complete: Function) -> None:
     @composed(function)
     def partition(
-        like: Any, /, a: Any, kth: Any, axis: Any = -1, *rest: Any, **options: Any
+        prototype: Any, /, a: Any, kth: Any, axis: Any = -1, *rest: Any, **options: Any
     ) -> Any:
         if rest or options or type(axis) is not int or not -a.ndim <= axis < a.ndim:
             raise DeclinedError
         function(np.empty(a.shape[axis], bool), np.asarray(kth))  # raises if `kth` is wrong
-        return complete(on_device(like, a), axis)
+        return complete(on_device(prototype, a), axis)
 
 
 _register_partition(np.partition, np.sort)
@@ -24,8 +25,8 @@ _register_partition(np.argpartition, np.argsort)
 
 
 @composed(np.lexsort)
-def _lexsort(like: Any, /, keys: Any, axis: Any = -1) -> Any:
-    first, *others = (on_device(like, key) for key in keys)
+def _lexsort(prototype: Any, /, keys: Any, axis: Any = -1) -> Any:
+    first, *others = (on_device(prototype, key) for key in keys)
     if axis not in (0, -1) or first.ndim != 1 or any(key.shape != first.shape for key in others):
         raise DeclinedError
     order = np.argsort(first, kind="stable")
@@ -41,12 +42,14 @@ def _extremes(values: Any) -> Any:
     return np.array([values.min(), values.max()])
 
 
-def _counts(like: Any, samples: list[Any], edges: list[Any], weights: Any) -> Any:
+def _counts(prototype: Any, samples: list[Any], edges: list[Any], weights: Any) -> Any:
     """Count, or add up the weights of, the points in each cell. The last edge is inside."""
     cell: Any = 0
     for values, borders in zip(samples, edges, strict=True):
         values = values.astype(np.result_type(values, borders), copy=False)
-        slot = np.searchsorted(on_device(like, borders), values, "right") - (values == borders[-1])
+        slot = np.searchsorted(on_device(prototype, borders), values, "right") - (
+            values == borders[-1]
+        )
         cell = cell * (len(borders) + 1) + np.where(np.isnan(values), 0, slot)
     shape = [len(borders) + 1 for borders in edges]
     counts = np.bincount(cell, weights, int(np.prod(shape))).reshape(shape)
@@ -64,7 +67,7 @@ def _weights_for(values: Any, weights: Any) -> Any:
 
 @composed(np.histogram)
 def _histogram(
-    like: Any,
+    prototype: Any,
     /,
     a: Any,
     bins: Any = 10,
@@ -72,23 +75,23 @@ def _histogram(
     density: Any = None,
     weights: Any = None,
 ) -> Any:
-    a = on_device(like, a)
+    a = on_device(prototype, a)
     if isinstance(bins, str):
         raise DeclinedError
     weights, values = _weights_for(a, weights), a.ravel()
     edges = np.histogram_bin_edges(_extremes(values), *with_arrays(np.asarray, (bins, range)))
     if len(edges) < 2 or edges[-1] == edges[-2]:
         raise DeclinedError
-    counts = _counts(like, [values], [edges], weights)
+    counts = _counts(prototype, [values], [edges], weights)
     counts = counts.astype(np.intp if weights is None else weights.dtype)
     if density:
         counts = counts / np.diff(edges).astype(float) / counts.sum()
-    return counts, like._adopted(edges)
+    return counts, prototype._adopted(edges)
 
 
 @composed(np.histogram2d)
 def _histogram2d(
-    like: Any,
+    prototype: Any,
     /,
     x: Any,
     y: Any,
@@ -97,30 +100,32 @@ def _histogram2d(
     density: Any = None,
     weights: Any = None,
 ) -> Any:
-    x, y = on_device(like, x), on_device(like, y)
+    x, y = on_device(prototype, x), on_device(prototype, y)
     if density or x.ndim != 1 or x.shape != y.shape:
         raise DeclinedError
     _, *edges = np.histogram2d(_extremes(x), _extremes(y), *with_arrays(np.asarray, (bins, range)))
-    counts = _counts(like, [x, y], edges, _weights_for(x, weights))
-    return counts.astype(float), *map(like._adopted, edges)
+    counts = _counts(prototype, [x, y], edges, _weights_for(x, weights))
+    return counts.astype(float), *map(prototype._adopted, edges)
 
 
 @composed(np.histogramdd)
-def _histogramdd(like: Any, /, sample: Any, bins: Any = 10, *rest: Any, **options: Any) -> Any:
-    if sample is not like or sample.ndim != 2 or rest or options.keys() - {"range", "weights"}:
+def _histogramdd(prototype: Any, /, sample: Any, bins: Any = 10, *rest: Any, **options: Any) -> Any:
+    if sample is not prototype or sample.ndim != 2 or rest or options.keys() - {"range", "weights"}:
         raise DeclinedError
-    columns = list(on_device(like, sample).T)
+    columns = list(on_device(prototype, sample).T)
     corners = np.stack([_extremes(column) for column in columns], axis=1)
     _, edges = np.histogramdd(corners, *with_arrays(np.asarray, (bins, options.get("range"))))
-    counts = _counts(like, columns, list(edges), _weights_for(columns[0], options.get("weights")))
-    return counts.astype(float), [like._adopted(borders) for borders in edges]
+    counts = _counts(
+        prototype, columns, list(edges), _weights_for(columns[0], options.get("weights"))
+    )
+    return counts.astype(float), [prototype._adopted(borders) for borders in edges]
 
 
 @composed(np.histogram_bin_edges)
 def _histogram_bin_edges(
-    like: Any, /, a: Any, bins: Any = 10, range: Any = None, weights: Any = None
+    prototype: Any, /, a: Any, bins: Any = 10, range: Any = None, weights: Any = None
 ) -> Any:
     if isinstance(bins, str) or weights is not None:
         raise DeclinedError
-    ends = _extremes(on_device(like, a))
-    return like._adopted(np.histogram_bin_edges(ends, *with_arrays(np.asarray, (bins, range))))
+    ends = _extremes(on_device(prototype, a))
+    return prototype._adopted(np.histogram_bin_edges(ends, *with_arrays(np.asarray, (bins, range))))

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from arrayproto.common.errors import DeclinedError
 from arrayproto.jit.ir import layout
-from arrayproto.ops.composed.register import DeclinedError, fused, on_device
-from arrayproto.ops.composed.rehearsal import rehearse
+from arrayproto.ops.composed.dry_runs import dry_run
+from arrayproto.ops.composed.register import fused, on_device
 
 # An operand, and a label for each of its axes. Those under an ellipsis are negative numbers.
 Labels = list[Any]
@@ -125,15 +126,15 @@ def _cheapest_pair(terms: list[_Term], output: Labels, extents: dict[Any, int]) 
 
 
 @fused(np.einsum)
-def _einsum(like: Any, /, *args: Any, optimize: Any = False, **options: Any) -> Any:
+def _einsum(prototype: Any, /, *args: Any, optimize: Any = False, **options: Any) -> Any:
     if options or not (isinstance(args[0], str) or all(type(x) is list for x in args[1::2])):
         raise DeclinedError
     try:
         subscripts, operands = as_subscripts(args)
     except (IndexError, TypeError):
         raise DeclinedError from None
-    operands = [on_device(like, operand) for operand in operands]
-    model = rehearse(np.einsum, (subscripts, *operands), {"optimize": optimize})
+    operands = [on_device(prototype, operand) for operand in operands]
+    model = dry_run(np.einsum, (subscripts, *operands), {"optimize": optimize})
     # With more than two, NumPy makes no intermediate, and ours could be huge.
     if model.dtype == np.half or (len(operands) > 2 and not optimize):
         raise DeclinedError

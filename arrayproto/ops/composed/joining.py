@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from arrayproto.common import limits
+from arrayproto.common.errors import DeclinedError
 from arrayproto.core.registry import Function
 from arrayproto.jit.ir import layout
 from arrayproto.jit.ir.ops import DTYPES
+from arrayproto.ops.composed.dry_runs import dry_run
 from arrayproto.ops.composed.rebinding import run_rebound
-from arrayproto.ops.composed.register import DeclinedError, composed, fused, on_device
-from arrayproto.ops.composed.rehearsal import rehearse
+from arrayproto.ops.composed.register import composed, fused, on_device
 
 _FEW_PARTS = 8
 
@@ -25,16 +26,16 @@ def _without_empty(arrays: Any, axis: Any) -> Any:
     return (len(kinds) == 1 and [x for x in arrays if x.size]) or arrays
 
 
-def concatenate(like: Any, arrays: Any, /, axis: Any = 0, *rest: Any, **options: Any) -> Any:
+def concatenate(prototype: Any, arrays: Any, /, axis: Any = 0, *rest: Any, **options: Any) -> Any:
     """Do as NumPy's function does, with a kernel for each part."""
     if rest or options.get("out") is not None or type(arrays) not in (list, tuple):
         raise DeclinedError
     if any(type(part) in (int, float, complex) for part in arrays):
         raise DeclinedError
-    parts = [on_device(like, array) for array in _without_empty(arrays, axis)]
+    parts = [on_device(prototype, array) for array in _without_empty(arrays, axis)]
     if axis is None:
         parts, axis = [part.ravel() for part in parts], 0
-    model = rehearse(np.concatenate, (parts, axis), options)
+    model = dry_run(np.concatenate, (parts, axis), options)
     axis = int(axis) % model.ndim
     if (
         model.dtype not in DTYPES
@@ -43,19 +44,19 @@ def concatenate(like: Any, arrays: Any, /, axis: Any = 0, *rest: Any, **options:
         raise DeclinedError
     edges = list(accumulate((part.shape[axis] for part in parts), initial=0))
     shape = (*parts[0].shape[:axis], edges[-1], *parts[0].shape[axis + 1 :])
-    result = like._allocated(shape, layout.dense_like(shape, model.strides), model.dtype)
+    result = prototype._allocated(shape, layout.dense_like(shape, model.strides), model.dtype)
     for part, (start, stop) in zip(parts, pairwise(edges), strict=True):
         result[(slice(None),) * axis + (slice(start, stop),)] = part
     return result
 
 
-def _if_it_pays(join: Function, like: Any, arrays: Any, /, *args: Any, **options: Any) -> Any:
+def _if_it_pays(join: Function, prototype: Any, arrays: Any, /, *args: Any, **options: Any) -> Any:
     if type(arrays) not in (list, tuple):
         raise DeclinedError
     size = sum(getattr(part, "size", 1) for part in arrays)
     if len(arrays) > _FEW_PARTS and size < len(arrays) * limits.LAZY_SIZE:
         raise DeclinedError
-    return join(like, arrays, *args, **options)
+    return join(prototype, arrays, *args, **options)
 
 
 fused(np.concatenate)(partial(_if_it_pays, concatenate))

@@ -4,14 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from arrayproto.ops.composed.register import DeclinedError, composed, on_device
+from arrayproto.common.errors import DeclinedError
+from arrayproto.ops.composed.register import composed, on_device
 
 
 @composed(np.round, np.around, np.ndarray.round)
-def _round(like: Any, /, a: Any, decimals: Any = 0, out: Any = None) -> Any:
-    if a is not like or out is not None or type(decimals) is not int or abs(decimals) > 22:
+def _round(prototype: Any, /, a: Any, decimals: Any = 0, out: Any = None) -> Any:
+    if a is not prototype or out is not None or type(decimals) is not int or abs(decimals) > 22:
         raise DeclinedError
-    if on_device(like, a).dtype.kind not in "iuf" or not a.ndim:
+    if on_device(prototype, a).dtype.kind not in "iuf" or not a.ndim:
         raise DeclinedError
     scale = 10.0 ** abs(decimals)
     if decimals < 0:

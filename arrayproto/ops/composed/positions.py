@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from arrayproto.ops.composed.register import DeclinedError, composed, fused, on_device, with_arrays
-from arrayproto.ops.composed.rehearsal import rehearse
+from arrayproto.common.errors import DeclinedError
+from arrayproto.ops.composed.dry_runs import dry_run
+from arrayproto.ops.composed.register import composed, fused, on_device, with_arrays
 
 _MOST_CHOICES = 16
 
 
-def _indices_below(like: Any, indices: Any, stop: int) -> Any:
-    indices = on_device(like, indices)
+def _indices_below(prototype: Any, indices: Any, stop: int) -> Any:
+    indices = on_device(prototype, indices)
     if indices.dtype.kind not in "iu" or not indices.ndim:
         raise DeclinedError
     if not ((indices >= 0) & (indices < stop)).all():
@@ -34,30 +35,30 @@ def _steps(shape: Any, order: Any) -> list[int]:
 
 
 @composed(np.unravel_index)
-def _unravel_index(like: Any, /, indices: Any, shape: Any, order: Any = "C") -> Any:
+def _unravel_index(prototype: Any, /, indices: Any, shape: Any, order: Any = "C") -> Any:
     steps = _steps(shape, order)
-    flat = _indices_below(like, indices, math.prod(shape))
+    flat = _indices_below(prototype, indices, math.prod(shape))
     return tuple(flat // step % extent for step, extent in zip(steps, shape, strict=True))
 
 
 @composed(np.ravel_multi_index)
 def _ravel_multi_index(
-    like: Any, /, multi_index: Any, dims: Any, mode: Any = "raise", order: Any = "C"
+    prototype: Any, /, multi_index: Any, dims: Any, mode: Any = "raise", order: Any = "C"
 ) -> Any:
     steps = _steps(dims, order)
     if mode != "raise" or len(multi_index) != len(dims):
         raise DeclinedError
     along = zip(multi_index, dims, steps, strict=True)
-    return sum(_indices_below(like, index, extent) * step for index, extent, step in along)
+    return sum(_indices_below(prototype, index, extent) * step for index, extent, step in along)
 
 
 @fused(np.choose, np.ndarray.choose)
-def _choose(like: Any, /, a: Any, choices: Any, *rest: Any, **options: Any) -> Any:
+def _choose(prototype: Any, /, a: Any, choices: Any, *rest: Any, **options: Any) -> Any:
     if rest or options or type(choices) not in (list, tuple) or len(choices) > _MOST_CHOICES:
         raise DeclinedError
-    index = _indices_below(like, a, len(choices))
-    choices = [x if type(x) in (int, float, complex) else on_device(like, x) for x in choices]
-    dtype = rehearse(np.choose, (0, choices), {}).dtype
+    index = _indices_below(prototype, a, len(choices))
+    choices = [x if type(x) in (int, float, complex) else on_device(prototype, x) for x in choices]
+    dtype = dry_run(np.choose, (0, choices), {}).dtype
     result = np.zeros(index.shape, dtype, like=index)
     for number, choice in enumerate(choices):
         result = np.where(index == number, choice, result)
@@ -65,8 +66,8 @@ def _choose(like: Any, /, a: Any, choices: Any, *rest: Any, **options: Any) -> A
 
 
 @composed(np.repeat, np.ndarray.repeat)
-def _repeat(like: Any, /, a: Any, repeats: Any, axis: Any = None) -> Any:
-    a = on_device(like, a)
+def _repeat(prototype: Any, /, a: Any, repeats: Any, axis: Any = None) -> Any:
+    a = on_device(prototype, a)
     a, axis = (a.ravel(), 0) if axis is None or not a.ndim else (a, axis)
     axis = normalize_axis_index(axis, a.ndim)
     if type(repeats) is not int or repeats < 1:
@@ -79,9 +80,9 @@ def _repeat(like: Any, /, a: Any, repeats: Any, axis: Any = None) -> Any:
 
 
 @composed(np.place)
-def _place(like: Any, /, arr: Any, mask: Any, vals: Any) -> None:
-    mask, values = on_device(like, mask), on_device(like, vals).ravel()
-    if arr is not like or mask.shape != arr.shape or not np.can_cast(values.dtype, arr.dtype):
+def _place(prototype: Any, /, arr: Any, mask: Any, vals: Any) -> None:
+    mask, values = on_device(prototype, mask), on_device(prototype, vals).ravel()
+    if arr is not prototype or mask.shape != arr.shape or not np.can_cast(values.dtype, arr.dtype):
         raise DeclinedError
     mask = mask.astype(bool)
-    arr[mask] = values[np.arange(np.count_nonzero(mask), like=like) % len(values)]
+    arr[mask] = values[np.arange(np.count_nonzero(mask), like=prototype) % len(values)]

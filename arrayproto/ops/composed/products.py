@@ -5,20 +5,21 @@ from typing import Any
 
 import numpy as np
 
+from arrayproto.common.errors import DeclinedError
 from arrayproto.jit.ir import layout
 from arrayproto.jit.ir.ops import DType
-from arrayproto.ops.composed.register import DeclinedError, into, on_device
-from arrayproto.ops.composed.rehearsal import rehearse
+from arrayproto.ops.composed.dry_runs import dry_run
+from arrayproto.ops.composed.register import into, on_device
 
 Multiply = Callable[[Any, Any, DType], Any]
 
 
 def matmul(
-    multiply: Multiply, like: Any, a: Any, b: Any, /, out: Any = None, **options: Any
+    multiply: Multiply, prototype: Any, a: Any, b: Any, /, out: Any = None, **options: Any
 ) -> Any:
     """Carry out ``np.matmul``."""
-    a, b = on_device(like, a), on_device(like, b)
-    dtype = rehearse(np.matmul, (a, b), {}).dtype
+    a, b = on_device(prototype, a), on_device(prototype, b)
+    dtype = dry_run(np.matmul, (a, b), {}).dtype
     left, right = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
     stack = layout.broadcast_shape([left.shape[:-2], right.shape[:-2]])
     if options:
@@ -32,8 +33,8 @@ def matmul(
     return into(out, result) if out is not None else result if shape else result[()]
 
 
-def dot(multiply: Multiply, like: Any, /, a: Any, b: Any, out: Any = None) -> Any:
+def dot(multiply: Multiply, prototype: Any, /, a: Any, b: Any, out: Any = None) -> Any:
     """Carry out ``np.dot``, where it is the same."""
     if out is not None or np.ndim(a) not in (1, 2) or np.ndim(b) not in (1, 2):
         raise DeclinedError
-    return matmul(multiply, like, a, b)
+    return matmul(multiply, prototype, a, b)

@@ -16,11 +16,11 @@ from typing import Any
 
 import numpy as np
 
-from arrayproto.common.errors import FallbackError, warn_user
+from arrayproto.common.errors import DeclinedError, FallbackError, warn_user
 from arrayproto.common.settings import config
 from arrayproto.core.handle import Handle, Slots, Tracer, refuse_masked
 from arrayproto.core.registry import Function
-from arrayproto.ops.composed.register import DeclinedError, arrays_in, arrays_of, with_results
+from arrayproto.ops.composed.register import arrays_in, arrays_of, with_results
 
 _like: ContextVar[Any] = ContextVar("arrayproto_like")
 _AN_NDARRAY = np.empty(0)
@@ -157,16 +157,16 @@ def _rebound(function: Function) -> Any:
     return _translated(getattr(function, "_implementation", function))
 
 
-def call_rebound(function: Function, like: Any, args: Any, options: dict[str, Any]) -> Any:
-    """Run the Python code of a NumPy function, whose new arrays are like `like`."""
-    token = _like.set(like)
+def call_rebound(function: Function, prototype: Any, args: Any, options: dict[str, Any]) -> Any:
+    """Run the Python code of a NumPy function, whose new arrays are like `prototype`."""
+    token = _like.set(prototype)
     try:
         return _rebound(function)(*args, **options)
     finally:
         _like.reset(token)
 
 
-def run_rebound(function: Function, like: Any, /, *args: Any, **options: Any) -> Any:
+def run_rebound(function: Function, prototype: Any, /, *args: Any, **options: Any) -> Any:
     """Run the Python code of a NumPy function on the device, or raise `DeclinedError`."""
     for value in (*args, *options.values()):
         refuse_masked(value)
@@ -175,11 +175,11 @@ def run_rebound(function: Function, like: Any, /, *args: Any, **options: Any) ->
             raise DeclinedError
         if callable(value) and not isinstance(value, type):  # a fallback would call it again
             raise DeclinedError
-    largest = max([like, *arrays_of(args, options)], key=lambda array: array._view.size)
-    like = largest if largest._backend is like._backend else like
+    largest = max([prototype, *arrays_of(args, options)], key=lambda array: array._view.size)
+    prototype = largest if largest._backend is prototype._backend else prototype
     try:
         with config(fallback="raise"):  # one fallback for the whole call is cheaper than several
-            result = call_rebound(function, like, args, options)
+            result = call_rebound(function, prototype, args, options)
     except _OBJECTIONS:
         raise DeclinedError from None
 
@@ -188,4 +188,4 @@ def run_rebound(function: Function, like: Any, /, *args: Any, **options: Any) ->
             part is x for x in (*args[1:], options.get("out"))
         )
 
-    return with_results(lambda part: like._adopted(part) if is_new(part) else part, result)
+    return with_results(lambda part: prototype._adopted(part) if is_new(part) else part, result)

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from arrayproto.common.errors import DeclinedError
 from arrayproto.core.handle import Handle, refuse_masked
 from arrayproto.core.recording import is_worth_recording
 from arrayproto.core.registry import Function, Rule, rule
@@ -21,19 +22,20 @@ from arrayproto.runtime import views
 _F = TypeVar("_F", bound=Function)
 
 
-class DeclinedError(Exception):
-    """The call is one for the fallback."""
-
-
 def _attempt(
-    implementation: Function, earlier: Function | None, like: Handle, /, *args: Any, **options: Any
+    implementation: Function,
+    earlier: Function | None,
+    prototype: Handle,
+    /,
+    *args: Any,
+    **options: Any,
 ) -> Any:
     if signals.wanted_warnings(can_warn=False) is None:
         return NotImplemented
     try:
-        return implementation(like, *args, **options)
+        return implementation(prototype, *args, **options)
     except DeclinedError:
-        return NotImplemented if earlier is None else earlier(like, *args, **options)
+        return NotImplemented if earlier is None else earlier(prototype, *args, **options)
 
 
 class Library(dict[Any, Function]):
@@ -59,18 +61,23 @@ composed = COMPOSED.register
 
 
 def _fuse(
-    implementation: Function, shortcut: Rule | None, like: Handle, /, *args: Any, **options: Any
+    implementation: Function,
+    shortcut: Rule | None,
+    prototype: Handle,
+    /,
+    *args: Any,
+    **options: Any,
 ) -> Any:
     if shortcut is not None:
-        result = shortcut.implementation(like, *args, **options)
+        result = shortcut.implementation(prototype, *args, **options)
         if result is not NotImplemented:
             return result
     options = {k: v for k, v in options.items() if v is not None or k not in ("dtype", "out")}
-    arrays = [like, *arrays_of(args, options)]
-    is_large = any(is_worth_recording(like, x._view.shape, [x]) for x in arrays)
+    arrays = [prototype, *arrays_of(args, options)]
+    is_large = any(is_worth_recording(prototype, x._view.shape, [x]) for x in arrays)
     if not is_large or any(x._view.dtype not in DTYPES for x in arrays):
         return NotImplemented
-    return _attempt(implementation, None, like, *args, **options)
+    return _attempt(implementation, None, prototype, *args, **options)
 
 
 def fused(*functions: Any) -> Callable[[_F], _F]:
@@ -84,15 +91,15 @@ def fused(*functions: Any) -> Callable[[_F], _F]:
     return add
 
 
-def on_device(like: Handle, value: Any) -> Any:
-    """Return an array, a list or a number as a non-empty array on the device of `like`."""
-    value = like._admitted_or_plain(value)
+def on_device(prototype: Handle, value: Any) -> Any:
+    """Return an array, a list or a number as a non-empty array on the device of `prototype`."""
+    value = prototype._colocated_or_plain(value)
     if not isinstance(value, Handle):
         refuse_masked(value)
         if hasattr(value, "__array_ufunc__") and not isinstance(value, np.ndarray):
             raise DeclinedError
         try:
-            value = like._adopted(np.asarray(value))
+            value = prototype._adopted(np.asarray(value))
         except ValueError:
             raise DeclinedError from None
     data = value._view

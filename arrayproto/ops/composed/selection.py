@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from arrayproto.common.errors import DeclinedError
 from arrayproto.core.handle import Handle, refuse_masked
 from arrayproto.core.recording import WEAK_SCALARS
 from arrayproto.jit.ir import layout
 from arrayproto.jit.ir.ops import DTYPES, DType
-from arrayproto.ops.composed.register import DeclinedError, composed, on_device
+from arrayproto.ops.composed.register import composed, on_device
 from arrayproto.ops.fused import assignment
 
 # Takes a selection, and returns a row for each position.
@@ -30,12 +31,12 @@ def _is_one_position(item: Any) -> bool:
     return isinstance(item, Handle | np.ndarray) and not array.ndim and array.dtype.kind in "iu"
 
 
-def _index_array(like: Handle, item: Any) -> Any:
+def _index_array(prototype: Handle, item: Any) -> Any:
     """Return an index as an array on the device. An empty one stays as it is."""
     if type(item) is list and not item:
-        item = like._sibling(np.empty(0, np.intp), None)
+        item = prototype._new_like(np.empty(0, np.intp), None)
     is_empty = isinstance(item, Handle) and not item._view.size
-    index = item if is_empty else on_device(like, item)
+    index = item if is_empty else on_device(prototype, item)
     if index.dtype.kind not in "biu" or (index.dtype == bool and not index.ndim):
         raise DeclinedError
     return index
@@ -147,7 +148,7 @@ def _broadcast(values: Any, shape: layout.Shape) -> Any:
 
 def _values_for(target: Any, value: Any, key: Any) -> Any:
     """Return a value on the device, converted to the dtype of `target` as an assignment does."""
-    value = target._admitted_or_plain(value)
+    value = target._colocated_or_plain(value)
     if isinstance(value, Handle):
         if value._view.dtype not in DTYPES or not target.flags.writeable:
             raise DeclinedError
@@ -163,7 +164,7 @@ def _values_for(target: Any, value: Any, key: Any) -> Any:
     return target._adopted(cell[0, ...])
 
 
-def get(gather: Gather, like: Any, array: Any, key: Any) -> Any:
+def get(gather: Gather, prototype: Any, array: Any, key: Any) -> Any:
     """Return ``array[key]``."""
     items = key if type(key) is tuple else (key,)
     if any(map(_is_one_position, items)) and all(np.ndim(item) == 0 for item in items):
@@ -171,13 +172,13 @@ def get(gather: Gather, like: Any, array: Any, key: Any) -> Any:
     selection = Selection(array, key)
     if selection.is_empty:
         nothing = np.empty(selection.picked + selection.rest, array.dtype)
-        return like._sibling(selection.in_place(nothing), None)
+        return prototype._new_like(selection.in_place(nothing), None)
     result = selection.in_place(gather(selection))
     result._base = None
     return result
 
 
-def put(scatter: Scatter, like: Any, array: Any, key: Any, value: Any) -> Any:
+def put(scatter: Scatter, prototype: Any, array: Any, key: Any, value: Any) -> Any:
     """Carry out ``array[key] = value``."""
     items = key if type(key) is tuple else (key,)
     if all(
@@ -204,10 +205,12 @@ def _acts_as_if_weak(number: Any, dtype: DType) -> bool:
         return is_same_kind and np.asarray(number).astype(dtype).item() == number
 
 
-def update(scatter: Scatter, ufunc: np.ufunc, like: Any, array: Any, key: Any, value: Any) -> None:
+def update(
+    scatter: Scatter, ufunc: np.ufunc, prototype: Any, array: Any, key: Any, value: Any
+) -> None:
     """Carry out ``ufunc.at(array, key, value)``."""
-    operand = value if type(value) in WEAK_SCALARS else on_device(like, value)
-    if array is not like or np.result_type(array, operand) != array.dtype:
+    operand = value if type(value) in WEAK_SCALARS else on_device(prototype, value)
+    if array is not prototype or np.result_type(array, operand) != array.dtype:
         raise DeclinedError
     if type(value) in WEAK_SCALARS and not _acts_as_if_weak(value, array.dtype):
         raise DeclinedError
@@ -236,32 +239,34 @@ def _along(axis: Any, array: Any, index: Any) -> Any:
 
 @composed(np.take, np.ndarray.take)
 def _take(
-    like: Any, /, a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "raise"
+    prototype: Any, /, a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "raise"
 ) -> Any:
-    a, indices = on_device(like, a), on_device(like, indices)
+    a, indices = on_device(prototype, a), on_device(prototype, indices)
     if out is not None or mode != "raise" or indices.dtype.kind not in "iu" or not a.ndim:
         raise DeclinedError
     return _along(axis, a, indices if indices.ndim else int(indices)).copy()
 
 
 @composed(np.compress)
-def _compress(like: Any, /, condition: Any, a: Any, axis: Any = None, out: Any = None) -> Any:
-    condition, a = on_device(like, condition), on_device(like, a)
+def _compress(prototype: Any, /, condition: Any, a: Any, axis: Any = None, out: Any = None) -> Any:
+    condition, a = on_device(prototype, condition), on_device(prototype, a)
     if out is not None or condition.ndim != 1 or not a.ndim:
         raise DeclinedError
     return _along(axis, a, np.flatnonzero(condition)).copy()
 
 
 @composed(np.extract)
-def _extract(like: Any, /, condition: Any, arr: Any) -> Any:
-    condition, arr = on_device(like, condition).ravel(), on_device(like, arr).ravel()
+def _extract(prototype: Any, /, condition: Any, arr: Any) -> Any:
+    condition, arr = on_device(prototype, condition).ravel(), on_device(prototype, arr).ravel()
     is_mask = condition.shape == arr.shape
-    return arr[condition.astype(bool, copy=False)] if is_mask else _compress(like, condition, arr)
+    return (
+        arr[condition.astype(bool, copy=False)] if is_mask else _compress(prototype, condition, arr)
+    )
 
 
 @composed(np.delete)
-def _delete(like: Any, /, arr: Any, obj: Any, axis: Any = None) -> Any:
-    if arr is not like or not on_device(like, arr).ndim or not arr.flags.c_contiguous:
+def _delete(prototype: Any, /, arr: Any, obj: Any, axis: Any = None) -> Any:
+    if arr is not prototype or not on_device(prototype, arr).ndim or not arr.flags.c_contiguous:
         raise DeclinedError
     is_kept = np.ones(
         arr.size if axis is None else arr.shape[normalize_axis_index(axis, arr.ndim)], bool
@@ -271,8 +276,8 @@ def _delete(like: Any, /, arr: Any, obj: Any, axis: Any = None) -> Any:
 
 
 @composed(np.take_along_axis)
-def _take_along_axis(like: Any, /, arr: Any, indices: Any, axis: Any = -1) -> Any:
-    arr, indices = on_device(like, arr), on_device(like, indices)
+def _take_along_axis(prototype: Any, /, arr: Any, indices: Any, axis: Any = -1) -> Any:
+    arr, indices = on_device(prototype, arr), on_device(prototype, indices)
     if axis is None or arr.ndim != indices.ndim or indices.dtype.kind not in "iu":
         raise DeclinedError
     axis = normalize_axis_index(axis, arr.ndim)

@@ -4,18 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from arrayproto.common.errors import warn_user
+from arrayproto.common.errors import DeclinedError, warn_user
 from arrayproto.core.registry import Function
-from arrayproto.core.storage import settle_together
-from arrayproto.ops.composed.register import DeclinedError, composed, fused, on_device
+from arrayproto.core.storage import materialise_together
+from arrayproto.ops.composed.register import composed, fused, on_device
 
 
 def _register_extreme(function: Function, ufunc: np.ufunc) -> None:
     @fused(function)
-    def extreme(like: Any, /, a: Any, axis: Any = None, *rest: Any, **options: Any) -> Any:
+    def extreme(prototype: Any, /, a: Any, axis: Any = None, *rest: Any, **options: Any) -> Any:
         if rest or options.keys() - {"keepdims"}:
             raise DeclinedError
-        result = ufunc.reduce(on_device(like, a), axis, **options)
+        result = ufunc.reduce(on_device(prototype, a), axis, **options)
         if np.isnan(result).any():
             warn_user("All-NaN slice encountered", RuntimeWarning)
         return result
@@ -27,8 +27,8 @@ _register_extreme(np.nanmin, np.fmin)
 
 def _register_position(function: Function, method: str, worst: float) -> None:
     @fused(function)
-    def position(like: Any, /, a: Any, axis: Any = None, *rest: Any, **options: Any) -> Any:
-        if on_device(like, a).dtype.kind == "f":
+    def position(prototype: Any, /, a: Any, axis: Any = None, *rest: Any, **options: Any) -> Any:
+        if on_device(prototype, a).dtype.kind == "f":
             if np.isnan(a).all(axis).any():
                 raise DeclinedError
             a = np.where(np.isnan(a), worst, a)
@@ -42,8 +42,8 @@ _register_position(np.nanargmin, "argmin", np.inf)
 
 
 @composed(np.nanmedian)
-def _nanmedian(like: Any, /, a: Any, axis: Any = None, *rest: Any, **options: Any) -> Any:
-    if rest or options or on_device(like, a).dtype.char not in "fd" or not a.ndim:
+def _nanmedian(prototype: Any, /, a: Any, axis: Any = None, *rest: Any, **options: Any) -> Any:
+    if rest or options or on_device(prototype, a).dtype.char not in "fd" or not a.ndim:
         raise DeclinedError
     if axis is not None and type(axis) is not int:
         raise DeclinedError
@@ -59,8 +59,8 @@ def _register_spread(name: str) -> None:
     finish: Function = np.sqrt if name == "std" else np.positive
 
     @composed(getattr(np, name), getattr(np.ndarray, name))
-    def spread(like: Any, /, a: Any, axis: Any = None, *rest: Any, **options: Any) -> Any:
-        a, dtype = on_device(like, a), options.pop("dtype", None)
+    def spread(prototype: Any, /, a: Any, axis: Any = None, *rest: Any, **options: Any) -> Any:
+        a, dtype = on_device(prototype, a), options.pop("dtype", None)
         if rest or options.keys() - {"ddof", "keepdims"}:
             raise DeclinedError
         if a.dtype.kind == "c" and dtype is None:
@@ -70,8 +70,8 @@ def _register_spread(name: str) -> None:
         return finish(a.astype(dtype).var(axis, **options))
 
     @fused(getattr(np, f"nan{name}"))
-    def nan_spread(like: Any, /, a: Any, axis: Any = None, *rest: Any, **options: Any) -> Any:
-        a, ddof = on_device(like, a), options.pop("ddof", 0)
+    def nan_spread(prototype: Any, /, a: Any, axis: Any = None, *rest: Any, **options: Any) -> Any:
+        a, ddof = on_device(prototype, a), options.pop("ddof", 0)
         if rest or options.keys() - {"keepdims"} or type(ddof) not in (int, float):
             raise DeclinedError
         mean, count = _mean_of_valid(a, axis, max(ddof, 0))
@@ -91,7 +91,7 @@ def _mean_of_valid(a: Any, axis: Any, too_few: float) -> tuple[Any, Any]:
     total = np.where(is_gap, 0, a).sum(axis, dtype, keepdims=True)
     count = (~is_gap).sum(axis, keepdims=True)
     del is_gap
-    settle_together(x._storage for x in (total, count) if x._storage is not None)
+    materialise_together(x._storage for x in (total, count) if x._storage is not None)
     if np.any(count <= too_few):  # NumPy has a warning for that
         raise DeclinedError
     return (total / count).astype(dtype), count
@@ -103,7 +103,7 @@ def _as_reduced(result: Any, axis: Any, keepdims: Any = False) -> Any:
 
 
 @fused(np.nanmean)
-def _nanmean(like: Any, /, a: Any, axis: Any = None, *rest: Any, **options: Any) -> Any:
+def _nanmean(prototype: Any, /, a: Any, axis: Any = None, *rest: Any, **options: Any) -> Any:
     if rest or options.keys() - {"keepdims"}:
         raise DeclinedError
-    return _as_reduced(_mean_of_valid(on_device(like, a), axis, 0)[0], axis, **options)
+    return _as_reduced(_mean_of_valid(on_device(prototype, a), axis, 0)[0], axis, **options)

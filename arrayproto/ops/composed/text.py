@@ -4,15 +4,16 @@ from typing import Any
 
 import numpy as np
 
+from arrayproto.common.errors import DeclinedError
 from arrayproto.core.mirrors import printable
 from arrayproto.core.registry import Function
-from arrayproto.ops.composed.register import DeclinedError, composed
+from arrayproto.ops.composed.register import composed
 
 
 def _register(function: Function) -> None:
     @composed(function)
-    def describe(like: Any, a: Any, /, *args: Any, **options: Any) -> Any:
-        if a is not like or args[6:]:
+    def describe(prototype: Any, a: Any, /, *args: Any, **options: Any) -> Any:
+        if a is not prototype or args[6:]:
             raise DeclinedError
         shown = printable(a._view, lambda key: a[key]._peek(), options)
         return function(shown, *args, **options)

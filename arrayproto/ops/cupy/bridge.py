@@ -8,7 +8,7 @@ import numpy as np
 
 from arrayproto.common.locking import LOCK
 from arrayproto.core.handle import Handle
-from arrayproto.core.storage import settle_together
+from arrayproto.core.storage import materialise_together
 from arrayproto.jit.ir import layout
 from arrayproto.runtime import views
 from arrayproto.runtime.gpu.cuda.buffer import DeviceBuffer
@@ -16,12 +16,12 @@ from arrayproto.runtime.gpu.cuda.runtime import cupy
 
 
 @contextmanager
-def turn(like: Any, arrays: Iterable[Handle] = ()) -> Iterator[None]:
+def turn(prototype: Any, arrays: Iterable[Handle] = ()) -> Iterator[None]:
     """Evaluate some arrays, and let CuPy work with our device, stream and memory."""
-    backend = like._backend
+    backend = prototype._backend
     storages = [array._storage for array in arrays if array._storage is not None]
     with LOCK:
-        settle_together(storages)
+        materialise_together(storages)
         with (
             backend.gpu.turn(any(storage.is_shared for storage in storages)),
             backend.gpu.stream,
@@ -39,10 +39,10 @@ def as_cupy(array: Any, pointer: Any = None) -> Any:
     return cupy().ndarray(data.shape, data.dtype, pointer + views.offset(data), data.strides)
 
 
-def from_cupy(like: Any, array: Any) -> Any:
+def from_cupy(prototype: Any, array: Any) -> Any:
     """Return an array over the memory of one of CuPy's, which nothing else must use."""
     if not array.size:
-        return like._sibling(np.empty(array.shape, array.dtype), None)
+        return prototype._new_like(np.empty(array.shape, array.dtype), None)
     low, high = layout.reach(array.shape, array.strides)
-    buffer = DeviceBuffer(like._backend.pool, high - low + array.itemsize, array.data + low)
-    return like._placed(views.at_address(array, array.data.ptr), buffer, -low)
+    buffer = DeviceBuffer(prototype._backend.pool, high - low + array.itemsize, array.data + low)
+    return prototype._placed(views.at_address(array, array.data.ptr), buffer, -low)

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from arrayproto.common.errors import BackendUnavailableError
+from arrayproto.common.errors import BackendUnavailableError, DeclinedError
 from arrayproto.core.handle import Handle
 from arrayproto.core.registry import Function
 from arrayproto.ops.composed import COMPOSED
-from arrayproto.ops.composed.register import DeclinedError, Library, arrays_of, with_arrays
+from arrayproto.ops.composed.register import Library, arrays_of, with_arrays
 from arrayproto.ops.cupy import bridge
 from arrayproto.runtime.gpu.cuda.runtime import INSTALL, cupy
 
@@ -20,9 +20,9 @@ _OBJECTIONS = (
 )
 
 
-def call_cupy(like: Handle, function: Function, *args: Any, **options: Any) -> Any:
+def call_cupy(prototype: Handle, function: Function, *args: Any, **options: Any) -> Any:
     """Call a function with CuPy's views in place of our arrays, and return CuPy's result."""
-    with bridge.turn(like, arrays_of(args, options)):
+    with bridge.turn(prototype, arrays_of(args, options)):
         args = with_arrays(bridge.as_cupy, args)
         options = options and with_arrays(bridge.as_cupy, options)
         try:

@@ -26,9 +26,9 @@ def is_foreign_gpu_array(data: Any) -> bool:
     return _has_dlpack(data) or hasattr(data, "__cuda_array_interface__")
 
 
-def imported(like: Any, data: Any, copy: bool) -> Any:
+def imported(prototype: Any, data: Any, copy: bool) -> Any:
     """Return an array with the memory of another library's, or with a copy of it."""
-    backend = like._backend
+    backend = prototype._backend
     with backend.gpu, backend.gpu.stream:
         theirs = cupy().from_dlpack(data) if _has_dlpack(data) else cupy().asarray(data)
     if theirs.dtype not in DTYPES:
@@ -40,7 +40,7 @@ def imported(like: Any, data: Any, copy: bool) -> Any:
             f"the data is on GPU {theirs.device.id}, not on {backend.device!r}; "
             "wrap it there, and move it with to_device"
         )
-    array = from_cupy(like, theirs)
+    array = from_cupy(prototype, theirs)
     if array._storage is not None:
         array._storage.buffer.share_for_good()
         array.setflags(write=not _is_read_only(data))

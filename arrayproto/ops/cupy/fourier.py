@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from arrayproto.ops.composed.register import DeclinedError, on_device
+from arrayproto.common.errors import DeclinedError
+from arrayproto.ops.composed.register import on_device
 from arrayproto.ops.cupy.calls import native
 from arrayproto.ops.cupy.routine import Routine, as_given
 from arrayproto.ops.cupy.table import in_cupy
@@ -21,9 +22,9 @@ def _register_one_axis(name: str) -> None:
 
     @native(function)
     def transform(
-        like: Any, /, a: Any, n: Any = None, axis: Any = -1, norm: Any = None, out: Any = None
+        prototype: Any, /, a: Any, n: Any = None, axis: Any = -1, norm: Any = None, out: Any = None
     ) -> Any:
-        a = on_device(like, a)
+        a = on_device(prototype, a)
         if n is not None and (type(n) is not int or n < 1):
             raise DeclinedError
         if a.dtype.kind == "c":
@@ -33,7 +34,9 @@ def _register_one_axis(name: str) -> None:
             imaginary[:1] = 0
             if length % 2 == 0:
                 imaginary[length // 2 : length // 2 + 1] = 0
-        return Routine(1, as_given).run(like, function, theirs, (a, n, axis, norm), {"out": out})
+        return Routine(1, as_given).run(
+            prototype, function, theirs, (a, n, axis, norm), {"out": out}
+        )
 
 
 _register_one_axis("irfft")

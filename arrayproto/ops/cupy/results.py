@@ -4,18 +4,18 @@ from typing import Any
 
 import numpy as np
 
+from arrayproto.common.errors import DeclinedError
 from arrayproto.core.handle import Handle
 from arrayproto.core.recording import Recording
 from arrayproto.core.registry import records
 from arrayproto.jit.ir import layout
 from arrayproto.jit.ir.ops import DTYPES, DType
-from arrayproto.ops.composed.register import DeclinedError
 from arrayproto.ops.cupy import bridge
 from arrayproto.runtime import views
 from arrayproto.runtime.gpu.cuda.runtime import cupy
 
 
-def conformed(like: Any, result: Any, model: Any, taken: list[Any]) -> Any:
+def conformed(prototype: Any, result: Any, model: Any, taken: list[Any]) -> Any:
     """Return CuPy's result as ours, in the form of NumPy's `model`.
 
     `taken` lists the allocations that are in use by other arrays, and gains those of the result.
@@ -23,16 +23,18 @@ def conformed(like: Any, result: Any, model: Any, taken: list[Any]) -> Any:
     if isinstance(model, tuple | list):
         if not isinstance(result, tuple | list) or len(result) != len(model):
             raise DeclinedError
-        parts = [conformed(like, *pair, taken) for pair in zip(result, model, strict=True)]
+        parts = [conformed(prototype, *pair, taken) for pair in zip(result, model, strict=True)]
         return getattr(model, "_make", type(model))(parts)
     is_cupys = isinstance(result, cupy().ndarray)
-    array = bridge.from_cupy(like, result) if is_cupys else like._adopted(np.asarray(result))
+    array = (
+        bridge.from_cupy(prototype, result) if is_cupys else prototype._adopted(np.asarray(result))
+    )
     if array.ndim != np.ndim(model) or np.asarray(model).dtype not in DTYPES:
         raise DeclinedError
     if type(model) is not np.ndarray:
         return type(model)(array[()])
     if not array.size:
-        return like._sibling(np.empty(array.shape, model.dtype), None)
+        return prototype._new_like(np.empty(array.shape, model.dtype), None)
     strides = layout.dense_strides(array.shape, layout.stride_order(model.strides))
     ours = views.element_strides(array._view) or ()
     if is_cupys:
@@ -50,5 +52,5 @@ def _laid_out(array: Handle, strides: layout.Strides, dtype: DType) -> Any:
     """Return a copy of an array with the given strides and dtype."""
     recording = Recording(array, array._view.size)
     copy = recording.array(recording.copy(recording.node(array), array._view.shape, strides, dtype))
-    copy._settled()  # the original may be memory that another storage writes
+    copy._materialised()  # the original may be memory that another storage writes
     return copy

@@ -7,19 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from arrayproto.common.errors import DeclinedError
 from arrayproto.core import fallback
 from arrayproto.core.handle import Handle
 from arrayproto.core.recording import WEAK_SCALARS
 from arrayproto.core.registry import Function
-from arrayproto.ops.composed.register import (
-    DeclinedError,
-    arrays_of,
-    into,
-    is_understood,
-    on_device,
-    with_arrays,
-)
-from arrayproto.ops.composed.rehearsal import rehearse
+from arrayproto.ops.composed.dry_runs import dry_run
+from arrayproto.ops.composed.register import arrays_of, into, is_understood, on_device, with_arrays
 from arrayproto.ops.cupy.calls import call_cupy
 from arrayproto.ops.cupy.results import conformed
 
@@ -97,31 +91,36 @@ class Routine:
     ignored: tuple[str, ...] = ()
 
     def run(
-        self, like: Handle, function: Function, theirs: Function, args: Any, options: dict[str, Any]
+        self,
+        prototype: Handle,
+        function: Function,
+        theirs: Function,
+        args: Any,
+        options: dict[str, Any],
     ) -> Any:
         """Return the result of NumPy's `function`, computed by `theirs`."""
         out = options.pop("out", None)
         if out is not None:
-            return into(out, self.run(like, function, theirs, args, options))
+            return into(out, self.run(prototype, function, theirs, args, options))
         if not isinstance(function, np.ufunc) and fallback.may_write(function, args, options):
             raise DeclinedError
-        args, options = self._uploaded(like, args, options)
-        model, arrays = rehearse(function, args, options), arrays_of(args, options)
+        args, options = self._uploaded(prototype, args, options)
+        model, arrays = dry_run(function, args, options), arrays_of(args, options)
         if self.needs_finite and not all(map(_is_finite, arrays)):
             raise DeclinedError
         common = np.result_type(*(array._view.dtype for array in arrays))
         options = {name: value for name, value in options.items() if name not in self.ignored}
         args, options = with_arrays(lambda array: self.prepare(array, common), (args, options))
-        result = call_cupy(like, theirs, *args, **options)
+        result = call_cupy(prototype, theirs, *args, **options)
         taken = [array._storage.buffer.pointer.mem for array in arrays_of(args, options)]
-        result = conformed(like, result, model, taken)
+        result = conformed(prototype, result, model, taken)
         parts = result if isinstance(result, tuple | list) else [result]
         if self.needs_finite and not all(_is_finite(x) for x in parts if hasattr(x, "dtype")):
             raise DeclinedError
         return result
 
-    def _uploaded(self, like: Handle, args: Any, options: dict[str, Any]) -> Any:
-        upload = partial(on_device, like)
+    def _uploaded(self, prototype: Handle, args: Any, options: dict[str, Any]) -> Any:
+        upload = partial(on_device, prototype)
         leading, others = list(map(upload, args[: self.operands])), list(args[self.operands :])
         if self.joins and others and type(others[0]) in (list, tuple):
             if any(type(part) in WEAK_SCALARS for part in others[0]):

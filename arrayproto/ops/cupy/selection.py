@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from arrayproto.ops.composed.register import DeclinedError
+from arrayproto.common.errors import DeclinedError
 from arrayproto.ops.composed.selection import Selection, get, put, update
 from arrayproto.ops.cupy import bridge
 from arrayproto.ops.cupy.calls import call_cupy, native
@@ -42,7 +42,7 @@ def _scatter(selection: Selection, rows: Any, ufunc: Any) -> None:
     rows = rows.copy() if rows._storage is view._storage else rows
     operands: list[Any] = [rows, *indices]
     for operand in operands:
-        operand._settled()
+        operand._materialised()
     view._storage.prepare_for_writing()
     operation = operator.setitem if ufunc is None else getattr(cupy(), ufunc.__name__).at
     call_cupy(view, operation, view, tuple(indices), rows)

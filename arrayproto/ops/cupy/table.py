@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from arrayproto.common.errors import DeclinedError
 from arrayproto.core.handle import Handle
 from arrayproto.ops.composed.rebinding import run_rebound
-from arrayproto.ops.composed.register import DeclinedError
 from arrayproto.ops.cupy.bridge import from_cupy
 from arrayproto.ops.cupy.calls import call_cupy, native
 from arrayproto.ops.cupy.conditions import CONDITIONS
@@ -69,10 +69,10 @@ def in_cupy(name: str, /, *args: Any, **options: Any) -> Any:
         return function(*args, **options)
 
 
-def _is_plain_product(like: Handle, args: Any) -> bool:
+def _is_plain_product(prototype: Handle, args: Any) -> bool:
     """Tell whether two matrices of floats can go to cuBLAS with no rehearsal, to save its time."""
     if len(args) != 2 or not all(
-        type(x) is type(like) and x._backend is like._backend for x in args
+        type(x) is type(prototype) and x._backend is prototype._backend for x in args
     ):
         return False
     left, right = args[0]._view, args[1]._view
@@ -88,12 +88,12 @@ def _register(routine: Routine, name: str) -> None:
     theirs, condition = partial(in_cupy, name), CONDITIONS.get(name)
 
     @native(function)
-    def call(like: Handle, /, *args: Any, **options: Any) -> Any:
-        if name in ("matmul", "dot") and not options and _is_plain_product(like, args):
-            return from_cupy(like, call_cupy(like, cupy().matmul, *args))
+    def call(prototype: Handle, /, *args: Any, **options: Any) -> Any:
+        if name in ("matmul", "dot") and not options and _is_plain_product(prototype, args):
+            return from_cupy(prototype, call_cupy(prototype, cupy().matmul, *args))
         if condition is not None and not condition(*args, **options):
             raise DeclinedError
-        return routine.run(like, function, theirs, args, options)
+        return routine.run(prototype, function, theirs, args, options)
 
 
 for _names, _routine in _ROUTINES.items():

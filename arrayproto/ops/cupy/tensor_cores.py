@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from arrayproto.ops.composed.register import DeclinedError, on_device
+from arrayproto.common.errors import DeclinedError
+from arrayproto.ops.composed.register import on_device
 from arrayproto.ops.cupy.bridge import from_cupy
 from arrayproto.ops.cupy.calls import call_cupy, native
 from arrayproto.ops.fused.narrow import narrow_product
@@ -56,12 +57,12 @@ def _multiplied(left: Any, right: Any) -> Any:
 
 
 @native(narrow_product)
-def _narrow_product(like: Any, left: Any, right: Any) -> Any:
-    left, right = on_device(like, left), on_device(like, right)
+def _narrow_product(prototype: Any, left: Any, right: Any) -> Any:
+    left, right = on_device(prototype, left), on_device(prototype, right)
     batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
     is_too_large = max(math.prod(batch), *left.shape, *right.shape) > _MOST
-    architecture = like._backend.gpu.architecture  # a name, if it is AMD's
+    architecture = prototype._backend.gpu.architecture  # a name, if it is AMD's
     if is_too_large or isinstance(architecture, str) or architecture < _TYPES[left.dtype][1]:
         raise DeclinedError
-    result = call_cupy(like, _multiplied, _as_stack(left, batch), _as_stack(right, batch))
-    return from_cupy(like, result.reshape(*batch, *result.shape[1:]))
+    result = call_cupy(prototype, _multiplied, _as_stack(left, batch), _as_stack(right, batch))
+    return from_cupy(prototype, result.reshape(*batch, *result.shape[1:]))

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from arrayproto.common.errors import DeclinedError
 from arrayproto.core.registry import Function
 from arrayproto.jit.ir.ops import DTYPES, IDENTITIES, keeps_order
-from arrayproto.ops.composed.register import DeclinedError, into, on_device
-from arrayproto.ops.composed.rehearsal import rehearse
+from arrayproto.ops.composed.dry_runs import dry_run
+from arrayproto.ops.composed.register import into, on_device
 from arrayproto.ops.dask.blocks import (
     as_block,
     assembled,
@@ -60,10 +61,10 @@ def _scan(ufunc: np.ufunc, a: Any, axis: int, model: Any) -> Any:
 def _register_scan(ufunc: np.ufunc, default_axis: int | None, *functions: Function) -> None:
     @native(*functions)
     def scan(
-        like: Any, /, a: Any, axis: Any = default_axis, dtype: Any = None, out: Any = None
+        prototype: Any, /, a: Any, axis: Any = default_axis, dtype: Any = None, out: Any = None
     ) -> Any:
-        a = on_device(like, a)
-        model = rehearse(functions[0], (a, axis, dtype), {})
+        a = on_device(prototype, a)
+        model = dry_run(functions[0], (a, axis, dtype), {})
         if (
             model.dtype not in DTYPES
             or not (axis is None or isinstance(axis, Integral))
@@ -84,7 +85,7 @@ def _lines(function: Function, a: Any, axis: Any, **options: Any) -> Any:
     """Apply a function that treats each line along an axis by itself."""
     if not isinstance(axis, Integral):
         raise DeclinedError
-    model = rehearse(function, (a,), {"axis": axis, **options})
+    model = dry_run(function, (a,), {"axis": axis, **options})
     axis = normalize_axis_index(int(axis), a.ndim)
     edges = with_whole_axes(a, [axis])
     call = partial(function, axis=axis, **options)
@@ -109,20 +110,26 @@ _LENGTHS: dict[Function, Function] = {
 def _register_transform(function: Function) -> None:
     @native(function)
     def transform(
-        like: Any, /, a: Any, n: Any = None, axis: Any = -1, norm: Any = None, out: Any = None
+        prototype: Any, /, a: Any, n: Any = None, axis: Any = -1, norm: Any = None, out: Any = None
     ) -> Any:
-        result = _lines(function, on_device(like, a), axis, n=n, norm=norm)
+        result = _lines(function, on_device(prototype, a), axis, n=n, norm=norm)
         return result if out is None else into(out, result)
 
 
 def _register_several_axes(function: Function, last: Function, others: Function, axes: Any) -> None:
     @native(function)
     def transform(
-        like: Any, /, a: Any, s: Any = None, axes: Any = axes, norm: Any = None, out: Any = None
+        prototype: Any,
+        /,
+        a: Any,
+        s: Any = None,
+        axes: Any = axes,
+        norm: Any = None,
+        out: Any = None,
     ) -> Any:
         if s is not None or out is not None or not (axes is None or len(axes)):
             raise DeclinedError
-        *leading, final = range(on_device(like, a).ndim) if axes is None else axes
+        *leading, final = range(on_device(prototype, a).ndim) if axes is None else axes
         a = last(a, axis=final, norm=norm)
         for axis in reversed(leading):
             a = others(a, axis=axis, norm=norm)
@@ -141,9 +148,9 @@ for _name, _others in (("fft", np.fft.fft), ("ifft", np.fft.ifft), ("rfft", np.f
 def _register_ordering(function: Function, *methods: Function) -> None:
     @native(function, *methods)
     def order(
-        like: Any, /, a: Any, axis: Any = -1, kind: Any = None, *rest: Any, **options: Any
+        prototype: Any, /, a: Any, axis: Any = -1, kind: Any = None, *rest: Any, **options: Any
     ) -> Any:
-        if rest or not on_device(like, a).ndim:
+        if rest or not on_device(prototype, a).ndim:
             raise DeclinedError
         a, axis = (a.ravel(), 0) if axis is None else (a, axis)
         return _lines(function, a, axis, kind=kind, **options)
@@ -154,13 +161,13 @@ _register_ordering(np.argsort, np.ndarray.argsort)
 
 
 @native(np.bincount)
-def _bincount(like: Any, x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
-    arrays = [on_device(like, array) for array in (x, weights) if array is not None]
-    dtype = rehearse(np.bincount, arrays, {"minlength": minlength}).dtype
+def _bincount(prototype: Any, x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
+    arrays = [on_device(prototype, array) for array in (x, weights) if array is not None]
+    dtype = dry_run(np.bincount, arrays, {"minlength": minlength}).dtype
     if arrays[0].shape != arrays[-1].shape or arrays[0].min() < 0:
         raise DeclinedError
     length, edges = max(int(arrays[0].max()) + 1, minlength), edges_of(arrays[0])
     blocks = zip(*(blocks_of(array, edges).values() for array in arrays), strict=True)
     counts = [task("bincount", partial(np.bincount, minlength=length), *pair) for pair in blocks]
     total = folded("fold", partial(tasks.fold, np.add), counts)
-    return assembled(like, ((0, length),), dtype, {(0,): total})
+    return assembled(prototype, ((0, length),), dtype, {(0,): total})

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from arrayproto.common.errors import DeclinedError
 from arrayproto.common.locking import LOCK
 from arrayproto.core.registry import Function
 from arrayproto.jit.ir import layout
 from arrayproto.jit.ir.ops import DType
 from arrayproto.ops.composed import COMPOSED
 from arrayproto.ops.composed.joining import concatenate
-from arrayproto.ops.composed.register import DeclinedError, Library
+from arrayproto.ops.composed.register import Library
 from arrayproto.runtime import views
 from arrayproto.runtime.dask.buffer import Block
 from arrayproto.runtime.dask.grid import Cell, Edges, Grid, boxes, even_edges
@@ -28,7 +29,7 @@ native(np.concatenate)(concatenate)
 
 def edges_of(array: Any) -> tuple[Edges, ...]:
     """Return the edges of an array's chunks along each of its axes."""
-    data = array._settled()
+    data = array._materialised()
     return tuple(array._storage.buffer.route_of(data).edges(data.shape)) if data.ndim else ()
 
 
@@ -50,7 +51,7 @@ def with_whole_axes(array: Any, axes: Sequence[int]) -> tuple[Edges, ...]:
 def blocks_of(array: Any, edges: tuple[Edges, ...]) -> dict[Cell, Block]:
     """Return an array's present values, cut at any edges."""
     with LOCK:
-        data, buffer = array._settled(), array._storage.buffer
+        data, buffer = array._materialised(), array._storage.buffer
         route = buffer.route_of(data)
         return {
             cell: buffer.block(route, box or ((0, 1),), data.dtype) for cell, box in boxes(edges)
@@ -80,23 +81,26 @@ def task(name: str, function: Function, *blocks: Block) -> Chunk:
     return computed(name, call, *(chunk for block in blocks for chunk in block.chunks))
 
 
-def gather(like: Any, chunks: Sequence[Chunk]) -> list[Any]:
+def gather(prototype: Any, chunks: Sequence[Chunk]) -> list[Any]:
     """Return the results of some tasks."""
-    return list(like._backend.engine.gather(chunks))
+    return list(prototype._backend.engine.gather(chunks))
 
 
 def assembled(
-    like: Any, edges: tuple[Edges, ...], dtype: DType, chunks: Mapping[Cell, Chunk]
+    prototype: Any, edges: tuple[Edges, ...], dtype: DType, chunks: Mapping[Cell, Chunk]
 ) -> Any:
     """Return the array in C order whose chunks are the results of some tasks."""
-    backend, grid = like._backend, Grid(tuple(tuple(map(int, along)) for along in edges), dtype)
+    backend, grid = (
+        prototype._backend,
+        Grid(tuple(tuple(map(int, along)) for along in edges), dtype),
+    )
     data = views.phantom(grid.shape, layout.dense_strides(grid.shape), dtype)
     buffer = backend.allocate(data.nbytes)
     buffer.grid, buffer.chunks = grid, dict(chunks)
     with LOCK:
         backend.admit(list(chunks.values()), data.nbytes)
         backend.flush()
-    return like._placed(data, buffer, 0)
+    return prototype._placed(data, buffer, 0)
 
 
 def in_order_of(model: Any, array: Any) -> Any:

@@ -122,12 +122,12 @@ def _read_zarr(array: Any, stamps: list[_Stamp], box: Box) -> Any:
     return np.ascontiguousarray(array[slices_of(box)])
 
 
-def streamed(like: Any, data: Any) -> Any:
+def streamed(prototype: Any, data: Any) -> Any:
     """Return an array whose chunks are read whenever they are needed."""
     if _is_instance(data, "dask.array"):
-        return _from_dask(like, data)
+        return _from_dask(prototype, data)
     strides = getattr(data, "strides", None) or layout.dense_strides(data.shape)
-    edges = like._backend.edges_for(data.shape, strides, data.dtype.itemsize)
+    edges = prototype._backend.edges_for(data.shape, strides, data.dtype.itemsize)
     order = layout.stride_order(strides)
     if isinstance(data, np.memmap):
         view = _file_view(data.transpose(order))
@@ -135,12 +135,12 @@ def streamed(like: Any, data: Any) -> Any:
         edges = tuple(edges[axis] for axis in order)
     else:
         read = partial(_read_zarr, data, _zarr_stamps(data))
-        if like._backend.config.chunks is None:  # so that no stored chunk is decoded twice
+        if prototype._backend.config.chunks is None:  # so that no stored chunk is decoded twice
             edges = tuple(map(_snapped, edges, data.chunks))
     chunks = {
         cell: computed("read", partial(read, box), is_source=True) for cell, box in boxes(edges)
     }
-    return assembled(like, edges, data.dtype, chunks).transpose(np.argsort(order))
+    return assembled(prototype, edges, data.dtype, chunks).transpose(np.argsort(order))
 
 
 def _snapped(edges: Edges, length: int) -> Edges:
@@ -156,11 +156,13 @@ def _dask_block(shape: Shape, dtype: DType, block: Any) -> Any:
     return np.ascontiguousarray(block, dtype)
 
 
-def _from_dask(like: Any, data: Any) -> Any:
-    config = like._backend.config
+def _from_dask(prototype: Any, data: Any) -> Any:
+    config = prototype._backend.config
     if config.chunks is not None or config.strategy != "auto" or any(0 in n for n in data.chunks):
         strides = layout.dense_strides(data.shape)
-        data = data.rechunk(lengths_of(like._backend.edges_for(data.shape, strides, data.itemsize)))
+        data = data.rechunk(
+            lengths_of(prototype._backend.edges_for(data.shape, strides, data.itemsize))
+        )
     (data,) = required("dask").optimize(data)
     edges, graph = partition.as_given(data.chunks, data.shape), dict(data.__dask_graph__())
     chunks = {}
@@ -170,7 +172,7 @@ def _from_dask(like: Any, data: Any) -> Any:
         )
         chunks[cell].job.foreign = graph, (data.name, *cell)
         chunks[cell].job.runs_user_code = True
-    return assembled(like, edges, data.dtype, chunks)
+    return assembled(prototype, edges, data.dtype, chunks)
 
 
 def to_dask(array: Any) -> Any:

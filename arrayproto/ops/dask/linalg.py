@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arrayproto.common import limits
+from arrayproto.common.errors import DeclinedError
+from arrayproto.ops.composed.dry_runs import dry_run
 from arrayproto.ops.composed.products import dot, matmul
-from arrayproto.ops.composed.register import DeclinedError, on_device
-from arrayproto.ops.composed.rehearsal import rehearse
+from arrayproto.ops.composed.register import on_device
 from arrayproto.ops.dask.blocks import (
     assembled,
     blocks_of,
@@ -102,26 +103,31 @@ def _top_of_q(dtype: Any, block: Any) -> Any:
 
 
 @native(np.linalg.qr)
-def _qr(like: Any, /, a: Any, mode: Any = "reduced") -> Any:
+def _qr(prototype: Any, /, a: Any, mode: Any = "reduced") -> Any:
     if mode not in ("reduced", "r"):
         raise DeclinedError
-    model = rehearse(np.linalg.qr, (on_device(like, a),), {})
+    model = dry_run(np.linalg.qr, (on_device(prototype, a),), {})
     factors, dtype = _TallQR(a), model.R.dtype
-    r = like._adopted(factors.r.astype(dtype))
+    r = prototype._adopted(factors.r.astype(dtype))
     return r if mode == "r" else model._make([factors.q_times(np.eye(len(r)), dtype), r])
 
 
 @native(np.linalg.svd)
 def _svd(
-    like: Any, /, a: Any, full_matrices: Any = True, compute_uv: Any = True, hermitian: Any = False
+    prototype: Any,
+    /,
+    a: Any,
+    full_matrices: Any = True,
+    compute_uv: Any = True,
+    hermitian: Any = False,
 ) -> Any:
     if hermitian or (full_matrices and compute_uv):
         raise DeclinedError
-    model = rehearse(np.linalg.svd, (on_device(like, a),), {})
+    model = dry_run(np.linalg.svd, (on_device(prototype, a),), {})
     factors = _TallQR(a)
     u, s, vh = np.linalg.svd(factors.r)
-    values = like._adopted(s.astype(model.S.dtype))
+    values = prototype._adopted(s.astype(model.S.dtype))
     if not compute_uv:
         return values
     dtype = model.U.dtype
-    return model._make([factors.q_times(u, dtype), values, like._adopted(vh.astype(dtype))])
+    return model._make([factors.q_times(u, dtype), values, prototype._adopted(vh.astype(dtype))])

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from arrayproto.common.errors import DeclinedError
 from arrayproto.core.registry import Function
-from arrayproto.ops.composed.register import DeclinedError, arrays_of, on_device
-from arrayproto.ops.composed.rehearsal import rehearse
+from arrayproto.ops.composed.dry_runs import dry_run
+from arrayproto.ops.composed.register import arrays_of, on_device
 from arrayproto.ops.dask.blocks import assembled, blocks_of, edges_of, gather, native, task, whole
 from arrayproto.runtime.dask.jobs import folded
 
@@ -20,11 +21,11 @@ def _register_lookup(function: Function, operands: int, position: int = 0) -> No
     """Register a function of some `operands`, which is elementwise in the one at `position`."""
 
     @native(function)
-    def look_up(like: Any, /, *args: Any, **options: Any) -> Any:
-        arrays, rest = [on_device(like, x) for x in args[:operands]], args[operands:]
+    def look_up(prototype: Any, /, *args: Any, **options: Any) -> Any:
+        arrays, rest = [on_device(prototype, x) for x in args[:operands]], args[operands:]
         if len(arrays) < operands or arrays_of(rest, options) or not all(x.ndim for x in arrays):
             raise DeclinedError
-        dtype = rehearse(function, (*arrays, *rest), options).dtype
+        dtype = dry_run(function, (*arrays, *rest), options).dtype
         queries = arrays.pop(position)
         if function is np.digitize:
             function([], np.asarray(arrays[0]))  # which raises unless the bins are in order
@@ -36,7 +37,7 @@ def _register_lookup(function: Function, operands: int, position: int = 0) -> No
             cell: task(function.__name__, call, *tables[:position], block, *tables[position:])
             for cell, block in blocks_of(queries, edges).items()
         }
-        return assembled(like, edges, dtype, chunks)
+        return assembled(prototype, edges, dtype, chunks)
 
 
 _register_lookup(np.searchsorted, 2, position=1)
@@ -56,7 +57,7 @@ def _merged(*parts: Any) -> Any:
 
 @native(np.unique)
 def _unique(
-    like: Any,
+    prototype: Any,
     /,
     ar: Any,
     return_index: Any = False,
@@ -64,14 +65,16 @@ def _unique(
     return_counts: Any = False,
     **options: Any,
 ) -> Any:
-    ar = on_device(like, ar)
+    ar = on_device(prototype, ar)
     if return_index or options.get("axis") is not None or not ar.ndim or ar.dtype.kind == "c":
         raise DeclinedError
     if not options.get("equal_nan", True) and np.isnan(ar).any():
         raise DeclinedError
     count = partial(np.unique, return_counts=True)
     parts = [task("unique", count, block) for block in blocks_of(ar, edges_of(ar)).values()]
-    values, counts = map(like._adopted, gather(like, [folded("unique", _merged, parts)])[0])
+    values, counts = map(
+        prototype._adopted, gather(prototype, [folded("unique", _merged, parts)])[0]
+    )
     inverse = [np.searchsorted(values, ar)] if return_inverse else []
     results = values, *inverse, *[counts] * bool(return_counts)
     return results if results[1:] else values

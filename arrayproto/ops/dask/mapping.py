@@ -6,22 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from arrayproto.common.errors import name_of
+from arrayproto.common.errors import DeclinedError, name_of
 from arrayproto.core.registry import Function
 from arrayproto.jit.ir import layout
 from arrayproto.jit.ir.layout import Shape
 from arrayproto.jit.ir.ops import DTYPES, DType
-from arrayproto.ops.composed.register import DeclinedError, on_device
+from arrayproto.ops.composed.register import on_device
 from arrayproto.ops.dask.blocks import assembled, blocks_of, edges_of, gather, task
 from arrayproto.runtime.dask.engines import required
 from arrayproto.runtime.dask.grid import Edges, boxes, shape_of
 from arrayproto.runtime.dask.jobs import folded
 
 
-def in_chunks(like: Any, value: Any) -> Any:
+def in_chunks(prototype: Any, value: Any) -> Any:
     """Return an operand as an array with chunks, or raise an error that says why it has none."""
     try:
-        array = on_device(like, value)
+        array = on_device(prototype, value)
     except DeclinedError:
         array = None
     if array is None or not array.ndim:

@@ -12,8 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from arrayproto.common.errors import DeclinedError
 from arrayproto.core.registry import Function
-from arrayproto.ops.composed.register import DeclinedError, on_device
+from arrayproto.ops.composed.register import on_device
 from arrayproto.ops.composed.selection import Selection, get, put, update
 from arrayproto.ops.dask.blocks import (
     as_block,
@@ -38,7 +39,7 @@ def _where_true(mask: Any, rows: Edges, rest: tuple[int, ...], dtype: Any, recip
     counts = gather(mask, [task("count", np.count_nonzero, block) for block in masks])
     found = [number for number, count in enumerate(counts) if count]
     if not found:
-        return mask._sibling(np.empty((0, *rest), dtype), None)
+        return mask._new_like(np.empty((0, *rest), dtype), None)
     edges = tuple(accumulate((int(counts[number]) for number in found), initial=0))
     chunks = {(at, *[0] * len(rest)): recipe(n, masks[n]) for at, n in enumerate(found)}
     return assembled(mask, (edges, *((0, n) for n in rest)), dtype, chunks)
@@ -49,8 +50,8 @@ def _positions(start: int, mask: Any) -> Any:
 
 
 @native(np.flatnonzero)
-def _flatnonzero(like: Any, /, a: Any) -> Any:
-    a = np.atleast_1d(on_device(like, a))
+def _flatnonzero(prototype: Any, /, a: Any) -> Any:
+    a = np.atleast_1d(on_device(prototype, a))
     rows, width = _by_rows(a)[0], a.size // len(a)
 
     def recipe(number: int, block: Any) -> Any:
@@ -60,16 +61,16 @@ def _flatnonzero(like: Any, /, a: Any) -> Any:
 
 
 @native(np.nonzero, np.ndarray.nonzero, np.where)
-def _nonzero(like: Any, /, a: Any, *others: Any) -> Any:
-    if others or not on_device(like, a).ndim:
+def _nonzero(prototype: Any, /, a: Any, *others: Any) -> Any:
+    if others or not on_device(prototype, a).ndim:
         raise DeclinedError
-    flat, strides = _flatnonzero(like, a), np.cumprod((1, *a.shape[:0:-1]))[::-1].tolist()
+    flat, strides = _flatnonzero(prototype, a), np.cumprod((1, *a.shape[:0:-1]))[::-1].tolist()
     return tuple(flat // stride % n for stride, n in zip(strides, a.shape, strict=True))
 
 
 @native(np.argwhere)
-def _argwhere(like: Any, /, a: Any) -> Any:
-    return np.stack(_nonzero(like, a)).T
+def _argwhere(prototype: Any, /, a: Any) -> Any:
+    return np.stack(_nonzero(prototype, a)).T
 
 
 def _host_positions(selection: Selection) -> tuple[tuple[Edges, ...], list[Any], Any]:
@@ -140,21 +141,23 @@ def _scatter(selection: Selection, rows: Any, ufunc: np.ufunc | None) -> None:
 
 
 @native(np.ndarray.__getitem__)
-def _get(like: Any, array: Any, key: Any) -> Any:
+def _get(prototype: Any, array: Any, key: Any) -> Any:
     is_mask = (
         getattr(key, "dtype", None) == np.bool_
         and key.ndim
         and key.shape == array.shape[: key.ndim]
     )
     if not is_mask:
-        return get(_gather, like, array, key)
-    edges = _by_rows(on_device(like, array))
+        return get(_gather, prototype, array, key)
+    edges = _by_rows(on_device(prototype, array))
     blocks = list(blocks_of(array, edges).values())
 
     def recipe(number: int, mask: Any) -> Any:
         return task("select", operator.getitem, blocks[number], mask)
 
-    return _where_true(on_device(like, key), edges[0], array.shape[key.ndim :], array.dtype, recipe)
+    return _where_true(
+        on_device(prototype, key), edges[0], array.shape[key.ndim :], array.dtype, recipe
+    )
 
 
 native(np.ndarray.__setitem__)(partial(put, _scatter))

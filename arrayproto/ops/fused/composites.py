@@ -17,15 +17,20 @@ def _is_large(a: Any, kinds: str) -> bool:
 
 
 @rule(np.ptp)
-def _ptp(like: Handle, /, a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any:
+def _ptp(
+    prototype: Handle, /, a: Any, axis: Any = None, out: Any = None, keepdims: Any = False
+) -> Any:
     if out is not None or type(keepdims) is not bool or not _is_large(a, "iuf"):
         return NotImplemented
     return np.subtract(a.max(axis, keepdims=keepdims), a.min(axis, keepdims=keepdims))
 
 
 @rule(np.count_nonzero)
-def _count_nonzero(like: Handle, /, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
-    if not (is_pending(a) or like._is_remote or like._is_away()) or a.dtype not in DTYPES:
+def _count_nonzero(prototype: Handle, /, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+    if (
+        not (is_pending(a) or prototype._is_remote or prototype._is_on_device())
+        or a.dtype not in DTYPES
+    ):
         return NotImplemented
     count = a.astype(bool, copy=False).sum(axis, np.intp, keepdims=keepdims)
     is_total = axis is None and not keepdims
@@ -33,14 +38,14 @@ def _count_nonzero(like: Handle, /, a: Any, axis: Any = None, *, keepdims: Any =
 
 
 @rule(np.nansum)
-def _nansum(like: Handle, /, a: Any, *args: Any, **options: Any) -> Any:
+def _nansum(prototype: Handle, /, a: Any, *args: Any, **options: Any) -> Any:
     if not _is_large(a, "f"):
         return NotImplemented
     return np.sum(np.where(np.isnan(a), 0, a), *args, **options)
 
 
 @rule(np.gradient)
-def _gradient(like: Handle, /, f: Any, *spacing: Any, axis: Any = None, **options: Any) -> Any:
+def _gradient(prototype: Handle, /, f: Any, *spacing: Any, axis: Any = None, **options: Any) -> Any:
     if options or not _is_large(f, "f") or min(f.shape) < 2:
         return NotImplemented
     axes = range(f.ndim) if axis is None else normalize_axis_tuple(axis, f.ndim)
@@ -60,7 +65,9 @@ def _gradient(like: Handle, /, f: Any, *spacing: Any, axis: Any = None, **option
 
 
 @rule(np.linalg.norm)
-def _norm(like: Handle, /, x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
+def _norm(
+    prototype: Handle, /, x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False
+) -> Any:
     is_euclidean = ord is None or (type(ord) is int and ord == 2 and type(axis) is int)
     if not (is_euclidean and _is_large(x, "f") and (axis is None or type(axis) is int)):
         return NotImplemented

@@ -40,18 +40,18 @@ def copy_of(a: Any, order: Any, dtype: Any = None) -> Any:
 
 
 @rule(np.copy)
-def _copy(like: Handle, /, a: Any, order: Any = "K", subok: Any = False) -> Any:
+def _copy(prototype: Handle, /, a: Any, order: Any = "K", subok: Any = False) -> Any:
     return copy_of(a, order)
 
 
 @rule(np.ndarray.copy)
-def _copy_method(like: Handle, /, a: Any, order: Any = "C") -> Any:
+def _copy_method(prototype: Handle, /, a: Any, order: Any = "C") -> Any:
     return copy_of(a, order)
 
 
 @rule(np.ndarray.astype)
 def _astype_method(
-    like: Handle,
+    prototype: Handle,
     /,
     a: Handle,
     dtype: Any,
@@ -72,37 +72,39 @@ def _astype_method(
 
 
 @rule(np.astype)
-def _astype(like: Handle, x: Any, dtype: Any, /, *, copy: Any = True, **options: Any) -> Any:
-    return NotImplemented if options else _astype_method(like, x, dtype, copy=copy)
+def _astype(prototype: Handle, x: Any, dtype: Any, /, *, copy: Any = True, **options: Any) -> Any:
+    return NotImplemented if options else _astype_method(prototype, x, dtype, copy=copy)
 
 
 def _register_like(function: Function, value_count: int = 0) -> None:
     """Register a function of a prototype, `value_count` fill values, a dtype and an order."""
 
     @rule(function)
-    def create(like: Handle, /, *args: Any, **options: Any) -> Any:
-        if not args or args[0] is not like:
+    def create(prototype: Handle, /, *args: Any, **options: Any) -> Any:
+        if not args or args[0] is not prototype:
             return NotImplemented
-        data, values, rest = like._view, args[1 : 1 + value_count], args[1 + value_count :]
+        data, values, rest = prototype._view, args[1 : 1 + value_count], args[1 + value_count :]
         named = dict(zip(("dtype", "order", "subok", "shape"), rest, strict=False)) | options
         refuse_masked(values)
         strides = strides_like(data, named.get("order", "K"))
         is_simple = named.keys() <= {"dtype", "order"} and not any(map(np.ndim, values))
-        if is_simple and strides is not None and is_worth_recording(like, data.shape, ()):
+        if is_simple and strides is not None and is_worth_recording(prototype, data.shape, ()):
             sample = function(np.empty((), data.dtype), *args[1:], **options)
             if type(sample) is np.ndarray and sample.dtype in DTYPES and not sample.ndim:
                 if function is np.empty_like:
-                    return like._allocated(data.shape, strides, sample.dtype)
-                return filled(like, sample, data.shape, strides)
-        call = HostCall(like, function)
+                    return prototype._allocated(data.shape, strides, sample.dtype)
+                return filled(prototype, sample, data.shape, strides)
+        call = HostCall(prototype, function)
         return call.run(function, [data, *args[1:]], options, Handle._read)
 
 
 @records
-def filled(like: Handle, sample: NDArray[Any], shape: layout.Shape, strides: layout.Strides) -> Any:
+def filled(
+    prototype: Handle, sample: NDArray[Any], shape: layout.Shape, strides: layout.Strides
+) -> Any:
     """Record an array whose every element is that of a sample with no axes."""
     value = nodes.scalar(sample[()], sample.dtype)
-    return Recording(like, 0).array(nodes.copy(value, shape, strides, sample.dtype))
+    return Recording(prototype, 0).array(nodes.copy(value, shape, strides, sample.dtype))
 
 
 _register_like(np.empty_like)

@@ -5,20 +5,21 @@ from typing import Any
 
 import numpy as np
 
+from arrayproto.common.errors import DeclinedError
 from arrayproto.core.handle import Handle
 from arrayproto.core.recording import (
     WEAK_SCALARS,
     Loop,
     Recording,
     as_operands,
-    forms_of,
     geometry,
     is_storable,
     is_worth_recording,
+    layouts_of,
     resolve,
     result_layout,
 )
-from arrayproto.core.registry import UnfusableError, records, rule
+from arrayproto.core.registry import records, rule
 from arrayproto.jit.ir import signals
 from arrayproto.jit.ir.nodes import Node
 from arrayproto.jit.ir.ops import (
@@ -34,24 +35,26 @@ _OPTIONS = frozenset(["out", "where", "dtype", "casting", "subok"])
 _CASTINGS = "safe", "same_kind", "unsafe"  # the stricter ones can crash `resolve_dtypes`
 
 
-def call_ufunc(like: Handle, ufunc: np.ufunc, inputs: Any, options: dict[str, Any]) -> Any:
+def call_ufunc(prototype: Handle, ufunc: np.ufunc, inputs: Any, options: dict[str, Any]) -> Any:
     """Record a call of a ufunc, or return NotImplemented."""
     if not is_numpys(ufunc) and (wraps_python(ufunc) or signals.scipy_reports_errors()):
         return NotImplemented
     if options:
-        return _call_with_options(like, ufunc, inputs, options)
+        return _call_with_options(prototype, ufunc, inputs, options)
     operands = as_operands(inputs)
-    loop = None if operands is None else resolve(ufunc, forms_of(operands))
-    if operands is None or loop is None or not is_worth_recording(like, loop.shape, operands):
+    loop = None if operands is None else resolve(ufunc, layouts_of(operands))
+    if operands is None or loop is None or not is_worth_recording(prototype, loop.shape, operands):
         return NotImplemented
-    return _record(like, ufunc, operands, loop)
+    return _record(prototype, ufunc, operands, loop)
 
 
 def _is_array(value: Any) -> bool:
     return isinstance(value, Handle | np.ndarray)
 
 
-def _call_with_options(like: Handle, ufunc: np.ufunc, inputs: Any, options: dict[str, Any]) -> Any:
+def _call_with_options(
+    prototype: Handle, ufunc: np.ufunc, inputs: Any, options: dict[str, Any]
+) -> Any:
     outputs, casting = options.get("out", ()), options.get("casting", "same_kind")
     masks = () if options.get("where", True) is True else (options["where"],)
     operands = as_operands((*inputs, *masks, *outputs))
@@ -59,19 +62,23 @@ def _call_with_options(like: Handle, ufunc: np.ufunc, inputs: Any, options: dict
         return NotImplemented
     if len(outputs) > 1 or (masks and not outputs) or not all(map(_is_array, outputs)):
         return NotImplemented
-    forms = forms_of(operands)
+    layouts = layouts_of(operands)
     dtype = options.get("dtype")
     is_class_of_dtypes = isinstance(dtype, type) and issubclass(dtype, np.dtype)
     dtype = None if dtype is None else np.dtype(dtype.type if is_class_of_dtypes else dtype)
-    loop = resolve(ufunc, forms, forms[-1][2] if outputs else None, dtype, casting)
+    loop = resolve(ufunc, layouts, layouts[-1][2] if outputs else None, dtype, casting)
     is_plain_target = bool(outputs) and not isinstance(outputs[0], Handle)
-    if loop is None or not is_worth_recording(like, loop.shape, operands, is_plain_target):
+    if loop is None or not is_worth_recording(prototype, loop.shape, operands, is_plain_target):
         return NotImplemented
     if not outputs:
-        return _record(like, ufunc, operands, loop)
+        return _record(prototype, ufunc, operands, loop)
     target = operands.pop()
-    target = like._adopted(target) if is_plain_target else target
-    if not is_storable(target) or forms[-1][0] != loop.shape or (masks and forms[-2][2] != BOOL):
+    target = prototype._adopted(target) if is_plain_target else target
+    if (
+        not is_storable(target)
+        or layouts[-1][0] != loop.shape
+        or (masks and layouts[-2][2] != BOOL)
+    ):
         return NotImplemented
     if _record_into(target, ufunc, operands, loop) is NotImplemented:
         return NotImplemented
@@ -81,10 +88,10 @@ def _call_with_options(like: Handle, ufunc: np.ufunc, inputs: Any, options: dict
 
 
 @records
-def _record(like: Handle, ufunc: np.ufunc, inputs: list[Any], loop: Loop) -> Any:
-    if not like._backend.can_compute(ufunc, loop.inputs):
+def _record(prototype: Handle, ufunc: np.ufunc, inputs: list[Any], loop: Loop) -> Any:
+    if not prototype._backend.can_compute(ufunc, loop.inputs):
         return NotImplemented
-    recording = Recording(like, math.prod(loop.shape))
+    recording = Recording(prototype, math.prod(loop.shape))
     if ufunc is np.power:
         _refuse_negative_exponents(inputs[1], loop)
     args = tuple(map(recording.node, inputs, loop.inputs))
@@ -123,7 +130,7 @@ def _refuse_negative_exponents(exponent: Any, loop: Loop) -> None:
     if dtype.kind == "i":
         given = exponent if type(exponent) in WEAK_SCALARS else exponent.astype(dtype, copy=False)
         if np.min(given) < 0:
-            raise UnfusableError
+            raise DeclinedError
 
 
 def _apply(
@@ -147,36 +154,36 @@ def _cheapest_power(
     return np.multiply, (square, base if known == 3 else square)
 
 
-def _promote(like: Handle, values: Any, conditions: int) -> tuple[Recording, list[Node], Loop]:
+def _promote(prototype: Handle, values: Any, conditions: int) -> tuple[Recording, list[Node], Loop]:
     """Record some conditions, and then operands that take their common dtype."""
     operands = as_operands(values)
-    found = None if operands is None else result_layout(forms_of(operands))
-    if operands is None or found is None or not is_worth_recording(like, found[0], operands):
-        raise UnfusableError
+    found = None if operands is None else result_layout(layouts_of(operands))
+    if operands is None or found is None or not is_worth_recording(prototype, found[0], operands):
+        raise DeclinedError
     try:
         dtype = np.result_type(*map(geometry, operands[conditions:]))
     except TypeError:
-        raise UnfusableError from None
+        raise DeclinedError from None
     loop = Loop((BOOL,) * conditions + (dtype,) * (len(operands) - conditions), (dtype,), *found)
-    recording = Recording(like, math.prod(loop.shape))
+    recording = Recording(prototype, math.prod(loop.shape))
     return recording, list(map(recording.node, operands, loop.inputs)), loop
 
 
 @rule(np.where)
 @records
-def _where(like: Handle, /, *args: Any) -> Any:
+def _where(prototype: Handle, /, *args: Any) -> Any:
     if len(args) != 3:
         return NotImplemented
-    recording, nodes, loop = _promote(like, args, conditions=1)
+    recording, nodes, loop = _promote(prototype, args, conditions=1)
     return recording.array(_apply(recording, WHERE, tuple(nodes), loop))
 
 
 @rule(np.ndarray.clip)
 def _clip_method(
-    like: Handle, /, a: Any, min: Any = None, max: Any = None, out: Any = None, **options: Any
+    prototype: Handle, /, a: Any, min: Any = None, max: Any = None, out: Any = None, **options: Any
 ) -> Any:
     can_store = out is None or is_storable(out)
-    result = _clipped(like, a, min, max) if can_store and not options else NotImplemented
+    result = _clipped(prototype, a, min, max) if can_store and not options else NotImplemented
     if out is None or result is NotImplemented:
         return result
     if (result.shape, result.dtype) != (out.shape, out.dtype):
@@ -186,11 +193,11 @@ def _clip_method(
 
 
 @records
-def _clipped(like: Handle, a: Any, min: Any, max: Any) -> Any:
+def _clipped(prototype: Handle, a: Any, min: Any, max: Any) -> Any:
     bounds = [bound for bound in (min, max) if bound is not None]
     if not bounds or not _is_array(a):
         return NotImplemented
-    recording, (value, *limits), loop = _promote(like, [a, *bounds], conditions=0)
+    recording, (value, *limits), loop = _promote(prototype, [a, *bounds], conditions=0)
     if value.dtype.kind == "c":
         return NotImplemented
     # The order of the operands decides which zero wins a tie, and is NumPy's.
@@ -204,16 +211,16 @@ def _clipped(like: Handle, a: Any, min: Any, max: Any) -> Any:
 
 
 @rule(np.clip)
-def _clip(like: Handle, /, *args: Any, **options: Any) -> Any:
+def _clip(prototype: Handle, /, *args: Any, **options: Any) -> Any:
     bounds = [*args[1:], *(options.pop(name) for name in ("a_min", "a_max") if name in options)]
     if not args or len(bounds) not in (0, 2) or (bounds and options.keys() & {"min", "max"}):
         return NotImplemented
-    return _clip_method(like, args[0], *bounds, **options)
+    return _clip_method(prototype, args[0], *bounds, **options)
 
 
 @rule(np.round, np.around, np.ndarray.round)
-def _round(like: Handle, /, a: Any, decimals: Any = 0, out: Any = None) -> Any:
-    is_plain_case = a is like and out is None and type(decimals) is int and 0 <= decimals <= 8
+def _round(prototype: Handle, /, a: Any, decimals: Any = 0, out: Any = None) -> Any:
+    is_plain_case = a is prototype and out is None and type(decimals) is int and 0 <= decimals <= 8
     if not is_plain_case or a._view.dtype.char not in "fd" or not a._view.flags.c_contiguous:
         return NotImplemented
     if not is_worth_recording(a, a._view.shape, [a]):

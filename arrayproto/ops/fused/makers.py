@@ -21,14 +21,14 @@ from arrayproto.ops.fused.creation import filled
 _INT64, _DOUBLE = np.dtype(np.int64), np.dtype(np.float64)
 
 
-def _large_shape(like: Handle, shape: Any) -> layout.Shape | None:
+def _large_shape(prototype: Handle, shape: Any) -> layout.Shape | None:
     """Return a shape as a tuple, or None if it is wrong or NumPy had better make the array."""
     try:
         extents = tuple(map(operator.index, shape if type(shape) in (tuple, list) else [shape]))
     except TypeError:
         return None
     is_valid = extents and min(extents) > 0 and math.prod(extents) < 2**56
-    return extents if is_valid and is_worth_recording(like, extents, ()) else None
+    return extents if is_valid and is_worth_recording(prototype, extents, ()) else None
 
 
 def _spread(value: Any, shape: layout.Shape, dtype: Any, order: Any) -> Any:
@@ -40,8 +40,8 @@ def _spread(value: Any, shape: layout.Shape, dtype: Any, order: Any) -> Any:
 
 def _register_uniform(function: Function, *value_names: str) -> None:
     @rule(function, grows=True)
-    def create(like: Handle, /, shape: Any, *args: Any, **options: Any) -> Any:
-        extents = _large_shape(like, shape)
+    def create(prototype: Handle, /, shape: Any, *args: Any, **options: Any) -> Any:
+        extents = _large_shape(prototype, shape)
         if extents is None:
             return NotImplemented
         named = dict(zip((*value_names, "dtype", "order"), args, strict=False)) | options
@@ -50,18 +50,18 @@ def _register_uniform(function: Function, *value_names: str) -> None:
             return NotImplemented
         value = named.get("fill_value", 0)
         if isinstance(value, Handle) or np.ndim(value):
-            return _spread(own(like, value), extents, named.get("dtype"), order)
+            return _spread(own(prototype, value), extents, named.get("dtype"), order)
         refuse_masked(value)
         sample = function((), *args, **options)
         if sample.dtype not in DTYPES or sample.ndim:
             return NotImplemented
         strides = layout.dense_strides(extents, range(len(extents))[:: 1 if order == "C" else -1])
         if function is np.empty:
-            return like._allocated(extents, strides, sample.dtype)
+            return prototype._allocated(extents, strides, sample.dtype)
         is_huge = math.prod(extents) * sample.itemsize > setting("pool_bytes")
-        if function is np.zeros and is_huge and not like._backend.is_remote:
+        if function is np.zeros and is_huge and not prototype._backend.is_remote:
             return NotImplemented  # NumPy's take memory only where they are written
-        return filled(like, sample, extents, strides)
+        return filled(prototype, sample, extents, strides)
 
 
 for _function in (np.empty, np.zeros, np.ones):
@@ -70,30 +70,30 @@ _register_uniform(np.full, "fill_value")
 
 
 @records
-def _counting(like: Handle, length: int) -> Any:
+def _counting(prototype: Handle, length: int) -> Any:
     positions = nodes.index((length,), (1,), _INT64)
-    return Recording(like, length).array(nodes.copy(positions, (length,), (1,), _INT64))
+    return Recording(prototype, length).array(nodes.copy(positions, (length,), (1,), _INT64))
 
 
 @rule(np.arange, grows=True)
-def _arange(like: Handle, /, *args: Any, dtype: Any = None, **options: Any) -> Any:
+def _arange(prototype: Handle, /, *args: Any, dtype: Any = None, **options: Any) -> Any:
     numbers = [x.item() if type(x) in (np.int64, np.float64) else x for x in args]
     are_plain = all(type(x) in (int, float) and abs(x) < 2**52 for x in numbers)
     if options or not are_plain or not 1 <= len(args) <= 3:
         return NotImplemented
     start, stop, step = [*numbers, 1][:3] if numbers[1:] else (0, numbers[0], 1)
     span = (stop - start) / step if step else 0
-    if not 0 < span < 2**52 or _large_shape(like, length := math.ceil(span)) is None:
+    if not 0 < span < 2**52 or _large_shape(prototype, length := math.ceil(span)) is None:
         return NotImplemented
     natural = _DOUBLE if float in map(type, numbers) else _INT64
     dtype = natural if dtype is None else np.dtype(dtype)
     if natural == _INT64 and dtype in DTYPES and _holds_integers(dtype, start, stop):
-        return (_counting(like, length) * step + start).astype(dtype, copy=False)
+        return (_counting(prototype, length) * step + start).astype(dtype, copy=False)
     # NumPy takes the step from the first two elements, and only fills in the others.
     first, second = float(start), float(start + step)
     if dtype != _DOUBLE or first + (second - first) != second:
         return NotImplemented
-    return _counting(like, length) * (second - first) + first
+    return _counting(prototype, length) * (second - first) + first
 
 
 def _holds_integers(dtype: np.dtype[Any], *ends: Any) -> bool:
@@ -105,14 +105,14 @@ def _holds_integers(dtype: np.dtype[Any], *ends: Any) -> bool:
 def _register_band(function: Function, comparison: np.ufunc) -> None:
     @rule(function, grows=True)
     def band(
-        like: Any, /, N: Any, M: Any = None, k: Any = 0, dtype: Any = float, **options: Any
+        prototype: Any, /, N: Any, M: Any = None, k: Any = 0, dtype: Any = float, **options: Any
     ) -> Any:
-        shape = _large_shape(like, (N, N if M is None else M))
+        shape = _large_shape(prototype, (N, N if M is None else M))
         if shape is None or type(k) is not int or abs(k) > 2**52 or np.dtype(dtype) not in DTYPES:
             return NotImplemented
         if options.get("order", "C") != "C" or options.get("device") is not None:
             return NotImplemented
-        rows, columns = (np.arange(extent, like=like) for extent in shape)
+        rows, columns = (np.arange(extent, like=prototype) for extent in shape)
         return comparison(columns, rows[:, None] + k).astype(dtype, copy=False)
 
 
@@ -121,15 +121,15 @@ _register_band(np.tri, np.less_equal)
 
 
 @rule(np.identity, grows=True)
-def _identity(like: Any, /, n: Any, dtype: Any = None) -> Any:
-    return np.eye(n, dtype=dtype, like=like)
+def _identity(prototype: Any, /, n: Any, dtype: Any = None) -> Any:
+    return np.eye(n, dtype=dtype, like=prototype)
 
 
-def _nested(like: Any, items: Any, dtype: Any) -> Any:
+def _nested(prototype: Any, items: Any, dtype: Any) -> Any:
     """Return the array that nested lists of equal arrays stand for, or None for anything else."""
     if isinstance(items, Handle):
-        return items if items._backend.location == like._backend.location else None
-    parts = [_nested(like, x, dtype) for x in items] if type(items) in (list, tuple) else []
+        return items if items._backend.location == prototype._backend.location else None
+    parts = [_nested(prototype, x, dtype) for x in items] if type(items) in (list, tuple) else []
     if not parts or any(part is None or part.shape != parts[0].shape for part in parts):
         return None
     dtype = reduce(np.promote_types, (part.dtype for part in parts)) if dtype is None else dtype
@@ -138,7 +138,7 @@ def _nested(like: Any, items: Any, dtype: Any) -> Any:
 
 @rule(np.array, grows=True)
 def _array(
-    like: Any,
+    prototype: Any,
     /,
     object: Any,
     dtype: Any = None,
@@ -152,10 +152,12 @@ def _array(
     order = order or "K"
     if options or order not in ("K", "A", "C", "F") or type(ndmin) is not int:
         return NotImplemented
-    if (copy is not None and type(copy) is not bool) or (copy is False and object is not like):
+    if (copy is not None and type(copy) is not bool) or (copy is False and object is not prototype):
         return NotImplemented
-    is_large = like._backend.is_remote or like._view.size >= like._backend.sizes.LAZY_SIZE
-    array = _nested(like, object, dtype) if is_large or isinstance(object, Handle) else None
+    is_large = (
+        prototype._backend.is_remote or prototype._view.size >= prototype._backend.sizes.LAZY_SIZE
+    )
+    array = _nested(prototype, object, dtype) if is_large or isinstance(object, Handle) else None
     if array is None:
         return NotImplemented
     dtype = array.dtype if dtype is None else np.dtype(dtype)
@@ -169,16 +171,23 @@ def _array(
 
 @rule(np.asarray, np.asanyarray, grows=True)
 def _asarray(
-    like: Any, /, a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None, **options: Any
+    prototype: Any,
+    /,
+    a: Any,
+    dtype: Any = None,
+    order: Any = None,
+    *,
+    copy: Any = None,
+    **options: Any,
 ) -> Any:
-    return _array(like, a, dtype, copy=copy, order=order, **options)
+    return _array(prototype, a, dtype, copy=copy, order=order, **options)
 
 
 @rule(np.ascontiguousarray, grows=True)
-def _ascontiguousarray(like: Any, /, a: Any, dtype: Any = None) -> Any:
-    return _array(like, a, dtype, copy=None, order="C", ndmin=1)
+def _ascontiguousarray(prototype: Any, /, a: Any, dtype: Any = None) -> Any:
+    return _array(prototype, a, dtype, copy=None, order="C", ndmin=1)
 
 
 @rule(np.asfortranarray, grows=True)
-def _asfortranarray(like: Any, /, a: Any, dtype: Any = None) -> Any:
-    return _array(like, a, dtype, copy=None, order="F", ndmin=1)
+def _asfortranarray(prototype: Any, /, a: Any, dtype: Any = None) -> Any:
+    return _array(prototype, a, dtype, copy=None, order="F", ndmin=1)

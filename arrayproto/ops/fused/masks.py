@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from arrayproto.common.errors import DeclinedError
 from arrayproto.core import evaluation
 from arrayproto.core.handle import Handle
 from arrayproto.core.recording import Recording, geometry, is_storable, is_worth_recording
-from arrayproto.core.registry import UnfusableError, records
+from arrayproto.core.registry import records
 from arrayproto.core.storage import commit_waiting_write
 from arrayproto.jit.ir import layout, nodes
 from arrayproto.jit.ir.nodes import Node
@@ -43,7 +44,7 @@ def select(array: Handle, mask: Any) -> Any:
         return NotImplemented
     recording = Recording(array, data.size)
     args = recording.node(array), recording.node(mask)
-    if recording.is_urgent:
+    if recording.is_eager:
         return NotImplemented
     node = Node(SELECT, args, (count,), (1,), data.dtype, _gather)
     evaluation.SELECTIONS.add(node)
@@ -79,7 +80,7 @@ def _unselected(value: Node, mask: Node, done: dict[Node, Node]) -> Node:
     if value not in done:
         is_simple = op in (CAST, WHERE) or (type(op) is np.ufunc and op.nout == 1 and is_numpys(op))
         if not is_simple or all(arg.op is SCALAR for arg in value.args):
-            raise UnfusableError
+            raise DeclinedError
         args = [_unselected(arg, mask, done) for arg in value.args]
         done[value] = nodes.elementwise(op, args, value.dtype)
     return done[value]

@@ -12,29 +12,29 @@ from arrayproto.core.registry import Function, rule
 _PRODUCTS = np.matmul, np.dot, np.ndarray.dot
 
 
-def _as_arrays(like: Handle, values: Any) -> list[Any] | None:
+def _as_arrays(prototype: Handle, values: Any) -> list[Any] | None:
     operands = as_operands(values)
     if operands is None or not all(hasattr(geometry(x), "flags") for x in operands):
         return None
-    return [own(like, operand) for operand in operands]
+    return [own(prototype, operand) for operand in operands]
 
 
-def outer_ufunc(like: Handle, ufunc: np.ufunc, inputs: Any, options: dict[str, Any]) -> Any:
+def outer_ufunc(prototype: Handle, ufunc: np.ufunc, inputs: Any, options: dict[str, Any]) -> Any:
     """Record ``ufunc.outer`` as a broadcast, or return NotImplemented."""
-    operands = _as_arrays(like, inputs)
-    if operands is None or operands[0].size * operands[1].size < like._backend.sizes.LAZY_SIZE:
+    operands = _as_arrays(prototype, inputs)
+    if operands is None or operands[0].size * operands[1].size < prototype._backend.sizes.LAZY_SIZE:
         return NotImplemented
     left, right = operands
     return ufunc(left[(..., *[None] * right.ndim)], right, **options)
 
 
 @rule(np.outer, grows=True)
-def _outer(like: Handle, /, a: Any, b: Any, out: Any = None) -> Any:
-    operands = _as_arrays(like, (a, b))
+def _outer(prototype: Handle, /, a: Any, b: Any, out: Any = None) -> Any:
+    operands = _as_arrays(prototype, (a, b))
     if operands is None:
         return NotImplemented
     options = {} if out is None else {"out": out}
-    return outer_ufunc(like, np.multiply, [operand.ravel() for operand in operands], options)
+    return outer_ufunc(prototype, np.multiply, [operand.ravel() for operand in operands], options)
 
 
 def _is_on_host(value: Any) -> bool:
@@ -48,14 +48,14 @@ def _is_long_dot_product(operands: Any) -> bool:
 
 
 @rule(*_PRODUCTS, kind="native")
-def _matrix_product(like: Handle, /, *args: Any, **options: Any) -> Any:
+def _matrix_product(prototype: Handle, /, *args: Any, **options: Any) -> Any:
     are_two_arrays = len(args) == 2 and all(isinstance(x, Handle) for x in args)
     if are_two_arrays and not options and _is_long_dot_product(args):
         return (args[0] * args[1]).sum()
     return NotImplemented
 
 
-def _in_blas(like: Handle, /, *args: Any, **options: Any) -> Any:
+def _in_blas(prototype: Handle, /, *args: Any, **options: Any) -> Any:
     if options or len(args) != 2 or not all(map(_is_on_host, args)):
         return NotImplemented
     left, right = (x._read() if isinstance(x, Handle) else x for x in args)
@@ -66,7 +66,7 @@ def _in_blas(like: Handle, /, *args: Any, **options: Any) -> Any:
     rows, columns = left.shape[0], right.shape[1]
     if rows * columns < limits.LAZY_SIZE:
         return NotImplemented
-    result = like._allocated((rows, columns), (columns, 1), left.dtype)
+    result = prototype._allocated((rows, columns), (columns, 1), left.dtype)
     np.matmul(left, right, out=result._view)
     return result
 

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from arrayproto.common.errors import DeclinedError
 from arrayproto.core.fallback import call_function
 from arrayproto.core.handle import Handle
 from arrayproto.core.recording import Recording, is_pending, is_worth_recording
-from arrayproto.core.registry import Function, UnfusableError, records, rule
+from arrayproto.core.registry import Function, records, rule
 from arrayproto.jit.ir import layout, nodes
 from arrayproto.jit.ir.nodes import Node
 from arrayproto.jit.ir.ops import BOOL, DTYPES, IDENTITIES, WHERE, DType
@@ -34,7 +35,7 @@ class _Reduction:
     def fold(self, ufunc: np.ufunc, node: Node, dtype: DType) -> Node:
         """Return a node like the operand folded as `dtype`, or as float32 for float16."""
         if dtype.kind == "c" and ufunc is not np.add:
-            raise UnfusableError
+            raise DeclinedError
         node = self.recording.cast(node, dtype)
         node = self.recording.cast(node, _SINGLE) if dtype == _HALF else node
         if self.count == 1:
@@ -82,18 +83,18 @@ def _reduce(
     if axis is None and function in _BEST_IN_NUMPY and _is_at_hand(a):
         return call_function(function, a, (a,), {"axis": axis, "keepdims": keepdims, **options})
     is_hashable = (axis is None or type(axis) is int) and options.get("dtype") is None
-    rehearse = _remembered_rehearsal if is_hashable else _rehearsal
-    axes, dtype = rehearse(function, data.ndim, data.dtype, axis, **options)
+    dry_run = _cached_dry_run if is_hashable else _dry_run
+    axes, dtype = dry_run(function, data.ndim, data.dtype, axis, **options)
     if dtype not in DTYPES or (layout.count_along(data.shape, axes) == 1 and not a._is_remote):
         return NotImplemented
     return _record(recipe, a, axes, dtype, bool(keepdims))
 
 
 def _is_at_hand(a: Handle) -> bool:
-    return a._view.flags.forc and not (is_pending(a) or a._is_remote or a._is_away())
+    return a._view.flags.forc and not (is_pending(a) or a._is_remote or a._is_on_device())
 
 
-def _rehearsal(
+def _dry_run(
     function: Function, ndim: int, given: DType, axis: Any, **options: Any
 ) -> tuple[tuple[int, ...], Any]:
     """Return the axes and the dtype. One element is enough for NumPy to check the arguments."""
@@ -102,7 +103,7 @@ def _rehearsal(
     return tuple(sorted(axes)), getattr(sample, "dtype", None)
 
 
-_remembered_rehearsal = lru_cache(maxsize=1024)(_rehearsal)
+_cached_dry_run = lru_cache(maxsize=1024)(_dry_run)
 
 
 @records
@@ -118,14 +119,14 @@ def _fold(ufunc: np.ufunc, reduction: _Reduction) -> Node:
 
 def _mean(given_dtype: Any, reduction: _Reduction) -> Node:
     if reduction.dtype.kind not in "fc" or (reduction.dtype == _HALF and given_dtype is not None):
-        raise UnfusableError
+        raise DeclinedError
     return reduction.average(reduction.operand, reduction.dtype, reduction.count)
 
 
 def _variance(ddof: Any, takes_root: bool, reduction: _Reduction) -> Node:
     recording, dtype = reduction.recording, reduction.dtype
     if dtype == _HALF or type(ddof) not in (int, float) or not ddof < reduction.count:
-        raise UnfusableError
+        raise DeclinedError
     values = recording.cast(reduction.operand, dtype)
     mean = reduction.spread(reduction.average(values, dtype, reduction.count))
     deviations = reduction.like_operand(recording.apply(np.subtract, values, mean))
@@ -168,10 +169,14 @@ def reduce_ufunc(
 
 
 def _register_fold(name: str, ufunc: np.ufunc, *aliases: Function) -> None:
-    def with_dtype(like: Handle, /, a: Any, axis: Any = None, *rest: Any, **options: Any) -> Any:
+    def with_dtype(
+        prototype: Handle, /, a: Any, axis: Any = None, *rest: Any, **options: Any
+    ) -> Any:
         return reduce_ufunc(ufunc, a, axis, *rest, **options)
 
-    def without_dtype(like: Handle, /, a: Any, axis: Any = None, *rest: Any, **options: Any) -> Any:
+    def without_dtype(
+        prototype: Handle, /, a: Any, axis: Any = None, *rest: Any, **options: Any
+    ) -> Any:
         if "dtype" in options:
             return NotImplemented
         return reduce_ufunc(ufunc, a, axis, None, *rest, **options)
@@ -183,7 +188,7 @@ def _register_fold(name: str, ufunc: np.ufunc, *aliases: Function) -> None:
 def _register_variance(name: str, takes_root: bool) -> None:
     @rule(getattr(np, name), getattr(np.ndarray, name))
     def variance(
-        like: Handle,
+        prototype: Handle,
         /,
         a: Any,
         axis: Any = None,
@@ -201,7 +206,7 @@ def _register_variance(name: str, takes_root: bool) -> None:
 def _register_search(name: str, ufunc: np.ufunc) -> None:
     @rule(getattr(np, name), getattr(np.ndarray, name))
     def search(
-        like: Handle, /, a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False
+        prototype: Handle, /, a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False
     ) -> Any:
         if out is not None:
             return NotImplemented
@@ -210,7 +215,7 @@ def _register_search(name: str, ufunc: np.ufunc) -> None:
 
 @rule(np.mean, np.ndarray.mean)
 def _mean_rule(
-    like: Handle,
+    prototype: Handle,
     /,
     a: Any,
     axis: Any = None,

@@ -26,20 +26,24 @@ OF_EACH_ARGUMENT = frozenset([np.atleast_1d, np.atleast_2d, np.atleast_3d])
 _CAN_REFUSE_COPY = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
 
 
-def _view(function: Function, like: Handle, /, *args: Any, **options: Any) -> Any:
+def _view(function: Function, prototype: Handle, /, *args: Any, **options: Any) -> Any:
     if function in OF_EACH_ARGUMENT and args[1:]:
-        return tuple(function(own(like, arg)) for arg in args)
-    if not args or args[0] is not like or not (like._view.ndim or function in OF_EACH_ARGUMENT):
+        return tuple(function(own(prototype, arg)) for arg in args)
+    if (
+        not args
+        or args[0] is not prototype
+        or not (prototype._view.ndim or function in OF_EACH_ARGUMENT)
+    ):
         return NotImplemented
-    if function.__name__ == "unstack" and like._view.ndim == 1:  # its results are scalars
+    if function.__name__ == "unstack" and prototype._view.ndim == 1:  # its results are scalars
         return NotImplemented
-    call = HostCall(like, function)
-    first = call.unwrap(like, Handle._geometry)
+    call = HostCall(prototype, function)
+    first = call.unwrap(prototype, Handle._geometry)
     others = call.unwrap(args[1:], Handle._read)
     return call.run(function, [first, *others], options, Handle._read)
 
 
-def _question(function: Function, like: Handle, /, *args: Any, **options: Any) -> Any:
+def _question(function: Function, prototype: Handle, /, *args: Any, **options: Any) -> Any:
     return function(*map(geometry, args), **{k: geometry(v) for k, v in options.items()})
 
 
@@ -57,11 +61,11 @@ for _function in (getattr(np, name) for name in _QUESTIONS.split()):
 
 
 @rule(np.broadcast_arrays)
-def _broadcast_arrays(like: Handle, /, *args: Any, subok: Any = False) -> Any:
+def _broadcast_arrays(prototype: Handle, /, *args: Any, subok: Any = False) -> Any:
     operands = as_operands(args)
     if operands is None:
         return NotImplemented
-    arrays = [own(like, operand) for operand in operands]
+    arrays = [own(prototype, operand) for operand in operands]
     spread = np.broadcast_arrays(*(array._view for array in arrays))
     return tuple(map(_as_view_of, arrays, spread))
 
@@ -74,13 +78,13 @@ def _as_view_of(array: Handle, view: NDArray[Any]) -> Handle:
 
 
 @rule(np.real, kind="view")
-def _real(like: Any, /, val: Any) -> Any:
-    return like.real
+def _real(prototype: Any, /, val: Any) -> Any:
+    return prototype.real
 
 
 @rule(np.imag, kind="view")
-def _imag(like: Any, /, val: Any) -> Any:
-    return like.imag
+def _imag(prototype: Any, /, val: Any) -> Any:
+    return prototype.imag
 
 
 def _reshaped_view(data: NDArray[Any], shape: Any, order: Any) -> NDArray[Any] | None:
@@ -97,8 +101,10 @@ def _reshaped_view(data: NDArray[Any], shape: Any, order: Any) -> NDArray[Any] |
 
 
 @rule(np.ndarray.reshape, kind="view")
-def _reshape_method(like: Handle, a: Any, /, *shape: Any, order: Any = "C", **options: Any) -> Any:
-    if a is not like or a._storage is None or options or not shape or order not in ("C", "F"):
+def _reshape_method(
+    prototype: Handle, a: Any, /, *shape: Any, order: Any = "C", **options: Any
+) -> Any:
+    if a is not prototype or a._storage is None or options or not shape or order not in ("C", "F"):
         return NotImplemented
     shape = shape[0] if len(shape) == 1 else shape
     view = _reshaped_view(a._view, shape, order)
@@ -109,33 +115,33 @@ def _reshape_method(like: Handle, a: Any, /, *shape: Any, order: Any = "C", **op
 
 
 @rule(np.reshape, kind="view")
-def _reshape(like: Handle, /, *args: Any, **options: Any) -> Any:
+def _reshape(prototype: Handle, /, *args: Any, **options: Any) -> Any:
     if len(args) == 1 and "shape" in options:
         args += (options.pop("shape"),)
-    return _reshape_method(like, *args, **options) if len(args) == 2 else NotImplemented
+    return _reshape_method(prototype, *args, **options) if len(args) == 2 else NotImplemented
 
 
 @rule(np.ndarray.flatten)
-def _flatten(like: Handle, /, a: Any, order: Any = "C") -> Any:
+def _flatten(prototype: Handle, /, a: Any, order: Any = "C") -> Any:
     copy = copy_of(a, order) if order in ("C", "F") else NotImplemented
     return copy if copy is NotImplemented else copy.reshape(-1, order=order)
 
 
 @rule(np.ravel, np.ndarray.ravel, kind="view")
-def _ravel(like: Handle, /, a: Any, order: Any = "C") -> Any:
-    if a is like and order in ("K", "A") and a._view.flags.forc:
+def _ravel(prototype: Handle, /, a: Any, order: Any = "C") -> Any:
+    if a is prototype and order in ("K", "A") and a._view.flags.forc:
         order = "C" if a._view.flags.c_contiguous else "F"
-    if a is like and order in ("C", "F") and a._view.flags[order]:
+    if a is prototype and order in ("C", "F") and a._view.flags[order]:
         return a._viewed(a._view.ravel(order))
-    return _flatten(like, a, order)
+    return _flatten(prototype, a, order)
 
 
 @rule(np.roll)
-def _roll(like: Handle, /, a: Any, shift: Any, axis: Any = None) -> Any:
-    if a is not like or not is_worth_recording(like, like._view.shape, [like]):
+def _roll(prototype: Handle, /, a: Any, shift: Any, axis: Any = None) -> Any:
+    if a is not prototype or not is_worth_recording(prototype, prototype._view.shape, [prototype]):
         return NotImplemented
     if axis is None:
-        flat = _ravel(like, a)
+        flat = _ravel(prototype, a)
         return flat if flat is NotImplemented else np.roll(flat, shift, 0).reshape(a._view.shape)
     shifts, axes = np.broadcast_arrays(np.asarray(shift), np.asarray(axis))
     if shifts.ndim > 1 or not shifts.size or shifts.dtype.kind + axes.dtype.kind != "ii":

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arrayproto.common import limits
-from arrayproto.common.errors import BackendUnavailableError
+from arrayproto.common.errors import BackendUnavailableError, UnsupportedError
 from arrayproto.common.settings import checked, setting
 from arrayproto.jit.kernel import Kernel, Step
 from arrayproto.jit.render.llvm.ops import OWN_LOOPS
@@ -19,7 +19,7 @@ from arrayproto.runtime import overlap, views
 from arrayproto.runtime.base import Arguments, Backend, Buffer, Overwrite, Place
 from arrayproto.runtime.cpu import blocks, launch, llvm, vectorize
 from arrayproto.runtime.cpu.buffer import HostBuffer
-from arrayproto.runtime.cpu.launch import Launch, NotCompilableError
+from arrayproto.runtime.cpu.launch import Launch
 from arrayproto.runtime.cpu.stencil import StagedLaunch
 
 # What NumPy takes on blocks, for one unit of work and for one instruction.
@@ -56,7 +56,7 @@ class JITConfig:
                 checked(name, getattr(self, name))
 
 
-class _Ledger:
+class _CompileBudget:
     """The time that NumPy has spent, or is about to spend, on each kernel."""
 
     def __init__(self) -> None:
@@ -78,7 +78,7 @@ class _Ledger:
         return has_llvm and spent >= limits.COMPILE_SECONDS * (1 + len(kernel.body) / 50)
 
 
-_ledger = _Ledger()
+_budget = _CompileBudget()
 
 
 class CpuBackend(Backend):
@@ -136,7 +136,7 @@ class CpuBackend(Backend):
 
     def _prepared(self, step: Step, kind: type[Launch | StagedLaunch]) -> Any:
         """Return the compiled form of a step, or None if NumPy should run it."""
-        if (kind, self.generator) not in step.prepared and not _ledger.repays_compiling(step):
+        if (kind, self.generator) not in step.prepared and not _budget.repays_compiling(step):
             return None
         compiled = self._compiled(step, kind)
         return None if isinstance(compiled, str) else compiled
@@ -147,7 +147,7 @@ class CpuBackend(Backend):
         if key not in step.prepared:
             try:
                 step.prepared[key] = kind(step, self.generator, self.uses_cache)
-            except NotCompilableError as error:
+            except UnsupportedError as error:
                 step.prepared[key] = str(error)
         return step.prepared[key]
 

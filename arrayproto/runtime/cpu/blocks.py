@@ -53,7 +53,7 @@ def run(step: Step, arguments: Arguments, overwrite: Overwrite | None) -> int:
         targets = [operand_view(step, store.operand, arguments) for store in step.kernel.stores]
         results = _Blocks(step, arguments).compute(targets, staged=overwrite is not None)
         if overwrite is not None:
-            overwrite.carry_out(lambda: np.copyto(targets[0], results[0]))
+            overwrite.apply(lambda: np.copyto(targets[0], results[0]))
         else:
             for target, result in zip(targets, results, strict=True):
                 if result is not target:

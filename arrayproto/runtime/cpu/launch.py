@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from arrayproto.common import limits
+from arrayproto.common.errors import UnsupportedError
 from arrayproto.jit.ir import signals
 from arrayproto.jit.ir.ops import REDUCE, is_numpys
 from arrayproto.jit.kernel import NO_MEMORY, Step
@@ -24,10 +25,6 @@ from arrayproto.runtime.cpu.ufunc_loops import InnerLoop, inner_loop
 
 _USUAL_CHUNKS = 64  # enough to even out the threads, and few enough to keep partial results small
 _LARGEST_CHUNK_WORK = 2**28  # a fraction of a second, so that Ctrl-C is heard
-
-
-class NotCompilableError(Exception):
-    """The step needs something that kernels lack here, so NumPy must run it. It says what."""
 
 
 class Compiled(NamedTuple):
@@ -51,7 +48,7 @@ def loops_of(rendering: Rendering) -> tuple[InnerLoop, ...]:
     loops = []
     for call in rendering.calls:
         if (loop := inner_loop(call)) is None:
-            raise NotCompilableError(f"the loop of {call[0].__name__} is out of reach")
+            raise UnsupportedError(f"the loop of {call[0].__name__} is out of reach")
         loops.append(loop)
     return tuple(loops)
 
@@ -61,7 +58,7 @@ def compiled(nest: Nest, use_cache: bool) -> Compiled:
     """Return the machine code for a nest."""
     toolchain = llvm.toolchain()
     if not toolchain.processor.has_half and any(i.dtype == np.half for i in nest.kernel.body):
-        raise NotCompilableError("this processor has no float16")
+        raise UnsupportedError("this processor has no float16")
     rendering = render(nest)
     loops = loops_of(rendering)
     return Compiled(rendering, toolchain.load(rendering.source, use_cache), loops)
@@ -167,7 +164,7 @@ class Launch:
         if overwrite is None:
             job.run(thread_count, can_cancel=True)
         else:
-            overwrite.carry_out(lambda: job.run(thread_count, can_cancel=False))
+            overwrite.apply(lambda: job.run(thread_count, can_cancel=False))
         return job.status | (self._combine(partials, parts, given) if partials else 0)
 
     def _partials(self, parts: int) -> dict[int, tuple[HostBuffer, int]]:

@@ -44,7 +44,7 @@ class StagedLaunch:
             for job in jobs:
                 job.run(threads, can_cancel=False)
 
-        overwrite.carry_out(run_both)
+        overwrite.apply(run_both)
         return jobs[0].status | jobs[1].status
 
     def _plan(self, halo: int, threads: int) -> tuple[Chunks, Chunks, int]:

@@ -71,7 +71,7 @@ class ClusterBackend(Backend):
         return self.device if self.engine.client is None else f"distributed:{self.engine.client.id}"
 
     @property
-    def way_here(self) -> str:
+    def move_hint(self) -> str:
         """An expression that brings an array ``x`` to this location."""
         return "DistributedNdarray(x, config), giving the config of the other"
 
@@ -145,7 +145,7 @@ class ClusterBackend(Backend):
         for operand, grid, chunks in zip(stored, division.grids, results, strict=True):
             buffer = buffers[operand]
             update = partial(vars(buffer).update, grid=grid, chunks=buffer.chunks | chunks)
-            update() if overwrite is None else overwrite.carry_out(update)
+            update() if overwrite is None else overwrite.apply(update)
         made = [chunk for chunks in results for chunk in chunks.values()]
         self.admit(made, sum(buffers[operand].nbytes for operand in stored))
         return 0

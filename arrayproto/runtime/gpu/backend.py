@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from arrayproto.common.errors import UnsupportedError
 from arrayproto.jit.ir.ops import DType
 from arrayproto.jit.kernel import Step
 from arrayproto.jit.render.gpu import sweeps
-from arrayproto.jit.render.gpu.language import UnsupportedError
 from arrayproto.jit.schedule import FusionLimits
 from arrayproto.runtime.base import Arguments, Overwrite
 from arrayproto.runtime.gpu import in_place, launch, tiles

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from arrayproto.common.errors import UnsupportedError
 from arrayproto.jit.ir import layout
 from arrayproto.jit.ir.ops import DTYPES, DType
 from arrayproto.jit.kernel import Step
-from arrayproto.jit.render.gpu.language import Language, Signature, UnsupportedError
+from arrayproto.jit.render.gpu.language import Language, Signature
 from arrayproto.runtime import copies, views
 from arrayproto.runtime.remote import SpanBuffer
 

@@ -24,7 +24,7 @@ def start(step: Step, arguments: Arguments, overwrite: Overwrite, device: Gpu) -
             launch.start(step, {**arguments, next(iter(step.reasons)): (fresh, offset)}, device)
             for copy in rest:
                 launch.start(copy, {copies.SOURCE: (buffer, 0), copies.TARGET: (fresh, 0)}, device)
-            overwrite.carry_out(lambda: buffer.take_over(fresh))
+            overwrite.apply(lambda: buffer.take_over(fresh))
             return
         into_staging, step = overlap.staged(step)
         arguments = {**arguments, overlap.STAGING: (buffer.sibling(step.operand_bytes(0)), 0)}
@@ -32,7 +32,7 @@ def start(step: Step, arguments: Arguments, overwrite: Overwrite, device: Gpu) -
     (function, args), _ = launch.prepare(step, arguments, device)
     # An iterator that is consumed in C launches once, however often Ctrl-C makes us try.
     once = starmap(function, [args])
-    overwrite.carry_out(lambda: list(once))
+    overwrite.apply(lambda: list(once))
 
 
 @lru_cache(maxsize=1024)

@@ -37,4 +37,4 @@ def run(
         for buffer, start, stop in writes:
             buffer.write(start, copies[buffer].memory[start:stop])
 
-    overwrite.carry_out(write_back) if overwrite else write_back()
+    overwrite.apply(write_back) if overwrite else write_back()

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from arrayproto.common.errors import ArrayProtoError, BackendUnavailableError
+from arrayproto.common.errors import ArrayProtoError, BackendUnavailableError, UnsupportedError
 from arrayproto.jit.ir.ops import DType
 from arrayproto.jit.render.c import ops
 from arrayproto.jit.render.c.dialects import OPENCL, fits_in_parameters
 from arrayproto.jit.render.c.language import C
-from arrayproto.jit.render.gpu.language import ENTRY_POINT, Signature, UnsupportedError
+from arrayproto.jit.render.gpu.language import ENTRY_POINT, Signature
 from arrayproto.runtime.gpu.gpu import Call, Capacity
 from arrayproto.runtime.gpu.pool import Driver
 

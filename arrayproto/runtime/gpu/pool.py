@@ -8,9 +8,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from arrayproto.common.errors import UnsupportedError
 from arrayproto.common.locking import LOCK
 from arrayproto.jit.kernel import Step
-from arrayproto.jit.render.gpu.language import UnsupportedError
 from arrayproto.runtime import copies
 from arrayproto.runtime.cpu.buffer import HostBuffer
 from arrayproto.runtime.gpu import launch

@@ -6,12 +6,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from arrayproto.common import limits
+from arrayproto.common.errors import UnsupportedError
 from arrayproto.common.locking import LOCK
 from arrayproto.jit.ir.layout import Strides
 from arrayproto.jit.ir.ops import DType
 from arrayproto.jit.kernel import Step
 from arrayproto.jit.render.gpu import product
-from arrayproto.jit.render.gpu.language import UnsupportedError
 from arrayproto.runtime.base import Arguments, Overwrite
 from arrayproto.runtime.gpu import launch, on_host
 from arrayproto.runtime.gpu.backend import GpuBackend

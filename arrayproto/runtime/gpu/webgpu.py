@@ -12,9 +12,9 @@ from weakref import WeakSet
 import numpy as np
 from numpy.typing import NDArray
 
-from arrayproto.common.errors import ArrayProtoError, BackendUnavailableError
+from arrayproto.common.errors import ArrayProtoError, BackendUnavailableError, UnsupportedError
 from arrayproto.jit.ir.ops import DType
-from arrayproto.jit.render.gpu.language import ENTRY_POINT, Signature, UnsupportedError
+from arrayproto.jit.render.gpu.language import ENTRY_POINT, Signature
 from arrayproto.jit.render.wgsl import bindings, dtypes, ops
 from arrayproto.jit.render.wgsl.language import Wgsl
 from arrayproto.runtime.gpu.gpu import Call, Capacity

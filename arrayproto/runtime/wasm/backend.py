@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from arrayproto.common.errors import ArrayProtoError
+from arrayproto.common.errors import ArrayProtoError, UnsupportedError
 from arrayproto.jit.ir.ops import DType
 from arrayproto.jit.kernel import Kernel, Step
 from arrayproto.jit.render.llvm.nest import Nest
@@ -16,7 +16,7 @@ from arrayproto.jit.render.wasm.renderer import render
 from arrayproto.runtime.base import Arguments, Overwrite
 from arrayproto.runtime.cpu import launch, vectorize
 from arrayproto.runtime.cpu.backend import CpuBackend, JITConfig
-from arrayproto.runtime.cpu.launch import Compiled, Launch, NotCompilableError
+from arrayproto.runtime.cpu.launch import Compiled, Launch
 from arrayproto.runtime.cpu.stencil import StagedLaunch
 from arrayproto.runtime.wasm import runtime
 
@@ -51,7 +51,7 @@ def _lack(kernel: Kernel) -> str | None:
 @lru_cache(maxsize=1024)
 def _compiled(nest: Nest, use_cache: bool) -> Compiled:
     if lack := _lack(nest.kernel):
-        raise NotCompilableError(lack)
+        raise UnsupportedError(lack)
     rendering = render(nest)
     loops = launch.loops_of(rendering)
     code, preamble = runtime.runtime(use_cache).load(rendering.source)

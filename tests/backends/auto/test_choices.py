@@ -49,7 +49,7 @@ def moves():
         return original(buffer, site)
 
     def on_host(buffer, original=MovableBuffer.on_host):
-        seen.extend(["down"] * buffer.is_away)
+        seen.extend(["down"] * buffer.is_on_device)
         return original(buffer)
 
     with (

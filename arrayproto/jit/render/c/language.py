@@ -4,17 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from arrayproto.common.errors import name_of
+from arrayproto.common.errors import UnsupportedError, name_of
 from arrayproto.jit.ir.ops import DType
 from arrayproto.jit.render.c import ops
 from arrayproto.jit.render.c.dialects import Dialect, fits_in_parameters
-from arrayproto.jit.render.gpu.language import (
-    ENTRY_POINT,
-    WORD_BYTES,
-    Language,
-    Signature,
-    UnsupportedError,
-)
+from arrayproto.jit.render.gpu.language import ENTRY_POINT, WORD_BYTES, Language, Signature
 
 _EACH = '#define EACH(name, count) _Pragma("unroll") for (int name = 0; name < count; ++name)\n'
 _SINGLE = np.dtype(np.float32)

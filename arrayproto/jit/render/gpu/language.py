@@ -11,14 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from arrayproto.common.errors import UnsupportedError
 from arrayproto.jit.ir.ops import DType
 
 ENTRY_POINT = "fused"
 WORD_BYTES = 8
-
-
-class UnsupportedError(Exception):
-    """A target lacks something that a kernel needs. The message says what."""
 
 
 class Port(NamedTuple):

@@ -77,8 +77,8 @@ class Vectors:
         """Return 0, 1, 2 and so on."""
         return Vector(f"<{', '.join(f'{lane_type(dtype)} {i}' for i in range(self.width))}>", dtype)
 
-    def _lift(self, x: Vector | float, like: Vector) -> Vector:
-        return x if isinstance(x, Vector) else self.constant(x, like.dtype)
+    def _lift(self, x: Vector | float, prototype: Vector) -> Vector:
+        return x if isinstance(x, Vector) else self.constant(x, prototype.dtype)
 
     def binary(self, op: str, x: Vector, y: Vector | float) -> Vector:
         """Return the result of a two-operand instruction."""

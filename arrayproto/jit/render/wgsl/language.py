@@ -7,15 +7,9 @@ from itertools import accumulate, product
 
 import numpy as np
 
-from arrayproto.common.errors import name_of
+from arrayproto.common.errors import UnsupportedError, name_of
 from arrayproto.jit.ir.ops import DType
-from arrayproto.jit.render.gpu.language import (
-    ENTRY_POINT,
-    WORD_BYTES,
-    Language,
-    Signature,
-    UnsupportedError,
-)
+from arrayproto.jit.render.gpu.language import ENTRY_POINT, WORD_BYTES, Language, Signature
 from arrayproto.jit.render.wgsl import bindings, dtypes, ops
 from arrayproto.jit.render.wgsl.library import library
 

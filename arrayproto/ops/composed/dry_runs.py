@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from arrayproto.common.errors import DeclinedError
 from arrayproto.core.handle import Handle
 from arrayproto.core.registry import Function
 from arrayproto.jit.ir import layout
 from arrayproto.jit.ir.ops import DType
-from arrayproto.ops.composed.register import DeclinedError, with_arrays
+from arrayproto.ops.composed.register import with_arrays
 from arrayproto.runtime import views
 
 _MINIATURE_EXTENT = 3
@@ -37,7 +38,7 @@ def _miniature(array: Handle) -> NDArray[Any]:
     return _miniature_like(shape, tuple(layout.stride_order(data.strides)), data.dtype)
 
 
-def rehearse(function: Function, args: Any, options: dict[str, Any]) -> Any:
+def dry_run(function: Function, args: Any, options: dict[str, Any]) -> Any:
     """Return what NumPy makes of a call on miniatures."""
     args, options = with_arrays(_miniature, (args, options))
     try:
