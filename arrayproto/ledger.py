@@ -4,22 +4,23 @@
 """
 
 from collections import Counter
-from collections.abc import Mapping
 from importlib import import_module
 from typing import Any
 
 import numpy as np
 
 from arrayproto.common.errors import name_of
+from arrayproto.core import registry
 from arrayproto.jit.ir.ops import is_numpys
-from arrayproto.ops import cupy, dask
-from arrayproto.ops.fused import RULES
-from arrayproto.ops.fused.products import HOST_LIBRARY
+from arrayproto.ops import composed, cupy, dask, fused  # noqa: F401 (they register functions)
+from arrayproto.runtime.cpu.backend import CpuBackend
+from arrayproto.runtime.dask.backend import ClusterBackend
+from arrayproto.runtime.gpu.cuda.backend import CudaBackend
 
-LIBRARIES: dict[str, Mapping[Any, Any]] = {
-    "CPU": HOST_LIBRARY,
-    "GPU": cupy.LIBRARY,
-    "distributed": dask.LIBRARY,
+LIBRARIES = {
+    "CPU": CpuBackend.library,
+    "GPU": CudaBackend.library,
+    "distributed": ClusterBackend.library,
 }
 
 # By the reason, all that some backend with a device leaves to NumPy on the host.
@@ -74,13 +75,13 @@ def _named(name: str) -> Any:
 
 def kind_of(function: Any, backend: str) -> str | None:
     """Return "fused", "native" or "fallback", or None for a function that nobody has considered."""
-    rule = RULES.get(function)
+    rule = registry.find(function, registry.RULES)
     is_elementwise = isinstance(function, np.ufunc) and function.signature is None
     if (rule is not None and rule.kind != "native") or (
         is_elementwise and function is not np.isnat
     ):
         return "fused"
-    if function in LIBRARIES[backend]:
+    if registry.find(function, LIBRARIES[backend]):
         return "native"
     is_listed = any(short_name(function) in names.split() for names in LEFT_TO_NUMPY.values())
     has_no_device = backend == "CPU" and kind_of(function, "GPU") is not None

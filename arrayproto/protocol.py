@@ -1,10 +1,12 @@
 """Where NumPy's calls enter (NEP 13, 18 and 35), and who gets to answer them.
 
-A call goes to a user's override, else to one of our rules, else to NumPy itself.
+A call goes to a user's override, else to a rule that records it, else to the library of the array's
+device, and at last to NumPy itself.
 """
 
+import math
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable
 from functools import update_wrapper
 from inspect import signature
 from types import MethodType
@@ -15,34 +17,26 @@ from numpy.typing import NDArray
 
 from arrayproto.common import limits
 from arrayproto.common.errors import name_of
-from arrayproto.core import common_case, fallback, recording
-from arrayproto.core.handle import Handle, Proxy, Tracer
+from arrayproto.common.hooks import LISTENERS, Cause, Span
+from arrayproto.common.providers import public
+from arrayproto.common.trees import flattened, instances_in
+from arrayproto.core import common_case, fallback, recording, registry
+from arrayproto.core.fallback import small_data
+from arrayproto.core.handle import Handle, Proxy, Tracer, backend_of, new_array, storage_of, view_of
 from arrayproto.core.interop import dlpack, quirks
-from arrayproto.jit.ir.ops import CODES, wraps_python
-from arrayproto.ops.fused import RULES, elementwise, products, reductions
+from arrayproto.core.registry import RULES, Function
+from arrayproto.jit.ir.ops import wraps_python
+from arrayproto.ops import composed  # noqa: F401 (it registers functions)
+from arrayproto.ops.fused import elementwise, products, reductions
 from arrayproto.runtime import views
 
-Function = Callable[..., Any]
 _F = TypeVar("_F", bound=Function)
 
 # What users have registered, by function and then by type.
 OVERRIDES: dict[Function, dict[type, Function]] = {}
 
-SCALARS = frozenset([int, float, complex, bool, *(np.dtype(code).type for code in CODES)])
 _ndarray = np.ndarray
 NOT_GIVEN = signature(np.sum).parameters["keepdims"].default
-
-
-def small_data(operand: Any) -> Any:
-    """Return the plain value of a number or a small, evaluated array, and None for all else."""
-    if type(operand) in SCALARS:
-        return operand
-    if isinstance(operand, Handle):
-        data, storage = operand._view, operand._storage
-        if storage is not None and data.base is not storage.origin:
-            return None
-        return data if data.size < operand._backend.sizes.LAZY_SIZE else None
-    return operand if type(operand) is _ndarray and operand.size < limits.LAZY_SIZE else None
 
 
 def _stays_small(left: Any, right: Any) -> bool:
@@ -88,28 +82,39 @@ def _subclasses_first(kinds: Iterable[type]) -> list[type]:
     return ordered
 
 
-def call_library(prototype: Handle, function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
-    """Run a function in the backend's own library, or return NotImplemented."""
-    native = prototype._backend.library.get(function)
-    return NotImplemented if native is None else native(prototype, *args, **kwargs)
+def call_library(prototype: Any, function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Run a function in the library of an array's device, or return NotImplemented."""
+    if not LISTENERS:
+        return prototype._call_library(function, args, kwargs)
+    name = name_of(function)
+    with Span("library", name, prototype.device, cause=f"{name} reads it") as span:
+        result = prototype._call_library(function, args, kwargs)
+        if result is NotImplemented:
+            span.least_seconds = math.inf
+            return result
+        arrays = instances_in(result, Handle) or [prototype]
+        storages = filter(None, map(storage_of, arrays))
+        backend_of(prototype).synchronize(s.buffer for s in storages if not s.is_pending)
+        span.device = arrays[0].device
+    return result
 
 
 def _count_fallback(prototype: Handle, function: Function, is_fused: bool) -> None:
     """Count a call that NumPy runs, unless it is one that was too small for its kernel."""
-    if not is_fused or prototype._view.size >= prototype._backend.sizes.LAUNCH_SIZE:
+    if not is_fused or view_of(prototype).size >= backend_of(prototype).sizes.LAUNCH_SIZE:
         fallback.COUNTS[function, type(prototype)] += 1
 
 
 def call_function(prototype: Handle, function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
     """Run a NumPy function or an ndarray method by its rule, or a library, or else in NumPy."""
-    rule = RULES.get(function)
+    rule = registry.find(function, RULES)
     if rule is not None:
         result = NotImplemented
-        if prototype._storage is None and not rule.grows:
+        if storage_of(prototype) is None and not rule.grows:
             result = fallback.call_if_all_small(function, prototype, args, kwargs)
         if result is NotImplemented:
             kwargs = kwargs and {name: v for name, v in kwargs.items() if v is not NOT_GIVEN}
-            result = rule.implementation(prototype, *args, **kwargs)
+            result = registry.call(function, RULES, prototype, args, kwargs)
         if result is not NotImplemented:
             return result
     for argument in (*args[1:], *kwargs.values()):  # NumPy does not dispatch on those of a method
@@ -120,7 +125,7 @@ def call_function(prototype: Handle, function: Function, args: Any, kwargs: dict
     result = call_library(prototype, function, args, kwargs)
     if result is not NotImplemented:
         return result
-    if rule is None or rule.kind == "fused" or prototype._backend.is_remote:
+    if rule is None or rule.kind == "fused" or backend_of(prototype).is_remote:
         _count_fallback(prototype, function, is_fused=rule is not None)
     return fallback.call_function(function, prototype, args, kwargs)
 
@@ -132,18 +137,19 @@ def call_ufunc(
     result = NotImplemented
     if ufunc in OVERRIDES:
         result = call_overrides(ufunc, (*inputs, *kwargs.get("out", ())), inputs, kwargs)
-    elif not kwargs and (recorded := common_case.record(prototype, ufunc, inputs)) is not None:
-        return recorded
-    if result is NotImplemented:
-        if ufunc in RULES:
-            result = RULES[ufunc].implementation(prototype, *inputs, **kwargs)
-        else:
-            result = elementwise.call_ufunc(prototype, ufunc, inputs, kwargs)
+    elif not kwargs:
+        result = common_case.record(prototype, ufunc, inputs)
+    if result is not NotImplemented:
+        return result
+    if has_rule := registry.find(ufunc, RULES):
+        result = registry.call(ufunc, RULES, prototype, inputs, kwargs)
+    else:
+        result = elementwise.call_ufunc(prototype, ufunc, inputs, kwargs)
     if result is NotImplemented:
         result = call_library(prototype, ufunc, inputs, kwargs)
     if result is not NotImplemented:
         return result
-    if ufunc not in RULES or prototype._backend.is_remote:
+    if not has_rule or backend_of(prototype).is_remote:
         _count_fallback(prototype, np.frompyfunc if wraps_python(ufunc) else ufunc, is_fused=True)
     if "where" in kwargs:  # NumPy drops an `out=None` on the way here, and would warn of its lack
         kwargs.setdefault("out", (None,) * ufunc.nout)
@@ -202,7 +208,7 @@ class Dispatching(Handle):
                     return prototype._small_result(ufunc(first, second))
             if (
                 type(ufunc) is np.ufunc
-                and (result := common_case.record(self, ufunc, inputs)) is not None
+                and (result := common_case.record(self, ufunc, inputs)) is not NotImplemented
             ):
                 return result
         if not isinstance(ufunc, np.ufunc):
@@ -217,8 +223,11 @@ class Dispatching(Handle):
 
     def _small_result(self, result: Any) -> Any:
         if type(result) is _ndarray:
-            return self._new_like(result, None)
+            return new_array(type(self), self._backend, result, None)
         return tuple(map(self._small_result, result)) if type(result) is tuple else result
+
+    def _call_library(self, function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
+        return registry.call(function, self._backend.library, self, args, kwargs)
 
     def __array_function__(
         self, function: Function, types: Collection[type], args: Any, kwargs: dict[str, Any]
@@ -234,7 +243,7 @@ class Dispatching(Handle):
         if "device" in kwargs and self._backend.is_named(kwargs["device"]):
             kwargs = {name: value for name, value in kwargs.items() if name != "device"}
         prototype = (
-            self._pick_prototype(_flattened((*args, *kwargs.values()))) if len(types) > 1 else self
+            self._pick_prototype(flattened((*args, *kwargs.values()))) if len(types) > 1 else self
         )
         result = call_function(prototype, function, args, kwargs)
         return quirks.for_caller(result, sys._getframe(1))
@@ -245,17 +254,17 @@ class Dispatching(Handle):
                 raise ValueError(f"an array on {self._backend.device} needs a copy to reach NumPy")
             if sys._getframe(1).f_code.co_name == "as_strided":
                 return self._with_its_surroundings()
-            return np.asarray(self._read(), dtype)
+            return np.asarray(self._read(Cause.CONVERTED), dtype)
         if copy or (dtype is not None and np.dtype(dtype) != self._view.dtype):
-            return np.array(self._read(), dtype, copy=True if copy is None else copy)
-        return self._export()
+            return np.array(self._read(Cause.CONVERTED), dtype, copy=True if copy is None else copy)
+        return self._export(Cause.CONVERTED)
 
     def _with_its_surroundings(self) -> NDArray[Any]:
         """Return a copy with the same strides, for a caller that may step anywhere around it."""
-        storage: Any = self._storage
-        storage.materialise()
-        memory = np.empty(storage.buffer.nbytes, np.uint8)
-        storage.buffer.read(0, memory)
+        assert self._storage is not None
+        buffer = self._storage.materialise(Cause.CONVERTED)
+        memory = np.empty(buffer.nbytes, np.uint8)
+        buffer.read(0, memory)
         memory.flags.writeable = False  # or a write through the caller's view would be lost
         return views.moved(self._view, memory, views.offset(self._view))
 
@@ -316,7 +325,7 @@ class ArrayFunction:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Give each argument's type its turn, subclasses first and otherwise from left to right."""
         first_of: dict[type, Any] = {}
-        for value in _flattened((*args, *kwargs.values())):
+        for value in flattened((*args, *kwargs.values())):
             first_of.setdefault(type(value), value)
         types = tuple(kind for kind in first_of if hasattr(kind, "__array_function__"))
         for value in first_of.values():  # before an override, which would not track
@@ -352,13 +361,7 @@ class ArrayFunction:
         return f"<array function {name_of(self._implementation)}>"
 
 
-def _flattened(values: Iterable[Any]) -> Iterator[Any]:
-    for value in values:
-        yield value
-        if isinstance(value, list | tuple):
-            yield from _flattened(value)
-
-
+@public
 def array_function(function: Function) -> ArrayFunction:
     """Make a function dispatch on its arguments' types, as NumPy's own functions do.
 
@@ -381,6 +384,7 @@ def array_function(function: Function) -> ArrayFunction:
     return ArrayFunction(function)
 
 
+@public
 def implements(function: Function, array_type: type) -> Callable[[_F], _F]:
     """Return a decorator that overrides a NumPy function or ufunc for an array type.
 

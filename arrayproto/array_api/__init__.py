@@ -30,6 +30,7 @@ from arrayproto.array_api._differing import (
     var,
 )
 from arrayproto.array_api._inspection import __array_namespace_info__
+from arrayproto.common.providers import publish as _publish
 
 __array_api_version__ = "2025.12"
 _VERSIONS = "2021.12", "2022.12", "2023.12", "2024.12", "2025.12"
@@ -85,6 +86,8 @@ __all__ = [
 ]
 __all__ += _FROM_TABLES
 globals().update(_FROM_TABLES)
+
+_publish(globals())
 
 if TYPE_CHECKING:
 

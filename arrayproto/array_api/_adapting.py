@@ -8,8 +8,8 @@ import numpy as np
 
 from arrayproto.common import devices
 from arrayproto.common.settings import setting
-from arrayproto.core.handle import Handle, Proxy
-from arrayproto.ops.composed.register import arrays_in, with_results
+from arrayproto.common.trees import instances_in, map_results
+from arrayproto.core.handle import Handle, Proxy, base_of, view_of
 
 Function = Callable[..., Any]
 
@@ -25,18 +25,18 @@ def adapted(function: Function) -> Function:
     @wraps(function, updated=())
     def call(*args: Any, **options: Any) -> Any:
         def as_array(result: Any) -> Any:
-            if isinstance(result, Handle) and not result._view.ndim and result._base is None:
+            if isinstance(result, Handle) and not view_of(result).ndim and base_of(result) is None:
                 return never_scalar(result) if not any(result is arg for arg in args) else result
             if not isinstance(result, np.generic | np.ndarray | int | float):
                 return result
-            prototype = next(iter(arrays_in(args, (Handle, Proxy))), None)
+            prototype = next(iter(instances_in(args, (Handle, Proxy))), None)
             prototype = prototype._held if isinstance(prototype, Proxy) else prototype
             array = (prototype_on(None) if prototype is None else prototype)._adopted(
                 np.asarray(result)
             )
             return array if array.ndim else never_scalar(array)
 
-        return with_results(as_array, function(*args, **options))
+        return map_results(as_array, function(*args, **options))
 
     return call
 

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from arrayproto.array_api._adapting import Function, never_scalar, prototype_on
+from arrayproto.array_api._adapting import never_scalar, prototype_on
 from arrayproto.backends import api
 from arrayproto.backends.interface.array import Array
-from arrayproto.core.handle import Handle
+from arrayproto.core.handle import Handle, backend_of
+from arrayproto.core.registry import Function
 from arrayproto.numpy._makers import IN_NUMPY
 
 
@@ -25,7 +26,7 @@ def asarray(obj: Any, /, *, dtype: Any = None, device: Any = None, copy: bool | 
     """Return an array with the values of an object, sharing its memory unless `copy` forbids it."""
     if not isinstance(obj, Array):
         prototype = prototype_on(device)
-        if copy is False and prototype._backend.is_remote:
+        if copy is False and backend_of(prototype).is_remote:
             raise ValueError(f"this data needs a copy to reach {prototype.device}; drop copy=False")
         result = IN_NUMPY["array"](obj, dtype, copy=copy, device=device)
         result = result if isinstance(result, Array) else prototype._adopted(result)

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from arrayproto.array_api._adapting import Function, adapted
+from arrayproto.array_api._adapting import adapted
+from arrayproto.core.registry import Function
 
 
 def _dtype_of(value: Any) -> Any:
@@ -76,7 +77,7 @@ def _spread(function: Function) -> Function:
         """Do as NumPy's function of this name does, with `correction` for its ``ddof``."""
         return function(x, axis, ddof=correction, keepdims=keepdims)
 
-    spread.__name__ = function.__name__
+    spread.__name__ = spread.__qualname__ = function.__name__
     return adapted(spread)
 
 
@@ -85,7 +86,7 @@ def _rounding(function: np.ufunc) -> Function:
         """Do as NumPy's function of this name does, but keep the dtype of integers."""
         return x.copy() if x.dtype.kind in "iu" else function(x)
 
-    whole.__name__ = function.__name__
+    whole.__name__ = whole.__qualname__ = function.__name__
     return adapted(whole)
 
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as _numpy
 
 from arrayproto.array_api import _adapting, _creation
+from arrayproto.common.providers import publish as _publish
 
 _AS_IN_NUMPY = "fft ifft fftn ifftn rfft irfft rfftn irfftn hfft ihfft fftshift ifftshift"
 
@@ -21,6 +22,8 @@ def rfftfreq(n: int, /, *, d: float = 1.0, dtype: Any = None, device: Any = None
     """Return the frequencies in a transform of `n` real samples that lie `d` apart."""
     return _creation.asarray(_numpy.fft.rfftfreq(n, d), dtype=dtype, device=device)
 
+
+_publish(globals())
 
 if TYPE_CHECKING:
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as _numpy
 
 from arrayproto.array_api import _adapting
+from arrayproto.common.providers import publish as _publish
 
 _AS_IN_NUMPY = """cholesky cross det diagonal eigh eigvalsh inv matmul matrix_norm matrix_power
     matrix_rank matrix_transpose outer pinv qr slogdet solve svd svdvals tensordot trace vecdot
@@ -30,6 +31,8 @@ def eigvals(x: Any, /) -> Any:
     """Return the eigenvalues of square matrices, as complex numbers."""
     return _as_complex(_numpy.linalg.eigvals(x))
 
+
+_publish(globals())
 
 if TYPE_CHECKING:
 

@@ -8,6 +8,7 @@ import numpy as np
 from arrayproto.autodiff.tape import no_grad
 from arrayproto.autodiff.tracks import value_of
 from arrayproto.autodiff.transforms import jvp, vjp
+from arrayproto.common.providers import public
 from arrayproto.common.trees import leaves_of, rebuilt
 
 _MODES = "forward", "reverse"
@@ -80,6 +81,7 @@ def _check(function: Any, args: Any, modes: Any, order: int, path: str, limits: 
             _check(derivative, args, modes, order - 1, f" over {mode}{path}", limits)
 
 
+@public
 def check_grad(
     function: Callable[..., Any],
     *args: Any,

@@ -12,6 +12,7 @@ from arrayproto.autodiff.traces import lent
 from arrayproto.autodiff.tracks import holder, kept, restored, tracked, value_of, variable_of
 from arrayproto.backends.api import storages_in
 from arrayproto.common.errors import GradientError, name_of
+from arrayproto.common.providers import public
 from arrayproto.common.trees import leaves_of, rebuilt
 from arrayproto.core.handle import Tracer
 from arrayproto.core.recording import KEEPS_ARRAYS
@@ -111,6 +112,7 @@ def _call(function: Any, args: Any, options: dict[str, Any]) -> Any:
     return rebuilt(result, (new if x is None else x for x, new in zip(own, outputs, strict=False)))
 
 
+@public
 def checkpoint(function: Callable[..., Any]) -> Callable[..., Any]:
     """Return a function that saves only its arguments, and runs again in the backward pass.
 

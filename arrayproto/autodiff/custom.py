@@ -8,8 +8,8 @@ import numpy as np
 from arrayproto.autodiff.tape import IS_RECORDING, assigned
 from arrayproto.autodiff.tracks import as_array, kept, record, value_of, variable_of
 from arrayproto.common.errors import GradientError
+from arrayproto.common.trees import instances_in, map_instances
 from arrayproto.core.handle import Tracer
-from arrayproto.ops.composed.register import arrays_in, with_arrays
 
 
 def _read_only(array: Any) -> Any:
@@ -49,9 +49,9 @@ def call(function: Any, args: Any, options: dict[str, Any]) -> Any:
     if function._derivative is None:
         return function._implementation(*args, **options)
     nested = [options, *(arg for arg in args if not isinstance(arg, Tracer))]
-    if IS_RECORDING.get() and any(map(variable_of, arrays_in(nested, Tracer))):
+    if IS_RECORDING.get() and any(map(variable_of, instances_in(nested, Tracer))):
         raise GradientError(f"{function!r} has its own derivative, so pass its arrays by position")
-    plain_args, plain_options = with_arrays(_read_only, (args, options), Tracer)
+    plain_args, plain_options = map_instances(_read_only, (args, options), Tracer)
     result = function(*plain_args, **plain_options)
     is_single = not isinstance(result, tuple)
     parts = [result] if is_single else result

@@ -13,11 +13,11 @@ from arrayproto.autodiff.tape import IS_RECORDING
 from arrayproto.autodiff.tracks import lifted, value_of, variable_of
 from arrayproto.autodiff.writes import as_operand
 from arrayproto.common.errors import GradientError, name_of
+from arrayproto.common.trees import instances_in, map_instances, map_results
 from arrayproto.core.fallback import may_write
 from arrayproto.core.handle import Tracer
 from arrayproto.core.registry import Function
 from arrayproto.jit.ir.ops import DTYPES
-from arrayproto.ops.composed.register import arrays_in, with_arrays, with_results
 from arrayproto.protocol import NOT_GIVEN, ArrayFunction
 
 WAY_OUT = (
@@ -34,8 +34,8 @@ WANT_LIKE: set[Any] = set()
 
 def untracked(function: Function, /, *args: Any, **options: Any) -> Any:
     """Call a function whose results do not change under a small change of its arguments."""
-    args, options = with_arrays(value_of, (args, options), Tracer)
-    return with_results(lifted, function(*args, **options))
+    args, options = map_instances(value_of, (args, options), Tracer)
+    return map_results(lifted, function(*args, **options))
 
 
 def _handler_of(function: Any) -> Function | None:
@@ -56,7 +56,7 @@ def has_no_float_result(function: Any) -> bool:
 
 
 def _without_rule(function: Any, args: Any, options: dict[str, Any]) -> Any:
-    arrays = arrays_in((args, options), Tracer)
+    arrays = instances_in((args, options), Tracer)
     is_needed = IS_RECORDING.get() and any(map(variable_of, arrays))
     if is_needed and not has_no_float_result(function):
         raise GradientError(f"{name_of(function)} has no derivative here. {WAY_OUT}")

@@ -19,35 +19,25 @@ from arrayproto.autodiff.tracks import (
 )
 from arrayproto.backends.api import storages_in
 from arrayproto.common.errors import GradientError
-from arrayproto.core.handle import Slots, Tracer
+from arrayproto.core.handle import Slots, Tracer, become, storage_of, twin_of, view_of
 from arrayproto.core.storage import materialise_together
 
-_STATE = [name for name in Slots.__slots__ if name != "__weakref__"]
 
-
-def _transplant(source: Any, target: Any) -> None:
+def _transplant(source: Slots, target: Slots) -> None:
     """Make one array object be what another is."""
-    state = {name: getattr(source, name) for name in _STATE if hasattr(source, name)}
     try:
-        target.__class__ = type(source)
+        become(target, source)
     except TypeError:
         raise GradientError(
             f"a {type(target).__name__} cannot start tracking; give its class __slots__ = ()"
         ) from None
-    for name, value in state.items():
-        setattr(target, name, value)
-    for name in _STATE:
-        if name not in state and hasattr(target, name):
-            delattr(target, name)
 
 
 def start_tracking(array: Any) -> None:
     """Turn one of our other arrays into a tracked constant, in place."""
     if not is_inexact(array):
         raise GradientError(f"only floats have gradients, not {array.dtype}; use .astype(float)")
-    value = object.__new__(type(array))
-    _transplant(array, value)
-    _transplant(Tracer.of(Track(value)), array)
+    _transplant(Tracer.of(Track(twin_of(array))), array)
 
 
 def replace_value(array: Any, value: Any) -> None:
@@ -61,12 +51,12 @@ def replace_value(array: Any, value: Any) -> None:
 def accept_write(array: Any) -> None:
     """Track an array that is about to receive tracked values, unless a view would miss that."""
     held = holder([array])
-    is_small = held._storage is None
+    is_small = storage_of(held) is None
     if not is_small:
-        held._storage.notify_watchers()  # they have handles of their own
+        storage_of(held).notify_watchers()  # they have handles of their own
     # One reference is the array's own, and one the argument.
-    others = sys.getrefcount(held._view if is_small else held._storage) - 2
-    is_shared = held._view.base is not None if is_small else held._storage.is_shared
+    others = sys.getrefcount(view_of(held) if is_small else storage_of(held)) - 2
+    is_shared = view_of(held).base is not None if is_small else storage_of(held).is_shared
     if array.base is not None or others > 0 or is_shared:
         raise GradientError(
             "tracked values cannot be written into an array that is not tracked and has views, or "

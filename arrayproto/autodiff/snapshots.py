@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from arrayproto.common.locking import LOCK
-from arrayproto.core.handle import Proxy
+from arrayproto.core.handle import Proxy, storage_of, view_of
 
 
 class Snapshot:
@@ -22,14 +22,14 @@ class Snapshot:
     def __init__(self, array: Any) -> None:
         self.array = array
         held = array._held if isinstance(array, Proxy) else array
-        storage = None if isinstance(held, np.ndarray) else held._storage
+        storage = None if isinstance(held, np.ndarray) else storage_of(held)
         with LOCK:
             if storage is None or storage.is_shared:
                 self.detach()
             else:
                 # A handle of its own, since the program's may yet turn into a tracked array.
                 self.array = (
-                    array._new_like(array._view, storage) if held is array else array.view()
+                    array._new_like(view_of(array), storage) if held is array else array.view()
                 )
                 storage.watch(self)
 

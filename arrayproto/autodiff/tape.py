@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from arrayproto.common.providers import public
+
 IS_RECORDING: ContextVar[bool] = ContextVar("arrayproto_is_recording", default=True)
 
 NUMBERS = itertools.count()
@@ -133,6 +135,7 @@ def assigned(variable: ContextVar[Any], value: Any) -> Iterator[None]:
         variable.reset(token)
 
 
+@public
 def no_grad() -> Any:
     """Return a context manager or decorator under which nothing is tracked, in this thread or task.
 

@@ -1,7 +1,7 @@
 """The array type that tracks gradients."""
 
 import operator
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -11,23 +11,22 @@ from arrayproto.autodiff import dispatch, leaves, writes
 from arrayproto.autodiff.rules import selection, shapes
 from arrayproto.autodiff.tape import IS_RECORDING, LEAVES
 from arrayproto.autodiff.tracks import OURS, value_of, variable_of
-from arrayproto.backends.interface.array import Array, described
+from arrayproto.backends.interface.array import Array
 from arrayproto.backends.interface.differentiable import Differentiable
 from arrayproto.backends.interface.indexing import FlatIterator
+from arrayproto.backends.interface.methods import FUNCTION, Method, Methods, described, with_methods
 from arrayproto.common import display
 from arrayproto.common.errors import GradientError
 from arrayproto.core.handle import Tracer
 from arrayproto.core.interop.quirks import Quirks
 from arrayproto.protocol import is_known
 
-_Method = Callable[..., Any]
-
 
 def _attribute(name: str) -> Any:
     return property(lambda self: getattr(self._track.value, name), doc=f"As ``ndarray.{name}``.")
 
 
-def _method(name: str) -> _Method:
+def _method(name: str) -> Method:
     """Return a method that is NumPy's function of the same name."""
     function = getattr(np, name)
     return described(lambda *args, **options: dispatch.call(args[0], function, args, options), name)
@@ -38,19 +37,19 @@ def _part(name: str) -> Any:
     return property(get, lambda self, values: get(self).__setitem__(..., values))
 
 
-def _in_place_method(name: str) -> _Method:
+def _in_place_method(name: str) -> Method:
     def method(self: Any, *args: Any, **options: Any) -> None:
         self[...] = getattr(np, name)(self, *args, **options)
 
     return described(method, name)
 
 
-def _reading(name: str) -> _Method:
+def _reading(name: str) -> Method:
     """Return a method whose result could carry no gradient."""
     return described(lambda self, *args, **kw: getattr(value_of(self), name)(*args, **kw), name)
 
 
-def _conversion(name: str, what: str, is_explicit: bool = False) -> _Method:
+def _conversion(name: str, what: str, is_explicit: bool = False) -> Method:
     """Return a method that takes the values out. One that `is_explicit` is allowed for leaves."""
 
     def method(self: Any, *args: Any, **options: Any) -> Any:
@@ -60,7 +59,7 @@ def _conversion(name: str, what: str, is_explicit: bool = False) -> _Method:
     return described(method, name)
 
 
-def _operators(name: str, ufunc: np.ufunc) -> tuple[_Method, _Method, _Method]:
+def _operators(name: str, ufunc: np.ufunc) -> tuple[Method, Method, Method]:
     """Return an operator in its three forms, which go straight to the handler if they can."""
 
     def forward(self: Any, other: Any) -> Any:
@@ -80,7 +79,8 @@ def _operators(name: str, ufunc: np.ufunc) -> tuple[_Method, _Method, _Method]:
 
 
 @Array.register
-class TrackedArray(Tracer, NDArrayOperatorsMixin, Differentiable, Quirks):
+@with_methods({FUNCTION: _method})
+class TrackedArray(Tracer, NDArrayOperatorsMixin, Methods, Differentiable, Quirks):
     """An array whose operations are noted, so that gradients can flow back through them.
 
     The arguments of a function under `grad` have this type, as has an array with ``requires_grad``.
@@ -218,13 +218,7 @@ class TrackedArray(Tracer, NDArrayOperatorsMixin, Differentiable, Quirks):
         lambda self: _Flat(self), lambda self, values: self.flat.__setitem__(..., values)
     )
 
-    all, any, max, min, sum, prod = map(_method, ["all", "any", "max", "min", "sum", "prod"])
-    mean, var, std, argmax, argmin = map(_method, ["mean", "var", "std", "argmax", "argmin"])
-    cumsum, cumprod, trace, dot = map(_method, ["cumsum", "cumprod", "trace", "dot"])
-    clip, round, nonzero, repeat = map(_method, ["clip", "round", "nonzero", "repeat"])
-    argsort, argpartition, searchsorted = map(_method, ["argsort", "argpartition", "searchsorted"])
-    ravel, squeeze, swapaxes, diagonal = map(_method, ["ravel", "squeeze", "swapaxes", "diagonal"])
-    take, put, conj, conjugate = map(_method, ["take", "put", "conj", "conjugate"])
+    put = _method("put")
     sort, partition = map(_in_place_method, ["sort", "partition"])
     astype = shapes.astype
 
@@ -317,6 +311,3 @@ class _Flat(FlatIterator):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         return np.asarray(self.base, dtype).ravel()
-
-
-Tracer.concrete = TrackedArray

@@ -11,8 +11,8 @@ import numpy as np
 
 from arrayproto.autodiff.snapshots import Snapshot
 from arrayproto.autodiff.tape import IS_RECORDING, NUMBERS, Node, Pull, Variable
+from arrayproto.common.trees import instances_in
 from arrayproto.core.handle import Handle, Proxy, Tracer, refuse_masked
-from arrayproto.ops.composed.register import arrays_in
 
 OURS: Any = Handle, Proxy, Tracer
 
@@ -122,7 +122,7 @@ def variable_of(operand: Any) -> Variable | None:
 
 def holder(values: Any) -> Any:
     """Return the handle that holds the first of our arrays among some values, or None."""
-    array = next(map(value_of, arrays_in(values, OURS)), None)
+    array = next(map(value_of, instances_in(values, OURS)), None)
     return array._held if isinstance(array, Proxy) else array
 
 

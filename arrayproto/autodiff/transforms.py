@@ -9,6 +9,7 @@ import numpy as np
 from arrayproto.autodiff.traces import Trace, evaluate_together
 from arrayproto.autodiff.tracks import OURS, is_inexact, unit
 from arrayproto.common.errors import GradientError, name_of
+from arrayproto.common.providers import public
 from arrayproto.common.trees import leaves_like, leaves_of, rebuilt
 
 _Function = Callable[..., Any]
@@ -65,6 +66,7 @@ def _differentiated(
     return differentiated
 
 
+@public
 def value_and_grad(
     function: _Function, argnums: int | Sequence[int] = 0, *, has_aux: bool = False
 ) -> _Function:
@@ -95,6 +97,7 @@ def value_and_grad(
     return _differentiated(function, argnums, has_aux, gives_value=True)
 
 
+@public
 def grad(
     function: _Function, argnums: int | Sequence[int] = 0, *, has_aux: bool = False
 ) -> _Function:
@@ -127,6 +130,7 @@ def _fitting(models: Any, tree: Any, name: str) -> list[Any]:
     return fitting
 
 
+@public
 def vjp(function: _Function, *primals: Any) -> tuple[Any, _Function]:
     """Return the result of a function, and a function that takes gradients back through it.
 
@@ -169,6 +173,7 @@ def vjp(function: _Function, *primals: Any) -> tuple[Any, _Function]:
     return result, pullback
 
 
+@public
 def jvp(function: _Function, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
     """Return the result of a function, and how fast it changes in one direction.
 

@@ -10,8 +10,8 @@ from arrayproto.autodiff.tape import IS_RECORDING, WRITABLE_FROM, Node, Variable
 from arrayproto.autodiff.tracks import OURS, Track, holder, kept, value_of, variable_of
 from arrayproto.backends.interface.indexing import is_basic
 from arrayproto.common.errors import GradientError
-from arrayproto.core.handle import Tracer
-from arrayproto.ops.composed.register import arrays_in, with_arrays
+from arrayproto.common.trees import instances_in, map_instances
+from arrayproto.core.handle import Tracer, storage_of, view_of
 from arrayproto.ops.fused.assignment import is_same_view
 
 
@@ -102,21 +102,21 @@ def _is_already_there(track: Track, key: Any, value: Any) -> bool:
     target, source = holder([track.value])[key], holder([value])
     if not isinstance(target, OURS):
         return False
-    if target._storage is not None:
+    if storage_of(target) is not None:
         return is_same_view(target, source)
-    return bool(target._view.__array_interface__ == source._view.__array_interface__)
+    return bool(view_of(target).__array_interface__ == view_of(source).__array_interface__)
 
 
 def as_operand(value: Any, prototype: Any) -> Any:
     """Return nested lists that have tracked arrays in them as one array, and all else as it is."""
-    has_tracked = type(value) in (list, tuple) and arrays_in(value, Tracer)
+    has_tracked = type(value) in (list, tuple) and instances_in(value, Tracer)
     return np.array(value, like=prototype) if has_tracked else value
 
 
 def assign(array: Any, key: Any, value: Any) -> None:
     """Carry out ``array[key] = value``."""
     track, value = writable(array), as_operand(value, array)
-    key = with_arrays(value_of, key, Tracer)
+    key = map_instances(value_of, key, Tracer)
     if _is_already_there(track, key, value):
         return
     new, saved = variable_of(value), kept(key) if IS_RECORDING.get() else None

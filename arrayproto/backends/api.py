@@ -1,7 +1,7 @@
 """The functions that make arrays and evaluate them."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -10,12 +10,15 @@ from arrayproto.backends.mixed.formats import BFLOAT16
 from arrayproto.backends.mixed.stored import Stored
 from arrayproto.backends.mixed_precision import MixedPrecisionArray
 from arrayproto.common import devices
-from arrayproto.core.handle import Handle, Proxy, Tracer
-from arrayproto.core.interop.dlpack import Bits, is_bfloat16
+from arrayproto.common.hooks import Cause
+from arrayproto.common.providers import public
+from arrayproto.common.trees import leaves_of
+from arrayproto.core.handle import Handle, Proxy, Tracer, backend_of, storage_of
+from arrayproto.core.interop.dlpack import DLPACK_BACKENDS, Bits, is_bfloat16
 from arrayproto.core.storage import Storage, materialise_together
-from arrayproto.ops.cupy.exchange import DLPACK_BACKENDS
 
 
+@public
 def wrap(data: Any, device: str = "auto", *, copy: bool = True) -> Array:
     """Return an array on which NumPy's functions run as fused kernels.
 
@@ -39,6 +42,7 @@ def wrap(data: Any, device: str = "auto", *, copy: bool = True) -> Array:
     return array
 
 
+@public
 def from_dlpack(tensor: Any, /, *, copy: bool = False) -> Array:
     """Return an array that shares the memory of another library's tensor.
 
@@ -53,11 +57,11 @@ def from_dlpack(tensor: Any, /, *, copy: bool = False) -> Array:
     if not hasattr(tensor, "__dlpack__"):
         raise TypeError(f"{type(tensor).__name__} does not support DLPack; use wrap() instead")
     if isinstance(tensor, Proxy):
-        return wrap(tensor, tensor._held._backend.device, copy=copy)
+        return wrap(tensor, backend_of(tensor._held).device, copy=copy)
     if is_bfloat16(tensor):
         bits = from_dlpack(Bits(tensor), copy=copy)
-        narrow: Array = MixedPrecisionArray._over(Stored(bits, BFLOAT16, np.dtype(np.float32)))
-        return narrow
+        narrow: Any = MixedPrecisionArray._of(Stored(bits, BFLOAT16, np.dtype("f")), BFLOAT16)
+        return cast(Array, narrow)
     kind, number = tensor.__dlpack_device__()
     if kind in DLPACK_BACKENDS:
         return wrap(tensor, f"{DLPACK_BACKENDS[kind]}:{number}", copy=copy)
@@ -66,16 +70,14 @@ def from_dlpack(tensor: Any, /, *, copy: bool = False) -> Array:
 
 def storages_in(values: Iterable[Any]) -> Iterator[Storage]:
     """Yield the storages of the arrays among `values`, inside lists, tuples and dicts too."""
-    for value in values:
-        if isinstance(value, Handle):
-            if value._storage is not None:
-                yield value._storage
-        elif isinstance(value, Proxy | Tracer):
-            yield from storages_in([value._held])
-        elif isinstance(value, (list, tuple, dict)):
-            yield from storages_in(value.values() if isinstance(value, dict) else value)
+    for value in leaves_of(list(values)):
+        while isinstance(value, Proxy | Tracer):
+            value = value._held
+        if isinstance(value, Handle) and (storage := storage_of(value)) is not None:
+            yield storage
 
 
+@public
 def evaluate(*arrays: Any) -> Any:
     """Run the pending work of some arrays together, and wait for it.
 
@@ -90,7 +92,7 @@ def evaluate(*arrays: Any) -> Any:
         The argument if there is one, and otherwise the tuple of them.
     """
     storages = list(storages_in(arrays))
-    materialise_together(storages)
+    materialise_together(storages, Cause.REQUESTED)
     for backend in {storage.backend for storage in storages}:
         backend.synchronize(storage.buffer for storage in storages if storage.backend is backend)
     return arrays[0] if len(arrays) == 1 else arrays

@@ -5,11 +5,9 @@ from typing import Any
 
 from arrayproto.backends.interface.array import Array, checked_config
 from arrayproto.common import devices
-from arrayproto.common.errors import BackendUnavailableError
-from arrayproto.ops.fused.products import HOST_LIBRARY
-from arrayproto.runtime.cpu.backend import CpuBackend, JITConfig
-from arrayproto.runtime.wasm import runtime
-from arrayproto.runtime.wasm.backend import WasmBackend
+from arrayproto.common.providers import public
+from arrayproto.runtime.cpu.backend import CpuBackend
+from arrayproto.runtime.cpu.backend import JITConfig as JITConfig  # stored pickles find it here
 
 _DEFAULT_CONFIG = JITConfig()
 _CONFIGS = {"cpu": _DEFAULT_CONFIG, "wasm": JITConfig("wasm")}  # by device
@@ -17,9 +15,14 @@ _CONFIGS = {"cpu": _DEFAULT_CONFIG, "wasm": JITConfig("wasm")}  # by device
 
 @cache
 def _backend_for(config: JITConfig) -> CpuBackend:
-    return (CpuBackend if config.backend == "llvm" else WasmBackend)(config, HOST_LIBRARY)
+    if config.backend == "llvm":
+        return CpuBackend(config)
+    from arrayproto.runtime.wasm.backend import WasmBackend
+
+    return WasmBackend(config)
 
 
+@public
 class JITEnabledArray(Array):
     """An array in main memory whose operations run as fused, compiled, threaded kernels.
 
@@ -48,14 +51,15 @@ class JITEnabledArray(Array):
         self._initialize(_backend_for(config), data, copy)
 
 
-def _open(name: str, number: int) -> devices.Device:
-    if number:
-        raise BackendUnavailableError(f"there is no '{name}:{number}'; use {name!r}")
-    config = _backend_for(_CONFIGS[name]).config
-    return devices.Device(name, partial(JITEnabledArray, config=config), is_remote=False)
+def device_names(kind: str) -> list[str]:
+    """Return the names of the usable devices of a kind."""
+    from arrayproto.runtime.wasm import runtime
+
+    return [kind] if kind == "cpu" or runtime.is_installed() else []
 
 
-devices.KINDS["cpu"] = devices.Kind(lambda: ["cpu"], partial(_open, "cpu"))
-devices.KINDS["wasm"] = devices.Kind(
-    lambda: ["wasm"] if runtime.is_installed() else [], partial(_open, "wasm")
-)
+def open_device(kind: str, number: int) -> devices.Device:
+    """Return a device, or raise `BackendUnavailableError`."""
+    devices.refuse_number(kind, number)
+    config = _backend_for(_CONFIGS[kind]).config
+    return devices.Device(kind, partial(JITEnabledArray, config=config), is_remote=False)

@@ -1,6 +1,5 @@
 """The array type for Dask's threads and clusters."""
 
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
@@ -13,14 +12,15 @@ import numpy as np
 
 from arrayproto.backends.interface.array import Array, checked_config
 from arrayproto.common import devices
-from arrayproto.common.errors import BackendUnavailableError
-from arrayproto.ops.dask import LIBRARY, blocks, files, mapping
-from arrayproto.runtime.dask import partition
+from arrayproto.common.providers import public
+from arrayproto.ops.dask import blocks, files, mapping
+from arrayproto.runtime.dask import active_client, partition
 from arrayproto.runtime.dask.backend import ClusterBackend
 from arrayproto.runtime.dask.engines import Engine, required
 from arrayproto.runtime.dask.remote_engine import ClusterEngine, connect
 
 
+@public
 @dataclass(frozen=True)
 class DistributedConfig:
     """Options of a `DistributedNdarray`, which the results of its operations inherit.
@@ -72,14 +72,6 @@ class DistributedConfig:
 _backends: WeakValueDictionary[Any, ClusterBackend] = WeakValueDictionary()
 
 
-def active_client() -> Any:
-    """Return the client that new arrays would use, or None."""
-    try:
-        return sys.modules["distributed"].Client.current()
-    except (KeyError, ValueError):
-        return None
-
-
 def _backend_for(config: DistributedConfig) -> ClusterBackend:
     required("dask.task_spec")
     client = config.client or active_client()
@@ -87,10 +79,11 @@ def _backend_for(config: DistributedConfig) -> ClusterBackend:
     backend = _backends.get((config, client))
     if backend is None:
         engine = Engine() if client is None else ClusterEngine(client)
-        backend = _backends[config, client] = ClusterBackend(config, engine, LIBRARY)
+        backend = _backends[config, client] = ClusterBackend(config, engine)
     return backend
 
 
+@public
 class DistributedNdarray(Array):
     """An array in chunks, whose operations run as fused kernels in Dask's tasks.
 
@@ -260,13 +253,13 @@ class DistributedNdarray(Array):
         return constructor, (values, replace(config, client=None, chunks=None))
 
 
-def _open(number: int) -> devices.Device:
-    if number:
-        raise BackendUnavailableError(f"there is no 'distributed:{number}'; use 'distributed'")
+def device_names(kind: str) -> list[str]:
+    """Return the names of the usable devices of a kind."""
+    return [kind] * bool(find_spec("dask"))
+
+
+def open_device(kind: str, number: int) -> devices.Device:
+    """Return a device, or raise `BackendUnavailableError`."""
+    devices.refuse_number(kind, number)
     required("dask.task_spec")
-    return devices.Device("distributed", DistributedNdarray, is_remote=True)
-
-
-devices.KINDS["distributed"] = devices.Kind(
-    lambda: ["distributed"] * bool(find_spec("dask")), _open
-)
+    return devices.Device(kind, DistributedNdarray, is_remote=True)

@@ -13,7 +13,9 @@ from arrayproto.backends.mixed_precision import MayNarrow
 from arrayproto.common import devices
 from arrayproto.common.errors import BackendUnavailableError
 from arrayproto.common.locking import LOCK
-from arrayproto.ops import cupy, portable_gpu
+from arrayproto.common.providers import public
+from arrayproto.core.interop.dlpack import DLPACK_CODES, is_foreign_gpu_array
+from arrayproto.ops import portable_gpu  # noqa: F401 (it registers functions)
 from arrayproto.ops.cupy import exchange
 from arrayproto.runtime.gpu import opencl, webgpu
 from arrayproto.runtime.gpu.backend import GpuBackend
@@ -31,10 +33,6 @@ class _Target(NamedTuple):
     backend: Callable[["GPUConfig"], GpuBackend]
 
 
-def _through_cupy(config: "GPUConfig") -> GpuBackend:
-    return CudaBackend(config, cupy.LIBRARY)
-
-
 def _through(driver: Callable[[int], Driver]) -> Callable[["GPUConfig"], GpuBackend]:
     opened = cache(driver)
 
@@ -42,14 +40,14 @@ def _through(driver: Callable[[int], Driver]) -> Callable[["GPUConfig"], GpuBack
         gpu = opened(config.device_id)
         if gpu.memory_bytes is None and config.memory_fraction != GPUConfig.memory_fraction:
             raise ValueError(f"{gpu.name} does not tell its memory; leave memory_fraction out")
-        return PortableBackend(config, portable_gpu.LIBRARY, gpu)
+        return PortableBackend(config, gpu)
 
     return backend
 
 
 _TARGETS = {
-    "cuda": _Target("CUDA", partial(runtime.device_count, "cuda"), _through_cupy),
-    "rocm": _Target("ROCm", partial(runtime.device_count, "rocm"), _through_cupy),
+    "cuda": _Target("CUDA", partial(runtime.device_count, "cuda"), CudaBackend),
+    "rocm": _Target("ROCm", partial(runtime.device_count, "rocm"), CudaBackend),
     "opencl": _Target("OpenCL", opencl.device_count, _through(opencl.OpenClDevice)),
     **{
         name: _Target(
@@ -60,6 +58,7 @@ _TARGETS = {
 }
 
 
+@public
 @dataclass(frozen=True)
 class GPUConfig:
     """Options of a `GPUNdarray`, which the results of its operations inherit.
@@ -115,6 +114,7 @@ def _backend_for(config: GPUConfig) -> GpuBackend:
         return target.backend(replace(config, mixed_precision=False))
 
 
+@public
 class GPUNdarray(MayNarrow):
     """An array on a GPU whose operations run there, as fused kernels or in a library.
 
@@ -141,7 +141,7 @@ class GPUNdarray(MayNarrow):
     def __init__(self, data: Any, config: GPUConfig | None = None, *, copy: bool = True) -> None:
         config = checked_config(config, GPUConfig())
         self._backend, self._base = _backend_for(config), None
-        if not exchange.is_foreign_gpu_array(data):
+        if not is_foreign_gpu_array(data):
             self._initialize(self._backend, data, copy)
         elif isinstance(self._backend, CudaBackend):
             self._become(exchange.imported(self, data, copy))
@@ -168,21 +168,19 @@ class GPUNdarray(MayNarrow):
 
     def __dlpack_device__(self) -> tuple[int, int]:
         backend = self._sharing_backend(BufferError)
-        return exchange.DLPACK_CODES[backend.config.backend], backend.gpu.number
+        return DLPACK_CODES[backend.config.backend], backend.gpu.number
 
 
-def _names(backend: str) -> list[str]:
+def device_names(kind: str) -> list[str]:
+    """Return the names of the usable devices of a kind."""
     try:
-        return [f"{backend}:{number}" for number in range(_TARGETS[backend].device_count())]
+        return [f"{kind}:{number}" for number in range(_TARGETS[kind].device_count())]
     except BackendUnavailableError:
         return []
 
 
-def _open(backend: str, number: int) -> devices.Device:
-    config = GPUConfig(backend, number)
+def open_device(kind: str, number: int) -> devices.Device:
+    """Return a device, or raise `BackendUnavailableError`."""
+    config = GPUConfig(kind, number)
     name = _backend_for(config).device
     return devices.Device(name, partial(GPUNdarray, config=config), is_remote=True)
-
-
-for _name in _TARGETS:
-    devices.KINDS[_name] = devices.Kind(partial(_names, _name), partial(_open, _name))

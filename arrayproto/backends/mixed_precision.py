@@ -9,20 +9,28 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from arrayproto.backends.interface.array import Array, checked_config, described, function_for
+from arrayproto.backends.interface.array import Array, checked_config
 from arrayproto.backends.interface.differentiable import Differentiable
 from arrayproto.backends.interface.indexing import FlatIterator, is_basic
+from arrayproto.backends.interface.methods import (
+    CONVERSION,
+    FUNCTION,
+    OTHER,
+    Methods,
+    function_for,
+    with_methods,
+)
 from arrayproto.backends.mixed.calls import Widening
 from arrayproto.backends.mixed.config import MixedPrecisionConfig, formats_for
 from arrayproto.backends.mixed.formats import BFLOAT16, FORMATS, NATIVE, Format
 from arrayproto.backends.mixed.stored import Stored, rounded
 from arrayproto.common import devices, display
-from arrayproto.core.handle import Handle, Tracer, refuse_masked
-from arrayproto.core.interop.dlpack import BFLOAT, relabelled
+from arrayproto.common.providers import public
+from arrayproto.common.trees import map_instances
+from arrayproto.core.handle import Handle, Tracer, refuse_masked, storage_of
+from arrayproto.core.interop.dlpack import BFLOAT, is_foreign_gpu_array, relabelled
 from arrayproto.core.interop.quirks import Quirks
 from arrayproto.core.mirrors import printable
-from arrayproto.ops.composed.register import with_arrays
-from arrayproto.ops.cupy.exchange import is_foreign_gpu_array
 from arrayproto.protocol import OVERRIDES, override_of
 
 _PICKLE_VERSION = 1
@@ -82,12 +90,12 @@ def _method(name: str) -> Callable[..., Any]:
     def method(self: Widening, /, *args: Any, **kwargs: Any) -> Any:
         return self._call(function if function in OVERRIDES else plain, run, (self, *args), kwargs)
 
-    return described(method, name)
+    return method
 
 
 def _conversion(name: str) -> Callable[..., Any]:
     """Return a method whose result is not an array."""
-    return described(lambda self, *args, **kw: getattr(self._wide(), name)(*args, **kw), name)
+    return lambda self, *args, **kwargs: getattr(self._wide(), name)(*args, **kwargs)
 
 
 def _operator(name: str, ufunc: np.ufunc) -> Any:
@@ -102,8 +110,10 @@ def _operator(name: str, ufunc: np.ufunc) -> Any:
     return method
 
 
+@public
 @Array.register
-class MixedPrecisionArray(Widening, Differentiable, Quirks):
+@with_methods({FUNCTION: _method, OTHER: _method, CONVERSION: _conversion})
+class MixedPrecisionArray(Widening, Methods, Differentiable, Quirks):
     """An array of floats that are held in a narrow type, and computed with in a wider one.
 
     It acts as an array of the wider type, its `dtype`. Values are rounded to the narrow one at
@@ -142,8 +152,8 @@ class MixedPrecisionArray(Widening, Differentiable, Quirks):
         storage, compute = formats_for(floats, given, held_as, config)
         self._stored = rounded(floats, storage, compute.container)
         self._rounding, self._base = storage, None
-        if self._held._storage is not None:  # or it would keep the wide data alive
-            self._held._storage.materialise()
+        if storage_of(self._held) is not None:  # or it would keep the wide data alive
+            storage_of(self._held).materialise()
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -196,13 +206,6 @@ class MixedPrecisionArray(Widening, Differentiable, Quirks):
         capsule = self._held.__dlpack__(**options)
         return relabelled(capsule, BFLOAT) if self._stored.format is BFLOAT16 else capsule
 
-    @classmethod
-    def _over(cls, stored: Stored) -> Any:
-        """Return the array whose memory some bits are."""
-        array = object.__new__(cls)
-        array._stored, array._rounding, array._base = stored, stored.format, None
-        return array
-
     def __dlpack_device__(self) -> Any:
         return self._held.__dlpack_device__()
 
@@ -245,24 +248,7 @@ class MixedPrecisionArray(Widening, Differentiable, Quirks):
     def flat(self, values: Any) -> None:
         self.flat[:] = values
 
-    all, any, max, min, sum, prod = map(_method, ["all", "any", "max", "min", "sum", "prod"])
-    mean, var, std, argmax, argmin = map(_method, ["mean", "var", "std", "argmax", "argmin"])
-    cumsum, cumprod, trace, dot = map(_method, ["cumsum", "cumprod", "trace", "dot"])
-    clip, round, nonzero, repeat = map(_method, ["clip", "round", "nonzero", "repeat"])
-    argsort, argpartition, searchsorted = map(_method, ["argsort", "argpartition", "searchsorted"])
-    ravel, squeeze, swapaxes, diagonal = map(_method, ["ravel", "squeeze", "swapaxes", "diagonal"])
-    take, astype, copy, flatten = map(_method, ["take", "astype", "copy", "flatten"])
-    reshape, transpose, choose, put = map(_method, ["reshape", "transpose", "choose", "put"])
-    compress, sort, partition = map(_method, ["compress", "sort", "partition"])
-    conj, conjugate, byteswap = map(_method, ["conj", "conjugate", "byteswap"])
-    setfield = _method("setfield")
-
-    tolist, tobytes, tofile = map(_conversion, ["tolist", "tobytes", "tofile"])
-    dump, dumps = map(_conversion, ["dump", "dumps"])
-    __bool__, __int__, __float__ = map(_conversion, ["__bool__", "__int__", "__float__"])
-    __complex__, __bytes__, __contains__ = map(
-        _conversion, ["__complex__", "__bytes__", "__contains__"]
-    )
+    __bytes__, __contains__ = map(_conversion, ["__bytes__", "__contains__"])
 
     def item(self, *index: Any) -> float:
         """As ``ndarray.item``."""
@@ -298,7 +284,7 @@ class MixedPrecisionArray(Widening, Differentiable, Quirks):
         elif isinstance(value, Widening) and value._stored[1:] == self._stored[1:]:
             self._held[key] = value._held
         else:
-            self._stored.assign(key, with_arrays(lambda x: x._wide(), value, Widening))
+            self._stored.assign(key, map_instances(lambda x: x._wide(), value, Widening))
 
     def __delitem__(self, key: Any) -> None:
         del self._held[key]
@@ -358,7 +344,7 @@ class MayNarrow(Array):
     def __new__(cls, data: Any = None, config: Any = None, *args: Any, **options: Any) -> Any:
         """Return floats as a `MixedPrecisionArray` over this type, if the config asks for that."""
         if getattr(config, "mixed_precision", False) is not True:
-            return object.__new__(cls)
+            return super().__new__(cls)
         if not options.get("copy", True):
             raise ValueError("mixed_precision=True has to convert the data; drop copy=False")
         make: Any = partial(cls, config=replace(config, mixed_precision=False), **options)
@@ -366,7 +352,7 @@ class MayNarrow(Array):
         data = make(data) if is_foreign_gpu_array(data) else data
         data = data if isinstance(data, Array) else np.asarray(data)
         if data.dtype.name not in FORMATS:
-            return object.__new__(cls)
+            return super().__new__(cls)
         # It is narrowed where it is, so that only half the bytes travel.
         is_narrow = isinstance(data, Widening) and data._stored.is_narrow
         mixed = data if is_narrow else MixedPrecisionArray(data)

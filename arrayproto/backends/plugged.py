@@ -1,8 +1,9 @@
 """The backend and the array type for a device that another package has added."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cache, lru_cache, partial
+from importlib import metadata
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,12 @@ from arrayproto import plugins
 from arrayproto.backends.api import wrap
 from arrayproto.backends.interface.array import Array
 from arrayproto.common import devices
-from arrayproto.common.errors import BackendUnavailableError
+from arrayproto.common.errors import BackendUnavailableError, UnsupportedError
 from arrayproto.common.locking import LOCK
+from arrayproto.jit.ir.buffer import Buffer
 from arrayproto.jit.kernel import NO_MEMORY, Kernel, Step
-from arrayproto.ops.composed import COMPOSED
 from arrayproto.runtime import overlap
-from arrayproto.runtime.base import Arguments, Overwrite
+from arrayproto.runtime.base import Arguments, Overwrite, Scope
 from arrayproto.runtime.gpu import on_host
 from arrayproto.runtime.gpu.backend import GpuBackend
 from arrayproto.runtime.remote import RemoteBackend, SpanBuffer, made_up_address
@@ -49,20 +50,20 @@ class PluggedBackend(RemoteBackend):
 
     config = None
     fusion = GpuBackend.fusion
-    library = COMPOSED
+    library = (Scope.REMOTE,)
 
     def __init__(self, name: str, target: plugins.Target) -> None:
         self.device, self._target = name, target
         self._compiled = lru_cache(maxsize=4096)(self._compile)
 
-    def _compile(self, kernel: Kernel) -> Any:
+    def _compile(self, kernel: Kernel) -> Callable[..., None] | UnsupportedError:
         """Return the target's function, or the reason that it has none."""
         if any(any(operand.wraps) for operand in kernel.operands):
-            return "an operand is rolled"
+            return UnsupportedError("an operand is rolled")
         try:
             function = self._target.compile(_described(kernel))
         except NotImplementedError as error:
-            return str(error) or "it is not implemented"
+            return UnsupportedError(str(error) or "it is not implemented")
         if not callable(function):
             raise TypeError(f"compile, of {self.device!r}, returned {function!r} for a function")
         return function
@@ -71,7 +72,7 @@ class PluggedBackend(RemoteBackend):
         """Return an uninitialised buffer."""
         return _Buffer(self._target, nbytes)
 
-    def synchronize(self, buffers: Iterable[Any] = ()) -> None:
+    def synchronize(self, buffers: Iterable[Buffer] = ()) -> None:
         """Wait for the steps that have been started."""
         with LOCK:
             self._target.wait()
@@ -88,8 +89,8 @@ class PluggedBackend(RemoteBackend):
     def _start(self, step: Step, arguments: Arguments, overwrite: Overwrite | None) -> None:
         with LOCK:
             function = self._compiled(step.kernel)
-            if isinstance(function, str):
-                on_host.run(self, step, arguments, overwrite, function)
+            if isinstance(function, UnsupportedError):
+                on_host.run(self, step, arguments, overwrite, str(function))
                 return
             views = [_view(step, operand, arguments) for operand in range(len(step.accesses))]
             start = partial(function, step.extents, views, [arguments[s] for s in step.scalars])
@@ -132,7 +133,7 @@ class PluggedArray(Array):
 
 
 @cache
-def _backend_for(entry: Any) -> PluggedBackend:
+def _backend_for(entry: metadata.EntryPoint) -> PluggedBackend:
     origin = f"the device {entry.name!r}, from {entry.value},"
     try:
         target = entry.load()()
@@ -145,32 +146,30 @@ def _backend_for(entry: Any) -> PluggedBackend:
     return PluggedBackend(entry.name, target)
 
 
-def _open(entry: Any, number: int) -> devices.Device:
-    if number:
-        raise BackendUnavailableError(f"there is no '{entry.name}:{number}'; use {entry.name!r}")
+def open_device(kind: str, number: int) -> devices.Device:
+    """Return a device, or raise `BackendUnavailableError`."""
+    devices.refuse_number(kind, number)
     with LOCK:  # so that all threads get the same target
-        make = partial(PluggedArray, backend=_backend_for(entry))
-    return devices.Device(entry.name, make, is_remote=True)
+        make = partial(PluggedArray, backend=_backend_for(entry_points()[kind]))
+    return devices.Device(kind, make, is_remote=True)
 
 
-def _names(entry: Any) -> list[str]:
+def device_names(kind: str) -> list[str]:
+    """Return the names of the usable devices of a kind."""
     try:
-        return [_open(entry, 0).name]
+        return [open_device(kind, 0).name]
     except BackendUnavailableError:
         return []
 
 
-def _discover() -> dict[str, devices.Kind]:
-    from importlib.metadata import entry_points  # which is slow to import
-
-    kinds = {}
-    for entry in entry_points(group=_GROUP):
+@cache
+def entry_points() -> dict[str, metadata.EntryPoint]:
+    """Return the devices that other packages declare, by name."""
+    found: dict[str, metadata.EntryPoint] = {}
+    for entry in metadata.entry_points(group=_GROUP):
         if entry.name in devices.KINDS or ":" in entry.name:
             problem = f"{entry.value} is ignored: give its device another name than {entry.name!r}"
             warnings.warn(problem, stacklevel=1)
         else:
-            kinds[entry.name] = devices.Kind(partial(_names, entry), partial(_open, entry))
-    return kinds
-
-
-devices.SOURCES.append(_discover)
+            found[entry.name] = entry
+    return found

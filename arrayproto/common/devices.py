@@ -1,9 +1,17 @@
-"""The devices that arrays can live on, and how to make an array on each."""
+"""The devices that arrays can live on, and how to make an array on each.
+
+The module for a kind of device has two functions. ``device_names(kind)`` lists the usable ones, and
+``open_device(kind, number)`` returns a `Device` or raises `BackendUnavailableError`.
+"""
 
 from collections.abc import Callable
+from functools import cache
+from importlib import import_module
 from typing import Any, NamedTuple
 
+from arrayproto.common.errors import BackendUnavailableError
 from arrayproto.common.locking import LOCK
+from arrayproto.common.providers import provider, public
 
 
 class Device(NamedTuple):
@@ -14,36 +22,24 @@ class Device(NamedTuple):
     is_remote: bool
 
 
-class Kind(NamedTuple):
-    """A kind of device.
-
-    Attributes
-    ----------
-    names : callable
-        Returns the names of the usable ones.
-    open : callable
-        Returns the device with a number, or raises `BackendUnavailableError`.
-    """
-
-    names: Callable[[], list[str]]
-    open: Callable[[int], Device]
+# By built-in kind of device, the name of its module. The package's root fills it in.
+KINDS: dict[str, str] = {}
 
 
-KINDS: dict[str, Kind] = {}
-
-# Each returns more kinds, and is slow enough to be left until those are needed.
-SOURCES: list[Callable[[], dict[str, Kind]]] = []
-
-
-def all_kinds() -> dict[str, Kind]:
-    """Return the kinds by name, with other packages'."""
-    with LOCK:
-        for source in SOURCES:
-            KINDS.update(source())
-        SOURCES.clear()
-    return dict(sorted(KINDS.items(), key=lambda item: (item[0] != "cpu", item[0])))
+def all_kinds() -> dict[str, str]:
+    """Return `KINDS` with other packages' kinds, which are slow to find. The CPU comes first."""
+    plugins = provider("plugins")
+    with LOCK:  # so that only one thread searches, and warns
+        kinds = KINDS | dict.fromkeys(plugins.entry_points(), plugins.__name__)
+    return dict(sorted(kinds.items(), key=lambda item: (item[0] != "cpu", item[0])))
 
 
+def names_of(kind: str) -> list[str]:
+    """Return the names of the usable devices of one kind."""
+    return list(import_module(all_kinds()[kind]).device_names(kind))
+
+
+@public
 def devices() -> list[str]:
     """Return the names of the devices that can be used here.
 
@@ -52,7 +48,7 @@ def devices() -> list[str]:
     >>> devices()[0]
     'cpu'
     """
-    return [name for kind in all_kinds().values() for name in kind.names()]
+    return [name for kind in all_kinds() for name in names_of(kind)]
 
 
 def find(device: str) -> Device:
@@ -60,11 +56,22 @@ def find(device: str) -> Device:
     if not isinstance(device, str):
         raise TypeError(f"a device is named by a string such as 'cpu', not by {device!r}")
     kind, colon, number = device.partition(":")
-    is_known = kind in KINDS or kind in all_kinds()
-    if is_known and (not colon or (number.isascii() and number.isdecimal())):
-        return KINDS[kind].open(int(number or 0))
+    module = KINDS.get(kind) or all_kinds().get(kind)
+    if module and (not colon or (number.isascii() and number.isdecimal())):
+        return _opener(module)(kind, int(number or 0))
     choices = ", ".join(repr(usable) for usable in [*devices(), "auto"])
     raise ValueError(f"unknown device {device!r}; use {choices}")
+
+
+@cache
+def _opener(module: str) -> Callable[[str, int], Device]:
+    return import_module(module).open_device  # type: ignore[no-any-return]
+
+
+def refuse_number(kind: str, number: int) -> None:
+    """Raise an error unless a number is that of the only device of its kind."""
+    if number:
+        raise BackendUnavailableError(f"there is no '{kind}:{number}'; use {kind!r}")
 
 
 _prototypes: dict[str, Any] = {}

@@ -4,10 +4,13 @@ from collections.abc import Iterable, Sequence
 from html import escape
 from typing import Any
 
+from arrayproto.common.providers import public
+
 # Set for a script that knows nothing of us, and should print what it always did.
 names_are_numpys = False
 
 
+@public
 class Text(str):
     """A string that a prompt shows as it is."""
 

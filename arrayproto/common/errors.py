@@ -8,32 +8,40 @@ from typing import Any
 import numpy as np
 
 from arrayproto.common.callers import LIBRARY_FOLDERS
+from arrayproto.common.providers import public
 
 
+@public
 class ArrayProtoError(Exception):
     """Base class of the errors that have no counterpart in NumPy."""
 
 
+@public
 class BackendUnavailableError(ArrayProtoError):
     """A device or backend was requested that cannot be used here."""
 
 
+@public
 class DeviceMismatchError(ArrayProtoError):
     """The operands of one operation live on different devices."""
 
 
+@public
 class FallbackError(ArrayProtoError):
     """A function would move data to the host, and ``config(fallback="raise")`` forbids it."""
 
 
+@public
 class GradientError(ArrayProtoError, TypeError):
     """A gradient cannot be computed, or would be lost."""
 
 
+@public
 class FallbackWarning(UserWarning):
     """A function moved a large array to the host to run in NumPy."""
 
 
+@public
 class PrecisionWarning(UserWarning):
     """A finite value was too large for the type that it is held in, and became infinite."""
 

@@ -1,31 +1,37 @@
 """Settings: defaults, ``ARRAYPROTO_*`` variables, and overrides made through `config`."""
 
+import opcode
 import operator
 import os
+import sys
+import threading
+import weakref
 from collections.abc import Callable
 from contextvars import ContextVar
 from pathlib import Path
+from types import FrameType
 from typing import Any, NamedTuple, Self
 
 from arrayproto.common import devices
+from arrayproto.common.providers import public
 
 _FALLBACK_POLICIES = ("allow", "warn", "raise")
 _FLAG_WORDS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 
 
-def _policy(value: Any) -> str:
+def _policy(value: object) -> str:
     if value not in _FALLBACK_POLICIES:
         raise ValueError
     return str(value)
 
 
-def _name(value: Any) -> str:
+def _name(value: object) -> str:
     if not isinstance(value, str):
         raise TypeError
     return value
 
 
-def _flag(value: Any) -> bool:
+def _flag(value: object) -> bool:
     if not isinstance(value, bool):
         raise TypeError
     return value
@@ -93,59 +99,82 @@ def _initial_value(name: str, option: _Option) -> Any:
         raise ValueError(f"{variable} must be {option.expected}, not {text!r}") from None
 
 
-_Layer = dict[str, Any]
-_process_wide: _Layer = {name: _initial_value(name, option) for name, option in _OPTIONS.items()}
-_layers: ContextVar[tuple[_Layer, ...]] = ContextVar("arrayproto_settings", default=())
+# For each name, the values that it has been given, the current one last. Each comes with a weak
+# reference to the `Settings` that can still take it back, or with `_nobody`.
+_History = list[tuple[Any, Callable[[], object]]]
+_Layer = dict[str, _History]
 
 
-def _deciding_layer(name: str, layers: tuple[_Layer, ...]) -> _Layer:
-    for layer in layers:
+def _nobody() -> None:
+    return None
+
+
+_process_wide: _Layer = {
+    name: [(_initial_value(name, option), _nobody)] for name, option in _OPTIONS.items()
+}
+_blocks: ContextVar[tuple[_Layer, ...]] = ContextVar("arrayproto_settings", default=())
+_changing = threading.RLock()
+
+
+def _history(name: str) -> _History:
+    for layer in _blocks.get():
         if name in layer:
-            return layer
-    return _process_wide
+            return layer[name]
+    return _process_wide[name]
 
 
 def setting(name: str) -> Any:
     """Return the value of a setting in this thread or task."""
-    return _deciding_layer(name, _layers.get())[name]
+    return _history(name)[-1][0]
 
 
+def _is_about_to_enter(caller: FrameType) -> bool:
+    """Tell whether the call that a frame is making is the expression of a ``with`` statement."""
+    following = caller.f_code.co_code[caller.f_lasti + 2 : caller.f_lasti + 24 : 2]
+    names = [opcode.opname[code] for code in following if code]  # zeros are inline caches
+    return names[:1] == ["BEFORE_WITH"] or names[:2] == ["COPY", "LOAD_SPECIAL"]  # from 3.14
+
+
+@public
 class Settings:
     """What `config` returns: a context manager whose attributes are the current settings.
 
-    A call cannot know whether a ``with`` follows. So its changes start out private to the thread
-    or task, and reach the whole process only when this object is dropped without being entered.
+    In ``with config(...):`` no other thread ever sees the changes. After any other call they hold
+    at once. If such an object is entered after all, it takes them back and makes them private.
     """
 
-    def __init__(self, changes: _Layer) -> None:
+    _is_applied = False
+
+    def __init__(self, changes: dict[str, object]) -> None:
         self._changes = changes
-        self._layer = dict(changes)
-        self._entered = False
-        self._enclosing = tuple(layer for layer in _layers.get() if layer)
-        _layers.set((self._layer, *self._enclosing))
+
+    def _apply(self) -> None:
+        self._is_applied = True
+        with _changing:
+            for name, value in self._changes.items():
+                history = _history(name)
+                del history[: max(at for at, (_, by) in enumerate(history) if by() is None)]
+                history.append((value, weakref.ref(self)))
 
     def __enter__(self) -> Self:
-        self._entered = True
-        self._layer.clear()
-        _layers.set((dict(self._changes), *_layers.get()))
+        if self._is_applied:
+            with _changing:
+                for layer in (*_blocks.get(), _process_wide):
+                    for history in layer.values():
+                        history[:] = [entry for entry in history if entry[1]() is not self]
+        block: _Layer = {name: [(value, _nobody)] for name, value in self._changes.items()}
+        _blocks.set((block, *_blocks.get()))
         return self
 
     def __exit__(self, *exception: object) -> None:
-        layers = [layer for layer in _layers.get() if layer]
-        _layers.set(tuple(layers[1:] if self._changes else layers))
-
-    def __del__(self) -> None:
-        if not self._entered:
-            for name, value in self._layer.items():
-                _deciding_layer(name, self._enclosing)[name] = value
-            self._layer.clear()
+        _blocks.set(_blocks.get()[1:])
 
     def __getattr__(self, name: str) -> Any:
         if name not in _OPTIONS:
             raise AttributeError(f"no setting {name!r}; the settings are {', '.join(_OPTIONS)}")
         return setting(name)
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if not name.startswith("_"):
             raise AttributeError(f"settings are changed by a call: config({name}={value!r})")
         super().__setattr__(name, value)
@@ -154,6 +183,7 @@ class Settings:
         return f"config({', '.join(f'{name}={setting(name)!r}' for name in _OPTIONS)})"
 
 
+@public
 def config(**changes: Any) -> Settings:
     """Change settings for the process, or for one thread or task inside a ``with`` block.
 
@@ -188,6 +218,9 @@ def config(**changes: Any) -> Settings:
     1
     """
     changes = {name: checked(name, value) for name, value in changes.items()}
-    if "device" in changes:
+    if changes.get("device", "auto") != "auto":
         devices.find(changes["device"])
-    return Settings(changes)
+    settings = Settings(changes)
+    if changes and not _is_about_to_enter(sys._getframe(1)):
+        settings._apply()
+    return settings

@@ -1,42 +1,111 @@
-"""Nested lists, tuples and dicts, taken apart into their leaves and put together again."""
+"""Nested lists, tuples and dicts: finding what they hold, and building them again.
 
-from collections.abc import Iterable, Iterator
+Which containers count as branches depends on whose they are. In a call's *arguments* only the
+built-in ones and named tuples do, since a subclass may mean something else to NumPy. In a user's
+*tree* of parameters every subclass does, and None is an empty branch.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+Kinds = type | tuple[type, ...]
 
-def leaves_of(tree: Any) -> list[Any]:
-    """Return the leaves in order. None is an empty branch."""
+_BUILT_IN = frozenset([list, tuple, dict])
+
+
+def branches_of(container: Any) -> Iterable[Any]:
+    """Return what a list, a tuple or a dict holds."""
+    return container.values() if isinstance(container, dict) else container
+
+
+def with_branches(container: Any, branches: Iterable[Any]) -> Any:
+    """Return a container of the same type, and with the same keys, that holds other things."""
+    if not isinstance(container, dict):
+        return getattr(container, "_make", type(container))(list(branches))
+    copy = container.copy()
+    copy.update(dict(zip(container, branches, strict=True)))
+    return copy
+
+
+def is_argument_container(value: object) -> bool:
+    """Tell whether a value is a branch of a call's arguments."""
+    return type(value) in _BUILT_IN or (isinstance(value, tuple) and hasattr(value, "_make"))
+
+
+def instances_in(arguments: object, kinds: Kinds) -> list[Any]:
+    """Return the instances of some types among nested arguments."""
+    if isinstance(arguments, kinds):
+        return [arguments]
+    branches = branches_of(arguments) if is_argument_container(arguments) else ()
+    return [found for branch in branches for found in instances_in(branch, kinds)]
+
+
+def map_instances(convert: Callable[[Any], Any], arguments: object, kinds: Kinds) -> Any:
+    """Return nested arguments with the instances of some types converted."""
+    if isinstance(arguments, kinds):
+        return convert(arguments)
+    if not is_argument_container(arguments):
+        return arguments
+    converted = [map_instances(convert, branch, kinds) for branch in branches_of(arguments)]
+    return with_branches(arguments, converted)
+
+
+def map_shared(convert: Callable[[Any], Any], value: Any, done: dict[int, tuple[Any, Any]]) -> Any:
+    """Convert all the leaves of arguments whose containers may be shared, or hold themselves.
+
+    A container that needs no change is not rebuilt. `done` maps the id of each container met so
+    far to it and to what it became.
+    """
+    if id(value) in done:
+        return done[id(value)][1]
+    if not is_argument_container(value):
+        return convert(value)
+    done[id(value)], before = (value, value), list(branches_of(value))
+    after = [map_shared(convert, branch, done) for branch in before]
+    if any(new is not old for new, old in zip(after, before, strict=True)):
+        done[id(value)] = value, with_branches(value, after)
+    return done[id(value)][1]
+
+
+def map_results(convert: Callable[[Any], Any], result: object) -> Any:
+    """Return a call's result converted, or each part of it if it is a list or a tuple."""
+    if isinstance(result, tuple | list):
+        return with_branches(result, [map_results(convert, part) for part in result])
+    return convert(result)
+
+
+def flattened(values: Iterable[Any]) -> Iterator[Any]:
+    """Yield some values, and after each list or tuple, all that is inside it."""
+    for value in values:
+        yield value
+        if isinstance(value, list | tuple):
+            yield from flattened(value)
+
+
+def leaves_of(tree: object) -> list[Any]:
+    """Return the leaves of a user's tree, in order."""
     if isinstance(tree, dict | list | tuple):
-        branches = tree.values() if isinstance(tree, dict) else tree
-        return [leaf for branch in branches for leaf in leaves_of(branch)]
+        return [leaf for branch in branches_of(tree) for leaf in leaves_of(branch)]
     return [] if tree is None else [tree]
 
 
-def rebuilt(tree: Any, leaves: Iterable[Any]) -> Any:
-    """Return a tree of the same structure with other leaves."""
-    return _rebuilt(tree, iter(leaves))
-
-
-def _rebuilt(tree: Any, leaves: Iterator[Any]) -> Any:
-    if isinstance(tree, dict):
-        copy = tree.copy()
-        copy.update({key: _rebuilt(branch, leaves) for key, branch in tree.items()})
-        return copy
-    if isinstance(tree, list | tuple):
-        return getattr(tree, "_make", type(tree))([_rebuilt(branch, leaves) for branch in tree])
+def rebuilt(tree: object, leaves: Iterable[Any]) -> Any:
+    """Return a user's tree of the same structure with other leaves."""
+    leaves = iter(leaves)
+    if isinstance(tree, dict | list | tuple):
+        return with_branches(tree, [rebuilt(branch, leaves) for branch in branches_of(tree)])
     return None if tree is None else next(leaves)
 
 
-def leaves_like(model: Any, tree: Any, name: str) -> list[Any]:
+def leaves_like(model: object, tree: Any, name: str) -> list[Any]:
     """Return what a tree has at the leaves of a `model`, or raise an error that names it."""
-    if isinstance(model, dict) and isinstance(tree, dict) and model.keys() == tree.keys():
-        return [leaf for key in model for leaf in leaves_like(model[key], tree[key], name)]
-    if (
-        isinstance(model, list | tuple)
-        and isinstance(tree, list | tuple)
-        and len(model) == len(tree)
-    ):
-        return [leaf for pair in zip(model, tree, strict=True) for leaf in leaves_like(*pair, name)]
-    if isinstance(model, dict | list | tuple):
+    if not isinstance(model, dict | list | tuple):
+        return [] if model is None else [tree]
+    if isinstance(model, dict):
+        fits = isinstance(tree, dict) and model.keys() == tree.keys()
+    else:
+        fits = isinstance(tree, list | tuple) and len(model) == len(tree)
+    if not fits:
         raise TypeError(f"the {name} must be nested as the {type(model).__name__} that it is for")
-    return [] if model is None else [tree]
+    keys = model if isinstance(model, dict) else range(len(model))
+    return [leaf for key in keys for leaf in leaves_like(model[key], tree[key], name)]

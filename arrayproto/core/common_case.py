@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from arrayproto.common.hooks import Cause
 from arrayproto.common.locking import LOCK
 from arrayproto.core.evaluation import exceeds_caps
-from arrayproto.core.handle import Handle
+from arrayproto.core.handle import Handle, new_array
 from arrayproto.core.recording import is_pending, resolve
-from arrayproto.core.storage import Storage, limit_pending
+from arrayproto.core.storage import InternedLayout, Storage, limit_pending
 from arrayproto.jit.ir import nodes
-from arrayproto.jit.ir.layout import Shape, Strides
 from arrayproto.jit.ir.nodes import Node
 from arrayproto.jit.ir.ops import DType, is_numpys
 from arrayproto.jit.ir.signals import wanted_warnings
@@ -26,17 +26,6 @@ from arrayproto.runtime import views
 from arrayproto.runtime.base import Backend
 
 _NEVER_COMMON = frozenset([np.power, np.matmul])
-
-
-class InternedLayout:
-    """An array's shape, strides and dtype, as one object that is quick to look up."""
-
-    __slots__ = ("as_tuple", "dtype", "in_bytes", "shape", "strides")
-
-    def __init__(self, shape: Shape, in_bytes: Strides, dtype: DType) -> None:
-        self.shape, self.in_bytes, self.dtype = shape, in_bytes, dtype
-        self.strides: Any = views.divided(in_bytes, dtype.itemsize or 1)
-        self.as_tuple: Any = shape, self.strides, dtype
 
 
 _interned = lru_cache(maxsize=4096)(InternedLayout)
@@ -79,9 +68,9 @@ def _recipe(ufunc: np.ufunc, backend: Backend, *layouts: Any) -> _Recipe | None:
 
 
 def record(prototype: Handle, ufunc: np.ufunc, inputs: tuple[Any, ...]) -> Any:
-    """Return the result of a ufunc without options, or None if this is not the common case."""
+    """Return the result of a ufunc without options, or NotImplemented in any but this case."""
     if ufunc in _NEVER_COMMON:
-        return None
+        return NotImplemented
     backend, array_type = prototype._backend, type(prototype)
     layouts: list[Any] = []
     args: list[Any] = []
@@ -93,33 +82,33 @@ def record(prototype: Handle, ufunc: np.ufunc, inputs: tuple[Any, ...]) -> Any:
             if kind is not array_type:
                 node, layout = operand, kind if kind is float or kind is int else None
             elif (storage := operand._storage) is None or operand._backend is not backend:
-                return None
+                return NotImplemented
             elif operand._view is storage.whole and (node := storage.value):
                 layout = storage.layout
             else:
                 node, layout = _node_and_layout(operand, storage)
             if layout is None:
-                return None
+                return NotImplemented
             layouts.append(layout)
             args.append(node)
         recipe = _recipe(ufunc, backend, *layouts)
         warns = wanted_warnings(not backend.is_remote)
         if recipe is None or warns is None:
-            return None
+            return NotImplemented
         number, layout, size, phantom = recipe
         if size < backend.sizes.LAZY_SIZE:
-            return None
+            return NotImplemented
         if number:
             position, dtype = number
             args[position] = node = nodes.plain_scalar(args[position], dtype)
             if node is None:
-                return None
+                return NotImplemented
         node = Node(ufunc, tuple(args), layout.shape, layout.strides, layout.dtype, 0, warns)
         storage = Storage(backend, node)
         storage.whole, storage.layout = phantom.view(), layout
         if exceeds_caps(node, backend):
-            storage.materialise()
-        return prototype._new_like(storage.whole, storage)
+            storage.materialise(Cause.GRAPH_CAP)
+        return new_array(array_type, backend, storage.whole, storage)
 
 
 def _node_and_layout(array: Handle, storage: Storage) -> tuple[Any, Any]:
@@ -140,7 +129,7 @@ def _node_and_layout(array: Handle, storage: Storage) -> tuple[Any, Any]:
         node = storage.node(layout.as_tuple)
         if (node.shape, node.strides, node.dtype) == layout.as_tuple:
             return node, layout
-    elif layout.strides is None or not data.flags.aligned:
+    elif not layout.is_even or not data.flags.aligned:
         return None, None
     elif array._base is None and not views.offset(data):
         storage.whole, storage.layout = data, layout

@@ -1,10 +1,12 @@
 """Evaluate pending nodes: choose what to keep, find the plan, and run its steps."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 from weakref import WeakSet
 
 from arrayproto.common import limits
+from arrayproto.common.hooks import LISTENERS, Cause
+from arrayproto.core.tracing import traced
 from arrayproto.jit.capture import Capture, outline
 from arrayproto.jit.ir import signals
 from arrayproto.jit.ir.nodes import METER, Node, walk
@@ -49,7 +51,7 @@ class _Binding(NamedTuple):
     computed: list[int]
 
 
-_bindings: dict[Any, _Binding] = {}
+_bindings: dict[Hashable, _Binding] = {}
 
 
 def forget_plans() -> None:
@@ -74,7 +76,7 @@ def _binding(
 
 
 def _bind(
-    backend: Backend, roots: Sequence[Node], in_place: bool, shape: Any, graph: list[Node]
+    backend: Backend, roots: Sequence[Node], in_place: bool, shape: Hashable, graph: list[Node]
 ) -> tuple[_Binding, dict[int, Any]]:
     """Return the plan for an outline, and its arguments."""
     binding = _bindings.get(key := (shape, in_place, backend.fusion))
@@ -104,7 +106,12 @@ def _prepare(
     return runner, binding.plan, arguments, {slot: graph[at] for slot, at in binding.receivers}
 
 
-def realize(backend: Backend, roots: Sequence[Node], overwrite: Overwrite | None = None) -> None:
+def realize(
+    backend: Backend,
+    roots: Sequence[Node],
+    cause: Cause = Cause.READ,
+    overwrite: Overwrite | None = None,
+) -> None:
     """Give each root its buffer, or with `overwrite`, store the first one there.
 
     Each step's results go to their nodes at once. So inputs are freed as early as possible, and
@@ -113,15 +120,16 @@ def realize(backend: Backend, roots: Sequence[Node], overwrite: Overwrite | None
     if SELECTIONS and not (roots := gather_selections(backend, roots)):
         return
     backend, (steps, releases), arguments, receivers = _prepare(backend, roots, overwrite)
+    run = traced(backend, steps, receivers, cause) if LISTENERS else backend.run
     statuses = []
     for step, released in zip(steps, releases, strict=True):
         if overwrite is not None and step is steps[-1]:
             arguments[next(iter(step.reasons))] = overwrite.place
-            statuses.append(backend.run(step, arguments, overwrite))
+            statuses.append(run(step, arguments, overwrite))
             break
         for slot in step.reasons:
             arguments[slot] = backend.allocate_result(receivers[slot]), 0
-        statuses.append(backend.run(step, arguments, None))
+        statuses.append(run(step, arguments, None))
         for slot in step.reasons:
             receivers.pop(slot).fulfil(arguments[slot][0])
         for slot in released:

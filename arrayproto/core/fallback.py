@@ -11,10 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arrayproto.common import limits
+from arrayproto.common.errors import name_of
+from arrayproto.common.hooks import BRIEF_SECONDS, LISTENERS, Cause, Span
+from arrayproto.common.trees import is_argument_container, with_branches
 from arrayproto.core.handle import Handle, refuse_masked
 from arrayproto.core.mirrors import Mirrors
+from arrayproto.core.registry import Function
+from arrayproto.jit.ir.ops import CODES
 
-Function = Callable[..., Any]
 Access = Callable[[Handle], NDArray[Any]]
 
 # By function and array type, the calls that ran here for want of anything better.
@@ -29,8 +33,18 @@ _MUTATORS: frozenset[Function] = frozenset(
         *(np.ndarray.getfield, np.ndarray.setfield, np.ndarray.byteswap, np.ndarray.__setitem__),
     ]
 )
+SCALARS = frozenset([int, float, complex, bool, *(np.dtype(code).type for code in CODES)])
+_ndarray = np.ndarray
 _WRITTEN_PARAMETERS = ("out", "overwrite_input")
 _LEAVES = frozenset([int, float, complex, bool, str, slice, type, type(None), type(Ellipsis)])
+_VIEWING = Handle._geometry, Handle._materialised  # for calls that only make a view
+
+
+def in_numpy(function: object, is_large: bool = False, cause: Cause | None = None) -> Span:
+    """Return the span for a call that NumPy runs. One on small arrays is reported only if slow."""
+    name = name_of(function)
+    least_seconds = 0 if is_large else BRIEF_SECONDS
+    return Span("fallback", name, "cpu", 0, cause or f"{name} runs in NumPy", least_seconds)
 
 
 class HostCall:
@@ -56,7 +70,7 @@ class HostCall:
                 self.prototype._check_device(value)
             if value._storage is None:
                 array = value._view
-            elif not value._backend.is_remote or access in (Handle._geometry, Handle._materialised):
+            elif not value._backend.is_remote or access in _VIEWING:
                 array = access(value)
             else:
                 self.mirrors = self.mirrors or Mirrors(self.cause)
@@ -89,10 +103,8 @@ class HostCall:
                     return original
             view = None if result.base is None else self._as_view(result)
             return self.prototype._adopted(result) if view is None else view
-        if kind is tuple or kind is list:
-            return kind([self.rewrap(item) for item in result])
-        if isinstance(result, tuple) and hasattr(result, "_fields"):
-            return kind(*map(self.rewrap, result))
+        if kind is not dict and is_argument_container(result):
+            return with_branches(result, map(self.rewrap, result))
         return result
 
     def _as_view(self, result: NDArray[Any]) -> Handle | None:
@@ -104,6 +116,15 @@ class HostCall:
 
     def run(self, function: Function, args: Any, kwargs: dict[str, Any], access: Access) -> Any:
         """Call `function`, reaching the data of all its wrapped arguments through `access`."""
+        if LISTENERS and access not in _VIEWING:
+            is_large = self.prototype._is_remote or self.prototype._needs_storage(
+                self.prototype._view
+            )
+            with in_numpy(self.cause, is_large):
+                return self._run(function, args, kwargs, access)
+        return self._run(function, args, kwargs, access)
+
+    def _run(self, function: Function, args: Any, kwargs: dict[str, Any], access: Access) -> Any:
         args = [self.unwrap(arg, access) for arg in args]
         if kwargs:
             kwargs = {name: self.unwrap(value, access) for name, value in kwargs.items()}
@@ -116,6 +137,18 @@ class HostCall:
             self.mirrors.write_back()
         self.mirrors.warn_if_large()
         return self.rewrap(result)
+
+
+def small_data(operand: object) -> Any:
+    """Return the plain value of a number or a small, evaluated array, and None for all else."""
+    if type(operand) in SCALARS:
+        return operand
+    if isinstance(operand, Handle):
+        data, storage = operand._view, operand._storage
+        if storage is not None and data.base is not storage.origin:
+            return None
+        return data if data.size < operand._backend.sizes.LAZY_SIZE else None
+    return operand if type(operand) is _ndarray and operand.size < limits.LAZY_SIZE else None
 
 
 def call_if_all_small(

@@ -1,22 +1,33 @@
-"""An array's state: a view, and the storage that it is a view of."""
+"""An array's state: a view, and the storage that it is a view of.
+
+Only this package and an array's own methods touch that state. All other code makes arrays through
+`new_array` and the methods built on it, and reads them through the accessors below.
+"""
 
 from abc import abstractmethod
-from collections.abc import Iterable
-from typing import Any, ClassVar, Self
+from collections.abc import Callable, Iterable
+from functools import cache
+from operator import attrgetter
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from arrayproto.common.errors import DeviceMismatchError
+from arrayproto.common.hooks import Cause
 from arrayproto.common.locking import LOCK
+from arrayproto.common.providers import provider
 from arrayproto.core.storage import Storage
+from arrayproto.jit.ir.buffer import NOT_ON_HOST, Buffer
 from arrayproto.jit.ir.layout import Shape, Strides
 from arrayproto.jit.ir.nodes import Node
 from arrayproto.jit.ir.ops import DTYPES, DType
 from arrayproto.runtime import views
-from arrayproto.runtime.base import NOT_ON_HOST, Backend, Buffer
+from arrayproto.runtime.base import Backend
 
 _new = object.__new__
+_A = TypeVar("_A", bound="Handle")
+_S = TypeVar("_S", bound="Slots")
 
 
 class Slots:
@@ -32,6 +43,9 @@ class Slots:
         "_track",
         "_view",
     )
+
+
+_STATE = [name for name in Slots.__slots__ if name != "__weakref__"]
 
 
 class Handle(Slots):
@@ -58,21 +72,16 @@ class Handle(Slots):
 
     def _new_like(self, data: NDArray[Any], storage: Storage | None) -> Self:
         """Return a new array of the same type and configuration."""
-        result = _new(type(self))
-        result._view = data
-        result._storage = storage
-        result._backend = self._backend
-        result._base = None
-        return result
+        return new_array(type(self), self._backend, data, storage)
 
     def _viewed(self, data: NDArray[Any]) -> Self:
         """Return a view, given as an ndarray with the same base as `_view`."""
-        result = _new(type(self))
-        result._view = data
-        result._storage = self._storage
-        result._backend = self._backend
-        result._base = self if self._base is None else self._base
-        return result
+        base = self if self._base is None else self._base
+        return new_array(type(self), self._backend, data, self._storage, base)
+
+    def _clear_base(self) -> None:
+        """Pass for the owner of the memory, as a view of a temporary array should."""
+        self._base = None
 
     def _viewed_if_alias(self, array: NDArray[Any]) -> Self | None:
         """Return `array` as a view of this one, if it lies in the same storage."""
@@ -128,15 +137,15 @@ class Handle(Slots):
 
     @property
     def _is_remote(self) -> bool:
-        """Whether the values are outside main memory."""
+        """Whether the values live on a device that has its own memory."""
         return self._storage is not None and self._backend.is_remote
 
-    def _is_on_device(self) -> bool:
-        """Tell whether an `AutoDevice` has moved the values out of main memory."""
-        return self._storage is not None and self._storage.is_on_device()
+    def _is_on_device(self, cause: Cause = Cause.READ) -> bool:
+        """Do as `_is_remote` does, for an `AutoDevice` too, which this has to materialise."""
+        return self._storage is not None and self._storage.is_on_device(cause)
 
-    def _pick_prototype(self, operands: Iterable[Any]) -> Any:
-        """Return this array, or if it yields, the first operand that does not."""
+    def _pick_prototype(self, operands: Iterable[object]) -> Any:
+        """Pick the operand whose backend runs an operation. An explicit device wins over "auto"."""
         for operand in operands if self._backend.is_auto_placed else ():
             if isinstance(operand, Handle) and not operand._backend.is_auto_placed:
                 return operand
@@ -149,10 +158,9 @@ class Handle(Slots):
         self._check_device(other)
         storage, data = other._storage, other._view
         if storage is not None and other._backend.is_auto_placed:
-            storage.materialise()
-            is_most_of_it = 4 * data.nbytes >= storage.buffer.nbytes
-            if is_most_of_it and (copy := storage.buffer.copy_on(self._backend)) is not None:
-                return self._placed(data, copy, views.offset(data))
+            resident = storage.materialise().resident_at(self._backend.location)
+            if resident is not None and 4 * data.nbytes >= resident.nbytes:  # it needs most of it
+                return self._placed(data, self._backend.duplicate(resident), views.offset(data))
         return self._new_like(other._read(), None)
 
     def _colocated_or_plain(self, other: Any) -> Any:
@@ -163,7 +171,7 @@ class Handle(Slots):
         return admitted._view if admitted._storage is None else admitted
 
     def _check_device(self, other: "Handle") -> None:
-        """Raise an error if another operand is on another device, and neither yields."""
+        """Raise an error if another operand is on another device, and neither is auto-placed."""
         ours, theirs = self._backend.location, other._backend.location
         if ours != theirs and not (self._backend.is_auto_placed or other._backend.is_auto_placed):
             raise DeviceMismatchError(
@@ -177,51 +185,98 @@ class Handle(Slots):
             self._storage.materialise()
         return self._view if self._backend.is_remote or self._is_on_device() else self._read()
 
-    def _read(self) -> NDArray[Any]:
+    def _read(self, cause: Cause = Cause.READ) -> NDArray[Any]:
         """Return the current values, for immediate use in the library. A device's are copied."""
         data, storage = self._view, self._storage
         if storage is not None and data.base is not storage.origin:
-            storage.materialise()
-            if storage.buffer.can_move:
-                storage.move_to_host()
-            elif storage.buffer.memory is NOT_ON_HOST:
-                fetched: NDArray[Any] = storage.buffer.fetch(data)
-                return fetched
-            if data.base is not storage.buffer.memory:
-                data = self._view = views.moved(data, storage.buffer.memory, views.offset(data))
+            buffer = storage.materialise(cause)
+            if storage.backend.is_remote:
+                return buffer.fetch(data)
+            if storage.backend.is_auto_placed:
+                storage.move_to_host(cause)
+            if data.base is not buffer.memory:
+                data = self._view = views.moved(data, buffer.memory, views.offset(data))
         return data
 
-    def _peek(self) -> NDArray[Any]:
+    def _peek(self, cause: Cause = Cause.READ) -> NDArray[Any]:
         """Do as `_read` does, without moving any element that is outside the view."""
-        storage: Any = self._storage
         if self._is_remote:
-            return self._read()
+            return self._read(cause)
         with LOCK:
-            return storage.buffer.fetch(self._view) if self._is_on_device() else self._read()
+            return (
+                buffer_of(self).fetch(self._view)
+                if self._is_on_device(cause)
+                else self._read(cause)
+            )
 
     def _element(self) -> Any:
         """Return the one element of a view as a scalar."""
-        cell = self._peek()
+        cell = self._peek(Cause.INDEXED)
         if self._is_remote:
             cell.flags.writeable = False  # a record would take writes, and lose them
         return cell[()]
 
-    def _write(self) -> NDArray[Any]:
+    def _write(self, cause: Cause = Cause.READ) -> NDArray[Any]:
         """Return the current values, to change while `LOCK` keeps them from moving."""
         assert not self._is_remote
         if self._storage is not None:
-            self._storage.prepare_for_writing()
+            self._storage.prepare_for_writing(cause)
         return self._read()
 
-    def _export(self) -> NDArray[Any]:
+    def _export(self, cause: Cause = Cause.READ) -> NDArray[Any]:
         """Return the current values as an ndarray that anybody may keep and change."""
         if self._is_remote:
-            return self._read()
+            return self._read(cause)
         if self._storage is None:
             return self._view.view()
         with LOCK:
-            data = self._write()
+            data = self._write(cause)
             return views.moved(data, self._storage.buffer.export(), views.offset(data))
+
+
+def new_array(
+    kind: type[_A],
+    backend: Backend,
+    view: NDArray[Any],
+    storage: Storage | None,
+    base: Handle | None = None,
+) -> _A:
+    """Return an array of one of our types. It is the only constructor of results and views."""
+    array = _new(kind)
+    array._backend = backend
+    array._view = view
+    array._storage = storage
+    array._base = base
+    return array
+
+
+# One of our arrays, in code that also uses it as NumPy does, and so is type-checked as an ndarray.
+Duck = NDArray[Any]
+
+# The accessors. They are written in C, and so cost little more than the attributes themselves.
+view_of: Callable[[Handle | Duck], NDArray[Any]] = attrgetter("_view")
+storage_of: Callable[[Handle | Duck], Storage | None] = attrgetter("_storage")
+base_of: Callable[[Slots], object] = attrgetter("_base")
+backend_of: Callable[[Handle | Duck], Backend] = attrgetter("_backend")
+buffer_of: Callable[[Handle | Duck], Buffer] = attrgetter("_storage.buffer")  # once materialised
+
+
+def become(array: Slots, model: Slots) -> None:
+    """Give an array object the type and the state of another. Raise TypeError if it cannot."""
+    state = {name: getattr(model, name) for name in _STATE if hasattr(model, name)}
+    array.__class__ = type(model)
+    for name, value in state.items():
+        setattr(array, name, value)
+    for name in _STATE:
+        if name not in state and hasattr(array, name):
+            delattr(array, name)
+
+
+def twin_of(array: _S) -> _S:
+    """Return a second object with an array's very state, for when that is to `become` another."""
+    twin = _new(type(array))
+    become(twin, array)
+    return twin
 
 
 class Proxy(Slots):
@@ -231,6 +286,17 @@ class Proxy(Slots):
     """
 
     __slots__ = ()
+
+    _stored: object
+    _rounding: object
+    _base: "Proxy | None"
+
+    @classmethod
+    def _of(cls, stored: object, rounding: object, base: Self | None = None) -> Self:
+        """Return the array with some state. It is the only constructor of results and views."""
+        array = _new(cls)
+        array._stored, array._rounding, array._base = stored, rounding, base
+        return array
 
     @property
     @abstractmethod
@@ -250,23 +316,20 @@ class Proxy(Slots):
 
 
 class Tracer(Slots):
-    """An array that tracks gradients. It is no `Proxy`, since its values must not be taken freely.
-
-    Attributes
-    ----------
-    concrete : type
-        Its one subclass.
-    """
+    """An array that tracks gradients. Unlike a `Proxy`, it must not give up its values freely."""
 
     __slots__ = ()
 
-    concrete: ClassVar[Any]
-    _track: Any
+    @staticmethod
+    @cache
+    def concrete() -> Any:
+        """Return the one subclass."""
+        return provider("tracking").TrackedArray
 
     @classmethod
-    def of(cls, track: Any) -> Any:
-        """Return the array with some state."""
-        array = _new(cls.concrete)
+    def of(cls, track: object) -> Any:
+        """Return the array with some state. It is the only constructor."""
+        array = _new(cls.concrete())
         array._track = track
         return array
 

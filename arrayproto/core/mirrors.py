@@ -58,7 +58,8 @@ class Mirrors:
         self._function = function
         self._origins: dict[Storage, tuple[Handle, NDArray[Any]]] = {}
         self._spans: dict[tuple[Storage, int, int], bool] = {}  # whether each may be written
-        self._sparse: list[Any] = []  # views that are fetched without their gaps
+        # Views that are fetched without their gaps, each with the copy that it goes into.
+        self._sparse: list[tuple[Handle, NDArray[Any]]] = []
         # What each span that may be written held at first, and its storage's write count then.
         self._before: dict[tuple[Storage, int, int], tuple[NDArray[Any], int]] = {}
 
@@ -72,12 +73,12 @@ class Mirrors:
                 "allow it, or move the array yourself with x.to_device('cpu')"
             )
         if storage not in self._origins:
-            contents: Any = storage.buffer or storage.value
+            contents = storage.value or storage.buffer
             self._origins[storage] = array, _untouched(contents.nbytes)
         origin = self._origins[storage][1]
         start, stop = views.span(data) if data.size else (0, 0)
         if not is_written and 2 * data.nbytes < stop - start:
-            self._sparse.append(array)
+            self._sparse.append((array, origin))
         elif data.size:
             span = storage, start, stop
             self._spans[span] = self._spans.get(span) or (is_written and views.is_writeable(data))
@@ -86,7 +87,7 @@ class Mirrors:
     @property
     def _nbytes(self) -> int:
         spans = sum(stop - start for _, start, stop in self._spans)
-        return spans + sum(array._view.nbytes for array in self._sparse)
+        return spans + sum(array._view.nbytes for array, _ in self._sparse)
 
     def fill(self) -> None:
         """Give the copies their values, unless that would move more than the device allows."""
@@ -96,15 +97,14 @@ class Mirrors:
                     f"{self._complaint(array)}: {self._nbytes:,} bytes, over the gather_limit of "
                     f"{limit:,}; raise that in the array's config, or use a slice or map_blocks"
                 )
-        for array in self._sparse:
-            data, origin = array._view, self._origins[array._storage][1]
+        for array, origin in self._sparse:
+            data = array._view
             np.ndarray(data.shape, data.dtype, origin, views.offset(data), data.strides)[...] = (
                 array._read()
             )
         for (storage, start, stop), is_written in self._spans.items():
             write_count, copy = storage.write_count, self._origins[storage][1][start:stop]
-            storage.materialise()
-            storage.buffer.read(start, copy)
+            storage.materialise().read(start, copy)
             if is_written:
                 self._before[storage, start, stop] = copy.copy(), write_count
 

@@ -1,25 +1,28 @@
 """Record one operation: turn its operands into nodes, and its node into a result or a write."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar
-from functools import lru_cache
-from typing import Any, NamedTuple
+from functools import lru_cache, wraps
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from arrayproto.common import limits
 from arrayproto.common.errors import DeclinedError
+from arrayproto.common.hooks import Cause
+from arrayproto.common.locking import LOCK
 from arrayproto.core import evaluation
 from arrayproto.core.handle import Handle, refuse_masked
-from arrayproto.core.registry import Unread
 from arrayproto.core.storage import Storage, limit_pending, materialise_together
 from arrayproto.jit.ir import layout, nodes, signals
 from arrayproto.jit.ir.layout import Shape, Strides
 from arrayproto.jit.ir.nodes import Node
 from arrayproto.jit.ir.ops import CODES, DTYPES, SCALAR, VIEW, DType, Op, loop_dtypes
 from arrayproto.runtime import views
+
+_F = TypeVar("_F", bound=Callable[..., object])
 
 # Python's own numbers, which take their dtype from the other operands.
 WEAK_SCALARS = frozenset([int, float, complex])
@@ -136,6 +139,32 @@ def is_worth_recording(
     return size > 0 and (any(map(is_pending, operands)) or any(map(is_on_device, operands)))
 
 
+class Unread(NamedTuple):
+    """Results with no axes, which become scalars once the lock is free: reading them may wait."""
+
+    arrays: tuple[Handle, ...]
+
+    def read(self) -> object:
+        """Return the scalar, or a tuple of them."""
+        scalars = tuple(array._read()[()] for array in self.arrays)
+        return scalars if scalars[1:] else scalars[0]
+
+
+def records(function: _F) -> _F:
+    """Make a function hold the graph's lock, and return NotImplemented for a `DeclinedError`."""
+
+    @wraps(function)
+    def locked(*args: object, **kwargs: object) -> object:
+        with LOCK:
+            try:
+                result = function(*args, **kwargs)
+            except DeclinedError:
+                return NotImplemented
+        return result.read() if type(result) is Unread else result
+
+    return locked  # type: ignore[return-value]
+
+
 class Recording:
     """One operation on `size` elements, whose result is an array like `prototype`.
 
@@ -218,7 +247,7 @@ class Recording:
             if whole.shape == data.shape and whole.strides == strides:
                 return whole
             if not is_pending(handle):
-                storage.materialise()
+                storage.materialise(Cause.PARTLY_READ)
         if strides is None or data.dtype not in DTYPES:
             if handle._is_remote:
                 raise DeclinedError
@@ -259,7 +288,9 @@ class Recording:
         arrays = (array, *map(self.prototype._deferred, others)) if others else (array,)
         is_scalar = not node.shape and not KEEPS_ARRAYS.get()
         if self.is_eager or is_scalar or evaluation.exceeds_caps(node, array._backend):
-            materialise_together(each._storage for each in arrays if each._storage is not None)
+            cause = Cause.GRAPH_CAP if node.shape else Cause.SCALAR
+            storages = (each._storage for each in arrays if each._storage is not None)
+            materialise_together(storages, Cause.SHARED_MEMORY if self.is_eager else cause)
         return arrays if others else array
 
     def before_update(self, target: Handle, dtype: DType) -> Node:
@@ -287,15 +318,15 @@ class Recording:
         assert strides is not None
         storage.notify_watchers()
         value = self.copy(node, data.shape, strides, data.dtype)
-        at_once = (
-            self.is_eager or storage.is_shared or evaluation.exceeds_caps(value, storage.backend)
-        )
+        at_once = Cause.SHARED_MEMORY if self.is_eager or storage.is_shared else None
+        if not at_once and evaluation.exceeds_caps(value, storage.backend):
+            at_once = Cause.GRAPH_CAP
         whole = storage.value if storage.is_pending else None
         if whole is None or (whole.shape, whole.strides) != (data.shape, strides):
             storage.store(value, views.offset(data), at_once, self._supersedes)
             return
         if at_once:
-            evaluation.realize(storage.backend, [value])
+            evaluation.realize(storage.backend, [value], at_once)
         storage.replace(value)
 
 

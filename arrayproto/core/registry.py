@@ -1,63 +1,79 @@
-"""The table of functions that have something better than the fallback."""
+"""The registry: every implementation of a NumPy function, by function and by kind of device.
 
-from collections.abc import Callable
-from functools import wraps
-from typing import Any, NamedTuple, TypeVar
+An implementation takes the array that the call was dispatched on, its *prototype*, and then the
+function's own arguments. It declines by returning NotImplemented, and does so for any bad argument.
+The next one is then tried, and at last NumPy itself, which raises its own error.
+
+One package fills each scope, and the caller names the scopes to try in their order. So what runs
+never depends on the order of imports.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from arrayproto.common.errors import DeclinedError
-from arrayproto.common.locking import LOCK
+from arrayproto.core.handle import Handle
+from arrayproto.runtime.base import Scope
 
 Function = Callable[..., Any]
 _F = TypeVar("_F", bound=Function)
 
+# The scopes that serve every device. They come before a backend's own `library`.
+RULES = Scope.RECORDED, Scope.FUSED
 
-class Rule(NamedTuple):
-    """An implementation and its kind: ``"fused"``, ``"view"`` or ``"native"``.
 
-    It takes the array that the call was dispatched on, and then the function's own arguments. It
-    may return NotImplemented, and does for any bad argument: NumPy then raises its own error.
-    `grows` says that small arguments can have a large result.
-    """
+class Entry(NamedTuple):
+    """An implementation, and how it runs. With `grows`, small arguments can give a large result."""
 
     implementation: Function
     kind: str
-    grows: bool = False
+    grows: bool
 
 
-RULES: dict[Function, Rule] = {}
+_TABLE: dict[Function, dict[Scope, Entry]] = {}
 
 
-class Unread(NamedTuple):
-    """Results with no axes, which become scalars once the lock is free: reading them may wait."""
-
-    arrays: tuple[Any, ...]
-
-    def read(self) -> Any:
-        """Return the scalar, or a tuple of them."""
-        scalars = tuple(array._read()[()] for array in self.arrays)
-        return scalars if scalars[1:] else scalars[0]
-
-
-def rule(*functions: Function, kind: str = "fused", grows: bool = False) -> Callable[[_F], _F]:
+def register(
+    scope: Scope,
+    *functions: Function,
+    kind: Literal["fused", "view", "native"] = "native",
+    grows: bool = False,
+) -> Callable[[_F], _F]:
     """Return a decorator that registers an implementation of `functions`."""
 
-    def register(implementation: _F) -> _F:
-        RULES.update(dict.fromkeys(functions, Rule(implementation, kind, grows)))
+    def add(implementation: _F) -> _F:
+        for function in functions:
+            _TABLE.setdefault(function, {})[scope] = Entry(implementation, kind, grows)
         return implementation
 
-    return register
+    return add
 
 
-def records(function: _F) -> _F:
-    """Make a function hold the graph's lock, and return NotImplemented for an `DeclinedError`."""
+def find(function: Function, scopes: Iterable[Scope]) -> Entry | None:
+    """Return the entry that is tried first, or None if the scopes have none."""
+    if by_scope := _TABLE.get(function):
+        for scope in scopes:
+            if scope in by_scope:
+                return by_scope[scope]
+    return None
 
-    @wraps(function)
-    def locked(*args: Any, **kwargs: Any) -> Any:
-        with LOCK:
-            try:
-                result = function(*args, **kwargs)
-            except DeclinedError:
-                return NotImplemented
-        return result.read() if type(result) is Unread else result
 
-    return locked  # type: ignore[return-value]
+def entries(scopes: Iterable[Scope]) -> dict[Function, Entry]:
+    """Return what `find` does for each function that the scopes have."""
+    return {function: entry for function in list(_TABLE) if (entry := find(function, scopes))}
+
+
+def call(
+    function: Function, scopes: Iterable[Scope], prototype: Handle, args: Any, kwargs: Any
+) -> Any:
+    """Return the result of the first implementation that takes a call, or NotImplemented."""
+    if by_scope := _TABLE.get(function):
+        for scope in scopes:
+            if scope in by_scope:
+                try:
+                    result = by_scope[scope].implementation(prototype, *args, **kwargs)
+                except DeclinedError:
+                    continue
+                if result is not NotImplemented:
+                    return result
+    return NotImplemented

@@ -1,24 +1,30 @@
-"""The only mutable thing: what an array and all its views hold now.
+"""What an array and all its views hold now, and the order of reads and writes.
 
 A storage starts as a pending node or a buffer. Once it has a buffer it keeps that one, and writes
 go into it. Pending results that read the buffer are dealt with before each write.
 """
 
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from enum import Enum, auto
 from itertools import islice
-from typing import Any
+from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
 from arrayproto.common import limits
 from arrayproto.common.errors import FallbackError, FallbackWarning
+from arrayproto.common.hooks import Cause
 from arrayproto.common.locking import LOCK
 from arrayproto.core import evaluation
 from arrayproto.jit.ir import nodes
+from arrayproto.jit.ir.buffer import Buffer
+from arrayproto.jit.ir.layout import Shape, Strides
 from arrayproto.jit.ir.nodes import Node, walk
-from arrayproto.runtime.base import Backend, Buffer, Overwrite, Place
+from arrayproto.jit.ir.ops import DType
+from arrayproto.runtime import views
+from arrayproto.runtime.base import Backend, Overwrite, Place
 
 _SIBLING_CANDIDATES = 16
 _PASSING_FAULTS = MemoryError, FallbackError, FallbackWarning
@@ -36,12 +42,45 @@ class Write(Overwrite):
         self.value = value
 
 
+class State(Enum):
+    """Where a storage's contents are. Only `PENDING` is never entered again."""
+
+    # `value` is the recipe. There is no `buffer`, no `write` and no `origin`.
+    PENDING = auto()
+    # `buffer` has the old contents, and `write` the change. There is no `origin`. At most one
+    # storage in the process is in this state.
+    WRITE_WAITING = auto()
+    # `buffer` is up to date in main memory. A view whose base is `origin` can be read as it is.
+    ON_HOST = auto()
+    # `buffer` is up to date only outside main memory. `origin` is `NOT_ON_HOST`, no view's base.
+    ON_DEVICE = auto()
+
+
+class Watcher(Protocol):
+    """Something that needs a storage's present contents."""
+
+    def detach(self) -> None:
+        """Take a copy, because they are about to be overwritten."""
+
+
+class InternedLayout:
+    """An array's shape, strides and dtype, as one object that is quick to look up."""
+
+    __slots__ = ("as_tuple", "dtype", "in_bytes", "is_even", "shape", "strides")
+
+    def __init__(self, shape: Shape, in_bytes: Strides, dtype: DType) -> None:
+        strides = views.divided(in_bytes, dtype.itemsize or 1)
+        self.shape, self.in_bytes, self.dtype = shape, in_bytes, dtype
+        self.is_even, self.strides = strides is not None, strides or ()
+        self.as_tuple = shape, self.strides, dtype
+
+
 def _nothing() -> None:
     return None
 
 
 class Storage:
-    """The contents of an array and its views.
+    """The contents of an array and its views. `State` says which attributes hold when.
 
     The latest write in the process waits until something needs it, or until the next write. By
     then its temporary operands are gone, so they need not be stored before it overwrites their
@@ -51,8 +90,8 @@ class Storage:
     ----------
     value : Node or None
         The contents, while they are pending.
-    buffer : Buffer or None
-        The contents, once they exist.
+    buffer : Buffer
+        The contents, once they exist. Until then, reading the attribute is an error.
     write : Write or None
         A write that has not reached the buffer yet.
     origin : ndarray or None
@@ -62,21 +101,22 @@ class Storage:
     write_count : int
         How often the buffer has been opened to a write.
     watchers : WeakSet or None
-        Objects whose ``detach`` is to be called before the next write.
+        Those to tell before the next write.
     whole, layout
-        The view that stands for all of the contents, if that is known, and a key for its layout.
+        The view that stands for all of the contents, if that is known, and its layout.
     """
+
+    buffer: Buffer
+    layout: InternedLayout
 
     # Defaults here, instead of slots that must be filled, make a pending result cheaper.
     value: Node | None = None
-    buffer: Any = None
     write: Write | None = None
     origin: NDArray[Any] | None = None
-    source: Any = staticmethod(_nothing)
+    source: Callable[[], Node | None] = staticmethod(_nothing)
     write_count = 0
-    watchers: Any = None
-    whole: Any = None
-    layout: Any = None
+    watchers: weakref.WeakSet[Watcher] | None = None
+    whole: NDArray[Any] | None = None
 
     def __init__(self, backend: Backend, contents: Node | Buffer) -> None:
         self.backend = backend
@@ -102,19 +142,27 @@ class Storage:
         return self.value is not None
 
     @property
+    def state(self) -> State:
+        """Where the contents are."""
+        if self.is_pending:
+            return State.PENDING
+        if self.write is not None:
+            return State.WRITE_WAITING
+        return State.ON_DEVICE if self.buffer.is_on_device else State.ON_HOST
+
+    @property
     def is_shared(self) -> bool:
         """Whether code outside the library can reach the contents."""
-        return self.buffer is not None and bool(self.buffer.is_shared)
+        return self.value is None and self.buffer.is_shared
 
-    def is_on_device(self) -> bool:
-        """Tell whether the contents have moved out of main memory."""
+    def is_on_device(self, cause: Cause = Cause.READ) -> bool:
+        """Tell whether the contents are outside main memory. Auto-placed ones are materialised."""
         if not self.backend.is_auto_placed:
-            return False
-        self.materialise()
-        return bool(self.buffer.is_on_device)
+            return self.backend.is_remote
+        return self.materialise(cause).is_on_device
 
-    def watch(self, watcher: Any) -> None:
-        """Have an object told before the next write, for as long as it lives."""
+    def watch(self, watcher: Watcher) -> None:
+        """Have a watcher told before the next write, for as long as it lives."""
         if self.watchers is None:
             self.watchers = weakref.WeakSet()
         self.watchers.add(watcher)
@@ -139,7 +187,7 @@ class Storage:
         if self.value is not None and self.is_pending:
             return self.value
         if self.write is not None:
-            self.commit()
+            self.commit(Cause.READ_AFTER_WRITE)
         source: Node | None = self.source()
         if source is None:
             source = nodes.source(self.buffer, layout)
@@ -152,38 +200,41 @@ class Storage:
         _audit.due += share
         nodes.METER.reading += share
 
-    def materialise(self) -> None:
-        """Bring the buffer into being and up to date."""
+    def materialise(self, cause: Cause = Cause.READ) -> Buffer:
+        """Return the buffer, after bringing it into being and up to date."""
         if self.origin is None:
-            materialise_together([self])
+            materialise_together([self], cause)
+        return self.buffer
 
-    def move_to_host(self, to_write: bool = False) -> None:
-        """Have a buffer that can move be in main memory, and with `to_write`, nowhere else."""
+    def move_to_host(self, cause: Cause, to_write: bool = False) -> None:
+        """Have auto-placed contents be in main memory, and with `to_write`, nowhere else."""
         with LOCK:
-            self.materialise()
-            self.buffer.move_to_host(to_write)
+            self.materialise(cause).move_to_host(to_write)
             self.origin = self.buffer.memory
 
-    def prepare_for_writing(self) -> None:
+    def prepare_for_writing(self, cause: Cause = Cause.READ) -> None:
         """Make the buffer ready for a write from outside the kernels."""
-        self.detach_readers()
-        if self.buffer.can_move:
-            self.move_to_host(to_write=True)
+        self.detach_readers(cause)
+        if self.backend.is_auto_placed:
+            self.move_to_host(cause, to_write=True)
 
-    def detach_readers(self) -> None:
+    def detach_readers(self, cause: Cause = Cause.READ) -> None:
         """Materialise, and leave no pending result that reads the buffer."""
         self.notify_watchers()
-        self.materialise()
+        self.materialise(cause)
         self.write_count += 1
         if self.source() is not None:
             with LOCK:
                 commit_waiting_write()
                 self._release_readers()
 
-    def store(self, value: Node, offset: int, at_once: bool, supersedes: bool) -> None:
-        """Write from a byte offset. `supersedes` says that `value` includes the waiting write."""
+    def store(self, value: Node, offset: int, at_once: Cause | None, supersedes: bool) -> None:
+        """Write from a byte offset, and with a cause in `at_once`, do not let the write wait.
+
+        `supersedes` says that `value` includes the waiting write.
+        """
         if not supersedes:
-            self.materialise()
+            self.materialise(at_once or Cause.PARTLY_WRITTEN)
             commit_waiting_write()
         write = Write(value, (self.buffer, offset))
         self.write_count += 1
@@ -191,12 +242,12 @@ class Storage:
         try:
             self.origin, self.write = None, write
             if at_once:
-                self.commit()
+                self.commit(at_once)
         except BaseException:
             write.is_applied |= not supersedes  # it may read foreign memory, so it cannot wait
             raise
 
-    def commit(self) -> None:
+    def commit(self, cause: Cause) -> None:
         """Carry out the waiting write, if there is one."""
         write = self.write
         if write is None:
@@ -204,7 +255,7 @@ class Storage:
         if not write.is_applied:
             self._release_readers()
             try:
-                evaluation.realize(self.backend, [write.value], write)
+                evaluation.realize(self.backend, [write.value], cause, write)
             except Exception as error:
                 # The program can mend these. After any other, it would only fail again.
                 write.is_applied |= not isinstance(error, _PASSING_FAULTS)
@@ -230,7 +281,7 @@ class Storage:
         if readers and work <= self.buffer.nbytes and len(readers) <= _SIBLING_CANDIDATES:
             # A reader that fails is left to fail when the program asks for it.
             with suppress(Exception):
-                evaluation.realize(self.backend, readers)
+                evaluation.realize(self.backend, readers, Cause.WRITE_AFTER_READ)
         if any(reader.buffer is None for reader in readers):
             source.buffer, source.owner = self.backend.duplicate(self.buffer), None
             self.source = _nothing
@@ -250,7 +301,7 @@ def commit_waiting_write() -> None:
     for reference in _writing:
         storage = reference()
         if storage is not None:
-            storage.commit()
+            storage.commit(Cause.WRITE_AFTER_WRITE)
 
 
 class _Audit:
@@ -287,7 +338,7 @@ _audit = _Audit()
 def _materialise_early(storage: Storage) -> None:
     """Evaluate what nobody has asked for yet. If that fails, the error waits for whoever does."""
     try:
-        storage.materialise()
+        storage.materialise(Cause.PENDING_CAP)
     except Exception:
         if not storage.is_pending:
             raise
@@ -314,25 +365,24 @@ def with_siblings(roots: list[Node]) -> list[Node]:
     return roots + evaluation.siblings(roots, _pending_values(_SIBLING_CANDIDATES))
 
 
-def materialise_together(storages: Iterable[Storage]) -> None:
+def materialise_together(storages: Iterable[Storage], cause: Cause = Cause.READ) -> None:
     """Materialise several storages, with as few passes over their inputs as possible."""
     with LOCK:
         waiting = [storage for storage in dict.fromkeys(storages) if storage.origin is None]
         for storage in waiting:
-            if storage.write is not None:
-                storage.commit()
+            storage.commit(cause)
         while waiting := [storage for storage in waiting if storage.is_pending]:
             backend = waiting[0].backend
             roots = [s.value for s in waiting if s.backend is backend and s.value is not None]
-            _realize_with_siblings(backend, roots)
+            _realize_with_siblings(backend, roots, cause)
 
 
-def _realize_with_siblings(backend: Backend, roots: list[Node]) -> None:
+def _realize_with_siblings(backend: Backend, roots: list[Node], cause: Cause) -> None:
     together = with_siblings(roots)
     try:
-        evaluation.realize(backend, together)
+        evaluation.realize(backend, together, cause)
     except Exception:
         unfinished = [root for root in roots if root.buffer is None]
         if len(together) == len(roots) or not unfinished:
             raise
-        evaluation.realize(backend, unfinished)  # the fault may be a sibling's
+        evaluation.realize(backend, unfinished, cause)  # the fault may be a sibling's

@@ -12,7 +12,9 @@ from numpy.typing import NDArray
 from arrayproto.backends.api import evaluate
 from arrayproto.backends.interface.array import Array
 from arrayproto.common import devices
-from arrayproto.core.handle import Handle, Proxy, refuse_masked
+from arrayproto.common.providers import public
+from arrayproto.common.trees import branches_of, map_shared
+from arrayproto.core.handle import Handle, Proxy, buffer_of, refuse_masked, storage_of, view_of
 from arrayproto.jit.ir.ops import DTYPES
 from arrayproto.runtime.views import is_writeable
 
@@ -24,6 +26,7 @@ _R = TypeVar("_R")
 def accelerate(function: Callable[_P, _R], /, *, device: str = "auto") -> Callable[_P, _R]: ...
 @overload
 def accelerate(*, device: str = "auto") -> Callable[[Callable[_P, _R]], Callable[_P, _R]]: ...
+@public
 def accelerate(function: Any = None, /, *, device: str = "auto") -> Any:
     """Make a function over ndarrays run as fused kernels.
 
@@ -68,35 +71,6 @@ def accelerate(function: Any = None, /, *, device: str = "auto") -> Any:
     return accelerated
 
 
-_Convert = Callable[[Any], Any]
-
-
-def _items(value: Any) -> list[Any] | None:
-    """Return what a list, tuple or dict holds, and None for anything else."""
-    if type(value) is dict:
-        return list(value.values())
-    is_named_tuple = isinstance(value, tuple) and hasattr(value, "_make")
-    return list(value) if type(value) in (list, tuple) or is_named_tuple else None
-
-
-def _mapped(convert: _Convert, value: Any, done: dict[int, tuple[Any, Any]]) -> Any:
-    """Convert the leaves of nested containers. One that needs no change is not rebuilt.
-
-    `done` maps the id of each container met so far to it and to what it became.
-    """
-    if id(value) in done:
-        return done[id(value)][1]
-    items = _items(value)
-    if items is None:
-        return convert(value)
-    done[id(value)] = value, value
-    converted = [_mapped(convert, item, done) for item in items]
-    if any(new is not old for new, old in zip(converted, items, strict=True)):
-        contents = zip(value, converted, strict=True) if type(value) is dict else converted
-        done[id(value)] = value, getattr(value, "_make", type(value))(contents)
-    return done[id(value)][1]
-
-
 def _names_in(code: CodeType) -> Iterator[str]:
     yield from code.co_names
     for constant in code.co_consts:
@@ -131,7 +105,7 @@ def _memory_in(value: Any) -> Iterator[NDArray[Any]]:
     for item in (value, *(getattr(value, "__dict__", {}).values() if is_instance else ())):
         held = item._held if isinstance(item, Proxy) else item
         if isinstance(held, np.ndarray | Handle):
-            yield held._view if isinstance(held, Handle) else held
+            yield view_of(held) if isinstance(held, Handle) else held
 
 
 class _Loan:
@@ -145,7 +119,7 @@ class _Loan:
         self._storages: list[Any] = []
 
     def lend(self, arguments: Any) -> Any:
-        return _mapped(self._borrow, arguments, self._containers)
+        return map_shared(self._borrow, arguments, self._containers)
 
     def _borrow(self, value: Any) -> Any:
         refuse_masked(value)
@@ -162,7 +136,7 @@ class _Loan:
     def begin(self, function: Any) -> None:
         """Let work on the borrowed arrays wait, except those that have a second name."""
         lent = [plain for plain, _ in self._lent.values()]
-        large = [(plain, x) for plain, x in self._lent.values() if x._storage is not None]
+        large = [(plain, x) for plain, x in self._lent.values() if storage_of(x) is not None]
         values = (*self._other_arguments, *_values_in_reach(function)) if large else ()
         in_reach = [array for value in values for array in _memory_in(value)]
         for plain, wrapped in large:
@@ -171,8 +145,8 @@ class _Loan:
 
     def _take(self, wrapped: Any, has_second_name: bool) -> None:
         if not has_second_name:
-            self._storages.append(wrapped._storage)
-            wrapped._storage.buffer.borrow(True)
+            self._storages.append(storage_of(wrapped))
+            buffer_of(wrapped).borrow(True)
 
     def explain(self, error: ValueError) -> None:
         """Add what the loan knows about an error from the function."""
@@ -182,12 +156,12 @@ class _Loan:
         if any(isinstance(value, Array) for value in self._other_arguments):
             return result
         arrays: list[Any] = []
-        _mapped(arrays.append, result, {})
+        map_shared(arrays.append, result, {})
         evaluate(arrays)
-        return _mapped(self._hand_over, result, self._originals())
+        return map_shared(self._hand_over, result, self._originals())
 
     def _originals(self) -> dict[int, tuple[Any, Any]]:
-        """Return, as `_mapped` takes them, the rebuilt containers and those that they stand for."""
+        """Return for `map_shared` the rebuilt containers, and those that they stand for."""
         pairs = self._containers.values()
         return {id(lent): (lent, given) for given, lent in pairs if lent is not given}
 
@@ -205,7 +179,7 @@ class _Loan:
         originals = self._originals()
         for lent, given in list(originals.values()):
             if not isinstance(given, tuple):
-                items = [_mapped(self._hand_over, item, originals) for item in _items(lent) or ()]
+                items = [map_shared(self._hand_over, item, originals) for item in branches_of(lent)]
                 _refill(given, dict(zip(lent, items, strict=True)) if type(lent) is dict else items)
 
     def _return_arrays(self) -> None:
@@ -239,7 +213,7 @@ class _RemoteLoan(_Loan):
 
     def _return_arrays(self) -> None:
         for plain, wrapped in self._lent.values():
-            if wrapped._storage and wrapped._storage.write_count and is_writeable(plain):
+            if storage_of(wrapped) and storage_of(wrapped).write_count and is_writeable(plain):
                 np.copyto(plain, wrapped._read())
 
 

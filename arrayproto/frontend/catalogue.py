@@ -9,20 +9,19 @@ from arrayproto.backends.distributed import DistributedNdarray
 from arrayproto.backends.gpu import GPUNdarray
 from arrayproto.backends.interface.array import Array
 from arrayproto.common.errors import name_of
-from arrayproto.core import fallback
-from arrayproto.ops import cupy, dask
-from arrayproto.ops.composed.register import Library
-from arrayproto.ops.fused import RULES
+from arrayproto.common.providers import public
+from arrayproto.core import fallback, registry
+from arrayproto.core.registry import Function
 from arrayproto.ops.fused.narrow import narrow_product
-from arrayproto.protocol import OVERRIDES, Function
+from arrayproto.protocol import OVERRIDES
 from arrayproto.runtime.base import STEP_FALLBACKS
+from arrayproto.runtime.dask.backend import ClusterBackend
+from arrayproto.runtime.gpu.cuda.backend import CudaBackend
 
-_LIBRARIES: dict[type, Library] = {
-    GPUNdarray: cupy.LIBRARY,
-    DistributedNdarray: dask.LIBRARY,
-}
+_LIBRARIES = {GPUNdarray: CudaBackend.library, DistributedNdarray: ClusterBackend.library}
 
 
+@public
 class Registration(NamedTuple):
     """How one function runs for one array type.
 
@@ -47,6 +46,7 @@ class Registration(NamedTuple):
     fallbacks: int
 
 
+@public
 def registered_functions() -> list[Registration]:
     """List the functions that have an implementation, and those that have fallen back to NumPy.
 
@@ -58,11 +58,13 @@ def registered_functions() -> list[Registration]:
         ``fallbacks`` counts the calls that NumPy has had to run.
     """
     ufuncs = (f for f in vars(np).values() if isinstance(f, np.ufunc) and f.signature is None)
-    built_in = dict.fromkeys(ufuncs, "fused") | {f: rule.kind for f, rule in RULES.items()}
+    built_in = dict.fromkeys(ufuncs, "fused") | {
+        f: rule.kind for f, rule in registry.entries(registry.RULES).items()
+    }
     kinds: dict[tuple[Function, type], str] = {
         (function, array_type): "native"
         for array_type, library in _LIBRARIES.items()
-        for function in library
+        for function in registry.entries(library)
         if function not in built_in and function is not narrow_product
     }
     kinds |= {(function, Array): kind for function, kind in built_in.items()}

@@ -1,21 +1,22 @@
 """Describe the kernels that pending work would run."""
 
-from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from arrayproto.backends.api import storages_in
 from arrayproto.common.display import Text, in_units
 from arrayproto.common.locking import LOCK
+from arrayproto.common.providers import public
 from arrayproto.core import evaluation
 from arrayproto.core.storage import with_siblings
 from arrayproto.jit.capture import Capture, Statement
+from arrayproto.jit.ir.buffer import Buffer
 from arrayproto.jit.ir.nodes import Node
-from arrayproto.jit.ir.ops import INDEX, LOAD, REDUCE, SCALAR
-from arrayproto.jit.kernel import Instruction, Kernel, Step
-from arrayproto.runtime.base import Backend, Buffer
+from arrayproto.jit.kernel import Step
+from arrayproto.runtime.base import Backend
 
 
+@public
 def explain(*arrays: Any, source: bool = False) -> str:
     """Describe the kernels that evaluating some arrays would run, without running them.
 
@@ -35,8 +36,11 @@ def explain(*arrays: Any, source: bool = False) -> str:
     """
     with LOCK:
         storages = list(dict.fromkeys(storages_in(arrays)))
-        writing = [s for s in storages if s.write and not s.write.is_applied]
-        work = [(s.backend, [s.write.value], s.buffer) for s in writing if s.write]
+        work: list[tuple[Backend, list[Node], Buffer | None]] = [
+            (s.backend, [s.write.value], s.buffer)
+            for s in storages
+            if s.write and not s.write.is_applied
+        ]
         pending = [storage for storage in storages if storage.is_pending]
         for backend in dict.fromkeys(storage.backend for storage in pending):
             roots = [s.value for s in pending if s.backend is backend and s.value is not None]
@@ -81,20 +85,7 @@ def _describe(number: int, backend: Backend, program: Capture, step: Step) -> It
     )
     read, written = map(in_units, step.traffic(program.buffers))
     yield f"kernel {number} on {backend.device}: {nest}, reads {read}, writes {written}"
-    yield f"  computes {operations_of(step.kernel)}"
+    yield f"  computes {step.kernel.description}"
     for slot, reason in step.reasons.items():
         statement = Statement(*program.statements[slot])
         yield f"  writes {statement.dtype}{list(statement.shape)}: {reason}"
-
-
-def operations_of(kernel: Kernel) -> str:
-    """Return a list of what a kernel computes."""
-    names = Counter(_name(i) for i in kernel.body if i.op not in (LOAD, SCALAR, INDEX))
-    listed = (name if count == 1 else f"{name} x{count}" for name, count in names.items())
-    return ", ".join(listed) or "a copy"
-
-
-def _name(instruction: Instruction) -> str:
-    if instruction.op is REDUCE:
-        return f"{instruction.param.__name__}.reduce"
-    return str(instruction.op) if isinstance(instruction.op, str) else instruction.op.__name__

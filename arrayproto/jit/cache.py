@@ -11,6 +11,7 @@ import stat
 import tempfile
 from pathlib import Path
 
+from arrayproto.common import hooks
 from arrayproto.common.settings import setting
 
 _HEADER = b"arrayproto kernel 1\n"
@@ -31,6 +32,8 @@ def load(key: str) -> bytes | None:
         return None
     with contextlib.suppress(OSError):
         path.touch()  # the least recently used entries are the first to go
+    if compiling := hooks.innermost("compile"):
+        compiling.name += ", from the cache"
     return code
 
 

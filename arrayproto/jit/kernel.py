@@ -1,13 +1,14 @@
-"""What the scheduler hands to a backend. All of it is plain data that pickles and hashes."""
+"""What the scheduler hands to a backend. A `Kernel` is plain data, and a `Step` adds sizes."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from arrayproto.jit.ir import layout
-from arrayproto.jit.ir.ops import LOAD, REDUCE, DType, Op, keeps_order, traits
+from arrayproto.jit.ir.ops import INDEX, LOAD, REDUCE, SCALAR, DType, Op, keeps_order, traits
 
 NO_MEMORY = -1  # the slot of an index, which has strides but no data
 
@@ -23,6 +24,13 @@ class Instruction(NamedTuple):
     dtype: DType
     args: tuple[int, ...]
     param: Any
+
+    @property
+    def name(self) -> str:
+        """What people call the operation."""
+        if self.op is REDUCE:
+            return f"{self.param.__name__}.reduce"
+        return str(self.op) if isinstance(self.op, str) else self.op.__name__
 
 
 class Operand(NamedTuple):
@@ -67,6 +75,13 @@ class Kernel(NamedTuple):
     def keeps_order(self) -> bool:
         """Whether each row must be folded in sequence."""
         return any(i.op is REDUCE and keeps_order(i.param, i.dtype) for i in self.body)
+
+    @property
+    def description(self) -> str:
+        """A list of what it computes."""
+        names = Counter(i.name for i in self.body if i.op not in (LOAD, SCALAR, INDEX))
+        listed = (name if count == 1 else f"{name} x{count}" for name, count in names.items())
+        return ", ".join(listed) or "a copy"
 
     @property
     def loaded(self) -> list[int]:

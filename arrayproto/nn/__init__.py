@@ -1,5 +1,6 @@
 """Layers and losses, with PyTorch's conventions. They are NumPy code, and run anywhere."""
 
+from arrayproto.common.providers import publish as _publish
 from arrayproto.nn import functional
 from arrayproto.nn._context import manual_seed
 from arrayproto.nn._layers import (
@@ -51,3 +52,4 @@ __all__ = [
     "functional",
     "manual_seed",
 ]
+_publish(globals())

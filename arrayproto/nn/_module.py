@@ -12,7 +12,7 @@ from arrayproto.autodiff.tracks import copied_to, holder, value_of
 from arrayproto.backends.interface.array import Array
 from arrayproto.common import devices
 from arrayproto.common.settings import setting
-from arrayproto.ops.composed.register import with_arrays
+from arrayproto.common.trees import map_instances
 
 _CONTAINERS = list, tuple, dict
 
@@ -69,7 +69,7 @@ class Module:
     def __call__(self, *args: Any, **options: Any) -> Any:
         """Call `forward`, with any ndarrays wrapped on the device of the parameters."""
         if any(type(x) is np.ndarray for x in (*args, *options.values())):
-            args, options = with_arrays(self._wrapped, (args, options), np.ndarray)
+            args, options = map_instances(self._wrapped, (args, options), np.ndarray)
         return self.forward(*args, **options)
 
     def _wrapped(self, plain: Any) -> Any:

@@ -13,7 +13,7 @@ from arrayproto.autodiff.primitives import primitive
 from arrayproto.backends.mixed.formats import Format
 from arrayproto.backends.mixed.stored import Stored
 from arrayproto.backends.mixed_precision import MixedPrecisionArray
-from arrayproto.core.handle import Handle, Tracer
+from arrayproto.core.handle import Handle, Tracer, view_of
 from arrayproto.core.registry import Function
 from arrayproto.protocol import array_function
 
@@ -54,7 +54,8 @@ def product(a: Any, b: Any, narrow: Format | None) -> Any:
         return a @ b
     # An overflow needs no warning: it makes the trainer lower its scale.
     left, right = (
-        MixedPrecisionArray._over(Stored(narrow.narrowed(x), narrow, x._view.dtype)) for x in (a, b)
+        MixedPrecisionArray._over(Stored(narrow.narrowed(x), narrow, view_of(x).dtype))
+        for x in (a, b)
     )
     return (left @ right)._wide()
 

@@ -21,6 +21,7 @@ import numpy as np
 from arrayproto.autodiff.tracks import value_of
 from arrayproto.backends.interface.array import Array
 from arrayproto.common.errors import ArrayProtoError
+from arrayproto.common.providers import public
 from arrayproto.nn._context import GENERATOR
 from arrayproto.nn._module import Module, placed
 from arrayproto.nn._quantization import QuantizedArray
@@ -34,6 +35,7 @@ _SEQUENCES: dict[str, Any] = {
 _Path = str | os.PathLike[str]
 
 
+@public
 class CheckpointError(ArrayProtoError, ValueError):
     """A file is damaged, or does not fit what it is loaded into."""
 
@@ -77,6 +79,7 @@ def _decoded(structure: Any, tensors: Mapping[str, Any]) -> Any:
     return _SEQUENCES[kind](_decoded(item, tensors) for item in content)
 
 
+@public
 def save(obj: Any, path: _Path) -> None:
     """Write a safetensors file, which appears or is replaced only once it is complete.
 
@@ -160,6 +163,7 @@ def _loaders(target: Any, state: Any) -> list[tuple[Any, Callable[[], None]]]:
     raise ValueError(f"the {type(target).__name__} to load into has no load_state_dict")
 
 
+@public
 def load(path: _Path, into: Any = None) -> Any:
     """Read a safetensors file, ours or any other. Nothing in it is unpickled.
 

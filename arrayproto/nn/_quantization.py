@@ -11,11 +11,13 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from arrayproto.autodiff.tracks import value_of
 from arrayproto.backends.api import evaluate
 from arrayproto.backends.interface.array import Array
+from arrayproto.common.providers import public
+from arrayproto.common.trees import map_instances
 from arrayproto.nn._integers import Quantizable, codes_and_scale
 from arrayproto.nn._module import Module, placed
-from arrayproto.ops.composed.register import with_arrays
 
 
+@public
 class QuantizedArray(NDArrayOperatorsMixin):
     """Read-only floats that are held as integers. NumPy's functions convert them in their kernels.
 
@@ -77,7 +79,7 @@ class QuantizedArray(NDArrayOperatorsMixin):
         return np.asarray(self.dequantize(), dtype)
 
     def __array_ufunc__(self, ufunc: Any, method: Any, /, *inputs: Any, **options: Any) -> Any:
-        inputs, options = with_arrays(QuantizedArray._values, (inputs, options), QuantizedArray)
+        inputs, options = map_instances(QuantizedArray._values, (inputs, options), QuantizedArray)
         ranks = [np.ndim(x) for x in inputs] if ufunc is np.matmul and not options else []
         if ranks in ([2, 1], [1, 2]) and inputs[0].shape[-1] == len(inputs[1]):
             left, right = inputs  # as a sum of products it fuses, where BLAS would need the floats
@@ -87,7 +89,7 @@ class QuantizedArray(NDArrayOperatorsMixin):
     def __array_function__(
         self, function: Any, types: Collection[type], args: Any, options: Any
     ) -> Any:
-        args, options = with_arrays(QuantizedArray._values, (args, options), QuantizedArray)
+        args, options = map_instances(QuantizedArray._values, (args, options), QuantizedArray)
         return function(*args, **options)
 
     def __repr__(self) -> str:
@@ -122,6 +124,7 @@ def _of_model(model: Module, dtype: str, aware: bool) -> Module:
     return twin if aware else twin.eval()
 
 
+@public
 def quantize(obj: Any, dtype: Any = "int8", axis: int | None = None, *, aware: bool = False) -> Any:
     """Return a copy of an array or a model that holds integers, with a scale that keeps zero exact.
 

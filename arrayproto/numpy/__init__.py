@@ -11,11 +11,16 @@ from typing import TYPE_CHECKING
 
 import numpy as _numpy
 
-from arrayproto.numpy import _makers, _modules, _types
+from arrayproto.numpy import _modules
+
+
+def _stand_ins() -> dict[str, object]:
+    from arrayproto.numpy import _makers, _types
+
+    return _makers.IN_NUMPY | {"ndarray": _types.ndarray, "nditer": _types.nditer}
+
 
 if TYPE_CHECKING:
     from numpy import *  # noqa: F403
 else:
-    globals().update(_makers.IN_NUMPY)
-    ndarray, nditer = _types.ndarray, _types.nditer
-    __getattr__, __dir__, __all__ = _modules.forwarding(_numpy)
+    __getattr__, __dir__, __all__ = _modules.forwarding(_numpy, _stand_ins)

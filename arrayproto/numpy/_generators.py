@@ -10,6 +10,7 @@ import numpy as np
 
 from arrayproto.backends.interface.array import Array
 from arrayproto.common import callers
+from arrayproto.common.providers import public
 from arrayproto.numpy import _threaded_draws
 from arrayproto.numpy._makers import Maker
 from arrayproto.numpy._types import StandIn
@@ -17,6 +18,7 @@ from arrayproto.numpy._types import StandIn
 _NOT_DRAWS = "seed get_state set_state bytes spawn bit_generator".split()
 
 
+@public
 class _Shuffle(Maker):
     """NumPy's would swap the rows of a wrapped array through views, and so duplicate them."""
 
@@ -33,6 +35,7 @@ class _Shuffle(Maker):
         return None
 
 
+@public
 class _Threaded(Maker):
     """A method of ``Generator``, which may have a quicker way."""
 

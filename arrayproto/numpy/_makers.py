@@ -10,12 +10,16 @@ from numpy.lib.npyio import NpzFile
 from arrayproto.autodiff.tape import ENCLOSING
 from arrayproto.autodiff.tracks import lifted
 from arrayproto.common import devices
+from arrayproto.common.errors import name_of
+from arrayproto.common.hooks import BRIEF_SECONDS, LISTENERS, Span
+from arrayproto.common.providers import public
 from arrayproto.common.settings import setting
+from arrayproto.common.trees import instances_in, map_results
+from arrayproto.core import registry
 from arrayproto.core.fallback import HostCall
-from arrayproto.core.handle import Handle, Slots, Tracer
+from arrayproto.core.handle import Handle, Slots, Tracer, backend_of
 from arrayproto.jit.ir.ops import DTYPES
-from arrayproto.ops.composed.register import arrays_in, with_results
-from arrayproto.ops.fused import RULES
+from arrayproto.ops import fused  # noqa: F401 (it registers functions)
 
 
 def _first_of_ours(values: Any) -> Any:
@@ -34,7 +38,7 @@ def wrapped(result: Any, prototype: Any = None) -> Any:
         prototype = devices.prototype(setting("device")) if prototype is None else prototype
         return prototype._adopted(result) if result.dtype in DTYPES else result
     if isinstance(result, tuple | list):
-        return with_results(lambda part: wrapped(part, prototype), result)
+        return map_results(lambda part: wrapped(part, prototype), result)
     if type(result) is NpzFile:
         result.__class__ = _Archive
     return result
@@ -45,13 +49,15 @@ class _Archive(NpzFile):
         return wrapped(super().__getitem__(key))
 
 
+@public
 class Maker:
     """Stands for a NumPy function, and wraps the arrays that it makes."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         update_wrapper(self, function, updated=())
         self._function = function
-        self._rule = RULES.get(function) if not hasattr(function, "_implementation") else None
+        is_dispatched = hasattr(function, "_implementation")
+        self._has_rule = not is_dispatched and bool(registry.find(function, registry.RULES))
 
     def __call__(self, /, *args: Any, **options: Any) -> Any:
         if options.get("like") is not None:
@@ -60,29 +66,30 @@ class Maker:
         device = options.pop("device", None)
         ours = _first_of_ours((*args, *options.values()) if options else args)
         if ours is None:
-            if ENCLOSING.get() and self._rule is not None and arrays_in(args, Tracer):
-                return self._function(*args, **options, like=arrays_in(args, Tracer)[0])
-            made = self._from_plain(devices.prototype(device or setting("device")), args, options)
+            if ENCLOSING.get() and self._has_rule and instances_in(args, Tracer):
+                return self._function(*args, **options, like=instances_in(args, Tracer)[0])
+            prototype = devices.prototype(device or setting("device"))
+            if LISTENERS:
+                with Span("library", name_of(self._function), "cpu", least_seconds=BRIEF_SECONDS):
+                    made = self._make(prototype, args, options)
+            else:
+                made = self._make(prototype, args, options)
             # Under `grad`, the program may go on to write tracked values through any view of it.
             is_new = ENCLOSING.get() and type(self) is not _Conversion
-            return with_results(lifted, made) if is_new else made
+            return map_results(lifted, made) if is_new else made
         result = self._from_ours(ours, args, options)
-        return result if device is None else with_results(lambda x: x.to_device(device), result)
-
-    def _from_plain(self, prototype: Handle, args: Any, options: dict[str, Any]) -> Any:
-        """Stay apart from `_make`, so that the profiler has one function to watch."""
-        return self._make(prototype, args, options)
+        return result if device is None else map_results(lambda x: x.to_device(device), result)
 
     def _make(self, prototype: Handle, args: Any, options: dict[str, Any]) -> Any:
-        if self._rule is not None and args:
-            result = self._rule.implementation(prototype, *args, **options)
+        if self._has_rule and args:
+            result = registry.call(self._function, registry.RULES, prototype, args, options)
             if result is not NotImplemented:
                 return result
         result = self._function(*args, **options)
         return result if options and result is options.get("out") else wrapped(result, prototype)
 
     def _from_ours(self, ours: Any, args: Any, options: dict[str, Any]) -> Any:
-        if self._rule is not None:
+        if self._has_rule:
             return self._function(*args, **options, like=ours)
         if hasattr(self._function, "_implementation") or not isinstance(ours, Handle):
             return wrapped(self._function(*args, **options))
@@ -108,12 +115,17 @@ class Maker:
         return type_of_global(self._function)
 
 
+@public
 class _Conversion(Maker):
     """One whose result may be its argument's memory, which a copy on a device could not be."""
 
     def _make(self, prototype: Handle, args: Any, options: dict[str, Any]) -> Any:
         result = self._function(*args, **options)
-        if prototype._backend.is_remote and type(result) is np.ndarray and result.flags.writeable:
+        if (
+            backend_of(prototype).is_remote
+            and type(result) is np.ndarray
+            and result.flags.writeable
+        ):
             source = args[0] if args else next(iter(options.values()))
             is_buffer = result.base is not None and type(source) not in (list, tuple)
             if result is source or is_buffer:
@@ -121,6 +133,7 @@ class _Conversion(Maker):
         return wrapped(result, prototype)
 
 
+@public
 class _Indexer:
     """Stands for an object that makes arrays when it is indexed."""
 

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from arrayproto.backends.interface.array import Array, described
+from arrayproto.backends.interface.array import Array
+from arrayproto.backends.interface.methods import described
 from arrayproto.numpy._makers import wrapped
 
 
@@ -62,3 +63,6 @@ def nditer(op: Any, *args: Any, **options: Any) -> Any:
 
     operands = list(map(plain, op)) if type(op) in (list, tuple) else plain(op)
     return np.nditer(operands, *args, **options)
+
+
+ndarray.__module__ = nditer.__module__ = "arrayproto.numpy"

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as _numpy
 import numpy.testing as _testing
 
+from arrayproto.common.trees import map_instances as _map_instances
 from arrayproto.core.handle import Slots as _Slots
 from arrayproto.numpy import _modules
-from arrayproto.ops.composed.register import with_arrays as _with_arrays
 
 
 def _on_ndarrays(assertion: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(assertion)
     def check(*args: Any, **options: Any) -> Any:
-        args, options = _with_arrays(_numpy.array, (args, options), _Slots)
+        args, options = _map_instances(_numpy.array, (args, options), _Slots)
         return assertion(*args, **options)
 
     return check

@@ -1,4 +1,4 @@
-"""What a GPU without CuPy runs beyond fused kernels: matrix products, and what is composed."""
+"""What a GPU without CuPy runs beyond fused kernels: matrix products."""
 
 import math
 from functools import partial
@@ -8,14 +8,13 @@ import numpy as np
 
 from arrayproto.common.errors import DeclinedError, UnsupportedError
 from arrayproto.common.locking import LOCK
+from arrayproto.core.handle import backend_of, buffer_of, storage_of, view_of
 from arrayproto.core.storage import materialise_together
 from arrayproto.jit.ir import layout
-from arrayproto.ops.composed import COMPOSED
 from arrayproto.ops.composed.products import dot, matmul
-from arrayproto.ops.composed.register import Library
+from arrayproto.ops.register import in_scope
 from arrayproto.runtime import views
-
-LIBRARY = Library(COMPOSED)
+from arrayproto.runtime.base import Scope
 
 _FEW_RESULTS = 256  # of a matrix, which would leave most of a tile idle
 _LONGEST_SUM = 512  # as in BLAS, since the error of one running sum grows with its length
@@ -50,19 +49,19 @@ def _in_tiles(left: Any, right: Any) -> Any:
     factors = [x.reshape(-1, *x.shape[-2:]) for x in (left, right)]
     shape = *stack, rows, columns
     with LOCK:
-        materialise_together(x._storage for x in factors)
+        materialise_together(storage_of(x) for x in factors)
         result = left._allocated(shape, layout.dense_strides(shape), dtype)
         places = [
-            (x._storage.buffer, views.offset(x._view), views.element_strides(x._view))
+            (buffer_of(x), views.offset(view_of(x)), views.element_strides(view_of(x)))
             for x in factors
         ]
         extents = math.prod(stack), rows, columns, inner
         try:
-            left._backend.multiply(dtype, extents, places, result._storage.buffer)
+            backend_of(left).multiply(dtype, extents, places, buffer_of(result))
         except UnsupportedError:
             raise DeclinedError from None
     return result
 
 
-LIBRARY.register(np.matmul)(partial(matmul, _stacks))
-LIBRARY.register(np.dot, np.ndarray.dot)(partial(dot, _stacks))
+in_scope(Scope.PORTABLE, np.matmul)(partial(matmul, _stacks))
+in_scope(Scope.PORTABLE, np.dot, np.ndarray.dot)(partial(dot, _stacks))

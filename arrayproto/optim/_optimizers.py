@@ -9,6 +9,7 @@ import numpy as np
 from arrayproto.autodiff.tracks import holder, value_of
 from arrayproto.backends.api import storages_in
 from arrayproto.backends.interface.array import Array
+from arrayproto.core.handle import backend_of
 from arrayproto.core.storage import materialise_together
 from arrayproto.nn._module import check_fit
 
@@ -25,7 +26,7 @@ def _beside(value: Any, parameter: Any) -> Any:
     prototype = holder([parameter])
     if (
         not isinstance(value, Array)
-        or holder([value])._backend.location != prototype._backend.location
+        or backend_of(holder([value])).location != backend_of(prototype).location
     ):
         value = prototype._adopted(np.array(value))
     return value.astype(parameter.dtype, copy=False)

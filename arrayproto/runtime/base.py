@@ -4,7 +4,8 @@ import math
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, ClassVar
+from enum import Enum
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,41 +13,33 @@ from numpy.typing import NDArray
 from arrayproto.common import limits
 from arrayproto.common.errors import FallbackError, FallbackWarning, warn_user
 from arrayproto.common.settings import setting
+from arrayproto.jit.ir.buffer import NOT_ON_HOST, Buffer
 from arrayproto.jit.ir.nodes import Node
 from arrayproto.jit.ir.ops import REDUCE, DType
 from arrayproto.jit.kernel import Step
 from arrayproto.jit.schedule import FusionLimits
 
-# The origin of all bytes outside main memory. No view lies over it, so none seems up to date.
-NOT_ON_HOST: NDArray[Any] = np.empty(0, np.uint8)
-
 # By function, the steps with it that a backend has had to leave to the CPU.
-STEP_FALLBACKS: Counter[Any] = Counter()
+STEP_FALLBACKS: Counter[Callable[..., object]] = Counter()
 
 
-class Buffer(ABC):
-    """A run of bytes on a device.
+class Scope(Enum):
+    """Which devices an implementation of a NumPy function serves."""
 
-    Attributes
-    ----------
-    can_move : bool
-        Whether it is one of `AutoDevice`'s, which are in main memory only on request.
-    """
+    RECORDED = "all: it adds nodes to the graph"
+    FUSED = "all: it calls other functions that do"
+    REMOTE = "those outside main memory: it calls other NumPy functions"
+    CPU = "main memory"
+    CUPY = "CUDA and ROCm"
+    PORTABLE = "OpenCL and WebGPU"
+    DASK = "distributed chunks"
 
-    __slots__ = ()
 
-    nbytes: int
-    can_move: ClassVar[bool] = False
+class Sizes(Protocol):
+    """The two sizes that `limits` describes, for one backend."""
 
-    @property
-    @abstractmethod
-    def is_shared(self) -> bool:
-        """Whether code outside the library can reach the bytes."""
-
-    @property
-    @abstractmethod
-    def memory(self) -> NDArray[Any]:
-        """The bytes, for views that stay inside the library."""
+    LAZY_SIZE: int
+    LAUNCH_SIZE: int
 
 
 class RemoteBuffer(Buffer):
@@ -60,20 +53,13 @@ class RemoteBuffer(Buffer):
 
     __slots__ = ()
 
+    is_on_device = True
     memory = NOT_ON_HOST
     address: int
 
     @abstractmethod
     def read(self, start: int, into: NDArray[np.uint8]) -> None:
         """Copy bytes to main memory."""
-
-    @abstractmethod
-    def write(self, start: int, data: NDArray[np.uint8]) -> None:
-        """Copy bytes from main memory."""
-
-    @abstractmethod
-    def fetch(self, view: NDArray[Any]) -> NDArray[Any]:
-        """Return a copy, in main memory, of the elements that a view stands for."""
 
 
 # A buffer, and a byte offset into it.
@@ -114,23 +100,26 @@ class Backend(ABC):
     is_remote : bool
         Whether the buffers are outside main memory.
     is_auto_placed : bool
-        Whether it chooses among devices, and so gives way to an operand that has chosen one.
-    sizes : namespace
-        Has the `LAZY_SIZE` and `LAUNCH_SIZE` that `limits` describes.
+        Whether it chooses among devices, so that an operand on an explicit device wins over it.
+    is_software : bool
+        Whether the device only imitates a GPU on the CPU.
+    sizes : Sizes
+        From how many elements operations are recorded, and launched alone.
     gather_limit : float
         The most bytes that a fallback may bring to the host.
-    library : mapping
-        By NumPy function, what to try between its rule and the fallback. It is called as a rule is.
+    library : tuple of Scope
+        Where in the registry to look, in order, for a function that cannot be recorded.
     """
 
     device: str
-    config: Any
+    config: object
     fusion: FusionLimits
     is_remote: ClassVar[bool] = False
     is_auto_placed: ClassVar[bool] = False
-    sizes: Any = limits
+    is_software = False
+    sizes: Sizes = limits
     gather_limit: float = math.inf
-    library: Mapping[Any, Callable[..., Any]] = {}
+    library: ClassVar[tuple[Scope, ...]]
 
     @property
     def retained_bytes(self) -> int:
@@ -143,11 +132,16 @@ class Backend(ABC):
         return self.device
 
     @property
+    def kernel_device(self) -> str:
+        """Where `run` runs a step."""
+        return self.device
+
+    @property
     def move_hint(self) -> str:
         """An expression that brings an array ``x`` to this location."""
         return f"x.to_device({self.device!r})"
 
-    def is_named(self, device: Any) -> bool:
+    def is_named(self, device: object) -> bool:
         """Tell whether a ``device=`` argument asks for no move."""
         return bool(device == self.device)
 
@@ -188,7 +182,7 @@ class Backend(ABC):
         """Return a buffer for a step to store a node in."""
         return self.allocate(node.nbytes)
 
-    def synchronize(self, buffers: Iterable[Any] = ()) -> None:  # noqa: B027
+    def synchronize(self, buffers: Iterable[Buffer] = ()) -> None:  # noqa: B027
         """Wait for the steps that have been started, or at least those that fill some buffers."""
 
     @abstractmethod

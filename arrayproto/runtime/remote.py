@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arrayproto.common import limits
+from arrayproto.jit.ir.buffer import Buffer
 from arrayproto.runtime import copies, views
-from arrayproto.runtime.base import Backend, Buffer, Place, RemoteBuffer
+from arrayproto.runtime.base import Backend, Place, RemoteBuffer
 from arrayproto.runtime.cpu.buffer import HostBuffer
 
 _addresses = count(2**48, 2**48)

@@ -1,5 +1,6 @@
 """Feeding data to a model, and training it: in this process, or on Dask's workers."""
 
+from arrayproto.common.providers import publish as _publish
 from arrayproto.training._callbacks import Callback, EarlyStopping, accuracy
 from arrayproto.training._data import ArrayDataset, DataLoader
 from arrayproto.training._parallel import DataParallel, ModelParallel, PipelineParallel
@@ -16,3 +17,4 @@ __all__ = [
     "Trainer",
     "accuracy",
 ]
+_publish(globals())

@@ -8,11 +8,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from arrayproto.backends.distributed import active_client
 from arrayproto.backends.interface.array import Array
 from arrayproto.common.errors import ArrayProtoError, BackendUnavailableError
+from arrayproto.common.trees import map_instances
 from arrayproto.nn._context import GENERATOR
-from arrayproto.ops.composed.register import with_arrays
+from arrayproto.runtime.dask import active_client
 from arrayproto.runtime.dask.engines import required
 from arrayproto.training import _members
 from arrayproto.training._collectives import GROUPS, AbortedError, Group
@@ -51,7 +51,7 @@ def _leave(name: str) -> None:
 
 
 def _plain(value: Any) -> Any:
-    return with_arrays(np.array, value, Array)
+    return map_instances(np.array, value, Array)
 
 
 def _concatenated(parts: list[Any]) -> Any:

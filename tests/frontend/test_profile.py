@@ -10,7 +10,7 @@ from support import N, elsewhere, require_gpu, run_python
 
 import arrayproto as ap
 import arrayproto.numpy as drop_in
-from arrayproto.frontend.profiling import probes
+from arrayproto.common import hooks
 
 
 def here():
@@ -143,7 +143,6 @@ def test_the_tables_the_trace_and_the_log(x, tmp_path, capsys):
 
 
 def test_profiles_nest_and_leave_nothing_behind(x):
-    before = [getattr(owner, name) for owner, name, _ in probes._PROBES]
     with pytest.raises(ZeroDivisionError), ap.profile() as outer:  # noqa: PT012
         with ap.profile() as inner:
             x.sum()
@@ -151,7 +150,7 @@ def test_profiles_nest_and_leave_nothing_behind(x):
         _ = 1 / 0
     x.min()
     assert (len(of_kind(inner, "kernel")), len(of_kind(outer, "kernel"))) == (1, 2)
-    assert [getattr(owner, name) for owner, name, _ in probes._PROBES] == before
+    assert hooks.LISTENERS == []
 
 
 @pytest.mark.parametrize("narrow", [False, True])

@@ -9,8 +9,8 @@ import numpy as np
 from arrayproto.autodiff.dispatch import untracked
 from arrayproto.autodiff.primitives import HANDLERS
 from arrayproto.autodiff.tracks import OURS, holder, lifted
+from arrayproto.common.trees import instances_in
 from arrayproto.ops.composed.rebinding import call_rebound
-from arrayproto.ops.composed.register import arrays_in
 
 # NumPy writes them in Python, with functions that have derivatives.
 NUMPYS_OWN = """
@@ -60,7 +60,7 @@ WITHOUT_DERIVATIVE = {
 
 
 def _in_numpys_words(function: Any, /, *args: Any, **options: Any) -> Any:
-    arrays = arrays_in((args, options), OURS)
+    arrays = instances_in((args, options), OURS)
     prototype = lifted(holder(arrays)._adopted(np.empty(0)))
     return call_rebound(function, prototype, args, options)
 

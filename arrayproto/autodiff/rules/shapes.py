@@ -12,8 +12,8 @@ from arrayproto.autodiff.dispatch import WANT_LIKE, untracked
 from arrayproto.autodiff.gradients import Patch
 from arrayproto.autodiff.primitives import HANDLERS, handles, primitive, viewed
 from arrayproto.autodiff.tracks import OURS, View, as_array, holder, lifted, record, value_of
-from arrayproto.core.handle import Tracer
-from arrayproto.ops.composed.register import arrays_in
+from arrayproto.common.trees import instances_in
+from arrayproto.core.handle import Tracer, backend_of, storage_of, view_of
 
 
 @handles(np.transpose)
@@ -35,9 +35,9 @@ def _swapaxes(a: Any, axis1: int, axis2: int) -> Any:
 
 def _is_view_of(view: Any, array: Any) -> bool:
     new, old = holder([view]), holder([array])
-    if old._storage is None:
-        return np.may_share_memory(new._view, old._view)
-    return new._storage is old._storage
+    if storage_of(old) is None:
+        return np.may_share_memory(view_of(new), view_of(old))
+    return storage_of(new) is storage_of(old)
 
 
 @primitive(a=lambda g, shape, order: g.reshape(shape, order=order))
@@ -171,7 +171,7 @@ def _moved(a: Any, moved: Any, home: str) -> Any:
 def to_device(a: Any, device: str, stream: None) -> Any:
     """As `Array.to_device`."""
     moved = value_of(a).to_device(device, stream=stream)
-    return a if moved is value_of(a) else _moved(a, moved, holder([a])._backend.device)
+    return a if moved is value_of(a) else _moved(a, moved, backend_of(holder([a])).device)
 
 
 @primitive(a=lambda g, shift, axis: np.roll(g, np.negative(shift), axis))
@@ -204,7 +204,7 @@ def _concatenate(
 
 
 def _nested(prototype: Any, items: Any) -> Any:
-    if isinstance(items, OURS) or not arrays_in(items, Tracer):
+    if isinstance(items, OURS) or not instances_in(items, Tracer):
         return items if isinstance(items, OURS) else np.array(items, like=holder([prototype]))
     return np.stack([_nested(prototype, item) for item in items])
 
@@ -221,7 +221,7 @@ def _array(
     subok: Any = False,
     ndmin: int = 0,
 ) -> Any:
-    if not arrays_in(object, Tracer):
+    if not instances_in(object, Tracer):
         options = {"copy": copy, "order": order, "ndmin": ndmin, "like": holder([prototype])}
         made = np.array(object, dtype, **options)
         return lifted(made) if copy or type(object) in (list, tuple) else made

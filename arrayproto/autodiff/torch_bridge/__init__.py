@@ -6,8 +6,10 @@ from importlib.util import find_spec
 from typing import Any
 
 from arrayproto.common.errors import BackendUnavailableError
+from arrayproto.common.providers import public
 
 
+@public
 def torch_layer(function: Callable[..., Any]) -> Any:
     """Return a ``torch.nn.Module`` that runs NumPy code, through which PyTorch's gradients flow.
 

@@ -5,14 +5,14 @@ from typing import Any
 import torch
 
 from arrayproto.backends.api import from_dlpack
-from arrayproto.core.handle import Proxy, Tracer
+from arrayproto.core.handle import Proxy, Tracer, backend_of, storage_of
 
 
 def is_shareable(array: Any) -> bool:
     """Tell whether a tensor can stand for an array's own memory."""
     if isinstance(array, Proxy):
         return array._held is array._wide() and is_shareable(array._held)
-    has_memory = array._backend.device != "distributed"
+    has_memory = backend_of(array).device != "distributed"
     return has_memory and array.flags.writeable and min(array.strides, default=0) >= 0
 
 
@@ -24,7 +24,7 @@ def as_tensor(array: Any) -> Any:
     array = array._wide() if isinstance(array, Proxy) else array
     if not is_shareable(array):
         array = array.to_device("cpu") if array.device == "distributed" else array.copy("C")
-    if array._backend.is_remote or array.dtype.kind == "V":
+    if backend_of(array).is_remote or array.dtype.kind == "V":
         return torch.from_dlpack(array)
     return torch.from_numpy(array.to_numpy())
 
@@ -40,12 +40,12 @@ def as_array(tensor: Any, prototype: Any, is_alone: bool) -> Any:
     `is_alone` says that no other tensor has that memory, so that work on the array may wait.
     """
     plain = tensor.detach().resolve_conj().resolve_neg()
-    is_like = not prototype._backend.device.startswith("cuda")
+    is_like = not backend_of(prototype).device.startswith("cuda")
     if plain.is_cpu and is_like and plain.dtype != torch.bfloat16:
         array = prototype._adopted(plain.numpy())
     else:
         array = from_dlpack(plain)
-    storage = (array._held if isinstance(array, Proxy) else array)._storage
+    storage = storage_of(array._held if isinstance(array, Proxy) else array)
     # PyTorch reuses freed memory in the order of its current stream, and we use the default one.
     is_in_order = plain.is_cpu or not torch.cuda.current_stream(plain.device).cuda_stream
     if is_alone and is_in_order and storage is not None and storage.is_shared:

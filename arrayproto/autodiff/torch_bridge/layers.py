@@ -12,6 +12,7 @@ from arrayproto.autodiff.torch_bridge.operators import IN_LAYER
 from arrayproto.autodiff.tracks import OURS, as_array
 from arrayproto.autodiff.transforms import vjp
 from arrayproto.backends.api import from_dlpack
+from arrayproto.common.providers import public
 from arrayproto.common.trees import leaves_of, rebuilt
 
 _Flat = Callable[..., list[Any]]  # from arrays to a list of arrays
@@ -56,6 +57,7 @@ class _Call(torch.autograd.Function):  # type: ignore[misc]
         return None, *(next(found) if is_wanted else None for is_wanted in wanted)
 
 
+@public
 class NumpyLayer(torch.nn.Module):  # type: ignore[misc]
     """What `torch_layer` returns."""
 

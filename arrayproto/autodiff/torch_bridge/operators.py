@@ -13,23 +13,21 @@ from arrayproto.autodiff.torch_bridge.conversion import as_array, as_tensor, is_
 from arrayproto.autodiff.tracked import TrackedArray
 from arrayproto.autodiff.tracks import OURS, holder, record, tracked, value_of, variable_of
 from arrayproto.common.errors import GradientError
+from arrayproto.common.trees import flattened, instances_in, map_instances, map_results
+from arrayproto.core.handle import view_of
 from arrayproto.jit.ir import layout
-from arrayproto.ops.composed.register import arrays_in, with_arrays
 
 # Whether this runs inside a layer whose gradients PyTorch wants.
 IN_LAYER: ContextVar[bool] = ContextVar("arrayproto_in_layer", default=False)
 
 
-def _tensors_in(result: Any) -> list[Any]:
-    if isinstance(result, tuple | list):
-        return [tensor for part in result for tensor in _tensors_in(part)]
-    return [result] if isinstance(result, torch.Tensor) else []
+def _tensors_in(result: object) -> list[Any]:
+    return [part for part in flattened([result]) if isinstance(part, torch.Tensor)]
 
 
-def _replaced(result: Any, by_id: dict[int, Any]) -> Any:
-    if isinstance(result, tuple | list) and _tensors_in(result):
-        return getattr(result, "_make", type(result))([_replaced(x, by_id) for x in result])
-    return by_id.get(id(result), result)
+def _replaced(result: object, by_id: dict[int, Any]) -> Any:
+    # A result without tensors stays as it is, since it may be a torch.Size.
+    return map_results(lambda x: by_id.get(id(x), x), result) if _tensors_in(result) else result
 
 
 def _arrays_for(
@@ -62,7 +60,7 @@ def _linked(name: str, arrays: list[Any], leaves: list[Any], outputs: list[Any],
     """Put on our tape a part of PyTorch's graph, from `leaves` that stand for tracked `arrays`."""
     prototype = holder(arrays)
     prototype = prototype._new_like(
-        prototype._view[(slice(0),) * prototype.ndim or None].copy(), None
+        view_of(prototype)[(slice(0),) * prototype.ndim or None].copy(), None
     )
     results = _arrays_for(outputs, seen, prototype, may_alias=False)
     inputs = [tracked(prototype, variable_of(array)) for array in arrays]
@@ -97,7 +95,7 @@ def _pull(
 
 def call(function: Any, args: Any, options: dict[str, Any]) -> Any:
     """Return the result of a PyTorch operator that has our arrays among its arguments."""
-    ours: list[Any] = list({id(x): x for x in arrays_in((args, options), OURS)}.values())
+    ours: list[Any] = list({id(x): x for x in instances_in((args, options), OURS)}.values())
     if not ours:
         return NotImplemented
     live = [x for x in ours if variable_of(x)] if IS_RECORDING.get() else []
@@ -105,13 +103,13 @@ def call(function: Any, args: Any, options: dict[str, Any]) -> Any:
         id(x): value_of(x) if live or not isinstance(x, TrackedArray) else x.detach() for x in ours
     }
     tensors = {key: as_tensor(value) for key, value in values.items()}
-    theirs = arrays_in((args, options), torch.Tensor)
+    theirs = instances_in((args, options), torch.Tensor)
     has_own_graph = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in theirs)
     if has_own_graph and IN_LAYER.get():
         raise GradientError(
             "a torch_layer cannot reach a tensor with requires_grad from inside; pass it in"
         )
-    args, options = with_arrays(lambda x: tensors[id(x)], (args, options), OURS)
+    args, options = map_instances(lambda x: tensors[id(x)], (args, options), OURS)
     name = f"torch's {getattr(function, '__name__', function)}"
     leaves = [tensors[id(x)].requires_grad_() for x in live]
     with _saving_copies() if live or has_own_graph else nullcontext():
@@ -140,7 +138,7 @@ def _call_tracked(name: str, function: Any, args: Any, options: Any) -> Any:
             "where its gradient would be wrong; use ap.no_grad(), or @ap.array_function and "
             ".derivative"
         )
-    others = [x for x in arrays_in((args, options), torch.Tensor) if not x.requires_grad]
+    others = [x for x in instances_in((args, options), torch.Tensor) if not x.requires_grad]
     refusal = GradientError(
         f"{name} would write in place, where the gradient of a tracked array cannot follow; "
         "use its form that returns a new result"

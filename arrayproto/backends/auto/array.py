@@ -9,17 +9,17 @@ from typing import Any
 from numpy.typing import NDArray
 
 from arrayproto.backends.auto.backend import AutoBackend
-from arrayproto.backends.auto.calls import LIBRARY, DeviceCall
+from arrayproto.backends.auto.calls import DeviceCall, call_library
 from arrayproto.backends.auto.sites import GPU_PACKAGES
-from arrayproto.backends.gpu import GPUNdarray
 from arrayproto.backends.interface.array import checked_config
 from arrayproto.backends.mixed_precision import MayNarrow
 from arrayproto.common import devices
-from arrayproto.common.errors import BackendUnavailableError
 from arrayproto.common.locking import LOCK
+from arrayproto.common.providers import public
 from arrayproto.core.handle import Handle
+from arrayproto.core.interop.dlpack import is_foreign_gpu_array
+from arrayproto.core.registry import Function
 from arrayproto.jit.ir.nodes import walk
-from arrayproto.ops.cupy import exchange
 
 _CHOICES = f"'cpu', {', '.join(map(repr, GPU_PACKAGES))}, those with ':<number>', and 'distributed'"
 
@@ -33,6 +33,7 @@ def _checked_name(name: Any) -> str:
     raise ValueError(f"unknown device {name!r}; the choices are {_CHOICES}")
 
 
+@public
 @dataclass(frozen=True)
 class AutoDeviceConfig:
     """Options of an `AutoDevice`, which the results of its operations inherit.
@@ -80,9 +81,10 @@ _DEFAULT_CONFIG = AutoDeviceConfig()
 
 @cache
 def _backend_for(config: AutoDeviceConfig) -> AutoBackend:
-    return AutoBackend(replace(config, mixed_precision=False), LIBRARY)
+    return AutoBackend(replace(config, mixed_precision=False))
 
 
+@public
 class AutoDevice(MayNarrow):
     """An array whose work runs in NumPy, on the CPU's kernels, a GPU or a cluster: the quickest.
 
@@ -114,9 +116,14 @@ class AutoDevice(MayNarrow):
         self, data: Any, config: AutoDeviceConfig | None = None, *, copy: bool = True
     ) -> None:
         config = checked_config(config, _DEFAULT_CONFIG)
-        if exchange.is_foreign_gpu_array(data):
+        if is_foreign_gpu_array(data):
+            from arrayproto.backends.gpu import GPUNdarray
+
             data = GPUNdarray(data, copy=False)
         self._initialize(_backend_for(config), data, copy)
+
+    def _call_library(self, function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
+        return call_library(self, function, args, kwargs)
 
     def _copied(self, plain: NDArray[Any]) -> Handle:
         with LOCK:
@@ -137,15 +144,19 @@ class AutoDevice(MayNarrow):
             return "cpu"
         with LOCK:
             graph = walk([storage.value]) if storage.is_pending and storage.value else []
-            buffers = [node.buffer for node in graph if node.buffer] if graph else [storage.buffer]
+            buffers: list[Any] = (
+                [node.buffer for node in graph if node.buffer] if graph else [storage.buffer]
+            )
         largest = max(buffers, key=lambda buffer: buffer.nbytes, default=None)
         return "cpu" if largest is None or largest.site is None else str(largest.site.name)
 
 
-def _open(number: int) -> devices.Device:
-    if number:
-        raise BackendUnavailableError(f"there is no 'auto:{number}'; use 'auto'")
-    return devices.Device("auto", AutoDevice, is_remote=False)
+def device_names(kind: str) -> list[str]:
+    """Return no names, since "auto" stands for the other devices."""
+    return []
 
 
-devices.KINDS["auto"] = devices.Kind(list, _open)
+def open_device(kind: str, number: int) -> devices.Device:
+    """Return a device, or raise `BackendUnavailableError`."""
+    devices.refuse_number(kind, number)
+    return devices.Device(kind, AutoDevice, is_remote=False)

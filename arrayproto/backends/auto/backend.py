@@ -1,6 +1,6 @@
 """The backend of `AutoDevice`: it records as the CPU does, and each evaluation picks its device."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from functools import partial
 from time import perf_counter
@@ -15,6 +15,7 @@ from arrayproto.backends.auto.kernels import Pace, operands_of, work_of
 from arrayproto.backends.auto.model import Choice, Chooser
 from arrayproto.backends.auto.sites import Site
 from arrayproto.common import limits
+from arrayproto.common.hooks import LISTENERS
 from arrayproto.common.settings import config
 from arrayproto.jit.ir.nodes import Node
 from arrayproto.jit.kernel import Step
@@ -39,10 +40,12 @@ class AutoBackend(Backend):
 
     device = "auto"
     is_auto_placed = True
-    fusion = CpuBackend.fusion
+    config: Any
+    fusion, library = CpuBackend.fusion, CpuBackend.library
+    kernel_device = "cpu"
 
-    def __init__(self, config: Any, library: Mapping[Any, Callable[..., Any]]) -> None:
-        self.config, self.library = config, library
+    def __init__(self, config: Any) -> None:
+        self.config = config
         self.chooser = Chooser(config)
         self.cpu: CpuBackend = sites.host().backend
         # A cluster may be there later, but a GPU is there or not.
@@ -58,7 +61,7 @@ class AutoBackend(Backend):
             least = max(min(low), 1)
             self.sizes = SimpleNamespace(LAZY_SIZE=min(least, limits.LAZY_SIZE), LAUNCH_SIZE=least)
 
-    def is_named(self, device: Any) -> bool:
+    def is_named(self, device: object) -> bool:
         """Tell whether a name is one that an array's ``.device`` can have had."""
         return device in ("auto", "cpu", "distributed") or device in sites.opened_gpus()
 
@@ -148,6 +151,10 @@ class _Placed(AutoBackend):
         self.chosen = self.cpu if choice.site is None else choice.site.backend
         self.device, self.fusion = self.chosen.device, self.chosen.fusion
 
+    @property
+    def kernel_device(self) -> str:  # type: ignore[override]
+        return "cpu" if self.site is None else self.site.name
+
     def allocate_result(self, node: Node) -> MovableBuffer:
         buffer = super().allocate_result(node)
         buffer.account = self.account
@@ -179,6 +186,9 @@ class _Placed(AutoBackend):
         target: Any = overwrite and overwrite.place[0]
         if overwrite is None:
             site.backend.run(step, places, None)
+            if LISTENERS:  # so that a cluster's work is not timed as the download that follows
+                site.backend.flush()
+                site.backend.synchronize(copies[buffer] for buffer in results)
             for buffer in results:
                 buffer.written_on(site, copies[buffer])
         elif site.is_durable:

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arrayproto.backends.auto.sites import Site
+from arrayproto.jit.ir.buffer import NOT_ON_HOST, Buffer
 from arrayproto.jit.ir.nodes import Layout
 from arrayproto.runtime import views
-from arrayproto.runtime.base import NOT_ON_HOST, Backend, Buffer
 from arrayproto.runtime.cpu.buffer import HostBuffer
 
 _BYTE = np.dtype(np.uint8)
@@ -64,12 +64,10 @@ class MovableBuffer(Buffer):
         Whether the values came from main memory, and no operation has used them yet.
     """
 
-    can_move = True
     host: HostBuffer | None = None
     site: Site | None = None
     copy: Any = None
     account: Account | None = None
-    is_on_device = False
     is_seen = True
     is_new = True
     _has_gaps = False
@@ -136,13 +134,11 @@ class MovableBuffer(Buffer):
             self._keep(site, copy)
         return copy
 
-    def copy_on(self, backend: Backend) -> Buffer | None:
-        """Return a copy for another backend, if the values are at its location already."""
+    def resident_at(self, location: str) -> Buffer | None:
+        """Return the buffer on another device, if that is at a location and can be relied on."""
         site = self.site
-        is_there = (
-            site is not None and site.is_durable and site.backend.location == backend.location
-        )
-        return backend.duplicate(self.copy) if is_there else None
+        is_there = site is not None and site.is_durable and site.backend.location == location
+        return self.copy if is_there else None
 
     def _keep(self, site: Site, copy: Any) -> None:
         if self.site is not site:
@@ -195,4 +191,4 @@ class MovableBuffer(Buffer):
             if self._fetching_seconds < self.site.seconds("download", self.nbytes):
                 fetched: NDArray[Any] = self.copy.fetch(view)
                 return fetched
-        return views.moved(view, self.on_host().memory, views.offset(view))
+        return self.on_host().fetch(view)

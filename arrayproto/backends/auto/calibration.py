@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from arrayproto.common.settings import config
-from arrayproto.core import evaluation
+from arrayproto.core import evaluation, registry
+from arrayproto.core.handle import backend_of, buffer_of
 from arrayproto.jit.ir import nodes
 from arrayproto.jit.ir.ops import DType, traits
 
@@ -51,7 +52,7 @@ def _download(prototype: Any, size: int, dtype: DType) -> tuple[float, _Trial]:
 
 def _kernel(prototype: Any, size: int, dtype: DType, ufuncs: Sequence[np.ufunc]) -> _Trial:
     """Return a run of some ufuncs. It makes no arrays, since an evaluation may be under way."""
-    backend, ones = prototype._backend, nodes.copy(nodes.scalar(1, dtype), (size,), (1,), dtype)
+    backend, ones = backend_of(prototype), nodes.copy(nodes.scalar(1, dtype), (size,), (1,), dtype)
     evaluation.realize(backend, [ones])
 
     def run() -> None:
@@ -59,7 +60,7 @@ def _kernel(prototype: Any, size: int, dtype: DType, ufuncs: Sequence[np.ufunc])
         for ufunc in ufuncs:
             node = nodes.elementwise(ufunc, [node], dtype)
         evaluation.realize(backend, [node])
-        backend.synchronize([node.buffer])
+        backend.synchronize([node.place[0]])
 
     return run
 
@@ -75,16 +76,15 @@ def _arithmetic(prototype: Any, size: int, dtype: DType) -> tuple[float, _Trial]
 
 
 def _call(prototype: Any, function: Any, *plain: Any) -> _Trial:
-    if not prototype._backend.is_remote:
+    if not backend_of(prototype).is_remote:
         return partial(function, *plain)
     arrays = list(map(prototype._adopted, plain))
-    native = prototype._backend.library.get(function, lambda *args: NotImplemented)
 
     def run() -> Any:
-        result = native(arrays[0], *arrays)
+        result = registry.call(function, backend_of(prototype).library, arrays[0], arrays, {})
         if result is not NotImplemented:
-            result._storage.materialise()
-            prototype._backend.synchronize([result._storage.buffer])
+            result._materialised()
+            backend_of(prototype).synchronize([buffer_of(result)])
         return result
 
     return run

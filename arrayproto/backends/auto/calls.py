@@ -1,8 +1,7 @@
-"""Library calls: choose a device, lend it the arrays under its own type, and take back results."""
+"""Library calls: choose a device, give it the arrays under its own type, and take back results."""
 
 import math
-from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -14,17 +13,16 @@ from arrayproto.backends.auto.sites import DOUBLE, Site
 from arrayproto.common.errors import FallbackError
 from arrayproto.common.locking import LOCK
 from arrayproto.common.settings import config
-from arrayproto.core import fallback
-from arrayproto.core.handle import Handle
+from arrayproto.common.trees import instances_in, map_instances, map_results
+from arrayproto.core import fallback, registry
+from arrayproto.core.handle import Handle, backend_of, storage_of, view_of
 from arrayproto.core.registry import Function
 from arrayproto.core.storage import Storage, materialise_together
 from arrayproto.jit.ir.layout import Shape
 from arrayproto.jit.ir.ops import DTYPES, DType
-from arrayproto.ops import cupy, dask
-from arrayproto.ops.composed.register import arrays_in, with_arrays, with_results
 from arrayproto.ops.fused.narrow import narrow_product
-from arrayproto.ops.fused.products import HOST_LIBRARY
 from arrayproto.runtime import views
+from arrayproto.runtime.base import Scope
 
 # Their results are views, or are partly up to the library. Nobody should see where those ran.
 _KEPT_IN_NUMPY = """diag shares_memory may_share_memory argsort partition
@@ -64,47 +62,60 @@ def _work(function: Function, layouts: tuple[tuple[Shape, DType], ...]) -> Work:
         max(size, results),
         [stage],
         results * dtype.itemsize,
-        lambda site: function in site.backend.library,
+        lambda site: bool(registry.find(function, site.backend.library)),
     )
 
 
-def _call(function: Function, prototype: Any, /, *args: Any, **options: Any) -> Any:
-    result = NotImplemented
-    small = prototype._backend.sizes.LAZY_SIZE
+@cache
+def _offloadable() -> frozenset[Function]:
+    """Return the functions that some device's library has, and that may be sent there."""
+    from arrayproto.ops import cupy, dask  # noqa: F401 (they register functions)
+
+    functions = registry.entries([Scope.CUPY, Scope.DASK, Scope.REMOTE])
+    return frozenset(function for function in functions if function.__name__ not in _KEPT_IN_NUMPY)
+
+
+def call_library(prototype: Handle, function: Function, args: Any, options: dict[str, Any]) -> Any:
+    """Run a function in the library of the quickest device, or return NotImplemented."""
+    backend: Any = backend_of(prototype)
     for operand in (prototype, *args):
-        is_stored = isinstance(operand, Handle) and operand._storage is not None
-        if is_stored and (operand._view.size >= small or operand._is_on_device()):
+        is_stored = isinstance(operand, Handle) and storage_of(operand) is not None
+        if is_stored and (
+            view_of(operand).size >= backend.sizes.LAZY_SIZE or operand._is_on_device()
+        ):
             break
     else:
-        return result
-    if sites.may_exist(prototype._backend.config.devices):
+        return NotImplemented
+    if sites.may_exist(backend.config.devices) and function in _offloadable():
         with LOCK:
             result = _call_elsewhere(function, prototype, args, options)
-    if result is NotImplemented and function in HOST_LIBRARY:
-        return HOST_LIBRARY[function](prototype, *args, **options)
-    return result
+        if result is not NotImplemented:
+            return result
+    return registry.call(function, backend.library, prototype, args, options)
 
 
 def _call_elsewhere(function: Function, prototype: Any, args: Any, options: dict[str, Any]) -> Any:
     """Return the result from another device, or NotImplemented if the call is best run here."""
-    arrays = arrays_in((args, options), (Handle, np.ndarray))
-    ours = [x for x in arrays if isinstance(x, Handle) and x._storage is not None]
+    arrays = instances_in((args, options), (Handle, np.ndarray))
+    ours = [x for x in arrays if isinstance(x, Handle) and storage_of(x) is not None]
     is_writer = function.__name__ in _WRITERS or function is np.ndarray.sort
     if (
         not ours
-        or not all(x._backend.is_auto_placed for x in ours)
+        or not all(backend_of(x).is_auto_placed for x in ours)
         or options.get("out") is not None
     ):
         return NotImplemented
     if not (args and ours[0] is args[0]) if is_writer else _may_write(function, args, options):
         return NotImplemented
-    storages: list[Any] = list(dict.fromkeys(x._storage for x in ours))
+    storages: list[Any] = list(dict.fromkeys(storage_of(x) for x in ours))
     materialise_together(storages)
     target = storages[0] if is_writer else None
-    plain_bytes = sum(x.nbytes for x in arrays if getattr(x, "_storage", None) is None)
+    plain_bytes = sum(
+        x.nbytes for x in arrays if not isinstance(x, Handle) or storage_of(x) is None
+    )
     operands = Operands([s.buffer for s in storages], target and target.buffer, plain_bytes)
     work = _work(function, tuple((x.shape, x.dtype) for x in arrays))
-    choice = prototype._backend.chooser.choose(work, operands)
+    choice = backend_of(prototype).chooser.choose(work, operands)
     model.record(choice, work, operands)
     if choice.site is None:
         return NotImplemented
@@ -133,10 +144,12 @@ class DeviceCall:
         try:
             try:
                 lent: list[Any] = []
-                args, options = with_arrays(partial(self._lend, lent), (args, options))
+                args, options = map_instances(partial(self._lend, lent), (args, options), Handle)
                 with config(fallback="allow"):  # the user has not chosen this device
-                    result = self.site.backend.library[function](lent[0], *args, **options)
-                    return with_results(self.take, result)
+                    result = registry.call(
+                        function, self.site.backend.library, lent[0], args, options
+                    )
+                    return map_results(self.take, result)
             finally:
                 if target is not None:
                     self._take_write(target)
@@ -148,7 +161,7 @@ class DeviceCall:
             return NotImplemented
 
     def _lend(self, lent: list[Any], array: Handle) -> Any:
-        storage, data = array._storage, array._view
+        storage, data = storage_of(array), view_of(array)
         if storage is None:
             return data
         if storage not in self._guests:
@@ -170,7 +183,7 @@ class DeviceCall:
         """Return a result of the device's own type as one of ours, with its data where it is."""
         if not isinstance(result, Handle):
             return self.prototype._adopted(result) if type(result) is np.ndarray else result
-        guest, data = result._storage, result._view
+        guest, data = storage_of(result), view_of(result)
         if guest is None:
             return self.prototype._new_like(data, None)
         if guest not in self._taken:
@@ -186,11 +199,4 @@ class DeviceCall:
         buffer = MovableBuffer(copy.nbytes, layout)
         buffer.account = self.account
         buffer.written_on(self.site, copy)
-        return Storage(self.prototype._backend, buffer)
-
-
-LIBRARY: dict[Any, Callable[..., Any]] = {
-    function: partial(_call, function)
-    for function in (*cupy.LIBRARY, *dask.LIBRARY)
-    if function.__name__ not in _KEPT_IN_NUMPY
-}
+        return Storage(backend_of(self.prototype), buffer)

@@ -17,16 +17,17 @@ from weakref import WeakSet
 import numpy as np
 
 from arrayproto.backends.auto.calibration import Curve, measure
-from arrayproto.backends.distributed import active_client
-from arrayproto.common import devices, limits
+from arrayproto.common import devices, hooks, limits
 from arrayproto.common.errors import ArrayProtoError, BackendUnavailableError
 from arrayproto.common.locking import LOCK
 from arrayproto.common.settings import setting
+from arrayproto.core.handle import backend_of
 from arrayproto.jit import cache as disk
 from arrayproto.jit.ir.ops import DType
-from arrayproto.runtime.gpu.backend import GpuBackend
-from arrayproto.runtime.gpu.cuda import pool, runtime
-from arrayproto.runtime.gpu.portable import PortableBackend
+from arrayproto.runtime import gpu
+from arrayproto.runtime.base import Scope
+from arrayproto.runtime.dask import active_client
+from arrayproto.runtime.gpu.cuda import runtime
 
 DOUBLE = np.dtype(np.float64)
 
@@ -72,12 +73,12 @@ class Site:
     def __init__(self, name: str, hardware: Any = None, compile_seconds: float = 0) -> None:
         """Open a device. Its speeds are kept on disk if `hardware(backend)` can describe it."""
         self.prototype = devices.prototype(name)
-        self.backend = self.prototype._backend
+        self.backend = backend_of(self.prototype)
         self.name = self.backend.device
         self.compile_seconds = compile_seconds
         self.is_durable = self.backend.location == self.name
-        self.is_software = isinstance(self.backend, GpuBackend) and self.backend.gpu.is_software
-        self.may_fall_back = isinstance(self.backend, PortableBackend)
+        self.is_software = self.backend.is_software
+        self.may_fall_back = Scope.PORTABLE in self.backend.library
         self.faults = (MemoryError, ArrayProtoError) if self.is_durable else (Exception,)
         self.residents: WeakSet[Any] = WeakSet()
         self._hardware = hardware and hardware(self.backend)
@@ -93,7 +94,10 @@ class Site:
             if self.trouble:
                 return math.inf
             try:
-                curve = self._curves[key] = self._calibrated(*key)
+                with hooks.span("compile", "measuring speeds", self.name) as span:
+                    if span is not None:
+                        span.hides_inner = True
+                    curve = self._curves[key] = self._calibrated(*key)
             except self.faults as error:
                 self.failed(error)
                 return math.inf
@@ -169,7 +173,7 @@ class _Gpus:
             site = Site(name, self._describe, limits.GPU_COMPILE_SECONDS)
         except (BackendUnavailableError, RuntimeError, MemoryError):  # as when it is taken
             return None
-        pool.ON_SHORTAGE.append(site.drop_spare_copies)
+        gpu.ON_SHORTAGE.append(site.drop_spare_copies)
         return site
 
     @staticmethod
@@ -188,7 +192,7 @@ class _Gpus:
     def _give_up(self) -> None:
         for buffer in self._residents():
             buffer.forget_copy()
-        self.is_possible &= not (GpuBackend.is_started or self.opened)
+        self.is_possible &= not (gpu.is_started or self.opened)
         LOCK.release()
 
 
@@ -246,7 +250,7 @@ def opened_gpus() -> list[str]:
 
 def start_seconds(name: str) -> float:
     """Return about what it takes to get a device ready."""
-    return limits.GPU_START_SECONDS if name != "distributed" and not GpuBackend.is_started else 0
+    return limits.GPU_START_SECONDS if name != "distributed" and not gpu.is_started else 0
 
 
 def calibration_seconds(name: str) -> float:

@@ -2,7 +2,6 @@
 
 import copy as copying
 from abc import ABCMeta
-from collections.abc import Callable
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -10,10 +9,28 @@ from numpy.typing import NDArray
 
 from arrayproto.backends.interface.differentiable import Differentiable
 from arrayproto.backends.interface.indexing import FlatIterator, Indexing
+from arrayproto.backends.interface.methods import (
+    CONVERSION,
+    FUNCTION,
+    OTHER,
+    Method,
+    Methods,
+    function_for,
+    with_methods,
+)
 from arrayproto.backends.interface.operators import Operators
 from arrayproto.common import devices, display
+from arrayproto.common.providers import public
 from arrayproto.core.fallback import HostCall
-from arrayproto.core.handle import Handle, Proxy, refuse_masked
+from arrayproto.core.handle import (
+    Handle,
+    Proxy,
+    backend_of,
+    buffer_of,
+    refuse_masked,
+    storage_of,
+    view_of,
+)
 from arrayproto.core.interop import einops
 from arrayproto.core.interop.quirks import Quirks
 from arrayproto.core.mirrors import printable
@@ -21,9 +38,7 @@ from arrayproto.ops.fused.creation import strides_like
 from arrayproto.protocol import OVERRIDES, call_function, call_overrides
 from arrayproto.runtime.base import Backend
 
-_Method = Callable[..., Any]
 _Config = TypeVar("_Config")
-_UNLIKE_FUNCTIONS = "astype copy reshape transpose choose compress put sort partition".split()
 
 
 def checked_config(config: _Config | None, default: _Config) -> _Config:
@@ -69,19 +84,7 @@ def _part(name: str) -> Any:
     return property(get, put, doc=f"As ``ndarray.{name}``.")
 
 
-def described(method: _Method, name: str) -> _Method:
-    """Give a method the name and the description of one of ndarray's."""
-    method.__name__, method.__qualname__ = name, f"Array.{name}"
-    method.__doc__ = f"As ``ndarray.{name}``."
-    return method
-
-
-def function_for(name: str) -> Any:
-    """Return the NumPy function whose overrides a method obeys, if one takes its arguments."""
-    return None if name in _UNLIKE_FUNCTIONS else getattr(np, name, None)
-
-
-def _method(name: str) -> _Method:
+def _method(name: str) -> Method:
     plain, function = getattr(np.ndarray, name), function_for(name)
 
     def method(self: "Array", /, *args: Any, **kwargs: Any) -> Any:
@@ -93,16 +96,17 @@ def _method(name: str) -> _Method:
             self._pick_prototype(args) if args else self, plain, (self, *args), kwargs
         )
 
-    return described(method, name)
+    return method
 
 
-def _conversion(name: str) -> _Method:
-    """Return a method whose result is a Python object that holds no view."""
+def _conversion(name: str) -> Method:
     plain = getattr(np.ndarray, name)
-    return described(lambda self, *args, **kwargs: plain(self._read(), *args, **kwargs), name)
+    return lambda self, *args, **kwargs: plain(self._read(), *args, **kwargs)
 
 
-class Array(Operators, Indexing, Differentiable, Quirks, metaclass=ABCMeta):
+@public
+@with_methods({FUNCTION: _method, OTHER: _method, CONVERSION: _conversion})
+class Array(Operators, Indexing, Methods, Differentiable, Quirks, metaclass=ABCMeta):
     """The base of the array types: an ndarray in all but where and when its work is done.
 
     Make one with `wrap`. It has ndarray's attributes, methods and operators, and NumPy's functions
@@ -121,10 +125,10 @@ class Array(Operators, Indexing, Differentiable, Quirks, metaclass=ABCMeta):
             if not copy:
                 data._refuse_sharing(ValueError)
             data = data._wide()
-        if isinstance(data, Handle) and copy and data._backend.is_auto_placed:
+        if isinstance(data, Handle) and copy and backend_of(data).is_auto_placed:
             data = self._colocated_or_plain(data)
-        if isinstance(data, Handle) and data._backend.location == backend.location:
-            source = self._new_like(data._view.view(), data._storage)
+        if isinstance(data, Handle) and backend_of(data).location == backend.location:
+            source = self._new_like(view_of(data).view(), storage_of(data))
             self._become(source.copy("K") if copy else source)
             return
         refuse_masked(data)
@@ -133,7 +137,7 @@ class Array(Operators, Indexing, Differentiable, Quirks, metaclass=ABCMeta):
             is_large = self._needs_storage(plain)
             self._become(self._copied(plain) if is_large else self._new_like(plain.copy("K"), None))
             return
-        leaves_a_device = isinstance(data, Handle) and data._backend.is_remote
+        leaves_a_device = isinstance(data, Handle) and backend_of(data).is_remote
         if leaves_a_device or (backend.is_remote and self._needs_storage(plain)):
             raise ValueError(f"this data needs a copy to reach {backend.device}; drop copy=False")
         self._become(self._adopted(plain.view()))
@@ -143,13 +147,13 @@ class Array(Operators, Indexing, Differentiable, Quirks, metaclass=ABCMeta):
         result: Any = self._allocated(plain.shape, strides_like(plain, "K") or (), plain.dtype)
         if plain.flags.forc or self._backend.is_remote:
             dense = plain if plain.flags.forc else plain.copy("K")
-            result._storage.buffer.write(0, dense.ravel("K").view(np.uint8))
+            buffer_of(result).write(0, dense.ravel("K").view(np.uint8))
         else:
-            np.copyto(result._view, plain)
+            np.copyto(view_of(result), plain)
         return result  # type: ignore[no-any-return]
 
     def _become(self, other: Handle) -> None:
-        self._view, self._storage = other._view, other._storage
+        self._view, self._storage = view_of(other), storage_of(other)
 
     @property
     def device(self) -> str:
@@ -190,9 +194,9 @@ class Array(Operators, Indexing, Differentiable, Quirks, metaclass=ABCMeta):
     @shape.setter
     def shape(self, shape: Any) -> None:
         reshaped = self.reshape(shape)
-        if self.size and reshaped._base is not (self if self._base is None else self._base):
+        if self.size and reshaped.base is not (self if self._base is None else self._base):
             raise AttributeError("this shape needs a copy of the data; use .reshape()")
-        self._view = reshaped._view
+        self._view = view_of(reshaped)
 
     @property
     def flat(self) -> Any:
@@ -217,24 +221,6 @@ class Array(Operators, Indexing, Differentiable, Quirks, metaclass=ABCMeta):
     def mT(self) -> Self:
         """As ``ndarray.mT``."""
         return self._viewed(self._view.mT)
-
-    all, any, max, min, sum, prod = map(_method, ["all", "any", "max", "min", "sum", "prod"])
-    mean, var, std, argmax, argmin = map(_method, ["mean", "var", "std", "argmax", "argmin"])
-    cumsum, cumprod, trace, dot = map(_method, ["cumsum", "cumprod", "trace", "dot"])
-    clip, round, nonzero, repeat = map(_method, ["clip", "round", "nonzero", "repeat"])
-    argsort, argpartition, searchsorted = map(_method, ["argsort", "argpartition", "searchsorted"])
-    ravel, squeeze, swapaxes, diagonal = map(_method, ["ravel", "squeeze", "swapaxes", "diagonal"])
-    take = _method("take")
-    astype, copy, flatten = map(_method, ["astype", "copy", "flatten"])
-    reshape, transpose = map(_method, ["reshape", "transpose"])
-    choose, compress, put = map(_method, ["choose", "compress", "put"])
-    fill, sort, partition = map(_method, ["fill", "sort", "partition"])
-    byteswap, getfield, setfield = map(_method, ["byteswap", "getfield", "setfield"])
-
-    item, tolist, tobytes, tofile = map(_conversion, ["item", "tolist", "tobytes", "tofile"])
-    dump, dumps = map(_conversion, ["dump", "dumps"])
-    __bool__, __int__, __float__ = map(_conversion, ["__bool__", "__int__", "__float__"])
-    __complex__ = _conversion("__complex__")
 
     def __bytes__(self) -> bytes:
         return self._read().tobytes()
@@ -277,7 +263,7 @@ class Array(Operators, Indexing, Differentiable, Quirks, metaclass=ABCMeta):
             self._become(self._adopted(resized))
 
     def _printable(self) -> NDArray[Any]:
-        if not (self._is_remote or self._is_on_device()):
+        if not self._is_on_device():
             return self._read()
         return printable(self._view, lambda key: self[key]._peek(), {})
 

@@ -19,7 +19,7 @@ class Differentiable:
     @requires_grad.setter
     def requires_grad(self, wanted: bool) -> None:
         if wanted:
-            Tracer.concrete._take_over(self)
+            Tracer.concrete()._take_over(self)
             self.requires_grad = True
 
     def requires_grad_(self, wanted: bool = True) -> Self:

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from arrayproto.common import limits
+from arrayproto.common.hooks import LISTENERS, Cause
 from arrayproto.common.locking import LOCK
-from arrayproto.core.fallback import HostCall
-from arrayproto.core.handle import Handle, Tracer
+from arrayproto.core.fallback import SCALARS, HostCall, in_numpy, small_data
+from arrayproto.core.handle import Handle, Tracer, new_array
 from arrayproto.ops.fused import assignment, masks
-from arrayproto.protocol import SCALARS, call_function, small_data
+from arrayproto.protocol import call_function
 
 _ndarray = np.ndarray
 _INTEGERS = (np.dtype(code).type for code in np.typecodes["AllInteger"])
@@ -46,15 +47,20 @@ class Indexing(Handle):
             if type(item) is not _ndarray:
                 if storage is None or data.base is storage.origin:
                     return item
-                if self._is_remote or self._is_on_device():
+                if self._is_on_device(Cause.INDEXED):
                     return self._viewed(data[_as_view(key)])._element()
-                return self._read()[key]
-            if not data.dtype.hasobject:
-                return self._viewed(item)
-        if self._is_remote or self._is_on_device():
+                return self._read(Cause.INDEXED)[key]
+            if not data.dtype.hasobject:  # this is `_viewed`, less one call
+                base = self if self._base is None else self._base
+                return new_array(type(self), self._backend, item, storage, base)
+        if self._is_on_device(Cause.INDEXED):
             return call_function(self, _ndarray.__getitem__, (self, key), {})
-        selected = NotImplemented if storage is None else masks.select(self, key)
-        return self._index_at_once(key) if selected is NotImplemented else selected
+        if storage is not None and (selected := masks.select(self, key)) is not NotImplemented:
+            return selected
+        if not LISTENERS:
+            return self._index_at_once(key)
+        with in_numpy(_ndarray.__getitem__, cause=Cause.INDEXED):
+            return self._index_at_once(key)
 
     def _index_at_once(self, key: Any) -> Any:
         call = HostCall(self, _ndarray.__getitem__)
@@ -82,7 +88,7 @@ class Indexing(Handle):
         if self._backend.is_remote:
             target = target if type(target) is _ndarray else self._view[_as_view(key)]
         elif not _is_worth_a_kernel(target, value):
-            if not self._is_on_device():
+            if not self._is_on_device(Cause.ASSIGNED):
                 return False
             if type(target) is not _ndarray and type(value) in SCALARS:
                 target = self._view[_as_view(key)][None]
@@ -92,9 +98,15 @@ class Indexing(Handle):
         return assignment.is_same_view(view, value) or assignment.assign(view, value) is None
 
     def _assign_at_once(self, key: Any, value: Any) -> None:
-        if self._is_remote or self._is_on_device():
+        if self._is_on_device(Cause.ASSIGNED):
             call_function(self, _ndarray.__setitem__, (self, key, value), {})
-            return
+        elif not LISTENERS:
+            self._assign_in_numpy(key, value)
+        else:
+            with in_numpy(_ndarray.__setitem__, cause=Cause.ASSIGNED):
+                self._assign_in_numpy(key, value)
+
+    def _assign_in_numpy(self, key: Any, value: Any) -> None:
         plain = small_data(value)
         if plain is None or not is_basic(key) or self._view.dtype.hasobject:
             # An array of objects may keep the very value that it is given.

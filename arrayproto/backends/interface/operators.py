@@ -11,20 +11,12 @@ from arrayproto.common import limits
 from arrayproto.common.locking import LOCK
 from arrayproto.core import fallback
 from arrayproto.core.common_case import record
-from arrayproto.core.handle import Handle
-from arrayproto.protocol import (
-    OVERRIDES,
-    SCALARS,
-    Dispatching,
-    call_ufunc,
-    is_known,
-    override_of,
-    small_data,
-)
+from arrayproto.core.fallback import SCALARS, small_data
+from arrayproto.core.handle import Handle, new_array, view_of
+from arrayproto.protocol import OVERRIDES, Dispatching, call_ufunc, is_known, override_of
 
 _Binary = Callable[[Any, Any], Any]
 _ndarray = np.ndarray
-_new = object.__new__
 
 # NumPy's ``**`` calls these instead of power, with the dtypes and last bits that follow from it.
 _POWER_SHORTCUTS = {(int, 2): np.square, (int, -1): np.reciprocal, (float, 0.5): np.sqrt}
@@ -58,7 +50,7 @@ def _operate(
         and type(right) in SCALARS
         and not override_of(ufunc, type(prototype))
     ):
-        dtype = prototype._view.dtype
+        dtype = view_of(prototype).dtype
         if right in _SPECIAL_EXPONENTS and _promotion_depends_on_version(dtype, right):
             if prototype._is_remote:
                 return _power_on_device(prototype, right, out)
@@ -107,15 +99,11 @@ def _forward(ufunc: np.ufunc, plain: _Binary) -> _Binary:
                 values = plain(left, right)
                 if type(values) is not _ndarray or not (is_number or type(other) is type(self)):
                     return self._pick_prototype([other])._small_result(values)
-                # `_new_like`, written out: this is the hottest path in the library.
-                result = _new(type(self))
-                result._view = values
-                result._storage = None
-                result._backend = self._backend
-                result._base = None
+                return new_array(type(self), self._backend, values, None)
+        elif ufunc not in OVERRIDES:
+            result = record(self, ufunc, (self, other))
+            if result is not NotImplemented:
                 return result
-        elif ufunc not in OVERRIDES and (result := record(self, ufunc, (self, other))) is not None:
-            return result
         return _operate(self, ufunc, plain, self, other, None)
 
     return method
@@ -125,7 +113,7 @@ def _reflected(ufunc: np.ufunc, plain: _Binary) -> _Binary:
     def method(self: Dispatching, other: Any) -> Any:
         if type(other) in SCALARS and ufunc not in OVERRIDES:
             if self._view.size >= self._backend.sizes.LAZY_SIZE:
-                if (result := record(self, ufunc, (other, self))) is not None:
+                if (result := record(self, ufunc, (other, self))) is not NotImplemented:
                     return result
             elif (right := small_data(self)) is not None:
                 return self._small_result(plain(other, right))

@@ -11,18 +11,17 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from arrayproto.backends.mixed import products
 from arrayproto.backends.mixed.formats import NATIVE, Format, holding
 from arrayproto.backends.mixed.stored import Stored, borrowed, rounded
-from arrayproto.core import fallback
-from arrayproto.core.handle import Handle, Proxy, refuse_masked
+from arrayproto.common.trees import instances_in, map_instances, map_results
+from arrayproto.core import fallback, registry
+from arrayproto.core.handle import Handle, Proxy, base_of, refuse_masked, view_of
 from arrayproto.core.registry import Function
-from arrayproto.ops.composed.register import arrays_in, arrays_of, with_arrays, with_results
-from arrayproto.ops.fused import RULES
 from arrayproto.ops.fused.narrow import bitcast
 from arrayproto.ops.fused.shapes import OF_EACH_ARGUMENT
 from arrayproto.protocol import OVERRIDES, ArrayFunction, call_overrides, is_known
 
 # They give a view or a copy of their first argument, which is held as that is.
 _REARRANGING = (
-    {function for function, rule in RULES.items() if rule.kind == "view"}
+    {function for function, rule in registry.entries(registry.RULES).items() if rule.kind == "view"}
     | {np.copy, np.ndarray.copy, np.ndarray.flatten}
 ) - {np.result_type, np.can_cast, np.common_type, np.einsum_path}
 _GATHERING = frozenset([np.take, np.ndarray.take])
@@ -65,14 +64,12 @@ class Widening(Proxy, NDArrayOperatorsMixin):
                 f"{self._stored.dtype} memory to share; np.array(x) gives a copy"
             )
 
-    def _new_like(self, stored: Stored, base: "Widening | None" = None) -> Self:
-        result = object.__new__(type(self))
-        result._stored, result._rounding, result._base = stored, self._rounding, base
-        return result
+    def _new_like(self, stored: Stored, base: Self | None = None) -> Self:
+        return self._of(stored, self._rounding, base)
 
     def _result(self, value: Any, operands: Iterable["Widening"] = ()) -> Any:
         """Return the result of a computation on this and other `operands`, as ours if of floats."""
-        if not (isinstance(value, Handle) and value._view.dtype in NATIVE):
+        if not (isinstance(value, Handle) and view_of(value).dtype in NATIVE):
             return value
         result = self._new_like(Stored.of(value))
         if others := [x._rounding for x in operands if x._rounding is not self._rounding]:
@@ -87,7 +84,7 @@ class Widening(Proxy, NDArrayOperatorsMixin):
         if isinstance(value, Handle):
             owner = self if self._base is None else self._base
             return self._new_like(
-                stored._replace(bits=value), None if value._base is None else owner
+                stored._replace(bits=value), None if base_of(value) is None else owner
             )
         if isinstance(value, np.generic) and stored.is_narrow:
             return stored.format.widened(np.asarray(value), stored.dtype)[()]
@@ -96,7 +93,7 @@ class Widening(Proxy, NDArrayOperatorsMixin):
     def _gathered(self, value: Any) -> Any:
         """Do as `_rearranged` does, but widen an array that is no view."""
         item = self._rearranged(value)
-        is_new = isinstance(item, Widening) and item._base is None
+        is_new = isinstance(item, Widening) and base_of(item) is None
         return self._result(item._wide()) if is_new else item
 
     def _operand(self, value: Any) -> Any:
@@ -157,9 +154,9 @@ class Widening(Proxy, NDArrayOperatorsMixin):
                 ours.extend([array] * is_ours)
             return wide[id(array)]
 
-        args = with_arrays(replace, args, _ARRAYS)
-        result = run(*args, **(kwargs and with_arrays(replace, kwargs, _ARRAYS)))
-        return with_results(
+        args = map_instances(replace, args, _ARRAYS)
+        result = run(*args, **(kwargs and map_instances(replace, kwargs, _ARRAYS)))
+        return map_results(
             lambda x: given[id(x)] if id(x) in given else self._result(x, ours), result
         )
 
@@ -168,7 +165,7 @@ class Widening(Proxy, NDArrayOperatorsMixin):
     ) -> Any:
         """Call a function that does not look at the values, or return NotImplemented."""
         if function in _ABOUT_MEMORY:
-            return run(*with_arrays(lambda x: x._held, args, Widening), **kwargs)
+            return run(*map_instances(lambda x: x._held, args, Widening), **kwargs)
         if function in OF_EACH_ARGUMENT and len(args) > 1:
             return tuple(map(function, args))
         if not args or args[0] is not self or _ours((args[1:], kwargs)):
@@ -176,7 +173,7 @@ class Widening(Proxy, NDArrayOperatorsMixin):
         if function in _ORDERING and (args[1:] or kwargs):
             return self._result(run(self._wide(), *args[1:], **kwargs))
         if function in _REARRANGING or function in _ORDERING:
-            return with_results(self._rearranged, run(self._held, *args[1:], **kwargs))
+            return map_results(self._rearranged, run(self._held, *args[1:], **kwargs))
         if args[3:] or "out" in kwargs:
             return NotImplemented
         return self._gathered(run(self._held, *args[1:], **kwargs))
@@ -231,7 +228,7 @@ class Widening(Proxy, NDArrayOperatorsMixin):
 
 def _dispatch(held: Any, function: Function, /, *args: Any, **kwargs: Any) -> Any:
     """Call a function past NumPy's dispatch, which for ``like=`` would find none of our arrays."""
-    arrays = arrays_of(args, kwargs) or [held]
+    arrays = instances_in((args, kwargs), Handle) or [held]
     return arrays[0].__array_function__(function, set(map(type, arrays)), args, kwargs)
 
 
@@ -240,7 +237,7 @@ def _are_known(kinds: Iterable[type], hook: str) -> bool:
 
 
 def _ours(arguments: Any) -> list[Any]:
-    return arrays_in(arguments, Widening)
+    return instances_in(arguments, Widening)
 
 
 def _written(function: Function, args: Any, kwargs: dict[str, Any]) -> tuple[list[Any], bool]:

@@ -10,6 +10,7 @@ import numpy as np
 from arrayproto.backends.mixed import formats
 from arrayproto.backends.mixed.formats import FLOAT32, FORMATS, NATIVE, Format
 from arrayproto.backends.mixed.stored import borrowed
+from arrayproto.common.providers import public
 
 _DEFAULT_RTOL = 1e-3
 _WORTH_NARROWING = 2**12  # elements. Fewer fit in the nearest cache as they are
@@ -27,6 +28,7 @@ def _checked_name(option: str, value: Any, choices: list[str]) -> str:
     return name
 
 
+@public
 @dataclass(frozen=True)
 class MixedPrecisionConfig:
     """Options of a `MixedPrecisionArray`.

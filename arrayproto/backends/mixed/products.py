@@ -6,7 +6,7 @@ import numpy as np
 
 from arrayproto.backends.mixed.stored import Stored
 from arrayproto.common import limits
-from arrayproto.core.handle import Handle, Proxy
+from arrayproto.core.handle import Handle, Proxy, backend_of
 from arrayproto.core.registry import Function
 from arrayproto.ops.fused.narrow import narrow_product
 from arrayproto.protocol import call_library
@@ -79,14 +79,14 @@ def _matmul(left: Stored, right: Stored) -> Any:
     if min(a.ndim, b.ndim) == 1:
         return (
             _with_vector(left, right)
-            if size >= prototype._backend.sizes.LAZY_SIZE
+            if size >= backend_of(prototype).sizes.LAZY_SIZE
             else NotImplemented
         )
     if left.format is right.format and a.itemsize == 2 and dtype == np.single:
         result = call_library(prototype, narrow_product, (a, b), {})
         if result is not NotImplemented:
             return result
-    most = limits.REMOTE_PANEL_SIZE if prototype._backend.is_remote else limits.PANEL_SIZE
+    most = limits.REMOTE_PANEL_SIZE if backend_of(prototype).is_remote else limits.PANEL_SIZE
     return _by_panels(prototype, left, right, most) if size > most else NotImplemented
 
 

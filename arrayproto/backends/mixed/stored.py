@@ -8,7 +8,7 @@ import numpy as np
 
 from arrayproto.backends.mixed.formats import NATIVE, Format, warn_of_overflow
 from arrayproto.common import devices
-from arrayproto.core.handle import Handle, refuse_masked
+from arrayproto.core.handle import Handle, backend_of, refuse_masked, storage_of
 from arrayproto.jit.ir.ops import DType
 
 
@@ -67,11 +67,11 @@ def borrowed(values: Any, prototype: Any = None) -> Iterator[Any]:
     """
     if isinstance(values, Handle):
         array: Any = values
-    elif prototype is not None and not prototype._backend.is_remote:
+    elif prototype is not None and not backend_of(prototype).is_remote:
         array = prototype._adopted(values)
     else:
         array = devices.find("auto").make(values, copy=False)
-    storage = None if array is values else array._storage
+    storage = None if array is values else storage_of(array)
     if storage is not None:
         storage.buffer.borrow(True)
     try:

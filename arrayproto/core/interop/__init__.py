@@ -1,1 +1,1 @@
-"""Exchange with other libraries. A module here is imported only when its library is in use."""
+"""What other libraries need of an array. None of them is imported on our account."""

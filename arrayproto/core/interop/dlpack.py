@@ -1,7 +1,9 @@
-"""bfloat16 through DLPack. NumPy and CuPy carry it as uint16, under a changed label."""
+"""DLPack: where a tensor is, and bfloat16, which NumPy and CuPy carry as relabelled uint16."""
 
 import ctypes
 from typing import Any
+
+from arrayproto.core.handle import Handle, Proxy
 
 UNSIGNED, BFLOAT = 1, 4  # DLPack's codes for kinds of number
 
@@ -14,6 +16,23 @@ _name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
 _pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
+
+
+# DLPack's code for each backend, and the backend for each code. The last is managed memory.
+DLPACK_CODES = {"cuda": 2, "rocm": 10}
+DLPACK_BACKENDS = {2: "cuda", 10: "rocm", 13: "cuda"}
+
+
+def is_on_gpu(data: Any) -> bool:
+    """Tell whether something says through DLPack that it is on a GPU."""
+    return hasattr(data, "__dlpack_device__") and data.__dlpack_device__()[0] in DLPACK_BACKENDS
+
+
+def is_foreign_gpu_array(data: Any) -> bool:
+    """Tell whether something is another library's array on a GPU."""
+    if isinstance(data, Handle | Proxy):
+        return False
+    return is_on_gpu(data) or hasattr(data, "__cuda_array_interface__")
 
 
 def relabelled(capsule: Any, code: int) -> Any:

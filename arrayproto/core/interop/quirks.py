@@ -5,13 +5,13 @@ Each looks at who is asking, and exists only for those that it helps.
 
 import sys
 from collections.abc import Callable
-from importlib import import_module
 from types import FrameType
 from typing import Any
 
 import numpy as np
 
 from arrayproto.common.callers import package_of
+from arrayproto.common.providers import provider
 from arrayproto.core.handle import Handle
 from arrayproto.runtime import views
 
@@ -49,7 +49,7 @@ class _ForSome:
 
 
 def _namespace(*, api_version: str | None = None) -> Any:
-    namespace = import_module("arrayproto.array_api")
+    namespace = provider("array_api")
     if api_version is not None and api_version not in namespace._VERSIONS:
         versions = ", ".join(namespace._VERSIONS)
         raise ValueError(f"version {api_version!r} of the standard is unknown; use {versions}")
@@ -98,6 +98,4 @@ class Quirks:
     def __torch_function__(
         cls, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        return import_module("arrayproto.autodiff.torch_bridge.operators").call(
-            function, args, kwargs or {}
-        )
+        return provider("torch").call(function, args, kwargs or {})

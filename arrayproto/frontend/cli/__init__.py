@@ -5,17 +5,16 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from arrayproto import __version__
+from arrayproto.common import VERSION
 from arrayproto.common.errors import BackendUnavailableError
 from arrayproto.common.settings import config, setting
-from arrayproto.frontend.cli import inventory, script
-from arrayproto.frontend.profiling import profile
+from arrayproto.frontend.cli import script
 
 
 def _parser() -> argparse.ArgumentParser:
     description = "Run NumPy programs as fused kernels."
     parser = argparse.ArgumentParser("arrayproto", description=description, allow_abbrev=False)
-    parser.add_argument("--version", action="version", version=f"arrayproto {__version__}")
+    parser.add_argument("--version", action="version", version=f"arrayproto {VERSION}")
     commands = parser.add_subparsers(dest="command", required=True)
     run = commands.add_parser(
         "run",
@@ -40,6 +39,8 @@ def _profiled(options: argparse.Namespace) -> Iterator[None]:
     if not (options.profile or options.trace or options.log):
         yield
         return
+    from arrayproto.frontend.profiling import profile
+
     recording, errors = profile(log=options.log), sys.stderr
     try:
         with recording:
@@ -75,6 +76,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     if options.command == "run":
         return _run(options)
+    from arrayproto.frontend.cli import inventory
+
     try:
         print(inventory.info() if options.command == "info" else inventory.cache(options.action))
     except OSError as error:

@@ -3,8 +3,7 @@
 import platform
 from importlib import metadata
 
-from arrayproto import __version__
-from arrayproto.common import devices
+from arrayproto.common import VERSION, devices
 from arrayproto.common.display import in_units, table_as_text
 from arrayproto.common.errors import BackendUnavailableError
 from arrayproto.common.settings import config, setting
@@ -34,7 +33,7 @@ def _backend(kind: str) -> list[str]:
         devices.find(kind)
     except BackendUnavailableError as error:
         return [kind, "unavailable", str(error)]
-    return [kind, "ready", ", ".join(devices.KINDS[kind].names())]
+    return [kind, "ready", ", ".join(devices.names_of(kind))]
 
 
 def _package(purpose: str, names: str, extra: str) -> list[str]:
@@ -52,7 +51,7 @@ def info() -> str:
     packages = [_package(purpose, *package) for purpose, package in _PACKAGES.items()]
     return "\n\n".join(
         [
-            f"arrayproto {__version__}, Python {platform.python_version()}, {platform.platform()}",
+            f"arrayproto {VERSION}, Python {platform.python_version()}, {platform.platform()}",
             table_as_text([["backend", "state", "devices, or what to do"], *backends], ()),
             table_as_text([["package", "version", ""], *packages], ()),
             repr(config()),

@@ -5,14 +5,15 @@ import errno
 import os
 import sys
 from functools import cache
+from importlib import import_module
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from traceback import walk_tb
 from types import ModuleType, TracebackType
 from typing import Any
 
-from arrayproto.backends.interface.array import Array
-from arrayproto.common import callers, display
+from arrayproto.common import callers, devices, display
+from arrayproto.common.providers import ROLES
 from arrayproto.numpy._modules import drop_in_for
 
 _ADVICE = (
@@ -96,6 +97,8 @@ def _report(error: BaseException) -> None:
 
 def _may_be_our_doing(error: BaseException) -> bool:
     """Tell whether an error has come from another library while that had a wrapped array."""
+    from arrayproto.backends.interface.array import Array
+
     frames = (frame for frame, _ in walk_tb(error.__traceback__))
     theirs = (f for f in frames if callers.is_installed(f.f_code.co_filename))
     variables = (v for f in theirs if callers.package_of(f) != "numpy" for v in f.f_locals.values())
@@ -106,6 +109,10 @@ def _may_be_our_doing(error: BaseException) -> bool:
 
 def _forget_shadowed(folder: Path) -> None:
     """Let a local module win over a standard one of its name that only we have imported."""
+    if any(path.stem in sys.stdlib_module_names for path in folder.glob("*.py")):
+        # Our own later imports would find the local module, so they happen now.
+        for module in (*devices.KINDS.values(), ROLES["tracking"], "arrayproto.numpy.random"):
+            import_module(module)
     loaded = list(sys.modules)
     for name in loaded[loaded.index("site") + 1 :] if "site" in loaded else loaded:
         origin = getattr(getattr(sys.modules[name], "__spec__", None), "has_location", False)
@@ -120,8 +127,9 @@ def run(source: bytes, arguments: list[str]) -> int:
     main.__loader__ = SourceFileLoader("__main__", path)
     sys.modules["__main__"], sys.argv[:] = main, arguments
     if not sys.flags.safe_path:
-        sys.path[0] = os.path.dirname(os.path.realpath(path))
-        _forget_shadowed(Path(sys.path[0]))
+        folder = os.path.dirname(os.path.realpath(path))
+        _forget_shadowed(Path(folder))
+        sys.path[0] = folder
     builtins.__import__, display.names_are_numpys = _Imports(main), True
     try:
         exec(compile(source, path, "exec", dont_inherit=True), vars(main))

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from arrayproto.common.errors import ArrayProtoError
+from arrayproto.common.providers import public
 from arrayproto.frontend.expressions.vocabulary import ADVICE, CONSTANTS, FUNCTIONS, OPERATORS
 
 MOST_CHARACTERS, MOST_LEVELS = 10_000, 200
@@ -16,6 +17,7 @@ _TOO_DEEP = f"the limit is {MOST_LEVELS} levels, where each operator of a chain 
 _SHOWN_CHARACTERS = 60  # on each side of a fault
 
 
+@public
 class ExpressionError(ArrayProtoError, SyntaxError, ValueError):
     """An expression is malformed, or has something that is not allowed."""
 

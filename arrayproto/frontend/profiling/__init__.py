@@ -1,4 +1,4 @@
-"""The profiler. It has no hooks in the library: `probes` wraps what it watches while it is on."""
+"""The profiler, which listens to the events of `common.hooks`."""
 
 from arrayproto.frontend.profiling.report import Profile, profile
 

@@ -8,9 +8,10 @@ from time import perf_counter
 from typing import Any, Self, TextIO
 
 from arrayproto.common.display import in_units, table_as_html, table_as_text
+from arrayproto.common.hooks import LISTENERS, Event
 from arrayproto.common.locking import LOCK
-from arrayproto.frontend.profiling import events, tables
-from arrayproto.frontend.profiling.events import Event
+from arrayproto.common.providers import public
+from arrayproto.frontend.profiling import tables
 
 _MOST_EVENTS = 500_000
 _USUAL_ROWS = 15
@@ -32,28 +33,17 @@ class Profile:
         self._origin = self._entered = self._seconds = 0.0
 
     def __enter__(self) -> Self:
-        from arrayproto.frontend.profiling import (
-            probes,  # a program that is not profiled never loads them
-        )
-
         with LOCK:
-            if self._note in events.LISTENERS:
+            if self._note in LISTENERS:
                 raise RuntimeError("this profile is on already; make another to nest them")
-            if not events.LISTENERS:
-                probes.install()
-            events.LISTENERS.append(self._note)
+            LISTENERS.append(self._note)
         self._entered = perf_counter()
         self._origin = self._origin or self._entered
         return self
 
     def __exit__(self, *exception: object) -> None:
-        from arrayproto.frontend.profiling import probes
-
         self._seconds += perf_counter() - self._entered
-        with LOCK:
-            events.LISTENERS.remove(self._note)
-            if not events.LISTENERS:
-                probes.remove()
+        LISTENERS.remove(self._note)
 
     def _note(self, event: Event) -> None:
         self._totals.add(event)
@@ -67,7 +57,7 @@ class Profile:
             print(f"{where} {what}{took}{moved}", file=self._log, flush=True)
 
     def _summary(self) -> str:
-        is_on = self._note in events.LISTENERS
+        is_on = self._note in LISTENERS
         elapsed = self._seconds + (perf_counter() - self._entered) * is_on
         by_kind = sorted(self._totals.by_kind.items(), key=lambda item: -item[1])
         rest = max(elapsed - sum(seconds for _, seconds in by_kind), 0)
@@ -137,6 +127,7 @@ class Profile:
         return f"<div><p>{escape(self._summary())}</p>{''.join(parts)}</div>"
 
 
+@public
 def profile(*, log: TextIO | bool = False) -> Profile:
     """Return a context manager that records where the time goes, in all threads.
 

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from arrayproto.common.display import in_units
-from arrayproto.frontend.profiling.events import TIMED_KINDS, Event, Line
+from arrayproto.common.hooks import TIMED_KINDS, Event, Line
 
 _LONGEST_TEXT = 60
 

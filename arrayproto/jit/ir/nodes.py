@@ -8,7 +8,10 @@ from typing import Any
 import numpy as np
 
 from arrayproto.common import limits
+from arrayproto.common.callers import users_line
+from arrayproto.common.hooks import LISTENERS
 from arrayproto.jit.ir import layout
+from arrayproto.jit.ir.buffer import Buffer
 from arrayproto.jit.ir.layout import Shape, Strides
 from arrayproto.jit.ir.ops import CAST, INDEX, LOAD, REDUCE, ROLL, SCALAR, VIEW, DType, Op
 
@@ -34,7 +37,9 @@ METER = _Meter()
 
 
 class Node:
-    """An array value that never changes: either a recipe, or the buffer that it produced.
+    """An array's value: a recipe at first, and after `fulfil` the buffer that it produced.
+
+    The value that a node stands for never changes.
 
     Attributes
     ----------
@@ -55,6 +60,8 @@ class Node:
         The longest path beneath this node.
     since : float
         The reading of `METER` when the oldest part of the graph beneath this node was made.
+    origin : tuple or None
+        The user's file and line that recorded it, if a profiler was listening.
     """
 
     __slots__ = (
@@ -65,6 +72,7 @@ class Node:
         "depth",
         "dtype",
         "op",
+        "origin",
         "owner",
         "param",
         "shape",
@@ -90,8 +98,9 @@ class Node:
         self.dtype = dtype
         self.param = param
         self.warns = warns
-        self.buffer: Any = None
-        self.owner: Callable[[], Any] | None = None
+        self.buffer: Buffer | None = None
+        self.origin = users_line() if LISTENERS and args else None
+        self.owner: Callable[[], object] | None = None
         self.computed = False
         depth = 0
         since = METER.reading = METER.reading + _NODE_SHARE
@@ -123,7 +132,14 @@ class Node:
         """Whether the value can be read from a buffer as it stands."""
         return (self.args[0] if self.op is VIEW and self.args else self).buffer is not None
 
-    def fulfil(self, buffer: Any) -> None:
+    @property
+    def place(self) -> tuple[Buffer, int]:
+        """The buffer and the byte offset of a node that `is_data`."""
+        buffer, offset = (self.args[0].buffer, self.param) if self.args else (self.buffer, 0)
+        assert buffer is not None
+        return buffer, offset
+
+    def fulfil(self, buffer: Buffer) -> None:
         """Replace the recipe by its result, letting go of the inputs."""
         self.buffer = buffer
         self.op, self.args = LOAD, ()
@@ -154,7 +170,7 @@ def walk(roots: Iterable[Node]) -> list[Node]:
     return ordered
 
 
-def source(buffer: Any, elements: Layout | None = None) -> Node:
+def source(buffer: Buffer, elements: Layout | None = None) -> Node:
     """Return a node for a buffer, by default as bytes. `view` can read it in any other way."""
     shape, strides, dtype = elements or ((buffer.nbytes,), (1,), _BYTE)
     node = Node(LOAD, (), shape, strides, dtype)

@@ -11,6 +11,7 @@ import numpy as np
 from arrayproto.autodiff.tape import no_grad
 from arrayproto.autodiff.tracks import value_of
 from arrayproto.common.errors import BackendUnavailableError
+from arrayproto.common.providers import public
 from arrayproto.common.trees import leaves_of
 from arrayproto.nn._module import Module
 from arrayproto.nn._onnx import operators
@@ -33,6 +34,7 @@ def _traced(function: Callable[..., Any], examples: list[Any]) -> Graph:
     return graph
 
 
+@public
 def export_onnx(
     model: Callable[..., Any],
     example_inputs: Any,

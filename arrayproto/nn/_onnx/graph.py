@@ -8,14 +8,16 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from arrayproto.autodiff.tracks import value_of
 from arrayproto.common.errors import ArrayProtoError, name_of
+from arrayproto.common.providers import public
+from arrayproto.common.trees import map_instances
 from arrayproto.core.handle import Slots
-from arrayproto.ops.composed.register import with_arrays
 from arrayproto.protocol import NOT_GIVEN, ArrayFunction
 
 # By NumPy function: what takes the graph and the function's arguments, and returns its result.
 TRANSLATIONS: dict[Any, Callable[..., Any]] = {}
 
 
+@public
 class ExportError(ArrayProtoError, NotImplementedError):
     """ONNX cannot express something."""
 
@@ -87,7 +89,7 @@ def example(value: Any) -> Any:
     def plain(x: Any) -> Any:
         return x.value if isinstance(x, Symbol) else np.asarray(value_of(x))
 
-    return with_arrays(plain, value, Slots)
+    return map_instances(plain, value, Slots)
 
 
 def _method(name: str) -> Any:

@@ -1,7 +1,4 @@
-"""NumPy's functions, written with other NumPy functions so that they serve every backend.
-
-Importing this package fills `COMPOSED`, and adds to the rules those that gain from kernels.
-"""
+"""NumPy's functions, written with other NumPy functions. Importing this package registers them."""
 
 from arrayproto.ops.composed import (
     algebra,
@@ -16,19 +13,3 @@ from arrayproto.ops.composed import (
     text,
     writing,
 )
-from arrayproto.ops.composed.register import COMPOSED
-
-__all__ = [
-    "COMPOSED",
-    "algebra",
-    "counting",
-    "einstein",
-    "joining",
-    "numpys_own",
-    "pointwise",
-    "positions",
-    "selection",
-    "statistics",
-    "text",
-    "writing",
-]

@@ -6,8 +6,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from arrayproto.common.errors import DeclinedError
+from arrayproto.ops.arguments import on_device
 from arrayproto.ops.composed.dry_runs import dry_run
-from arrayproto.ops.composed.register import composed, on_device
+from arrayproto.ops.register import composed
 
 
 @composed(np.vecdot, np.linalg.vecdot)

@@ -5,8 +5,11 @@ from typing import Any
 import numpy as np
 
 from arrayproto.common.errors import DeclinedError
+from arrayproto.common.trees import map_instances
+from arrayproto.core.handle import Handle
 from arrayproto.core.registry import Function
-from arrayproto.ops.composed.register import composed, on_device, with_arrays
+from arrayproto.ops.arguments import on_device
+from arrayproto.ops.register import composed
 
 
 def _register_partition(function: Function, complete: Function) -> None:
@@ -79,7 +82,9 @@ def _histogram(
     if isinstance(bins, str):
         raise DeclinedError
     weights, values = _weights_for(a, weights), a.ravel()
-    edges = np.histogram_bin_edges(_extremes(values), *with_arrays(np.asarray, (bins, range)))
+    edges = np.histogram_bin_edges(
+        _extremes(values), *map_instances(np.asarray, (bins, range), Handle)
+    )
     if len(edges) < 2 or edges[-1] == edges[-2]:
         raise DeclinedError
     counts = _counts(prototype, [values], [edges], weights)
@@ -103,7 +108,9 @@ def _histogram2d(
     x, y = on_device(prototype, x), on_device(prototype, y)
     if density or x.ndim != 1 or x.shape != y.shape:
         raise DeclinedError
-    _, *edges = np.histogram2d(_extremes(x), _extremes(y), *with_arrays(np.asarray, (bins, range)))
+    _, *edges = np.histogram2d(
+        _extremes(x), _extremes(y), *map_instances(np.asarray, (bins, range), Handle)
+    )
     counts = _counts(prototype, [x, y], edges, _weights_for(x, weights))
     return counts.astype(float), *map(prototype._adopted, edges)
 
@@ -114,7 +121,9 @@ def _histogramdd(prototype: Any, /, sample: Any, bins: Any = 10, *rest: Any, **o
         raise DeclinedError
     columns = list(on_device(prototype, sample).T)
     corners = np.stack([_extremes(column) for column in columns], axis=1)
-    _, edges = np.histogramdd(corners, *with_arrays(np.asarray, (bins, options.get("range"))))
+    _, edges = np.histogramdd(
+        corners, *map_instances(np.asarray, (bins, options.get("range")), Handle)
+    )
     counts = _counts(
         prototype, columns, list(edges), _weights_for(columns[0], options.get("weights"))
     )
@@ -128,4 +137,6 @@ def _histogram_bin_edges(
     if isinstance(bins, str) or weights is not None:
         raise DeclinedError
     ends = _extremes(on_device(prototype, a))
-    return prototype._adopted(np.histogram_bin_edges(ends, *with_arrays(np.asarray, (bins, range))))
+    return prototype._adopted(
+        np.histogram_bin_edges(ends, *map_instances(np.asarray, (bins, range), Handle))
+    )

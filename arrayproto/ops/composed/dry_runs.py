@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arrayproto.common.errors import DeclinedError
-from arrayproto.core.handle import Handle
+from arrayproto.common.trees import map_instances
+from arrayproto.core.handle import Handle, view_of
 from arrayproto.core.registry import Function
 from arrayproto.jit.ir import layout
 from arrayproto.jit.ir.ops import DType
-from arrayproto.ops.composed.register import with_arrays
 from arrayproto.runtime import views
 
 _MINIATURE_EXTENT = 3
@@ -33,14 +33,14 @@ def _miniature_like(shape: layout.Shape, order: tuple[int, ...], dtype: DType) -
 
 
 def _miniature(array: Handle) -> NDArray[Any]:
-    data = array._view
+    data = view_of(array)
     shape = tuple([min(extent, _MINIATURE_EXTENT) for extent in data.shape])
     return _miniature_like(shape, tuple(layout.stride_order(data.strides)), data.dtype)
 
 
 def dry_run(function: Function, args: Any, options: dict[str, Any]) -> Any:
     """Return what NumPy makes of a call on miniatures."""
-    args, options = with_arrays(_miniature, (args, options))
+    args, options = map_instances(_miniature, (args, options), Handle)
     try:
         with np.errstate(all="ignore"):
             model = function(*args, **options)

@@ -10,8 +10,9 @@ import numpy as np
 
 from arrayproto.common.errors import DeclinedError
 from arrayproto.jit.ir import layout
+from arrayproto.ops.arguments import on_device
 from arrayproto.ops.composed.dry_runs import dry_run
-from arrayproto.ops.composed.register import fused, on_device
+from arrayproto.ops.register import fused
 
 # An operand, and a label for each of its axes. Those under an ellipsis are negative numbers.
 Labels = list[Any]
@@ -146,5 +147,5 @@ def _einsum(prototype: Any, /, *args: Any, optimize: Any = False, **options: Any
     order = layout.stride_order(model.strides)
     result = result.transpose(order).astype(model.dtype, "C", copy=False)
     result = result.transpose(np.argsort(order))
-    result._base = None
+    result._clear_base()
     return result

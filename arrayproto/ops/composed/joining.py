@@ -11,9 +11,10 @@ from arrayproto.common.errors import DeclinedError
 from arrayproto.core.registry import Function
 from arrayproto.jit.ir import layout
 from arrayproto.jit.ir.ops import DTYPES
+from arrayproto.ops.arguments import on_device
 from arrayproto.ops.composed.dry_runs import dry_run
 from arrayproto.ops.composed.rebinding import run_rebound
-from arrayproto.ops.composed.register import composed, fused, on_device
+from arrayproto.ops.register import composed, fused
 
 _FEW_PARTS = 8
 

@@ -6,7 +6,7 @@ from operator import attrgetter
 import numpy as np
 
 from arrayproto.ops.composed.rebinding import run_rebound
-from arrayproto.ops.composed.register import composed, fused
+from arrayproto.ops.register import composed, fused
 
 # They gain from kernels in main memory too.
 _FUSED = """

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from arrayproto.common.errors import DeclinedError
-from arrayproto.ops.composed.register import composed, on_device
+from arrayproto.ops.arguments import on_device
+from arrayproto.ops.register import composed
 
 
 @composed(np.round, np.around, np.ndarray.round)

@@ -9,8 +9,11 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from arrayproto.common.errors import DeclinedError
+from arrayproto.common.trees import map_instances
+from arrayproto.core.handle import Handle
+from arrayproto.ops.arguments import on_device
 from arrayproto.ops.composed.dry_runs import dry_run
-from arrayproto.ops.composed.register import composed, fused, on_device, with_arrays
+from arrayproto.ops.register import composed, fused
 
 _MOST_CHOICES = 16
 
@@ -71,11 +74,13 @@ def _repeat(prototype: Any, /, a: Any, repeats: Any, axis: Any = None) -> Any:
     a, axis = (a.ravel(), 0) if axis is None or not a.ndim else (a, axis)
     axis = normalize_axis_index(axis, a.ndim)
     if type(repeats) is not int or repeats < 1:
-        return a.take(np.repeat(np.arange(a.shape[axis]), with_arrays(np.asarray, repeats)), axis)
+        return a.take(
+            np.repeat(np.arange(a.shape[axis]), map_instances(np.asarray, repeats, Handle)), axis
+        )
     before, after = a.shape[: axis + 1], a.shape[axis + 1 :]
     spread = np.broadcast_to(np.expand_dims(a, axis + 1), (*before, repeats, *after))
     result: Any = spread.copy().reshape(*before[:-1], before[-1] * repeats, *after)
-    result._base = None
+    result._clear_base()
     return result
 
 

@@ -8,8 +8,8 @@ import numpy as np
 from arrayproto.common.errors import DeclinedError
 from arrayproto.jit.ir import layout
 from arrayproto.jit.ir.ops import DType
+from arrayproto.ops.arguments import into, on_device
 from arrayproto.ops.composed.dry_runs import dry_run
-from arrayproto.ops.composed.register import into, on_device
 
 Multiply = Callable[[Any, Any, DType], Any]
 
@@ -29,7 +29,7 @@ def matmul(
     left, right = (np.broadcast_to(x, stack + x.shape[-2:]) for x in (left, right))
     shape = stack + a.shape[-2:-1] + b.shape[-1:] * (b.ndim > 1)
     result = multiply(left, right, dtype).reshape(shape)
-    result._base = None
+    result._clear_base()
     return into(out, result) if out is not None else result if shape else result[()]
 
 

@@ -18,9 +18,9 @@ import numpy as np
 
 from arrayproto.common.errors import DeclinedError, FallbackError, warn_user
 from arrayproto.common.settings import config
-from arrayproto.core.handle import Handle, Slots, Tracer, refuse_masked
+from arrayproto.common.trees import instances_in, map_results
+from arrayproto.core.handle import Handle, Slots, Tracer, backend_of, refuse_masked, view_of
 from arrayproto.core.registry import Function
-from arrayproto.ops.composed.register import arrays_in, arrays_of, with_results
 
 _like: ContextVar[Any] = ContextVar("arrayproto_like")
 _AN_NDARRAY = np.empty(0)
@@ -36,7 +36,7 @@ def _made(function: Function, /, *args: Any, **options: Any) -> Any:
 
 def _converted(function: Function, value: Any, /, *args: Any, **options: Any) -> Any:
     """Leave our arrays ours, and plain values plain: most of those are only parameters."""
-    ours = arrays_in(value, Tracer) or arrays_in(value, Slots)
+    ours = instances_in(value, Tracer) or instances_in(value, Slots)
     return function(value, *args, **options | ({"like": ours[0]} if ours else {}))
 
 
@@ -175,8 +175,10 @@ def run_rebound(function: Function, prototype: Any, /, *args: Any, **options: An
             raise DeclinedError
         if callable(value) and not isinstance(value, type):  # a fallback would call it again
             raise DeclinedError
-    largest = max([prototype, *arrays_of(args, options)], key=lambda array: array._view.size)
-    prototype = largest if largest._backend is prototype._backend else prototype
+    largest = max(
+        [prototype, *instances_in((args, options), Handle)], key=lambda array: view_of(array).size
+    )
+    prototype = largest if backend_of(largest) is backend_of(prototype) else prototype
     try:
         with config(fallback="raise"):  # one fallback for the whole call is cheaper than several
             result = call_rebound(function, prototype, args, options)
@@ -188,4 +190,4 @@ def run_rebound(function: Function, prototype: Any, /, *args: Any, **options: An
             part is x for x in (*args[1:], options.get("out"))
         )
 
-    return with_results(lambda part: prototype._adopted(part) if is_new(part) else part, result)
+    return map_results(lambda part: prototype._adopted(part) if is_new(part) else part, result)

@@ -8,12 +8,13 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from arrayproto.common.errors import DeclinedError
-from arrayproto.core.handle import Handle, refuse_masked
+from arrayproto.core.handle import Handle, refuse_masked, view_of
 from arrayproto.core.recording import WEAK_SCALARS
 from arrayproto.jit.ir import layout
 from arrayproto.jit.ir.ops import DTYPES, DType
-from arrayproto.ops.composed.register import composed, on_device
+from arrayproto.ops.arguments import on_device
 from arrayproto.ops.fused import assignment
+from arrayproto.ops.register import composed
 
 # Takes a selection, and returns a row for each position.
 Gather = Callable[[Any], Any]
@@ -35,7 +36,7 @@ def _index_array(prototype: Handle, item: Any) -> Any:
     """Return an index as an array on the device. An empty one stays as it is."""
     if type(item) is list and not item:
         item = prototype._new_like(np.empty(0, np.intp), None)
-    is_empty = isinstance(item, Handle) and not item._view.size
+    is_empty = isinstance(item, Handle) and not view_of(item).size
     index = item if is_empty else on_device(prototype, item)
     if index.dtype.kind not in "biu" or (index.dtype == bool and not index.ndim):
         raise DeclinedError
@@ -150,7 +151,7 @@ def _values_for(target: Any, value: Any, key: Any) -> Any:
     """Return a value on the device, converted to the dtype of `target` as an assignment does."""
     value = target._colocated_or_plain(value)
     if isinstance(value, Handle):
-        if value._view.dtype not in DTYPES or not target.flags.writeable:
+        if view_of(value).dtype not in DTYPES or not target.flags.writeable:
             raise DeclinedError
         return value.astype(target.dtype, copy=False)  # type: ignore[attr-defined]
     try:
@@ -174,7 +175,7 @@ def get(gather: Gather, prototype: Any, array: Any, key: Any) -> Any:
         nothing = np.empty(selection.picked + selection.rest, array.dtype)
         return prototype._new_like(selection.in_place(nothing), None)
     result = selection.in_place(gather(selection))
-    result._base = None
+    result._clear_base()
     return result
 
 
@@ -184,7 +185,7 @@ def put(scatter: Scatter, prototype: Any, array: Any, key: Any, value: Any) -> A
     if all(
         _is_slicing(item) or type(item) is int or isinstance(item, np.integer) for item in items
     ):
-        return _set_slice(array, array._view[items], value)
+        return _set_slice(array, view_of(array)[items], value)
     selection = Selection(array, key)
     values = _values_for(array, value, [0])
     is_mask_alone = selection.is_distinct and len(items) == 1 and not selection.rest

@@ -5,9 +5,12 @@ from typing import Any
 import numpy as np
 
 from arrayproto.common.errors import DeclinedError, warn_user
+from arrayproto.common.hooks import Cause
+from arrayproto.core.handle import storage_of
 from arrayproto.core.registry import Function
 from arrayproto.core.storage import materialise_together
-from arrayproto.ops.composed.register import composed, fused, on_device
+from arrayproto.ops.arguments import on_device
+from arrayproto.ops.register import composed, fused
 
 
 def _register_extreme(function: Function, ufunc: np.ufunc) -> None:
@@ -91,7 +94,7 @@ def _mean_of_valid(a: Any, axis: Any, too_few: float) -> tuple[Any, Any]:
     total = np.where(is_gap, 0, a).sum(axis, dtype, keepdims=True)
     count = (~is_gap).sum(axis, keepdims=True)
     del is_gap
-    materialise_together(x._storage for x in (total, count) if x._storage is not None)
+    materialise_together(filter(None, map(storage_of, (total, count))), Cause.COUNTED)
     if np.any(count <= too_few):  # NumPy has a warning for that
         raise DeclinedError
     return (total / count).astype(dtype), count

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from arrayproto.common.errors import DeclinedError
+from arrayproto.core.handle import view_of
 from arrayproto.core.mirrors import printable
 from arrayproto.core.registry import Function
-from arrayproto.ops.composed.register import composed
+from arrayproto.ops.register import composed
 
 
 def _register(function: Function) -> None:
@@ -15,7 +16,7 @@ def _register(function: Function) -> None:
     def describe(prototype: Any, a: Any, /, *args: Any, **options: Any) -> Any:
         if a is not prototype or args[6:]:
             raise DeclinedError
-        shown = printable(a._view, lambda key: a[key]._peek(), options)
+        shown = printable(view_of(a), lambda key: a[key]._peek(), options)
         return function(shown, *args, **options)
 
 

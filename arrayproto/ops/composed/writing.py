@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from arrayproto.common.errors import DeclinedError
-from arrayproto.core.handle import Handle
+from arrayproto.core.handle import Handle, buffer_of, storage_of, view_of
 from arrayproto.core.recording import WEAK_SCALARS
 from arrayproto.core.registry import Function
-from arrayproto.ops.composed.register import composed, fused, on_device
+from arrayproto.ops.arguments import on_device
+from arrayproto.ops.register import composed, fused
 from arrayproto.runtime import views
 
 
@@ -95,10 +96,10 @@ def _register_overlap(function: Function) -> None:
     @composed(function)
     def overlap(prototype: Any, /, *args: Any, **options: Any) -> Any:
         def placed(x: Any) -> Any:
-            if not isinstance(x, Handle) or x._storage is None:
-                return x._view if isinstance(x, Handle) else x
+            if not isinstance(x, Handle) or storage_of(x) is None:
+                return view_of(x) if isinstance(x, Handle) else x
             data = x._materialised()
-            return views.at_address(data, x._storage.buffer.address + views.offset(data))
+            return views.at_address(data, buffer_of(x).address + views.offset(data))
 
         return function(*map(placed, args), **options)
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from arrayproto.common.locking import LOCK
-from arrayproto.core.handle import Handle
+from arrayproto.core.handle import Handle, backend_of, buffer_of, storage_of, view_of
 from arrayproto.core.storage import materialise_together
 from arrayproto.jit.ir import layout
 from arrayproto.runtime import views
@@ -18,8 +18,8 @@ from arrayproto.runtime.gpu.cuda.runtime import cupy
 @contextmanager
 def turn(prototype: Any, arrays: Iterable[Handle] = ()) -> Iterator[None]:
     """Evaluate some arrays, and let CuPy work with our device, stream and memory."""
-    backend = prototype._backend
-    storages = [array._storage for array in arrays if array._storage is not None]
+    backend = backend_of(prototype)
+    storages = [storage_of(array) for array in arrays if storage_of(array) is not None]
     with LOCK:
         materialise_together(storages)
         with (
@@ -34,8 +34,8 @@ def turn(prototype: Any, arrays: Iterable[Handle] = ()) -> Iterator[None]:
 
 def as_cupy(array: Any, pointer: Any = None) -> Any:
     """Return CuPy's view of an evaluated array, through a given `pointer` to its buffer if any."""
-    data = array._view
-    pointer = array._storage.buffer.pointer if pointer is None else pointer
+    data = view_of(array)
+    pointer = buffer_of(array).pointer if pointer is None else pointer
     return cupy().ndarray(data.shape, data.dtype, pointer + views.offset(data), data.strides)
 
 
@@ -44,5 +44,5 @@ def from_cupy(prototype: Any, array: Any) -> Any:
     if not array.size:
         return prototype._new_like(np.empty(array.shape, array.dtype), None)
     low, high = layout.reach(array.shape, array.strides)
-    buffer = DeviceBuffer(prototype._backend.pool, high - low + array.itemsize, array.data + low)
+    buffer = DeviceBuffer(backend_of(prototype).pool, high - low + array.itemsize, array.data + low)
     return prototype._placed(views.at_address(array, array.data.ptr), buffer, -low)

@@ -1,17 +1,18 @@
-"""The register of functions that run on the GPU, and calling CuPy with our arrays."""
+"""Calling CuPy with our arrays, and the decorator for functions that do."""
 
+from functools import partial
 from typing import Any
 
 from arrayproto.common.errors import BackendUnavailableError, DeclinedError
+from arrayproto.common.trees import instances_in, map_instances
 from arrayproto.core.handle import Handle
 from arrayproto.core.registry import Function
-from arrayproto.ops.composed import COMPOSED
-from arrayproto.ops.composed.register import Library, arrays_of, with_arrays
 from arrayproto.ops.cupy import bridge
+from arrayproto.ops.register import in_scope
+from arrayproto.runtime.base import Scope
 from arrayproto.runtime.gpu.cuda.runtime import INSTALL, cupy
 
-LIBRARY = Library(COMPOSED)
-native = LIBRARY.register
+native = partial(in_scope, Scope.CUPY)
 
 # How CuPy refuses arguments. A fault of the device is not among them, and so reaches the user.
 _OBJECTIONS = (
@@ -22,9 +23,9 @@ _OBJECTIONS = (
 
 def call_cupy(prototype: Handle, function: Function, *args: Any, **options: Any) -> Any:
     """Call a function with CuPy's views in place of our arrays, and return CuPy's result."""
-    with bridge.turn(prototype, arrays_of(args, options)):
-        args = with_arrays(bridge.as_cupy, args)
-        options = options and with_arrays(bridge.as_cupy, options)
+    with bridge.turn(prototype, instances_in((args, options), Handle)):
+        args = map_instances(bridge.as_cupy, args, Handle)
+        options = options and map_instances(bridge.as_cupy, options, Handle)
         try:
             return function(*args, **options)
         except ImportError as error:

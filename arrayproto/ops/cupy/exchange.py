@@ -4,33 +4,19 @@ from typing import Any
 
 from arrayproto.common.errors import DeviceMismatchError
 from arrayproto.common.locking import LOCK
-from arrayproto.core.handle import Handle, Proxy
+from arrayproto.core.handle import backend_of, buffer_of, storage_of, view_of
+from arrayproto.core.interop.dlpack import is_on_gpu
 from arrayproto.jit.ir.ops import DTYPES
 from arrayproto.ops.cupy.bridge import as_cupy, from_cupy
 from arrayproto.runtime import views
 from arrayproto.runtime.gpu.cuda.runtime import cupy
 
-# DLPack's code for each backend, and the backend for each code. The last is managed memory.
-DLPACK_CODES = {"cuda": 2, "rocm": 10}
-DLPACK_BACKENDS = {2: "cuda", 10: "rocm", 13: "cuda"}
-
-
-def _has_dlpack(data: Any) -> bool:
-    return hasattr(data, "__dlpack_device__") and data.__dlpack_device__()[0] in DLPACK_BACKENDS
-
-
-def is_foreign_gpu_array(data: Any) -> bool:
-    """Tell whether something is another library's array on a GPU."""
-    if isinstance(data, Handle | Proxy):
-        return False
-    return _has_dlpack(data) or hasattr(data, "__cuda_array_interface__")
-
 
 def imported(prototype: Any, data: Any, copy: bool) -> Any:
     """Return an array with the memory of another library's, or with a copy of it."""
-    backend = prototype._backend
+    backend = backend_of(prototype)
     with backend.gpu, backend.gpu.stream:
-        theirs = cupy().from_dlpack(data) if _has_dlpack(data) else cupy().asarray(data)
+        theirs = cupy().from_dlpack(data) if is_on_gpu(data) else cupy().asarray(data)
     if theirs.dtype not in DTYPES:
         raise TypeError(
             f"a GPU array of {theirs.dtype} cannot be taken; convert it to float32 first"
@@ -41,8 +27,8 @@ def imported(prototype: Any, data: Any, copy: bool) -> Any:
             "wrap it there, and move it with to_device"
         )
     array = from_cupy(prototype, theirs)
-    if array._storage is not None:
-        array._storage.buffer.share_for_good()
+    if storage_of(array) is not None:
+        buffer_of(array).share_for_good()
         array.setflags(write=not _is_read_only(data))
     return array.copy("K") if copy else array
 
@@ -56,35 +42,35 @@ def _is_read_only(data: Any) -> bool:
 
 def _opened(array: Any) -> Any:
     """Return an array's buffer, ready for another library to read and write."""
-    array._storage.prepare_for_writing()
-    return array._storage.buffer
+    storage_of(array).prepare_for_writing()
+    return buffer_of(array)
 
 
 def dlpack(array: Any, options: dict[str, Any]) -> Any:
     """Return a DLPack capsule, and make the consumer's stream wait for ours."""
     if options.get("copy") and options.get("dl_device") in (None, array.__dlpack_device__()):
         array, options = array.copy("K"), {**options, "copy": None}
-    if array._view.dtype not in DTYPES:
-        raise BufferError(f"DLPack cannot carry {array._view.dtype}")
-    if not views.is_writeable(array._view):
+    if view_of(array).dtype not in DTYPES:
+        raise BufferError(f"DLPack cannot carry {view_of(array).dtype}")
+    if not views.is_writeable(view_of(array)):
         raise BufferError("a read-only array cannot be shared by DLPack; share a copy of it")
-    gpu = array._backend.gpu
+    gpu = backend_of(array).gpu
     with LOCK, gpu, gpu.stream:
-        if array._storage is None:
-            return cupy().asarray(array._view).__dlpack__(**options)
+        if storage_of(array) is None:
+            return cupy().asarray(view_of(array)).__dlpack__(**options)
         return as_cupy(array, _opened(array).lend()).__dlpack__(**options)
 
 
 def cuda_array_interface(array: Any) -> dict[str, Any]:
     """Return the description of an array, whose values are by then complete for any stream."""
-    data, address = array._view, 0
-    if data.size and (array._storage is None or data.dtype not in DTYPES):
+    data, address = view_of(array), 0
+    if data.size and (storage_of(array) is None or data.dtype not in DTYPES):
         raise AttributeError(f"this array of {data.dtype} is not held on the GPU")
     if data.size:
         with LOCK:
             buffer = _opened(array)
             buffer.share_for_good()
-        array._backend.synchronize()  # PyTorch ignores the stream that could be named instead
+        backend_of(array).synchronize()  # PyTorch ignores the stream that could be named instead
         address = buffer.address + views.offset(data)
     return {
         "version": 3,

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from arrayproto.common.errors import DeclinedError
-from arrayproto.ops.composed.register import on_device
+from arrayproto.ops.arguments import on_device
 from arrayproto.ops.cupy.calls import native
 from arrayproto.ops.cupy.routine import Routine, as_given
 from arrayproto.ops.cupy.table import in_cupy

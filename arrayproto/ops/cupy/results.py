@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 
 from arrayproto.common.errors import DeclinedError
-from arrayproto.core.handle import Handle
-from arrayproto.core.recording import Recording
-from arrayproto.core.registry import records
+from arrayproto.core.handle import Handle, view_of
+from arrayproto.core.recording import Recording, records
 from arrayproto.jit.ir import layout
 from arrayproto.jit.ir.ops import DTYPES, DType
 from arrayproto.ops.cupy import bridge
@@ -36,7 +35,7 @@ def conformed(prototype: Any, result: Any, model: Any, taken: list[Any]) -> Any:
     if not array.size:
         return prototype._new_like(np.empty(array.shape, model.dtype), None)
     strides = layout.dense_strides(array.shape, layout.stride_order(model.strides))
-    ours = views.element_strides(array._view) or ()
+    ours = views.element_strides(view_of(array)) or ()
     if is_cupys:
         is_alone = not any(result.data.mem is other for other in taken)
         taken.append(result.data.mem)
@@ -50,7 +49,9 @@ def conformed(prototype: Any, result: Any, model: Any, taken: list[Any]) -> Any:
 @records
 def _laid_out(array: Handle, strides: layout.Strides, dtype: DType) -> Any:
     """Return a copy of an array with the given strides and dtype."""
-    recording = Recording(array, array._view.size)
-    copy = recording.array(recording.copy(recording.node(array), array._view.shape, strides, dtype))
+    recording = Recording(array, view_of(array).size)
+    copy = recording.array(
+        recording.copy(recording.node(array), view_of(array).shape, strides, dtype)
+    )
     copy._materialised()  # the original may be memory that another storage writes
     return copy

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from arrayproto.common.errors import DeclinedError
+from arrayproto.common.trees import instances_in, map_instances
 from arrayproto.core import fallback
-from arrayproto.core.handle import Handle
+from arrayproto.core.handle import Handle, buffer_of, view_of
 from arrayproto.core.recording import WEAK_SCALARS
 from arrayproto.core.registry import Function
+from arrayproto.ops.arguments import into, is_understood, on_device
 from arrayproto.ops.composed.dry_runs import dry_run
-from arrayproto.ops.composed.register import arrays_of, into, is_understood, on_device, with_arrays
 from arrayproto.ops.cupy.calls import call_cupy
 from arrayproto.ops.cupy.results import conformed
 
@@ -28,7 +29,7 @@ def as_given(array: Any, common: Any) -> Any:
 
 def promoted(array: Any, common: Any) -> Any:
     """Cast an array to the common dtype."""
-    return array if array._view.dtype == common else array.astype(common)
+    return array if view_of(array).dtype == common else array.astype(common)
 
 
 def in_double(array: Any, common: Any) -> Any:
@@ -105,14 +106,16 @@ class Routine:
         if not isinstance(function, np.ufunc) and fallback.may_write(function, args, options):
             raise DeclinedError
         args, options = self._uploaded(prototype, args, options)
-        model, arrays = dry_run(function, args, options), arrays_of(args, options)
+        model, arrays = dry_run(function, args, options), instances_in((args, options), Handle)
         if self.needs_finite and not all(map(_is_finite, arrays)):
             raise DeclinedError
-        common = np.result_type(*(array._view.dtype for array in arrays))
+        common = np.result_type(*(view_of(array).dtype for array in arrays))
         options = {name: value for name, value in options.items() if name not in self.ignored}
-        args, options = with_arrays(lambda array: self.prepare(array, common), (args, options))
+        args, options = map_instances(
+            lambda array: self.prepare(array, common), (args, options), Handle
+        )
         result = call_cupy(prototype, theirs, *args, **options)
-        taken = [array._storage.buffer.pointer.mem for array in arrays_of(args, options)]
+        taken = [buffer_of(array).pointer.mem for array in instances_in((args, options), Handle)]
         result = conformed(prototype, result, model, taken)
         parts = result if isinstance(result, tuple | list) else [result]
         if self.needs_finite and not all(_is_finite(x) for x in parts if hasattr(x, "dtype")):
@@ -128,5 +131,5 @@ class Routine:
             others[0] = list(map(upload, others[0]))
         if not is_understood([*others, *options.values()]):
             raise DeclinedError
-        others, options = with_arrays(upload, (others, options), (Handle, np.ndarray))
+        others, options = map_instances(upload, (others, options), (Handle, np.ndarray))
         return leading + others, options

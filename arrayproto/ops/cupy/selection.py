@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from arrayproto.common.errors import DeclinedError
+from arrayproto.core.handle import storage_of
 from arrayproto.ops.composed.selection import Selection, get, put, update
 from arrayproto.ops.cupy import bridge
 from arrayproto.ops.cupy.calls import call_cupy, native
@@ -39,11 +40,11 @@ def _scatter(selection: Selection, rows: Any, ufunc: Any) -> None:
     if ufunc is None and not selection.is_distinct:
         winners = _last_occurrences(selection)
         rows, indices = rows[winners], [index[winners] for index in indices]
-    rows = rows.copy() if rows._storage is view._storage else rows
+    rows = rows.copy() if storage_of(rows) is storage_of(view) else rows
     operands: list[Any] = [rows, *indices]
     for operand in operands:
         operand._materialised()
-    view._storage.prepare_for_writing()
+    storage_of(view).prepare_for_writing()
     operation = operator.setitem if ufunc is None else getattr(cupy(), ufunc.__name__).at
     call_cupy(view, operation, view, tuple(indices), rows)
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from arrayproto.common.errors import DeclinedError
-from arrayproto.core.handle import Handle
+from arrayproto.core.handle import Handle, backend_of, storage_of, view_of
 from arrayproto.ops.composed.rebinding import run_rebound
 from arrayproto.ops.cupy.bridge import from_cupy
 from arrayproto.ops.cupy.calls import call_cupy, native
@@ -72,14 +72,16 @@ def in_cupy(name: str, /, *args: Any, **options: Any) -> Any:
 def _is_plain_product(prototype: Handle, args: Any) -> bool:
     """Tell whether two matrices of floats can go to cuBLAS with no rehearsal, to save its time."""
     if len(args) != 2 or not all(
-        type(x) is type(prototype) and x._backend is prototype._backend for x in args
+        type(x) is type(prototype) and backend_of(x) is backend_of(prototype) for x in args
     ):
         return False
-    left, right = args[0]._view, args[1]._view
+    left, right = view_of(args[0]), view_of(args[1])
     is_float = (
         left.dtype is right.dtype and left.dtype in _BLAS_DTYPES and left.ndim == right.ndim == 2
     )
-    return is_float and all(x._storage and x._view.size and x._view.flags.aligned for x in args)
+    return is_float and all(
+        storage_of(x) and view_of(x).size and view_of(x).flags.aligned for x in args
+    )
 
 
 def _register(routine: Routine, name: str) -> None:

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from arrayproto.common.errors import DeclinedError
-from arrayproto.ops.composed.register import on_device
+from arrayproto.core.handle import backend_of
+from arrayproto.ops.arguments import on_device
 from arrayproto.ops.cupy.bridge import from_cupy
 from arrayproto.ops.cupy.calls import call_cupy, native
 from arrayproto.ops.fused.narrow import narrow_product
@@ -61,7 +62,7 @@ def _narrow_product(prototype: Any, left: Any, right: Any) -> Any:
     left, right = on_device(prototype, left), on_device(prototype, right)
     batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
     is_too_large = max(math.prod(batch), *left.shape, *right.shape) > _MOST
-    architecture = prototype._backend.gpu.architecture  # a name, if it is AMD's
+    architecture = backend_of(prototype).gpu.architecture  # a name, if it is AMD's
     if is_too_large or isinstance(architecture, str) or architecture < _TYPES[left.dtype][1]:
         raise DeclinedError
     result = call_cupy(prototype, _multiplied, _as_stack(left, batch), _as_stack(right, batch))

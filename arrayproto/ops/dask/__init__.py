@@ -1,6 +1,3 @@
-"""What runs on distributed chunks, beyond kernels. Importing this package fills `LIBRARY`."""
+"""What runs on distributed chunks, beyond kernels. Importing this package registers it."""
 
 from arrayproto.ops.dask import along_axis, linalg, lookup, selection
-from arrayproto.ops.dask.blocks import LIBRARY
-
-__all__ = ["LIBRARY", "along_axis", "linalg", "lookup", "selection"]

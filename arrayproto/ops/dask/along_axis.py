@@ -10,8 +10,8 @@ from numpy.lib.array_utils import normalize_axis_index
 from arrayproto.common.errors import DeclinedError
 from arrayproto.core.registry import Function
 from arrayproto.jit.ir.ops import DTYPES, IDENTITIES, keeps_order
+from arrayproto.ops.arguments import into, on_device
 from arrayproto.ops.composed.dry_runs import dry_run
-from arrayproto.ops.composed.register import into, on_device
 from arrayproto.ops.dask.blocks import (
     as_block,
     assembled,

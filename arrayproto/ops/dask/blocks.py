@@ -10,27 +10,27 @@ import numpy as np
 
 from arrayproto.common.errors import DeclinedError
 from arrayproto.common.locking import LOCK
+from arrayproto.core.handle import backend_of, buffer_of
 from arrayproto.core.registry import Function
 from arrayproto.jit.ir import layout
 from arrayproto.jit.ir.ops import DType
-from arrayproto.ops.composed import COMPOSED
 from arrayproto.ops.composed.joining import concatenate
-from arrayproto.ops.composed.register import Library
+from arrayproto.ops.register import in_scope
 from arrayproto.runtime import views
+from arrayproto.runtime.base import Scope
 from arrayproto.runtime.dask.buffer import Block
 from arrayproto.runtime.dask.grid import Cell, Edges, Grid, boxes, even_edges
 from arrayproto.runtime.dask.jobs import Chunk, computed
 from arrayproto.runtime.dask.memories import on_host
 
-LIBRARY = Library(COMPOSED)
-native = LIBRARY.register
+native = partial(in_scope, Scope.DASK)
 native(np.concatenate)(concatenate)
 
 
 def edges_of(array: Any) -> tuple[Edges, ...]:
     """Return the edges of an array's chunks along each of its axes."""
     data = array._materialised()
-    return tuple(array._storage.buffer.route_of(data).edges(data.shape)) if data.ndim else ()
+    return tuple(buffer_of(array).route_of(data).edges(data.shape)) if data.ndim else ()
 
 
 def with_whole_axes(array: Any, axes: Sequence[int]) -> tuple[Edges, ...]:
@@ -43,7 +43,7 @@ def with_whole_axes(array: Any, axes: Sequence[int]) -> tuple[Edges, ...]:
     if others and merged > 1:
         longest = max(others, key=array.shape.__getitem__)
         edges[longest] = even_edges(array.shape[longest], merged * (len(edges[longest]) - 1))
-    if array.nbytes / math.prod(len(along) - 1 for along in edges) > array._backend.gather_limit:
+    if array.nbytes / math.prod(len(along) - 1 for along in edges) > backend_of(array).gather_limit:
         raise DeclinedError  # for the fallback to refuse
     return tuple(edges)
 
@@ -51,7 +51,7 @@ def with_whole_axes(array: Any, axes: Sequence[int]) -> tuple[Edges, ...]:
 def blocks_of(array: Any, edges: tuple[Edges, ...]) -> dict[Cell, Block]:
     """Return an array's present values, cut at any edges."""
     with LOCK:
-        data, buffer = array._materialised(), array._storage.buffer
+        data, buffer = array._materialised(), buffer_of(array)
         route = buffer.route_of(data)
         return {
             cell: buffer.block(route, box or ((0, 1),), data.dtype) for cell, box in boxes(edges)
@@ -83,7 +83,7 @@ def task(name: str, function: Function, *blocks: Block) -> Chunk:
 
 def gather(prototype: Any, chunks: Sequence[Chunk]) -> list[Any]:
     """Return the results of some tasks."""
-    return list(prototype._backend.engine.gather(chunks))
+    return list(backend_of(prototype).engine.gather(chunks))
 
 
 def assembled(
@@ -91,7 +91,7 @@ def assembled(
 ) -> Any:
     """Return the array in C order whose chunks are the results of some tasks."""
     backend, grid = (
-        prototype._backend,
+        backend_of(prototype),
         Grid(tuple(tuple(map(int, along)) for along in edges), dtype),
     )
     data = views.phantom(grid.shape, layout.dense_strides(grid.shape), dtype)
@@ -109,7 +109,7 @@ def in_order_of(model: Any, array: Any) -> Any:
         return array
     order = layout.stride_order(model.strides)
     result = array.transpose(order).copy().transpose(np.argsort(order))
-    result._base = None
+    result._clear_base()
     return result
 
 

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from arrayproto.common.errors import ArrayProtoError
-from arrayproto.core.handle import refuse_masked
+from arrayproto.core.handle import backend_of, refuse_masked
 from arrayproto.jit.ir import layout
 from arrayproto.jit.ir.layout import Shape, Strides
 from arrayproto.jit.ir.ops import DTYPES, DType
@@ -127,7 +127,7 @@ def streamed(prototype: Any, data: Any) -> Any:
     if _is_instance(data, "dask.array"):
         return _from_dask(prototype, data)
     strides = getattr(data, "strides", None) or layout.dense_strides(data.shape)
-    edges = prototype._backend.edges_for(data.shape, strides, data.dtype.itemsize)
+    edges = backend_of(prototype).edges_for(data.shape, strides, data.dtype.itemsize)
     order = layout.stride_order(strides)
     if isinstance(data, np.memmap):
         view = _file_view(data.transpose(order))
@@ -135,7 +135,7 @@ def streamed(prototype: Any, data: Any) -> Any:
         edges = tuple(edges[axis] for axis in order)
     else:
         read = partial(_read_zarr, data, _zarr_stamps(data))
-        if prototype._backend.config.chunks is None:  # so that no stored chunk is decoded twice
+        if backend_of(prototype).config.chunks is None:  # so that no stored chunk is decoded twice
             edges = tuple(map(_snapped, edges, data.chunks))
     chunks = {
         cell: computed("read", partial(read, box), is_source=True) for cell, box in boxes(edges)
@@ -157,11 +157,11 @@ def _dask_block(shape: Shape, dtype: DType, block: Any) -> Any:
 
 
 def _from_dask(prototype: Any, data: Any) -> Any:
-    config = prototype._backend.config
+    config = backend_of(prototype).config
     if config.chunks is not None or config.strategy != "auto" or any(0 in n for n in data.chunks):
         strides = layout.dense_strides(data.shape)
         data = data.rechunk(
-            lengths_of(prototype._backend.edges_for(data.shape, strides, data.itemsize))
+            lengths_of(backend_of(prototype).edges_for(data.shape, strides, data.itemsize))
         )
     (data,) = required("dask").optimize(data)
     edges, graph = partition.as_given(data.chunks, data.shape), dict(data.__dask_graph__())

@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 
 from arrayproto.common import limits
 from arrayproto.common.errors import DeclinedError
+from arrayproto.core.handle import backend_of
+from arrayproto.ops.arguments import on_device
 from arrayproto.ops.composed.dry_runs import dry_run
 from arrayproto.ops.composed.products import dot, matmul
-from arrayproto.ops.composed.register import on_device
 from arrayproto.ops.dask.blocks import (
     assembled,
     blocks_of,
@@ -77,7 +78,7 @@ class _TallQR:
             raise DeclinedError
         self.a, width, wide = a, a.shape[1], np.promote_types(a.dtype, float)
         count = len(with_whole_axes(a, [1])[0]) - 1
-        if count * width**2 * wide.itemsize > a._backend.gather_limit:
+        if count * width**2 * wide.itemsize > backend_of(a).gather_limit:
             raise DeclinedError
         self.edges = even_edges(len(a), min(count, len(a) // width)), (0, width)
         self.blocks = blocks_of(a, self.edges)

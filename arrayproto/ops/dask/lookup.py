@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 from arrayproto.common.errors import DeclinedError
+from arrayproto.common.trees import instances_in
+from arrayproto.core.handle import Handle
 from arrayproto.core.registry import Function
+from arrayproto.ops.arguments import on_device
 from arrayproto.ops.composed.dry_runs import dry_run
-from arrayproto.ops.composed.register import arrays_of, on_device
 from arrayproto.ops.dask.blocks import assembled, blocks_of, edges_of, gather, native, task, whole
 from arrayproto.runtime.dask.jobs import folded
 
@@ -23,7 +25,11 @@ def _register_lookup(function: Function, operands: int, position: int = 0) -> No
     @native(function)
     def look_up(prototype: Any, /, *args: Any, **options: Any) -> Any:
         arrays, rest = [on_device(prototype, x) for x in args[:operands]], args[operands:]
-        if len(arrays) < operands or arrays_of(rest, options) or not all(x.ndim for x in arrays):
+        if (
+            len(arrays) < operands
+            or instances_in((rest, options), Handle)
+            or not all(x.ndim for x in arrays)
+        ):
             raise DeclinedError
         dtype = dry_run(function, (*arrays, *rest), options).dtype
         queries = arrays.pop(position)

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from arrayproto.common.errors import DeclinedError, name_of
+from arrayproto.core.handle import backend_of
 from arrayproto.core.registry import Function
 from arrayproto.jit.ir import layout
 from arrayproto.jit.ir.layout import Shape
 from arrayproto.jit.ir.ops import DTYPES, DType
-from arrayproto.ops.composed.register import on_device
+from arrayproto.ops.arguments import on_device
 from arrayproto.ops.dask.blocks import assembled, blocks_of, edges_of, gather, task
 from arrayproto.runtime.dask.engines import required
 from arrayproto.runtime.dask.grid import Edges, boxes, shape_of
@@ -77,7 +78,7 @@ def map_blocks(array: Any, function: Function, others: Any, dtype: Any) -> Any:
         raise TypeError(f"chunks hold numbers in native byte order, not {dtype}")
     (edges, blocks), engine, name = (
         _aligned(array, others),
-        array._backend.engine,
+        backend_of(array).engine,
         name_of(function),
     )
     used = (chunk for inputs in blocks for block in inputs for chunk in block.chunks)
@@ -101,7 +102,7 @@ def _combined(combine: Function, *values: Any) -> Any:
 
 def map_reduce(array: Any, function: Function, combine: Function, others: Any) -> Any:
     """Return the results of a function for each block, combined two at a time in their order."""
-    if array._backend.engine.client is not None:
+    if backend_of(array).engine.client is not None:
         function, combine = _frozen(function), _frozen(combine)
     results = [task("map", function, *inputs) for inputs in _aligned(array, others)[1]]
     return gather(array, [folded("reduce", partial(_combined, combine), results)])[0]
@@ -114,5 +115,5 @@ def rechunked(array: Any, edges: tuple[Edges, ...]) -> Any:
     blocks = blocks_of(source, edges).items()
     chunks = {cell: task("rechunk", np.ascontiguousarray, block) for cell, block in blocks}
     result = assembled(array, edges, array.dtype, chunks).transpose(np.argsort(order))
-    result._base = None
+    result._clear_base()
     return result

@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from arrayproto.common.errors import DeclinedError
+from arrayproto.core.handle import backend_of
 from arrayproto.core.registry import Function
-from arrayproto.ops.composed.register import on_device
+from arrayproto.ops.arguments import on_device
 from arrayproto.ops.composed.selection import Selection, get, put, update
 from arrayproto.ops.dask.blocks import (
     as_block,
@@ -75,7 +76,7 @@ def _argwhere(prototype: Any, /, a: Any) -> Any:
 
 def _host_positions(selection: Selection) -> tuple[tuple[Edges, ...], list[Any], Any]:
     """Return the view's edges, each index on the host, and the block that each position is in."""
-    if sum(index.nbytes for index in selection.indices) > selection.view._backend.gather_limit:
+    if sum(index.nbytes for index in selection.indices) > backend_of(selection.view).gather_limit:
         raise DeclinedError
     edges, indices = _by_rows(selection.view), list(map(np.asarray, selection.indices))
     owners = np.searchsorted(edges[0], indices[0], "right") - 1
@@ -99,7 +100,7 @@ def _gather(selection: Selection) -> Any:
     edges, indices, owners = _host_positions(selection)
     blocks = list(blocks_of(view, edges).values())
     nbytes = len(owners) * math.prod(rest) * view.itemsize
-    count = partition.chunk_count(nbytes, view._backend.engine.threads)
+    count = partition.chunk_count(nbytes, backend_of(view).engine.threads)
     result_edges = even_edges(len(owners), count), *((0, n) for n in rest)
     chunks = {}
     for cell, ((start, stop), *_) in boxes(result_edges):

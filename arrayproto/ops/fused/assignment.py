@@ -4,15 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from arrayproto.core.handle import Handle, Proxy
+from arrayproto.core.handle import Handle, Proxy, storage_of, view_of
 from arrayproto.core.recording import (
     Recording,
     as_operands,
     geometry,
     is_storable,
     is_worth_recording,
+    records,
 )
-from arrayproto.core.registry import records
 from arrayproto.jit.ir import layout, nodes
 from arrayproto.jit.ir.nodes import Node
 from arrayproto.jit.ir.ops import DType
@@ -23,9 +23,9 @@ NUMBERS = int, float, complex, np.number, np.bool_
 
 def is_same_view(target: Handle, value: Any) -> bool:
     """Tell whether an assignment changes nothing, as the one that ends ``a[s] += b``."""
-    if not isinstance(value, Handle) or value._storage is not target._storage:
+    if not isinstance(value, Handle) or storage_of(value) is not storage_of(target):
         return False
-    old, new = target._view, value._view
+    old, new = view_of(target), view_of(value)
     alike = (old.shape, old.strides, old.dtype) == (new.shape, new.strides, new.dtype)
     return alike and old.flags.writeable and views.offset(old) == views.offset(new)
 
@@ -40,7 +40,7 @@ def number(value: Any, dtype: DType, key: Any) -> Node:
 @records
 def assign(target: Handle, value: Any) -> Any:
     """Record ``target[...] = value``, or return NotImplemented."""
-    data, value = target._view, value._wide() if isinstance(value, Proxy) else value
+    data, value = view_of(target), value._wide() if isinstance(value, Proxy) else value
     if not is_worth_recording(target, data.shape, [target, value], runs_alone=True):
         return NotImplemented
     if not is_storable(target) or isinstance(value, list | tuple):

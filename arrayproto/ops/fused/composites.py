@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from arrayproto.core.handle import Handle
+from arrayproto.core.handle import Handle, view_of
 from arrayproto.core.recording import is_pending, is_worth_recording
-from arrayproto.core.registry import rule
 from arrayproto.jit.ir.ops import DTYPES
+from arrayproto.ops.register import rule
 
 
 def _is_large(a: Any, kinds: str) -> bool:
-    is_kind = isinstance(a, Handle) and a._view.dtype.kind in kinds
-    return is_kind and bool(a._view.ndim) and is_worth_recording(a, a._view.shape, [a])
+    is_kind = isinstance(a, Handle) and view_of(a).dtype.kind in kinds
+    return is_kind and bool(view_of(a).ndim) and is_worth_recording(a, view_of(a).shape, [a])
 
 
 @rule(np.ptp)

@@ -6,11 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arrayproto.core.fallback import HostCall
-from arrayproto.core.handle import Handle, refuse_masked
-from arrayproto.core.recording import Recording, is_worth_recording
-from arrayproto.core.registry import Function, records, rule
+from arrayproto.core.handle import Handle, refuse_masked, view_of
+from arrayproto.core.recording import Recording, is_worth_recording, records
+from arrayproto.core.registry import Function
 from arrayproto.jit.ir import layout, nodes
 from arrayproto.jit.ir.ops import DTYPES
+from arrayproto.ops.register import rule
 
 
 def strides_like(array: NDArray[Any], order: Any) -> layout.Strides | None:
@@ -28,9 +29,9 @@ def strides_like(array: NDArray[Any], order: Any) -> layout.Strides | None:
 @records
 def copy_of(a: Any, order: Any, dtype: Any = None) -> Any:
     """Record a copy of an array, or return NotImplemented."""
-    if not isinstance(a, Handle) or not is_worth_recording(a, a._view.shape, [a]):
+    if not isinstance(a, Handle) or not is_worth_recording(a, view_of(a).shape, [a]):
         return NotImplemented
-    data = a._view
+    data = view_of(a)
     strides = strides_like(data, order)
     if strides is None:
         return NotImplemented
@@ -60,7 +61,7 @@ def _astype_method(
     subok: Any = True,
     copy: Any = True,
 ) -> Any:
-    data, dtype = a._view, np.dtype(dtype)
+    data, dtype = view_of(a), np.dtype(dtype)
     if casting != "unsafe" or type(copy) is not bool:
         return NotImplemented
     if not copy and dtype == data.dtype:
@@ -83,7 +84,7 @@ def _register_like(function: Function, value_count: int = 0) -> None:
     def create(prototype: Handle, /, *args: Any, **options: Any) -> Any:
         if not args or args[0] is not prototype:
             return NotImplemented
-        data, values, rest = prototype._view, args[1 : 1 + value_count], args[1 + value_count :]
+        data, values, rest = view_of(prototype), args[1 : 1 + value_count], args[1 + value_count :]
         named = dict(zip(("dtype", "order", "subok", "shape"), rest, strict=False)) | options
         refuse_masked(values)
         strides = strides_like(data, named.get("order", "K"))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from arrayproto.common.errors import DeclinedError
-from arrayproto.core.handle import Handle
+from arrayproto.core.handle import Handle, backend_of, view_of
 from arrayproto.core.recording import (
     WEAK_SCALARS,
     Loop,
@@ -16,10 +16,10 @@ from arrayproto.core.recording import (
     is_storable,
     is_worth_recording,
     layouts_of,
+    records,
     resolve,
     result_layout,
 )
-from arrayproto.core.registry import records, rule
 from arrayproto.jit.ir import signals
 from arrayproto.jit.ir.nodes import Node
 from arrayproto.jit.ir.ops import (
@@ -30,6 +30,7 @@ from arrayproto.jit.ir.ops import (
     is_numpys,
     wraps_python,
 )
+from arrayproto.ops.register import rule
 
 _OPTIONS = frozenset(["out", "where", "dtype", "casting", "subok"])
 _CASTINGS = "safe", "same_kind", "unsafe"  # the stricter ones can crash `resolve_dtypes`
@@ -89,7 +90,7 @@ def _call_with_options(
 
 @records
 def _record(prototype: Handle, ufunc: np.ufunc, inputs: list[Any], loop: Loop) -> Any:
-    if not prototype._backend.can_compute(ufunc, loop.inputs):
+    if not backend_of(prototype).can_compute(ufunc, loop.inputs):
         return NotImplemented
     recording = Recording(prototype, math.prod(loop.shape))
     if ufunc is np.power:
@@ -102,10 +103,10 @@ def _record(prototype: Handle, ufunc: np.ufunc, inputs: list[Any], loop: Loop) -
 
 @records
 def _record_into(target: Handle, ufunc: np.ufunc, operands: list[Any], loop: Loop) -> Any:
-    if not target._backend.can_compute(ufunc, loop.inputs):
+    if not backend_of(target).can_compute(ufunc, loop.inputs):
         return NotImplemented
     inputs, masks = operands[: ufunc.nin], operands[ufunc.nin :]
-    recording = Recording(target, target._view.size)
+    recording = Recording(target, view_of(target).size)
     if ufunc is np.power:
         _refuse_negative_exponents(inputs[1], loop)
     if masks:
@@ -119,7 +120,7 @@ def _record_into(target: Handle, ufunc: np.ufunc, operands: list[Any], loop: Loo
     )
     value = _apply(recording, ufunc, args, loop)
     if mask is not None:
-        before = recording.before_update(target, target._view.dtype)
+        before = recording.before_update(target, view_of(target).dtype)
         value = recording.apply(WHERE, mask, recording.cast(value, before.dtype), before)
     return recording.store(target, value)
 
@@ -221,8 +222,8 @@ def _clip(prototype: Handle, /, *args: Any, **options: Any) -> Any:
 @rule(np.round, np.around, np.ndarray.round)
 def _round(prototype: Handle, /, a: Any, decimals: Any = 0, out: Any = None) -> Any:
     is_plain_case = a is prototype and out is None and type(decimals) is int and 0 <= decimals <= 8
-    if not is_plain_case or a._view.dtype.char not in "fd" or not a._view.flags.c_contiguous:
+    if not is_plain_case or view_of(a).dtype.char not in "fd" or not view_of(a).flags.c_contiguous:
         return NotImplemented
-    if not is_worth_recording(a, a._view.shape, [a]):
+    if not is_worth_recording(a, view_of(a).shape, [a]):
         return NotImplemented
     return np.rint(a * 10.0**decimals) / 10.0**decimals if decimals else np.rint(a)

@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 
 from arrayproto.common.settings import setting
-from arrayproto.core.handle import Handle, refuse_masked
-from arrayproto.core.recording import Recording, is_worth_recording, own
-from arrayproto.core.registry import Function, records, rule
+from arrayproto.core.handle import Handle, backend_of, refuse_masked, view_of
+from arrayproto.core.recording import Recording, is_worth_recording, own, records
+from arrayproto.core.registry import Function
 from arrayproto.jit.ir import layout, nodes
 from arrayproto.jit.ir.ops import DTYPES
 from arrayproto.ops.fused.creation import filled
+from arrayproto.ops.register import rule
 
 _INT64, _DOUBLE = np.dtype(np.int64), np.dtype(np.float64)
 
@@ -59,7 +60,7 @@ def _register_uniform(function: Function, *value_names: str) -> None:
         if function is np.empty:
             return prototype._allocated(extents, strides, sample.dtype)
         is_huge = math.prod(extents) * sample.itemsize > setting("pool_bytes")
-        if function is np.zeros and is_huge and not prototype._backend.is_remote:
+        if function is np.zeros and is_huge and not backend_of(prototype).is_remote:
             return NotImplemented  # NumPy's take memory only where they are written
         return filled(prototype, sample, extents, strides)
 
@@ -128,7 +129,7 @@ def _identity(prototype: Any, /, n: Any, dtype: Any = None) -> Any:
 def _nested(prototype: Any, items: Any, dtype: Any) -> Any:
     """Return the array that nested lists of equal arrays stand for, or None for anything else."""
     if isinstance(items, Handle):
-        return items if items._backend.location == prototype._backend.location else None
+        return items if backend_of(items).location == backend_of(prototype).location else None
     parts = [_nested(prototype, x, dtype) for x in items] if type(items) in (list, tuple) else []
     if not parts or any(part is None or part.shape != parts[0].shape for part in parts):
         return None
@@ -155,7 +156,8 @@ def _array(
     if (copy is not None and type(copy) is not bool) or (copy is False and object is not prototype):
         return NotImplemented
     is_large = (
-        prototype._backend.is_remote or prototype._view.size >= prototype._backend.sizes.LAZY_SIZE
+        backend_of(prototype).is_remote
+        or view_of(prototype).size >= backend_of(prototype).sizes.LAZY_SIZE
     )
     array = _nested(prototype, object, dtype) if is_large or isinstance(object, Handle) else None
     if array is None:

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from arrayproto.common.errors import DeclinedError
+from arrayproto.common.hooks import Cause
 from arrayproto.core import evaluation
-from arrayproto.core.handle import Handle
-from arrayproto.core.recording import Recording, geometry, is_storable, is_worth_recording
-from arrayproto.core.registry import records
+from arrayproto.core.handle import Handle, backend_of, storage_of, view_of
+from arrayproto.core.recording import Recording, geometry, is_storable, is_worth_recording, records
 from arrayproto.core.storage import commit_waiting_write
 from arrayproto.jit.ir import layout, nodes
 from arrayproto.jit.ir.nodes import Node
@@ -28,18 +28,24 @@ def _is_mask_for(array: Handle, key: Any) -> bool:
     if not isinstance(key, Handle) and type(key) is not np.ndarray:
         return False
     mask = geometry(key)
-    return bool(mask.dtype == BOOL and mask.ndim and mask.shape == array._view.shape[: mask.ndim])
+    return bool(
+        mask.dtype == BOOL and mask.ndim and mask.shape == view_of(array).shape[: mask.ndim]
+    )
 
 
 @records
 def select(array: Handle, mask: Any) -> Any:
     """Record ``array[mask]``, or return NotImplemented."""
-    data = array._view
+    data = view_of(array)
     if not (isinstance(mask, Handle) and _is_mask_for(array, mask)) or data.dtype not in DTYPES:
         return NotImplemented
-    if mask._backend is not array._backend or mask._storage is None or mask._view.ndim < data.ndim:
+    if (
+        backend_of(mask) is not backend_of(array)
+        or storage_of(mask) is None
+        or view_of(mask).ndim < data.ndim
+    ):
         return NotImplemented
-    count = int(np.count_nonzero(mask._read()))
+    count = int(np.count_nonzero(mask._read(Cause.MASKED)))
     if count * _SPARSEST < data.size or not is_worth_recording(array, data.shape, ()):
         return NotImplemented
     recording = Recording(array, data.size)
@@ -57,10 +63,9 @@ def _gather(backend: Any, node: Node) -> Any:
     def in_memory(arg: Node) -> Any:
         if not arg.is_data:
             arg = nodes.copy(arg, arg.shape, layout.dense_like(arg.shape, arg.strides), arg.dtype)
-            evaluation.realize(backend, [arg])
-        buffer, start = (arg.args[0].buffer, arg.param) if arg.args else (arg.buffer, 0)
-        memory = (buffer.on_host() if buffer.can_move else buffer).memory
-        return views.lay_out(memory, arg.shape, arg.strides, arg.dtype, start)
+            evaluation.realize(backend, [arg], Cause.GATHERED)
+        buffer, start = arg.place
+        return views.lay_out(buffer.on_host().memory, arg.shape, arg.strides, arg.dtype, start)
 
     values, mask = map(in_memory, node.args)
     return backend.adopt(values[mask])[0]
@@ -89,7 +94,7 @@ def _unselected(value: Node, mask: Node, done: dict[Node, Node]) -> Node:
 @records
 def assign_where(target: Handle, mask: Any, value: Any) -> Any:
     """Record ``target[mask] = value``, or return NotImplemented."""
-    data = target._view
+    data = view_of(target)
     if not (isinstance(value, (*NUMBERS, Handle)) or type(value) is np.ndarray):
         return NotImplemented
     if not _is_mask_for(target, mask) or not is_storable(target):

@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from arrayproto.core.handle import Handle
-from arrayproto.core.recording import Recording, is_worth_recording
-from arrayproto.core.registry import records
+from arrayproto.core.handle import Handle, view_of
+from arrayproto.core.recording import Recording, is_worth_recording, records
 from arrayproto.jit.ir import nodes
 from arrayproto.jit.ir.nodes import Node
 from arrayproto.jit.ir.ops import BITCAST, CAST, DType, Op
@@ -25,9 +24,9 @@ def bitcast(array: Any, dtype: Any) -> Any:
 
 @records
 def _record_bitcast(array: Handle, dtype: DType) -> Any:
-    if not is_worth_recording(array, array._view.shape, [array]):
+    if not is_worth_recording(array, view_of(array).shape, [array]):
         return NotImplemented
-    recording = Recording(array, array._view.size)
+    recording = Recording(array, view_of(array).size)
     return recording.array(recording.apply(BITCAST, recording.node(array), dtype=dtype))
 
 
@@ -37,9 +36,9 @@ def record_widening(bits: Any, dtype: DType) -> Any:
 
     This is ``astype``, and for bfloat16 three more operations, at the price of one.
     """
-    if not isinstance(bits, Handle) or not is_worth_recording(bits, bits._view.shape, [bits]):
+    if not isinstance(bits, Handle) or not is_worth_recording(bits, view_of(bits).shape, [bits]):
         return NotImplemented
-    data = bits._view
+    data = view_of(bits)
     recording, strides = Recording(bits, data.size), strides_like(data, "K") or ()
 
     def then(op: Op, result: DType, *args: Node) -> Node:

@@ -5,9 +5,11 @@ from typing import Any
 import numpy as np
 
 from arrayproto.common import limits
-from arrayproto.core.handle import Handle
+from arrayproto.core.handle import Handle, backend_of, view_of
 from arrayproto.core.recording import as_operands, geometry, own
-from arrayproto.core.registry import Function, rule
+from arrayproto.core.registry import register
+from arrayproto.ops.register import rule
+from arrayproto.runtime.base import Scope
 
 _PRODUCTS = np.matmul, np.dot, np.ndarray.dot
 
@@ -22,7 +24,10 @@ def _as_arrays(prototype: Handle, values: Any) -> list[Any] | None:
 def outer_ufunc(prototype: Handle, ufunc: np.ufunc, inputs: Any, options: dict[str, Any]) -> Any:
     """Record ``ufunc.outer`` as a broadcast, or return NotImplemented."""
     operands = _as_arrays(prototype, inputs)
-    if operands is None or operands[0].size * operands[1].size < prototype._backend.sizes.LAZY_SIZE:
+    if (
+        operands is None
+        or operands[0].size * operands[1].size < backend_of(prototype).sizes.LAZY_SIZE
+    ):
         return NotImplemented
     left, right = operands
     return ufunc(left[(..., *[None] * right.ndim)], right, **options)
@@ -38,7 +43,9 @@ def _outer(prototype: Handle, /, a: Any, b: Any, out: Any = None) -> Any:
 
 
 def _is_on_host(value: Any) -> bool:
-    return not value._backend.is_remote if isinstance(value, Handle) else type(value) is np.ndarray
+    return (
+        not backend_of(value).is_remote if isinstance(value, Handle) else type(value) is np.ndarray
+    )
 
 
 def _is_long_dot_product(operands: Any) -> bool:
@@ -55,6 +62,7 @@ def _matrix_product(prototype: Handle, /, *args: Any, **options: Any) -> Any:
     return NotImplemented
 
 
+@register(Scope.CPU, *_PRODUCTS)
 def _in_blas(prototype: Handle, /, *args: Any, **options: Any) -> Any:
     if options or len(args) != 2 or not all(map(_is_on_host, args)):
         return NotImplemented
@@ -67,9 +75,5 @@ def _in_blas(prototype: Handle, /, *args: Any, **options: Any) -> Any:
     if rows * columns < limits.LAZY_SIZE:
         return NotImplemented
     result = prototype._allocated((rows, columns), (columns, 1), left.dtype)
-    np.matmul(left, right, out=result._view)
+    np.matmul(left, right, out=view_of(result))
     return result
-
-
-# The CPU backend's library.
-HOST_LIBRARY: dict[Any, Function] = dict.fromkeys(_PRODUCTS, _in_blas)

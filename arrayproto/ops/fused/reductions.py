@@ -9,12 +9,13 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from arrayproto.common.errors import DeclinedError
 from arrayproto.core.fallback import call_function
-from arrayproto.core.handle import Handle
-from arrayproto.core.recording import Recording, is_pending, is_worth_recording
-from arrayproto.core.registry import Function, records, rule
+from arrayproto.core.handle import Handle, view_of
+from arrayproto.core.recording import Recording, is_pending, is_worth_recording, records
+from arrayproto.core.registry import Function
 from arrayproto.jit.ir import layout, nodes
 from arrayproto.jit.ir.nodes import Node
 from arrayproto.jit.ir.ops import BOOL, DTYPES, IDENTITIES, WHERE, DType
+from arrayproto.ops.register import rule
 
 _HALF, _SINGLE, _DOUBLE = np.dtype(np.float16), np.dtype(np.float32), np.dtype(np.float64)
 
@@ -26,7 +27,7 @@ class _Reduction:
     """A reduction being recorded, over the `count` elements along `axes` of `operand`."""
 
     def __init__(self, array: Handle, axes: tuple[int, ...], dtype: DType) -> None:
-        self.recording = Recording(array, array._view.size)
+        self.recording = Recording(array, view_of(array).size)
         self.operand = self.recording.node(array)
         self.axes = axes
         self.dtype = dtype
@@ -73,9 +74,9 @@ _Recipe = Callable[[_Reduction], Node]
 def _reduce(
     function: Function, recipe: _Recipe, a: Any, axis: Any, keepdims: Any, **options: Any
 ) -> Any:
-    if not isinstance(a, Handle) or a._view.dtype not in DTYPES:
+    if not isinstance(a, Handle) or view_of(a).dtype not in DTYPES:
         return NotImplemented
-    data = a._view
+    data = view_of(a)
     if type(keepdims) not in (bool, int):
         return NotImplemented
     if not is_worth_recording(a, data.shape, [a], runs_alone=axis is None or data.ndim == 1):
@@ -91,7 +92,7 @@ def _reduce(
 
 
 def _is_at_hand(a: Handle) -> bool:
-    return a._view.flags.forc and not (is_pending(a) or a._is_remote or a._is_on_device())
+    return view_of(a).flags.forc and not (is_pending(a) or a._is_remote or a._is_on_device())
 
 
 def _dry_run(

@@ -8,11 +8,19 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import NDArray
 
 from arrayproto.core.fallback import HostCall
-from arrayproto.core.handle import Handle
-from arrayproto.core.recording import Recording, as_operands, geometry, is_worth_recording, own
-from arrayproto.core.registry import Function, records, rule
+from arrayproto.core.handle import Handle, storage_of, view_of
+from arrayproto.core.recording import (
+    Recording,
+    as_operands,
+    geometry,
+    is_worth_recording,
+    own,
+    records,
+)
+from arrayproto.core.registry import Function
 from arrayproto.jit.ir import nodes
 from arrayproto.ops.fused.creation import copy_of, strides_like
+from arrayproto.ops.register import rule
 
 # They return views of their first argument.
 _VIEWS = """transpose matrix_transpose swapaxes moveaxis rollaxis squeeze expand_dims flip fliplr
@@ -32,10 +40,10 @@ def _view(function: Function, prototype: Handle, /, *args: Any, **options: Any) 
     if (
         not args
         or args[0] is not prototype
-        or not (prototype._view.ndim or function in OF_EACH_ARGUMENT)
+        or not (view_of(prototype).ndim or function in OF_EACH_ARGUMENT)
     ):
         return NotImplemented
-    if function.__name__ == "unstack" and prototype._view.ndim == 1:  # its results are scalars
+    if function.__name__ == "unstack" and view_of(prototype).ndim == 1:  # its results are scalars
         return NotImplemented
     call = HostCall(prototype, function)
     first = call.unwrap(prototype, Handle._geometry)
@@ -66,7 +74,7 @@ def _broadcast_arrays(prototype: Handle, /, *args: Any, subok: Any = False) -> A
     if operands is None:
         return NotImplemented
     arrays = [own(prototype, operand) for operand in operands]
-    spread = np.broadcast_arrays(*(array._view for array in arrays))
+    spread = np.broadcast_arrays(*(view_of(array) for array in arrays))
     return tuple(map(_as_view_of, arrays, spread))
 
 
@@ -104,10 +112,16 @@ def _reshaped_view(data: NDArray[Any], shape: Any, order: Any) -> NDArray[Any] |
 def _reshape_method(
     prototype: Handle, a: Any, /, *shape: Any, order: Any = "C", **options: Any
 ) -> Any:
-    if a is not prototype or a._storage is None or options or not shape or order not in ("C", "F"):
+    if (
+        a is not prototype
+        or storage_of(a) is None
+        or options
+        or not shape
+        or order not in ("C", "F")
+    ):
         return NotImplemented
     shape = shape[0] if len(shape) == 1 else shape
-    view = _reshaped_view(a._view, shape, order)
+    view = _reshaped_view(view_of(a), shape, order)
     if view is not None:
         return a._viewed(view)
     copy = copy_of(a, order)
@@ -129,24 +143,26 @@ def _flatten(prototype: Handle, /, a: Any, order: Any = "C") -> Any:
 
 @rule(np.ravel, np.ndarray.ravel, kind="view")
 def _ravel(prototype: Handle, /, a: Any, order: Any = "C") -> Any:
-    if a is prototype and order in ("K", "A") and a._view.flags.forc:
-        order = "C" if a._view.flags.c_contiguous else "F"
-    if a is prototype and order in ("C", "F") and a._view.flags[order]:
-        return a._viewed(a._view.ravel(order))
+    if a is prototype and order in ("K", "A") and view_of(a).flags.forc:
+        order = "C" if view_of(a).flags.c_contiguous else "F"
+    if a is prototype and order in ("C", "F") and view_of(a).flags[order]:
+        return a._viewed(view_of(a).ravel(order))
     return _flatten(prototype, a, order)
 
 
 @rule(np.roll)
 def _roll(prototype: Handle, /, a: Any, shift: Any, axis: Any = None) -> Any:
-    if a is not prototype or not is_worth_recording(prototype, prototype._view.shape, [prototype]):
+    if a is not prototype or not is_worth_recording(
+        prototype, view_of(prototype).shape, [prototype]
+    ):
         return NotImplemented
     if axis is None:
         flat = _ravel(prototype, a)
-        return flat if flat is NotImplemented else np.roll(flat, shift, 0).reshape(a._view.shape)
+        return flat if flat is NotImplemented else np.roll(flat, shift, 0).reshape(view_of(a).shape)
     shifts, axes = np.broadcast_arrays(np.asarray(shift), np.asarray(axis))
     if shifts.ndim > 1 or not shifts.size or shifts.dtype.kind + axes.dtype.kind != "ii":
         return NotImplemented
-    totals = [0] * a._view.ndim
+    totals = [0] * view_of(a).ndim
     for amount, one_axis in zip(shifts.ravel().tolist(), axes.ravel().tolist(), strict=True):
         totals[normalize_axis_index(one_axis, len(totals))] += amount
     return _record_roll(a, totals)
@@ -154,7 +170,7 @@ def _roll(prototype: Handle, /, a: Any, shift: Any, axis: Any = None) -> Any:
 
 @records
 def _record_roll(a: Handle, shifts: list[int]) -> Any:
-    data = a._view
+    data = view_of(a)
     recording, strides = Recording(a, data.size), strides_like(data, "K")
     assert strides is not None
     value = recording.node(a)

@@ -1,7 +1,6 @@
 """The CPU backend: NumPy on blocks at first, and compiled kernels once they repay compiling."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,13 +9,15 @@ from numpy.typing import NDArray
 
 from arrayproto.common import limits
 from arrayproto.common.errors import BackendUnavailableError, UnsupportedError
+from arrayproto.common.providers import public
 from arrayproto.common.settings import checked, setting
+from arrayproto.jit.ir.buffer import Buffer
 from arrayproto.jit.kernel import Kernel, Step
 from arrayproto.jit.render.llvm.ops import OWN_LOOPS
 from arrayproto.jit.render.llvm.renderer import render
 from arrayproto.jit.schedule import FusionLimits
 from arrayproto.runtime import overlap, views
-from arrayproto.runtime.base import Arguments, Backend, Buffer, Overwrite, Place
+from arrayproto.runtime.base import Arguments, Backend, Overwrite, Place, Scope
 from arrayproto.runtime.cpu import blocks, launch, llvm, vectorize
 from arrayproto.runtime.cpu.buffer import HostBuffer
 from arrayproto.runtime.cpu.launch import Launch
@@ -27,6 +28,7 @@ _SECONDS_PER_WORK, _SECONDS_PER_INSTRUCTION = 0.3e-9, 4e-6
 _REMEMBERED_KERNELS = 4096
 
 
+@public
 @dataclass(frozen=True)
 class JITConfig:
     """Options of a `JITEnabledArray`, which the results of its operations inherit.
@@ -85,14 +87,14 @@ class CpuBackend(Backend):
     """Kernels on this machine's cores."""
 
     device = "cpu"
+    library = (Scope.CPU,)
     generator = launch.LLVM
     fusion = FusionLimits(
         short_row=vectorize.SHORT_ROW, long_row=2**16, min_rows=8, store_cost=12, max_stores=8
     )
 
-    def __init__(self, config: JITConfig, library: Mapping[Any, Callable[..., Any]]) -> None:
+    def __init__(self, config: JITConfig) -> None:
         self.config: JITConfig = config
-        self.library = library
 
     @property
     def uses_cache(self) -> bool:

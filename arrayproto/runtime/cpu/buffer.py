@@ -4,7 +4,6 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -12,8 +11,8 @@ from numpy.typing import NDArray
 
 from arrayproto.common import limits
 from arrayproto.common.settings import setting
+from arrayproto.jit.ir.buffer import Buffer
 from arrayproto.runtime import views
-from arrayproto.runtime.base import Buffer
 from arrayproto.runtime.cpu.pool import ALIGNMENT, POOL
 
 
@@ -21,6 +20,8 @@ def side_by_side(function: Callable[..., Any], *arguments: Sequence[Any]) -> lis
     """Do as ``map`` does, with a thread for each call unless Python is shutting down."""
     if not threading.main_thread().is_alive():
         return list(map(function, *arguments))
+    from concurrent.futures import ThreadPoolExecutor  # which fails during shutdown too
+
     with ThreadPoolExecutor(len(arguments[0])) as workers:
         return list(workers.map(function, *arguments))
 
@@ -96,6 +97,10 @@ class HostBuffer(Buffer):
             np.copyto(target, data)
             return
         side_by_side(np.copyto, np.array_split(target, count), np.array_split(data, count))
+
+    def fetch(self, view: NDArray[Any]) -> NDArray[Any]:
+        """Return the elements that a view stands for."""
+        return views.moved(view, self.memory, views.offset(view))
 
     def export(self) -> NDArray[Any]:
         """Return the bytes for views that leave the library. They make the buffer shared."""

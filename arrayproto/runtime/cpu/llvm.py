@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Any, NamedTuple
 
+from arrayproto.common import hooks
 from arrayproto.jit import cache as disk
 
 _library_numbers = itertools.count()
@@ -28,6 +29,7 @@ class Code(NamedTuple):
 class Toolchain:
     """LLVM, set up for this processor."""
 
+    @hooks.compiling("loading LLVM", "cpu")
     def __init__(self) -> None:
         import llvmlite
         from llvmlite import binding
@@ -51,6 +53,7 @@ class Toolchain:
             vector_bytes, features.get("fma", True), features.get("f16c", True)
         )
 
+    @hooks.compiling("LLVM", "cpu")
     def load(self, source: str, use_cache: bool, imports: Iterable[tuple[str, int]] = ()) -> Code:
         """Return the symbol ``kernel`` of a module. `imports` are names with their addresses."""
         key = self.identity + source

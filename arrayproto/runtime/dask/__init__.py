@@ -1,1 +1,12 @@
 """The distributed backend: buffers in chunks, and a Dask task for each chunk of a step."""
+
+import sys
+from typing import Any
+
+
+def active_client() -> Any:
+    """Return the client that new arrays would use, or None."""
+    try:
+        return sys.modules["distributed"].Client.current()
+    except (KeyError, ValueError):
+        return None

@@ -4,7 +4,7 @@ import math
 import pickle
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any
@@ -20,7 +20,7 @@ from arrayproto.jit.kernel import NO_MEMORY, Step
 from arrayproto.jit.render.c import ops as cuda_ops
 from arrayproto.jit.schedule import FusionLimits
 from arrayproto.runtime import overlap, views
-from arrayproto.runtime.base import Arguments, Backend, Overwrite, Place
+from arrayproto.runtime.base import Arguments, Backend, Overwrite, Place, Scope
 from arrayproto.runtime.cpu.backend import CpuBackend
 from arrayproto.runtime.dask import partition, planning, tasks
 from arrayproto.runtime.dask.buffer import ChunkedBuffer, trimmed
@@ -51,12 +51,11 @@ class ClusterBackend(Backend):
 
     device = "distributed"
     is_remote = True
+    library = Scope.DASK, Scope.REMOTE
     sizes = limits.OffHost
 
-    def __init__(
-        self, config: Any, engine: Engine, library: Mapping[Any, Callable[..., Any]]
-    ) -> None:
-        self.config, self.engine, self.library = config, engine, library
+    def __init__(self, config: Any, engine: Engine) -> None:
+        self.config, self.engine = config, engine
         self.gather_limit = config.gather_limit
         # Tasks merge the loops for themselves. Until then, each can be cut where the chunks are.
         self.fusion: FusionLimits = _KERNEL_BACKENDS[config.chunk_device].fusion._replace(

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from arrayproto.common import hooks
 from arrayproto.jit.ir.layout import Shape
 from arrayproto.jit.ir.ops import DType
 from arrayproto.runtime import views
@@ -87,9 +88,10 @@ class ChunkedBuffer(RemoteBuffer):
         """Gather a chunk's worth at a time, so that nothing is put together twice."""
         edges = along.edges(into.shape)
         blocks = {box: self.block(along, box, into.dtype) for _, box in boxes(edges)}
-        arrays = iter(self.engine.gather([c for block in blocks.values() for c in block.chunks]))
-        for box, block in blocks.items():
-            into[slices_of(box)] = block.open(*(next(arrays) for _ in block.chunks))
+        with hooks.span("transfer", "to the host", "distributed", into.nbytes):
+            arrays = iter(self.engine.gather([c for b in blocks.values() for c in b.chunks]))
+            for box, block in blocks.items():
+                into[slices_of(box)] = block.open(*(next(arrays) for _ in block.chunks))
 
     def fetch(self, view: NDArray[Any]) -> NDArray[Any]:
         """Return a copy, in main memory, of the elements that a view stands for."""
@@ -114,7 +116,8 @@ class ChunkedBuffer(RemoteBuffer):
         region = (low // grid.row_bytes, high // grid.row_bytes), *((0, n) for n in grid.shape[1:])
         values = data.view(grid.dtype).reshape(shape_of(region))
         parts = {cell: values[slices_of(own, region)] for cell, own, _ in grid.overlaps(region)}
-        chunks = self.engine.put(part.copy() for part in parts.values())
+        with hooks.span("transfer", "to the device", "distributed", stop - start):
+            chunks = self.engine.put(part.copy() for part in parts.values())
         self.chunks = self.chunks | dict(zip(parts, chunks, strict=True))
 
     def flatten(self, edges: Edges) -> None:

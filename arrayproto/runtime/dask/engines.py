@@ -1,10 +1,10 @@
 """Running jobs on Dask's threads. `ClusterEngine` does the same on a cluster."""
 
+import concurrent.futures
 import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache, partial
 from importlib import import_module
@@ -153,7 +153,7 @@ class Engine:
         with (
             Progress(len(graph.tasks)) as progress,
             _native_threads().limit(limits=1),  # or BLAS would share out each task's core again
-            ThreadPoolExecutor(self.threads) as pool,  # so that no task outlives a failure
+            concurrent.futures.ThreadPoolExecutor(self.threads) as pool,  # no task may outlive it
         ):
             hooks = [(None, None, None, partial(_show, progress), None)]
             get = required("dask.threaded").get

@@ -55,7 +55,7 @@ class Memory:
     """Main memory."""
 
     def __init__(self) -> None:
-        self.backend: Backend = _TaskCpu(JITConfig(threads=1), {})
+        self.backend: Backend = _TaskCpu(JITConfig(threads=1))
 
     def empty(self, shape: Shape, dtype: DType) -> Any:
         """Return an uninitialised array."""
@@ -91,7 +91,7 @@ class _GpuMemory(Memory):
 
     def __init__(self) -> None:
         device_count()  # which explains why there is none
-        self.backend: CudaBackend = CudaBackend(_WorkersGpu(), {})
+        self.backend: CudaBackend = CudaBackend(_WorkersGpu())
 
     def empty(self, shape: Shape, dtype: DType) -> Any:
         pointer = self.backend.pool.allocate(math.prod(shape) * dtype.itemsize)

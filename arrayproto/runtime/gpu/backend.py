@@ -1,6 +1,6 @@
 """The base of the backends for GPUs, on which every step is a compiled kernel."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from arrayproto.jit.ir.ops import DType
 from arrayproto.jit.kernel import Step
 from arrayproto.jit.render.gpu import sweeps
 from arrayproto.jit.schedule import FusionLimits
+from arrayproto.runtime import gpu as all_gpus
 from arrayproto.runtime.base import Arguments, Overwrite
 from arrayproto.runtime.gpu import in_place, launch, tiles
 from arrayproto.runtime.gpu.gpu import Gpu
@@ -25,18 +26,14 @@ class GpuBackend(RemoteBackend):
     ----------
     pool : object
         Its memory, whose ``limit`` is in bytes.
-    is_started : bool
-        Of the class: whether the process has opened any GPU.
     """
 
-    is_started = False
     fusion = FusionLimits(short_row=32, long_row=2**16, min_rows=1, store_cost=48, max_stores=8)
 
-    def __init__(
-        self, config: Any, library: Mapping[Any, Callable[..., Any]], gpu: Gpu, pool: Any
-    ) -> None:
-        self.config, self.library, self.device = config, library, gpu.name
-        self.gpu, self.pool, GpuBackend.is_started = gpu, pool, True
+    def __init__(self, config: Any, gpu: Gpu, pool: Any) -> None:
+        self.config, self.device = config, gpu.name
+        self.gpu, self.pool, self.is_software = gpu, pool, gpu.is_software
+        all_gpus.is_started = True
 
     @property
     def retained_bytes(self) -> int:

@@ -2,17 +2,25 @@
 
 from typing import Any
 
+from arrayproto.common import hooks
 from arrayproto.jit.kernel import NO_MEMORY, Step
 from arrayproto.runtime.base import Arguments, Backend, Overwrite
 from arrayproto.runtime.cpu.backend import CpuBackend, JITConfig
 
-_CPU = CpuBackend(JITConfig(), {})
+_CPU = CpuBackend(JITConfig())
 
 
 def run(
     backend: Backend, step: Step, arguments: Arguments, overwrite: Overwrite | None, reason: str
 ) -> None:
     """Run a step whose buffers are all remote, as a counted fallback."""
+    with hooks.span("fallback", step.kernel.description, "cpu"):
+        _run(backend, step, arguments, overwrite, reason)
+
+
+def _run(
+    backend: Backend, step: Step, arguments: Arguments, overwrite: Overwrite | None, reason: str
+) -> None:
     stored = {store.operand for store in step.kernel.stores}
     reads, writes = set(), []
     for operand, (access, (_, low, high)) in enumerate(zip(step.accesses, step.spans, strict=True)):

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from arrayproto.common import hooks
 from arrayproto.common.errors import ArrayProtoError, BackendUnavailableError, UnsupportedError
 from arrayproto.jit.ir.ops import DType
 from arrayproto.jit.render.c import ops
@@ -106,6 +107,7 @@ class OpenClDevice(Driver):
         is_lacking = any(dtype.char in codes for dtype in inputs for codes in self.lacks.values())
         return not is_lacking and ops.expression(ufunc, inputs) is not None
 
+    @hooks.compiling("OpenCL", "opencl")
     def compile(self, source: str) -> Any:
         """Return a kernel. The drivers keep those on disk themselves."""
         for name in self.lacks:

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from arrayproto.common import hooks
 from arrayproto.common.errors import UnsupportedError
 from arrayproto.common.locking import LOCK
 from arrayproto.jit.kernel import Step
@@ -146,7 +147,7 @@ class PooledBuffer(GpuBuffer):
 
     def read(self, start: int, into: NDArray[np.uint8]) -> None:
         """Copy bytes to main memory."""
-        with LOCK:
+        with hooks.span("transfer", "to the host", self.device.name, into.size), LOCK:
             if isinstance(self._bytes, HostBuffer):
                 into[...] = self._bytes.memory[start : start + into.size]
             elif into.size:
@@ -154,7 +155,7 @@ class PooledBuffer(GpuBuffer):
 
     def write(self, start: int, data: NDArray[np.uint8]) -> None:
         """Copy bytes from main memory."""
-        with LOCK:
+        with hooks.span("transfer", "to the device", self.device.name, data.size), LOCK:
             if isinstance(self._bytes, HostBuffer):
                 self._bytes.write(start, data)
             elif data.size:

@@ -2,7 +2,7 @@
 
 import math
 import struct
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from arrayproto.common import limits
@@ -12,7 +12,7 @@ from arrayproto.jit.ir.layout import Strides
 from arrayproto.jit.ir.ops import DType
 from arrayproto.jit.kernel import Step
 from arrayproto.jit.render.gpu import product
-from arrayproto.runtime.base import Arguments, Overwrite
+from arrayproto.runtime.base import Arguments, Overwrite, Scope
 from arrayproto.runtime.gpu import launch, on_host
 from arrayproto.runtime.gpu.backend import GpuBackend
 from arrayproto.runtime.gpu.pool import Driver, PooledBuffer, pool_for
@@ -24,8 +24,10 @@ _BUSY_RESULTS = 2**22  # elements of a product from which large tiles keep a lar
 class PortableBackend(GpuBackend):
     """Kernels through OpenCL or WebGPU."""
 
-    def __init__(self, config: Any, library: Mapping[Any, Callable[..., Any]], gpu: Driver) -> None:
-        super().__init__(config, library, gpu, pool_for(gpu, config.memory_fraction))
+    library = Scope.PORTABLE, Scope.REMOTE
+
+    def __init__(self, config: Any, gpu: Driver) -> None:
+        super().__init__(config, gpu, pool_for(gpu, config.memory_fraction))
 
     def allocate(self, nbytes: int) -> PooledBuffer:
         """Return an uninitialised buffer from the pool."""

@@ -12,6 +12,7 @@ from weakref import WeakSet
 import numpy as np
 from numpy.typing import NDArray
 
+from arrayproto.common import hooks
 from arrayproto.common.errors import ArrayProtoError, BackendUnavailableError, UnsupportedError
 from arrayproto.jit.ir.ops import DType
 from arrayproto.jit.render.gpu.language import ENTRY_POINT, Signature
@@ -182,6 +183,7 @@ class WebGpuDevice(Driver):
         has_dtypes = all(dtypes.features_for(dtype) <= self.features for dtype in inputs)
         return has_dtypes and ops.expression(ufunc, inputs) is not None
 
+    @hooks.compiling("WGSL", "webgpu")
     def compile(self, source: str) -> _Kernel:
         """Return a kernel."""
         needs, most = bindings.needs_of(source), self.limits["max-storage-buffers-per-shader-stage"]

@@ -1,6 +1,5 @@
 """The CPU backend, with WebAssembly in place of LLVM."""
 
-from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -65,9 +64,9 @@ class WasmBackend(CpuBackend):
     location = CpuBackend.device
     generator = launch.Generator(_nest, _compiled)
 
-    def __init__(self, config: JITConfig, library: Mapping[Any, Callable[..., Any]]) -> None:
+    def __init__(self, config: JITConfig) -> None:
         runtime.package()
-        super().__init__(config, library)
+        super().__init__(config)
 
     def can_compute(self, ufunc: np.ufunc, inputs: tuple[DType, ...]) -> bool:
         """Tell whether kernels have a ufunc's loop for the given dtypes."""

@@ -10,6 +10,7 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
+from arrayproto.common import hooks
 from arrayproto.common.errors import BackendUnavailableError
 from arrayproto.jit import cache as disk
 from arrayproto.jit.render.wasm.builder import MEMORY_BYTES, ORIGIN
@@ -63,6 +64,7 @@ def _address(pointer: Any) -> int:
 class Runtime:
     """An engine whose modules see the process's memory, and can call NumPy's loops."""
 
+    @hooks.compiling("loading wasmtime", "wasm")
     def __init__(self, use_cache: bool) -> None:
         self._wasmtime, self._use_cache = package(), use_cache
         self._bridge = self._load_bridge()
@@ -105,6 +107,7 @@ class Runtime:
         )
         return linker
 
+    @hooks.compiling("Cranelift", "wasm")
     def load(self, source: str) -> tuple[llvm.Code, tuple[int, int]]:
         """Return a function for the driver that runs a module, and the words to start its frame."""
         linked = self._linker.instantiate_pre(self._module(source))

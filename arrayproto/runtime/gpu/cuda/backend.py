@@ -1,10 +1,9 @@
 """The backend for CUDA and ROCm."""
 
-from collections.abc import Callable, Mapping
 from typing import Any
 
 from arrayproto.jit.kernel import Step
-from arrayproto.runtime.base import Arguments, Overwrite
+from arrayproto.runtime.base import Arguments, Overwrite, Scope
 from arrayproto.runtime.gpu.backend import GpuBackend
 from arrayproto.runtime.gpu.cuda.buffer import DeviceBuffer
 from arrayproto.runtime.gpu.cuda.device import Device, open_device
@@ -15,10 +14,11 @@ class CudaBackend(GpuBackend):
     """Kernels on one of CuPy's devices, whose memory other libraries can share."""
 
     gpu: Device
+    library = Scope.CUPY, Scope.REMOTE
 
-    def __init__(self, config: Any, library: Mapping[Any, Callable[..., Any]]) -> None:
+    def __init__(self, config: Any) -> None:
         gpu = open_device(config.device_id)
-        super().__init__(config, library, gpu, pool_for(gpu, config.memory_fraction))
+        super().__init__(config, gpu, pool_for(gpu, config.memory_fraction))
 
     def allocate(self, nbytes: int) -> DeviceBuffer:
         """Return an uninitialised buffer from the pool."""

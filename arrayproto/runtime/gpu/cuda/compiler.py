@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from arrayproto.common import hooks
 from arrayproto.common.errors import ArrayProtoError, BackendUnavailableError
 from arrayproto.common.settings import setting
 from arrayproto.jit import cache
@@ -39,6 +40,7 @@ def _target(nvrtc: Any, architecture: int | str) -> tuple[list[str], Any]:
     return options, nvrtc.getCUBIN if is_known else nvrtc.getPTX
 
 
+@hooks.compiling("NVRTC", "cuda")
 def compile_source(source: str, architecture: int | str) -> bytes:
     """Return the code for a kernel."""
     nvrtc = _nvrtc()

@@ -1,13 +1,14 @@
 """Working in order on one of CuPy's devices."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
 
+from arrayproto.common import hooks
 from arrayproto.jit.ir.ops import DType
 from arrayproto.jit.render.c import dialects, ops
 from arrayproto.jit.render.c.language import C
@@ -91,7 +92,18 @@ class Device(Gpu):
     ) -> Call:
         """Return what starts a kernel on the current device."""
         value = np.frombuffer(argument, _as_one_value(len(argument)))
+        if hooks.LISTENERS and (span := hooks.innermost("kernel")):
+            kernel = partial(self._run_timed, span, kernel)
         return kernel, (grid, (block,), (value,), 0, self.stream)
+
+    def _run_timed(self, span: hooks.Span, kernel: Callable[..., None], *args: object) -> None:
+        """Run a kernel, and add its time by the device's own clock to a span."""
+        cuda = cupy().cuda
+        start = self.stream.record(cuda.Event())
+        kernel(*args)
+        stop = self.stream.record(cuda.Event())
+        stop.synchronize()
+        span.device_seconds = (span.device_seconds or 0) + cuda.get_elapsed_time(start, stop) / 1e3
 
     def __enter__(self) -> None:
         """Make this the thread's current device for a while."""

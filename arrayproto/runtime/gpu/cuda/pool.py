@@ -1,16 +1,13 @@
 """Device memory for reuse, up to a share of the device."""
 
-from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+from arrayproto.runtime.gpu import ON_SHORTAGE
 from arrayproto.runtime.gpu.cuda.device import Device
 from arrayproto.runtime.gpu.cuda.runtime import cupy
 
 _POOLS: list["Pool"] = []
-
-# Each frees memory that can be done without.
-ON_SHORTAGE: list[Callable[[], None]] = []
 
 
 class Pool:

@@ -7,13 +7,13 @@ through a block of pinned memory, and one's copy on the host overlaps another's 
 import ctypes
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent import futures
 from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
 
-from arrayproto.common import limits
+from arrayproto.common import hooks, limits
 from arrayproto.common.settings import setting
 from arrayproto.runtime import views
 from arrayproto.runtime.gpu.cuda.device import Device
@@ -25,8 +25,8 @@ _worker = threading.local()
 
 
 @cache
-def _workers() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(_MOST_WORKERS, "arrayproto-transfer")
+def _workers() -> futures.Executor:
+    return futures.ThreadPoolExecutor(_MOST_WORKERS, "arrayproto-transfer")
 
 
 def _pinned_block(device: Device) -> int:
@@ -48,9 +48,9 @@ def _in_chunks(device: Device, nbytes: int, carry: Callable[[int, int, int], Non
     count = min(max(setting("threads"), 2), _MOST_WORKERS, -(-nbytes // limits.TRANSFER_BYTES))
     jobs = [_workers().submit(work) for _ in range(count)]
     try:
-        wait(jobs)
+        futures.wait(jobs)
     finally:
-        wait(jobs)  # after Ctrl-C too, since the caller's memory must outlive the workers
+        futures.wait(jobs)  # after Ctrl-C too, since the caller's memory must outlive the workers
     for job in jobs:
         job.result()
 
@@ -63,10 +63,11 @@ def upload(device: Device, target: int, data: NDArray[np.uint8]) -> None:
         ctypes.memmove(block, source + start, length)
         runtime.memcpy(target + start, block, length, runtime.memcpyHostToDevice)
 
-    if data.size > limits.TRANSFER_BYTES:
-        _in_chunks(device, data.size, carry)
-    else:
-        runtime.memcpy(target, source, data.size, runtime.memcpyHostToDevice)
+    with hooks.span("transfer", "to the device", device.name, data.size):
+        if data.size > limits.TRANSFER_BYTES:
+            _in_chunks(device, data.size, carry)
+        else:
+            runtime.memcpy(target, source, data.size, runtime.memcpyHostToDevice)
 
 
 def download(device: Device, source: int, into: NDArray[np.uint8]) -> None:
@@ -77,7 +78,8 @@ def download(device: Device, source: int, into: NDArray[np.uint8]) -> None:
         runtime.memcpy(block, source + start, length, runtime.memcpyDeviceToHost)
         ctypes.memmove(target + start, block, length)
 
-    if into.size > limits.TRANSFER_BYTES:
-        _in_chunks(device, into.size, carry)
-    else:
-        runtime.memcpy(target, source, into.size, runtime.memcpyDeviceToHost)
+    with hooks.span("transfer", "to the host", device.name, into.size):
+        if into.size > limits.TRANSFER_BYTES:
+            _in_chunks(device, into.size, carry)
+        else:
+            runtime.memcpy(target, source, into.size, runtime.memcpyDeviceToHost)
