@@ -13,7 +13,7 @@ from types import MethodType
 from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from arrayproto.common import limits
 from arrayproto.common.errors import name_of
@@ -22,7 +22,17 @@ from arrayproto.common.providers import public
 from arrayproto.common.trees import flattened, instances_in
 from arrayproto.core import common_case, fallback, recording, registry
 from arrayproto.core.fallback import small_data
-from arrayproto.core.handle import Handle, Proxy, Tracer, backend_of, new_array, storage_of, view_of
+from arrayproto.core.handle import (
+    Args,
+    Handle,
+    Options,
+    Proxy,
+    Tracer,
+    backend_of,
+    new_array,
+    storage_of,
+    view_of,
+)
 from arrayproto.core.interop import dlpack, quirks
 from arrayproto.core.registry import RULES, Function
 from arrayproto.jit.ir.ops import wraps_python
@@ -39,7 +49,7 @@ _ndarray = np.ndarray
 NOT_GIVEN = signature(np.sum).parameters["keepdims"].default
 
 
-def _stays_small(left: Any, right: Any) -> bool:
+def _stays_small(left: object, right: object) -> bool:
     """Tell whether two results of `small_data` surely broadcast to a small array."""
     if type(left) is not _ndarray or type(right) is not _ndarray:
         return True
@@ -64,7 +74,7 @@ def override_of(function: Function, kind: type) -> Function | None:
     return next((registered[base] for base in bases if base in registered), None)
 
 
-def call_overrides(function: Function, operands: Iterable[Any], args: Any, kwargs: Any) -> Any:
+def call_overrides(function: Function, operands: Iterable[Any], args: Args, kwargs: Options) -> Any:
     """Return the first answer from an override for an operand's type, or NotImplemented."""
     for kind in _subclasses_first(map(type, operands)):
         implementation = override_of(function, kind)
@@ -82,7 +92,7 @@ def _subclasses_first(kinds: Iterable[type]) -> list[type]:
     return ordered
 
 
-def call_library(prototype: Any, function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
+def call_library(prototype: Any, function: Function, args: Args, kwargs: Options) -> Any:
     """Run a function in the library of an array's device, or return NotImplemented."""
     if not LISTENERS:
         return prototype._call_library(function, args, kwargs)
@@ -105,7 +115,7 @@ def _count_fallback(prototype: Handle, function: Function, is_fused: bool) -> No
         fallback.COUNTS[function, type(prototype)] += 1
 
 
-def call_function(prototype: Handle, function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
+def call_function(prototype: Handle, function: Function, args: Args, kwargs: Options) -> Any:
     """Run a NumPy function or an ndarray method by its rule, or a library, or else in NumPy."""
     rule = registry.find(function, RULES)
     if rule is not None:
@@ -131,7 +141,7 @@ def call_function(prototype: Handle, function: Function, args: Any, kwargs: dict
 
 
 def call_ufunc(
-    prototype: Handle, ufunc: np.ufunc, inputs: Any, kwargs: dict[str, Any], in_numpy: Function
+    prototype: Handle, ufunc: np.ufunc, inputs: Args, kwargs: Options, in_numpy: Function
 ) -> Any:
     """Call a ufunc by an override or a kernel, or else call `in_numpy` on plain arrays."""
     result = NotImplemented
@@ -157,7 +167,7 @@ def call_ufunc(
 
 
 def _call_ufunc_method(
-    prototype: Handle, ufunc: np.ufunc, method: str, inputs: Any, kwargs: dict[str, Any]
+    prototype: Handle, ufunc: np.ufunc, method: str, inputs: Args, kwargs: Options
 ) -> Any:
     # NumPy passes these among the inputs, and once more if they were given by name.
     kwargs = {name: value for name, value in kwargs.items() if name not in ("array", "indices")}
@@ -175,18 +185,18 @@ def _call_ufunc_method(
     return fallback.call_ufunc(function, function, prototype, inputs, kwargs)
 
 
-def _call_imitation(
-    prototype: Handle, imitation: Any, method: str, inputs: Any, kwargs: Any
+def _call_ufunc_like(
+    prototype: Handle, ufunc_like: Any, method: str, inputs: Args, kwargs: Options
 ) -> Any:
     """Call something that acts like a ufunc. Numba's hold a real one, and add loops on demand."""
-    ufunc = getattr(imitation, "ufunc", None)
+    ufunc = getattr(ufunc_like, "ufunc", None)
     is_simple = method == "__call__" and not kwargs and isinstance(ufunc, np.ufunc)
     if is_simple and ufunc is not None and ufunc.signature is None and len(inputs) == ufunc.nin:
         plain = map(recording.geometry, inputs)
-        imitation(*(np.empty(0, x.dtype) if isinstance(x, _ndarray) else x for x in plain))
-        return call_ufunc(prototype, ufunc, inputs, kwargs, imitation)
-    call = fallback.HostCall(prototype, imitation)
-    return call.run(getattr(imitation, method), inputs, kwargs, Handle._export)
+        ufunc_like(*(np.empty(0, x.dtype) if isinstance(x, _ndarray) else x for x in plain))
+        return call_ufunc(prototype, ufunc, inputs, kwargs, ufunc_like)
+    call = fallback.HostCall(prototype, ufunc_like)
+    return call.run(getattr(ufunc_like, method), inputs, kwargs, Handle._export)
 
 
 class Dispatching(Handle):
@@ -212,7 +222,7 @@ class Dispatching(Handle):
             ):
                 return result
         if not isinstance(ufunc, np.ufunc):
-            return _call_imitation(self, ufunc, method, inputs, kwargs)
+            return _call_ufunc_like(self, ufunc, method, inputs, kwargs)
         operands = (*inputs, *kwargs.get("out", ()), kwargs.get("where")) if kwargs else inputs
         for operand in operands:
             if type(operand) is not type(self) and not is_known(type(operand), "__array_ufunc__"):
@@ -221,16 +231,16 @@ class Dispatching(Handle):
             return call_ufunc(self._pick_prototype(operands), ufunc, inputs, kwargs, ufunc)
         return _call_ufunc_method(self._pick_prototype(operands), ufunc, method, inputs, kwargs)
 
-    def _small_result(self, result: Any) -> Any:
+    def _small_result(self, result: object) -> Any:
         if type(result) is _ndarray:
             return new_array(type(self), self._backend, result, None)
         return tuple(map(self._small_result, result)) if type(result) is tuple else result
 
-    def _call_library(self, function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
+    def _call_library(self, function: Function, args: Args, kwargs: Options) -> Any:
         return registry.call(function, self._backend.library, self, args, kwargs)
 
     def __array_function__(
-        self, function: Function, types: Collection[type], args: Any, kwargs: dict[str, Any]
+        self, function: Function, types: Collection[type], args: Args, kwargs: Options
     ) -> Any:
         if function in OVERRIDES and (implementation := override_of(function, type(self))):
             result = implementation(*args, **kwargs)
@@ -248,7 +258,7 @@ class Dispatching(Handle):
         result = call_function(prototype, function, args, kwargs)
         return quirks.for_caller(result, sys._getframe(1))
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if self._is_remote:
             if copy is False:
                 raise ValueError(f"an array on {self._backend.device} needs a copy to reach NumPy")
@@ -271,22 +281,17 @@ class Dispatching(Handle):
     def __dlpack__(
         self,
         *,
-        stream: Any = None,
-        max_version: Any = None,
-        dl_device: Any = None,
-        copy: Any = None,
+        stream: object = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
     ) -> Any:
-        options = {
-            "stream": stream,
-            "max_version": max_version,
-            "dl_device": dl_device,
-            "copy": copy,
-        }
+        given = {"stream": stream, "max_version": max_version, "dl_device": dl_device, "copy": copy}
         if min(self._view.strides, default=0) < 0 and quirks.is_asked_by("torch"):
             raise BufferError("PyTorch would crash on negative strides; give it x.copy()")
-        return self._dlpack({name: value for name, value in options.items() if value is not None})
+        return self._dlpack({name: value for name, value in given.items() if value is not None})
 
-    def _dlpack(self, options: dict[str, Any]) -> Any:
+    def _dlpack(self, options: Options) -> Any:
         if dlpack.is_bfloat16(self):
             capsule = self._export().view(np.uint16).__dlpack__(**options)
             return dlpack.relabelled(capsule, dlpack.BFLOAT)

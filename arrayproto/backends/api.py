@@ -19,7 +19,7 @@ from arrayproto.core.storage import Storage, materialise_together
 
 
 @public
-def wrap(data: Any, device: str = "auto", *, copy: bool = True) -> Array:
+def wrap(data: object, device: str = "auto", *, copy: bool = True) -> Array:
     """Return an array on which NumPy's functions run as fused kernels.
 
     Parameters
@@ -60,15 +60,14 @@ def from_dlpack(tensor: Any, /, *, copy: bool = False) -> Array:
         return wrap(tensor, backend_of(tensor._held).device, copy=copy)
     if is_bfloat16(tensor):
         bits = from_dlpack(Bits(tensor), copy=copy)
-        narrow: Any = MixedPrecisionArray._of(Stored(bits, BFLOAT16, np.dtype("f")), BFLOAT16)
-        return cast(Array, narrow)
+        return cast(Array, MixedPrecisionArray._of(Stored(bits, BFLOAT16, np.dtype("f")), BFLOAT16))
     kind, number = tensor.__dlpack_device__()
     if kind in DLPACK_BACKENDS:
         return wrap(tensor, f"{DLPACK_BACKENDS[kind]}:{number}", copy=copy)
     return wrap(np.from_dlpack(tensor), "cpu", copy=copy)
 
 
-def storages_in(values: Iterable[Any]) -> Iterator[Storage]:
+def storages_in(values: Iterable[object]) -> Iterator[Storage]:
     """Yield the storages of the arrays among `values`, inside lists, tuples and dicts too."""
     for value in leaves_of(list(values)):
         while isinstance(value, Proxy | Tracer):

@@ -1,7 +1,6 @@
 """The array type for the CPU."""
 
 from functools import cache, partial
-from typing import Any
 
 from arrayproto.backends.interface.array import Array, checked_config
 from arrayproto.common import devices
@@ -46,7 +45,7 @@ class JITEnabledArray(Array):
 
     __slots__ = ()
 
-    def __init__(self, data: Any, config: JITConfig | None = None, *, copy: bool = True) -> None:
+    def __init__(self, data: object, config: JITConfig | None = None, *, copy: bool = True) -> None:
         config = checked_config(config, _DEFAULT_CONFIG)
         self._initialize(_backend_for(config), data, copy)
 

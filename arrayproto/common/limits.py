@@ -1,4 +1,7 @@
-"""Thresholds that trade overhead against fusion. None of them changes a result."""
+"""Thresholds that depend on the machine, or that several modules share.
+
+They trade overhead against fusion. Those that cut a sum into parts can change its last bits.
+"""
 
 # Elements. Recording an operation costs about as much as NumPy takes for this many.
 LAZY_SIZE = 2**16

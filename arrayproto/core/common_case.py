@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from arrayproto.common.hooks import Cause
 from arrayproto.common.locking import LOCK
 from arrayproto.core.evaluation import exceeds_caps
-from arrayproto.core.handle import Handle, new_array
+from arrayproto.core.handle import Args, Handle, new_array
 from arrayproto.core.recording import is_pending, resolve
 from arrayproto.core.storage import InternedLayout, Storage, limit_pending
 from arrayproto.jit.ir import nodes
@@ -67,7 +67,7 @@ def _recipe(ufunc: np.ufunc, backend: Backend, *layouts: Any) -> _Recipe | None:
     return _Recipe(number, layout, math.prod(loop.shape), phantom)
 
 
-def record(prototype: Handle, ufunc: np.ufunc, inputs: tuple[Any, ...]) -> Any:
+def record(prototype: Handle, ufunc: np.ufunc, inputs: Args) -> Any:
     """Return the result of a ufunc without options, or NotImplemented in any but this case."""
     if ufunc in _NEVER_COMMON:
         return NotImplemented

@@ -19,7 +19,7 @@ _NEGLIGIBLE_SHARE = 8
 _SHARED_COST = 8  # less shared work than this is cheaper to repeat than a result is to store
 
 
-# The nodes of that kind which may still be pending. Their `param` returns their buffer.
+# The `SELECT` nodes that may still be pending. Calling their `param` gives their buffer.
 SELECTIONS: WeakSet[Node] = WeakSet()
 
 
@@ -86,8 +86,7 @@ def _bind(
         binding = _bindings[key] = _binding(backend, roots, in_place, graph)
     arguments: dict[int, Any] = {slot: graph[at].param for slot, at in binding.scalars}
     for slot, at in binding.loads:
-        node = graph[at]
-        arguments[slot] = (node.args[0].buffer, node.param) if node.args else (node.buffer, 0)
+        arguments[slot] = graph[at].place
     return binding, arguments
 
 
@@ -215,7 +214,7 @@ def exceeds_caps(node: Node, backend: Backend) -> bool:
         return False
     graph = walk([node])
     orphaned = orphaned_bytes(graph)
-    # Other work has moved the meter too. Counting properly sets the graph's age right.
+    # The meter also counts unrelated work, so correct this graph's readings from the real count.
     share = max(len(graph) / limits.MAX_NODES, orphaned / backend.retained_bytes)
     for part in graph:
         part.since = max(part.since, METER.reading - min(share, 0.5))

@@ -14,7 +14,7 @@ from arrayproto.common import limits
 from arrayproto.common.errors import name_of
 from arrayproto.common.hooks import BRIEF_SECONDS, LISTENERS, Cause, Span
 from arrayproto.common.trees import is_argument_container, with_branches
-from arrayproto.core.handle import Handle, refuse_masked
+from arrayproto.core.handle import Args, Handle, Options, refuse_masked
 from arrayproto.core.mirrors import Mirrors
 from arrayproto.core.registry import Function
 from arrayproto.jit.ir.ops import CODES
@@ -55,10 +55,10 @@ class HostCall:
 
     __slots__ = ("cause", "mirrors", "originals", "prototype")
 
-    def __init__(self, prototype: Handle, cause: Any) -> None:
+    def __init__(self, prototype: Handle, cause: object) -> None:
         self.prototype, self.cause = prototype, cause
         self.mirrors: Mirrors | None = None
-        self.originals: list[tuple[NDArray[Any], Any]] = []
+        self.originals: list[tuple[NDArray[Any], object]] = []
 
     def unwrap(self, value: Any, access: Access) -> Any:
         """Return `value` with its wrapped arrays, in lists and tuples too, as ndarrays."""
@@ -87,7 +87,7 @@ class HostCall:
             self.originals.append((value, value))
         return value
 
-    def unwrap_now(self, value: Any, access: Access) -> Any:
+    def unwrap_now(self, value: object, access: Access) -> Any:
         """Do as `unwrap` does, for a caller that will not go on to `run`."""
         plain = self.unwrap(value, access)
         if self.mirrors is not None:
@@ -114,7 +114,7 @@ class HostCall:
                 return view
         return None if self.mirrors is None else self.mirrors.view_for(result)
 
-    def run(self, function: Function, args: Any, kwargs: dict[str, Any], access: Access) -> Any:
+    def run(self, function: Function, args: Args, kwargs: Options, access: Access) -> Any:
         """Call `function`, reaching the data of all its wrapped arguments through `access`."""
         if LISTENERS and access not in _VIEWING:
             is_large = self.prototype._is_remote or self.prototype._needs_storage(
@@ -124,7 +124,7 @@ class HostCall:
                 return self._run(function, args, kwargs, access)
         return self._run(function, args, kwargs, access)
 
-    def _run(self, function: Function, args: Any, kwargs: dict[str, Any], access: Access) -> Any:
+    def _run(self, function: Function, args: Args, kwargs: Options, access: Access) -> Any:
         args = [self.unwrap(arg, access) for arg in args]
         if kwargs:
             kwargs = {name: self.unwrap(value, access) for name, value in kwargs.items()}
@@ -151,9 +151,7 @@ def small_data(operand: object) -> Any:
     return operand if type(operand) is _ndarray and operand.size < limits.LAZY_SIZE else None
 
 
-def call_if_all_small(
-    function: Function, prototype: Handle, args: Any, kwargs: dict[str, Any]
-) -> Any:
+def call_if_all_small(function: Function, prototype: Handle, args: Args, kwargs: Options) -> Any:
     """Run a function of small arrays that broadcast to no more, or return NotImplemented.
 
     This is `call_function` without what such a call has no need of.
@@ -207,7 +205,7 @@ def _harmless_positions(function: Function) -> int:
     return min((names.index(n) for n in _WRITTEN_PARAMETERS if n in names), default=sys.maxsize)
 
 
-def may_write(function: Function, args: Any, kwargs: dict[str, Any]) -> bool:
+def may_write(function: Function, args: Args, kwargs: Options) -> bool:
     """Tell whether a call might change one of its arguments."""
     harmless = _harmless_positions(function)
     if not harmless or len(args) > harmless:
@@ -215,7 +213,7 @@ def may_write(function: Function, args: Any, kwargs: dict[str, Any]) -> bool:
     return bool(kwargs) and any(kwargs.get(name) is not None for name in _WRITTEN_PARAMETERS)
 
 
-def call_function(function: Function, prototype: Handle, args: Any, kwargs: dict[str, Any]) -> Any:
+def call_function(function: Function, prototype: Handle, args: Args, kwargs: Options) -> Any:
     """Run a function or an ndarray method in NumPy."""
     access = Handle._export if may_write(function, args, kwargs) else Handle._read
     # Going past NumPy's dispatch ends the recursion on arrays in containers unknown to `unwrap`.
@@ -224,7 +222,7 @@ def call_function(function: Function, prototype: Handle, args: Any, kwargs: dict
 
 
 def call_ufunc(
-    ufunc: Function, function: Function, prototype: Handle, inputs: Any, kwargs: dict[str, Any]
+    ufunc: Function, function: Function, prototype: Handle, inputs: Args, kwargs: Options
 ) -> Any:
     """Run in NumPy the `function` that stands for a ufunc, or for one of its methods."""
     call = HostCall(prototype, ufunc)

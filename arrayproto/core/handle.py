@@ -5,7 +5,7 @@ Only this package and an array's own methods touch that state. All other code ma
 """
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cache
 from operator import attrgetter
 from typing import Any, Self, TypeVar
@@ -25,13 +25,17 @@ from arrayproto.jit.ir.ops import DTYPES, DType
 from arrayproto.runtime import views
 from arrayproto.runtime.base import Backend
 
+# The positional and the named arguments of a call.
+Args = Sequence[Any]
+Options = dict[str, Any]
+
 _new = object.__new__
 _A = TypeVar("_A", bound="Handle")
 _S = TypeVar("_S", bound="Slots")
 
 
 class Slots:
-    """The state of any of our arrays. It is one layout, so that one can start tracking in place."""
+    """The fields of all our array types. They share them, so that `become` can change a type."""
 
     __slots__ = (
         "__weakref__",
@@ -163,7 +167,7 @@ class Handle(Slots):
                 return self._placed(data, self._backend.duplicate(resident), views.offset(data))
         return self._new_like(other._read(), None)
 
-    def _colocated_or_plain(self, other: Any) -> Any:
+    def _colocated_or_plain(self, other: object) -> Any:
         """Do as `_colocated` does, but give an ndarray for an array with no storage."""
         if not isinstance(other, Handle):
             return other
@@ -282,7 +286,7 @@ def twin_of(array: _S) -> _S:
 class Proxy(Slots):
     """An array whose values are a pending function of what a `Handle` holds.
 
-    It is no ``ABC``, which would slow down each ``isinstance``.
+    It does not derive from ``ABC``, which would slow down each ``isinstance``.
     """
 
     __slots__ = ()
@@ -312,7 +316,9 @@ class Proxy(Slots):
         """Raise an error if that array would be a copy."""
 
     @abstractmethod
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any: ...
+    def __array_function__(
+        self, function: Callable[..., Any], types: Collection[type], args: Args, kwargs: Options
+    ) -> Any: ...
 
 
 class Tracer(Slots):
@@ -339,11 +345,13 @@ class Tracer(Slots):
         """The array with the values."""
 
     @abstractmethod
-    def _assign_to(self, target: Any, key: Any) -> None:
+    def _assign_to(self, target: Any, key: object) -> None:
         """Carry out ``target[key] = self``, for one of our other arrays."""
 
     @abstractmethod
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any: ...
+    def __array_function__(
+        self, function: Callable[..., Any], types: Collection[type], args: Args, kwargs: Options
+    ) -> Any: ...
 
 
 def refuse_masked(value: object) -> None:

@@ -54,7 +54,7 @@ def printable(
 class Mirrors:
     """The copies for one call of `function`. Arrays that alias share a copy, and so still alias."""
 
-    def __init__(self, function: Any) -> None:
+    def __init__(self, function: object) -> None:
         self._function = function
         self._origins: dict[Storage, tuple[Handle, NDArray[Any]]] = {}
         self._spans: dict[tuple[Storage, int, int], bool] = {}  # whether each may be written

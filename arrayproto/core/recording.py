@@ -52,13 +52,13 @@ def as_operands(values: Iterable[Any]) -> list[Any] | None:
     return operands
 
 
-def own(prototype: Handle, operand: Any) -> Any:
+def own(prototype: Handle, operand: object) -> Any:
     """Return an operand as one of our arrays: itself, or else one like `prototype`."""
     refuse_masked(operand)
     return operand if isinstance(operand, Handle) else prototype._adopted(np.asarray(operand))
 
 
-def geometry(operand: Any) -> Any:
+def geometry(operand: object) -> Any:
     """Return something with an operand's shape, strides and dtype, or a Python number itself."""
     return operand._view if isinstance(operand, Handle) else operand
 
@@ -109,16 +109,19 @@ def resolve(
     return Loop(dtypes[: ufunc.nin], dtypes[ufunc.nin :], *found)
 
 
-def is_pending(operand: Any) -> bool:
+def is_pending(operand: object) -> bool:
     """Tell whether an operand is pending, and is not just a small piece of a larger result."""
-    storage = operand._storage if isinstance(operand, Handle) else None
-    if storage is None or not storage.is_pending:
+    if not isinstance(operand, Handle) or (storage := operand._storage) is None:
         return False
-    size = operand._view.size
-    return bool(size >= limits.LAZY_SIZE or size >= storage.value.size)  # type: ignore[union-attr]
+    size, value = operand._view.size, storage.value
+    return (
+        value is not None
+        and storage.is_pending
+        and (size >= limits.LAZY_SIZE or size >= value.size)
+    )
 
 
-def is_on_device(operand: Any) -> bool:
+def is_on_device(operand: object) -> bool:
     """Tell whether NumPy would have to bring an operand back to main memory."""
     return isinstance(operand, Handle) and operand._is_on_device()
 
@@ -330,7 +333,7 @@ class Recording:
         storage.replace(value)
 
 
-def is_storable(target: Any) -> bool:
+def is_storable(target: object) -> bool:
     """Tell whether a kernel can write into an array."""
     if not isinstance(target, Handle) or target._storage is None:
         return False

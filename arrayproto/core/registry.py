@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from arrayproto.common.errors import DeclinedError
-from arrayproto.core.handle import Handle
+from arrayproto.core.handle import Args, Handle, Options
 from arrayproto.runtime.base import Scope
 
 Function = Callable[..., Any]
@@ -64,7 +64,7 @@ def entries(scopes: Iterable[Scope]) -> dict[Function, Entry]:
 
 
 def call(
-    function: Function, scopes: Iterable[Scope], prototype: Handle, args: Any, kwargs: Any
+    function: Function, scopes: Iterable[Scope], prototype: Handle, args: Args, kwargs: Options
 ) -> Any:
     """Return the result of the first implementation that takes a call, or NotImplemented."""
     if by_scope := _TABLE.get(function):

@@ -13,8 +13,9 @@ from arrayproto.backends.api import evaluate
 from arrayproto.backends.interface.array import Array
 from arrayproto.common import devices
 from arrayproto.common.providers import public
-from arrayproto.common.trees import branches_of, map_shared
-from arrayproto.core.handle import Handle, Proxy, buffer_of, refuse_masked, storage_of, view_of
+from arrayproto.common.trees import branches_of, map_shared, with_branches
+from arrayproto.core.handle import Handle, Proxy, refuse_masked, storage_of, view_of
+from arrayproto.core.storage import Storage
 from arrayproto.jit.ir.ops import DTYPES
 from arrayproto.runtime.views import is_writeable
 
@@ -56,17 +57,17 @@ def accelerate(function: Any = None, /, *, device: str = "auto") -> Any:
         raise TypeError(f"accelerate decorates a function, not {function!r}; name the device=")
 
     @wraps(function)
-    def accelerated(*args: Any, **kwargs: Any) -> Any:
-        loan = _RemoteLoan(target) if target.is_remote else _Loan(target)
+    def accelerated(*args: object, **kwargs: object) -> Any:
+        arguments = _CopiedArguments(target) if target.is_remote else _BorrowedArguments(target)
         try:
-            lent_args, lent_kwargs = loan.lend((args, kwargs))
-            loan.begin(function)
-            return loan.take_back(function(*lent_args, **lent_kwargs))
+            wrapped_args, wrapped_kwargs = arguments.wrap((args, kwargs))
+            arguments.begin(function)
+            return arguments.unwrap_result(function(*wrapped_args, **wrapped_kwargs))
         except ValueError as error:
-            loan.explain(error)
+            arguments.explain(error)
             raise
         finally:
-            loan.end()
+            arguments.end()
 
     return accelerated
 
@@ -78,7 +79,7 @@ def _names_in(code: CodeType) -> Iterator[str]:
             yield from _names_in(constant)
 
 
-def _values_in_reach(function: Any) -> Iterator[Any]:
+def _values_in_reach(function: object) -> Iterator[Any]:
     """Yield what a function names or captures, and so on for the functions of its module."""
     functions = [getattr(function, "__func__", function)]
     yield getattr(function, "__self__", None)
@@ -99,7 +100,7 @@ def _values_in_reach(function: Any) -> Iterator[Any]:
             yield value
 
 
-def _memory_in(value: Any) -> Iterator[NDArray[Any]]:
+def _memory_in(value: object) -> Iterator[NDArray[Any]]:
     """Yield the arrays that a value is, or that an instance has as attributes."""
     is_instance = not isinstance(value, type | ModuleType)
     for item in (value, *(getattr(value, "__dict__", {}).values() if is_instance else ())):
@@ -108,17 +109,17 @@ def _memory_in(value: Any) -> Iterator[NDArray[Any]]:
             yield view_of(held) if isinstance(held, Handle) else held
 
 
-class _Loan:
+class _BorrowedArguments:
     """The ndarrays that one call has borrowed, each with its wrapper."""
 
     def __init__(self, device: devices.Device) -> None:
         self._device = device
-        self._lent: dict[int, tuple[NDArray[Any], Array]] = {}
+        self._wrappers: dict[int, tuple[NDArray[Any], Array]] = {}
         self._containers: dict[int, tuple[Any, Any]] = {}
         self._other_arguments: list[Any] = []
-        self._storages: list[Any] = []
+        self._storages: list[Storage] = []
 
-    def lend(self, arguments: Any) -> Any:
+    def wrap(self, arguments: object) -> Any:
         return map_shared(self._borrow, arguments, self._containers)
 
     def _borrow(self, value: Any) -> Any:
@@ -126,49 +127,49 @@ class _Loan:
         if type(value) not in (np.ndarray, np.memmap):
             self._other_arguments.append(value)
             return value
-        if id(value) not in self._lent:
-            self._lent[id(value)] = value, self._wrapped(value)
-        return self._lent[id(value)][1]
+        if id(value) not in self._wrappers:
+            self._wrappers[id(value)] = value, self._wrapped(value)
+        return self._wrappers[id(value)][1]
 
     def _wrapped(self, plain: NDArray[Any]) -> Any:
         return self._device.make(plain, copy=False)
 
-    def begin(self, function: Any) -> None:
+    def begin(self, function: object) -> None:
         """Let work on the borrowed arrays wait, except those that have a second name."""
-        lent = [plain for plain, _ in self._lent.values()]
-        large = [(plain, x) for plain, x in self._lent.values() if storage_of(x) is not None]
+        borrowed = [plain for plain, _ in self._wrappers.values()]
+        large = [(plain, x) for plain, x in self._wrappers.values() if storage_of(x) is not None]
         values = (*self._other_arguments, *_values_in_reach(function)) if large else ()
         in_reach = [array for value in values for array in _memory_in(value)]
         for plain, wrapped in large:
-            others = [*in_reach, *(other for other in lent if other is not plain)]
+            others = [*in_reach, *(other for other in borrowed if other is not plain)]
             self._take(wrapped, any(np.may_share_memory(plain, other) for other in others))
 
-    def _take(self, wrapped: Any, has_second_name: bool) -> None:
-        if not has_second_name:
-            self._storages.append(storage_of(wrapped))
-            buffer_of(wrapped).borrow(True)
+    def _take(self, wrapped: Array, has_second_name: bool) -> None:
+        if not has_second_name and (storage := storage_of(wrapped)):
+            self._storages.append(storage)
+            storage.buffer.borrow(True)
 
     def explain(self, error: ValueError) -> None:
-        """Add what the loan knows about an error from the function."""
+        """Add a note to an error from the function, if the wrapping may have caused it."""
 
-    def take_back(self, result: Any) -> Any:
+    def unwrap_result(self, result: object) -> Any:
         """Return a result with ndarrays, unless the caller works with wrapped arrays itself."""
         if any(isinstance(value, Array) for value in self._other_arguments):
             return result
         arrays: list[Any] = []
         map_shared(arrays.append, result, {})
         evaluate(arrays)
-        return map_shared(self._hand_over, result, self._originals())
+        return map_shared(self._unwrap, result, self._originals())
 
     def _originals(self) -> dict[int, tuple[Any, Any]]:
         """Return for `map_shared` the rebuilt containers, and those that they stand for."""
         pairs = self._containers.values()
-        return {id(lent): (lent, given) for given, lent in pairs if lent is not given}
+        return {id(wrapped): (wrapped, given) for given, wrapped in pairs if wrapped is not given}
 
-    def _hand_over(self, value: Any) -> Any:
+    def _unwrap(self, value: object) -> object:
         if not isinstance(value, Array) or any(value is other for other in self._other_arguments):
             return value
-        for plain, wrapped in self._lent.values():
+        for plain, wrapped in self._wrappers.values():
             if wrapped is value:
                 return plain
         return value.to_numpy()
@@ -177,10 +178,10 @@ class _Loan:
         """Pass on all writes, to arrays and to containers, and finish what reads the arrays."""
         self._return_arrays()
         originals = self._originals()
-        for lent, given in list(originals.values()):
+        for wrapped, given in list(originals.values()):
             if not isinstance(given, tuple):
-                items = [map_shared(self._hand_over, item, originals) for item in branches_of(lent)]
-                _refill(given, dict(zip(lent, items, strict=True)) if type(lent) is dict else items)
+                items = [map_shared(self._unwrap, item, originals) for item in branches_of(wrapped)]
+                _refill(given, with_branches(wrapped, items))
 
     def _return_arrays(self) -> None:
         for storage in self._storages:
@@ -189,8 +190,8 @@ class _Loan:
             storage.prepare_for_writing()
 
 
-class _RemoteLoan(_Loan):
-    """A loan to a device, which works on copies."""
+class _CopiedArguments(_BorrowedArguments):
+    """The arguments of a call on a device, which works on copies of them."""
 
     _has_aliases = False
 
@@ -199,7 +200,7 @@ class _RemoteLoan(_Loan):
         wrapped.setflags(write=is_writeable(plain))
         return wrapped
 
-    def _take(self, wrapped: Any, has_second_name: bool) -> None:
+    def _take(self, wrapped: Array, has_second_name: bool) -> None:
         if has_second_name:  # the other name would not see a write into the copy
             wrapped.setflags(write=False)
             self._has_aliases = True
@@ -212,8 +213,8 @@ class _RemoteLoan(_Loan):
             )
 
     def _return_arrays(self) -> None:
-        for plain, wrapped in self._lent.values():
-            if storage_of(wrapped) and storage_of(wrapped).write_count and is_writeable(plain):
+        for plain, wrapped in self._wrappers.values():
+            if (storage := storage_of(wrapped)) and storage.write_count and is_writeable(plain):
                 np.copyto(plain, wrapped._read())
 
 

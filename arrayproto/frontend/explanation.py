@@ -1,7 +1,7 @@
 """Describe the kernels that pending work would run."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from arrayproto.backends.api import storages_in
 from arrayproto.common.display import Text, in_units
@@ -17,7 +17,7 @@ from arrayproto.runtime.base import Backend
 
 
 @public
-def explain(*arrays: Any, source: bool = False) -> str:
+def explain(*arrays: object, source: bool = False) -> str:
     """Describe the kernels that evaluating some arrays would run, without running them.
 
     Parameters

@@ -1,4 +1,5 @@
 import asyncio
+import contextvars
 import os
 import pickle
 import subprocess
@@ -11,6 +12,7 @@ import pytest
 from support import assert_same, run_python
 
 import arrayproto as ap
+from arrayproto.common.settings import setting
 
 
 @pytest.fixture(autouse=True)
@@ -29,6 +31,47 @@ def threads_elsewhere():
 def test_a_call_reaches_every_thread():
     ap.config(threads=5)
     assert ap.config().threads == threads_elsewhere() == 5
+
+
+def test_a_call_reaches_every_thread_while_its_result_is_kept():
+    kept = ap.config(threads=5)
+    assert kept.threads == threads_elsewhere() == 5
+    ap.config(threads=6)
+    del kept
+    assert ap.config().threads == threads_elsewhere() == 6
+
+
+def test_a_kept_result_becomes_private_when_it_is_entered():
+    first, second = ap.config(threads=5), ap.config(threads=6)
+    for _ in range(2):
+        with first:
+            with second:
+                assert (ap.config().threads, threads_elsewhere()) == (6, 3)
+            assert ap.config().threads == 5
+        assert ap.config().threads == threads_elsewhere() == 3
+
+
+def test_entering_a_kept_result_leaves_a_later_call_in_force():
+    kept = ap.config(threads=5)
+    ap.config(threads=6)
+    with kept:
+        assert (ap.config().threads, threads_elsewhere()) == (5, 6)
+    assert ap.config().threads == 6
+
+
+def test_a_block_is_never_seen_by_other_threads_even_as_it_begins():
+    seen = set()
+
+    def look(*event):
+        seen.add(contextvars.Context().run(setting, "threads"))
+
+    sys.setprofile(look)  # which runs between the call and the block too
+    try:
+        with ap.config(threads=5):
+            pass
+    finally:
+        sys.setprofile(None)
+    assert seen == {3}
 
 
 def test_a_block_is_private_and_nests():

@@ -120,6 +120,14 @@ def test_a_library_that_needs_an_ndarray_gets_a_hint_and_a_local_module_wins(tmp
     assert "Pass it x.__array__()" in done.stderr
 
 
+def test_local_modules_with_standard_names_do_not_reach_our_later_imports(tmp_path):
+    names = "bisect dataclasses glob hashlib html json tempfile".split()
+    source = "import numpy as np, json\nprint(np.ones(300_000).sum(), json.mine)"
+    write(tmp_path, {f"a/{name}.py": "mine = 7" for name in names} | {"a/a.py": source})
+    done = arrayproto("run", "a/a.py", cwd=tmp_path)
+    assert done.stdout == "300000.0 7\n", done.stderr
+
+
 def test_profiling_a_script_that_fails(tmp_path):
     source = "import os, numpy as np\nos.chdir('..')\nprint(np.ones(300_000).sum())\nexit(4)"
     write(tmp_path, {"main.py": source})

@@ -16,7 +16,7 @@ from arrayproto.backends.mixed_precision import MayNarrow
 from arrayproto.common import devices
 from arrayproto.common.locking import LOCK
 from arrayproto.common.providers import public
-from arrayproto.core.handle import Handle
+from arrayproto.core.handle import Args, Handle, Options
 from arrayproto.core.interop.dlpack import is_foreign_gpu_array
 from arrayproto.core.registry import Function
 from arrayproto.jit.ir.nodes import walk
@@ -24,7 +24,7 @@ from arrayproto.jit.ir.nodes import walk
 _CHOICES = f"'cpu', {', '.join(map(repr, GPU_PACKAGES))}, those with ':<number>', and 'distributed'"
 
 
-def _checked_name(name: Any) -> str:
+def _checked_name(name: object) -> str:
     kind, _, number = name.partition(":") if isinstance(name, str) else ("", "", "")
     if name in ("cpu", "distributed", *GPU_PACKAGES):
         return str(name)
@@ -113,7 +113,7 @@ class AutoDevice(MayNarrow):
     _backend: AutoBackend
 
     def __init__(
-        self, data: Any, config: AutoDeviceConfig | None = None, *, copy: bool = True
+        self, data: object, config: AutoDeviceConfig | None = None, *, copy: bool = True
     ) -> None:
         config = checked_config(config, _DEFAULT_CONFIG)
         if is_foreign_gpu_array(data):
@@ -122,7 +122,7 @@ class AutoDevice(MayNarrow):
             data = GPUNdarray(data, copy=False)
         self._initialize(_backend_for(config), data, copy)
 
-    def _call_library(self, function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
+    def _call_library(self, function: Function, args: Args, kwargs: Options) -> Any:
         return call_library(self, function, args, kwargs)
 
     def _copied(self, plain: NDArray[Any]) -> Handle:

@@ -7,16 +7,18 @@ from time import perf_counter
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from arrayproto.backends.auto import model, sites
 from arrayproto.backends.auto.buffer import MovableBuffer, downloaded
-from arrayproto.backends.auto.kernels import Pace, operands_of, work_of
+from arrayproto.backends.auto.kernels import StepTiming, operands_of, work_of
 from arrayproto.backends.auto.model import Choice, Chooser
 from arrayproto.backends.auto.sites import Site
 from arrayproto.common import limits
 from arrayproto.common.hooks import LISTENERS
 from arrayproto.common.settings import config
+from arrayproto.jit.ir.buffer import Buffer
 from arrayproto.jit.ir.nodes import Node
 from arrayproto.jit.kernel import Step
 from arrayproto.runtime import views
@@ -27,7 +29,7 @@ from arrayproto.runtime.cpu.backend import CpuBackend
 class _Relayed(Overwrite):
     """An overwrite of one of a buffer's copies, which outdates the other as it begins."""
 
-    def __init__(self, original: Overwrite, copy: Any, begin: Callable[[], None]) -> None:
+    def __init__(self, original: Overwrite, copy: Buffer, begin: Callable[[], None]) -> None:
         super().__init__((copy, original.place[1]))
         self._original, self._begin = original, begin
 
@@ -47,7 +49,7 @@ class AutoBackend(Backend):
     def __init__(self, config: Any) -> None:
         self.config = config
         self.chooser = Chooser(config)
-        self.cpu: CpuBackend = sites.host().backend
+        self.cpu = sites.host().backend
         # A cluster may be there later, but a GPU is there or not.
         names = config.devices or (sites.ANY_GPU, "distributed")
         low = [
@@ -93,7 +95,7 @@ class AutoBackend(Backend):
                 return twin
             except MemoryError as error:
                 buffer.site.failed(error)
-        twin.host = self.cpu.duplicate(buffer.on_host())
+        np.copyto(twin.on_host().memory, buffer.on_host().memory)
         return twin
 
     def synchronize(self, buffers: Iterable[Any] = ()) -> None:
@@ -135,7 +137,7 @@ class AutoBackend(Backend):
                 overwrite = _Relayed(overwrite, buffer.host, buffer.written_on_host)
         start = perf_counter()
         status = self.cpu.run(step, places, overwrite)
-        Pace.of(step).note(perf_counter() - start)
+        StepTiming.of(step).note(perf_counter() - start)
         return status
 
     def source(self, step: Step) -> str:
@@ -206,4 +208,4 @@ class _Placed(AutoBackend):
             self.site.backend.flush()
 
     def source(self, step: Step) -> str:
-        return str(self.chosen.source(step))
+        return self.chosen.source(step)

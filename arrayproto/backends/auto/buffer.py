@@ -14,7 +14,7 @@ from arrayproto.runtime.cpu.buffer import HostBuffer
 _BYTE = np.dtype(np.uint8)
 
 
-def downloaded(copy: Any) -> HostBuffer:
+def downloaded(copy: Buffer) -> HostBuffer:
     """Return another device's bytes in new memory, so that a failure on the way harms nothing."""
     download = HostBuffer.allocate(copy.nbytes)
     copy.read(0, download.memory)
@@ -22,7 +22,9 @@ def downloaded(copy: Any) -> HostBuffer:
 
 
 class Account:
-    """What each device would have saved so far, had some arrays that work together lived there.
+    """For a group of arrays that are used together, the time that each device would have saved.
+
+    The group moves to a device when that nears the cost of the transfer.
 
     Attributes
     ----------
@@ -56,7 +58,7 @@ class MovableBuffer(Buffer):
     site, copy
         The other device that has the current values, and its buffer, or None.
     is_on_device : bool
-        Whether only that has them.
+        Whether only that device has them.
     is_seen : bool
         Whether NumPy has had the values since a kernel wrote them. Until then `memory` is
         `NOT_ON_HOST`, so that its first use comes through `move_to_host` and is charged for.
@@ -66,7 +68,7 @@ class MovableBuffer(Buffer):
 
     host: HostBuffer | None = None
     site: Site | None = None
-    copy: Any = None
+    copy: Buffer | None = None
     account: Account | None = None
     is_seen = True
     is_new = True
@@ -94,7 +96,7 @@ class MovableBuffer(Buffer):
         return self.host is not None and self.host.is_shared
 
     @property
-    def stays_put(self) -> bool:
+    def is_pinned_to_host(self) -> bool:
         """Whether other code may change the bytes, or those in the gaps, without our knowing."""
         return self._has_gaps or self.is_shared
 
@@ -119,18 +121,18 @@ class MovableBuffer(Buffer):
         """Return the buffer in main memory, up to date."""
         if self.host is None:
             self.host = HostBuffer.allocate(self.nbytes)
-        if self.is_on_device:
+        if self.is_on_device and self.copy is not None:
             self.copy.read(0, self.host.memory)
             self.is_on_device, self._fetching_seconds = False, 0.0
         return self.host
 
-    def on(self, site: Site) -> Any:
+    def on(self, site: Site) -> Buffer:
         """Return the buffer on another device, up to date."""
-        if self.site is site:
+        if self.site is site and self.copy is not None:
             return self.copy
         copy = site.backend.allocate_for(views.phantom(*self.layout))
         copy.write(0, self.on_host().memory)
-        if not self.stays_put:
+        if not self.is_pinned_to_host:
             self._keep(site, copy)
         return copy
 
@@ -140,7 +142,7 @@ class MovableBuffer(Buffer):
         is_there = site is not None and site.is_durable and site.backend.location == location
         return self.copy if is_there else None
 
-    def _keep(self, site: Site, copy: Any) -> None:
+    def _keep(self, site: Site, copy: Buffer) -> None:
         if self.site is not site:
             self.forget_copy()
             site.residents.add(self)
@@ -152,15 +154,15 @@ class MovableBuffer(Buffer):
             self.site.residents.discard(self)
             self.site = self.copy = None
 
-    def written_on(self, site: Site, copy: Any) -> None:
-        """Take a buffer on another device for the only one that is up to date, if it is lasting."""
+    def written_on(self, site: Site, copy: Buffer) -> None:
+        """Note that only a buffer on another device is up to date. A cluster's is downloaded."""
         if not site.is_durable:
             self.saved(site, copy, downloaded(copy))
             return
         self._keep(site, copy)
         self.is_on_device, self.is_seen, self.is_new = True, False, False
 
-    def saved(self, site: Site, copy: Any, download: HostBuffer) -> None:
+    def saved(self, site: Site, copy: Buffer, download: HostBuffer) -> None:
         """Take a buffer on another device, and its download, for the current values."""
         if self.host is None:
             self.host = download
@@ -186,9 +188,8 @@ class MovableBuffer(Buffer):
 
     def fetch(self, view: NDArray[Any]) -> NDArray[Any]:
         """Return a few elements from the other device, or all once that would have been quicker."""
-        if self.is_on_device and self.site is not None:
+        if self.is_on_device and self.site is not None and self.copy is not None:
             self._fetching_seconds += self.site.seconds("download", view.nbytes)
             if self._fetching_seconds < self.site.seconds("download", self.nbytes):
-                fetched: NDArray[Any] = self.copy.fetch(view)
-                return fetched
+                return self.copy.fetch(view)
         return self.on_host().fetch(view)

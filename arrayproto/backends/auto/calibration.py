@@ -9,10 +9,13 @@ from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from arrayproto.backends.interface.array import Array
 from arrayproto.common.settings import config
 from arrayproto.core import evaluation, registry
 from arrayproto.core.handle import backend_of, buffer_of
+from arrayproto.core.registry import Function
 from arrayproto.jit.ir import nodes
 from arrayproto.jit.ir.ops import DType, traits
 
@@ -42,15 +45,15 @@ class Curve(NamedTuple):
         return seconds[after - 1] + share * (seconds[after] - seconds[after - 1])
 
 
-def _upload(prototype: Any, size: int, dtype: DType) -> tuple[float, _Trial]:
+def _upload(prototype: Array, size: int, dtype: DType) -> tuple[float, _Trial]:
     return size * dtype.itemsize, partial(prototype._copied, np.ones(size, dtype))
 
 
-def _download(prototype: Any, size: int, dtype: DType) -> tuple[float, _Trial]:
+def _download(prototype: Array, size: int, dtype: DType) -> tuple[float, _Trial]:
     return size * dtype.itemsize, prototype._copied(np.ones(size, dtype))._read
 
 
-def _kernel(prototype: Any, size: int, dtype: DType, ufuncs: Sequence[np.ufunc]) -> _Trial:
+def _kernel(prototype: Array, size: int, dtype: DType, ufuncs: Sequence[np.ufunc]) -> _Trial:
     """Return a run of some ufuncs. It makes no arrays, since an evaluation may be under way."""
     backend, ones = backend_of(prototype), nodes.copy(nodes.scalar(1, dtype), (size,), (1,), dtype)
     evaluation.realize(backend, [ones])
@@ -65,22 +68,22 @@ def _kernel(prototype: Any, size: int, dtype: DType, ufuncs: Sequence[np.ufunc])
     return run
 
 
-def _sweep(prototype: Any, size: int, dtype: DType) -> tuple[float, _Trial]:
+def _sweep(prototype: Array, size: int, dtype: DType) -> tuple[float, _Trial]:
     return 2 * size * dtype.itemsize, _kernel(prototype, size, dtype, [np.negative])
 
 
-def _arithmetic(prototype: Any, size: int, dtype: DType) -> tuple[float, _Trial]:
+def _arithmetic(prototype: Array, size: int, dtype: DType) -> tuple[float, _Trial]:
     return size * sum(traits(ufunc).cost for ufunc in _CHAIN), _kernel(
         prototype, size, dtype, _CHAIN
     )
 
 
-def _call(prototype: Any, function: Any, *plain: Any) -> _Trial:
+def _call(prototype: Array, function: Function, *plain: NDArray[Any]) -> _Trial:
     if not backend_of(prototype).is_remote:
         return partial(function, *plain)
     arrays = list(map(prototype._adopted, plain))
 
-    def run() -> Any:
+    def run() -> object:
         result = registry.call(function, backend_of(prototype).library, arrays[0], arrays, {})
         if result is not NotImplemented:
             result._materialised()
@@ -90,18 +93,22 @@ def _call(prototype: Any, function: Any, *plain: Any) -> _Trial:
     return run
 
 
-def _along_a_line(function: Any, prototype: Any, size: int, dtype: DType) -> tuple[float, _Trial]:
+def _along_a_line(
+    function: Function, prototype: Array, size: int, dtype: DType
+) -> tuple[float, _Trial]:
     values = np.random.default_rng(0).integers(0, 2**10, size, np.int16).astype(dtype)
     return size, _call(prototype, function, values)
 
 
-def _of_matrices(function: Any, prototype: Any, size: int, dtype: DType) -> tuple[float, _Trial]:
+def _of_matrices(
+    function: Function, prototype: Array, size: int, dtype: DType
+) -> tuple[float, _Trial]:
     side = math.isqrt(size)
     return side**3, _call(prototype, function, *[np.eye(side, dtype=dtype)] * 2)
 
 
 # By name, what makes a trial on some elements, and returns the amount of work in it too.
-_TRIALS: dict[str, Callable[[Any, int, DType], tuple[float, _Trial]]] = {
+_TRIALS: dict[str, Callable[[Array, int, DType], tuple[float, _Trial]]] = {
     "upload": _upload,  # bytes
     "download": _download,
     "sweep": _sweep,
@@ -126,7 +133,7 @@ def _least_seconds(trial: _Trial) -> float:
     return min(times)
 
 
-def measure(prototype: Any, kind: str, dtype: DType) -> Curve:
+def measure(prototype: Array, kind: str, dtype: DType) -> Curve:
     """Time a kind of work on the device of an array, at sizes that grow until it takes a while."""
     amounts: list[float] = []
     seconds: list[float] = []

@@ -2,11 +2,13 @@
 
 import math
 from functools import cache, lru_cache, partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from arrayproto.backends.auto import model, sites
+from arrayproto.backends.auto.backend import AutoBackend
 from arrayproto.backends.auto.buffer import Account, MovableBuffer
 from arrayproto.backends.auto.model import Demand, Operands, Work
 from arrayproto.backends.auto.sites import DOUBLE, Site
@@ -15,9 +17,10 @@ from arrayproto.common.locking import LOCK
 from arrayproto.common.settings import config
 from arrayproto.common.trees import instances_in, map_instances, map_results
 from arrayproto.core import fallback, registry
-from arrayproto.core.handle import Handle, backend_of, storage_of, view_of
+from arrayproto.core.handle import Args, Handle, Options, backend_of, storage_of, view_of
 from arrayproto.core.registry import Function
 from arrayproto.core.storage import Storage, materialise_together
+from arrayproto.jit.ir.buffer import Buffer
 from arrayproto.jit.ir.layout import Shape
 from arrayproto.jit.ir.ops import DTYPES, DType
 from arrayproto.ops.fused.narrow import narrow_product
@@ -44,7 +47,7 @@ _KINDS = {
 @lru_cache(maxsize=1024)
 def _work(function: Function, layouts: tuple[tuple[Shape, DType], ...]) -> Work:
     kind = _KINDS.get(function.__name__, "scan")
-    shape, dtype = max(layouts, key=lambda form: math.prod(form[0]))
+    shape, dtype = max(layouts, key=lambda layout: math.prod(layout[0]))
     amount = size = results = math.prod(shape)
     if kind == "product" and len(layouts) == 2 and all(shape for shape, _ in layouts):
         (left, _), (right, _) = layouts
@@ -75,9 +78,9 @@ def _offloadable() -> frozenset[Function]:
     return frozenset(function for function in functions if function.__name__ not in _KEPT_IN_NUMPY)
 
 
-def call_library(prototype: Handle, function: Function, args: Any, options: dict[str, Any]) -> Any:
+def call_library(prototype: Handle, function: Function, args: Args, options: Options) -> Any:
     """Run a function in the library of the quickest device, or return NotImplemented."""
-    backend: Any = backend_of(prototype)
+    backend = cast(AutoBackend, backend_of(prototype))
     for operand in (prototype, *args):
         is_stored = isinstance(operand, Handle) and storage_of(operand) is not None
         if is_stored and (
@@ -88,13 +91,15 @@ def call_library(prototype: Handle, function: Function, args: Any, options: dict
         return NotImplemented
     if sites.may_exist(backend.config.devices) and function in _offloadable():
         with LOCK:
-            result = _call_elsewhere(function, prototype, args, options)
+            result = _call_elsewhere(function, prototype, backend, args, options)
         if result is not NotImplemented:
             return result
     return registry.call(function, backend.library, prototype, args, options)
 
 
-def _call_elsewhere(function: Function, prototype: Any, args: Any, options: dict[str, Any]) -> Any:
+def _call_elsewhere(
+    function: Function, prototype: Handle, backend: AutoBackend, args: Args, options: Options
+) -> Any:
     """Return the result from another device, or NotImplemented if the call is best run here."""
     arrays = instances_in((args, options), (Handle, np.ndarray))
     ours = [x for x in arrays if isinstance(x, Handle) and storage_of(x) is not None]
@@ -115,39 +120,44 @@ def _call_elsewhere(function: Function, prototype: Any, args: Any, options: dict
     )
     operands = Operands([s.buffer for s in storages], target and target.buffer, plain_bytes)
     work = _work(function, tuple((x.shape, x.dtype) for x in arrays))
-    choice = backend_of(prototype).chooser.choose(work, operands)
+    choice = backend.chooser.choose(work, operands)
     model.record(choice, work, operands)
     if choice.site is None:
         return NotImplemented
     return DeviceCall(prototype, choice.site, choice.account).call(function, args, options, target)
 
 
-def _may_write(function: Function, args: Any, options: dict[str, Any]) -> bool:
+def _may_write(function: Function, args: Args, options: Options) -> bool:
     is_ours = function is narrow_product
     is_pure = is_ours or isinstance(function, np.ufunc) or function is np.ndarray.__getitem__
     return not is_pure and fallback.may_write(function, args, options)
 
 
+def _movable(storage: Storage) -> MovableBuffer:
+    assert isinstance(storage.buffer, MovableBuffer)
+    return storage.buffer
+
+
 class DeviceCall:
-    """Arrays like `prototype` on another device, where they have that device's own type."""
+    """Sends arrays to another device under its own type, and takes results back as ours."""
 
     def __init__(self, prototype: Handle, site: Site, account: Account | None = None) -> None:
         self.prototype, self.site, self.account = prototype, site, account
-        self._guests: dict[Storage, Storage] = {}
+        self._on_site: dict[Storage, Storage] = {}
         self._taken: dict[Storage, Storage] = {}
         self._has_written = False
 
-    def call(self, function: Function, args: Any, options: Any, target: Storage | None) -> Any:
+    def call(self, function: Function, args: Args, options: Options, target: Storage | None) -> Any:
         """Run a function of the device's library, or return NotImplemented."""
         if target is not None:
             target.detach_readers()
         try:
             try:
-                lent: list[Any] = []
-                args, options = map_instances(partial(self._lend, lent), (args, options), Handle)
+                sent: list[Any] = []
+                args, options = map_instances(partial(self._send, sent), (args, options), Handle)
                 with config(fallback="allow"):  # the user has not chosen this device
                     result = registry.call(
-                        function, self.site.backend.library, lent[0], args, options
+                        function, self.site.backend.library, sent[0], args, options
                     )
                     return map_results(self.take, result)
             finally:
@@ -160,43 +170,43 @@ class DeviceCall:
                 self.site.failed(error)
             return NotImplemented
 
-    def _lend(self, lent: list[Any], array: Handle) -> Any:
+    def _send(self, sent: list[Any], array: Handle) -> Any:
         storage, data = storage_of(array), view_of(array)
         if storage is None:
             return data
-        if storage not in self._guests:
-            self._guests[storage] = Storage(self.site.backend, storage.buffer.on(self.site))
+        if storage not in self._on_site:
+            self._on_site[storage] = Storage(self.site.backend, _movable(storage).on(self.site))
         view = views.over_phantom(data, views.offset(data), storage.buffer.nbytes)
-        lent.append(self.site.prototype._new_like(view, self._guests[storage]))
-        return lent[-1]
+        sent.append(self.site.prototype._new_like(view, self._on_site[storage]))
+        return sent[-1]
 
     def _take_write(self, target: Storage) -> None:
-        guest = self._guests.get(target)
-        if guest is not None and guest.write_count:
-            self._has_written = self.site.is_durable and guest.write_count > 1  # the last may wait
-            guest.materialise()
-            target.buffer.written_on(self.site, guest.buffer)
+        remote = self._on_site.get(target)
+        if remote is not None and remote.write_count:
+            self._has_written = self.site.is_durable and remote.write_count > 1  # the last may wait
+            remote.materialise()
+            _movable(target).written_on(self.site, remote.buffer)
             self._has_written = True
             target.origin = target.buffer.memory
 
-    def take(self, result: Any) -> Any:
+    def take(self, result: object) -> Any:
         """Return a result of the device's own type as one of ours, with its data where it is."""
         if not isinstance(result, Handle):
             return self.prototype._adopted(result) if type(result) is np.ndarray else result
-        guest, data = storage_of(result), view_of(result)
-        if guest is None:
+        remote, data = storage_of(result), view_of(result)
+        if remote is None:
             return self.prototype._new_like(data, None)
-        if guest not in self._taken:
-            guest.materialise()
-            homes = {lent: home for home, lent in self._guests.items()}
-            self._taken[guest] = homes.get(guest) or self._storage_for(guest.buffer, data)
-        return self.prototype._new_like(data, self._taken[guest])
+        if remote not in self._taken:
+            remote.materialise()
+            originals = {sent: original for original, sent in self._on_site.items()}
+            self._taken[remote] = originals.get(remote) or self._storage_for(remote.buffer, data)
+        return self.prototype._new_like(data, self._taken[remote])
 
-    def _storage_for(self, copy: Any, data: Any) -> Storage:
+    def _storage_for(self, copy: Buffer, data: NDArray[Any]) -> Storage:
         strides = views.element_strides(data)
         is_whole = strides is not None and data.flags.forc and data.nbytes == copy.nbytes
-        layout: Any = (data.shape, strides, data.dtype) if is_whole else None
-        buffer = MovableBuffer(copy.nbytes, layout)
+        layout = data.shape, strides or (), data.dtype
+        buffer = MovableBuffer(copy.nbytes, layout if is_whole else None)
         buffer.account = self.account
         buffer.written_on(self.site, copy)
         return Storage(backend_of(self.prototype), buffer)

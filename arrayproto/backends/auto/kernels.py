@@ -3,10 +3,10 @@
 import math
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
 
 import numpy as np
 
+from arrayproto.backends.auto.buffer import MovableBuffer
 from arrayproto.backends.auto.model import Demand, Operands, Work
 from arrayproto.backends.auto.sites import DOUBLE, Site
 from arrayproto.jit.kernel import Step
@@ -15,19 +15,19 @@ from arrayproto.runtime.base import Arguments
 _SINGLE = np.dtype(np.float32)
 
 
-class Pace:
+class StepTiming:
     """The least time that the CPU has taken for a step."""
 
     def __init__(self) -> None:
         self.seconds, self.runs = math.inf, 0
 
     @classmethod
-    def of(cls, step: Step) -> "Pace":
+    def of(cls, step: Step) -> "StepTiming":
         """Return the record for a step."""
         if cls not in step.prepared:
             step.prepared[cls] = cls()
-        pace: Pace = step.prepared[cls]
-        return pace
+        timing: StepTiming = step.prepared[cls]
+        return timing
 
     def note(self, seconds: float) -> None:
         """Take in one run."""
@@ -56,7 +56,7 @@ def work_of(steps: Sequence[Step], arguments: Arguments) -> Work:
     """Return what some steps ask of a device."""
     last = steps[-1]
     if Work not in last.prepared:
-        # One thread folds a product in order, which no rate of a GPU accounts for.
+        # One thread reduces a product in order, which no rate of a GPU accounts for.
         is_serial = any(s.kernel.keeps_order and s.row_size**2 > s.size for s in steps)
         last.prepared[Work] = Work(
             tuple(step.kernel for step in steps),
@@ -66,13 +66,15 @@ def work_of(steps: Sequence[Step], arguments: Arguments) -> Work:
             cache(lambda site: not is_serial and _runs_on(steps, site)),
         )
     work: Work = last.prepared[Work]
-    paces = list(map(Pace.of, steps))
-    if all(pace.runs > 1 for pace in paces):  # the first run may have compiled
-        work.host_seconds = sum(pace.seconds for pace in paces)
+    timings = list(map(StepTiming.of, steps))
+    if all(timing.runs > 1 for timing in timings):  # the first run may have compiled
+        work.host_seconds = sum(timing.seconds for timing in timings)
     return work
 
 
-def operands_of(steps: Sequence[Step], arguments: Arguments, target: Any) -> Operands:
+def operands_of(
+    steps: Sequence[Step], arguments: Arguments, target: MovableBuffer | None
+) -> Operands:
     """Return the buffers that some steps begin with."""
     slots = (slot for step in steps for slot in step.memory_slots if slot in arguments)
     buffers = dict.fromkeys(arguments[slot][0] for slot in slots)

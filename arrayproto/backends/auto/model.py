@@ -159,7 +159,7 @@ class Chooser:
         given: float | None = self.thresholds.get(name, self.thresholds[sites.ANY_GPU])
         return 0 if given is None and not self.wants_host else given
 
-    def _is_beneath_notice(self, work: Work, operands: Operands) -> bool:
+    def _is_too_brief(self, work: Work, operands: Operands) -> bool:
         """Tell whether the CPU would be done with some work in the time that choosing takes."""
         is_brief = (work.host_seconds or work.nominal_seconds) < limits.BRIEF_SECONDS
         return (
@@ -168,7 +168,7 @@ class Chooser:
 
     def choose(self, work: Work, operands: Operands) -> Choice:
         """Return where some work should run. `record` must follow if it does."""
-        if self._is_beneath_notice(work, operands):
+        if self._is_too_brief(work, operands):
             return _TOO_BRIEF
         size = max([work.size, *(buffer.size for buffer in operands.buffers)])
         remarks, free, forced = [], [], []
@@ -205,7 +205,7 @@ class Chooser:
             return "it only imitates a GPU on the CPU"
         if trouble := site.trouble:
             return trouble
-        if operands.target is not None and operands.target.stays_put:
+        if operands.target is not None and operands.target.is_pinned_to_host:
             return "the target is shared with other code"
         return site if work.runs_on(site) else "it lacks one of the operations"
 
@@ -269,7 +269,9 @@ def record(choice: Choice, work: Work, operands: Operands) -> None:
     has_history = bool(account.credit)
     new_bytes = operands.plain_bytes
     for buffer in operands.buffers:
-        new_bytes += buffer.nbytes if buffer.stays_put or (buffer.is_new and has_history) else 0
+        new_bytes += (
+            buffer.nbytes if buffer.is_pinned_to_host or (buffer.is_new and has_history) else 0
+        )
         buffer.account, buffer.is_new = account, False
     used_bytes = sum(buffer.nbytes for buffer in operands.buffers) + work.result_bytes
     account.nbytes = max(account.nbytes, used_bytes)

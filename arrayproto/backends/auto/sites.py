@@ -5,7 +5,7 @@ import math
 import os
 import platform
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from glob import glob
@@ -70,7 +70,9 @@ class Site:
         The buffers that have a copy there.
     """
 
-    def __init__(self, name: str, hardware: Any = None, compile_seconds: float = 0) -> None:
+    def __init__(
+        self, name: str, hardware: Callable[[Any], str] | None = None, compile_seconds: float = 0
+    ) -> None:
         """Open a device. Its speeds are kept on disk if `hardware(backend)` can describe it."""
         self.prototype = devices.prototype(name)
         self.backend = backend_of(self.prototype)

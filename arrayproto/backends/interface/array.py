@@ -2,6 +2,7 @@
 
 import copy as copying
 from abc import ABCMeta
+from collections.abc import Sequence
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -76,7 +77,7 @@ def _part(name: str) -> Any:
             getattr, (self, name), {}, Handle._materialised
         )
 
-    def put(self: "Array", value: Any) -> None:
+    def put(self: "Array", value: object) -> None:
         if name == "imag" and self._view.dtype.kind != "c":
             raise TypeError("array does not have imaginary part to set")
         get(self)[...] = value
@@ -87,7 +88,7 @@ def _part(name: str) -> Any:
 def _method(name: str) -> Method:
     plain, function = getattr(np.ndarray, name), function_for(name)
 
-    def method(self: "Array", /, *args: Any, **kwargs: Any) -> Any:
+    def method(self: "Array", /, *args: object, **kwargs: object) -> Any:
         if function in OVERRIDES:
             result = call_overrides(function, [self], (self, *args), kwargs)
             if result is not NotImplemented:
@@ -118,7 +119,7 @@ class Array(Operators, Indexing, Methods, Differentiable, Quirks, metaclass=ABCM
     def __init__(self) -> None:
         raise TypeError("Array is only a base class; use arrayproto.wrap(data)")
 
-    def _initialize(self, backend: Backend, data: Any, copy: bool) -> None:
+    def _initialize(self, backend: Backend, data: object, copy: bool) -> None:
         """Take on the values of `data`, or with ``copy=False`` its very memory if possible."""
         self._backend, self._base = backend, None
         if not isinstance(data, Handle | np.ndarray) and isinstance(data, Proxy):
@@ -144,13 +145,13 @@ class Array(Operators, Indexing, Methods, Differentiable, Quirks, metaclass=ABCM
 
     def _copied(self, plain: NDArray[Any]) -> Handle:
         """Return a copy of a plain array that needs a storage."""
-        result: Any = self._allocated(plain.shape, strides_like(plain, "K") or (), plain.dtype)
+        result = self._allocated(plain.shape, strides_like(plain, "K") or (), plain.dtype)
         if plain.flags.forc or self._backend.is_remote:
             dense = plain if plain.flags.forc else plain.copy("K")
             buffer_of(result).write(0, dense.ravel("K").view(np.uint8))
         else:
             np.copyto(view_of(result), plain)
-        return result  # type: ignore[no-any-return]
+        return result
 
     def _become(self, other: Handle) -> None:
         self._view, self._storage = view_of(other), storage_of(other)
@@ -192,7 +193,7 @@ class Array(Operators, Indexing, Methods, Differentiable, Quirks, metaclass=ABCM
         return self._view.shape
 
     @shape.setter
-    def shape(self, shape: Any) -> None:
+    def shape(self, shape: int | Sequence[int]) -> None:
         reshaped = self.reshape(shape)
         if self.size and reshaped.base is not (self if self._base is None else self._base):
             raise AttributeError("this shape needs a copy of the data; use .reshape()")
@@ -204,7 +205,7 @@ class Array(Operators, Indexing, Methods, Differentiable, Quirks, metaclass=ABCM
         return FlatIterator(self) if self._is_remote else self._export().flat
 
     @flat.setter
-    def flat(self, values: Any) -> None:
+    def flat(self, values: object) -> None:
         HostCall(self, np.ndarray.flat).run(setattr, (self, "flat", values), {}, Handle._export)
 
     @property
@@ -247,7 +248,9 @@ class Array(Operators, Indexing, Methods, Differentiable, Quirks, metaclass=ABCM
         access = Handle._materialised if self._is_remote else Handle._export
         return HostCall(self, np.ndarray.view).run(np.ndarray.view, (self, *args), kwargs, access)
 
-    def setflags(self, write: Any = None, align: Any = None, uic: Any = None) -> None:
+    def setflags(
+        self, write: bool | None = None, align: bool | None = None, uic: bool | None = None
+    ) -> None:
         """As ``ndarray.setflags``."""
         self._view.setflags(write=write, align=align, uic=uic)
 

@@ -2,6 +2,8 @@
 
 from typing import Any, Self
 
+from numpy.typing import ArrayLike
+
 from arrayproto.common.errors import GradientError
 from arrayproto.core.handle import Tracer
 
@@ -38,12 +40,15 @@ class Differentiable:
         return None
 
     @grad.setter
-    def grad(self, gradient: Any) -> None:
+    def grad(self, gradient: ArrayLike | None) -> None:
         if gradient is not None:
             raise GradientError("only an array with requires_grad = True has a gradient")
 
     def backward(
-        self, gradient: Any = None, retain_graph: bool | None = None, create_graph: bool = False
+        self,
+        gradient: ArrayLike | None = None,
+        retain_graph: bool | None = None,
+        create_graph: bool = False,
     ) -> None:
         """Add this result's gradient to the `grad` of each array with `requires_grad`.
 

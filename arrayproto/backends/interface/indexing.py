@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from arrayproto.common import limits
 from arrayproto.common.hooks import LISTENERS, Cause
@@ -19,17 +20,17 @@ _INTEGERS = (np.dtype(code).type for code in np.typecodes["AllInteger"])
 _BASIC = frozenset([int, slice, type(None), type(Ellipsis), *_INTEGERS])
 
 
-def is_basic(key: Any) -> bool:
+def is_basic(key: object) -> bool:
     """Tell whether a key surely selects a view or one element."""
     return _BASIC.issuperset(map(type, key)) if type(key) is tuple else type(key) in _BASIC
 
 
-def _as_view(key: Any) -> tuple[Any, ...]:
+def _as_view(key: object) -> tuple[Any, ...]:
     """Return a key that gives a view of the one element that `key` selects."""
     return (*key, ...) if type(key) is tuple else (key, ...)
 
 
-def _is_worth_a_kernel(target: Any, value: Any) -> bool:
+def _is_worth_a_kernel(target: object, value: object) -> bool:
     if type(target) is not _ndarray:
         return False
     return target.size >= limits.LAZY_SIZE or small_data(value) is None
@@ -83,7 +84,7 @@ class Indexing(Handle):
         elif is_small or not self._assign_in_kernel(key, value):
             self._assign_at_once(key, value)
 
-    def _assign_in_kernel(self, key: Any, value: Any) -> bool:
+    def _assign_in_kernel(self, key: Any, value: object) -> bool:
         target = self._view[key]
         if self._backend.is_remote:
             target = target if type(target) is _ndarray else self._view[_as_view(key)]
@@ -97,7 +98,7 @@ class Indexing(Handle):
         view = self._viewed(target)
         return assignment.is_same_view(view, value) or assignment.assign(view, value) is None
 
-    def _assign_at_once(self, key: Any, value: Any) -> None:
+    def _assign_at_once(self, key: object, value: object) -> None:
         if self._is_on_device(Cause.ASSIGNED):
             call_function(self, _ndarray.__setitem__, (self, key, value), {})
         elif not LISTENERS:
@@ -106,7 +107,7 @@ class Indexing(Handle):
             with in_numpy(_ndarray.__setitem__, cause=Cause.ASSIGNED):
                 self._assign_in_numpy(key, value)
 
-    def _assign_in_numpy(self, key: Any, value: Any) -> None:
+    def _assign_in_numpy(self, key: Any, value: object) -> None:
         plain = small_data(value)
         if plain is None or not is_basic(key) or self._view.dtype.hasobject:
             # An array of objects may keep the very value that it is given.
@@ -118,7 +119,7 @@ class Indexing(Handle):
         with LOCK:
             self._write()[key] = plain
 
-    def __delitem__(self, key: Any) -> None:
+    def __delitem__(self, key: object) -> None:
         raise ValueError("cannot delete array elements")
 
     def __len__(self) -> int:
@@ -129,7 +130,7 @@ class Indexing(Handle):
             raise TypeError("iteration over a 0-d array")
         return map(self.__getitem__, range(len(self._view)))
 
-    def __contains__(self, value: Any) -> bool:
+    def __contains__(self, value: object) -> bool:
         return bool(np.any(self == value))
 
 
@@ -147,8 +148,8 @@ class FlatIterator:
     def __getitem__(self, key: Any) -> Any:
         return self.base.reshape(-1)[key].copy()
 
-    def __setitem__(self, key: Any, values: Any) -> None:
-        def assign(array: Any, key: Any, values: Any) -> None:
+    def __setitem__(self, key: Any, values: ArrayLike) -> None:
+        def assign(array: NDArray[Any], key: Any, values: ArrayLike) -> None:
             array.flat[key] = values
 
         is_positions = getattr(key, "dtype", None) == np.intp and key.ndim == 1
@@ -171,5 +172,5 @@ class FlatIterator:
             self._values = np.asarray(self.base).flat
         return next(self._values)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         return np.asarray(self.base, dtype).ravel()

@@ -13,6 +13,7 @@ from arrayproto.core import fallback
 from arrayproto.core.common_case import record
 from arrayproto.core.fallback import SCALARS, small_data
 from arrayproto.core.handle import Handle, new_array, view_of
+from arrayproto.jit.ir.ops import DType
 from arrayproto.protocol import OVERRIDES, Dispatching, call_ufunc, is_known, override_of
 
 _Binary = Callable[[Any, Any], Any]
@@ -24,7 +25,7 @@ _SPECIAL_EXPONENTS = -1, 0, 0.5, 1, 2
 
 
 def _operate(
-    prototype: Any, ufunc: np.ufunc, plain: _Binary, left: Any, right: Any, out: Any
+    prototype: Handle, ufunc: np.ufunc, plain: _Binary, left: object, right: Any, out: Handle | None
 ) -> Any:
     """Apply a binary operator to anything but two small operands."""
     other = right if left is prototype else left
@@ -41,7 +42,7 @@ def _operate(
         if not is_known(type(other), "__array_ufunc__"):
             return ufunc(left, right, **options)
 
-    def in_numpy(first: Any, second: Any = right, out: Any = None) -> Any:
+    def in_numpy(first: object, second: object = right, out: object = None) -> object:
         return plain(first, second)
 
     if (
@@ -74,7 +75,7 @@ def _asks_to_go_first(other: Any) -> bool:
 
 
 @lru_cache(maxsize=256, typed=True)
-def _promotion_depends_on_version(dtype: Any, exponent: Any) -> bool:
+def _promotion_depends_on_version(dtype: DType, exponent: complex) -> bool:
     if dtype.kind not in "biufc" or (dtype.kind in "iu" and type(exponent) is float):
         return False
     return bool(np.result_type(dtype, exponent) != dtype)
@@ -110,7 +111,7 @@ def _forward(ufunc: np.ufunc, plain: _Binary) -> _Binary:
 
 
 def _reflected(ufunc: np.ufunc, plain: _Binary) -> _Binary:
-    def method(self: Dispatching, other: Any) -> Any:
+    def method(self: Dispatching, other: object) -> Any:
         if type(other) in SCALARS and ufunc not in OVERRIDES:
             if self._view.size >= self._backend.sizes.LAZY_SIZE:
                 if (result := record(self, ufunc, (other, self))) is not NotImplemented:
@@ -123,7 +124,7 @@ def _reflected(ufunc: np.ufunc, plain: _Binary) -> _Binary:
 
 
 def _in_place(ufunc: np.ufunc, plain: _Binary) -> _Binary:
-    def method(self: Dispatching, other: Any) -> Any:
+    def method(self: Dispatching, other: object) -> Any:
         left, right, storage = small_data(self), small_data(other), self._storage
         if left is not None and right is not None and ufunc not in OVERRIDES:
             if storage is None:

@@ -28,21 +28,21 @@ def is_on_gpu(data: Any) -> bool:
     return hasattr(data, "__dlpack_device__") and data.__dlpack_device__()[0] in DLPACK_BACKENDS
 
 
-def is_foreign_gpu_array(data: Any) -> bool:
+def is_foreign_gpu_array(data: object) -> bool:
     """Tell whether something is another library's array on a GPU."""
     if isinstance(data, Handle | Proxy):
         return False
     return is_on_gpu(data) or hasattr(data, "__cuda_array_interface__")
 
 
-def relabelled(capsule: Any, code: int) -> Any:
+def relabelled(capsule: object, code: int) -> object:
     """Return a fresh capsule, after changing the kind of number that it says it holds."""
     name = _name_of(capsule)
     ctypes.c_uint8.from_address(_pointer_of(capsule, name) + _CODE_OFFSETS[name]).value = code
     return capsule
 
 
-def is_bfloat16(tensor: Any) -> bool:
+def is_bfloat16(tensor: object) -> bool:
     """Tell whether an array of any library is of bfloat16."""
     return str(getattr(tensor, "dtype", "")).endswith("bfloat16")
 
@@ -53,5 +53,5 @@ class Bits:
     def __init__(self, tensor: Any) -> None:
         self._tensor, self.__dlpack_device__ = tensor, tensor.__dlpack_device__
 
-    def __dlpack__(self, **options: Any) -> Any:
+    def __dlpack__(self, **options: object) -> object:
         return relabelled(self._tensor.__dlpack__(**options), UNSIGNED)

@@ -3,13 +3,14 @@
 import sys
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
+from types import ModuleType
 from typing import Any
 
 _BACKENDS = "einops._backends"
 
 
 def _add_backend(backends: Any, array_type: type) -> None:
-    def is_appropriate_type(self: Any, tensor: Any) -> bool:
+    def is_appropriate_type(self: object, tensor: object) -> bool:
         return isinstance(tensor, array_type)
 
     names = {"framework_name": "arrayproto", "is_appropriate_type": is_appropriate_type}
@@ -23,14 +24,14 @@ class _Watch:
     def __init__(self, array_type: type) -> None:
         self._array_type = array_type
 
-    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
         if name != _BACKENDS:
             return None
         sys.meta_path.remove(self)
         spec: Any = find_spec(name)
         execute = spec.loader.exec_module
 
-        def execute_and_add(module: Any) -> None:
+        def execute_and_add(module: ModuleType) -> None:
             execute(module)
             if module.__name__ == _BACKENDS:
                 _add_backend(module, self._array_type)

@@ -22,7 +22,7 @@ register_model(WrappedArray)(models.ArrayModel)
 
 
 @unbox(WrappedArray)  # type: ignore[untyped-decorator]
-def _unbox(array_type: WrappedArray, wrapped: Any, context: Any) -> Any:
+def _unbox(array_type: WrappedArray, wrapped: object, context: Any) -> object:
     plain = context.pyapi.call_method(wrapped, "to_numpy")
     failed = context.builder.icmp_unsigned("==", plain, plain.type(None))
     with context.builder.if_then(failed, likely=False):
@@ -33,7 +33,9 @@ def _unbox(array_type: WrappedArray, wrapped: Any, context: Any) -> Any:
 
 
 @lower_cast(WrappedArray, types.Array)  # type: ignore[untyped-decorator]
-def _as_plain(context: Any, builder: Any, before: Any, after: Any, array: Any) -> Any:
+def _as_plain(
+    context: object, builder: object, before: object, after: object, array: object
+) -> object:
     return array  # both have the same representation
 
 
@@ -42,7 +44,7 @@ def numba_type(geometry: NDArray[Any]) -> WrappedArray:
     return WrappedArray(typeof(geometry))
 
 
-def type_of_global(value: Any) -> Any:
+def type_of_global(value: object) -> object:
     """Return the type that Numba gives a value which compiled code names, such as a function."""
     context = registry.cpu_target.typing_context
     context.refresh()

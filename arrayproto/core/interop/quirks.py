@@ -5,14 +5,14 @@ Each looks at who is asking, and exists only for those that it helps.
 
 import sys
 from collections.abc import Callable
-from types import FrameType
+from types import FrameType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from arrayproto.common.callers import package_of
 from arrayproto.common.providers import provider
-from arrayproto.core.handle import Handle
+from arrayproto.core.handle import Args, Handle, Options
 from arrayproto.runtime import views
 
 # They pass what NumPy's functions return on to compiled code.
@@ -21,7 +21,7 @@ _COUNT_ON_NDARRAYS = frozenset(["scipy", "sklearn", "pandas", "h5py"])
 _PANDAS_KEY_CHECKS = "is_bool_indexer", "is_array_like_deprecate_non_pandas"
 
 
-def for_caller(result: Any, caller: FrameType) -> Any:
+def for_caller(result: object, caller: FrameType) -> object:
     """Return the result of a NumPy function, as an ndarray if the caller counts on one."""
     is_wanted = isinstance(result, Handle) and package_of(caller) in _COUNT_ON_NDARRAYS
     return np.asarray(result) if is_wanted else result
@@ -41,14 +41,14 @@ class _ForSome:
     def __init__(self, get: Callable[[Any, FrameType], Any]) -> None:
         self._get, self.__doc__ = get, get.__doc__
 
-    def __get__(self, array: Any, kind: type) -> Any:
+    def __get__(self, array: object, kind: type) -> Any:
         value = self._get(array, sys._getframe(1))
         if value is None:
             raise AttributeError(self._get.__name__)
         return value
 
 
-def _namespace(*, api_version: str | None = None) -> Any:
+def _namespace(*, api_version: str | None = None) -> ModuleType:
     namespace = provider("array_api")
     if api_version is not None and api_version not in namespace._VERSIONS:
         versions = ", ".join(namespace._VERSIONS)
@@ -57,13 +57,13 @@ def _namespace(*, api_version: str | None = None) -> Any:
 
 
 @_ForSome
-def __array_namespace__(array: Any, caller: FrameType) -> Any:
+def __array_namespace__(array: object, caller: FrameType) -> object:
     """Not for xarray, which would give up pointwise indexing and most of NumPy's functions."""
     return None if package_of(caller) == "xarray" else _namespace
 
 
 @_ForSome
-def __array_interface__(array: Any, caller: FrameType) -> Any:
+def __array_interface__(array: Any, caller: FrameType) -> object:
     """For code that names it, as Pillow does. NumPy would prefer it to ``__array__``."""
     is_named = "__array_interface__" in caller.f_code.co_names and package_of(caller) != "numpy"
     if array is None or not is_named:
@@ -79,7 +79,7 @@ def __array_interface__(array: Any, caller: FrameType) -> Any:
 
 
 @_ForSome
-def _typ(array: Any, caller: FrameType) -> Any:
+def _typ(array: object, caller: FrameType) -> str | None:
     """Make pandas take a mask for one, where it would look up its elements as labels."""
     for _ in range(2):  # the question comes through two functions of an abstract class
         caller = caller.f_back or caller
@@ -96,6 +96,6 @@ class Quirks:
 
     @classmethod
     def __torch_function__(
-        cls, function: Any, types: Any, args: Any = (), kwargs: Any = None
+        cls, function: object, types: object, args: Args = (), kwargs: Options | None = None
     ) -> Any:
         return provider("torch").call(function, args, kwargs or {})

@@ -20,7 +20,7 @@ import arrayproto as ap
 from arrayproto.backends.auto import sites
 from arrayproto.backends.auto.buffer import MovableBuffer
 from arrayproto.backends.auto.calibration import Curve
-from arrayproto.backends.auto.kernels import Pace
+from arrayproto.backends.auto.kernels import StepTiming
 from arrayproto.backends.auto.sites import Site
 
 THRESHOLD = {"cuda": "gpu_threshold", "distributed": "distributed_threshold"}
@@ -55,7 +55,7 @@ def moves():
     with (
         tuned(DEVICES_READY),
         mock.patch.object(Site, "seconds", seconds),
-        mock.patch.object(Pace, "note"),
+        mock.patch.object(StepTiming, "note"),
         mock.patch.multiple(MovableBuffer, on=on, on_host=on_host),
     ):
         yield seen
