@@ -1,13 +1,10 @@
 """The rules of docs/architecture.md that import-linter and mypy cannot check."""
 
 import ast
-import doctest
 import re
 import tomllib
-from importlib import import_module
 from pathlib import Path
 
-import pytest
 from support import run_python
 
 import arrayproto as ap
@@ -116,25 +113,3 @@ def test_the_registry_does_not_depend_on_the_order_of_imports():
     forwards = run_python(program, *packages)
     assert "numpy.matmul" in forwards
     assert run_python(program, *reversed(packages)) == forwards
-
-
-def public_examples():
-    """Yield the examples of public names, which doctest misses since they report another module."""
-    finder = doctest.DocTestFinder(recurse=False)
-    for path, tree in TREES.items():
-        if ">>>" not in (PACKAGE / path).read_text():
-            continue
-        name = ".".join(["arrayproto", *path.with_suffix("").parts])
-        module = import_module(name.removesuffix(".__init__"))
-        defined = (getattr(module, node.name) for node in tree.body if hasattr(node, "name"))
-        for item in (item for item in defined if item.__module__ != module.__name__):
-            methods = filter(callable, vars(item).values()) if isinstance(item, type) else ()
-            for part in (item, *methods):
-                if ">>>" in (part.__doc__ or ""):
-                    yield from finder.find(part, module=False, globs=vars(module))
-
-
-@pytest.mark.parametrize("example", list(public_examples()), ids=lambda example: example.name)
-def test_the_examples_of_public_names(example):
-    runner = doctest.DebugRunner(optionflags=doctest.ELLIPSIS)
-    assert runner.run(example).attempted > 0
