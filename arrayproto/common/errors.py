@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from arrayproto.common.callers import LIBRARY_FOLDERS
+from arrayproto.common.callers import LIBRARY_FOLDERS, is_installed
 from arrayproto.common.providers import public
 
 
@@ -52,6 +52,19 @@ class DeclinedError(Exception):
 
 class UnsupportedError(Exception):
     """A target cannot run a kernel. The message gives the reason."""
+
+
+def is_from_the_library(error: Exception) -> bool:
+    """Tell a failure of our own work from what a signal handler raises in the middle of it."""
+    import signal  # which most programs never need, like this function
+    from traceback import walk_tb
+
+    codes = [frame.f_code for frame, _ in walk_tb(error.__traceback__)]
+    handlers = (signal.getsignal(number) for number in signal.valid_signals())
+    if any(getattr(handler, "__code__", None) in codes for handler in handlers):
+        return False
+    # A handler may have removed itself, but its frame is then still one of the user's.
+    return isinstance(error, MemoryError | ArrayProtoError) or is_installed(codes[-1].co_filename)
 
 
 def warn_user(message: str, category: type[Warning]) -> None:

@@ -32,6 +32,9 @@ MAX_RETAINED_BYTES = 2**27  # of inputs that nothing else keeps alive, and three
 # Pending results at a time. Past this the oldest is evaluated.
 MAX_PENDING = 256
 
+# Batches of writes that wait at a time. Past this the oldest is committed.
+MAX_WAITING_BATCHES = 16
+
 # Seconds that NumPy may spend on a kernel, over all its runs, before compiling it is cheaper.
 COMPILE_SECONDS = 0.003
 

@@ -124,15 +124,14 @@ def _node_and_layout(array: Handle, storage: Storage) -> tuple[Any, Any]:
             return None, None
     elif storage.buffer.is_shared:
         return None, None
-    elif is_whole:
+    elif is_whole and storage.origin is not None:
         # All the uses of an input can then be one node, instead of a view each.
         node = storage.node(layout.as_tuple)
         if (node.shape, node.strides, node.dtype) == layout.as_tuple:
             return node, layout
     elif not layout.is_even or not data.flags.aligned:
         return None, None
-    elif array._base is None and not views.offset(data):
+    elif not is_whole and array._base is None and not views.offset(data):
         storage.whole, storage.layout = data, layout
         return _node_and_layout(array, storage)
-    base = storage.node()
-    return nodes.view(base, layout.shape, layout.strides, views.offset(data), layout.dtype), layout
+    return storage.view(layout.shape, layout.strides, views.offset(data), layout.dtype), layout

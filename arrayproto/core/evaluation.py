@@ -1,26 +1,56 @@
 """Evaluate pending nodes: choose what to keep, find the plan, and run its steps."""
 
-from collections.abc import Hashable, Sequence
+from collections import deque
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 from weakref import WeakSet
 
 from arrayproto.common import limits
+from arrayproto.common.errors import UnsupportedError
 from arrayproto.common.hooks import LISTENERS, Cause
 from arrayproto.core.tracing import traced
 from arrayproto.jit.capture import Capture, outline
 from arrayproto.jit.ir import signals
+from arrayproto.jit.ir.buffer import Buffer
 from arrayproto.jit.ir.nodes import METER, Node, walk
 from arrayproto.jit.ir.ops import LOAD, REDUCE, SCALAR, SELECT, is_float_sum, traits
 from arrayproto.jit.schedule import Plan, schedule
-from arrayproto.runtime.base import Backend, Overwrite
+from arrayproto.runtime.base import Arguments, Backend, Overwrite
 
 _REMEMBERED_OUTLINES = 1024
+_REMEMBERED_OVERWRITES = 64
 _NEGLIGIBLE_SHARE = 8
 _SHARED_COST = 8  # less shared work than this is cheaper to repeat than a result is to store
 
 
 # The `SELECT` nodes that may still be pending. Calling their `param` gives their buffer.
 SELECTIONS: WeakSet[Node] = WeakSet()
+
+
+class _Progress:
+    """Lets an evaluation notice what a signal handler has done in the middle of it.
+
+    Attributes
+    ----------
+    changes : int
+        It rises whenever graphs are about to change.
+    """
+
+    def __init__(self) -> None:
+        self.changes = 0
+        self._overwritten: deque[tuple[int, int]] = deque(maxlen=_REMEMBERED_OVERWRITES)
+
+    def note_overwrite(self, buffers: Iterable[Buffer]) -> None:
+        self.changes += 1
+        self._overwritten.extend([(self.changes, id(buffer)) for buffer in buffers])
+
+    def has_overwritten(self, arguments: Arguments, since: int) -> bool:
+        recent = [buffer for changes, buffer in list(self._overwritten) if changes > since]
+        inputs = {id(place[0]) for place in arguments.values() if type(place) is tuple}
+        return len(recent) == _REMEMBERED_OVERWRITES or not inputs.isdisjoint(recent)
+
+
+PROGRESS = _Progress()
 
 
 def gather_selections(backend: Backend, roots: Sequence[Node]) -> list[Node]:
@@ -32,8 +62,8 @@ def gather_selections(backend: Backend, roots: Sequence[Node]) -> list[Node]:
     return [root for root in roots if root.buffer is None]
 
 
-def plan(backend: Backend, roots: Sequence[Node], in_place: bool) -> tuple[Capture, Plan]:
-    """Return the captured program for `roots`, and the steps that would run it."""
+def plan(backend: Backend, roots: Sequence[Node], in_place: int) -> tuple[Capture, Plan]:
+    """Return the captured program for `roots`, and its steps. The first `in_place` are stores."""
     graph = walk(roots)
     kept = _worth_keeping(graph, set(roots), backend.fusion.store_cost)
     program = Capture(graph, [*roots, *kept])
@@ -49,6 +79,7 @@ class _Binding(NamedTuple):
     loads: list[tuple[int, int]]
     receivers: list[tuple[int, int]]
     computed: list[int]
+    roots: list[int]
 
 
 _bindings: dict[Hashable, _Binding] = {}
@@ -60,9 +91,7 @@ def forget_plans() -> None:
     schedule.cache_clear()
 
 
-def _binding(
-    backend: Backend, roots: Sequence[Node], in_place: bool, graph: list[Node]
-) -> _Binding:
+def _binding(backend: Backend, roots: Sequence[Node], in_place: int, graph: list[Node]) -> _Binding:
     program, found = plan(backend, roots, in_place)
     position = {node: number for number, node in enumerate(graph)}
     leaves = program.leaves.items()
@@ -72,18 +101,22 @@ def _binding(
         [(slot, position[node]) for slot, node in leaves if node.op is not SCALAR],
         [(slot, position[program.nodes[slot]]) for step in found.steps for slot in step.reasons],
         [position[node] for node in program.nodes.values()],
+        program.roots,
     )
 
 
 def _bind(
-    backend: Backend, roots: Sequence[Node], in_place: bool, shape: Hashable, graph: list[Node]
+    backend: Backend, roots: Sequence[Node], in_place: int, shape: Hashable, graph: list[Node]
 ) -> tuple[_Binding, dict[int, Any]]:
     """Return the plan for an outline, and its arguments."""
     binding = _bindings.get(key := (shape, in_place, backend.fusion))
     if binding is None:
         if len(_bindings) >= _REMEMBERED_OUTLINES:
             del _bindings[next(iter(_bindings))]
-        binding = _bindings[key] = _binding(backend, roots, in_place, graph)
+        changes = PROGRESS.changes
+        binding = _binding(backend, roots, in_place, graph)
+        if PROGRESS.changes == changes:
+            _bindings[key] = binding
     arguments: dict[int, Any] = {slot: graph[at].param for slot, at in binding.scalars}
     for slot, at in binding.loads:
         arguments[slot] = graph[at].place
@@ -94,14 +127,18 @@ def _prepare(
     backend: Backend, roots: Sequence[Node], overwrite: Overwrite | None
 ) -> tuple[Backend, Plan, dict[int, Any], dict[int, Node]]:
     """Return who runs a plan, that plan, its arguments, and the nodes that receive its results."""
-    (shape, graph), in_place = outline(roots), overwrite is not None
+    (shape, graph), in_place = outline(roots), 0 if overwrite is None else len(roots)
     binding, arguments = _bind(backend, roots, in_place, shape, graph)
-    target = None if overwrite is None else overwrite.place[0]
-    runner = backend.choose_backend(binding.plan.steps, arguments, target)
+    targets = [] if overwrite is None else [buffer for buffer, _ in overwrite.places]
+    runner = backend.choose_backend(binding.plan.steps, arguments, targets)
+    if in_place > runner.fusion.max_writes:
+        raise UnsupportedError(f"its kernels do {runner.fusion.max_writes} writes at most")
     if runner.fusion is not backend.fusion:
         binding, arguments = _bind(runner, roots, in_place, shape, graph)
     for at in binding.computed:
         graph[at].computed = True
+    if overwrite is not None:
+        arguments.update(zip(binding.roots, overwrite.places, strict=False))
     return runner, binding.plan, arguments, {slot: graph[at] for slot, at in binding.receivers}
 
 
@@ -111,24 +148,42 @@ def realize(
     cause: Cause = Cause.READ,
     overwrite: Overwrite | None = None,
 ) -> None:
-    """Give each root its buffer, or with `overwrite`, store the first one there.
+    """Give each root its buffer, or with `overwrite`, carry out the `STORE` nodes that they are.
 
-    Each step's results go to their nodes at once. So inputs are freed as early as possible, and
-    an interruption leaves a graph that is whole, only smaller.
+    The writes that they have to load from memory must have been committed. Each step's results go
+    to their nodes at once. So inputs are freed as early as possible, and an interruption leaves a
+    graph that is whole, only smaller.
     """
-    if SELECTIONS and not (roots := gather_selections(backend, roots)):
-        return
-    backend, (steps, releases), arguments, receivers = _prepare(backend, roots, overwrite)
+    if SELECTIONS:
+        roots = gather_selections(backend, roots)
+    while roots and not _attempt(backend, roots, cause, overwrite):
+        is_applied = overwrite is not None and overwrite.is_applied
+        roots = [root for root in roots if root.buffer is None and not is_applied]
+
+
+def _attempt(
+    backend: Backend, roots: Sequence[Node], cause: Cause, overwrite: Overwrite | None
+) -> bool:
+    """Do as `realize` does, unless a signal handler changes the graph or its inputs meanwhile."""
+    changes = PROGRESS.changes = PROGRESS.changes + 1
+    try:
+        backend, (steps, releases), arguments, receivers = _prepare(backend, roots, overwrite)
+    except (AssertionError, LookupError):
+        if PROGRESS.changes == changes:
+            raise
+    if PROGRESS.changes != changes:
+        return False
     run = traced(backend, steps, receivers, cause) if LISTENERS else backend.run
     statuses = []
     for step, released in zip(steps, releases, strict=True):
         if overwrite is not None and step is steps[-1]:
-            arguments[next(iter(step.reasons))] = overwrite.place
             statuses.append(run(step, arguments, overwrite))
             break
         for slot in step.reasons:
             arguments[slot] = backend.allocate_result(receivers[slot]), 0
         statuses.append(run(step, arguments, None))
+        if PROGRESS.changes != changes and PROGRESS.has_overwritten(arguments, changes):
+            return False
         for slot in step.reasons:
             receivers.pop(slot).fulfil(arguments[slot][0])
         for slot in released:
@@ -137,6 +192,7 @@ def realize(
     for step, status in zip(steps, statuses, strict=True):
         if status:
             signals.report(status, step.suspects)
+    return True
 
 
 def _costs(graph: list[Node], reduction_cost: int, load_cost: int = 1) -> dict[Node, int]:

@@ -188,7 +188,6 @@ class Recording:
         self.size = size
         self.warns = warns
         self.is_eager = False
-        self._supersedes = False
 
     def node(self, operand: Any, dtype: DType | None = None) -> Node:
         """Return an operand's current value, as `dtype` if that is given."""
@@ -259,7 +258,7 @@ class Recording:
             if self._is_cheap_to_copy(data) and not handle._is_remote:
                 return self._foreign(handle._read())
             self.is_eager = True
-        return nodes.view(storage.node(), data.shape, strides, views.offset(data), data.dtype)
+        return storage.view(data.shape, strides, views.offset(data), data.dtype)
 
     def _foreign(self, array: NDArray[Any]) -> Node:
         if array.dtype not in DTYPES:
@@ -296,23 +295,6 @@ class Recording:
             materialise_together(storages, Cause.SHARED_MEMORY if self.is_eager else cause)
         return arrays if others else array
 
-    def before_update(self, target: Handle, dtype: DType) -> Node:
-        """Return the value of an array that is about to be overwritten. Read other operands first.
-
-        A write that is waiting for the same elements becomes part of the new one.
-        """
-        storage, data = target._storage, target._view
-        if storage is not None:
-            storage.notify_watchers()
-        waiting = None if storage is None or self.is_eager else storage.write
-        if waiting is not None and not waiting.is_applied:
-            value = waiting.value
-            place = views.offset(data), data.shape, views.element_strides(data), data.dtype
-            if place == (waiting.place[1], value.shape, value.strides, value.dtype):
-                self._supersedes = True
-                return self.cast(value, dtype)
-        return self.node(target, dtype)
-
     def store(self, target: Handle, node: Node) -> None:
         """Write a node, broadcast and cast, into an array for which `is_storable` holds."""
         storage, data = target._storage, target._view
@@ -320,16 +302,17 @@ class Recording:
         assert storage is not None
         assert strides is not None
         storage.notify_watchers()
-        value = self.copy(node, data.shape, strides, data.dtype)
+        value = self.copy(node, data.shape, layout.dense_like(data.shape, strides), data.dtype)
         at_once = Cause.SHARED_MEMORY if self.is_eager or storage.is_shared else None
         if not at_once and evaluation.exceeds_caps(value, storage.backend):
             at_once = Cause.GRAPH_CAP
         whole = storage.value if storage.is_pending else None
         if whole is None or (whole.shape, whole.strides) != (data.shape, strides):
-            storage.store(value, views.offset(data), at_once, self._supersedes)
+            storage.store(nodes.store(value, strides), views.offset(data), at_once)
             return
-        if at_once:
-            evaluation.realize(storage.backend, [value], at_once)
+        value.strides = strides  # they differ along axes of length one at most
+        if at_once:  # as a pending result, which the commit of an earlier write would know of
+            Storage(storage.backend, value).materialise(at_once)
         storage.replace(value)
 
 

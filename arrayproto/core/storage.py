@@ -1,54 +1,39 @@
-"""What an array and all its views hold now, and the order of reads and writes.
+"""What an array and all its views hold now.
 
 A storage starts as a pending node or a buffer. Once it has a buffer it keeps that one, and writes
-go into it. Pending results that read the buffer are dealt with before each write.
+go into it.
 """
 
+import math
 import weakref
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from enum import Enum, auto
-from itertools import islice
 from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
 from arrayproto.common import limits
-from arrayproto.common.errors import FallbackError, FallbackWarning
+from arrayproto.common.errors import is_from_the_library
 from arrayproto.common.hooks import Cause
 from arrayproto.common.locking import LOCK
-from arrayproto.core import evaluation
+from arrayproto.core import batches, evaluation, pending, readers, writes
 from arrayproto.jit.ir import nodes
 from arrayproto.jit.ir.buffer import Buffer
 from arrayproto.jit.ir.layout import Shape, Strides
 from arrayproto.jit.ir.nodes import Node, walk
 from arrayproto.jit.ir.ops import DType
 from arrayproto.runtime import views
-from arrayproto.runtime.base import Backend, Overwrite, Place
+from arrayproto.runtime.base import Backend
 
 _SIBLING_CANDIDATES = 16
-_PASSING_FAULTS = MemoryError, FallbackError, FallbackWarning
-
-_Reference = weakref.ref["Storage"]
-_pending: dict[_Reference, None] = {}  # storages that may lack a buffer, oldest first
-_writing: list[_Reference] = []  # the one storage that may have a write waiting
-
-
-class Write(Overwrite):
-    """A value to store at a place. The node has the shape and strides of the target."""
-
-    def __init__(self, value: Node, place: Place) -> None:
-        super().__init__(place)
-        self.value = value
 
 
 class State(Enum):
     """Where a storage's contents are. Only `PENDING` is never entered again."""
 
-    # `value` is the recipe. There is no `buffer`, no `write` and no `origin`.
+    # `value` is the recipe. There is no `buffer` and no `origin`.
     PENDING = auto()
-    # `buffer` has the old contents, and `write` the change. There is no `origin`. At most one
-    # storage in the process is in this state.
+    # Writes to `buffer` have been queued, and some may still be waiting. There is no `origin`.
     WRITE_WAITING = auto()
     # `buffer` is up to date in main memory. A view whose base is `origin` can be read as it is.
     ON_HOST = auto()
@@ -82,18 +67,14 @@ def _nothing() -> None:
 class Storage:
     """The contents of an array and its views. `State` says which attributes hold when.
 
-    The latest write in the process waits until something needs it, or until the next write. By
-    then its temporary operands are gone, so they need not be stored before it overwrites their
-    inputs.
-
     Attributes
     ----------
     value : Node or None
         The contents, while they are pending.
     buffer : Buffer
         The contents, once they exist. Until then, reading the attribute is an error.
-    write : Write or None
-        A write that has not reached the buffer yet.
+    version : int
+        No write with a higher number has been queued for the buffer.
     origin : ndarray or None
         The buffer's memory, while it is up to date.
     source : callable
@@ -111,7 +92,7 @@ class Storage:
 
     # Defaults here, instead of slots that must be filled, make a pending result cheaper.
     value: Node | None = None
-    write: Write | None = None
+    version: float = 0
     origin: NDArray[Any] | None = None
     source: Callable[[], Node | None] = staticmethod(_nothing)
     write_count = 0
@@ -120,10 +101,11 @@ class Storage:
 
     def __init__(self, backend: Backend, contents: Node | Buffer) -> None:
         self.backend = backend
+        self._self: pending.Reference
         if isinstance(contents, Node):
             self.value = contents
-            self._self = contents.owner = reference = weakref.ref(self, _forget)
-            _pending[reference] = None
+            self._self = contents.owner = reference = weakref.ref(self, pending.forget)
+            pending.STORAGES[reference] = None
         else:
             self._self = weakref.ref(self)
             self.buffer, self.origin = contents, contents.memory
@@ -137,7 +119,7 @@ class Storage:
                 if self.value is value:
                     self.buffer, self.source = value.buffer, weakref.ref(value)
                     self.origin, self.value = value.buffer.memory, None
-                    _forget(self._self)
+                    pending.forget(self._self)
                     self._count_as_opened()
         return self.value is not None
 
@@ -146,7 +128,7 @@ class Storage:
         """Where the contents are."""
         if self.is_pending:
             return State.PENDING
-        if self.write is not None:
+        if self.origin is None:
             return State.WRITE_WAITING
         return State.ON_DEVICE if self.buffer.is_on_device else State.ON_HOST
 
@@ -182,12 +164,15 @@ class Storage:
         if previous is not None:
             previous.owner = None
 
+    def view(self, shape: Shape, strides: Strides, offset: int, dtype: DType) -> Node:
+        """Return some of the current contents, from a byte offset, for a new result to read."""
+        view = nodes.view(self.node(), shape, strides, offset, dtype)
+        return batches.versioned(view) if self.origin is None and self.value is None else view
+
     def node(self, layout: nodes.Layout | None = None) -> Node:
-        """Return the current contents, for a new result to read. A new source takes `layout`."""
+        """Return the pending value, or else the buffer's source. A new one takes `layout`."""
         if self.value is not None and self.is_pending:
             return self.value
-        if self.write is not None:
-            self.commit(Cause.READ_AFTER_WRITE)
         source: Node | None = self.source()
         if source is None:
             source = nodes.source(self.buffer, layout)
@@ -225,83 +210,22 @@ class Storage:
         self.write_count += 1
         if self.source() is not None:
             with LOCK:
-                commit_waiting_write()
-                self._release_readers()
+                buffer = self.buffer
+                writes.commit(math.inf, lambda: {buffer}, Cause.WRITE_AFTER_WRITE)
+                readers.release(self.backend, {buffer}, lambda load: load.place[0] is buffer, None)
 
-    def store(self, value: Node, offset: int, at_once: Cause | None, supersedes: bool) -> None:
-        """Write from a byte offset, and with a cause in `at_once`, do not let the write wait.
-
-        `supersedes` says that `value` includes the waiting write.
-        """
-        if not supersedes:
+    def store(self, store: Node, offset: int, at_once: Cause | None) -> None:
+        """Queue a `STORE` node at a byte offset. With a cause in `at_once`, do not let it wait."""
+        if self.value is not None:
             self.materialise(at_once or Cause.PARTLY_WRITTEN)
-            commit_waiting_write()
-        write = Write(value, (self.buffer, offset))
         self.write_count += 1
-        _writing[:] = [self._self]
-        try:
-            self.origin, self.write = None, write
-            if at_once:
-                self.commit(at_once)
-        except BaseException:
-            write.is_applied |= not supersedes  # it may read foreign memory, so it cannot wait
-            raise
-
-    def commit(self, cause: Cause) -> None:
-        """Carry out the waiting write, if there is one."""
-        write = self.write
-        if write is None:
-            return
-        if not write.is_applied:
-            self._release_readers()
-            try:
-                evaluation.realize(self.backend, [write.value], cause, write)
-            except Exception as error:
-                # The program can mend these. After any other, it would only fail again.
-                write.is_applied |= not isinstance(error, _PASSING_FAULTS)
-                raise
-        self.origin, self.write = self.buffer.memory, None
-
-    def _release_readers(self) -> None:
-        """Evaluate the pending results that read the buffer, or copy it if that is less work."""
-        source = self.source()
-        if source is None:
-            return
-        values = _pending_values()
-        if not values:
-            return
-        tainted = {source}
-        for node in walk(values):
-            if not tainted.isdisjoint(node.args):
-                tainted.add(node)
-        readers = [value for value in values if value in tainted]
-        widest = max(node.size for node in tainted)
-        work = max(sum(reader.nbytes for reader in readers), widest)
-        del values, tainted
-        if readers and work <= self.buffer.nbytes and len(readers) <= _SIBLING_CANDIDATES:
-            # A reader that fails is left to fail when the program asks for it.
-            with suppress(Exception):
-                evaluation.realize(self.backend, readers, Cause.WRITE_AFTER_READ)
-        if any(reader.buffer is None for reader in readers):
-            source.buffer, source.owner = self.backend.duplicate(self.buffer), None
-            self.source = _nothing
-
-
-def _forget(reference: _Reference, pending: dict[_Reference, None] = _pending) -> None:
-    pending.pop(reference, None)
-
-
-def _pending_values(newest: int | None = None) -> list[Node]:
-    storages = (reference() for reference in islice(reversed(_pending.copy()), newest))
-    return [s.value for s in storages if s is not None and s.is_pending and s.value is not None]
-
-
-def commit_waiting_write() -> None:
-    """Carry out the one write in the process that may be waiting."""
-    for reference in _writing:
-        storage = reference()
-        if storage is not None:
-            storage.commit(Cause.WRITE_AFTER_WRITE)
+        self.origin, self.version = None, math.inf  # until its number is known
+        batch = batches.enqueue(self.backend, self.node(), offset, store, at_once is not None)
+        self.origin, self.version = None, batch.writes[-1].number
+        if at_once:
+            writes.commit_now(batch, at_once)
+        elif len(batch.writes) == 1:
+            writes.commit_early()
 
 
 class _Audit:
@@ -315,15 +239,21 @@ class _Audit:
 
     def __init__(self) -> None:
         self.due = 0.0
-        self._pending_before: set[_Reference] = set()
+        self._pending_before: set[pending.Reference] = set()
 
     def run(self) -> None:
         """Evaluate results that are smaller than their dead inputs, if those have added up."""
         # The newer ones are likely to be parts of an expression that is still being written.
         lingering = [
-            reference() for reference in self._pending_before.intersection(_pending.copy())
+            reference() for reference in self._pending_before.intersection(pending.STORAGES.copy())
         ]
-        self.due, self._pending_before = 0.0, set(_pending.copy())
+        self.due, self._pending_before = 0.0, set(pending.STORAGES.copy())
+        stores = [write.store for batch in batches.QUEUE for write in batch.writes]
+        if (
+            stores
+            and evaluation.orphaned_bytes(walk(stores)) > batches.QUEUE[0].backend.retained_bytes
+        ):
+            writes.commit(math.inf, set, Cause.PENDING_CAP)
         values = {s: s.value for s in lingering if s and s.is_pending and s.value is not None}
         allowed = min((storage.backend.retained_bytes for storage in values), default=0)
         if evaluation.orphaned_bytes(walk(values.values())) > allowed:
@@ -335,12 +265,12 @@ class _Audit:
 _audit = _Audit()
 
 
-def _materialise_early(storage: Storage) -> None:
+def _materialise_early(storage: pending.Holder) -> None:
     """Evaluate what nobody has asked for yet. If that fails, the error waits for whoever does."""
     try:
         storage.materialise(Cause.PENDING_CAP)
-    except Exception:
-        if not storage.is_pending:
+    except Exception as error:
+        if not storage.is_pending or not is_from_the_library(error):
             raise
 
 
@@ -348,41 +278,56 @@ def limit_pending() -> None:
     """Evaluate old pending results if there are too many, or they keep too much memory alive."""
     if _audit.due > 1:
         _audit.run()
-    if len(_pending) >= limits.MAX_PENDING:
-        reference = next(iter(_pending.copy()))
-        _pending[reference] = _pending.pop(reference, None)  # to the back, in case it fails
+    storages = pending.STORAGES
+    if len(storages) >= limits.MAX_PENDING:
+        reference = next(iter(storages.copy()))
+        storages[reference] = storages.pop(reference, None)  # to the back, in case it fails
         storage = reference()
         if storage is not None and storage.is_pending:
             _materialise_early(storage)
         if storage is None or not storage.is_pending:
-            _forget(reference)
+            pending.forget(reference)
 
 
 def with_siblings(roots: list[Node]) -> list[Node]:
     """Add the recent pending results that are best computed together with `roots`."""
-    if len(_pending) <= len(roots):
+    if len(pending.STORAGES) <= len(roots):
         return roots
-    return roots + evaluation.siblings(roots, _pending_values(_SIBLING_CANDIDATES))
+    ready = [v for v in pending.values(_SIBLING_CANDIDATES) if v.version < batches.first_waiting()]
+    return roots + evaluation.siblings(roots, ready)
 
 
 def materialise_together(storages: Iterable[Storage], cause: Cause = Cause.READ) -> None:
     """Materialise several storages, with as few passes over their inputs as possible."""
     with LOCK:
         waiting = [storage for storage in dict.fromkeys(storages) if storage.origin is None]
-        for storage in waiting:
-            storage.commit(cause)
+        written = [storage for storage in waiting if storage.value is None]
+        if batches.QUEUE:
+            commit_for([s.value for s in waiting if s.value is not None], written, cause)
+        for storage in written:
+            storage.origin = storage.buffer.memory
         while waiting := [storage for storage in waiting if storage.is_pending]:
             backend = waiting[0].backend
             roots = [s.value for s in waiting if s.backend is backend and s.value is not None]
             _realize_with_siblings(backend, roots, cause)
 
 
+def commit_for(values: list[Node], written: list[Storage], cause: Cause) -> None:
+    """Commit the writes that some pending values depend on, and those to some storages."""
+    version = max([0, *(value.version for value in values), *(s.version for s in written)])
+
+    def wanted() -> set[Buffer]:
+        return writes.buffers_under(values) | {storage.buffer for storage in written}
+
+    writes.commit(version, wanted, cause if written else Cause.READ_AFTER_WRITE)
+
+
 def _realize_with_siblings(backend: Backend, roots: list[Node], cause: Cause) -> None:
     together = with_siblings(roots)
     try:
         evaluation.realize(backend, together, cause)
-    except Exception:
+    except Exception as error:
         unfinished = [root for root in roots if root.buffer is None]
-        if len(together) == len(roots) or not unfinished:
+        if len(together) == len(roots) or not unfinished or not is_from_the_library(error):
             raise
         evaluation.realize(backend, unfinished, cause)  # the fault may be a sibling's

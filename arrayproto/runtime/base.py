@@ -5,6 +5,8 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import Enum
+from functools import partial
+from itertools import starmap
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
@@ -70,20 +72,52 @@ Arguments = Mapping[int, Any]
 
 
 class Overwrite:
-    """A store into existing memory, which must happen wholly or not at all."""
+    """Stores into existing memory, which must happen once, and wholly or not at all.
 
-    def __init__(self, place: Place) -> None:
-        self.place = place
-        self.is_applied = False
+    Attributes
+    ----------
+    places : sequence
+        Where each store goes.
+    is_finished : bool
+        Whether the action has run to its end.
+    """
+
+    is_finished = False
+
+    def __init__(self, places: Sequence[Place] = ()) -> None:
+        self.places = places
+        self._actions: list[Callable[[], object]] = []
+
+    @property
+    def is_applied(self) -> bool:
+        """Whether memory may have begun to change, so that only `finish` is left to do."""
+        return bool(self._actions)
 
     def apply(self, action: Callable[[], object]) -> None:
-        """Run `action` to its end even if interrupted. Running it twice must do no harm."""
-        try:
-            self.is_applied = True
-            action()
-        except KeyboardInterrupt:
-            action()
-            raise
+        """Change the memory through `action`. Running that again must only finish what is left."""
+        self._actions.append(action)  # a signal handler's may have come first, and then wins
+        self.finish()
+
+    def finish(self) -> None:
+        """Run the action to its end, even if it is interrupted."""
+        if not self.is_finished:
+            try:
+                self._actions[0]()
+            except BaseException:
+                self._actions[0]()
+                self.is_finished = True
+                raise
+            self.is_finished = True
+
+
+def once(
+    function: Callable[..., object], calls: Iterable[Sequence[object]]
+) -> Callable[[], object]:
+    """Return an action that calls a function written in C once with each of some arguments.
+
+    The iterator is consumed in C, so no signal handler runs between the calls.
+    """
+    return partial(list, starmap(function, calls))
 
 
 class Backend(ABC):
@@ -160,13 +194,13 @@ class Backend(ABC):
             warn_user(f"{complaint}; config(fallback='allow') silences this", FallbackWarning)
 
     def choose_backend(
-        self, steps: Sequence[Step], arguments: Arguments, target: Buffer | None
+        self, steps: Sequence[Step], arguments: Arguments, targets: Sequence[Buffer]
     ) -> "Backend":
-        """Return the backend that is to run some steps. The last may overwrite `target`."""
+        """Return the backend that is to run some steps. The last overwrites `targets`."""
         return self
 
     def explain_choice(
-        self, steps: Sequence[Step], arguments: Arguments, target: Buffer | None
+        self, steps: Sequence[Step], arguments: Arguments, targets: Sequence[Buffer]
     ) -> tuple["Backend", list[str]]:
         """Return what `choose_backend` would, and lines that say why. Nothing is recorded."""
         return self, []
@@ -204,7 +238,7 @@ class Backend(ABC):
     def run(self, step: Step, arguments: Arguments, overwrite: Overwrite | None) -> int:
         """Run a step and return its floating-point status.
 
-        With `overwrite`, the step has one store, which may overlap what it loads.
+        With `overwrite`, the step's stores may overlap what it loads.
         """
 
     @abstractmethod

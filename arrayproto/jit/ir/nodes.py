@@ -13,7 +13,7 @@ from arrayproto.common.hooks import LISTENERS
 from arrayproto.jit.ir import layout
 from arrayproto.jit.ir.buffer import Buffer
 from arrayproto.jit.ir.layout import Shape, Strides
-from arrayproto.jit.ir.ops import CAST, INDEX, LOAD, REDUCE, ROLL, SCALAR, VIEW, DType, Op
+from arrayproto.jit.ir.ops import CAST, INDEX, LOAD, REDUCE, ROLL, SCALAR, STORE, VIEW, DType, Op
 
 Layout = tuple[Shape, Strides, DType]
 
@@ -60,12 +60,16 @@ class Node:
         The longest path beneath this node.
     since : float
         The reading of `METER` when the oldest part of the graph beneath this node was made.
+    version, after : int
+        The number of the latest waiting write that the value depends on, or zero; and of the latest
+        that it has to load from memory.
     origin : tuple or None
         The user's file and line that recorded it, if a profiler was listening.
     """
 
     __slots__ = (
         "__weakref__",
+        "after",
         "args",
         "buffer",
         "computed",
@@ -78,6 +82,7 @@ class Node:
         "shape",
         "since",
         "strides",
+        "version",
         "warns",
     )
 
@@ -102,13 +107,17 @@ class Node:
         self.origin = users_line() if LISTENERS and args else None
         self.owner: Callable[[], object] | None = None
         self.computed = False
-        depth = 0
+        depth = version = after = 0
         since = METER.reading = METER.reading + _NODE_SHARE
         for arg in args:
             if arg.depth >= depth:
                 depth = arg.depth + 1
             if arg.since < since:
                 since = arg.since
+            if arg.version:
+                version, after = max(version, arg.version), max(after, arg.after)
+        self.version: int = version
+        self.after: int = after
         self.depth: int = depth
         self.since: float = since
 
@@ -141,9 +150,13 @@ class Node:
 
     def fulfil(self, buffer: Buffer) -> None:
         """Replace the recipe by its result, letting go of the inputs."""
-        self.buffer = buffer
-        self.op, self.args = LOAD, ()
-        self.depth, self.since = 0, METER.reading
+        if self.buffer is None:  # or a signal handler has computed it in the meantime
+            self.buffer, self.op, self.args, self.after = buffer, LOAD, (), 0
+            self.count_as_load(0)
+
+    def count_as_load(self, version: int) -> None:
+        """Keep the graph beneath from counting towards the caps of those that use this node."""
+        self.version, self.depth, self.since = version, 0, METER.reading
 
 
 def walk(roots: Iterable[Node]) -> list[Node]:
@@ -213,9 +226,11 @@ def view(
 ) -> Node:
     """Return strided elements of the memory that `base` has, or would have, from byte `offset`."""
     dtype = base.dtype if dtype is None else dtype
-    if base.op is VIEW:
-        base, offset = base.args[0], base.param + offset
-    return Node(VIEW, (base,), shape, strides, dtype, offset)
+    if base.op is not VIEW:
+        return Node(VIEW, (base,), shape, strides, dtype, offset)
+    node = Node(VIEW, base.args, shape, strides, dtype, base.param + offset)
+    node.version, node.after = base.version, base.after
+    return node
 
 
 def insert_axes(node: Node, axes: tuple[int, ...]) -> Node:
@@ -240,6 +255,11 @@ def cast(node: Node, dtype: DType, warns: int = 0) -> Node:
 def copy(node: Node, shape: Shape, strides: Strides, dtype: DType, warns: int = 0) -> Node:
     """Return a new value: `node`, broadcast and cast into the given layout."""
     return Node(CAST, (node,), shape, strides, dtype, 0, warns)
+
+
+def store(value: Node, strides: Strides) -> Node:
+    """Return the write of a value into a target of its shape and dtype."""
+    return Node(STORE, (value,), value.shape, strides, value.dtype)
 
 
 def roll(node: Node, axis: int, shift: int, strides: Strides) -> Node:

@@ -28,10 +28,11 @@ class Kind(StrEnum):
     WHERE = "where"
     REDUCE = "reduce"
     SELECT = "select"  # the elements under a mask, which are gathered before any kernel is planned
+    STORE = "store"  # its argument, written into existing memory
 
 
 Op = Kind | np.ufunc
-LOAD, SCALAR, INDEX, VIEW, ROLL, CAST, BITCAST, WHERE, REDUCE, SELECT = Kind
+LOAD, SCALAR, INDEX, VIEW, ROLL, CAST, BITCAST, WHERE, REDUCE, SELECT, STORE = Kind
 
 
 class Traits(NamedTuple):
@@ -53,7 +54,7 @@ _FREE, _EXACT, _ROUNDING = Traits(0), Traits(1), Traits(1, OVERFLOW | INVALID)
 _TRANSCENDENTAL = Traits(16, ALL)
 
 _TRAITS: dict[Op, Traits] = {
-    **dict.fromkeys([SCALAR, VIEW, ROLL, BITCAST], _FREE),
+    **dict.fromkeys([SCALAR, VIEW, ROLL, BITCAST, STORE], _FREE),
     **dict.fromkeys([LOAD, INDEX, WHERE], _EXACT),
     **dict.fromkeys([CAST, REDUCE, np.add, np.subtract, np.multiply, np.square], _ROUNDING),
     **dict.fromkeys([np.deg2rad, np.radians, np.rad2deg, np.degrees], Traits(1, OVERFLOW)),

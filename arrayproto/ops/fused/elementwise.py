@@ -111,16 +111,11 @@ def _record_into(target: Handle, ufunc: np.ufunc, operands: list[Any], loop: Loo
         _refuse_negative_exponents(inputs[1], loop)
     if masks:
         recording.warns = 0  # the kernel also computes the elements that the mask leaves out
-    pairs = list(zip(inputs, loop.inputs, strict=True))
-    others = [None if x is target else recording.node(x, dtype) for x, dtype in pairs]
+    args = tuple(map(recording.node, inputs, loop.inputs))
     mask = recording.node(masks[0]) if masks else None
-    args = tuple(
-        recording.before_update(target, dtype) if node is None else node
-        for node, dtype in zip(others, loop.inputs, strict=True)
-    )
     value = _apply(recording, ufunc, args, loop)
     if mask is not None:
-        before = recording.before_update(target, view_of(target).dtype)
+        before = recording.node(target)
         value = recording.apply(WHERE, mask, recording.cast(value, before.dtype), before)
     return recording.store(target, value)
 

@@ -13,7 +13,6 @@ from arrayproto.common.hooks import Cause
 from arrayproto.core import evaluation
 from arrayproto.core.handle import Handle, backend_of, storage_of, view_of
 from arrayproto.core.recording import Recording, geometry, is_storable, is_worth_recording, records
-from arrayproto.core.storage import commit_waiting_write
 from arrayproto.jit.ir import layout, nodes
 from arrayproto.jit.ir.nodes import Node
 from arrayproto.jit.ir.ops import BOOL, CAST, DTYPES, SCALAR, SELECT, WHERE, is_numpys
@@ -72,7 +71,7 @@ def _gather(backend: Any, node: Node) -> Any:
 
 
 def _place(node: Node) -> tuple[Any, ...]:
-    return node.args, node.param, node.shape, node.strides
+    return node.op, node.args, node.version, node.param, node.shape, node.strides
 
 
 def _unselected(value: Node, mask: Node, done: dict[Node, Node]) -> Node:
@@ -108,10 +107,9 @@ def assign_where(target: Handle, mask: Any, value: Any) -> Any:
     elif layout.broadcast_shape([shape := geometry(value).shape, rest]) == rest:
         new = recording.node(value)
     elif isinstance(value, Handle) and evaluation.SELECTIONS and len(shape) == 1:
-        commit_waiting_write()  # now, while it can see that the selections read what it replaces
         new = _unselected(recording.node(value), chosen, {})
     else:
         return NotImplemented
     recording.warns = 0  # the kernel also converts the elements that the mask leaves out
-    new, before = recording.cast(new, data.dtype), recording.before_update(target, data.dtype)
+    new, before = recording.cast(new, data.dtype), recording.node(target)
     return recording.store(target, recording.apply(WHERE, chosen, new, before))

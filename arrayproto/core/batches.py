@@ -1,0 +1,168 @@
+"""The queue of writes that wait, so that they can fuse and their temporaries can die.
+
+Writes are numbered in the program's order, and each gives its buffer a new version. A load names
+the version that it saw. Consecutive writes that one kernel can do form a batch.
+
+A signal handler can raise, or use arrays, between any two calls. So each change to the queue is
+one assignment.
+"""
+
+import math
+from contextlib import suppress
+from itertools import count
+from typing import NamedTuple
+
+from arrayproto.common import limits
+from arrayproto.jit.ir import layout, nodes
+from arrayproto.jit.ir.buffer import Buffer
+from arrayproto.jit.ir.nodes import Node
+from arrayproto.runtime.base import Backend, Overwrite
+
+Span = tuple[int, int]  # the first byte of a view in its buffer, and the one after its last
+
+_numbers = count(1)
+
+
+def span_of(view: Node, offset: int) -> Span:
+    """Return the bytes that a node's layout reaches from an offset."""
+    low, high = layout.reach(view.shape, view.strides)
+    return offset + low * view.dtype.itemsize, offset + (high + 1) * view.dtype.itemsize
+
+
+class Write(NamedTuple):
+    """One statement's store.
+
+    Attributes
+    ----------
+    number : int
+        The version that it gives its buffer.
+    store : Node
+        The `STORE` node, which has the target's layout.
+    value : Node
+        What it stores. While its batch is open, a load of the very same elements is this node.
+    source : Node
+        The node through which the target's buffer is read.
+    """
+
+    number: int
+    store: Node
+    value: Node
+    source: Node
+    buffer: Buffer
+    offset: int
+    span: Span
+
+    def has_place_of(self, view: Node, offset: int) -> bool:
+        """Tell whether a view from a byte offset of the same buffer has just the same elements."""
+        store = self.store
+        same_layout = store.shape == view.shape and store.strides == view.strides
+        return same_layout and self.offset == offset and store.dtype == view.dtype
+
+    def overlaps(self, buffer: Buffer, span: Span) -> bool:
+        """Tell whether some bytes of a buffer may be among those written."""
+        return buffer is self.buffer and span[0] < self.span[1] and self.span[0] < span[1]
+
+    def load_from_memory(self) -> None:
+        """Make whatever uses the value read the target instead."""
+        store, value = self.store, self.value
+        if value.buffer is None:
+            load = nodes.view(self.source, store.shape, store.strides, self.offset, store.dtype)
+            load.version = self.number
+            value.args, value.warns, value.computed = (load,), 0, False
+
+
+class Batch(Overwrite):
+    """Writes that one kernel does together. All their loads see memory as it was before the first.
+
+    Attributes
+    ----------
+    writes : tuple of Write
+        Those that no later one has replaced. Their targets have one shape, and do not overlap.
+    first : int
+        The number of the first that joined.
+    depth : int
+        The depths of all their graphs, added up.
+    is_open : bool
+        Whether more may join. That ends once something needs the results from memory.
+    has_failed, is_reported : bool
+        Whether committing it has raised an error, and whether the program has been given that.
+    """
+
+    has_failed = is_reported = False
+
+    def __init__(self, backend: Backend, write: Write, is_open: bool) -> None:
+        super().__init__()
+        self.backend, self.writes, self.is_open = backend, (write,), is_open
+        self.first, self.depth = write.number, write.store.depth
+
+    @property
+    def targets(self) -> set[Buffer]:
+        """The buffers that it writes."""
+        return {write.buffer for write in self.writes}
+
+    def join(self, backend: Backend, write: Write) -> bool:
+        """Take in a write if it can run in the same kernel, and drop any that it replaces."""
+        store, depth = write.store, self.depth + write.store.depth
+        if not self.is_open or backend is not self.backend or store.after >= self.first:
+            return False
+        if store.shape != self.writes[0].store.shape or depth > limits.MAX_DEPTH:
+            return False
+        kept = []
+        for earlier in self.writes:
+            if not earlier.overlaps(write.buffer, write.span):
+                kept.append(earlier)
+            elif not earlier.has_place_of(store, write.offset):
+                return False
+        if len(kept) >= backend.fusion.max_writes:
+            return False
+        self.writes, self.depth = (*kept, write), depth
+        return True
+
+    def split(self) -> None:
+        """Give each write a batch of its own in the queue."""
+        singles = [Batch(self.backend, write, is_open=False) for write in self.writes]
+        singles[0].first = self.first
+        QUEUE[:] = [part for batch in QUEUE for part in (singles if batch is self else [batch])]
+
+    def leave_queue(self) -> None:
+        """Stop waiting, once the writes are done or given up."""
+        for write in self.writes:
+            write.load_from_memory()
+        with suppress(ValueError):
+            QUEUE.remove(self)
+
+
+QUEUE: list[Batch] = []  # the oldest first
+
+
+def first_waiting() -> float:
+    """Return the least version that some buffer may not have reached."""
+    return QUEUE[0].first if QUEUE else math.inf
+
+
+def versioned(load: Node) -> Node:
+    """Return a new view of a buffer with its version, or else the value that a write has for it."""
+    buffer, offset = load.place
+    span = span_of(load, offset)
+    for batch in reversed(QUEUE):
+        for write in reversed(batch.writes):
+            if write.overlaps(buffer, span):
+                if batch.is_open and write.has_place_of(load, offset):
+                    return write.value
+                batch.is_open = False
+                load.version = load.after = write.number
+                return load
+    return load
+
+
+def enqueue(backend: Backend, source: Node, offset: int, store: Node, is_alone: bool) -> Batch:
+    """Have a `STORE` node wait, and return its batch. With `is_alone`, that has no other."""
+    value, number = store.args[0], next(_numbers)
+    write = Write(number, store, value, source, source.place[0], offset, span_of(store, offset))
+    value.count_as_load(number)
+    if QUEUE:
+        if not is_alone and (last := QUEUE[-1]).join(backend, write):
+            return last
+        QUEUE[-1].is_open = False
+    QUEUE.append(batch := Batch(backend, write, is_open=not is_alone))
+    return batch

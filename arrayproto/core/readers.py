@@ -1,0 +1,82 @@
+"""Before bytes are overwritten, the graphs that still load them are evaluated or given a copy."""
+
+from collections.abc import Callable
+
+from arrayproto.common.errors import is_from_the_library
+from arrayproto.common.hooks import Cause
+from arrayproto.core import evaluation, pending
+from arrayproto.core.batches import QUEUE, Batch, first_waiting, span_of
+from arrayproto.jit.ir import nodes
+from arrayproto.jit.ir.buffer import Buffer
+from arrayproto.jit.ir.nodes import Node, walk
+from arrayproto.runtime.base import Backend
+
+_MOST_READERS = 16  # more than these are given a copy, rather than evaluated
+
+IsStale = Callable[[Node], bool]
+
+
+def overwritten_by(batch: Batch) -> IsStale:
+    """Return the test for a load of bytes as they were before a batch writes them."""
+    targets = batch.targets
+
+    def is_stale(load: Node) -> bool:
+        buffer, offset = load.place
+        return buffer in targets and any(
+            write.number > load.version and write.overlaps(buffer, span_of(load, offset))
+            for write in batch.writes
+        )
+
+    return is_stale
+
+
+def tainted_under(roots: list[Node], is_stale: IsStale) -> set[Node]:
+    """Return the stale loads under some roots, and all that is computed from them."""
+    # The value of a waiting write is to become a load of its target, so its users are safe.
+    safe = {write.value for batch in QUEUE for write in batch.writes}
+    tainted: set[Node] = set()
+    for node in walk(roots):
+        if (
+            is_stale(node)
+            if node.is_data
+            else any(a in tainted and a not in safe for a in node.args)
+        ):
+            tainted.add(node)
+    return tainted
+
+
+def release(backend: Backend, buffers: set[Buffer], is_stale: IsStale, batch: Batch | None) -> None:
+    """Leave no stale load of some buffers, except in the batch that is about to write them."""
+    evaluation.PROGRESS.note_overwrite(buffers)
+    waiting = (write.value for other in QUEUE if other is not batch for write in other.writes)
+    roots = [*pending.values(), *(value for value in waiting if value.buffer is None)]
+    tainted = tainted_under(roots, is_stale)
+    readers = [root for root in roots if root in tainted]
+    if not readers:
+        return
+    work = max(sum(reader.nbytes for reader in readers), *(node.size for node in tainted))
+    is_cheap = work <= sum(buffer.nbytes for buffer in buffers) and len(readers) <= _MOST_READERS
+    del roots, tainted
+    if is_cheap and all(reader.after < first_waiting() for reader in readers):
+        try:
+            evaluation.realize(backend, readers, Cause.WRITE_AFTER_READ)
+        except Exception as error:  # a reader that fails is left to fail when it is asked for
+            if not is_from_the_library(error):
+                raise
+    _move_to_copies(backend, [reader for reader in readers if reader.buffer is None], is_stale)
+
+
+def _move_to_copies(backend: Backend, readers: list[Node], is_stale: IsStale) -> None:
+    copies: dict[Buffer, Node] = {}
+    moved: dict[Node, Node] = {}
+    for node in walk(readers):
+        for load in () if node.is_data else node.args:
+            if load not in moved and load.is_data and is_stale(load):
+                buffer, offset = load.place
+                if buffer not in copies:
+                    copies[buffer] = nodes.source(backend.duplicate(buffer))
+                moved[load] = nodes.view(
+                    copies[buffer], load.shape, load.strides, offset, load.dtype
+                )
+        if not node.is_data:
+            node.args = tuple([moved.get(arg, arg) for arg in node.args])

@@ -1,0 +1,107 @@
+"""Commit the writes that wait, so that none is lost, torn or repeated.
+
+A commit that an exception has cut short is finished by the next one. A batch that fails stays in
+the queue, where it holds up only the arrays that depend on it.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from arrayproto.common import limits
+from arrayproto.common.errors import (
+    FallbackError,
+    FallbackWarning,
+    is_from_the_library,
+    warn_user,
+)
+from arrayproto.common.hooks import Cause
+from arrayproto.core import evaluation, pending, readers
+from arrayproto.core.batches import QUEUE, Batch
+from arrayproto.jit.ir.buffer import Buffer
+from arrayproto.jit.ir.nodes import Node, walk
+
+
+def buffers_under(roots: Iterable[Node]) -> set[Buffer]:
+    """Return the buffers that some graphs read."""
+    return {node.buffer for node in walk(roots) if node.buffer is not None}
+
+
+def commit(version: float, wanted: Callable[[], set[Buffer]], cause: Cause) -> None:
+    """Carry out the writes up to a version. Pass over a failure unless `wanted` buffers need it."""
+    while QUEUE and QUEUE[0].first <= version:
+        batches = [batch for batch in QUEUE if batch.first <= version]
+        if any(batch.has_failed for batch in batches):
+            batches = _needed(batches, wanted())
+        if not batches:
+            return
+        batch = batches[0]
+        try:
+            _commit(batch, cause)
+        except Exception as error:
+            if not is_from_the_library(error) or batch not in QUEUE:
+                raise
+            batch.has_failed = True
+            if len(batch.writes) > 1 and not batch.is_applied:
+                batch.split()  # since some of them may work alone
+            elif batch in _needed(batches, wanted()) and not _gives_up(batch, error):
+                raise
+
+
+def _needed(batches: Sequence[Batch], buffers: set[Buffer]) -> list[Batch]:
+    """Return the batches that the contents of some buffers depend on."""
+    needed: list[Batch] = []
+    for batch in reversed(batches):
+        if not buffers.isdisjoint(batch.targets):
+            needed.insert(0, batch)
+            buffers = buffers | batch.targets | buffers_under(w.store for w in batch.writes)
+    return needed
+
+
+def _gives_up(batch: Batch, error: Exception) -> bool:
+    """Drop a batch whose error the program has had before, as NumPy's statement would have failed."""
+    if not batch.is_reported or isinstance(error, FallbackError | FallbackWarning):
+        batch.is_reported = True
+        return False
+    batch.leave_queue()
+    warn_user(f"a write has raised {error!r} again, and is dropped", RuntimeWarning)
+    return True
+
+
+def _commit(batch: Batch, cause: Cause) -> None:
+    batch.is_open = False
+    try:
+        if not batch.is_applied:
+            readers.release(batch.backend, batch.targets, readers.overwritten_by(batch), batch)
+            batch.places = [(write.buffer, write.offset) for write in batch.writes]
+            evaluation.realize(batch.backend, [write.store for write in batch.writes], cause, batch)
+        batch.finish()
+    finally:
+        if batch.is_finished:
+            evaluation.PROGRESS.changes += 1
+            batch.leave_queue()
+
+
+def commit_now(batch: Batch, cause: Cause) -> None:
+    """Commit a batch that cannot wait, since it reads foreign memory. If that fails, drop it."""
+    try:
+        commit(batch.first, lambda: batch.targets, cause)
+    except BaseException:
+        if not batch.is_applied:
+            batch.leave_queue()
+        raise
+
+
+def commit_early() -> None:
+    """Commit the closed batches that gain nothing from waiting, or have waited long enough."""
+    while len(QUEUE) > 1:
+        oldest, newest = QUEUE[0], QUEUE[-1]
+        is_overdue = len(QUEUE) > limits.MAX_WAITING_BATCHES
+        if any(batch.has_failed for batch in QUEUE):
+            if is_overdue:
+                commit(newest.first, newest.targets.copy, Cause.WRITE_AFTER_WRITE)
+            return
+        if not is_overdue:
+            # A named temporary that reads the old bytes is likely to be rebound soon.
+            held = pending.values()
+            if not readers.tainted_under(held, readers.overwritten_by(oldest)).isdisjoint(held):
+                return
+        commit(oldest.first, set, Cause.WRITE_AFTER_WRITE)
