@@ -311,9 +311,7 @@ class Recording:
             storage.store(nodes.store(value, strides), views.offset(data), at_once)
             return
         value.strides = strides  # they differ along axes of length one at most
-        if at_once:  # as a pending result, which the commit of an earlier write would know of
-            Storage(storage.backend, value).materialise(at_once)
-        storage.replace(value)
+        storage.replace(value, at_once)
 
 
 def is_storable(target: object) -> bool:

@@ -157,12 +157,20 @@ class Storage:
                 for watcher in list(watchers or ()):
                     watcher.detach()
 
-    def replace(self, value: Node) -> None:
-        """Overwrite all of the contents while they are pending."""
+    def replace(self, value: Node, at_once: Cause | None) -> None:
+        """Overwrite all of the pending contents. With a cause in `at_once`, compute them too."""
         previous, value.owner = self.value, self._self
-        self.value = value
-        if previous is not None:
-            previous.owner = None
+        assert previous is not None
+        self.value, previous.owner = value, None
+        if at_once:
+            backup = Storage(self.backend, previous)  # so that commits keep it right
+            try:
+                self.materialise(at_once)
+            except BaseException:
+                if self.is_pending:  # it may read foreign memory, so it cannot wait
+                    self.value, previous.owner = previous, self._self
+                    backup.value = None
+                raise
 
     def view(self, shape: Shape, strides: Strides, offset: int, dtype: DType) -> Node:
         """Return some of the current contents, from a byte offset, for a new result to read."""

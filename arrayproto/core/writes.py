@@ -57,7 +57,7 @@ def _needed(batches: Sequence[Batch], buffers: set[Buffer]) -> list[Batch]:
 
 
 def _gives_up(batch: Batch, error: Exception) -> bool:
-    """Drop a batch whose error the program has had before, as NumPy's statement would have failed."""
+    """Drop a batch whose error the program has had before. In NumPy its line would have failed."""
     if not batch.is_reported or isinstance(error, FallbackError | FallbackWarning):
         batch.is_reported = True
         return False
