@@ -53,10 +53,8 @@ def product(a: Any, b: Any, narrow: Format | None) -> Any:
     if narrow is None or not (isinstance(a, Handle) and isinstance(b, Handle)):
         return a @ b
     # An overflow needs no warning: it makes the trainer lower its scale.
-    left, right = (
-        MixedPrecisionArray._over(Stored(narrow.narrowed(x), narrow, view_of(x).dtype))
-        for x in (a, b)
-    )
+    stored = (Stored(narrow.narrowed(x), narrow, view_of(x).dtype) for x in (a, b))
+    left, right = (MixedPrecisionArray._of(each, narrow) for each in stored)
     return (left @ right)._wide()
 
 
