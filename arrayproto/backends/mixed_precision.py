@@ -1,25 +1,19 @@
 """The array type that holds floats in fewer bytes than it computes in."""
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from arrayproto.backends.interface import methods
 from arrayproto.backends.interface.array import Array, checked_config
 from arrayproto.backends.interface.differentiable import Differentiable
 from arrayproto.backends.interface.indexing import FlatIterator, is_basic
-from arrayproto.backends.interface.methods import (
-    CONVERSION,
-    FUNCTION,
-    OTHER,
-    Methods,
-    function_for,
-    with_methods,
-)
+from arrayproto.backends.interface.methods import CONVERSION, FUNCTION, OTHER, Method, Methods
 from arrayproto.backends.mixed.calls import Widening
 from arrayproto.backends.mixed.config import MixedPrecisionConfig, formats_for
 from arrayproto.backends.mixed.formats import BFLOAT16, FORMATS, NATIVE, Format
@@ -27,7 +21,7 @@ from arrayproto.backends.mixed.stored import Stored, rounded
 from arrayproto.common import devices, display
 from arrayproto.common.providers import public
 from arrayproto.common.trees import map_instances
-from arrayproto.core.handle import Handle, Tracer, refuse_masked, storage_of
+from arrayproto.core.handle import Duck, Handle, Tracer, refuse_masked, storage_of
 from arrayproto.core.interop.dlpack import BFLOAT, is_foreign_gpu_array, relabelled
 from arrayproto.core.interop.quirks import Quirks
 from arrayproto.core.mirrors import printable
@@ -36,7 +30,7 @@ from arrayproto.protocol import OVERRIDES, override_of
 _PICKLE_VERSION = 1
 
 
-def _floats_of(data: Any) -> tuple[Any, Format]:
+def _floats_of(data: Any) -> tuple[Duck, Format]:
     """Return data as an array of one of NumPy's float types, and the type that it came in."""
     refuse_masked(data)
     if isinstance(data, Widening):
@@ -65,7 +59,7 @@ def _rearrangement(name: str) -> Any:
     def get(self: Widening) -> Any:
         return self._rearranged(getattr(self._held, name))
 
-    def put(self: Any, value: Any) -> None:
+    def put(self: "MixedPrecisionArray", value: object) -> None:
         self[...] = value
 
     return property(get, put if name == "real" else None, doc=f"As ``ndarray.{name}``.")
@@ -81,27 +75,27 @@ def _memory(name: str) -> Any:
     return property(get, doc=f"As ``ndarray.{name}``.")
 
 
-def _method(name: str) -> Callable[..., Any]:
-    plain, function = getattr(np.ndarray, name), function_for(name)
+def _method(name: str) -> Method:
+    plain, function = getattr(np.ndarray, name), methods.function_for(name)
 
-    def run(array: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def run(array: object, /, *args: object, **kwargs: object) -> Any:
         return getattr(array, name)(*args, **kwargs)
 
-    def method(self: Widening, /, *args: Any, **kwargs: Any) -> Any:
+    def method(self: Widening, /, *args: object, **kwargs: object) -> Any:
         return self._call(function if function in OVERRIDES else plain, run, (self, *args), kwargs)
 
     return method
 
 
-def _conversion(name: str) -> Callable[..., Any]:
+def _conversion(name: str) -> Method:
     """Return a method whose result is not an array."""
     return lambda self, *args, **kwargs: getattr(self._wide(), name)(*args, **kwargs)
 
 
-def _operator(name: str, ufunc: np.ufunc) -> Any:
+def _operator(name: str, ufunc: np.ufunc) -> Method:
     """Return an operator that does more than its ufunc, for numbers, text and sparse matrices."""
 
-    def method(self: Widening, other: Any) -> Any:
+    def method(self: Widening, other: object) -> Any:
         is_an_array = hasattr(other, "__array_ufunc__") or isinstance(other, list | tuple)
         if is_an_array or override_of(ufunc, type(self)):
             return getattr(Widening, f"__{name}__")(self, other)
@@ -112,7 +106,7 @@ def _operator(name: str, ufunc: np.ufunc) -> Any:
 
 @public
 @Array.register
-@with_methods({FUNCTION: _method, OTHER: _method, CONVERSION: _conversion})
+@methods.with_methods({FUNCTION: _method, OTHER: _method, CONVERSION: _conversion})
 class MixedPrecisionArray(Widening, Methods, Differentiable, Quirks):
     """An array of floats that are held in a narrow type, and computed with in a wider one.
 
@@ -145,15 +139,15 @@ class MixedPrecisionArray(Widening, Methods, Differentiable, Quirks):
 
     __slots__ = ()
 
-    def __init__(self, data: Any, config: MixedPrecisionConfig | None = None) -> None:
+    def __init__(self, data: ArrayLike, config: MixedPrecisionConfig | None = None) -> None:
         config = checked_config(config, MixedPrecisionConfig())
         floats, given = _floats_of(data)
         held_as = data._stored.format if isinstance(data, Widening) else given
         storage, compute = formats_for(floats, given, held_as, config)
         self._stored = rounded(floats, storage, compute.container)
         self._rounding, self._base = storage, None
-        if storage_of(self._held) is not None:  # or it would keep the wide data alive
-            storage_of(self._held).materialise()
+        if (pending := storage_of(self._held)) is not None:
+            pending.materialise()  # or its graph would keep the wide data alive
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -170,7 +164,7 @@ class MixedPrecisionArray(Widening, Methods, Differentiable, Quirks):
         """The bytes that the elements take, in `storage_dtype`."""
         return int(self._held.nbytes)
 
-    def at_precision(self, storage: Any, compute: Any = None) -> "MixedPrecisionArray":
+    def at_precision(self, storage: DTypeLike, compute: DTypeLike | None = None) -> Self:
         """Return a copy that is held in another type, on the same device.
 
         Parameters
@@ -196,12 +190,12 @@ class MixedPrecisionArray(Widening, Methods, Differentiable, Quirks):
         """Return the values as an ndarray of `dtype`: a copy, if they are held in another type."""
         return np.asarray(self)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
             self._refuse_sharing(ValueError)
         return np.array(self._wide(), dtype, copy=copy)
 
-    def __dlpack__(self, **options: Any) -> Any:
+    def __dlpack__(self, **options: object) -> Any:
         """Share the memory as it is held, so as `storage_dtype`."""
         capsule = self._held.__dlpack__(**options)
         return relabelled(capsule, BFLOAT) if self._stored.format is BFLOAT16 else capsule
@@ -221,7 +215,7 @@ class MixedPrecisionArray(Widening, Methods, Differentiable, Quirks):
         return tuple(self._held.shape)
 
     @shape.setter
-    def shape(self, shape: Any) -> None:
+    def shape(self, shape: object) -> None:
         self._held.shape = shape
 
     @property
@@ -242,15 +236,15 @@ class MixedPrecisionArray(Widening, Methods, Differentiable, Quirks):
     @property
     def flat(self) -> Any:
         """As ``ndarray.flat``."""
-        return _Flat(self) if self._stored.is_narrow else self._held.flat
+        return _NarrowFlatIterator(self) if self._stored.is_narrow else self._held.flat
 
     @flat.setter
-    def flat(self, values: Any) -> None:
+    def flat(self, values: object) -> None:
         self.flat[:] = values
 
     __bytes__, __contains__ = map(_conversion, ["__bytes__", "__contains__"])
 
-    def item(self, *index: Any) -> float:
+    def item(self, *index: object) -> float:
         """As ``ndarray.item``."""
         return float(self._rearranged(self._held.dtype.type(self._held.item(*index))))
 
@@ -260,25 +254,25 @@ class MixedPrecisionArray(Widening, Methods, Differentiable, Quirks):
         cell.fill(value)
         self[...] = cell
 
-    def view(self, *args: Any, **kwargs: Any) -> Any:
+    def view(self, *args: object, **kwargs: object) -> Any:
         """As ``ndarray.view``. Narrow memory cannot be viewed as another type."""
         if args or kwargs:
             self._refuse_sharing(TypeError)
             return self._result(self._held.view(*args, **kwargs))
         return self._rearranged(self._held.view())
 
-    def setflags(self, write: Any = None, align: Any = None, uic: Any = None) -> None:
+    def setflags(self, write: object = None, align: object = None, uic: object = None) -> None:
         """As ``ndarray.setflags``."""
         self._held.setflags(write, align, uic)
 
-    def resize(self, *shape: Any, refcheck: bool = True) -> None:
+    def resize(self, *shape: object, refcheck: bool = True) -> None:
         """As `Array.resize`."""
         self._held.resize(*shape, refcheck=refcheck)
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> Any:
         return (self._rearranged if is_basic(key) else self._gathered)(self._held[key])
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: object, value: object) -> None:
         if isinstance(value, Tracer):
             value._assign_to(self, key)
         elif isinstance(value, Widening) and value._stored[1:] == self._stored[1:]:
@@ -286,7 +280,7 @@ class MixedPrecisionArray(Widening, Methods, Differentiable, Quirks):
         else:
             self._stored.assign(key, map_instances(lambda x: x._wide(), value, Widening))
 
-    def __delitem__(self, key: Any) -> None:
+    def __delitem__(self, key: object) -> None:
         del self._held[key]
 
     def __len__(self) -> int:
@@ -312,7 +306,7 @@ class MixedPrecisionArray(Widening, Methods, Differentiable, Quirks):
     def __copy__(self) -> Any:
         return self.copy("K")
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+    def __deepcopy__(self, memo: dict[int, object]) -> Any:
         return self.copy("K")
 
     def __getstate__(self) -> tuple[Any, ...]:
@@ -327,10 +321,10 @@ class MixedPrecisionArray(Widening, Methods, Differentiable, Quirks):
         self._rounding, self._base = FORMATS[rounding], None
 
 
-class _Flat(FlatIterator):
+class _NarrowFlatIterator(FlatIterator):
     """``x.flat`` for a narrow array."""
 
-    def __setitem__(self, key: Any, values: Any) -> None:
+    def __setitem__(self, key: object, values: object) -> None:
         wide = self.base._wide()
         wide.flat[key] = values
         self.base[...] = wide

@@ -11,9 +11,10 @@ from arrayproto.backends.mixed import formats
 from arrayproto.backends.mixed.formats import FLOAT32, FORMATS, NATIVE, Format
 from arrayproto.backends.mixed.stored import borrowed
 from arrayproto.common.providers import public
+from arrayproto.core.handle import Duck
 
 _DEFAULT_RTOL = 1e-3
-_WORTH_NARROWING = 2**12  # elements. Fewer fit in the nearest cache as they are
+_WORTH_NARROWING = 2**12  # elements. Fewer than this fit in the L1 cache anyway
 _COMPUTE_NAMES = [each.name for each in NATIVE.values()]
 
 
@@ -73,7 +74,7 @@ class MixedPrecisionConfig:
 
 
 def formats_for(
-    floats: Any, given: Format, held_as: Format, config: MixedPrecisionConfig
+    floats: Duck, given: Format, held_as: Format, config: MixedPrecisionConfig
 ) -> tuple[Format, Format]:
     """Return the types to hold and to compute in, for `given` floats that are now `held_as`."""
     named = FORMATS.get(config.storage)
@@ -86,7 +87,7 @@ def formats_for(
     return (storage if compute.holds(storage) else compute), compute
 
 
-def _storage_within(rtol: float, floats: Any, held_as: Format, compute: Format) -> Format:
+def _storage_within(rtol: float, floats: Duck, held_as: Format, compute: Format) -> Format:
     if floats.size < _WORTH_NARROWING:
         return held_as if compute.holds(held_as) else compute
     with borrowed(floats) as values:

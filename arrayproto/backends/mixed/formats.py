@@ -5,8 +5,10 @@ from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from arrayproto.common.errors import BackendUnavailableError, PrecisionWarning, warn_user
+from arrayproto.core.handle import Duck
 from arrayproto.jit.ir.ops import DType
 from arrayproto.ops.fused.narrow import bitcast, record_widening
 from arrayproto.runtime import views
@@ -18,12 +20,12 @@ class Format:
     Attributes
     ----------
     container : dtype
-        That of the array which holds the bits.
+        The dtype of the array that holds the bits.
     digits, exponent : int
         The binary digits of a number, and the power of two that all numbers are under.
     """
 
-    def __init__(self, name: str, container: Any, digits: int, exponent: int) -> None:
+    def __init__(self, name: str, container: DTypeLike, digits: int, exponent: int) -> None:
         self.name = name
         self.container: DType = np.dtype(container)
         self.digits, self.exponent = digits, exponent
@@ -55,12 +57,12 @@ class Format:
         """Tell whether a number stays finite when it is rounded."""
         return magnitude < self._overflows_from
 
-    def narrowed(self, values: Any) -> Any:
-        """Return the bits of the nearest numbers, without a word about any that overflow."""
+    def narrowed(self, values: Duck) -> Duck:
+        """Return the bits of the nearest numbers, with no warning of overflow."""
         with np.errstate(all="ignore"):
             return self._encoded(values) if values.ndim else self._encoded(values[None]).reshape(())
 
-    def widened(self, bits: Any, dtype: DType) -> Any:
+    def widened(self, bits: Duck, dtype: DType) -> Duck:
         """Return a new array of the numbers that some bits stand for."""
         if not bits.ndim:
             return self._decoded(bits[None], dtype).reshape(())
@@ -70,10 +72,10 @@ class Format:
         wide = self._decoded(views.distinct(bits), dtype)
         return wide if wide.shape == bits.shape else np.broadcast_to(wide, bits.shape)
 
-    def _encoded(self, values: Any) -> Any:
+    def _encoded(self, values: Duck) -> Duck:
         return values.astype(self.container)
 
-    def _decoded(self, bits: Any, dtype: DType) -> Any:
+    def _decoded(self, bits: Duck, dtype: DType) -> Duck:
         return bits.astype(dtype)
 
 
@@ -90,15 +92,15 @@ class _Bfloat16(Format):
     def is_available(self) -> bool:
         return find_spec("ml_dtypes") is not None
 
-    def _encoded(self, values: Any) -> Any:
+    def _encoded(self, values: Duck) -> Duck:
         single = values.astype(np.float32)
-        bits = bitcast(single, np.uint32)
+        bits: Duck = bitcast(single, np.uint32)
         if values.itemsize > single.itemsize:  # rounding to odd first makes two roundings one
             bits = (bits - (abs(single) > abs(values))) | (single != values)
         nearest_even = bits + 0x7FFF + (bits >> 16 & 1)
         return (np.where(np.isnan(single), bits | 0x400000, nearest_even) >> 16).astype(np.uint16)
 
-    def _decoded(self, bits: Any, dtype: DType) -> Any:
+    def _decoded(self, bits: Duck, dtype: DType) -> Any:
         return bitcast(bits.astype(np.uint32) << 16, np.float32).astype(dtype, copy=False)
 
 
@@ -117,7 +119,7 @@ def holding(some: list[Format]) -> Format:
     return next(each for each in FORMATS.values() if all(map(each.holds, some)))
 
 
-def warn_of_overflow(values: Any, target: Format) -> None:
+def warn_of_overflow(values: Duck, target: Format) -> None:
     """Issue a `PrecisionWarning` if rounding would make some of an array's floats infinite."""
     if target.holds(NATIVE[values.dtype]):
         return
@@ -132,11 +134,11 @@ def warn_of_overflow(values: Any, target: Format) -> None:
     )
 
 
-def _finite(values: Any, otherwise: float = 0) -> Any:
+def _finite(values: Duck, otherwise: float = 0) -> Duck:
     return np.where(np.isfinite(values), values, otherwise)
 
 
-def narrowest_for(values: Any, rtol: float, widest: Format) -> Format:
+def narrowest_for(values: Duck, rtol: float, widest: Format) -> Format:
     """Return the first type, up to `widest`, that keeps each element within a relative error."""
     for each in FORMATS.values():
         is_narrower = each is not widest and widest.holds(each) and each.is_available
@@ -145,7 +147,7 @@ def narrowest_for(values: Any, rtol: float, widest: Format) -> Format:
     return widest
 
 
-def _has_error_over(rtol: float, values: Any, candidate: Format) -> bool:
+def _has_error_over(rtol: float, values: Duck, candidate: Format) -> bool:
     with np.errstate(all="ignore"):
         rounded = candidate.widened(candidate.narrowed(values), values.dtype)
         return bool((abs((rounded - values) / values) > rtol).any())

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from arrayproto.backends.mixed.formats import NATIVE, Format, warn_of_overflow
 from arrayproto.common import devices
-from arrayproto.core.handle import Handle, backend_of, refuse_masked, storage_of
+from arrayproto.core.handle import Duck, Handle, backend_of, refuse_masked, storage_of
 from arrayproto.jit.ir.ops import DType
 
 
@@ -29,15 +29,15 @@ class Stored(NamedTuple):
         """Whether reading converts."""
         return self.format.container != self.dtype
 
-    def wide(self) -> Any:
+    def wide(self) -> Duck:
         """Return the values. If they are narrow this is a new array, pending if it is large."""
         return self.format.widened(self.bits, self.dtype) if self.is_narrow else self.bits
 
-    def part(self, key: Any) -> "Stored":
+    def part(self, key: object) -> "Stored":
         """Return some of the elements."""
         return self._replace(bits=self.bits[key])
 
-    def assign(self, key: Any, value: Any) -> None:
+    def assign(self, key: object, value: object) -> None:
         """Write as into an ndarray of `dtype`, and round what is written."""
         if not self.is_narrow:
             self.bits[key] = value
@@ -49,18 +49,23 @@ class Stored(NamedTuple):
             del floats
         self.bits[key] = bits if bits.ndim else bits[()]
 
-    def _as_floats(self, value: Any) -> Any:
+    def _as_floats(self, value: Any) -> Duck:
         refuse_masked(value)
         if isinstance(value, Handle | np.ndarray | np.floating):
-            array: Any = value if isinstance(value, Handle) else np.asarray(value)
+            array = as_duck(value)
             return array if array.dtype in NATIVE else array.astype(self.dtype)
         floats = np.empty(np.shape(value))
         floats[...] = value
         return floats
 
 
+def as_duck(value: Any) -> Duck:
+    """Return one of our arrays as it is, and anything else as an ndarray."""
+    return cast(Duck, value) if isinstance(value, Handle) else np.asarray(value)
+
+
 @contextmanager
-def borrowed(values: Any, prototype: Any = None) -> Iterator[Any]:
+def borrowed(values: Duck, prototype: Handle | None = None) -> Iterator[Duck]:
     """Yield a plain array as one of ours, whose work fuses and is done by the end of the block.
 
     It has the type of `prototype` if that can share its memory, and otherwise picks its device.
@@ -81,7 +86,7 @@ def borrowed(values: Any, prototype: Any = None) -> Iterator[Any]:
             storage.detach_readers()
 
 
-def rounded(values: Any, target: Format, dtype: DType) -> Stored:
+def rounded(values: Duck, target: Format, dtype: DType) -> Stored:
     """Return a copy of an array of floats, in a format."""
     with borrowed(values) as floats:
         warn_of_overflow(floats, target)
