@@ -1,4 +1,4 @@
-"""What layers take from their surroundings: random numbers, precision, and part of a batch."""
+"""The context that layers run in: random numbers, precision, and their shard of the batch."""
 
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -11,17 +11,17 @@ from arrayproto.backends.mixed.formats import Format
 # The source of initial weights, and of the keys for dropout.
 GENERATOR = np.random.default_rng()
 
-# What the operands of matrix products are rounded to.
+# The format that the operands of matrix products are rounded to.
 NARROW: ContextVar[Format | None] = ContextVar("arrayproto_narrow", default=None)
 
 
-class Share(NamedTuple):
-    """The rows of a batch that a pass has.
+class Shard(NamedTuple):
+    """The rows of a batch that one forward pass works on.
 
     Attributes
     ----------
     add_up : callable or None
-        Returns the sum of an array over all the shares, if those run side by side.
+        Returns the sum of an array over all the shards. It is None unless they run side by side.
     """
 
     start: int
@@ -30,7 +30,7 @@ class Share(NamedTuple):
     add_up: Callable[[Any], Any] | None
 
 
-SHARE: ContextVar[Share | None] = ContextVar("arrayproto_share", default=None)
+SHARD: ContextVar[Shard | None] = ContextVar("arrayproto_shard", default=None)
 
 
 def manual_seed(seed: int) -> None:

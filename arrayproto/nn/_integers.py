@@ -5,19 +5,19 @@ from typing import Any
 import numpy as np
 
 from arrayproto.nn._module import Module
-from arrayproto.nn._operations import differentiable
+from arrayproto.nn._operations import Tensor, differentiable
 
 
-def codes_and_scale(x: Any, dtype: Any, over: tuple[int, ...]) -> tuple[Any, Any]:
-    """Return whole floats, and their scale, which the elements along some axes share."""
+def codes_and_scale(x: Tensor, dtype: str, over: tuple[int, ...]) -> tuple[Tensor, Tensor]:
+    """Return the integer codes, still as floats, and a scale that is shared along `over`."""
     largest = abs(x).max(over, keepdims=True)
     scale = np.where(largest > 0, largest / int(np.iinfo(dtype).max), 1)
     return np.rint(x / scale), scale
 
 
 @differentiable(x=lambda g: g)
-def _as_if_quantized(x: Any, dtype: Any, over: tuple[int, ...]) -> Any:
-    """Return what is left of an array after quantising. The gradient passes straight through."""
+def _as_if_quantized(x: Tensor, dtype: str, over: tuple[int, ...]) -> Tensor:
+    """Quantise an array and dequantise it again. The gradient passes straight through."""
     codes, scale = codes_and_scale(x, dtype, over)
     return codes * scale
 
@@ -25,7 +25,7 @@ def _as_if_quantized(x: Any, dtype: Any, over: tuple[int, ...]) -> Any:
 class Quantizable(Module):
     """A layer that multiplies by weights, whose first axis is that of its output channels.
 
-    Once those are integers, the buffers ``weight_codes`` and ``weight_scale`` hold them, and
+    Once the weights are integers, the buffers ``weight_codes`` and ``weight_scale`` hold them, and
     ``weight`` gives read-only floats.
 
     Attributes
@@ -45,8 +45,8 @@ class Quantizable(Module):
         floats.setflags(write=False)
         return floats
 
-    def _operands(self, input: Any) -> tuple[Any, Any]:
-        """Return the input and the weights as the product is to see them."""
+    def _operands(self, input: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the input and the weights for the product, rounded if the layer is quantised."""
         weight = getattr(self, self._weight_name)
         if self.quantized is None:
             return input, weight

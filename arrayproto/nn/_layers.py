@@ -1,27 +1,28 @@
-"""The layers that have parameters. Those start as PyTorch's do, in float32."""
+"""The layers that have parameters. These are initialised as in PyTorch, in float32."""
 
 import math
 from typing import Any
 
 import numpy as np
 
+from arrayproto.backends.interface.array import Array
 from arrayproto.nn import functional as F
 from arrayproto.nn._context import GENERATOR, NARROW
 from arrayproto.nn._integers import Quantizable
 from arrayproto.nn._module import Module, Parameter
-from arrayproto.nn._operations import product
-from arrayproto.nn._windows import as_pair
+from arrayproto.nn._operations import Tensor, product
+from arrayproto.nn._windows import Size, as_pair
 
 
-def _uniform(bound: float, *shape: int) -> Any:
+def _uniform(bound: float, *shape: int) -> Array:
     return Parameter(GENERATOR.uniform(-bound, bound, shape).astype(np.float32))
 
 
-def _filled(value: float, shape: Any) -> Any:
+def _filled(value: float, shape: Size) -> Any:
     return Parameter(np.full(shape, value, np.float32))
 
 
-def _check_sizes(**sizes: Any) -> None:
+def _check_sizes(**sizes: object) -> None:
     for name, size in sizes.items():
         if not isinstance(size, int | np.integer) or size < 1:
             raise ValueError(f"{name} must be a positive integer, not {size!r}")
@@ -30,7 +31,7 @@ def _check_sizes(**sizes: Any) -> None:
 class Weighted(Quantizable):
     """A layer with one weight and one bias."""
 
-    weight: Any
+    weight: Array
     bias: Any = None
     _channel_axis = -1
 
@@ -56,7 +57,7 @@ class Linear(Weighted):
         self.in_features, self.out_features = in_features, out_features
         self._initialize(bias, out_features, in_features)
 
-    def forward(self, input: Any) -> Any:
+    def forward(self, input: Tensor) -> Any:
         """Apply the layer."""
         return F.linear(*self._operands(input), self.bias)
 
@@ -82,10 +83,10 @@ class Conv2D(Weighted):
         self,
         in_channels: int,
         out_channels: int,
-        kernel_size: Any,
-        stride: Any = 1,
-        padding: Any = 0,
-        dilation: Any = 1,
+        kernel_size: Size,
+        stride: Size = 1,
+        padding: Size | str = 0,
+        dilation: Size = 1,
         groups: int = 1,
         bias: bool = True,
     ) -> None:
@@ -98,10 +99,10 @@ class Conv2D(Weighted):
         self.stride, self.padding, self.dilation, self.groups = stride, padding, dilation, groups
         self._initialize(bias, out_channels, in_channels // groups, *self.kernel_size)
 
-    def forward(self, input: Any) -> Any:
+    def forward(self, input: Tensor) -> Any:
         """Apply the layer."""
-        window = self.stride, self.padding, self.dilation
-        return F.conv2d(*self._operands(input), self.bias, *window, self.groups)
+        x, weight = self._operands(input)
+        return F.conv2d(x, weight, self.bias, self.stride, self.padding, self.dilation, self.groups)
 
 
 class BatchNorm(Module):
@@ -112,16 +113,16 @@ class BatchNorm(Module):
     num_features : int
         The channels, which are on axis 1.
     eps : float, default 1e-5
-        Is added to the variance.
+        The constant that is added to the variance.
     momentum : float, default 0.1
         The weight of each batch in the running statistics, which evaluation uses.
     affine : bool, default True
         Whether a weight and a bias follow.
     """
 
-    running_mean: Any
-    running_var: Any
-    num_batches_tracked: Any
+    running_mean: Array
+    running_var: Array
+    num_batches_tracked: Array
 
     def __init__(
         self, num_features: int, eps: float = 1e-5, momentum: float = 0.1, affine: bool = True
@@ -133,7 +134,7 @@ class BatchNorm(Module):
         self.register_buffer("running_var", np.ones(num_features, np.float32))
         self.register_buffer("num_batches_tracked", np.zeros((), np.int64))
 
-    def forward(self, input: Any) -> Any:
+    def forward(self, input: Tensor) -> Any:
         """Apply the layer."""
         arrays = self.running_mean, self.running_var, self.weight, self.bias
         result = F.batch_norm(input, *arrays, self.training, self.momentum, self.eps)
@@ -148,16 +149,16 @@ class LayerNorm(Module):
     Parameters
     ----------
     normalized_shape : int or tuple
-        The shape of those.
+        The shape of those axes.
     eps : float, default 1e-5
-        Is added to the variance.
+        The constant that is added to the variance.
     elementwise_affine, bias : bool, default True
         Whether a weight follows, and with it a bias.
     """
 
     def __init__(
         self,
-        normalized_shape: Any,
+        normalized_shape: Size,
         eps: float = 1e-5,
         elementwise_affine: bool = True,
         bias: bool = True,
@@ -166,7 +167,7 @@ class LayerNorm(Module):
         self.weight = _filled(1, normalized_shape) if elementwise_affine else None
         self.bias = _filled(0, normalized_shape) if elementwise_affine and bias else None
 
-    def forward(self, input: Any) -> Any:
+    def forward(self, input: Tensor) -> Any:
         """Apply the layer."""
         return F.layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
 
@@ -191,7 +192,7 @@ class Embedding(Module):
         table[[] if padding_idx is None else padding_idx] = 0
         self.weight, self.padding_idx = Parameter(table), padding_idx
 
-    def forward(self, input: Any) -> Any:
+    def forward(self, input: Tensor) -> Any:
         """Apply the layer."""
         return F.embedding(input, self.weight, self.padding_idx)
 
@@ -204,7 +205,7 @@ class MultiHeadAttention(Quantizable):
     embed_dim, num_heads : int
         The features, and how many heads divide them.
     dropout : float, default 0
-        The chance of dropping each weight of attention, in training.
+        The probability of dropping each attention weight, in training.
     bias : bool, default True
         Whether the projections have biases.
     batch_first : bool, default False
@@ -232,7 +233,7 @@ class MultiHeadAttention(Quantizable):
         self.out_proj = Linear(embed_dim, embed_dim, bias=False)
         self.out_proj.bias = _filled(0, embed_dim) if bias else None
 
-    def _heads(self, input: Any, number: int) -> Any:
+    def _heads(self, input: Tensor, number: int) -> Any:
         """Return a projection as (batch, head, position, feature)."""
         rows = slice(number * self.embed_dim, (number + 1) * self.embed_dim)
         bias = None if self.in_proj_bias is None else self.in_proj_bias[rows]
@@ -243,12 +244,12 @@ class MultiHeadAttention(Quantizable):
 
     def forward(
         self,
-        query: Any,
-        key: Any,
-        value: Any,
-        key_padding_mask: Any = None,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        key_padding_mask: Tensor | None = None,
         need_weights: bool = True,
-        attn_mask: Any = None,
+        attn_mask: Tensor | None = None,
         average_attn_weights: bool = True,
         is_causal: bool = False,
     ) -> tuple[Any, Any]:

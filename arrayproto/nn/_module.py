@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from arrayproto.autodiff.leaves import replace_value
 from arrayproto.autodiff.tape import no_grad
@@ -14,21 +15,20 @@ from arrayproto.common import devices
 from arrayproto.common.settings import setting
 from arrayproto.common.trees import map_instances
 
-_CONTAINERS = list, tuple, dict
 
-
-def placed(data: Any) -> Any:
+def placed(data: object) -> Any:
     """Return a copy of some values on the configured device."""
     return devices.find(setting("device")).make(data)
 
 
-def Parameter(data: Any) -> Any:
+def Parameter(data: ArrayLike) -> Array:
     """Return a copy of some floats that tracks its gradient, for an attribute of a `Module`."""
-    return (value_of(data).copy() if isinstance(data, Array) else placed(data)).requires_grad_()
+    copy: Array = value_of(data).copy() if isinstance(data, Array) else placed(data)
+    return copy.requires_grad_()
 
 
-def check_fit(key: str, target: Any, given: Any) -> None:
-    """Raise an error unless one value of a state can take the place of another."""
+def check_fit(key: str, target: Array, given: Any) -> None:
+    """Raise an error unless an array of a saved state can be loaded into the `target`."""
     if not hasattr(given, "shape") or tuple(given.shape) != target.shape:
         shape = tuple(getattr(given, "shape", ()))
         raise ValueError(f"{key!r} has the shape {shape}, but must have {target.shape}")
@@ -36,14 +36,29 @@ def check_fit(key: str, target: Any, given: Any) -> None:
         raise ValueError(f"{key!r} is of {given.dtype}, but must be like {target.dtype}")
 
 
-def _found(kind: type, items: Iterable[tuple[Any, Any]]) -> Iterator[tuple[str, Any]]:
+def _found(kind: type, items: Iterable[tuple[object, object]]) -> Iterator[tuple[str, Any]]:
     """Yield the objects of a kind with their dotted names, also from lists, tuples and dicts."""
     for name, value in items:
         if isinstance(value, kind):
             yield str(name), value
-        elif isinstance(value, _CONTAINERS):
+        elif isinstance(value, (list, tuple, dict)):
             inside = value.items() if isinstance(value, dict) else enumerate(value)
             yield from ((f"{name}.{key}", x) for key, x in _found(kind, inside))
+
+
+class Restorable:
+    """The base of what is saved beside a model: optimisers, schedules, loaders and trainers."""
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Resume from what `state_dict` gave.
+
+        If that does not fit, raise an error and change nothing.
+        """
+        self._loader(state_dict)()
+
+    def _loader(self, state: dict[str, Any], /) -> Callable[[], None]:
+        """Check a state, and return the function that loads it."""
+        raise NotImplementedError
 
 
 class Module:
@@ -66,17 +81,17 @@ class Module:
         """Return the result for some inputs."""
         raise NotImplementedError(f"{type(self).__name__} has to define forward")
 
-    def __call__(self, *args: Any, **options: Any) -> Any:
+    def __call__(self, *args: object, **options: object) -> Any:
         """Call `forward`, with any ndarrays wrapped on the device of the parameters."""
         if any(type(x) is np.ndarray for x in (*args, *options.values())):
             args, options = map_instances(self._wrapped, (args, options), np.ndarray)
         return self.forward(*args, **options)
 
-    def _wrapped(self, plain: Any) -> Any:
+    def _wrapped(self, plain: NDArray[Any]) -> Any:
         prototype = holder([next((array for _, array, _ in self._arrays()), None)])
         return placed(plain) if prototype is None else copied_to(prototype, plain)
 
-    def register_buffer(self, name: str, data: Any) -> None:
+    def register_buffer(self, name: str, data: ArrayLike | None) -> None:
         """Set an attribute to an array that is saved and moved, but not trained."""
         self._buffers = *self._buffers, name
         setattr(self, name, data if data is None or isinstance(data, Array) else placed(data))
@@ -95,7 +110,7 @@ class Module:
         """Yield this module and all inside it, once each."""
         yield from {id(module): module for _, module in self.named_modules()}.values()
 
-    def _arrays(self) -> Iterator[tuple[str, Any, bool]]:
+    def _arrays(self) -> Iterator[tuple[str, Array, bool]]:
         """Yield each array with its key, and whether it is a buffer."""
         for prefix, module in self.named_modules():
             for name, array in _found(Array, vars(module).items()):
@@ -103,7 +118,7 @@ class Module:
                 if is_buffer or array.is_leaf:
                     yield f"{prefix}.{name}" if prefix else name, array, is_buffer
 
-    def named_parameters(self) -> Iterator[tuple[str, Any]]:
+    def named_parameters(self) -> Iterator[tuple[str, Array]]:
         """Yield the parameters with their keys. One that is shared comes once."""
         seen = set()
         for key, array, is_buffer in self._arrays():
@@ -111,7 +126,7 @@ class Module:
                 seen.add(id(array))
                 yield key, array
 
-    def parameters(self) -> Iterator[Any]:
+    def parameters(self) -> Iterator[Array]:
         """Yield the parameters, for an optimiser."""
         return (array for _, array in self.named_parameters())
 
@@ -132,7 +147,7 @@ class Module:
         self._loader(state_dict, strict)()
 
     def _loader(self, state: Mapping[str, Any], strict: bool = True) -> Callable[[], None]:
-        """Check a state, and return the function that takes it on."""
+        """Check a state, and return the function that loads it."""
         own = {key: array for key, array, _ in self._arrays()}
         if strict and (missing := own.keys() - state.keys()):
             raise ValueError(f"the state lacks {_listed(missing)}")
@@ -149,7 +164,7 @@ class Module:
 
         return load
 
-    def _convert(self, convert: Callable[[Any], Any]) -> Self:
+    def _convert(self, convert: Callable[[Array], Array]) -> Self:
         for array in {id(array): array for _, array, _ in self._arrays()}.values():
             replace_value(array, convert(value_of(array)))
         return self
@@ -159,7 +174,7 @@ class Module:
         devices.find(device)
         return self._convert(lambda x: x.to_device(device))
 
-    def astype(self, dtype: Any) -> Self:
+    def astype(self, dtype: DTypeLike) -> Self:
         """Convert the floats among the parameters and buffers, and return the module."""
         if np.dtype(dtype).kind != "f":
             raise TypeError(f"a module holds floats, not {np.dtype(dtype)}; see quantize")
@@ -190,11 +205,11 @@ class Module:
         return f"{type(self).__name__}({inside})"
 
 
-def _listed(keys: Iterable[Any]) -> str:
+def _listed(keys: Iterable[str]) -> str:
     return ", ".join(sorted(map(repr, keys)))
 
 
-def without_torch(value: Any) -> Any:
+def without_torch(value: object) -> Any:
     """Return a tensor of PyTorch's as an ndarray, and anything else as it is."""
     torch = sys.modules.get("torch")
     if torch is None or not isinstance(value, torch.Tensor):

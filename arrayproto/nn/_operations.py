@@ -1,4 +1,4 @@
-"""The operations under the layers that have a derivative of their own, which is the cheaper."""
+"""Operations with hand-written derivatives, which cost less than differentiating their bodies."""
 
 import math
 from collections.abc import Callable
@@ -10,26 +10,31 @@ from typing import Any
 import numpy as np
 
 from arrayproto.autodiff.primitives import primitive
+from arrayproto.backends.interface.array import Array
 from arrayproto.backends.mixed.formats import Format
 from arrayproto.backends.mixed.stored import Stored
 from arrayproto.backends.mixed_precision import MixedPrecisionArray
-from arrayproto.core.handle import Handle, Tracer, view_of
+from arrayproto.core.handle import Duck, Handle, Tracer, view_of
 from arrayproto.core.registry import Function
+from arrayproto.jit.ir.layout import Shape
 from arrayproto.protocol import array_function
+
+# What the public functions take: an ndarray, or any of our arrays.
+Tensor = Duck | Array | MixedPrecisionArray
 
 # Abramowitz and Stegun's formula 7.1.26, which is as exact as float32.
 _ERF_SCALE = 0.3275911
 _ERF_SERIES = 1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592
 
 
-def differentiable(**derivatives: Function) -> Callable[[Function], Function]:
+def differentiable(**derivatives: Function) -> Callable[[Function], Callable[..., Duck]]:
     """Do as `primitive` does, but leave the result untracked if no argument is tracked."""
 
     def decorate(forward: Function) -> Function:
         tracking = primitive(**derivatives)(forward)
 
         @wraps(forward)
-        def apply(*args: Any) -> Any:
+        def apply(*args: object) -> Any:
             return (tracking if any(isinstance(x, Tracer) for x in args) else forward)(*args)
 
         return apply
@@ -37,16 +42,16 @@ def differentiable(**derivatives: Function) -> Callable[[Function], Function]:
     return decorate
 
 
-def _rows(array: Any) -> Any:
+def _rows(array: Duck) -> Duck:
     return array.reshape(-1, array.shape[-1])
 
 
-def _of_right(g: Any, a: Any, shape: Any, narrow: Any) -> Any:
+def _right_gradient(g: Duck, a: Duck, shape: Shape, narrow: Format | None) -> Duck:
     return product(a.mT, g, narrow) if shape[2:] else product(_rows(g).T, _rows(a), narrow).T
 
 
-@differentiable(a=lambda g, b, narrow: product(g, b.mT, narrow), b=_of_right)
-def product(a: Any, b: Any, narrow: Format | None) -> Any:
+@differentiable(a=lambda g, b, narrow: product(g, b.mT, narrow), b=_right_gradient)
+def product(a: Duck, b: Duck, narrow: Format | None) -> Any:
     """Return the product of matrices, or of stacks of them, that are first rounded to `narrow`."""
     if b.ndim == 2 < a.ndim:  # one large product is quicker than a stack of them
         return product(_rows(a), b, narrow).reshape(*a.shape[:-1], b.shape[1])
@@ -59,72 +64,73 @@ def product(a: Any, b: Any, narrow: Format | None) -> Any:
 
 
 @differentiable(x=lambda g, out: np.where(out > 0, g, 0))
-def rectified(x: Any) -> Any:
+def rectified(x: Duck) -> Duck:
     """Return the positive part."""
     return np.maximum(x, 0)
 
 
 @differentiable(x=lambda g, out: g * (out * (1 - out)))
-def logistic(x: Any) -> Any:
+def logistic(x: Duck) -> Any:
     """Return the sigmoid, without overflow."""
     small = np.exp(-abs(x))
     return np.where(x < 0, small, 1) / (1 + small)
 
 
 @array_function
-def normal_cdf(x: Any) -> Any:
+def normal_cdf(x: Duck) -> Any:
     """Return the distribution function of the standard normal."""
     if x.dtype.itemsize > 4:
         if find_spec("scipy"):
             return import_module("scipy.special").ndtr(x)
-        return np.frompyfunc(math.erfc, 1, 1)(x * -math.sqrt(0.5)).astype(x.dtype) / 2
+        erfc: Function = np.frompyfunc(math.erfc, 1, 1)
+        return erfc(x * -math.sqrt(0.5)).astype(x.dtype) / 2
     t = 1 / (1 + _ERF_SCALE * math.sqrt(0.5) * abs(x))
     series = reduce(lambda total, term: (total + term / 2) * t, _ERF_SERIES, 0.0)
-    tail = series * _bell(x)
+    tail = series * _gaussian(x)
     return np.where(x < 0, tail, 1 - tail)
 
 
-def _bell(x: Any) -> Any:
+def _gaussian(x: Duck) -> Duck:
     return np.exp(-0.5 * x * x)
 
 
-normal_cdf.derivative(lambda g, result, x: g * _bell(x) / math.sqrt(2 * math.pi))
+normal_cdf.derivative(lambda g, result, x: g * _gaussian(x) / math.sqrt(2 * math.pi))
 
 
-@differentiable(x=lambda g, x: g * (normal_cdf(x) + x * _bell(x) / math.sqrt(2 * math.pi)))
-def gaussian_gate(x: Any) -> Any:
+@differentiable(x=lambda g, x: g * (normal_cdf(x) + x * _gaussian(x) / math.sqrt(2 * math.pi)))
+def gaussian_gate(x: Duck) -> Any:
     """Return the exact GELU."""
     return x * normal_cdf(x)
 
 
 @differentiable(x=lambda g, out, axis: out * (g - (g * out).sum(axis, keepdims=True)))
-def softened(x: Any, axis: int) -> Any:
+def softened(x: Duck, axis: int) -> Any:
     """Return the softmax."""
     powers = np.exp(x - x.max(axis, keepdims=True))
     return powers / powers.sum(axis, keepdims=True)
 
 
 @differentiable(x=lambda g, out, axis: g - np.exp(out) * g.sum(axis, keepdims=True))
-def log_softened(x: Any, axis: int) -> Any:
+def log_softened(x: Duck, axis: int) -> Any:
     """Return the logarithm of the softmax."""
     shifted = x - x.max(axis, keepdims=True)
     return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
 
 
-def _of_standardized(g: Any, x: Any, out: Any, axes: Any, eps: float) -> Any:
+def _standardized_gradient(g: Duck, x: Duck, out: Duck, axes: Shape, eps: float) -> Any:
     along = (g * out).mean(axes, keepdims=True)
     spread = np.sqrt(x.var(axes, keepdims=True) + eps)
     return (g - g.mean(axes, keepdims=True) - out * along) * (1 / spread)
 
 
-@differentiable(x=_of_standardized)
-def standardized(x: Any, axes: tuple[int, ...], eps: float) -> Any:
+@differentiable(x=_standardized_gradient)
+def standardized(x: Duck, axes: tuple[int, ...], eps: float) -> Any:
     """Return an array with a mean of zero and a variance of one over some axes."""
     centred = x - x.mean(axes, keepdims=True)
     return centred * (1 / np.sqrt(np.square(centred).mean(axes, keepdims=True) + eps))
 
 
-def check_range(indices: Any, count: int, what: str) -> None:
+def check_range(indices: Duck, count: int, what: str) -> None:
     """Raise an error unless an array holds positions from zero up to `count`."""
     if indices.dtype.kind not in "iu":
         raise TypeError(f"{what} must be integers, not {indices.dtype}")
@@ -134,7 +140,7 @@ def check_range(indices: Any, count: int, what: str) -> None:
 
 
 @array_function
-def looked_up(table: Any, indices: Any) -> Any:
+def looked_up(table: Duck, indices: Duck) -> Duck:
     """Return some rows of a table."""
     check_range(indices, len(table), "the indices of an embedding")
     return table[indices]

@@ -27,11 +27,7 @@ from arrayproto.nn._module import Module, placed
 from arrayproto.nn._quantization import QuantizedArray
 
 _VERSION = 1
-_SEQUENCES: dict[str, Any] = {
-    "list": list,
-    "tuple": tuple,
-    "quantized": lambda parts: QuantizedArray(*parts),
-}
+_SEQUENCES = {"list": list, "tuple": tuple, "quantized": tuple}
 _Path = str | os.PathLike[str]
 
 
@@ -40,10 +36,10 @@ class CheckpointError(ArrayProtoError, ValueError):
     """A file is damaged, or does not fit what it is loaded into."""
 
 
-def _encoded(value: Any, path: str, tensors: dict[str, Any]) -> Any:
+def _encoded(value: Any, path: str, tensors: dict[str, Any]) -> object:
     value = value.state_dict() if hasattr(value, "state_dict") else value
 
-    def inside(key: Any, item: Any) -> Any:
+    def inside(key: str | int, item: object) -> object:
         return _encoded(item, f"{path}.{key}" if path else str(key), tensors)
 
     if isinstance(value, Mapping) and all(type(key) in (str, int) for key in value):
@@ -56,7 +52,7 @@ def _encoded(value: Any, path: str, tensors: dict[str, Any]) -> Any:
         name = path or "array"
         while name in tensors or name == "__metadata__":
             name += "_"
-        # safetensors writes an array's memory as it lies.
+        # safetensors ignores strides and byte order.
         tensors[name] = np.asarray(value_of(value), value.dtype.newbyteorder("="), order="C")
         return {"array": name}
     value = value.item() if isinstance(value, np.generic) else value
@@ -68,7 +64,7 @@ def _encoded(value: Any, path: str, tensors: dict[str, Any]) -> Any:
     )
 
 
-def _decoded(structure: Any, tensors: Mapping[str, Any]) -> Any:
+def _decoded(structure: object, tensors: Mapping[str, Any]) -> Any:
     if not isinstance(structure, dict):
         return structure
     ((kind, content),) = structure.items()
@@ -76,11 +72,12 @@ def _decoded(structure: Any, tensors: Mapping[str, Any]) -> Any:
         return tensors[content]
     if kind == "dict":
         return {key: _decoded(item, tensors) for key, item in content}
-    return _SEQUENCES[kind](_decoded(item, tensors) for item in content)
+    parts = _SEQUENCES[kind](_decoded(item, tensors) for item in content)
+    return QuantizedArray(*parts) if kind == "quantized" else parts
 
 
 @public
-def save(obj: Any, path: _Path) -> None:
+def save(obj: object, path: _Path) -> None:
     """Write a safetensors file, which appears or is replaced only once it is complete.
 
     Parameters
@@ -104,7 +101,7 @@ def save(obj: Any, path: _Path) -> None:
 
 @contextmanager
 def replacing(path: _Path) -> Iterator[Path]:
-    """Yield another path to write, whose file then takes the place of any at this one."""
+    """Yield a temporary path to write. Its file then replaces `path` atomically."""
     target = Path(os.path.realpath(path))
     if not target.parent.is_dir():
         raise FileNotFoundError(f"cannot write {path}: there is no folder {target.parent}")
@@ -143,8 +140,8 @@ def _read(path: _Path, convert: Callable[[Any], Any]) -> tuple[Any, Any]:
     raise CheckpointError(f"{path} was saved by a later arrayproto; upgrade to load it")
 
 
-def loader_of(target: Any, state: Any) -> Callable[[], None]:
-    """Return the function that takes on a state. Our own objects check it first."""
+def loader_of(target: Any, state: object) -> Callable[[], None]:
+    """Return the function that loads a state into a target. Our own classes check it first."""
     if not isinstance(state, dict):
         raise ValueError(f"it holds no state of a {type(target).__name__}")
     if type(target).load_state_dict.__module__.startswith("arrayproto."):
@@ -153,8 +150,8 @@ def loader_of(target: Any, state: Any) -> Callable[[], None]:
     return partial(target.load_state_dict, state)
 
 
-def _loaders(target: Any, state: Any) -> list[tuple[Any, Callable[[], None]]]:
-    """Check the state of each object in a target, and return the functions that take them on."""
+def _loaders(target: object, state: Any) -> list[tuple[object, Callable[[], None]]]:
+    """Check the state of each object in a target, and return the functions that load them."""
     if hasattr(target, "load_state_dict"):
         return [(target, loader_of(target, state))]
     if isinstance(target, Mapping | list | tuple):
@@ -194,8 +191,8 @@ def load(path: _Path, into: Any = None) -> Any:
     except (LookupError, TypeError, ValueError) as error:
         fault = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise CheckpointError(f"{path} does not fit: {fault}") from None
-    for _, take_on in loaders:
-        take_on()
+    for _, restore in loaders:
+        restore()
     if random is not None and not all(isinstance(target, Module) for target, _ in loaders):
         GENERATOR.bit_generator.state = random
     return into

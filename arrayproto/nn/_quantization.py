@@ -1,18 +1,20 @@
 """`quantize`: arrays and models that hold integers with a scale."""
 
 import copy
-from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.lib.mixins import NDArrayOperatorsMixin
+from numpy.typing import DTypeLike
 
 from arrayproto.autodiff.tracks import value_of
 from arrayproto.backends.api import evaluate
 from arrayproto.backends.interface.array import Array
 from arrayproto.common.providers import public
 from arrayproto.common.trees import map_instances
+from arrayproto.core.handle import Duck
+from arrayproto.core.registry import Function
 from arrayproto.nn._integers import Quantizable, codes_and_scale
 from arrayproto.nn._module import Module, placed
 
@@ -29,21 +31,21 @@ class QuantizedArray(NDArrayOperatorsMixin):
         What they are multiplied by. It broadcasts against them.
     """
 
-    def __init__(self, codes: Any, scale: Any) -> None:
+    def __init__(self, codes: Duck, scale: Duck) -> None:
         self.codes, self.scale = codes, scale
 
     def dequantize(self) -> Any:
-        """Return the floats, which if they are many take no memory until they are needed."""
+        """Return the floats. A large array of them takes no memory until it is needed."""
         return self.codes.astype(self.scale.dtype) * self.scale
 
     @property
-    def dtype(self) -> Any:
-        """That of the floats."""
+    def dtype(self) -> np.dtype[Any]:
+        """The dtype of the floats."""
         return self.scale.dtype
 
     @property
-    def storage_dtype(self) -> Any:
-        """That of the integers."""
+    def storage_dtype(self) -> np.dtype[Any]:
+        """The dtype of the integers."""
         return self.codes.dtype
 
     @property
@@ -73,12 +75,12 @@ class QuantizedArray(NDArrayOperatorsMixin):
     def __len__(self) -> int:
         return len(self.codes)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Duck:
         if copy is False:
             raise ValueError("a quantised array has no floats in memory to share")
         return np.asarray(self.dequantize(), dtype)
 
-    def __array_ufunc__(self, ufunc: Any, method: Any, /, *inputs: Any, **options: Any) -> Any:
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
         inputs, options = map_instances(QuantizedArray._values, (inputs, options), QuantizedArray)
         ranks = [np.ndim(x) for x in inputs] if ufunc is np.matmul and not options else []
         if ranks in ([2, 1], [1, 2]) and inputs[0].shape[-1] == len(inputs[1]):
@@ -86,9 +88,7 @@ class QuantizedArray(NDArrayOperatorsMixin):
             return (left * right).sum(1) if ranks[0] == 2 else (left[:, None] * right).sum(0)
         return getattr(ufunc, method)(*inputs, **options)
 
-    def __array_function__(
-        self, function: Any, types: Collection[type], args: Any, options: Any
-    ) -> Any:
+    def __array_function__(self, function: Function, types: object, args: Any, options: Any) -> Any:
         args, options = map_instances(QuantizedArray._values, (args, options), QuantizedArray)
         return function(*args, **options)
 
@@ -97,7 +97,7 @@ class QuantizedArray(NDArrayOperatorsMixin):
         return f"QuantizedArray({facts})"
 
 
-def _of_array(data: Any, dtype: str, axis: int | None) -> QuantizedArray:
+def _quantized_array(data: object, dtype: str, axis: int | None) -> QuantizedArray:
     array = value_of(data) if isinstance(data, Array) else placed(data)
     if array.dtype.kind != "f" or not array.size or not array.ndim:
         raise TypeError(f"only floats can be quantised, not {array.dtype} of shape {array.shape}")
@@ -110,22 +110,24 @@ def _of_array(data: Any, dtype: str, axis: int | None) -> QuantizedArray:
     return QuantizedArray(*evaluate(np.clip(codes, -limit, limit).astype(dtype), scale))
 
 
-def _of_model(model: Module, dtype: str, aware: bool) -> Module:
-    twin = copy.deepcopy(model)
-    layers = [layer for layer in twin.modules() if isinstance(layer, Quantizable)]
+def _quantized_model(model: Module, dtype: str, aware: bool) -> Module:
+    clone = copy.deepcopy(model)
+    layers = [layer for layer in clone.modules() if isinstance(layer, Quantizable)]
     if not layers or any(layer._weight_name not in vars(layer) for layer in layers):
         raise ValueError("the model needs layers with weights that are not quantised already")
     for layer in layers:
         layer.quantized, name = dtype, layer._weight_name
         if not aware:
-            weight = _of_array(vars(layer).pop(name), dtype, 0)
+            weight = _quantized_array(vars(layer).pop(name), dtype, 0)
             layer.register_buffer(f"{name}_codes", weight.codes)
             layer.register_buffer(f"{name}_scale", weight.scale)
-    return twin if aware else twin.eval()
+    return clone if aware else clone.eval()
 
 
 @public
-def quantize(obj: Any, dtype: Any = "int8", axis: int | None = None, *, aware: bool = False) -> Any:
+def quantize(
+    obj: object, dtype: DTypeLike = "int8", axis: int | None = None, *, aware: bool = False
+) -> Any:
     """Return a copy of an array or a model that holds integers, with a scale that keeps zero exact.
 
     Parameters
@@ -136,7 +138,7 @@ def quantize(obj: Any, dtype: Any = "int8", axis: int | None = None, *, aware: b
     dtype : {"int8", "int16"}
         The integers.
     axis : int, optional
-        For an array, that along which each index has its own scale. By default all share one.
+        For an array, the axis along which each index has its own scale. By default all share one.
     aware : bool, default False
         For a model: keep the floats, but compute as if they were rounded, so that training can
         adapt to that. Quantise the result when it is trained.
@@ -158,7 +160,7 @@ def quantize(obj: Any, dtype: Any = "int8", axis: int | None = None, *, aware: b
     if isinstance(obj, Module):
         if axis is not None:
             raise TypeError("a model has a scale for each output channel; leave axis out")
-        return _of_model(obj, name, aware)
+        return _quantized_model(obj, name, aware)
     if aware:
         raise TypeError("aware=True is for a model")
-    return _of_array(obj, name, axis)
+    return _quantized_array(obj, name, axis)

@@ -4,12 +4,16 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from arrayproto.autodiff.tape import no_grad
 from arrayproto.autodiff.tracks import holder
+from arrayproto.core.handle import Duck
+from arrayproto.jit.ir.layout import Shape
 from arrayproto.nn import _operations, _windows
-from arrayproto.nn._context import GENERATOR, NARROW, SHARE
-from arrayproto.nn._windows import Window, as_pair
+from arrayproto.nn._context import GENERATOR, NARROW, SHARD
+from arrayproto.nn._operations import Tensor
+from arrayproto.nn._windows import Size, Window2D, as_pair
 
 __all__ = [
     "avg_pool2d",
@@ -34,7 +38,7 @@ __all__ = [
 ]
 
 
-def linear(input: Any, weight: Any, bias: Any = None) -> Any:
+def linear(input: Tensor, weight: Tensor, bias: ArrayLike | None = None) -> Any:
     """Return ``input @ weight.T + bias``."""
     if input.shape[-1:] != weight.shape[1:]:
         raise ValueError(f"the input needs {weight.shape[1]} features, not the shape {input.shape}")
@@ -44,14 +48,13 @@ def linear(input: Any, weight: Any, bias: Any = None) -> Any:
     return result if bias is None else result + bias
 
 
-def _check_images(input: Any, channels: int | None = None) -> None:
+def _check_images(input: Tensor, channels: int | None = None) -> None:
     if input.ndim != 4 or channels not in (None, input.shape[1]):
-        raise ValueError(
-            f"images must have the shape (N, {channels or 'C'}, H, W), not {input.shape}"
-        )
+        expected = f"(N, {channels or 'C'}, H, W)"
+        raise ValueError(f"images must have the shape {expected}, not {input.shape}")
 
 
-def _window(size: Any, stride: Any, padding: Any, dilation: Any) -> Window:
+def _window(size: object, stride: object, padding: object, dilation: object) -> Window2D:
     size, dilation = as_pair(size, "kernel_size"), as_pair(dilation, "dilation")
     stride = size if stride is None else as_pair(stride, "stride")
     if padding == "same" and stride == (1, 1):
@@ -59,16 +62,16 @@ def _window(size: Any, stride: Any, padding: Any, dilation: Any) -> Window:
     else:
         rows, columns = (2 * n for n in as_pair(0 if padding == "valid" else padding, "padding", 0))
     pads = (rows // 2, rows - rows // 2), (columns // 2, columns - columns // 2)
-    return Window(size, stride, pads, dilation)
+    return Window2D(size, stride, pads, dilation)
 
 
 def conv2d(
-    input: Any,
-    weight: Any,
-    bias: Any = None,
-    stride: Any = 1,
-    padding: Any = 0,
-    dilation: Any = 1,
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Size = 1,
+    padding: Size | str = 0,
+    dilation: Size = 1,
     groups: int = 1,
 ) -> Any:
     """Return the cross-correlation of NCHW images with filters of shape (out, in / groups, H, W).
@@ -83,7 +86,7 @@ def conv2d(
     return result if bias is None else result + bias[:, None, None]
 
 
-def _pooling_window(input: Any, *options: Any) -> Window:
+def _pooling_window(input: Tensor, *options: object) -> Window2D:
     _check_images(input)
     window = _window(*options)
     if any(2 * pad > n for (pad, _), n in zip(window.padding, window.size, strict=True)):
@@ -92,50 +95,54 @@ def _pooling_window(input: Any, *options: Any) -> Window:
 
 
 def max_pool2d(
-    input: Any, kernel_size: Any, stride: Any = None, padding: Any = 0, dilation: Any = 1
+    input: Tensor,
+    kernel_size: Size,
+    stride: Size | None = None,
+    padding: Size = 0,
+    dilation: Size = 1,
 ) -> Any:
     """Return the maximum of each window of NCHW images. The default stride is the window's size."""
-    return _windows.max_pooling(
-        input, _pooling_window(input, kernel_size, stride, padding, dilation)
-    )
+    window = _pooling_window(input, kernel_size, stride, padding, dilation)
+    return _windows.max_pooling(input, window)
 
 
-def avg_pool2d(input: Any, kernel_size: Any, stride: Any = None, padding: Any = 0) -> Any:
+def avg_pool2d(
+    input: Tensor, kernel_size: Size, stride: Size | None = None, padding: Size = 0
+) -> Any:
     """Return the mean of each window of NCHW images, with the padding as zeros."""
     return _windows.average_pooling(input, _pooling_window(input, kernel_size, stride, padding, 1))
 
 
-def _scaled(x: Any, weight: Any, bias: Any, shape: Any) -> Any:
+def _scaled(x: Tensor, weight: Tensor | None, bias: Tensor | None, shape: Shape) -> Tensor:
     x = x if weight is None else x * weight.reshape(shape)
     return x if bias is None else x + bias.reshape(shape)
 
 
-def _moments(input: Any, axes: tuple[int, ...]) -> tuple[Any, Any, int]:
-    """Return the mean, the variance and the count, over all the shares of a batch."""
-    share, count = SHARE.get(), input.size // input.shape[1]
-    if share is None:
+def _moments(input: Tensor, axes: tuple[int, ...]) -> tuple[Tensor, Tensor, int]:
+    """Return the mean, the variance and the count, over all the shards of a batch."""
+    shard, count = SHARD.get(), input.size // input.shape[1]
+    if shard is None:
         return input.mean(axes, keepdims=True), input.var(axes, keepdims=True), count
-    if share.add_up is None:
+    if shard.add_up is None:
         raise ValueError("batch normalisation needs a whole batch; train with micro_batches=1")
-    count = count // share.rows * share.total
-    mean = share.add_up(input.sum(axes, keepdims=True)) / count
-    return mean, share.add_up(np.square(input - mean).sum(axes, keepdims=True)) / count, count
+    count = count // shard.rows * shard.total
+    mean = shard.add_up(input.sum(axes, keepdims=True)) / count
+    return mean, shard.add_up(np.square(input - mean).sum(axes, keepdims=True)) / count, count
 
 
 def batch_norm(
-    input: Any,
+    input: Tensor,
     running_mean: Any,
     running_var: Any,
-    weight: Any = None,
-    bias: Any = None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
     training: bool = False,
     momentum: float = 0.1,
     eps: float = 1e-5,
 ) -> Any:
     """Normalise each channel, on axis 1. In training that also updates the running statistics."""
-    if input.ndim < 2 or any(
-        x is not None and len(x) != input.shape[1] for x in (running_mean, weight)
-    ):
+    by_channel = (x for x in (running_mean, weight) if x is not None)
+    if input.ndim < 2 or any(len(x) != input.shape[1] for x in by_channel):
         raise ValueError(f"the input's shape {input.shape} has the wrong channels on axis 1")
     shape = (-1, *[1] * (input.ndim - 2))
     if training:
@@ -143,10 +150,8 @@ def batch_norm(
         if count < 2:
             raise ValueError("training needs more than one value for each channel")
         with no_grad():
-            for running, new in (
-                (running_mean, mean),
-                (running_var, variance * (count / (count - 1))),
-            ):
+            unbiased = variance * (count / (count - 1))
+            for running, new in (running_mean, mean), (running_var, unbiased):
                 if running is not None:
                     running += momentum * (new.reshape(-1) - running)
     else:
@@ -156,26 +161,34 @@ def batch_norm(
 
 
 def layer_norm(
-    input: Any, normalized_shape: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5
+    input: Tensor,
+    normalized_shape: Size,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
 ) -> Any:
     """Normalise over the last axes, which have `normalized_shape`."""
-    shape = tuple(np.atleast_1d(normalized_shape).tolist())
+    shape = tuple(np.array(normalized_shape, ndmin=1).tolist())
     if input.shape[-len(shape) :] != shape:
         raise ValueError(f"the input's shape must end in {shape}, but is {input.shape}")
     axes = tuple(range(input.ndim - len(shape), input.ndim))
     return _scaled(_operations.standardized(input, axes, eps), weight, bias, shape)
 
 
-def dropout(input: Any, p: float = 0.5, training: bool = True) -> Any:
-    """Zero each element with the chance `p`, and scale the others up."""
+def _check_probability(p: float) -> None:
     if not 0 <= p <= 1:
         raise ValueError(f"p must be a chance from 0 to 1, not {p!r}")
+
+
+def dropout(input: Tensor, p: float = 0.5, training: bool = True) -> Any:
+    """Zero each element with probability `p`, and scale the others up."""
+    _check_probability(p)
     if not training or not p:
         return input
     # A hash of each position fuses, takes no memory, and is the same on every device.
-    share, keys = SHARE.get(), GENERATOR.integers(2**32, size=2).tolist()
-    start = 0 if share is None else share.start * input.size // share.rows
-    bits = np.arange(start, start + input.size, like=holder([input]))
+    shard, keys = SHARD.get(), GENERATOR.integers(2**32, size=2).tolist()
+    start = 0 if shard is None else shard.start * input.size // shard.rows
+    bits: Duck = np.arange(start, start + input.size, like=holder([input]))
     bits = bits.astype(np.uint32).reshape(input.shape)
     for key, factor, shift in zip(keys, (0x7FEB352D, 0x846CA68B), (15, 16), strict=True):
         bits = (bits ^ key) * factor
@@ -184,15 +197,17 @@ def dropout(input: Any, p: float = 0.5, training: bool = True) -> Any:
     return np.where(is_kept, input * (1 / (1 - p) if p < 1 else 0), 0)
 
 
-def embedding(input: Any, weight: Any, padding_idx: int | None = None) -> Any:
-    """Return the rows of `weight` at some positions. That at `padding_idx` gets no gradient."""
+def embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None) -> Any:
+    """Return the rows of `weight` at some positions. Row `padding_idx` gets no gradient."""
     rows = _operations.looked_up(weight, input)
     if padding_idx is None or not getattr(rows, "requires_grad", False):
         return rows
     return np.where((input == padding_idx % len(weight))[..., None], rows.detach(), rows)
 
 
-def _attention_weights(query: Any, key: Any, masks: list[Any], is_causal: bool, scale: Any) -> Any:
+def _attention_weights(
+    query: Tensor, key: Tensor, masks: list[Tensor], is_causal: bool, scale: float | None
+) -> Tensor:
     """Return the softmax of the scores. A mask is added to them, or is True where they count."""
     scores = _operations.product(query, key.mT, NARROW.get())
     scores = scores * (1 / math.sqrt(query.shape[-1]) if scale is None else scale)
@@ -200,54 +215,53 @@ def _attention_weights(query: Any, key: Any, masks: list[Any], is_causal: bool, 
         masks = [*masks, np.tri(*scores.shape[-2:], dtype=bool, like=holder([query]))]
     for mask in masks:
         scores = np.where(mask, scores, -math.inf) if mask.dtype == bool else scores + mask
-    return softmax(scores, -1)
+    return _operations.softened(scores, -1)
 
 
 def scaled_dot_product_attention(
-    query: Any,
-    key: Any,
-    value: Any,
-    attn_mask: Any = None,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
     dropout_p: float = 0.0,
     is_causal: bool = False,
     scale: float | None = None,
 ) -> Any:
     """Return attention over the last two axes. A boolean mask is True where it may attend."""
-    weights = _attention_weights(
-        query, key, [attn_mask] * (attn_mask is not None), is_causal, scale
-    )
+    masks = [] if attn_mask is None else [attn_mask]
+    weights = _attention_weights(query, key, masks, is_causal, scale)
     return _operations.product(dropout(weights, dropout_p), value, NARROW.get())
 
 
-def flatten(input: Any, start_dim: int = 0, end_dim: int = -1) -> Any:
-    """Return an array with a run of its axes made into one."""
+def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Any:
+    """Return an array with a range of its axes merged into one."""
     start, stop = range(input.ndim)[start_dim], range(input.ndim)[end_dim] + 1
     shape = input.shape
     return input.reshape(*shape[:start], math.prod(shape[start:stop]), *shape[stop:])
 
 
-def relu(input: Any) -> Any:
+def relu(input: ArrayLike) -> Any:
     """Return the positive part."""
     return _operations.rectified(input)
 
 
-def leaky_relu(input: Any, negative_slope: float = 0.01) -> Any:
+def leaky_relu(input: Tensor, negative_slope: float = 0.01) -> Any:
     """Return the input, scaled down where it is negative."""
     return np.where(input > 0, input, input * negative_slope)
 
 
-def sigmoid(input: Any) -> Any:
+def sigmoid(input: Tensor) -> Any:
     """Return the logistic function."""
     return _operations.logistic(input)
 
 
-def tanh(input: Any) -> Any:
+def tanh(input: ArrayLike) -> Any:
     """Return the hyperbolic tangent."""
     return np.tanh(input)
 
 
-def gelu(input: Any, approximate: str = "none") -> Any:
-    """Return the input times its normal distribution function, or its form with ``"tanh"``."""
+def gelu(input: Tensor, approximate: str = "none") -> Any:
+    """Return the input times its normal distribution function, or a ``"tanh"`` estimate."""
     if approximate == "none":
         return _operations.gaussian_gate(input)
     if approximate != "tanh":
@@ -255,17 +269,17 @@ def gelu(input: Any, approximate: str = "none") -> Any:
     return 0.5 * input * (1 + np.tanh(math.sqrt(2 / math.pi) * (input + 0.044715 * input**3)))
 
 
-def softmax(input: Any, dim: int = -1) -> Any:
+def softmax(input: Tensor, dim: int = -1) -> Any:
     """Return exponentials that add up to one along an axis."""
     return _operations.softened(input, dim)
 
 
-def log_softmax(input: Any, dim: int = -1) -> Any:
+def log_softmax(input: Tensor, dim: int = -1) -> Any:
     """Return the logarithm of `softmax`."""
     return _operations.log_softened(input, dim)
 
 
-def _reduced(losses: Any, reduction: str, weights: Any = None) -> Any:
+def _reduced(losses: Tensor, reduction: str, weights: Tensor | None = None) -> Any:
     if reduction not in ("mean", "sum", "none"):
         raise ValueError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}")
     if reduction != "mean":
@@ -273,42 +287,40 @@ def _reduced(losses: Any, reduction: str, weights: Any = None) -> Any:
     return losses.mean() if weights is None else losses.sum() / weights.sum(dtype=losses.dtype)
 
 
-def mse_loss(input: Any, target: Any, reduction: str = "mean") -> Any:
+def mse_loss(input: Tensor, target: ArrayLike, reduction: str = "mean") -> Any:
     """Return the squared differences of two arrays of one shape."""
-    if input.shape != np.shape(target):
-        raise ValueError(
-            f"the input has the shape {input.shape}, and the target {np.shape(target)}"
-        )
+    if input.shape != (shape := np.shape(target)):
+        raise ValueError(f"the input has the shape {input.shape}, and the target {shape}")
     return _reduced(np.square(input - target), reduction)
 
 
 def cross_entropy(
-    input: Any,
+    input: Tensor,
     target: Any,
-    weight: Any = None,
+    weight: ArrayLike | None = None,
     *,
     ignore_index: int = -100,
     reduction: str = "mean",
     label_smoothing: float = 0.0,
 ) -> Any:
-    """Return the cross entropy of logits, whose classes are on axis 1, with labels or chances."""
+    """Return the cross entropy of logits, whose classes are on axis 1, and their targets.
+
+    The targets are labels or probabilities.
+    """
     target = target if hasattr(target, "dtype") else np.asarray(target)
     if input.ndim < 2 or target.shape not in (input.shape, (len(input), *input.shape[2:])):
         raise ValueError(f"logits of shape {input.shape} do not fit a target of {target.shape}")
     count, along = input.shape[1], (-1, *[1] * (input.ndim - 2))
-    costs = (
-        -log_softmax(input, 1)
-        if weight is None
-        else -log_softmax(input, 1) * np.reshape(weight, along)
-    )
+    costs = -log_softmax(input, 1)
+    costs = costs if weight is None else costs * np.reshape(weight, along)
     if target.shape == input.shape:
-        chances = target * (1 - label_smoothing) + label_smoothing / count
-        return _reduced((costs * chances).sum(1), reduction)
-    counts = target != np.int64(ignore_index)
-    _operations.check_range(np.where(counts, target, 0), count, "the labels")
+        probabilities = target * (1 - label_smoothing) + label_smoothing / count
+        return _reduced((costs * probabilities).sum(1), reduction)
+    is_used = target != np.int64(ignore_index)
+    _operations.check_range(np.where(is_used, target, 0), count, "the labels")
     is_label = target[:, None] == np.arange(count, like=holder([input, target])).reshape(along)
-    losses = np.where(is_label & counts[:, None], costs, 0).sum(1)
+    losses = np.where(is_label & is_used[:, None], costs, 0).sum(1)
     if label_smoothing:
-        losses = (1 - label_smoothing) * losses + label_smoothing * (costs.mean(1) * counts)
-    weights = counts if weight is None else (is_label * np.reshape(weight, along)).sum(1) * counts
+        losses = (1 - label_smoothing) * losses + label_smoothing * (costs.mean(1) * is_used)
+    weights = is_used if weight is None else (is_label * np.reshape(weight, along)).sum(1) * is_used
     return _reduced(losses, reduction, weights)

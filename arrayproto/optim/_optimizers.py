@@ -9,9 +9,9 @@ import numpy as np
 from arrayproto.autodiff.tracks import holder, value_of
 from arrayproto.backends.api import storages_in
 from arrayproto.backends.interface.array import Array
-from arrayproto.core.handle import backend_of
+from arrayproto.core.handle import Duck, backend_of
 from arrayproto.core.storage import materialise_together
-from arrayproto.nn._module import check_fit
+from arrayproto.nn._module import Restorable, check_fit
 
 Group = dict[str, Any]
 
@@ -19,15 +19,13 @@ _LIMITS = dict.fromkeys(["lr", "momentum", "dampening", "eps", "weight_decay"], 
 _LIMITS["betas"] = 1
 
 
-def _beside(value: Any, parameter: Any) -> Any:
-    """Return part of a state where its parameter is now."""
+def _colocated(value: Any, parameter: Duck) -> Any:
+    """Return an entry of a parameter's state, on that parameter's device and in its dtype."""
     if not hasattr(value, "shape"):
         return value
     prototype = holder([parameter])
-    if (
-        not isinstance(value, Array)
-        or backend_of(holder([value])).location != backend_of(prototype).location
-    ):
+    location = backend_of(prototype).location
+    if not isinstance(value, Array) or backend_of(holder([value])).location != location:
         value = prototype._adopted(np.array(value))
     return value.astype(parameter.dtype, copy=False)
 
@@ -44,7 +42,7 @@ def _completed(group: Group, defaults: Group) -> Group:
     return group
 
 
-class Optimizer:
+class Optimizer(Restorable):
     """The base of the optimisers.
 
     Attributes
@@ -52,10 +50,10 @@ class Optimizer:
     param_groups : list of dict
         Each has ``"params"``, and the options for those, such as ``"lr"``. They may be changed.
     state : dict
-        By the position of a parameter among all the groups', what is kept for it between steps.
+        What is kept between steps for each parameter, by its position among all the parameters.
     """
 
-    def __init__(self, params: Iterable[Any], **defaults: Any) -> None:
+    def __init__(self, params: Iterable[Any], **defaults: object) -> None:
         given = [] if isinstance(params, Array) else list(params)
         groups = given if given and isinstance(given[0], dict) else [{"params": given}]
         self.param_groups = [_completed(group, defaults) for group in groups]
@@ -66,24 +64,22 @@ class Optimizer:
         if len(set(map(id, parameters))) < len(parameters):
             raise ValueError("a parameter is given twice")
 
-    def _parameters(self) -> list[Any]:
+    def _parameters(self) -> list[Array]:
         return [parameter for group in self.param_groups for parameter in group["params"]]
 
-    def _members(self) -> list[tuple[Group, Any]]:
-        return [(group, parameter) for group in self.param_groups for parameter in group["params"]]
-
-    def _updated(self, value: Any, gradient: Any, state: dict[str, Any], group: Group) -> Any:
+    def _updated(self, value: Duck, gradient: Duck, state: dict[str, Any], group: Group) -> Duck:
         """Return a parameter's next value, and replace what has changed in its state."""
         raise NotImplementedError
 
     def step(self) -> None:
         """Update each parameter that has a gradient."""
+        members = [(group, x) for group in self.param_groups for x in group["params"]]
         updates = []
-        for position, (group, parameter) in enumerate(self._members()):
+        for position, (group, parameter) in enumerate(members):
             if parameter.grad is not None:
                 value, gradient = value_of(parameter), value_of(parameter.grad)
                 kept = self.state.get(position, {}).items()
-                state = self.state[position] = {name: _beside(x, value) for name, x in kept}
+                state = self.state[position] = {name: _colocated(x, value) for name, x in kept}
                 updates.append((value, self._updated(value, gradient, state, group)))
         materialise_together(storages_in(self.state.values()))
         for value, new in updates:
@@ -96,17 +92,13 @@ class Optimizer:
 
     def state_dict(self) -> dict[str, Any]:
         """Return the options and the state, laid out as PyTorch's."""
-        numbers = iter(range(len(self._members())))
+        numbers = iter(range(len(self._parameters())))
         groups = [g | {"params": [next(numbers) for _ in g["params"]]} for g in self.param_groups]
         states = {at: dict(state) for at, state in self.state.items()}
         return {"state": states, "param_groups": groups}
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Take on what `state_dict` gave. If it does not fit, raise an error and change nothing."""
-        self._loader(state_dict)()
-
     def _loader(self, saved: dict[str, Any]) -> Callable[[], None]:
-        def outline(groups: Any) -> Any:
+        def outline(groups: list[Group]) -> object:
             return [(len(g["params"]), sorted(g.keys() - {"params", "initial_lr"})) for g in groups]
 
         if outline(saved["param_groups"]) != outline(self.param_groups):
@@ -133,8 +125,8 @@ class SGD(Optimizer):
     params : iterable
         Parameters, or dicts with ``"params"`` and options of their own.
     lr, momentum, dampening, weight_decay : float
-        The rate; the shares of the last direction that is kept and of the gradient that is not; and
-        the multiple of a parameter that is added to its gradient.
+        The learning rate; the fraction of the last direction that is kept; the fraction of the
+        gradient that is dropped; and the multiple of a parameter that is added to its gradient.
     nesterov : bool, default False
         Whether to look one step of momentum ahead.
     """
@@ -153,7 +145,7 @@ class SGD(Optimizer):
         options = {"momentum": momentum, "dampening": dampening, "nesterov": nesterov}
         super().__init__(params, lr=lr, weight_decay=weight_decay, **options)
 
-    def _updated(self, value: Any, gradient: Any, state: dict[str, Any], group: Group) -> Any:
+    def _updated(self, value: Duck, gradient: Duck, state: dict[str, Any], group: Group) -> Duck:
         if group["weight_decay"]:
             gradient = gradient + group["weight_decay"] * value
         if momentum := group["momentum"]:
@@ -191,10 +183,10 @@ class Adam(Optimizer):
     ) -> None:
         super().__init__(params, lr=lr, betas=betas, eps=eps, weight_decay=weight_decay)
 
-    def _decayed(self, value: Any, gradient: Any, group: Group) -> tuple[Any, Any]:
+    def _decayed(self, value: Duck, gradient: Duck, group: Group) -> tuple[Duck, Duck]:
         return value, gradient + group["weight_decay"] * value
 
-    def _updated(self, value: Any, gradient: Any, state: dict[str, Any], group: Group) -> Any:
+    def _updated(self, value: Duck, gradient: Duck, state: dict[str, Any], group: Group) -> Duck:
         if group["weight_decay"]:
             value, gradient = self._decayed(value, gradient, group)
         (first, second), step = group["betas"], state.get("step", 0) + 1
@@ -203,7 +195,8 @@ class Adam(Optimizer):
         state.update(step=step, exp_avg=mean, exp_avg_sq=square)
         unbiasing = math.sqrt(1 - second**step)
         rate = float(group["lr"]) * unbiasing / (1 - first**step)
-        return value - rate * mean / (np.sqrt(square) + group["eps"] * unbiasing)
+        change: Duck = rate * mean / (np.sqrt(square) + group["eps"] * unbiasing)
+        return value - change
 
 
 class AdamW(Adam):
@@ -219,5 +212,5 @@ class AdamW(Adam):
     ) -> None:
         super().__init__(params, lr, betas, eps, weight_decay)
 
-    def _decayed(self, value: Any, gradient: Any, group: Group) -> tuple[Any, Any]:
+    def _decayed(self, value: Duck, gradient: Duck, group: Group) -> tuple[Duck, Duck]:
         return value * (1 - float(group["lr"]) * group["weight_decay"]), gradient

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
+from arrayproto.nn._module import Restorable
 from arrayproto.optim._optimizers import Optimizer
 
 
-class _Schedule:
+class _Schedule(Restorable):
     def __init__(self, optimizer: Optimizer) -> None:
         self.optimizer, self.last_epoch = optimizer, -1
         for group in optimizer.param_groups:
@@ -27,15 +27,11 @@ class _Schedule:
         """Return the rate of each group."""
         return [group["lr"] for group in self.optimizer.param_groups]
 
-    def state_dict(self) -> dict[str, Any]:
-        """Return how far it has come."""
+    def state_dict(self) -> dict[str, int]:
+        """Return the number of steps taken. The rates are part of the optimiser's state."""
         return {"last_epoch": self.last_epoch}
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Go on from what `state_dict` gave. The rates are part of the optimiser's state."""
-        self._loader(state_dict)()
-
-    def _loader(self, state: dict[str, Any]) -> Callable[[], None]:
+    def _loader(self, state: dict[str, int]) -> Callable[[], None]:
         count = int(state["last_epoch"])
         return lambda: setattr(self, "last_epoch", count)
 

@@ -5,12 +5,16 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
+
+from arrayproto.nn._module import Restorable
+from arrayproto.nn._operations import Tensor
 
 
-def accuracy(output: Any, target: Any) -> float:
-    """Return the share of labels that have the highest score, along axis 1. It is a metric.
+def accuracy(output: Tensor, target: ArrayLike) -> float:
+    """Return the fraction of labels that have the highest score, along axis 1. It is a metric.
 
-    As for the cross entropy, the target has labels or chances.
+    As for the cross entropy, the target has labels or probabilities.
     """
     if output.ndim < 2 or output.shape[1] < 2:
         raise ValueError(f"accuracy needs scores for two classes or more, not {output.shape}")
@@ -28,13 +32,13 @@ class Callback:
     """
 
     def on_batch_end(self, trainer: Any, logs: dict[str, float]) -> None:
-        """Take note of a step of the optimiser, with its loss and metrics."""
+        """Run after each step of the optimiser, with its loss and metrics."""
 
     def on_epoch_end(self, trainer: Any, logs: dict[str, float]) -> None:
-        """Take note of an epoch, whose figures are also the last in ``trainer.history``."""
+        """Run after each epoch, whose figures are also the last in ``trainer.history``."""
 
 
-class EarlyStopping(Callback):
+class EarlyStopping(Callback, Restorable):
     """Stops once a figure has not improved for some epochs.
 
     Parameters
@@ -42,7 +46,7 @@ class EarlyStopping(Callback):
     monitor : str, default "val_loss"
         Its name in the history.
     patience : int, default 3
-        Those epochs.
+        The number of those epochs.
     mode : {"min", "max"}, optional
         Which way is better. It may be left out for a loss.
     restore_best : bool, default False
@@ -87,10 +91,6 @@ class EarlyStopping(Callback):
     def state_dict(self) -> dict[str, Any]:
         """Return the best weights, if it keeps them."""
         return {"best": self._best}
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Take on what `state_dict` gave."""
-        self._loader(state_dict)()
 
     def _loader(self, state: dict[str, Any]) -> Callable[[], None]:
         best = state["best"] if self.restore_best else None

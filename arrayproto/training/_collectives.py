@@ -7,12 +7,13 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from arrayproto.common.errors import ArrayProtoError
 from arrayproto.runtime.dask.engines import required
 
 _HANDLER = "arrayproto_deliver"
-_PATIENCE_SECONDS = 600  # the client ends a wait far sooner, unless it has gone too
+_TIMEOUT_SECONDS = 600  # the client ends a wait far sooner, unless it has gone too
 
 
 class AbortedError(ArrayProtoError):
@@ -24,7 +25,7 @@ GROUPS: dict[str, "Group"] = {}
 
 def _deliver(name: str, source: int, message: bytes) -> None:
     if name in GROUPS:
-        GROUPS[name].take_in(source, message)
+        GROUPS[name].enqueue(source, message)
 
 
 class Group:
@@ -35,7 +36,7 @@ class Group:
     name : str
         The same for all members, and for no other group.
     addresses : list of str
-        Those of the members' workers, by rank.
+        The addresses of the members' workers, by rank.
     """
 
     def __init__(self, name: str, addresses: list[str]) -> None:
@@ -46,7 +47,7 @@ class Group:
         self._changed, self._is_aborted = threading.Condition(), False
         self._worker.handlers[_HANDLER], GROUPS[name] = _deliver, self
 
-    def take_in(self, source: int, message: bytes) -> None:
+    def enqueue(self, source: int, message: bytes) -> None:
         """Keep a message until it is asked for."""
         with self._changed:
             self._inbox[source].append(message)
@@ -59,8 +60,8 @@ class Group:
             self._is_aborted = True
             self._changed.notify_all()
 
-    def send(self, rank: int, value: Any) -> None:
-        """Hand something to another member, without waiting for that to ask for it."""
+    def send(self, rank: int, value: object) -> None:
+        """Send a value to another member, without waiting for it to call `receive`."""
         call = getattr(self._worker.rpc(self._addresses[rank]), _HANDLER)
         message = required("distributed.protocol").to_serialize(pickle.dumps(value, protocol=5))
         options = {"name": self.name, "source": self.rank, "message": message}
@@ -69,12 +70,12 @@ class Group:
     def receive(self, rank: int) -> Any:
         """Return the next thing that another member has sent."""
         with self._changed:
-            self._changed.wait_for(lambda: self._inbox[rank] or self._is_aborted, _PATIENCE_SECONDS)
+            self._changed.wait_for(lambda: self._inbox[rank] or self._is_aborted, _TIMEOUT_SECONDS)
             if self._is_aborted or not self._inbox[rank]:
                 raise AbortedError(f"nothing more has come from {self._addresses[rank]}")
             return pickle.loads(self._inbox[rank].popleft())
 
-    def broadcast(self, value: Any, root: int = 0) -> Any:
+    def broadcast(self, value: object, root: int = 0) -> Any:
         """Return the value of the member `root`."""
         if self.rank != root:
             return self.receive(root)
@@ -82,22 +83,22 @@ class Group:
             self.send(rank, value)
         return value
 
-    def _exchange(self, values: list[Any]) -> list[Any]:
-        """Give each member its own of some values, and return what each has given this one."""
+    def _all_to_all(self, values: list[Any]) -> list[Any]:
+        """Send ``values[rank]`` to each member, and return what each has sent to this one."""
         for step in range(1, self.size):
             self.send(rank := (self.rank + step) % self.size, values[rank])
         ranks = range(self.size)
         return [values[rank] if rank == self.rank else self.receive(rank) for rank in ranks]
 
-    def all_gather(self, value: Any) -> list[Any]:
+    def all_gather(self, value: object) -> list[Any]:
         """Return the value of each member, by rank."""
-        return self._exchange([value] * self.size)
+        return self._all_to_all([value] * self.size)
 
-    def all_reduce(self, array: Any) -> Any:
+    def all_reduce(self, array: ArrayLike) -> NDArray[Any]:
         """Return the sum of an array over the members, with the same bits for each.
 
         Each adds up one slice, so none sends more than twice its array however many there are.
         """
         plain = np.asarray(array)
-        own = reduce(np.add, self._exchange(np.array_split(plain.ravel(), self.size)))
+        own = reduce(np.add, self._all_to_all(np.array_split(plain.ravel(), self.size)))
         return np.concatenate(self.all_gather(own)).reshape(plain.shape)

@@ -4,20 +4,21 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from arrayproto.backends.interface.array import Array
 from arrayproto.nn._context import GENERATOR
-from arrayproto.nn._module import without_torch
+from arrayproto.nn._module import Restorable, without_torch
 
 
-def whole_number(name: str, value: Any, least: int = 1) -> int:
+def whole_number(name: str, value: object, least: int = 1) -> int:
     """Return an option as an int, once it is known to be one that is large enough."""
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
         raise ValueError(f"{name} must be an integer of at least {least}, not {value!r}")
     return int(value)
 
 
-def _as_array(data: Any) -> Any:
+def _as_array(data: object) -> Any:
     """Return data as an array of ours or NumPy's, which is indexed by position and not by label."""
     return data if isinstance(data, Array) else np.asanyarray(without_torch(data))
 
@@ -31,7 +32,7 @@ class ArrayDataset:
         Plain, wrapped or memory-mapped, all of one length.
     """
 
-    def __init__(self, *arrays: Any) -> None:
+    def __init__(self, *arrays: object) -> None:
         self.arrays = [_as_array(x) for x in arrays]
         if len({x.shape[:1] for x in self.arrays}) != 1 or not self.arrays[0].ndim:
             shapes = [x.shape for x in self.arrays]
@@ -44,7 +45,7 @@ class ArrayDataset:
         return tuple(array[key] for array in self.arrays)
 
 
-class DataLoader:
+class DataLoader(Restorable):
     """Yields tuples of arrays with a batch of samples each, for one epoch at each iteration.
 
     Parameters
@@ -56,7 +57,7 @@ class DataLoader:
     shuffle : bool, default False
         Whether each epoch has an order of its own.
     seed : int, optional
-        Decides those orders. The default follows from ``nn.manual_seed``.
+        Decides those options. The default follows from ``nn.manual_seed``.
     drop_last : bool, default False
         Whether to leave out a last batch that is short.
     """
@@ -94,7 +95,7 @@ class DataLoader:
             self._epoch += epochs
             yield batch
 
-    def _batch(self, positions: Any) -> tuple[Any, ...]:
+    def _batch(self, positions: NDArray[np.intp]) -> tuple[Any, ...]:
         if isinstance(self.dataset, ArrayDataset):
             return self.dataset[positions]
         samples = [self.dataset[at] for at in positions.tolist()]
@@ -107,10 +108,6 @@ class DataLoader:
         """Return the seed, and the place of the next batch."""
         place = {"epoch": self._epoch, "position": self._position}
         return {"seed": self.seed, "batches": len(self), **place}
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Have the next iteration go on from what `state_dict` gave."""
-        self._loader(state_dict)()
 
     def _loader(self, state: dict[str, Any]) -> Callable[[], None]:
         if state["batches"] != len(self):

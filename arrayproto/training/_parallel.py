@@ -2,7 +2,7 @@
 
 import pickle
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, ClassVar
 
@@ -12,35 +12,37 @@ from arrayproto.backends.interface.array import Array
 from arrayproto.common.errors import ArrayProtoError, BackendUnavailableError
 from arrayproto.common.trees import map_instances
 from arrayproto.nn._context import GENERATOR
+from arrayproto.nn._module import Module
 from arrayproto.runtime.dask import active_client
 from arrayproto.runtime.dask.engines import required
 from arrayproto.training import _members
 from arrayproto.training._collectives import GROUPS, AbortedError, Group
 from arrayproto.training._data import whole_number
-from arrayproto.training._replica import Batch, Orders, Outcome, Replica
+from arrayproto.training._members import Member, even_slices
+from arrayproto.training._replica import Batch, Replica, StepOptions, StepResult
 
 _POLL_SECONDS = 0.5
-_MEMBERS: dict[str, Any] = {}  # on a worker, by the name of the group
+_MEMBERS: dict[str, Member] = {}  # on a worker, by the name of the group
 
 
 def _join(name: str, addresses: list[str]) -> None:
     Group(name, addresses)
 
 
-def _build(name: str, kind: Any, pickled: bytes | None, options: Any) -> None:
+def _build(name: str, kind: type[Member], pickled: bytes | None, options: tuple[int, ...]) -> None:
     group = GROUPS[name]
     _MEMBERS[name] = kind(group, *pickle.loads(group.broadcast(pickled)), *options)
 
 
-def _step(name: str, batches: Any, orders: Orders, groups: Any, random_state: Any) -> Any:
+def _step(name: str, batches: list[Batch], options: StepOptions, groups: Any, rng: Any) -> object:
     member = _MEMBERS[name]
-    for own, options in zip(member.optimizer.param_groups, groups, strict=True):
-        own.update(options)
-    GENERATOR.bit_generator.state = random_state
-    return _plain(tuple(member.step(batches, orders))), GENERATOR.bit_generator.state
+    for own, group in zip(member.optimizer.param_groups, groups, strict=True):
+        own.update(group)
+    GENERATOR.bit_generator.state = rng
+    return _plain(tuple(member.step(batches, options))), GENERATOR.bit_generator.state
 
 
-def _state(name: str) -> Any:
+def _state(name: str) -> object:
     return _plain(_MEMBERS[name].state())
 
 
@@ -50,11 +52,11 @@ def _leave(name: str) -> None:
         GROUPS[name].abort()
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> Any:
     return map_instances(np.array, value, Array)
 
 
-def _concatenated(parts: list[Any]) -> Any:
+def _concatenated(parts: list[Any]) -> object:
     """Join the members' outputs, which may be tuples, lists or dicts of arrays."""
     first = parts[0]
     if first is None or len(parts) == 1:
@@ -66,13 +68,13 @@ def _concatenated(parts: list[Any]) -> Any:
     return np.concatenate(parts)
 
 
-def _thawed(pickled: bytes) -> Any:
+def _call_pickled(pickled: bytes) -> object:
     function, args = pickle.loads(pickled)
     return function(*args)
 
 
-class Team:
-    """The members of a group, which together stand for a `Replica`."""
+class RemoteReplica:
+    """The members of a process group, which together act as one `Replica`."""
 
     def __init__(self, mode: "Parallel", client: Any, replica: Replica) -> None:
         self._mode, self._client, self._replica = mode, client, replica
@@ -80,7 +82,7 @@ class Team:
         if not self._addresses:
             raise BackendUnavailableError("the cluster has no workers to train on; start some")
 
-    def run(self, function: Any, each: list[tuple[Any, ...]]) -> list[Any]:
+    def run(self, function: Callable[..., object], each: list[tuple[Any, ...]]) -> list[Any]:
         """Call a function on every member with its own arguments. Never wait for a lost one."""
         # Pickled here, so that Dask does not look for its own keys among the arguments.
         calls = (pickle.dumps((function, (self._name, *args)), protocol=5) for args in each)
@@ -104,7 +106,7 @@ class Team:
     def _submit(self, call: bytes, address: str) -> Any:
         if len(call) >= 2**16:  # too much to pass through the scheduler
             (call,) = self._client.scatter([call], [address], hash=False, direct=True, timeout=10)
-        return self._client.submit(_thawed, call, workers=[address], pure=False)
+        return self._client.submit(_call_pickled, call, workers=[address], pure=False)
 
     def _check_workers(self) -> None:
         if lost := set(self._addresses) - set(self._client.nthreads()):
@@ -121,19 +123,19 @@ class Team:
         kind, options = self._mode._member, self._mode._options
         self.run(_build, [(kind, None if rank else pickled, options) for rank in range(count)])
 
-    def step(self, batches: list[Batch], orders: Orders) -> Outcome:
+    def step(self, batches: list[Batch], options: StepOptions) -> StepResult:
         """As `Replica.step`."""
         count, groups = len(self._addresses), self._replica.optimizer.param_groups
-        options = [{k: v for k, v in group.items() if k != "params"} for group in groups]
+        groups = [{k: v for k, v in group.items() if k != "params"} for group in groups]
         plain = _plain(batches)
-        shares = ([self._mode._share(b, rank, count) for b in plain] for rank in range(count))
-        rest = orders, options, GENERATOR.bit_generator.state
-        results = self.run(_step, [(share, *rest) for share in shares])
+        shards = ([self._mode._shard(b, rank, count) for b in plain] for rank in range(count))
+        rest = options, groups, GENERATOR.bit_generator.state
+        results = self.run(_step, [(shard, *rest) for shard in shards])
         (losses, _, has_stepped), GENERATOR.bit_generator.state = results[0]
-        by_batch = zip(*(outcome[1] for outcome, _ in results), strict=True)
+        by_batch = zip(*(result[1] for result, _ in results), strict=True)
         parts = ([part for part in each if part is not None] for each in by_batch)
         outputs = [_concatenated(each) if each else None for each in parts]
-        return Outcome(losses, outputs, has_stepped)
+        return StepResult(losses, outputs, has_stepped)
 
     def collect(self) -> None:
         """Bring the weights and the optimiser's state back to this process."""
@@ -142,8 +144,8 @@ class Team:
         self._replica.model.load_state_dict(weights)
         self._replica.optimizer.state = kept
 
-    def disband(self) -> None:
-        """Free the members that are left, also from any wait."""
+    def close(self) -> None:
+        """Release the members that are still alive, and abort any wait of theirs."""
         with suppress(OSError):
             present = set(self._addresses) & set(self._client.nthreads())
             if present:
@@ -156,30 +158,30 @@ _RESUME = "call fit again, which with checkpoint= goes on from the last whole ep
 class Parallel:
     """A way to divide training among all the workers of a cluster."""
 
-    _member: ClassVar[Any]
-    _options: tuple[Any, ...] = ()
+    _member: ClassVar[type[Member]]
+    _options: tuple[int, ...] = ()
 
     def __init__(self, client: Any = None) -> None:
         self.client = client or active_client()
         if not hasattr(self.client, "scatter"):
             raise BackendUnavailableError("parallel training needs a distributed.Client; pass one")
 
-    def _check(self, model: Any, count: int) -> None:
-        """Raise an error if a model cannot be divided so."""
+    def _check(self, model: Module, count: int) -> None:
+        """Raise an error if a model cannot be divided in this way."""
 
-    def _share(self, batch: Batch, rank: int, count: int) -> Batch:
+    def _shard(self, batch: Batch, rank: int, count: int) -> Batch:
         """Return what a member needs of a batch."""
         return batch
 
     @contextmanager
-    def _team(self, replica: Replica) -> Iterator[Team]:
-        team = Team(self, self.client, replica)
+    def _remote(self, replica: Replica) -> Iterator[RemoteReplica]:
+        remote = RemoteReplica(self, self.client, replica)
         try:
-            team.start()
-            yield team
-            team.collect()
+            remote.start()
+            yield remote
+            remote.collect()
         finally:
-            team.disband()
+            remote.close()
 
 
 class DataParallel(Parallel):
@@ -193,9 +195,9 @@ class DataParallel(Parallel):
 
     _member = _members.DataMember
 
-    def _share(self, batch: Batch, rank: int, count: int) -> Batch:
+    def _shard(self, batch: Batch, rank: int, count: int) -> Batch:
         *inputs, target = batch
-        own = _members.cut(len(target), count)[rank] if len(target) >= count else slice(None)
+        own = even_slices(len(target), count)[rank] if len(target) >= count else slice(None)
         return *(x[own] for x in inputs), target
 
 
@@ -219,7 +221,7 @@ class PipelineParallel(Parallel):
     client : distributed.Client, optional
         The default is the active one.
     micro_batches : int, default 4
-        Those parts. With more of them, the workers wait less for each other.
+        The number of those parts. With more of them, the workers wait less for each other.
     """
 
     _member = _members.PipelineMember
@@ -228,10 +230,10 @@ class PipelineParallel(Parallel):
         self._options = (whole_number("micro_batches", micro_batches),)
         super().__init__(client)
 
-    def _check(self, model: Any, count: int) -> None:
+    def _check(self, model: Module, count: int) -> None:
         _members.stages_of(model, count)
 
-    def _share(self, batch: Batch, rank: int, count: int) -> Batch:
+    def _shard(self, batch: Batch, rank: int, count: int) -> Batch:
         if len(batch) != 2:
             raise ValueError("a pipeline takes batches of one input and a target")
         return batch if not rank else (None, batch[1])

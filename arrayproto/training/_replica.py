@@ -1,6 +1,7 @@
-"""One step of training, as a single process takes it. Each parallel mode changes a part."""
+"""One step of training, as a single process takes it. Each parallel mode overrides a part."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,12 +11,15 @@ from arrayproto.autodiff.tracks import holder, value_of
 from arrayproto.backends.mixed.formats import FORMATS
 from arrayproto.nn._context import NARROW
 from arrayproto.nn._layers import BatchNorm
+from arrayproto.nn._module import Module
 from arrayproto.optim._clipping import clipping_factor, scale_gradients, squared_norm
+from arrayproto.optim._optimizers import Optimizer
 
 Batch = tuple[Any, ...]
+Metric = Callable[[Any, Any], Any]  # takes a model's output and the target, as a loss does too
 
 
-class Orders(NamedTuple):
+class StepOptions(NamedTuple):
     """How to take a step.
 
     Attributes
@@ -27,7 +31,7 @@ class Orders(NamedTuple):
     max_norm : float or None
         The limit on the gradients.
     keeps_outputs : bool
-        Whether the outcome is to have the model's outputs.
+        Whether the result includes the model's outputs.
     """
 
     narrow: str | None
@@ -36,7 +40,7 @@ class Orders(NamedTuple):
     keeps_outputs: bool
 
 
-class Outcome(NamedTuple):
+class StepResult(NamedTuple):
     """For each batch its loss and its outputs, and whether the optimiser has taken the step."""
 
     losses: list[float]
@@ -44,12 +48,12 @@ class Outcome(NamedTuple):
     has_stepped: bool
 
 
-def is_summed(loss: Any) -> bool:
+def is_summed(loss: Metric) -> bool:
     """Tell whether a loss is a sum over its batch, and not a mean."""
     return getattr(loss, "reduction", "mean") == "sum"
 
 
-def loss_of(function: Any, output: Any, target: Any) -> Any:
+def loss_of(function: Metric, output: object, target: object) -> Any:
     """Return the loss, once it is known to be a scalar."""
     if type(target) is np.ndarray:
         target = holder([output])._adopted(target.copy())
@@ -62,7 +66,7 @@ def loss_of(function: Any, output: Any, target: Any) -> Any:
 class Replica:
     """A model with its optimiser and its loss."""
 
-    def __init__(self, model: Any, optimizer: Any, loss: Any) -> None:
+    def __init__(self, model: Module, optimizer: Optimizer, loss: Metric) -> None:
         self.model, self.optimizer, self.loss = model, optimizer, loss
         self.trained = [x for group in optimizer.param_groups for x in group["params"]]
         # The optimiser does not forget the gradients of parameters that it has not been given.
@@ -71,7 +75,7 @@ class Replica:
         norms = (layer for layer in model.modules() if isinstance(layer, BatchNorm))
         self._statistics = [getattr(layer, name) for layer in norms for name in layer._buffers]
 
-    def share_of(self, rows: int, total: int) -> float:
+    def weight_of_rows(self, rows: int, total: int) -> float:
         """Return the weight of the loss over some rows in that over all of them."""
         return 1.0 if is_summed(self.loss) else rows / total
 
@@ -89,21 +93,21 @@ class Replica:
         """Return the sum of the squares of all the optimiser's gradients."""
         return squared_norm(self.trained)
 
-    def step(self, batches: list[Batch], orders: Orders) -> Outcome:
+    def step(self, batches: list[Batch], options: StepOptions) -> StepResult:
         """Take one step for some batches together, unless a loss or a gradient is not finite."""
         self.optimizer.zero_grad()
         statistics = [array.copy() for array in self._statistics]
         total, losses, outputs = sum(len(batch[-1]) for batch in batches), [], []
-        narrow = FORMATS[orders.narrow] if orders.narrow else None
+        narrow = FORMATS[options.narrow] if options.narrow else None
         with assigned(NARROW, narrow), np.errstate(all="ignore"):
             for batch in batches:
-                factor = orders.scale * self.share_of(len(batch[-1]), total)
+                factor = options.scale * self.weight_of_rows(len(batch[-1]), total)
                 loss, output = self.backpropagate(batch, factor)
                 losses.append(loss)
-                outputs.append(value_of(output) if orders.keeps_outputs else None)
+                outputs.append(value_of(output) if options.keeps_outputs else None)
             self.combine_gradients()
-            is_checked = orders.scale != 1 or orders.max_norm is not None
-            norm = math.sqrt(self.squared_norm()) / orders.scale if is_checked else 0.0
+            is_checked = options.scale != 1 or options.max_norm is not None
+            norm = math.sqrt(self.squared_norm()) / options.scale if is_checked else 0.0
         for parameter in self._untrained:
             parameter.grad = None
         losses = list(map(float, losses))
@@ -111,8 +115,8 @@ class Replica:
             for array, before in zip(self._statistics, statistics, strict=True):
                 array[...] = before
         if not all(map(math.isfinite, [norm, *losses])):
-            return Outcome(losses, outputs, has_stepped=False)
-        factor = 1.0 if orders.max_norm is None else clipping_factor(norm, orders.max_norm)
-        scale_gradients(self.trained, factor / orders.scale)
+            return StepResult(losses, outputs, has_stepped=False)
+        factor = 1.0 if options.max_norm is None else clipping_factor(norm, options.max_norm)
+        scale_gradients(self.trained, factor / options.scale)
         self.optimizer.step()
-        return Outcome(losses, outputs, has_stepped=True)
+        return StepResult(losses, outputs, has_stepped=True)

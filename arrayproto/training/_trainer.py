@@ -3,27 +3,26 @@
 import math
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import nullcontext
 from itertools import islice
 from typing import Any
 
 from arrayproto.autodiff.tape import no_grad
 from arrayproto.nn import _persistence
-from arrayproto.nn._module import without_torch
+from arrayproto.nn._module import Module, Restorable, without_torch
+from arrayproto.optim._optimizers import Optimizer
 from arrayproto.runtime.dask.progress import Progress
 from arrayproto.training._callbacks import EarlyStopping
 from arrayproto.training._data import ArrayDataset, DataLoader, whole_number
-from arrayproto.training._parallel import Parallel
-from arrayproto.training._replica import Batch, Orders, Replica, is_summed, loss_of
+from arrayproto.training._parallel import Parallel, RemoteReplica
+from arrayproto.training._replica import Batch, Metric, Replica, StepOptions, is_summed, loss_of
 
 _FIRST_SCALE, _STEPS_TO_GROW = 2.0**16, 2000
 _PROGRESS = "epoch", "history", "loss_scale", "_steady_steps", "_sums"
 
-Metric = Callable[[Any, Any], Any]
 
-
-class Trainer:
+class Trainer(Restorable):
     """Trains a model on batches whose last array is the target, and whose others are its inputs.
 
     Parameters
@@ -63,8 +62,8 @@ class Trainer:
 
     def __init__(
         self,
-        model: Any,
-        optimizer: Any,
+        model: Module,
+        optimizer: Optimizer,
         loss: Metric,
         *,
         metrics: Mapping[str, Metric] | Sequence[Metric] = (),
@@ -142,16 +141,16 @@ class Trainer:
                 _persistence.save(state, checkpoint)
         return self.history
 
-    def _train(self, loader: Any) -> bool:
+    def _train(self, loader: Iterable[Batch]) -> bool:
         """Take the steps of an epoch, and tell whether it is complete."""
         if not (isinstance(loader, DataLoader) and loader._resumes and loader._position):
             self._sums = {}
         replica, count = Replica(self.model.train(), self.optimizer, self.loss), 0
         if set(map(id, replica.trained)).isdisjoint(map(id, self.model.parameters())):
             raise ValueError("the optimiser has none of the model's parameters; make a new one")
-        total = len(loader) if hasattr(loader, "__len__") else 0
+        total = len(loader) if isinstance(loader, Sized) else 0
         batches = _batches(loader)
-        stepping = self.parallel._team(replica) if self.parallel else nullcontext(replica)
+        stepping = self.parallel._remote(replica) if self.parallel else nullcontext(replica)
         with stepping as stepper, Progress(total) as bar:
             while not self.should_stop and (group := list(islice(batches, self.accumulate))):
                 logs = self._step(stepper, group)
@@ -164,9 +163,9 @@ class Trainer:
             return not loader._position
         return not self.should_stop or count == total
 
-    def _step(self, stepper: Any, batches: list[Batch]) -> dict[str, float]:
-        orders = Orders(self.mixed_precision, self.loss_scale, self.clip_norm, bool(self.metrics))
-        losses, outputs, has_stepped = stepper.step(batches, orders)
+    def _step(self, stepper: Replica | RemoteReplica, batches: list[Batch]) -> dict[str, float]:
+        options = self.mixed_precision, self.loss_scale, self.clip_norm, bool(self.metrics)
+        losses, outputs, has_stepped = stepper.step(batches, StepOptions(*options))
         is_finite = all(map(math.isfinite, losses))
         if not has_stepped and not (is_finite and self.loss_scale > 1):
             what = "a gradient is not finite" if is_finite else f"the loss is {sum(losses)}"
@@ -183,13 +182,13 @@ class Trainer:
         self._sums = {name: self._sums.get(name, 0) + value for name, value in sums.items()}
         return _means(sums)
 
-    def _add(self, sums: dict[str, float], loss: float, output: Any, target: Any) -> None:
+    def _add(self, sums: dict[str, float], loss: float, output: object, target: Sized) -> None:
         figures = {name: float(metric(output, target)) for name, metric in self.metrics.items()}
         loss = loss / len(target) if is_summed(self.loss) else loss
         for name, figure in {"": 1, "loss": loss, **figures}.items():
             sums[name] += figure * len(target)
 
-    def _end_epoch(self, val_loader: Any) -> None:
+    def _end_epoch(self, val_loader: Iterable[Batch] | None) -> None:
         logs, self._sums = _means(self._sums), {}
         if val_loader is not None:
             logs |= {f"val_{name}": figure for name, figure in self.evaluate(val_loader).items()}
@@ -225,10 +224,6 @@ class Trainer:
         """Return the state of the model, the optimiser, the schedule, callbacks and progress."""
         parts = {name: part.state_dict() for name, part in self._parts().items()}
         return parts | {name.lstrip("_"): getattr(self, name) for name in _PROGRESS}
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Take on what `state_dict` gave. If it does not fit, raise an error and change nothing."""
-        self._loader(state_dict)()
 
     def _loader(self, state: dict[str, Any]) -> Callable[[], None]:
         # A callback may have been added since.

@@ -1,12 +1,13 @@
 """`export_onnx`: trace a model or a function at several batch sizes, and write what they share."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from arrayproto.autodiff.tape import no_grad
 from arrayproto.autodiff.tracks import value_of
@@ -18,16 +19,16 @@ from arrayproto.nn._onnx import operators
 from arrayproto.nn._onnx.graph import Graph, Symbol
 from arrayproto.nn._persistence import replacing
 
-__all__ = ["export_onnx", "operators"]
+__all__ = ["export_onnx", "operators"]  # importing `operators` registers the translations
 
-# Two show how a constant depends on the batch, and the third that it goes on so.
+# Two sizes fit a constant as a linear function of the batch size, and the third checks the fit.
 _BATCH_SIZES = 5, 6, 11
 
 
-def _traced(function: Callable[..., Any], examples: list[Any]) -> Graph:
+def _traced(function: Callable[..., Any], examples: list[NDArray[Any]]) -> Graph:
     graph = Graph()
     names = ["input"] if len(examples) == 1 else [f"input_{k}" for k in range(len(examples))]
-    graph.inputs = [Symbol.of(graph, *pair) for pair in zip(names, examples, strict=True)]
+    graph.inputs = [Symbol(graph, *pair) for pair in zip(names, examples, strict=True)]
     with no_grad(), np.errstate(all="ignore"):
         results = leaves_of(function(*(symbol.copy() for symbol in graph.inputs)))
     graph.outputs = [graph.symbol(result).copy() for result in results]
@@ -37,7 +38,7 @@ def _traced(function: Callable[..., Any], examples: list[Any]) -> Graph:
 @public
 def export_onnx(
     model: Callable[..., Any],
-    example_inputs: Any,
+    example_inputs: ArrayLike | Sequence[ArrayLike],
     path: str | os.PathLike[str],
     *,
     dynamic_batch: bool = True,
@@ -73,7 +74,7 @@ def export_onnx(
     # A large example is tried too, in case the code treats large batches differently.
     sizes = _BATCH_SIZES + (batch if batch > _BATCH_SIZES[-1:] else ())
 
-    def resized(size: int) -> list[Any]:
+    def resized(size: int) -> list[NDArray[Any]]:
         return [np.resize(x, (size, *x.shape[1:])) if x.shape[:1] == batch else x for x in examples]
 
     modes = [(each, each.training) for each in model.modules()] if isinstance(model, Module) else []

@@ -7,18 +7,22 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from arrayproto.backends.interface.indexing import is_basic
+from arrayproto.core.handle import Duck
 from arrayproto.core.registry import Function
 from arrayproto.nn import _operations, _windows
 from arrayproto.nn._onnx.graph import TRANSLATIONS, ExportError, Graph, Symbol, example
 from arrayproto.ops.composed.einstein import as_subscripts
 from arrayproto.ops.composed.rebinding import call_rebound
 
+Axis = int | tuple[int, ...] | None
+
 _FAR = 2**62  # past the end of any axis
 
 
-def _translates(*functions: Any) -> Callable[[Function], Function]:
+def _translates(*functions: object) -> Callable[[Function], Function]:
     def register(translation: Function) -> Function:
         TRANSLATIONS.update(dict.fromkeys(functions, translation))
         return translation
@@ -26,7 +30,7 @@ def _translates(*functions: Any) -> Callable[[Function], Function]:
     return register
 
 
-def _integers(values: Any) -> Any:
+def _integers(values: ArrayLike) -> NDArray[np.int64]:
     return np.array(values, np.int64)
 
 
@@ -35,14 +39,14 @@ def _refuse(options: Collection[str]) -> None:
         raise TypeError(f"{', '.join(options)} is not supported")
 
 
-def _ufunc(kind: str, ufunc: np.ufunc, graph: Graph, *operands: Any, **options: Any) -> Any:
+def _ufunc(kind: str, ufunc: np.ufunc, graph: Graph, *operands: object, **options: object) -> Any:
     _refuse(options)
     values = example(list(operands))
     given = (type(x) if type(x) in (int, float) else np.asarray(x).dtype for x in values)
     dtypes = ufunc.resolve_dtypes((*given, None))
     if kind in ("And", "Or", "Xor", "Not"):
         dtypes = (np.dtype(bool),) * len(dtypes)
-    elif dtypes[0].kind == "b":  # which few operators take
+    elif dtypes[0].kind == "b":  # few of ONNX's operators take booleans
         as_numbers = (graph.symbol(x, np.dtype(np.int32)) for x in operands)
         return graph.symbol(ufunc(*as_numbers), dtypes[-1])
     inputs = [graph.symbol(*pair) for pair in zip(operands, dtypes, strict=False)]
@@ -60,7 +64,7 @@ for _name, _kind in (entry.split(":") for entry in _UFUNCS.split()):
     TRANSLATIONS[getattr(np, _name)] = partial(_ufunc, _kind, getattr(np, _name))
 
 
-def _bitwise(logical: np.ufunc, kind: str, ufunc: np.ufunc, graph: Graph, *operands: Any) -> Any:
+def _bitwise(logical: np.ufunc, kind: str, ufunc: np.ufunc, graph: Graph, *operands: object) -> Any:
     are_flags = np.result_type(*example(list(operands))).kind == "b"
     return logical(*operands) if are_flags else _ufunc(kind, ufunc, graph, *operands)
 
@@ -70,63 +74,64 @@ for _name in ("and", "or", "xor", "not"):
     TRANSLATIONS[_bits] = partial(_bitwise, _flags, f"Bitwise{_name.title()}", _bits)
 
 
-def _erf(graph: Graph, x: Any) -> Any:
+def _erf(graph: Graph, x: Symbol) -> Symbol:
     return graph.add("Erf", [x], np.vectorize(math.erf, [x.dtype])(x.value))
 
 
-def _spread(x: Any, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Any:
+def _spread(x: Symbol, axis: Axis = None, *, ddof: float = 0, keepdims: bool = False) -> Any:
     count = x.size // x.value.sum(axis).size
     return np.square(x - x.mean(axis, keepdims=True)).sum(axis, keepdims=keepdims) / (count - ddof)
 
 
-def _dot(a: Any, b: Any) -> Any:
+def _dot(a: Duck, b: Duck) -> Duck:
     if not (np.ndim(a) and np.ndim(b)):
         return a * b
     return a @ b if np.ndim(b) < 3 else np.tensordot(a, b, (-1, -2))
 
 
-def _clip(a: Any, a_min: Any = None, a_max: Any = None) -> Any:
+def _clip(a: Duck, a_min: ArrayLike | None = None, a_max: ArrayLike | None = None) -> Duck:
     a = a if a_min is None else np.maximum(a, a_min)
     return a if a_max is None else np.minimum(a, a_max)
 
 
-def _log1p(x: Any) -> Any:
+def _log1p(x: Duck) -> Duck:
     """Make up for the rounding of the sum, as Kahan did."""
     rounded = (1 + x) - 1
     return np.where((rounded == 0) | np.isinf(x), x, np.log(1 + x) * (x / rounded))
 
 
-def _hypot(x: Any, y: Any) -> Any:
+def _hypot(x: Duck, y: Duck) -> Any:
     """Square only a ratio, which cannot overflow."""
     large, small = np.maximum(abs(x), abs(y)), np.minimum(abs(x), abs(y))
     return large * np.sqrt(1 + np.square(np.where(large == small, 1, small / large)))
 
 
-def _logaddexp(x: Any, y: Any) -> Any:
+def _logaddexp(x: Duck, y: Duck) -> Duck:
     gap = np.where(x == y, 0, abs(x - y))  # two infinities have no difference
     return np.maximum(x, y) + np.log1p(np.exp(-gap))
 
 
-def _any(a: Any, axis: Any = None, keepdims: bool = False) -> Any:
+def _any(a: Symbol, axis: Axis = None, keepdims: bool = False) -> Any:
     return (a != 0).astype(int).max(axis, keepdims=keepdims) > 0
 
 
-def _full_like(a: Any, fill_value: Any, dtype: Any = None) -> Any:
+def _full_like(a: Symbol, fill_value: object, dtype: DTypeLike | None = None) -> Any:
     return np.broadcast_to(a.graph.symbol(fill_value, dtype or a.dtype), a.shape).copy()
 
 
-def _array(a: Any, dtype: Any = None, **_: Any) -> Any:
+def _array(a: Any, dtype: DTypeLike | None = None, **_: object) -> Any:
     whole = a if isinstance(a, Symbol) else np.stack(a)
     return whole.astype(dtype or whole.dtype)
 
 
-def _swapaxes(a: Any, first: int, second: int) -> Any:
+def _swapaxes(a: Symbol, first: int, second: int) -> Any:
     axes = list(range(a.ndim))
     axes[first], axes[second] = axes[second], axes[first]
     return a.transpose(axes)
 
 
-_IN_OTHER_WORDS: dict[Any, Any] = {
+# These are rewritten as calls of other functions, which have translations.
+_DECOMPOSITIONS: dict[object, Function] = {
     np.square: lambda x: x * x,
     np.not_equal: lambda x, y: ~(x == y),
     np.isfinite: lambda x: ~(np.isnan(x) | np.isinf(x)),
@@ -162,11 +167,11 @@ _IN_OTHER_WORDS: dict[Any, Any] = {
     np.asanyarray: lambda a, dtype=None, **_: a.graph.symbol(a, dtype),
     np.array: _array,
 }
-for _function, _words in _IN_OTHER_WORDS.items():
-    TRANSLATIONS[_function] = partial(lambda words, graph, *a, **k: words(*a, **k), _words)
+for _function, _body in _DECOMPOSITIONS.items():
+    TRANSLATIONS[_function] = partial(lambda body, graph, *a, **k: body(*a, **k), _body)
 
 
-def _in_numpys_words(function: Any, graph: Graph, *args: Any, **options: Any) -> Any:
+def _trace_numpy_source(function: Function, graph: Graph, *args: object, **options: object) -> Any:
     return call_rebound(function, graph.inputs[0], args, options)
 
 
@@ -175,70 +180,57 @@ for _function in (
     *(np.stack, np.vstack, np.hstack, np.split, np.array_split, np.diff, np.tensordot),
     *(np.linalg.norm, np.polyval),
 ):
-    TRANSLATIONS[_function] = partial(_in_numpys_words, _function)
+    TRANSLATIONS[_function] = partial(_trace_numpy_source, _function)
 for _function in (np.zeros, np.ones, np.empty, np.full, np.arange, np.eye, np.tri):
     TRANSLATIONS[_function] = partial(lambda f, graph, *a, **k: graph.symbol(f(*a, **k)), _function)
 
 
 def _reduction(
-    kind: str,
-    function: Any,
-    graph: Graph,
-    a: Any,
-    axis: Any = None,
-    *,
-    keepdims: bool = False,
-    **options: Any,
-) -> Any:
-    _refuse(options.keys() - {"dtype"})
-    value = function(a.value, axis, keepdims=keepdims, **options)
+    kind: str, function: Function, graph: Graph, a: Symbol, axis: Axis = None, **options: Any
+) -> Symbol:
+    _refuse(options.keys() - {"dtype", "keepdims"})
+    value = function(a.value, axis, **options)
     axes = _integers(range(a.ndim) if axis is None else normalize_axis_tuple(axis, a.ndim))
-    flags = {"keepdims": int(keepdims), "noop_with_empty_axes": 1}
+    flags = {"keepdims": int(options.get("keepdims", False)), "noop_with_empty_axes": 1}
     return graph.add(kind, [graph.symbol(a, value.dtype), axes], value, **flags)
 
 
-_REDUCTIONS: dict[Any, str] = {
-    np.sum: "Sum",
-    np.mean: "Mean",
-    np.prod: "Prod",
-    np.max: "Max",
-    np.min: "Min",
-    np.amax: "Max",
-    np.amin: "Min",
-}
-TRANSLATIONS.update({f: partial(_reduction, f"Reduce{kind}", f) for f, kind in _REDUCTIONS.items()})
+for _name in ("sum", "mean", "prod", "max", "min", "amax", "amin"):
+    _kind = f"Reduce{_name.removeprefix('a').title()}"
+    TRANSLATIONS[getattr(np, _name)] = partial(_reduction, _kind, getattr(np, _name))
 
 
 def _search(
-    kind: str, function: Any, graph: Graph, a: Any, axis: Any = None, *, keepdims: bool = False
+    function: Function, graph: Graph, a: Symbol, axis: Axis = None, *, keepdims: bool = False
 ) -> Any:
     if axis is None:
         position = function(a.ravel(), 0)
         return position.reshape((1,) * a.ndim) if keepdims else position
     value = function(a.value, axis, keepdims=keepdims)
+    kind = "ArgMax" if function is np.argmax else "ArgMin"
     return graph.add(kind, [a], value, axis=axis, keepdims=int(keepdims))
 
 
-TRANSLATIONS[np.argmax] = partial(_search, "ArgMax", np.argmax)
-TRANSLATIONS[np.argmin] = partial(_search, "ArgMin", np.argmin)
+TRANSLATIONS[np.argmax] = partial(_search, np.argmax)
+TRANSLATIONS[np.argmin] = partial(_search, np.argmin)
 
 
 @_translates(np.cumsum)
-def _cumsum(graph: Graph, a: Any, axis: Any = None) -> Any:
+def _cumsum(graph: Graph, a: Symbol, axis: int | None = None) -> Symbol:
     a, axis = (a.ravel(), 0) if axis is None else (a, axis)
     value = a.value.cumsum(axis)
     return graph.add("CumSum", [graph.symbol(a, value.dtype), _integers(axis)], value)
 
 
 @_translates(np.where)
-def _where(graph: Graph, condition: Any, x: Any, y: Any) -> Any:
+def _where(graph: Graph, condition: Symbol, x: Symbol, y: Symbol) -> Symbol:
     value = np.where(*example([condition, x, y]))
     choices = [graph.symbol(each, value.dtype) for each in (x, y)]
     return graph.add("Where", [graph.symbol(condition, np.dtype(bool)), *choices], value)
 
 
 @_translates(np.einsum)
-def _einsum(graph: Graph, *args: Any, optimize: Any = False) -> Any:
+def _einsum(graph: Graph, *args: object, optimize: Any = False) -> Symbol:
     subscripts, operands = as_subscripts(args)
     value = np.einsum(subscripts, *example(operands), optimize=optimize)
     inputs = [graph.symbol(x, value.dtype) for x in operands]
@@ -246,7 +238,7 @@ def _einsum(graph: Graph, *args: Any, optimize: Any = False) -> Any:
 
 
 @_translates(np.concatenate)
-def _concatenate(graph: Graph, arrays: Any, axis: int | None = 0, casting: Any = None) -> Any:
+def _concatenate(graph: Graph, arrays: Any, axis: int | None = 0, casting: object = None) -> Symbol:
     if axis is None:
         arrays, axis = [np.ravel(x) for x in arrays], 0
     value = np.concatenate(example(list(arrays)), axis)
@@ -254,17 +246,17 @@ def _concatenate(graph: Graph, arrays: Any, axis: int | None = 0, casting: Any =
 
 
 @_translates(np.reshape)
-def _reshape(graph: Graph, a: Any, shape: Any) -> Any:
+def _reshape(graph: Graph, a: Symbol, shape: Any) -> Symbol:
     shape = a.value.reshape(shape).shape
 
-    def make(x: Any) -> Any:
+    def make(x: Symbol) -> Symbol:
         return graph.add("Reshape", [x, _integers(shape)], x.value.reshape(shape))
 
     return a.viewed(make) if np.may_share_memory(a.value.reshape(shape), a.value) else make(a)
 
 
 @_translates(np.transpose)
-def _transpose(graph: Graph, a: Any, axes: Any = None) -> Any:
+def _transpose(graph: Graph, a: Symbol, axes: Axis = None) -> Symbol:
     order = list(range(a.ndim)[::-1] if axes is None else normalize_axis_tuple(axes, a.ndim))
     if a.ndim < 2:
         return a
@@ -272,15 +264,15 @@ def _transpose(graph: Graph, a: Any, axes: Any = None) -> Any:
 
 
 @_translates(np.broadcast_to)
-def _broadcast_to(graph: Graph, array: Any, shape: Any) -> Any:
+def _broadcast_to(graph: Graph, array: Symbol, shape: tuple[int, ...]) -> Symbol:
     value = np.broadcast_to(array.value, shape)
     return graph.add("Expand", [array, _integers(value.shape)], value)
 
 
 @_translates(np.pad)
 def _pad(
-    graph: Graph, array: Any, pad_width: Any, mode: Any = "constant", constant_values: float = 0
-) -> Any:
+    graph: Graph, array: Symbol, pad_width: Any, mode: Any = "constant", constant_values: float = 0
+) -> Symbol:
     if mode not in ("constant", "edge", "reflect", "wrap") or np.ndim(constant_values):
         raise TypeError(f"the mode {mode!r} is not supported")
     fill = {"constant_values": constant_values} if mode == "constant" else {}
@@ -290,7 +282,7 @@ def _pad(
 
 
 @_translates(np.take)
-def _take(graph: Graph, a: Any, indices: Any, axis: Any = None) -> Any:
+def _take(graph: Graph, a: Any, indices: object, axis: int | None = None) -> Symbol:
     a, axis = (np.ravel(a), 0) if axis is None else (a, normalize_axis_index(axis, np.ndim(a)))
     if np.asarray(example(indices)).dtype.kind not in "iu":
         raise ExportError("ONNX cannot express indexing with a mask here; use np.where")
@@ -305,7 +297,7 @@ def _bounds(part: slice) -> tuple[int, int, int]:
     return start, beyond if part.stop is None else part.stop, step
 
 
-def _sliced(graph: Graph, items: tuple[Any, ...], a: Any) -> Any:
+def _sliced(graph: Graph, items: tuple[Any, ...], a: Symbol) -> Symbol:
     value = a.value[items if Ellipsis in items else (*items, ...)]
     real = [x for x in items if x is not None]
     at = real.index(...) if Ellipsis in real else len(real)
@@ -318,7 +310,7 @@ def _sliced(graph: Graph, items: tuple[Any, ...], a: Any) -> Any:
 
 
 @_translates(np.ndarray.__getitem__)
-def _getitem(graph: Graph, a: Any, key: Any) -> Any:
+def _getitem(graph: Graph, a: Symbol, key: Any) -> Any:
     items = key if type(key) is tuple else (key,)
     if is_basic(key):
         make = partial(_sliced, graph, items)
@@ -329,8 +321,8 @@ def _getitem(graph: Graph, a: Any, key: Any) -> Any:
 
 
 @_translates(np.ndarray.__setitem__)
-def _setitem(graph: Graph, a: Any, key: Any, value: Any) -> Any:
-    """Return what the symbol that owns the memory becomes."""
+def _setitem(graph: Graph, a: Symbol, key: Any, value: Any) -> Any:
+    """Return the new value of the symbol that owns the memory."""
     owner, value = a if a._owner is None else a._owner, graph.symbol(value, a.dtype)
     if getattr(key, "dtype", None) == np.bool_ and key.shape == a.shape and not value.ndim:
         key, value = ..., np.where(key, value, a)
@@ -345,21 +337,19 @@ def _setitem(graph: Graph, a: Any, key: Any, value: Any) -> Any:
 
 
 def _along_window(
-    kind: str, function: Any, graph: Graph, x: Any, *args: Any, **attributes: Any
-) -> Any:
-    window = next(arg for arg in args if isinstance(arg, _windows.Window))
+    kind: str, function: Function, graph: Graph, x: Symbol, *args: object, **attributes: object
+) -> Symbol:
+    window = next(arg for arg in args if isinstance(arg, _windows.Window2D))
     value = np.asarray(function(*example([x, *args])))
-    attributes |= {
-        "kernel_shape": window.size,
-        "strides": window.stride,
-        "dilations": window.dilation,
-    }
+    attributes.update(kernel_shape=window.size, strides=window.stride, dilations=window.dilation)
     inputs = [graph.symbol(each, value.dtype) for each in (x, *args[: kind == "Conv"])]
     return graph.add(kind, inputs, value, pads=np.ravel(window.padding, "F").tolist(), **attributes)
 
 
 @_translates(_windows.convolution)
-def _convolution(graph: Graph, x: Any, weight: Any, window: Any, groups: int, narrow: Any) -> Any:
+def _convolution(
+    graph: Graph, x: Symbol, weight: Symbol, window: object, groups: int, narrow: object
+) -> Symbol:
     operands = x, weight, window, groups, None
     return _along_window("Conv", _windows.convolution, graph, *operands, group=groups)
 

@@ -3,35 +3,36 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 from onnx import checker, helper, numpy_helper
 
-from arrayproto.nn._onnx.graph import ExportError, Graph
+from arrayproto.nn._onnx.graph import ExportError, Graph, Symbol
 
 # onnxruntime does not load onnx's newest.
 _OPSET, _IR_VERSION = 21, 10
 _FIXED = "; pass dynamic_batch=False, or make such arrays from the input, as with np.zeros_like"
 
 
-def _type_of(dtype: Any) -> int:
+def _type_of(dtype: DTypeLike) -> int:
     return int(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
 
 class _Writer:
-    def __init__(self, sizes: Any, first_input: str) -> None:
+    def __init__(self, sizes: tuple[int, ...], first_input: str) -> None:
         self.sizes, self.first_input = sizes, first_input
-        self.nodes: list[Any] = []
-        self.initializers: list[Any] = []
+        self.nodes: list[object] = []
+        self.initializers: list[object] = []
 
-    def _fixed(self, name: str, value: Any) -> str:
+    def _fixed(self, name: str, value: ArrayLike) -> str:
         self.initializers.append(numpy_helper.from_array(np.asarray(value, order="C"), name))
         return name
 
-    def _node(self, kind: str, inputs: list[str], name: str, **attributes: Any) -> str:
+    def _node(self, kind: str, inputs: list[str], name: str, **attributes: object) -> str:
         self.nodes.append(helper.make_node(kind, inputs, [name], **attributes))
         return name
 
-    def constant(self, name: str, values: list[Any]) -> str:
-        """Define something that is fixed, or follows the batch size, given it at each size."""
+    def constant(self, name: str, values: list[NDArray[Any]]) -> str:
+        """Define a constant, which may follow the batch size, from its value at each size."""
         first = values[0]
         if all(x.shape == first.shape and x.tobytes() == first.tobytes() for x in values):
             return self._fixed(name, first)
@@ -42,7 +43,7 @@ class _Writer:
             return self._node("Expand", [self._fixed(f"{name}_fill", first.flat[0]), shape], name)
         raise ExportError(f"ONNX cannot express a constant array that grows with the batch{_FIXED}")
 
-    def _linear(self, name: str, values: list[Any]) -> str:
+    def _linear(self, name: str, values: list[NDArray[Any]]) -> str:
         dtype, wide = values[0].dtype, [x.astype(float) for x in values]
         slope = (wide[1] - wide[0]) / (self.sizes[1] - self.sizes[0])
         offset = wide[0] - slope * self.sizes[0]
@@ -56,7 +57,7 @@ class _Writer:
         total = self._node("Add", [grown, self._fixed(f"{name}_offset", offset)], f"{name}_total")
         return self._node("Cast", [total], name, to=_type_of(dtype))
 
-    def described(self, name: str, symbols: Any) -> Any:
+    def described(self, name: str, symbols: tuple[Symbol, ...]) -> object:
         """Return the name, dtype and shape of an input or an output."""
         along = zip(*(symbol.shape for symbol in symbols), strict=True)
         shape = [n[0] if len(set(n)) == 1 else "batch" if n == self.sizes else None for n in along]
