@@ -1,45 +1,75 @@
-"""Checks and conversions of the arguments that implementations are given."""
+"""Types, checks and conversions for the arguments that implementations are given.
 
-from typing import Any
+An implementation gets the user's arguments as they are. Its parameters are annotated with what
+NumPy documents, or with `object` where it tests the type itself.
+"""
+
+from typing import Any, Literal, TypeGuard, cast
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from arrayproto.common.errors import DeclinedError
-from arrayproto.core.handle import Handle, refuse_masked, view_of
+from arrayproto.core.handle import Duck, Handle, refuse_masked, view_of
+from arrayproto.core.recording import is_worth_recording
 from arrayproto.jit.ir.ops import DTYPES
 from arrayproto.runtime import views
 
+Axis = int | None
+Axes = int | tuple[int, ...] | None
+DTypeArg = DTypeLike | None
+Options = dict[str, Any]  # the keyword arguments of a call
+Order = Literal["K", "A", "C", "F"]
 
-def on_device(prototype: Handle, value: Any) -> Any:
+
+def as_duck(array: Handle) -> Duck:
+    """Return one of our arrays unchanged, typed for use through NumPy's interface."""
+    return cast(Duck, array)
+
+
+def as_handle(array: Handle | Duck) -> Handle:
+    """Return one of our arrays unchanged, typed for use through the library's interface."""
+    return cast(Handle, array)
+
+
+def decline_if(condition: object) -> None:
+    """Pass the call on to the next implementation if a condition holds."""
+    if condition:
+        raise DeclinedError
+
+
+def is_recordable(value: object) -> TypeGuard[Handle]:
+    """Tell whether a value is one of our arrays, and an operation on it is worth a kernel."""
+    return isinstance(value, Handle) and is_worth_recording(value, view_of(value).shape, [value])
+
+
+def on_device(prototype: Handle | Duck, value: object) -> Duck:
     """Return an array, a list or a number as a non-empty array on the device of `prototype`."""
+    prototype = as_handle(prototype)
     value = prototype._colocated_or_plain(value)
     if not isinstance(value, Handle):
         refuse_masked(value)
-        if hasattr(value, "__array_ufunc__") and not isinstance(value, np.ndarray):
-            raise DeclinedError
+        decline_if(hasattr(value, "__array_ufunc__") and not isinstance(value, np.ndarray))
         try:
             value = prototype._adopted(np.asarray(value))
         except ValueError:
             raise DeclinedError from None
     data = view_of(value)
-    if not data.size or data.dtype not in DTYPES or views.element_strides(data) is None:
-        raise DeclinedError
-    return value
+    decline_if(not data.size or data.dtype not in DTYPES or views.element_strides(data) is None)
+    return as_duck(value)
 
 
-def is_understood(value: Any) -> bool:
+def is_understood(value: object) -> bool:
     """Tell whether `instances_in` finds all the arrays in an argument."""
-    if type(value) in (list, tuple):
+    if type(value) is list or type(value) is tuple:
         return all(map(is_understood, value))
     return isinstance(value, Handle | np.ndarray | str | type) or not hasattr(value, "__iter__")
 
 
-def into(out: Any, result: Any) -> Any:
+def into(out: Any, result: Any) -> object:
     """Store a result in the `out` argument of a call, and return that."""
     target = out[0] if type(out) is tuple and len(out) == 1 else out
-    if not hasattr(target, "__setitem__") or not hasattr(result, "dtype"):
-        raise DeclinedError
-    if (np.shape(target), getattr(target, "dtype", None)) != (result.shape, result.dtype):
-        raise DeclinedError
+    decline_if(not hasattr(target, "__setitem__") or not hasattr(result, "dtype"))
+    decline_if((np.shape(target), getattr(target, "dtype", None)) != (result.shape, result.dtype))
     target[...] = result
     return target

@@ -21,7 +21,7 @@ from arrayproto.runtime import views
 NUMBERS = int, float, complex, np.number, np.bool_
 
 
-def is_same_view(target: Handle, value: Any) -> bool:
+def is_same_view(target: Handle, value: object) -> bool:
     """Tell whether an assignment changes nothing, as the one that ends ``a[s] += b``."""
     if not isinstance(value, Handle) or storage_of(value) is not storage_of(target):
         return False
@@ -30,15 +30,15 @@ def is_same_view(target: Handle, value: Any) -> bool:
     return alike and old.flags.writeable and views.offset(old) == views.offset(new)
 
 
-def number(value: Any, dtype: DType, key: Any) -> Node:
-    """Return a number as an assignment with some kind of `key` converts it."""
+def number(value: Any, dtype: DType, key: slice | list[bool]) -> Node:
+    """Return a number as a node, converted as an assignment with this kind of `key` would."""
     cell = np.empty(1, dtype)
     cell[key] = value  # NumPy's own conversion, whose errors depend on the kind of key
     return nodes.scalar(cell[0], dtype)
 
 
 @records
-def assign(target: Handle, value: Any) -> Any:
+def assign(target: Handle, value: object) -> Any:
     """Record ``target[...] = value``, or return NotImplemented."""
     data, value = view_of(target), value._wide() if isinstance(value, Proxy) else value
     if not is_worth_recording(target, data.shape, [target, value], runs_alone=True):

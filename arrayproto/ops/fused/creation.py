@@ -3,18 +3,19 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from arrayproto.core.fallback import HostCall
 from arrayproto.core.handle import Handle, refuse_masked, view_of
 from arrayproto.core.recording import Recording, is_worth_recording, records
 from arrayproto.core.registry import Function
 from arrayproto.jit.ir import layout, nodes
-from arrayproto.jit.ir.ops import DTYPES
+from arrayproto.jit.ir.ops import DTYPES, DType
+from arrayproto.ops.arguments import Order, is_recordable
 from arrayproto.ops.register import rule
 
 
-def strides_like(array: NDArray[Any], order: Any) -> layout.Strides | None:
+def strides_like(array: NDArray[Any], order: object) -> layout.Strides | None:
     """Return the strides of ``np.empty_like(array, order=order)``, or None for an unusual order."""
     if not isinstance(order, str) or order not in ("K", "A", "C", "F"):
         return None
@@ -27,9 +28,9 @@ def strides_like(array: NDArray[Any], order: Any) -> layout.Strides | None:
 
 
 @records
-def copy_of(a: Any, order: Any, dtype: Any = None) -> Any:
+def copy_of(a: object, order: object, dtype: DType | None = None) -> Any:
     """Record a copy of an array, or return NotImplemented."""
-    if not isinstance(a, Handle) or not is_worth_recording(a, view_of(a).shape, [a]):
+    if not is_recordable(a):
         return NotImplemented
     data = view_of(a)
     strides = strides_like(data, order)
@@ -41,12 +42,12 @@ def copy_of(a: Any, order: Any, dtype: Any = None) -> Any:
 
 
 @rule(np.copy)
-def _copy(prototype: Handle, /, a: Any, order: Any = "K", subok: Any = False) -> Any:
+def _copy(prototype: Handle, /, a: ArrayLike, order: Order = "K", subok: bool = False) -> object:
     return copy_of(a, order)
 
 
 @rule(np.ndarray.copy)
-def _copy_method(prototype: Handle, /, a: Any, order: Any = "C") -> Any:
+def _copy_method(prototype: Handle, /, a: ArrayLike, order: Order = "C") -> object:
     return copy_of(a, order)
 
 
@@ -55,12 +56,12 @@ def _astype_method(
     prototype: Handle,
     /,
     a: Handle,
-    dtype: Any,
-    order: Any = "K",
-    casting: Any = "unsafe",
-    subok: Any = True,
-    copy: Any = True,
-) -> Any:
+    dtype: DTypeLike,
+    order: Order = "K",
+    casting: str = "unsafe",
+    subok: bool = True,
+    copy: bool = True,
+) -> object:
     data, dtype = view_of(a), np.dtype(dtype)
     if casting != "unsafe" or type(copy) is not bool:
         return NotImplemented
@@ -73,7 +74,9 @@ def _astype_method(
 
 
 @rule(np.astype)
-def _astype(prototype: Handle, x: Any, dtype: Any, /, *, copy: Any = True, **options: Any) -> Any:
+def _astype(
+    prototype: Handle, x: Handle, dtype: DTypeLike, /, *, copy: bool = True, **options: object
+) -> object:
     return NotImplemented if options else _astype_method(prototype, x, dtype, copy=copy)
 
 
@@ -81,7 +84,7 @@ def _register_like(function: Function, value_count: int = 0) -> None:
     """Register a function of a prototype, `value_count` fill values, a dtype and an order."""
 
     @rule(function)
-    def create(prototype: Handle, /, *args: Any, **options: Any) -> Any:
+    def create(prototype: Handle, /, *args: Any, **options: Any) -> object:
         if not args or args[0] is not prototype:
             return NotImplemented
         data, values, rest = view_of(prototype), args[1 : 1 + value_count], args[1 + value_count :]
@@ -102,7 +105,7 @@ def _register_like(function: Function, value_count: int = 0) -> None:
 @records
 def filled(
     prototype: Handle, sample: NDArray[Any], shape: layout.Shape, strides: layout.Strides
-) -> Any:
+) -> object:
     """Record an array whose every element is that of a sample with no axes."""
     value = nodes.scalar(sample[()], sample.dtype)
     return Recording(prototype, 0).array(nodes.copy(value, shape, strides, sample.dtype))

@@ -1,12 +1,13 @@
 """Ufuncs, and the functions that act element by element."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from arrayproto.common.errors import DeclinedError
-from arrayproto.core.handle import Handle, backend_of, view_of
+from arrayproto.core.handle import Duck, Handle, backend_of, view_of
 from arrayproto.core.recording import (
     WEAK_SCALARS,
     Loop,
@@ -22,21 +23,17 @@ from arrayproto.core.recording import (
 )
 from arrayproto.jit.ir import signals
 from arrayproto.jit.ir.nodes import Node
-from arrayproto.jit.ir.ops import (
-    BOOL,
-    SCALAR,
-    WHERE,
-    Op,
-    is_numpys,
-    wraps_python,
-)
+from arrayproto.jit.ir.ops import BOOL, SCALAR, WHERE, Op, is_numpys, wraps_python
+from arrayproto.ops.arguments import Options, is_recordable
 from arrayproto.ops.register import rule
 
 _OPTIONS = frozenset(["out", "where", "dtype", "casting", "subok"])
 _CASTINGS = "safe", "same_kind", "unsafe"  # the stricter ones can crash `resolve_dtypes`
 
 
-def call_ufunc(prototype: Handle, ufunc: np.ufunc, inputs: Any, options: dict[str, Any]) -> Any:
+def call_ufunc(
+    prototype: Handle, ufunc: np.ufunc, inputs: Sequence[object], options: Options
+) -> Any:
     """Record a call of a ufunc, or return NotImplemented."""
     if not is_numpys(ufunc) and (wraps_python(ufunc) or signals.scipy_reports_errors()):
         return NotImplemented
@@ -49,13 +46,13 @@ def call_ufunc(prototype: Handle, ufunc: np.ufunc, inputs: Any, options: dict[st
     return _record(prototype, ufunc, operands, loop)
 
 
-def _is_array(value: Any) -> bool:
+def _is_array(value: object) -> bool:
     return isinstance(value, Handle | np.ndarray)
 
 
 def _call_with_options(
-    prototype: Handle, ufunc: np.ufunc, inputs: Any, options: dict[str, Any]
-) -> Any:
+    prototype: Handle, ufunc: np.ufunc, inputs: Sequence[object], options: Options
+) -> object:
     outputs, casting = options.get("out", ()), options.get("casting", "same_kind")
     masks = () if options.get("where", True) is True else (options["where"],)
     operands = as_operands((*inputs, *masks, *outputs))
@@ -75,11 +72,8 @@ def _call_with_options(
         return _record(prototype, ufunc, operands, loop)
     target = operands.pop()
     target = prototype._adopted(target) if is_plain_target else target
-    if (
-        not is_storable(target)
-        or layouts[-1][0] != loop.shape
-        or (masks and layouts[-2][2] != BOOL)
-    ):
+    has_bad_mask = masks and layouts[-2][2] != BOOL
+    if has_bad_mask or not is_storable(target) or layouts[-1][0] != loop.shape:
         return NotImplemented
     if _record_into(target, ufunc, operands, loop) is NotImplemented:
         return NotImplemented
@@ -89,7 +83,7 @@ def _call_with_options(
 
 
 @records
-def _record(prototype: Handle, ufunc: np.ufunc, inputs: list[Any], loop: Loop) -> Any:
+def _record(prototype: Handle, ufunc: np.ufunc, inputs: list[Any], loop: Loop) -> object:
     if not backend_of(prototype).can_compute(ufunc, loop.inputs):
         return NotImplemented
     recording = Recording(prototype, math.prod(loop.shape))
@@ -126,7 +120,7 @@ def _record_into(target: Handle, ufunc: np.ufunc, operands: list[Any], loop: Loo
 
 
 def _refuse_negative_exponents(exponent: Any, loop: Loop) -> None:
-    """Leave an integer power to NumPy if it fails, since it must do so on this very line."""
+    """Decline a negative integer exponent, so that NumPy raises its error at the user's line."""
     dtype = loop.inputs[1]
     if dtype.kind == "i":
         given = exponent if type(exponent) in WEAK_SCALARS else exponent.astype(dtype, copy=False)
@@ -155,8 +149,10 @@ def _cheapest_power(
     return np.multiply, (square, base if known == 3 else square)
 
 
-def _promote(prototype: Handle, values: Any, conditions: int) -> tuple[Recording, list[Node], Loop]:
-    """Record some conditions, and then operands that take their common dtype."""
+def _promote(
+    prototype: Handle, values: Sequence[object], conditions: int
+) -> tuple[Recording, list[Node], Loop]:
+    """Record operands: the first `conditions` as booleans, and the rest in their common dtype."""
     operands = as_operands(values)
     found = None if operands is None else result_layout(layouts_of(operands))
     if operands is None or found is None or not is_worth_recording(prototype, found[0], operands):
@@ -172,7 +168,7 @@ def _promote(prototype: Handle, values: Any, conditions: int) -> tuple[Recording
 
 @rule(np.where)
 @records
-def _where(prototype: Handle, /, *args: Any) -> Any:
+def _where(prototype: Handle, /, *args: object) -> object:
     if len(args) != 3:
         return NotImplemented
     recording, nodes, loop = _promote(prototype, args, conditions=1)
@@ -182,7 +178,7 @@ def _where(prototype: Handle, /, *args: Any) -> Any:
 @rule(np.ndarray.clip)
 def _clip_method(
     prototype: Handle, /, a: Any, min: Any = None, max: Any = None, out: Any = None, **options: Any
-) -> Any:
+) -> object:
     can_store = out is None or is_storable(out)
     result = _clipped(prototype, a, min, max) if can_store and not options else NotImplemented
     if out is None or result is NotImplemented:
@@ -194,7 +190,7 @@ def _clip_method(
 
 
 @records
-def _clipped(prototype: Handle, a: Any, min: Any, max: Any) -> Any:
+def _clipped(prototype: Handle, a: object, min: object, max: object) -> Any:
     bounds = [bound for bound in (min, max) if bound is not None]
     if not bounds or not _is_array(a):
         return NotImplemented
@@ -206,13 +202,12 @@ def _clipped(prototype: Handle, a: Any, min: Any, max: Any) -> Any:
         args = limits[1], recording.apply(np.maximum, limits[0], value)
     else:
         args = value, limits[0]
-    return recording.result(
-        _apply(recording, np.maximum if max is None else np.minimum, args, loop)
-    )
+    last = np.maximum if max is None else np.minimum
+    return recording.result(_apply(recording, last, args, loop))
 
 
 @rule(np.clip)
-def _clip(prototype: Handle, /, *args: Any, **options: Any) -> Any:
+def _clip(prototype: Handle, /, *args: Any, **options: Any) -> object:
     bounds = [*args[1:], *(options.pop(name) for name in ("a_min", "a_max") if name in options)]
     if not args or len(bounds) not in (0, 2) or (bounds and options.keys() & {"min", "max"}):
         return NotImplemented
@@ -220,10 +215,10 @@ def _clip(prototype: Handle, /, *args: Any, **options: Any) -> Any:
 
 
 @rule(np.round, np.around, np.ndarray.round)
-def _round(prototype: Handle, /, a: Any, decimals: Any = 0, out: Any = None) -> Any:
-    is_plain_case = a is prototype and out is None and type(decimals) is int and 0 <= decimals <= 8
-    if not is_plain_case or view_of(a).dtype.char not in "fd" or not view_of(a).flags.c_contiguous:
+def _round(prototype: Duck, /, a: Duck, decimals: object = 0, out: object = None) -> object:
+    if a is not prototype or out is not None or type(decimals) is not int or not 0 <= decimals <= 8:
         return NotImplemented
-    if not is_worth_recording(a, view_of(a).shape, [a]):
+    data = view_of(a)
+    if data.dtype.char not in "fd" or not data.flags.c_contiguous or not is_recordable(prototype):
         return NotImplemented
     return np.rint(a * 10.0**decimals) / 10.0**decimals if decimals else np.rint(a)

@@ -1,4 +1,4 @@
-"""Functions that NumPy hands over only for ``like=``: new arrays, and conversions.
+"""Array creation and conversion functions, which NumPy dispatches to us only for ``like=``.
 
 A large array that follows a formula is pending, so it takes no memory until it is needed.
 """
@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from arrayproto.common.settings import setting
-from arrayproto.core.handle import Handle, backend_of, refuse_masked, view_of
+from arrayproto.core.handle import Duck, Handle, backend_of, refuse_masked, view_of
 from arrayproto.core.recording import Recording, is_worth_recording, own, records
 from arrayproto.core.registry import Function
 from arrayproto.jit.ir import layout, nodes
 from arrayproto.jit.ir.ops import DTYPES
+from arrayproto.ops.arguments import DTypeArg, Order, as_handle
 from arrayproto.ops.fused.creation import filled
 from arrayproto.ops.register import rule
 
@@ -23,7 +24,7 @@ _INT64, _DOUBLE = np.dtype(np.int64), np.dtype(np.float64)
 
 
 def _large_shape(prototype: Handle, shape: Any) -> layout.Shape | None:
-    """Return a shape as a tuple, or None if it is wrong or NumPy had better make the array."""
+    """Return a shape as a tuple, or None if it is invalid or too small for a kernel."""
     try:
         extents = tuple(map(operator.index, shape if type(shape) in (tuple, list) else [shape]))
     except TypeError:
@@ -32,16 +33,16 @@ def _large_shape(prototype: Handle, shape: Any) -> layout.Shape | None:
     return extents if is_valid and is_worth_recording(prototype, extents, ()) else None
 
 
-def _spread(value: Any, shape: layout.Shape, dtype: Any, order: Any) -> Any:
+def _broadcast_copy(value: Duck, shape: layout.Shape, dtype: DTypeArg, order: Order) -> object:
     if layout.broadcast_shape([value.shape, shape]) != shape:
         return NotImplemented
-    spread = np.broadcast_to(np.atleast_1d(value), shape)
-    return spread.astype(value.dtype if dtype is None else dtype, order)
+    broadcast = np.broadcast_to(np.atleast_1d(value), shape)
+    return broadcast.astype(value.dtype if dtype is None else dtype, order)
 
 
 def _register_uniform(function: Function, *value_names: str) -> None:
     @rule(function, grows=True)
-    def create(prototype: Handle, /, shape: Any, *args: Any, **options: Any) -> Any:
+    def create(prototype: Handle, /, shape: object, *args: Any, **options: Any) -> object:
         extents = _large_shape(prototype, shape)
         if extents is None:
             return NotImplemented
@@ -51,7 +52,7 @@ def _register_uniform(function: Function, *value_names: str) -> None:
             return NotImplemented
         value = named.get("fill_value", 0)
         if isinstance(value, Handle) or np.ndim(value):
-            return _spread(own(prototype, value), extents, named.get("dtype"), order)
+            return _broadcast_copy(own(prototype, value), extents, named.get("dtype"), order)
         refuse_masked(value)
         sample = function((), *args, **options)
         if sample.dtype not in DTYPES or sample.ndim:
@@ -61,7 +62,7 @@ def _register_uniform(function: Function, *value_names: str) -> None:
             return prototype._allocated(extents, strides, sample.dtype)
         is_huge = math.prod(extents) * sample.itemsize > setting("pool_bytes")
         if function is np.zeros and is_huge and not backend_of(prototype).is_remote:
-            return NotImplemented  # NumPy's take memory only where they are written
+            return NotImplemented  # NumPy's zeros take memory only where they are written
         return filled(prototype, sample, extents, strides)
 
 
@@ -71,13 +72,13 @@ _register_uniform(np.full, "fill_value")
 
 
 @records
-def _counting(prototype: Handle, length: int) -> Any:
+def _positions(prototype: Handle, length: int) -> Any:
     positions = nodes.index((length,), (1,), _INT64)
     return Recording(prototype, length).array(nodes.copy(positions, (length,), (1,), _INT64))
 
 
 @rule(np.arange, grows=True)
-def _arange(prototype: Handle, /, *args: Any, dtype: Any = None, **options: Any) -> Any:
+def _arange(prototype: Handle, /, *args: Any, dtype: DTypeArg = None, **options: object) -> object:
     numbers = [x.item() if type(x) in (np.int64, np.float64) else x for x in args]
     are_plain = all(type(x) in (int, float) and abs(x) < 2**52 for x in numbers)
     if options or not are_plain or not 1 <= len(args) <= 3:
@@ -86,18 +87,18 @@ def _arange(prototype: Handle, /, *args: Any, dtype: Any = None, **options: Any)
     span = (stop - start) / step if step else 0
     if not 0 < span < 2**52 or _large_shape(prototype, length := math.ceil(span)) is None:
         return NotImplemented
-    natural = _DOUBLE if float in map(type, numbers) else _INT64
-    dtype = natural if dtype is None else np.dtype(dtype)
-    if natural == _INT64 and dtype in DTYPES and _holds_integers(dtype, start, stop):
-        return (_counting(prototype, length) * step + start).astype(dtype, copy=False)
+    inferred = _DOUBLE if float in map(type, numbers) else _INT64
+    dtype = inferred if dtype is None else np.dtype(dtype)
+    if inferred == _INT64 and dtype in DTYPES and _holds_integers(dtype, start, stop):
+        return (_positions(prototype, length) * step + start).astype(dtype, copy=False)
     # NumPy takes the step from the first two elements, and only fills in the others.
     first, second = float(start), float(start + step)
     if dtype != _DOUBLE or first + (second - first) != second:
         return NotImplemented
-    return _counting(prototype, length) * (second - first) + first
+    return _positions(prototype, length) * (second - first) + first
 
 
-def _holds_integers(dtype: np.dtype[Any], *ends: Any) -> bool:
+def _holds_integers(dtype: np.dtype[Any], *ends: float) -> bool:
     if dtype.kind in "iu":
         return bool(np.iinfo(dtype).min <= min(ends) and max(ends) <= np.iinfo(dtype).max)
     return dtype.kind == "f" and max(map(abs, ends)) <= 2 ** int(np.finfo(dtype).nmant)
@@ -106,9 +107,9 @@ def _holds_integers(dtype: np.dtype[Any], *ends: Any) -> bool:
 def _register_band(function: Function, comparison: np.ufunc) -> None:
     @rule(function, grows=True)
     def band(
-        prototype: Any, /, N: Any, M: Any = None, k: Any = 0, dtype: Any = float, **options: Any
-    ) -> Any:
-        shape = _large_shape(prototype, (N, N if M is None else M))
+        prototype: Duck, /, N: int, M: Any = None, k: int = 0, dtype: Any = float, **options: Any
+    ) -> object:
+        shape = _large_shape(as_handle(prototype), (N, N if M is None else M))
         if shape is None or type(k) is not int or abs(k) > 2**52 or np.dtype(dtype) not in DTYPES:
             return NotImplemented
         if options.get("order", "C") != "C" or options.get("device") is not None:
@@ -122,12 +123,12 @@ _register_band(np.tri, np.less_equal)
 
 
 @rule(np.identity, grows=True)
-def _identity(prototype: Any, /, n: Any, dtype: Any = None) -> Any:
+def _identity(prototype: Duck, /, n: int, dtype: DTypeArg = None) -> object:
     return np.eye(n, dtype=dtype, like=prototype)
 
 
-def _nested(prototype: Any, items: Any, dtype: Any) -> Any:
-    """Return the array that nested lists of equal arrays stand for, or None for anything else."""
+def _nested(prototype: Handle, items: Any, dtype: DTypeArg) -> Any:
+    """Stack nested lists of our arrays, all of one shape. Return None for anything else."""
     if isinstance(items, Handle):
         return items if backend_of(items).location == backend_of(prototype).location else None
     parts = [_nested(prototype, x, dtype) for x in items] if type(items) in (list, tuple) else []
@@ -139,26 +140,24 @@ def _nested(prototype: Any, items: Any, dtype: Any) -> Any:
 
 @rule(np.array, grows=True)
 def _array(
-    prototype: Any,
+    prototype: Handle,
     /,
     object: Any,
-    dtype: Any = None,
+    dtype: DTypeArg = None,
     *,
-    copy: Any = True,
-    order: Any = "K",
-    subok: Any = False,
-    ndmin: Any = 0,
-    **options: Any,
+    copy: bool | None = True,
+    order: Order | None = "K",
+    subok: bool = False,
+    ndmin: int = 0,
+    **options: object,
 ) -> Any:
     order = order or "K"
     if options or order not in ("K", "A", "C", "F") or type(ndmin) is not int:
         return NotImplemented
     if (copy is not None and type(copy) is not bool) or (copy is False and object is not prototype):
         return NotImplemented
-    is_large = (
-        backend_of(prototype).is_remote
-        or view_of(prototype).size >= backend_of(prototype).sizes.LAZY_SIZE
-    )
+    backend = backend_of(prototype)
+    is_large = backend.is_remote or view_of(prototype).size >= backend.sizes.LAZY_SIZE
     array = _nested(prototype, object, dtype) if is_large or isinstance(object, Handle) else None
     if array is None:
         return NotImplemented
@@ -173,23 +172,17 @@ def _array(
 
 @rule(np.asarray, np.asanyarray, grows=True)
 def _asarray(
-    prototype: Any,
-    /,
-    a: Any,
-    dtype: Any = None,
-    order: Any = None,
-    *,
-    copy: Any = None,
-    **options: Any,
-) -> Any:
-    return _array(prototype, a, dtype, copy=copy, order=order, **options)
+    prototype: Handle, /, a: object, dtype: DTypeArg = None, order: Any = None, **options: Any
+) -> object:
+    options.setdefault("copy", None)
+    return _array(prototype, a, dtype, order=order, **options)
 
 
 @rule(np.ascontiguousarray, grows=True)
-def _ascontiguousarray(prototype: Any, /, a: Any, dtype: Any = None) -> Any:
+def _ascontiguousarray(prototype: Handle, /, a: object, dtype: DTypeArg = None) -> object:
     return _array(prototype, a, dtype, copy=None, order="C", ndmin=1)
 
 
 @rule(np.asfortranarray, grows=True)
-def _asfortranarray(prototype: Any, /, a: Any, dtype: Any = None) -> Any:
+def _asfortranarray(prototype: Handle, /, a: object, dtype: DTypeArg = None) -> object:
     return _array(prototype, a, dtype, copy=None, order="F", ndmin=1)

@@ -7,6 +7,7 @@ and an assignment under the same mask computes on all the elements and keeps tho
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from arrayproto.common.errors import DeclinedError
 from arrayproto.common.hooks import Cause
@@ -15,15 +16,17 @@ from arrayproto.core.handle import Handle, backend_of, storage_of, view_of
 from arrayproto.core.recording import Recording, geometry, is_storable, is_worth_recording, records
 from arrayproto.core.storage import commit_waiting_write
 from arrayproto.jit.ir import layout, nodes
+from arrayproto.jit.ir.buffer import Buffer
 from arrayproto.jit.ir.nodes import Node
 from arrayproto.jit.ir.ops import BOOL, CAST, DTYPES, SCALAR, SELECT, WHERE, is_numpys
 from arrayproto.ops.fused.assignment import NUMBERS, number
 from arrayproto.runtime import views
+from arrayproto.runtime.base import Backend
 
-_SPARSEST = 16  # if fewer than one in so many are selected, gathering them is less work
+_SPARSEST = 16  # if under one element in this many is selected, gathering is less work
 
 
-def _is_mask_for(array: Handle, key: Any) -> bool:
+def _is_mask_for(array: Handle, key: object) -> bool:
     """Tell whether a key is a mask over the leading axes of an array."""
     if not isinstance(key, Handle) and type(key) is not np.ndarray:
         return False
@@ -34,16 +37,13 @@ def _is_mask_for(array: Handle, key: Any) -> bool:
 
 
 @records
-def select(array: Handle, mask: Any) -> Any:
+def select(array: Handle, mask: object) -> object:
     """Record ``array[mask]``, or return NotImplemented."""
     data = view_of(array)
     if not (isinstance(mask, Handle) and _is_mask_for(array, mask)) or data.dtype not in DTYPES:
         return NotImplemented
-    if (
-        backend_of(mask) is not backend_of(array)
-        or storage_of(mask) is None
-        or view_of(mask).ndim < data.ndim
-    ):
+    is_stored_alike = backend_of(mask) is backend_of(array) and storage_of(mask) is not None
+    if not is_stored_alike or view_of(mask).ndim < data.ndim:
         return NotImplemented
     count = int(np.count_nonzero(mask._read(Cause.MASKED)))
     if count * _SPARSEST < data.size or not is_worth_recording(array, data.shape, ()):
@@ -57,10 +57,10 @@ def select(array: Handle, mask: Any) -> Any:
     return recording.array(node)
 
 
-def _gather(backend: Any, node: Node) -> Any:
-    """Return the buffer of a selection that is needed after all."""
+def _gather(backend: Backend, node: Node) -> Buffer:
+    """Gather a pending selection into a buffer, because something reads its values."""
 
-    def in_memory(arg: Node) -> Any:
+    def in_memory(arg: Node) -> NDArray[Any]:
         if not arg.is_data:
             arg = nodes.copy(arg, arg.shape, layout.dense_like(arg.shape, arg.strides), arg.dtype)
             evaluation.realize(backend, [arg], Cause.GATHERED)
@@ -71,28 +71,28 @@ def _gather(backend: Any, node: Node) -> Any:
     return backend.adopt(values[mask])[0]
 
 
-def _place(node: Node) -> tuple[Any, ...]:
+def _identity(node: Node) -> tuple[object, ...]:
     return node.args, node.param, node.shape, node.strides
 
 
-def _unselected(value: Node, mask: Node, done: dict[Node, Node]) -> Node:
-    """Return for all elements what `value` is for those under `mask`."""
+def _on_all_elements(value: Node, mask: Node, done: dict[Node, Node]) -> Node:
+    """Rewrite an expression on elements selected by `mask` as one on all the elements."""
     if value.op is SCALAR:
         return value
-    if value.op is SELECT and _place(value.args[1]) == _place(mask):
+    if value.op is SELECT and _identity(value.args[1]) == _identity(mask):
         return value.args[0]
     op = value.op
     if value not in done:
         is_simple = op in (CAST, WHERE) or (type(op) is np.ufunc and op.nout == 1 and is_numpys(op))
         if not is_simple or all(arg.op is SCALAR for arg in value.args):
             raise DeclinedError
-        args = [_unselected(arg, mask, done) for arg in value.args]
+        args = [_on_all_elements(arg, mask, done) for arg in value.args]
         done[value] = nodes.elementwise(op, args, value.dtype)
     return done[value]
 
 
 @records
-def assign_where(target: Handle, mask: Any, value: Any) -> Any:
+def assign_where(target: Handle, mask: Any, value: object) -> Any:
     """Record ``target[mask] = value``, or return NotImplemented."""
     data = view_of(target)
     if not (isinstance(value, (*NUMBERS, Handle)) or type(value) is np.ndarray):
@@ -108,8 +108,8 @@ def assign_where(target: Handle, mask: Any, value: Any) -> Any:
     elif layout.broadcast_shape([shape := geometry(value).shape, rest]) == rest:
         new = recording.node(value)
     elif isinstance(value, Handle) and evaluation.SELECTIONS and len(shape) == 1:
-        commit_waiting_write()  # now, while it can see that the selections read what it replaces
-        new = _unselected(recording.node(value), chosen, {})
+        commit_waiting_write()  # now, while it can still find the selections that read its target
+        new = _on_all_elements(recording.node(value), chosen, {})
     else:
         return NotImplemented
     recording.warns = 0  # the kernel also converts the elements that the mask leaves out

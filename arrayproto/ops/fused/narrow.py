@@ -1,21 +1,23 @@
-"""Operations that NumPy lacks, for floats that are held in fewer bytes than they compute in."""
+"""Operations that NumPy lacks, for floats that are stored narrower than they are computed."""
 
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from arrayproto.core.handle import Handle, view_of
-from arrayproto.core.recording import Recording, is_worth_recording, records
+from arrayproto.core.recording import Recording, records
 from arrayproto.jit.ir import nodes
 from arrayproto.jit.ir.nodes import Node
 from arrayproto.jit.ir.ops import BITCAST, CAST, DType, Op
+from arrayproto.ops.arguments import is_recordable
 from arrayproto.ops.fused.creation import strides_like
 
 _UINT32, _SINGLE = np.dtype(np.uint32), np.dtype(np.float32)
 _HALF_A_WORD = nodes.scalar(16, _UINT32)
 
 
-def bitcast(array: Any, dtype: Any) -> Any:
+def bitcast(array: Any, dtype: DTypeLike) -> Any:
     """Return the same bits as another dtype of that size. Unlike a view, this fuses."""
     is_ours = isinstance(array, Handle)
     recorded = _record_bitcast(array, np.dtype(dtype)) if is_ours else NotImplemented
@@ -24,19 +26,19 @@ def bitcast(array: Any, dtype: Any) -> Any:
 
 @records
 def _record_bitcast(array: Handle, dtype: DType) -> Any:
-    if not is_worth_recording(array, view_of(array).shape, [array]):
+    if not is_recordable(array):
         return NotImplemented
     recording = Recording(array, view_of(array).size)
     return recording.array(recording.apply(BITCAST, recording.node(array), dtype=dtype))
 
 
 @records
-def record_widening(bits: Any, dtype: DType) -> Any:
+def record_widening(bits: object, dtype: DType) -> Any:
     """Record floats, or the bits of bfloat16 as uint16, as a wider dtype; or return NotImplemented.
 
-    This is ``astype``, and for bfloat16 three more operations, at the price of one.
+    It records ``astype``, and the three more operations that bfloat16 needs, in one call.
     """
-    if not isinstance(bits, Handle) or not is_worth_recording(bits, view_of(bits).shape, [bits]):
+    if not is_recordable(bits):
         return NotImplemented
     data = view_of(bits)
     recording, strides = Recording(bits, data.size), strides_like(data, "K") or ()
@@ -51,8 +53,8 @@ def record_widening(bits: Any, dtype: DType) -> Any:
     return recording.array(then(CAST, dtype, node))
 
 
-def narrow_product(left: Any, right: Any) -> Any:
-    """Stand, in a backend's library, for a float32 product of matrices of half the width.
+def narrow_product(left: object, right: object) -> Any:
+    """Multiply two 16-bit matrices in float32. This is only the key that backends register under.
 
     Both are float16, or both are the bits of bfloat16 as uint16.
     """

@@ -1,40 +1,42 @@
 """Outer products, which fuse, and matrix products, which BLAS writes into pooled memory."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from arrayproto.common import limits
-from arrayproto.core.handle import Handle, backend_of, view_of
+from arrayproto.core.handle import Duck, Handle, backend_of, view_of
 from arrayproto.core.recording import as_operands, geometry, own
 from arrayproto.core.registry import register
+from arrayproto.ops.arguments import Options
 from arrayproto.ops.register import rule
 from arrayproto.runtime.base import Scope
 
 _PRODUCTS = np.matmul, np.dot, np.ndarray.dot
 
 
-def _as_arrays(prototype: Handle, values: Any) -> list[Any] | None:
+def _as_arrays(prototype: Handle, values: Iterable[object]) -> list[Duck] | None:
     operands = as_operands(values)
     if operands is None or not all(hasattr(geometry(x), "flags") for x in operands):
         return None
     return [own(prototype, operand) for operand in operands]
 
 
-def outer_ufunc(prototype: Handle, ufunc: np.ufunc, inputs: Any, options: dict[str, Any]) -> Any:
+def outer_ufunc(
+    prototype: Handle, ufunc: np.ufunc, inputs: Iterable[object], options: Options
+) -> Any:
     """Record ``ufunc.outer`` as a broadcast, or return NotImplemented."""
-    operands = _as_arrays(prototype, inputs)
-    if (
-        operands is None
-        or operands[0].size * operands[1].size < backend_of(prototype).sizes.LAZY_SIZE
-    ):
+    operands, smallest = _as_arrays(prototype, inputs), backend_of(prototype).sizes.LAZY_SIZE
+    if operands is None or operands[0].size * operands[1].size < smallest:
         return NotImplemented
     left, right = operands
     return ufunc(left[(..., *[None] * right.ndim)], right, **options)
 
 
 @rule(np.outer, grows=True)
-def _outer(prototype: Handle, /, a: Any, b: Any, out: Any = None) -> Any:
+def _outer(prototype: Handle, /, a: ArrayLike, b: ArrayLike, out: object = None) -> object:
     operands = _as_arrays(prototype, (a, b))
     if operands is None:
         return NotImplemented
@@ -42,20 +44,20 @@ def _outer(prototype: Handle, /, a: Any, b: Any, out: Any = None) -> Any:
     return outer_ufunc(prototype, np.multiply, [operand.ravel() for operand in operands], options)
 
 
-def _is_on_host(value: Any) -> bool:
-    return (
-        not backend_of(value).is_remote if isinstance(value, Handle) else type(value) is np.ndarray
-    )
+def _is_on_host(value: object) -> bool:
+    if isinstance(value, Handle):
+        return not backend_of(value).is_remote
+    return type(value) is np.ndarray
 
 
-def _is_long_dot_product(operands: Any) -> bool:
+def _is_long_dot_product(operands: Iterable[object]) -> bool:
     left, right = map(geometry, operands)
     are_vectors = left.ndim == 1 and (left.shape, left.dtype) == (right.shape, right.dtype)
     return are_vectors and left.dtype.char in "fd" and left.size >= limits.LAUNCH_SIZE
 
 
 @rule(*_PRODUCTS, kind="native")
-def _matrix_product(prototype: Handle, /, *args: Any, **options: Any) -> Any:
+def _matrix_product(prototype: Handle, /, *args: Any, **options: object) -> object:
     are_two_arrays = len(args) == 2 and all(isinstance(x, Handle) for x in args)
     if are_two_arrays and not options and _is_long_dot_product(args):
         return (args[0] * args[1]).sum()
@@ -63,7 +65,7 @@ def _matrix_product(prototype: Handle, /, *args: Any, **options: Any) -> Any:
 
 
 @register(Scope.CPU, *_PRODUCTS)
-def _in_blas(prototype: Handle, /, *args: Any, **options: Any) -> Any:
+def _in_blas(prototype: Handle, /, *args: Any, **options: object) -> object:
     if options or len(args) != 2 or not all(map(_is_on_host, args)):
         return NotImplemented
     left, right = (x._read() if isinstance(x, Handle) else x for x in args)

@@ -1,4 +1,4 @@
-"""Reductions. The means, variances and arg-reductions are all built from plain folds."""
+"""Reductions. The means, variances and arg-reductions are all built from ufunc reductions."""
 
 from collections.abc import Callable
 from functools import lru_cache, partial
@@ -15,11 +15,12 @@ from arrayproto.core.registry import Function
 from arrayproto.jit.ir import layout, nodes
 from arrayproto.jit.ir.nodes import Node
 from arrayproto.jit.ir.ops import BOOL, DTYPES, IDENTITIES, WHERE, DType
+from arrayproto.ops.arguments import Axes, DTypeArg
 from arrayproto.ops.register import rule
 
 _HALF, _SINGLE, _DOUBLE = np.dtype(np.float16), np.dtype(np.float32), np.dtype(np.float64)
 
-# Over all of an array that exists, these stop early or need one pass where a kernel needs two.
+# On a whole materialised array, NumPy stops these early or takes one pass where a kernel takes two.
 _BEST_IN_NUMPY = np.logical_or.reduce, np.logical_and.reduce, np.argmin, np.argmax
 
 
@@ -33,8 +34,8 @@ class _Reduction:
         self.dtype = dtype
         self.count = layout.count_along(self.operand.shape, axes)
 
-    def fold(self, ufunc: np.ufunc, node: Node, dtype: DType) -> Node:
-        """Return a node like the operand folded as `dtype`, or as float32 for float16."""
+    def reduce(self, ufunc: np.ufunc, node: Node, dtype: DType) -> Node:
+        """Reduce a node of the operand's shape in `dtype`, or in float32 if that is float16."""
         if dtype.kind == "c" and ufunc is not np.add:
             raise DeclinedError
         node = self.recording.cast(node, dtype)
@@ -49,54 +50,57 @@ class _Reduction:
 
     def average(self, node: Node, dtype: DType, count: float) -> Node:
         """Return a node's sum over `count`, divided in double precision as NumPy does."""
-        cast, total = self.recording.cast, self.fold(np.add, node, dtype)
-        # Then a quotient of singles is the same, and some GPUs have nothing wider.
+        cast, total = self.recording.cast, self.reduce(np.add, node, dtype)
+        # Dividing in float32 then gives the same quotient, and some GPUs have nothing wider.
         is_exact = total.dtype == _SINGLE and float(np.float32(count)) == count
-        divisor = nodes.scalar(
-            count, _SINGLE if is_exact else np.promote_types(total.dtype, _DOUBLE)
-        )
+        wide = _SINGLE if is_exact else np.promote_types(total.dtype, _DOUBLE)
+        divisor = nodes.scalar(count, wide)
         quotient = self.recording.apply(np.divide, cast(total, divisor.dtype), divisor)
         return cast(quotient, total.dtype)
 
-    def spread(self, node: Node) -> Node:
-        """Return a folded node with its axes back, to broadcast against the operand."""
+    def with_kept_axes(self, node: Node) -> Node:
+        """Return a reduced node with its axes restored, to broadcast against the operand."""
         return nodes.insert_axes(node, self.axes)
 
-    def like_operand(self, node: Node) -> Node:
+    def in_operand_order(self, node: Node) -> Node:
         """Give a new node the operand's order in memory."""
         _, node.strides = layout.reduced_layout(node.shape, self.operand.strides, ())
         return node
 
 
-_Recipe = Callable[[_Reduction], Node]
+_Formula = Callable[[_Reduction], Node]
+
+
+def _keepdims(out: object = None, keepdims: Any = False, *rest: object, **options: object) -> Any:
+    """Return `keepdims` from a reduction's last arguments, or None if any other one is given."""
+    return keepdims if out is None and not rest and not options else None
 
 
 def _reduce(
-    function: Function, recipe: _Recipe, a: Any, axis: Any, keepdims: Any, **options: Any
-) -> Any:
-    if not isinstance(a, Handle) or view_of(a).dtype not in DTYPES:
+    function: Function, formula: _Formula, a: object, axis: Axes, keepdims: object, **options: Any
+) -> object:
+    if not isinstance(a, Handle) or type(keepdims) not in (bool, int):
         return NotImplemented
     data = view_of(a)
-    if type(keepdims) not in (bool, int):
+    runs_alone = axis is None or data.ndim == 1
+    if data.dtype not in DTYPES or not is_worth_recording(a, data.shape, [a], runs_alone):
         return NotImplemented
-    if not is_worth_recording(a, data.shape, [a], runs_alone=axis is None or data.ndim == 1):
-        return NotImplemented
-    if axis is None and function in _BEST_IN_NUMPY and _is_at_hand(a):
+    if axis is None and function in _BEST_IN_NUMPY and _is_contiguous_on_host(a):
         return call_function(function, a, (a,), {"axis": axis, "keepdims": keepdims, **options})
     is_hashable = (axis is None or type(axis) is int) and options.get("dtype") is None
     dry_run = _cached_dry_run if is_hashable else _dry_run
     axes, dtype = dry_run(function, data.ndim, data.dtype, axis, **options)
     if dtype not in DTYPES or (layout.count_along(data.shape, axes) == 1 and not a._is_remote):
         return NotImplemented
-    return _record(recipe, a, axes, dtype, bool(keepdims))
+    return _record(formula, a, axes, dtype, bool(keepdims))
 
 
-def _is_at_hand(a: Handle) -> bool:
+def _is_contiguous_on_host(a: Handle) -> bool:
     return view_of(a).flags.forc and not (is_pending(a) or a._is_remote or a._is_on_device())
 
 
 def _dry_run(
-    function: Function, ndim: int, given: DType, axis: Any, **options: Any
+    function: Function, ndim: int, given: DType, axis: Axes, **options: object
 ) -> tuple[tuple[int, ...], Any]:
     """Return the axes and the dtype. One element is enough for NumPy to check the arguments."""
     sample = function(np.ones((1,) * ndim, given), axis=axis, **options)
@@ -108,29 +112,31 @@ _cached_dry_run = lru_cache(maxsize=1024)(_dry_run)
 
 
 @records
-def _record(recipe: _Recipe, a: Handle, axes: tuple[int, ...], dtype: DType, keepdims: bool) -> Any:
+def _record(
+    formula: _Formula, a: Handle, axes: tuple[int, ...], dtype: DType, keepdims: bool
+) -> object:
     reduction = _Reduction(a, axes, dtype)
-    value = reduction.recording.cast(recipe(reduction), dtype)
-    return reduction.recording.result(reduction.spread(value) if keepdims else value)
+    value = reduction.recording.cast(formula(reduction), dtype)
+    return reduction.recording.result(reduction.with_kept_axes(value) if keepdims else value)
 
 
-def _fold(ufunc: np.ufunc, reduction: _Reduction) -> Node:
-    return reduction.fold(ufunc, reduction.operand, reduction.dtype)
+def _total(ufunc: np.ufunc, reduction: _Reduction) -> Node:
+    return reduction.reduce(ufunc, reduction.operand, reduction.dtype)
 
 
-def _mean(given_dtype: Any, reduction: _Reduction) -> Node:
+def _mean(given_dtype: object, reduction: _Reduction) -> Node:
     if reduction.dtype.kind not in "fc" or (reduction.dtype == _HALF and given_dtype is not None):
         raise DeclinedError
     return reduction.average(reduction.operand, reduction.dtype, reduction.count)
 
 
-def _variance(ddof: Any, takes_root: bool, reduction: _Reduction) -> Node:
+def _variance(ddof: float, takes_root: bool, reduction: _Reduction) -> Node:
     recording, dtype = reduction.recording, reduction.dtype
     if dtype == _HALF or type(ddof) not in (int, float) or not ddof < reduction.count:
         raise DeclinedError
     values = recording.cast(reduction.operand, dtype)
-    mean = reduction.spread(reduction.average(values, dtype, reduction.count))
-    deviations = reduction.like_operand(recording.apply(np.subtract, values, mean))
+    mean = reduction.with_kept_axes(reduction.average(values, dtype, reduction.count))
+    deviations = reduction.in_operand_order(recording.apply(np.subtract, values, mean))
     squares = recording.apply(np.square, deviations)
     variance = reduction.average(squares, dtype, reduction.count - ddof)
     return recording.apply(np.sqrt, variance) if takes_root else variance
@@ -139,7 +145,7 @@ def _variance(ddof: Any, takes_root: bool, reduction: _Reduction) -> Node:
 def _first_extreme(ufunc: np.ufunc, reduction: _Reduction) -> Node:
     """Return the lowest position that holds the extreme value, which is NaN if any is."""
     recording, axes, values = reduction.recording, reduction.axes, reduction.operand
-    extreme = reduction.spread(reduction.fold(ufunc, values, values.dtype))
+    extreme = reduction.with_kept_axes(reduction.reduce(ufunc, values, values.dtype))
     values = recording.cast(values, extreme.dtype)
     found = recording.apply(np.equal, values, extreme, dtype=BOOL)
     if values.dtype.kind == "f":
@@ -148,42 +154,32 @@ def _first_extreme(ufunc: np.ufunc, reduction: _Reduction) -> Node:
     shape = tuple(extent if axis in axes else 1 for axis, extent in enumerate(values.shape))
     positions = nodes.index(shape, layout.dense_strides(shape), dtype)
     candidates = recording.apply(WHERE, found, positions, nodes.scalar(reduction.count, dtype))
-    first = reduction.fold(np.minimum, reduction.like_operand(candidates), dtype)
+    first = reduction.reduce(np.minimum, reduction.in_operand_order(candidates), dtype)
     return recording.copy(first, first.shape, layout.dense_strides(first.shape), reduction.dtype)
 
 
 def reduce_ufunc(
-    ufunc: np.ufunc,
-    /,
-    array: Any,
-    axis: Any = 0,
-    dtype: Any = None,
-    out: Any = None,
-    keepdims: Any = False,
-    *rest: Any,
-    **options: Any,
+    ufunc: np.ufunc, /, array: object, axis: Axes = 0, dtype: Any = None, *rest: Any, **options: Any
 ) -> Any:
     """Record ``ufunc.reduce``, or return NotImplemented."""
-    if ufunc not in IDENTITIES or out is not None or rest or options:
+    if ufunc not in IDENTITIES:
         return NotImplemented
-    return _reduce(ufunc.reduce, partial(_fold, ufunc), array, axis, keepdims, dtype=dtype)
+    keepdims = _keepdims(*rest, **options)
+    return _reduce(ufunc.reduce, partial(_total, ufunc), array, axis, keepdims, dtype=dtype)
 
 
-def _register_fold(name: str, ufunc: np.ufunc, *aliases: Function) -> None:
-    def with_dtype(
-        prototype: Handle, /, a: Any, axis: Any = None, *rest: Any, **options: Any
-    ) -> Any:
-        return reduce_ufunc(ufunc, a, axis, *rest, **options)
+def _register_reduction(name: str, ufunc: np.ufunc, *aliases: Function) -> None:
+    takes_dtype = ufunc in (np.add, np.multiply)
 
-    def without_dtype(
-        prototype: Handle, /, a: Any, axis: Any = None, *rest: Any, **options: Any
-    ) -> Any:
+    @rule(getattr(np, name), getattr(np.ndarray, name), *aliases)
+    def reduce(
+        prototype: Handle, /, a: object, axis: Axes = None, *rest: Any, **options: Any
+    ) -> object:
+        if takes_dtype:
+            return reduce_ufunc(ufunc, a, axis, *rest, **options)
         if "dtype" in options:
             return NotImplemented
         return reduce_ufunc(ufunc, a, axis, None, *rest, **options)
-
-    register = rule(getattr(np, name), getattr(np.ndarray, name), *aliases)
-    register(with_dtype if ufunc in (np.add, np.multiply) else without_dtype)
 
 
 def _register_variance(name: str, takes_root: bool) -> None:
@@ -191,14 +187,14 @@ def _register_variance(name: str, takes_root: bool) -> None:
     def variance(
         prototype: Handle,
         /,
-        a: Any,
-        axis: Any = None,
-        dtype: Any = None,
-        out: Any = None,
-        ddof: Any = 0,
-        keepdims: Any = False,
-        **options: Any,
-    ) -> Any:
+        a: object,
+        axis: Axes = None,
+        dtype: DTypeArg = None,
+        out: object = None,
+        ddof: float = 0,
+        keepdims: bool = False,
+        **options: object,
+    ) -> object:
         if dtype is not None or out is not None or options:
             return NotImplemented
         return _reduce(np.var, partial(_variance, ddof, takes_root), a, axis, keepdims)
@@ -207,35 +203,26 @@ def _register_variance(name: str, takes_root: bool) -> None:
 def _register_search(name: str, ufunc: np.ufunc) -> None:
     @rule(getattr(np, name), getattr(np.ndarray, name))
     def search(
-        prototype: Handle, /, a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False
-    ) -> Any:
-        if out is not None:
-            return NotImplemented
+        prototype: Handle, /, a: object, axis: Axes = None, out: object = None, **options: object
+    ) -> object:
+        keepdims = _keepdims(out, **options)
         return _reduce(getattr(np, name), partial(_first_extreme, ufunc), a, axis, keepdims)
 
 
 @rule(np.mean, np.ndarray.mean)
 def _mean_rule(
-    prototype: Handle,
-    /,
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
-    keepdims: Any = False,
-    **options: Any,
-) -> Any:
-    if out is not None or options:
-        return NotImplemented
+    prototype: Handle, /, a: Any, axis: Axes = None, dtype: Any = None, *rest: Any, **options: Any
+) -> object:
+    keepdims = _keepdims(*rest, **options)
     return _reduce(np.mean, partial(_mean, dtype), a, axis, keepdims, dtype=dtype)
 
 
-_register_fold("sum", np.add)
-_register_fold("prod", np.multiply)
-_register_fold("min", np.minimum, np.amin)
-_register_fold("max", np.maximum, np.amax)
-_register_fold("any", np.logical_or)
-_register_fold("all", np.logical_and)
+_register_reduction("sum", np.add)
+_register_reduction("prod", np.multiply)
+_register_reduction("min", np.minimum, np.amin)
+_register_reduction("max", np.maximum, np.amax)
+_register_reduction("any", np.logical_or)
+_register_reduction("all", np.logical_and)
 _register_variance("var", takes_root=False)
 _register_variance("std", takes_root=True)
 _register_search("argmin", np.minimum)

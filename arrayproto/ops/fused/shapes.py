@@ -1,24 +1,18 @@
-"""Functions that rearrange elements or only ask about them, and so evaluate nothing."""
+"""Functions that rearrange elements or only query shapes and dtypes, and so evaluate nothing."""
 
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from arrayproto.core.fallback import HostCall
-from arrayproto.core.handle import Handle, storage_of, view_of
-from arrayproto.core.recording import (
-    Recording,
-    as_operands,
-    geometry,
-    is_worth_recording,
-    own,
-    records,
-)
+from arrayproto.core.handle import Duck, Handle, storage_of, view_of
+from arrayproto.core.recording import Recording, as_operands, geometry, own, records
 from arrayproto.core.registry import Function
 from arrayproto.jit.ir import nodes
+from arrayproto.ops.arguments import Axes, Order, is_recordable
 from arrayproto.ops.fused.creation import copy_of, strides_like
 from arrayproto.ops.register import rule
 
@@ -27,23 +21,21 @@ _VIEWS = """transpose matrix_transpose swapaxes moveaxis rollaxis squeeze expand
     flipud rot90 broadcast_to diagonal atleast_1d atleast_2d atleast_3d split array_split hsplit
     vsplit dsplit unstack"""
 _VIEW_METHODS = "transpose swapaxes squeeze diagonal"
-_QUESTIONS = "shape ndim size result_type can_cast common_type iscomplexobj isrealobj einsum_path"
+_QUERIES = "shape ndim size result_type can_cast common_type iscomplexobj isrealobj einsum_path"
 
 OF_EACH_ARGUMENT = frozenset([np.atleast_1d, np.atleast_2d, np.atleast_3d])
 
 _CAN_REFUSE_COPY = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
 
 
-def _view(function: Function, prototype: Handle, /, *args: Any, **options: Any) -> Any:
+def _view(function: Function, prototype: Handle, /, *args: object, **options: object) -> object:
     if function in OF_EACH_ARGUMENT and args[1:]:
         return tuple(function(own(prototype, arg)) for arg in args)
-    if (
-        not args
-        or args[0] is not prototype
-        or not (view_of(prototype).ndim or function in OF_EACH_ARGUMENT)
-    ):
+    if not args or args[0] is not prototype:
         return NotImplemented
-    if function.__name__ == "unstack" and view_of(prototype).ndim == 1:  # its results are scalars
+    ndim = view_of(prototype).ndim
+    gives_scalars = ndim == 1 and function.__name__ == "unstack"
+    if gives_scalars or not (ndim or function in OF_EACH_ARGUMENT):
         return NotImplemented
     call = HostCall(prototype, function)
     first = call.unwrap(prototype, Handle._geometry)
@@ -51,7 +43,7 @@ def _view(function: Function, prototype: Handle, /, *args: Any, **options: Any) 
     return call.run(function, [first, *others], options, Handle._read)
 
 
-def _question(function: Function, prototype: Handle, /, *args: Any, **options: Any) -> Any:
+def _query(function: Function, prototype: Handle, /, *args: object, **options: object) -> object:
     return function(*map(geometry, args), **{k: geometry(v) for k, v in options.items()})
 
 
@@ -64,38 +56,36 @@ for _function in (
 ):
     rule(_function, kind="view")(partial(_view, _function))
 
-for _function in (getattr(np, name) for name in _QUESTIONS.split()):
-    rule(_function, kind="view")(partial(_question, _function))
+for _function in (getattr(np, name) for name in _QUERIES.split()):
+    rule(_function, kind="view")(partial(_query, _function))
 
 
 @rule(np.broadcast_arrays)
-def _broadcast_arrays(prototype: Handle, /, *args: Any, subok: Any = False) -> Any:
+def _broadcast_arrays(prototype: Handle, /, *args: object, subok: bool = False) -> object:
     operands = as_operands(args)
     if operands is None:
         return NotImplemented
     arrays = [own(prototype, operand) for operand in operands]
-    spread = np.broadcast_arrays(*(view_of(array) for array in arrays))
-    return tuple(map(_as_view_of, arrays, spread))
+    return tuple(map(_as_view_of, arrays, np.broadcast_arrays(*map(view_of, arrays))))
 
 
-def _as_view_of(array: Handle, view: NDArray[Any]) -> Handle:
+def _as_view_of(array: Handle, view: NDArray[Any]) -> object:
     call = HostCall(array, np.broadcast_arrays)
     call.unwrap(array, Handle._geometry)
-    result: Handle = call.rewrap(view)
-    return result
+    return call.rewrap(view)
 
 
 @rule(np.real, kind="view")
-def _real(prototype: Any, /, val: Any) -> Any:
+def _real(prototype: Duck, /, val: ArrayLike) -> object:
     return prototype.real
 
 
 @rule(np.imag, kind="view")
-def _imag(prototype: Any, /, val: Any) -> Any:
+def _imag(prototype: Duck, /, val: ArrayLike) -> object:
     return prototype.imag
 
 
-def _reshaped_view(data: NDArray[Any], shape: Any, order: Any) -> NDArray[Any] | None:
+def _reshaped_view(data: NDArray[Any], shape: Any, order: Literal["C", "F"]) -> NDArray[Any] | None:
     """Return the reshaped view, or None if that needs a copy or `shape` is wrong."""
     if data.flags.c_contiguous if order == "C" else data.flags.f_contiguous:
         return data.reshape(shape, order=order)
@@ -110,51 +100,46 @@ def _reshaped_view(data: NDArray[Any], shape: Any, order: Any) -> NDArray[Any] |
 
 @rule(np.ndarray.reshape, kind="view")
 def _reshape_method(
-    prototype: Handle, a: Any, /, *shape: Any, order: Any = "C", **options: Any
-) -> Any:
-    if (
-        a is not prototype
-        or storage_of(a) is None
-        or options
-        or not shape
-        or order not in ("C", "F")
-    ):
+    prototype: Handle, a: object, /, *shape: Any, order: Order = "C", **options: object
+) -> object:
+    is_stored = a is prototype and storage_of(prototype) is not None
+    if not is_stored or options or not shape or order not in ("C", "F"):
         return NotImplemented
     shape = shape[0] if len(shape) == 1 else shape
-    view = _reshaped_view(view_of(a), shape, order)
+    view = _reshaped_view(view_of(prototype), shape, order)
     if view is not None:
-        return a._viewed(view)
+        return prototype._viewed(view)
     copy = copy_of(a, order)
     return copy if copy is NotImplemented else copy.reshape(shape, order=order)
 
 
 @rule(np.reshape, kind="view")
-def _reshape(prototype: Handle, /, *args: Any, **options: Any) -> Any:
+def _reshape(prototype: Handle, /, *args: Any, **options: Any) -> object:
     if len(args) == 1 and "shape" in options:
         args += (options.pop("shape"),)
     return _reshape_method(prototype, *args, **options) if len(args) == 2 else NotImplemented
 
 
 @rule(np.ndarray.flatten)
-def _flatten(prototype: Handle, /, a: Any, order: Any = "C") -> Any:
+def _flatten(prototype: Handle, /, a: object, order: Order = "C") -> object:
     copy = copy_of(a, order) if order in ("C", "F") else NotImplemented
     return copy if copy is NotImplemented else copy.reshape(-1, order=order)
 
 
 @rule(np.ravel, np.ndarray.ravel, kind="view")
-def _ravel(prototype: Handle, /, a: Any, order: Any = "C") -> Any:
-    if a is prototype and order in ("K", "A") and view_of(a).flags.forc:
-        order = "C" if view_of(a).flags.c_contiguous else "F"
-    if a is prototype and order in ("C", "F") and view_of(a).flags[order]:
-        return a._viewed(view_of(a).ravel(order))
+def _ravel(prototype: Handle, /, a: object, order: Order = "C") -> Any:
+    if a is prototype:
+        data = view_of(prototype)
+        if order in ("K", "A") and data.flags.forc:
+            order = "C" if data.flags.c_contiguous else "F"
+        if order in ("C", "F") and data.flags[order]:
+            return prototype._viewed(data.ravel(order))
     return _flatten(prototype, a, order)
 
 
 @rule(np.roll)
-def _roll(prototype: Handle, /, a: Any, shift: Any, axis: Any = None) -> Any:
-    if a is not prototype or not is_worth_recording(
-        prototype, view_of(prototype).shape, [prototype]
-    ):
+def _roll(prototype: Handle, /, a: object, shift: Any, axis: Axes = None) -> object:
+    if a is not prototype or not is_recordable(a):
         return NotImplemented
     if axis is None:
         flat = _ravel(prototype, a)
@@ -169,7 +154,7 @@ def _roll(prototype: Handle, /, a: Any, shift: Any, axis: Any = None) -> Any:
 
 
 @records
-def _record_roll(a: Handle, shifts: list[int]) -> Any:
+def _record_roll(a: Handle, shifts: list[int]) -> object:
     data = view_of(a)
     recording, strides = Recording(a, data.size), strides_like(data, "K")
     assert strides is not None
