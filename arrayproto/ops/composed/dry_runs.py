@@ -1,9 +1,10 @@
-"""NumPy rehearses a call on miniatures of the arrays.
+"""Dry runs: NumPy runs a call on miniatures of the arrays.
 
 That checks the arguments, and shows the dtype, the memory order and the Python type of each result.
 """
 
 import math
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
@@ -16,6 +17,7 @@ from arrayproto.core.handle import Handle, view_of
 from arrayproto.core.registry import Function
 from arrayproto.jit.ir import layout
 from arrayproto.jit.ir.ops import DType
+from arrayproto.ops.arguments import Options
 from arrayproto.runtime import views
 
 _MINIATURE_EXTENT = 3
@@ -23,7 +25,7 @@ _MINIATURE_EXTENT = 3
 
 @lru_cache(maxsize=256)
 def _miniature_like(shape: layout.Shape, order: tuple[int, ...], dtype: DType) -> NDArray[Any]:
-    """Return values that few functions object to: rising from 0 to 1, or identity matrices."""
+    """Return values that most functions accept: a ramp from 0 to 1, or identity matrices."""
     strides = [stride * dtype.itemsize for stride in layout.dense_strides(shape, order)]
     miniature = np.ndarray(shape, dtype, np.empty(math.prod(shape), dtype), 0, strides)
     ramp = np.linspace(1, 0, miniature.size)[::-1]
@@ -38,8 +40,8 @@ def _miniature(array: Handle) -> NDArray[Any]:
     return _miniature_like(shape, tuple(layout.stride_order(data.strides)), data.dtype)
 
 
-def dry_run(function: Function, args: Any, options: dict[str, Any]) -> Any:
-    """Return what NumPy makes of a call on miniatures."""
+def dry_run(function: Function, args: Iterable[object], options: Options) -> Any:
+    """Return NumPy's result for a call on miniatures, or decline if NumPy raises an error."""
     args, options = map_instances(_miniature, (args, options), Handle)
     try:
         with np.errstate(all="ignore"):
@@ -48,5 +50,5 @@ def dry_run(function: Function, args: Any, options: dict[str, Any]) -> Any:
         raise DeclinedError from None
     parts = model if isinstance(model, tuple | list) else [model]
     if any(type(part) is np.ndarray and not views.is_writeable(part) for part in parts):
-        raise DeclinedError  # it is a view of a miniature, and only the fallback keeps those
+        raise DeclinedError  # the call returns a view, and only the fallback can keep it one
     return model

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterable, Sequence
 from itertools import combinations
 from string import ascii_letters
 from typing import Any
@@ -9,25 +10,27 @@ from typing import Any
 import numpy as np
 
 from arrayproto.common.errors import DeclinedError
+from arrayproto.core.handle import Duck, Handle
 from arrayproto.jit.ir import layout
-from arrayproto.ops.arguments import on_device
+from arrayproto.ops.arguments import as_handle, decline_if, on_device
 from arrayproto.ops.composed.dry_runs import dry_run
 from arrayproto.ops.register import fused
 
 # An operand, and a label for each of its axes. Those under an ellipsis are negative numbers.
-Labels = list[Any]
-_Term = tuple[Any, Labels]
+Label = str | int
+Labels = list[Label]
+_Term = tuple[Duck, Labels]
 
 _SMALLEST_PRODUCT = 8  # rows, columns and terms from which BLAS beats a kernel
 
 
-def as_subscripts(args: Any) -> tuple[str, list[Any]]:
-    """Return the subscripts and the operands of a call in either of its two forms."""
+def as_subscripts(args: Sequence[Any]) -> tuple[str, list[Any]]:
+    """Return the subscripts and the operands of a call with a string, or with lists of labels."""
     if isinstance(args[0], str):
         return args[0], list(args[1:])
     alphabet = ascii_letters.swapcase()
 
-    def spelled(labels: Any) -> str:
+    def spelled(labels: Iterable[Any]) -> str:
         return "".join("..." if label is Ellipsis else alphabet[label] for label in labels)
 
     output = "->" + spelled(args[-1]) if len(args) % 2 else ""
@@ -50,17 +53,16 @@ def parsed(subscripts: str, ndims: list[int]) -> tuple[list[Labels], Labels]:
     return labels, _labels(output, len(output.replace("...", "")) + hidden)
 
 
-def _without_repeats(array: Any, labels: Labels) -> _Term:
+def _without_repeats(array: Duck, labels: Labels) -> _Term:
     for label in [label for label, count in Counter(labels).items() for _ in range(count - 1)]:
         first, second, *_ = (axis for axis, other in enumerate(labels) if other == label)
-        if array.shape[first] != array.shape[second]:
-            raise DeclinedError
+        decline_if(array.shape[first] != array.shape[second])
         array = array.diagonal(0, first, second)
         labels = [*(k for axis, k in enumerate(labels) if axis not in (first, second)), label]
     return array, labels
 
 
-def _aligned(term: _Term, wanted: Labels) -> Any:
+def _aligned(term: _Term, wanted: Labels) -> Duck:
     """Return an operand with its axes in another order, and axes of one for the missing labels."""
     array, labels = term
     ordered = array.transpose([labels.index(label) for label in wanted if label in labels])
@@ -76,7 +78,7 @@ def _summed(term: _Term, kept: Labels) -> _Term:
     return total, [label for label in labels if label in kept]
 
 
-def _contracted(left: _Term, right: _Term, kept: Labels, extents: dict[Any, int]) -> _Term:
+def _contracted(left: _Term, right: _Term, kept: Labels, extents: dict[Label, int]) -> _Term:
     left, right = _summed(left, kept + right[1]), _summed(right, kept + left[1])
     shared = [label for label in left[1] if label in right[1]]
     stack, inner = [k for k in shared if k in kept], [k for k in shared if k not in kept]
@@ -86,25 +88,23 @@ def _contracted(left: _Term, right: _Term, kept: Labels, extents: dict[Any, int]
         labels = stack + rows + columns + inner
         return _summed((_aligned(left, labels) * _aligned(right, labels), labels), kept)
 
-    def matrices(term: _Term, labels: Labels, *sides: int) -> Any:
+    def matrices(term: _Term, inside: Labels, *sides: int) -> Duck:
+        labels = stack + inside
         full = np.broadcast_to(_aligned(term, labels), [extents[label] for label in labels])
         return full.reshape(-1, *sides) if stack else full.reshape(sides)
 
-    product = matrices(left, stack + rows + inner, m, k) @ matrices(
-        right, stack + inner + columns, k, n
-    )
+    product = matrices(left, rows + inner, m, k) @ matrices(right, inner + columns, k, n)
     labels = stack + rows + columns
     return product.reshape([extents[label] for label in labels]), labels
 
 
-def contract(operands: list[Any], inputs: list[Labels], output: Labels) -> Any:
+def contract(operands: list[Duck], inputs: list[Labels], output: Labels) -> Duck:
     """Return the sum of products of arrays of one dtype, contracting two at a time."""
     terms = [_without_repeats(*term) for term in zip(operands, inputs, strict=True)]
-    extents: dict[Any, int] = {}
+    extents: dict[Label, int] = {}
     for array, labels in terms:
         for label, extent in zip(labels, array.shape, strict=True):
-            if extent != 1 and extents.get(label, 1) not in (1, extent):
-                raise DeclinedError
+            decline_if(extent != 1 and extents.get(label, 1) not in (1, extent))
             extents[label] = extents.get(label, 1) if extent == 1 else extent
     while terms[1:]:
         left, right = _cheapest_pair(terms, output, extents)
@@ -114,7 +114,9 @@ def contract(operands: list[Any], inputs: list[Labels], output: Labels) -> Any:
     return _aligned(_summed(terms[0], output), output)
 
 
-def _cheapest_pair(terms: list[_Term], output: Labels, extents: dict[Any, int]) -> tuple[int, int]:
+def _cheapest_pair(
+    terms: list[_Term], output: Labels, extents: dict[Label, int]
+) -> tuple[int, int]:
     """Return the two operands that contract to the smallest result, with the least work."""
 
     def price(pair: tuple[int, int]) -> tuple[int, int]:
@@ -127,7 +129,9 @@ def _cheapest_pair(terms: list[_Term], output: Labels, extents: dict[Any, int]) 
 
 
 @fused(np.einsum)
-def _einsum(prototype: Any, /, *args: Any, optimize: Any = False, **options: Any) -> Any:
+def _einsum(
+    prototype: Handle, /, *args: object, optimize: object = False, **options: object
+) -> object:
     if options or not (isinstance(args[0], str) or all(type(x) is list for x in args[1::2])):
         raise DeclinedError
     try:
@@ -136,16 +140,15 @@ def _einsum(prototype: Any, /, *args: Any, optimize: Any = False, **options: Any
         raise DeclinedError from None
     operands = [on_device(prototype, operand) for operand in operands]
     model = dry_run(np.einsum, (subscripts, *operands), {"optimize": optimize})
-    # With more than two, NumPy makes no intermediate, and ours could be huge.
-    if model.dtype == np.half or (len(operands) > 2 and not optimize):
-        raise DeclinedError
+    # With more than two operands NumPy makes no intermediate array, and ours could be huge.
+    decline_if(model.dtype == np.half or (len(operands) > 2 and not optimize))
     labels = parsed(subscripts, [operand.ndim for operand in operands])
-    with np.errstate(all="ignore"):  # as in NumPy's
+    with np.errstate(all="ignore"):  # NumPy's einsum reports no floating-point errors
         result = contract([x.astype(model.dtype, copy=False) for x in operands], *labels)
     if not model.ndim:
         return result[()]
     order = layout.stride_order(model.strides)
     result = result.transpose(order).astype(model.dtype, "C", copy=False)
     result = result.transpose(np.argsort(order))
-    result._clear_base()
+    as_handle(result)._clear_base()
     return result

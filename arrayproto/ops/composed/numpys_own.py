@@ -8,7 +8,7 @@ import numpy as np
 from arrayproto.ops.composed.rebinding import run_rebound
 from arrayproto.ops.register import composed, fused
 
-# They gain from kernels in main memory too.
+# These gain from kernels in main memory too.
 _FUSED = """
     isclose allclose array_equal array_equiv polyval average select tril triu pad
     append block
@@ -19,7 +19,7 @@ _FUSED = """
     lib.scimath.power
 """
 
-# They rest on sorting, indexing, products or scans, and so only spare a device the transfer.
+# These use sorting, indexing, products or scans, so they only save a transfer from a device.
 _COMPOSED = """
     linspace logspace geomspace meshgrid vander diagflat tile resize kron insert trim_zeros
     ix_ diag_indices_from tril_indices_from triu_indices_from put_along_axis

@@ -1,24 +1,22 @@
 """Printing, which needs only the corners of a large array."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from arrayproto.common.errors import DeclinedError
-from arrayproto.core.handle import view_of
+from arrayproto.core.handle import Duck, view_of
 from arrayproto.core.mirrors import printable
 from arrayproto.core.registry import Function
+from arrayproto.ops.arguments import as_handle, decline_if
 from arrayproto.ops.register import composed
 
 
-def _register(function: Function) -> None:
-    @composed(function)
-    def describe(prototype: Any, a: Any, /, *args: Any, **options: Any) -> Any:
-        if a is not prototype or args[6:]:
-            raise DeclinedError
-        shown = printable(view_of(a), lambda key: a[key]._peek(), options)
-        return function(shown, *args, **options)
+def _describe(function: Function, prototype: Duck, a: Duck, /, *args: Any, **options: Any) -> Any:
+    decline_if(a is not prototype or args[6:])
+    shown = printable(view_of(a), lambda key: as_handle(a[key])._peek(), options)
+    return function(shown, *args, **options)
 
 
 for _function in (np.array2string, np.array_repr, np.array_str):
-    _register(_function)
+    composed(_function)(partial(_describe, _function))
