@@ -52,38 +52,11 @@ _AS_IN_NUMPY = """
 
 _FROM_TABLES = _adapting.all_adapted(_numpy, _AS_IN_NUMPY) | _creation.MAKERS | _inspection.DTYPES
 
-__all__ = [
-    "__array_api_version__",
-    "__array_namespace_info__",
-    "arange",
-    "argsort",
-    "asarray",
-    "astype",
-    "broadcast_shapes",
-    "can_cast",
-    "ceil",
-    "clip",
-    "e",
-    "eye",
-    "fft",
-    "finfo",
-    "floor",
-    "from_dlpack",
-    "iinfo",
-    "inf",
-    "isdtype",
-    "linalg",
-    "nan",
-    "newaxis",
-    "pi",
-    "reshape",
-    "result_type",
-    "sort",
-    "std",
-    "trunc",
-    "unique_values",
-    "var",
-]
+__all__ = ["__array_api_version__", "__array_namespace_info__", "fft", "linalg"]
+__all__ += ["e", "inf", "nan", "newaxis", "pi"]
+__all__ += ["broadcast_shapes", "can_cast", "finfo", "iinfo", "isdtype", "result_type"]
+__all__ += ["arange", "asarray", "astype", "eye", "from_dlpack", "reshape"]
+__all__ += ["argsort", "ceil", "clip", "floor", "sort", "std", "trunc", "unique_values", "var"]
 __all__ += _FROM_TABLES
 globals().update(_FROM_TABLES)
 

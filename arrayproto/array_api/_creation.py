@@ -4,17 +4,19 @@ from functools import wraps
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from arrayproto.array_api._adapting import never_scalar, prototype_on
+from arrayproto.array_api._adapting import DeviceArg, never_scalar, prototype_on
 from arrayproto.backends import api
 from arrayproto.backends.interface.array import Array
 from arrayproto.core.handle import Handle, backend_of
 from arrayproto.core.registry import Function
 from arrayproto.numpy._makers import IN_NUMPY
+from arrayproto.ops.arguments import DTypeArg
 
 
-def _is_on(array: Array, device: Any) -> bool:
-    """Tell whether an array needs no move. One that picks its own device is wherever it says."""
+def _is_on(array: Array, device: DeviceArg) -> bool:
+    """Tell whether an array needs no move. An auto-placed one is on the device that it reports."""
     return device is None or device == array.device or prototype_on(device).device == array.device
 
 
@@ -22,7 +24,9 @@ def _on(array: Array, device: Any) -> Array:
     return array if _is_on(array, device) else array.to_device(device)
 
 
-def asarray(obj: Any, /, *, dtype: Any = None, device: Any = None, copy: bool | None = None) -> Any:
+def asarray(
+    obj: object, /, *, dtype: DTypeArg = None, device: DeviceArg = None, copy: bool | None = None
+) -> Any:
     """Return an array with the values of an object, sharing its memory unless `copy` forbids it."""
     if not isinstance(obj, Array):
         prototype = prototype_on(device)
@@ -37,18 +41,18 @@ def asarray(obj: Any, /, *, dtype: Any = None, device: Any = None, copy: bool | 
     return np.array(moved, dtype, copy=copy if moved is obj else None, like=moved)
 
 
-def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Any:
+def astype(x: object, dtype: DTypeLike, /, *, copy: bool = True, device: DeviceArg = None) -> Array:
     """Return an array as another dtype."""
     return _on(asarray(x).astype(dtype, copy=copy), device)
 
 
-def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Any:
+def from_dlpack(x: object, /, *, device: DeviceArg = None, copy: bool | None = None) -> Any:
     """Return an array that shares the memory of another library's, unless `copy` forbids it."""
     return asarray(x if isinstance(x, Array) else api.from_dlpack(x), device=device, copy=copy)
 
 
 def arange(
-    start: Any, /, stop: Any = None, step: Any = 1, *, dtype: Any = None, device: Any = None
+    start: Any, /, stop: Any = None, step: Any = 1, *, dtype: Any = None, device: DeviceArg = None
 ) -> Any:
     """Return evenly spaced values from `start` up to `stop`, or from zero up to `start`."""
     ends = (0, start) if stop is None else (start, stop)
@@ -64,7 +68,7 @@ def eye(
 
 def _shaped_like(function: Function) -> Function:
     @wraps(function, updated=())
-    def create(x: Any, /, *args: Any, device: Any = None, **options: Any) -> Any:
+    def create(x: object, /, *args: object, device: DeviceArg = None, **options: Any) -> object:
         array = asarray(x)
         if _is_on(array, device):
             return function(array, *args, **options)

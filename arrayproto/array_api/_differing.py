@@ -4,16 +4,20 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from arrayproto.array_api._adapting import adapted
+from arrayproto.core.handle import Duck
 from arrayproto.core.registry import Function
+from arrayproto.jit.ir.layout import Shape
+from arrayproto.ops.arguments import Axes
 
 
 def _dtype_of(value: Any) -> Any:
     return value if isinstance(value, type | np.dtype | str) else value.dtype
 
 
-def finfo(type: Any, /) -> Any:
+def finfo(type: object, /) -> SimpleNamespace:
     """Return the limits of a floating-point dtype, as Python numbers."""
     limits = np.finfo(_dtype_of(type))
     names = "eps max min smallest_normal tiny resolution smallest_subnormal".split()
@@ -21,13 +25,13 @@ def finfo(type: Any, /) -> Any:
     return SimpleNamespace(bits=limits.bits, dtype=limits.dtype, **numbers)
 
 
-def iinfo(type: Any, /) -> Any:
+def iinfo(type: object, /) -> Any:
     """Return the limits of an integer dtype."""
     return np.iinfo(_dtype_of(type))
 
 
 @adapted
-def argsort(x: Any, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Any:
+def argsort(x: Duck, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> object:
     """Return the indices that sort an array along an axis."""
     if not descending:
         return np.argsort(x, axis, stable=stable)
@@ -36,7 +40,7 @@ def argsort(x: Any, /, *, axis: int = -1, descending: bool = False, stable: bool
 
 
 @adapted
-def sort(x: Any, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Any:
+def sort(x: Duck, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Duck:
     """Return a copy that is sorted along an axis."""
     if not descending:
         return np.sort(x, axis, stable=stable)
@@ -44,9 +48,9 @@ def sort(x: Any, /, *, axis: int = -1, descending: bool = False, stable: bool = 
 
 
 @adapted
-def clip(x: Any, /, min: Any = None, max: Any = None) -> Any:
+def clip(x: Duck, /, min: ArrayLike | None = None, max: ArrayLike | None = None) -> Duck:
     """Return an array with its elements held between two bounds, in its own dtype."""
-    if x.dtype.kind in "iu":  # a bound that the dtype cannot hold bounds nothing
+    if x.dtype.kind in "iu":  # a bound outside the dtype's range has no effect
         limits = np.iinfo(x.dtype)
         min = None if type(min) is int and min <= limits.min else min
         max = None if type(max) is int and max >= limits.max else max
@@ -56,7 +60,7 @@ def clip(x: Any, /, min: Any = None, max: Any = None) -> Any:
 
 
 @adapted
-def reshape(x: Any, /, shape: Any, *, copy: bool | None = None) -> Any:
+def reshape(x: Duck, /, shape: Shape, *, copy: bool | None = None) -> Duck:
     """Return an array in another shape: a view if it can be, unless `copy` says otherwise."""
     reshaped = (x.copy() if copy else x).reshape(shape)
     if copy is False and x.size and not np.may_share_memory(reshaped, x):
@@ -65,30 +69,30 @@ def reshape(x: Any, /, shape: Any, *, copy: bool | None = None) -> Any:
 
 
 @adapted
-def unique_values(x: Any, /) -> Any:
+def unique_values(x: Duck, /) -> Duck:
     """Return the distinct elements. They are sorted, which scikit-learn relies on."""
     return np.sort(np.unique_values(x))
 
 
-def _spread(function: Function) -> Function:
-    def spread(
-        x: Any, /, *, axis: Any = None, correction: float = 0, keepdims: bool = False
-    ) -> Any:
+def _with_correction(function: Function) -> Function:
+    def statistic(
+        x: Duck, /, *, axis: Axes = None, correction: float = 0, keepdims: bool = False
+    ) -> object:
         """Do as NumPy's function of this name does, with `correction` for its ``ddof``."""
         return function(x, axis, ddof=correction, keepdims=keepdims)
 
-    spread.__name__ = spread.__qualname__ = function.__name__
-    return adapted(spread)
+    statistic.__name__ = statistic.__qualname__ = function.__name__
+    return adapted(statistic)
 
 
 def _rounding(function: np.ufunc) -> Function:
-    def whole(x: Any, /) -> Any:
+    def rounded(x: Duck, /) -> object:
         """Do as NumPy's function of this name does, but keep the dtype of integers."""
         return x.copy() if x.dtype.kind in "iu" else function(x)
 
-    whole.__name__ = whole.__qualname__ = function.__name__
-    return adapted(whole)
+    rounded.__name__ = rounded.__qualname__ = function.__name__
+    return adapted(rounded)
 
 
-std, var = map(_spread, [np.std, np.var])
+std, var = map(_with_correction, [np.std, np.var])
 ceil, floor, trunc = map(_rounding, [np.ceil, np.floor, np.trunc])

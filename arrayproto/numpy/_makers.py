@@ -1,6 +1,6 @@
 """NumPy's functions that make arrays, with their results wrapped."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from functools import update_wrapper
 from typing import Any
 
@@ -22,7 +22,7 @@ from arrayproto.jit.ir.ops import DTYPES
 from arrayproto.ops import fused  # noqa: F401 (it registers functions)
 
 
-def _first_of_ours(values: Any) -> Any:
+def _first_of_ours(values: Iterable[Any]) -> Slots | None:
     """Return one of our arrays that is among some values, or starts a nested list there."""
     for value in values:
         while type(value) in (list, tuple) and value:
@@ -32,7 +32,7 @@ def _first_of_ours(values: Any) -> Any:
     return None
 
 
-def wrapped(result: Any, prototype: Any = None) -> Any:
+def wrapped(result: object, prototype: Handle | None = None) -> Any:
     """Return a new ndarray of numbers, or those in a tuple or list, on the configured device."""
     if type(result) is np.ndarray:
         prototype = devices.prototype(setting("device")) if prototype is None else prototype
@@ -59,7 +59,7 @@ class Maker:
         is_dispatched = hasattr(function, "_implementation")
         self._has_rule = not is_dispatched and bool(registry.find(function, registry.RULES))
 
-    def __call__(self, /, *args: Any, **options: Any) -> Any:
+    def __call__(self, /, *args: object, **options: Any) -> Any:
         if options.get("like") is not None:
             return self._function(*args, **options)
         options.pop("like", None)
@@ -80,7 +80,7 @@ class Maker:
         result = self._from_ours(ours, args, options)
         return result if device is None else map_results(lambda x: x.to_device(device), result)
 
-    def _make(self, prototype: Handle, args: Any, options: dict[str, Any]) -> Any:
+    def _make(self, prototype: Handle, args: Sequence[Any], options: dict[str, Any]) -> object:
         if self._has_rule and args:
             result = registry.call(self._function, registry.RULES, prototype, args, options)
             if result is not NotImplemented:
@@ -88,7 +88,7 @@ class Maker:
         result = self._function(*args, **options)
         return result if options and result is options.get("out") else wrapped(result, prototype)
 
-    def _from_ours(self, ours: Any, args: Any, options: dict[str, Any]) -> Any:
+    def _from_ours(self, ours: Slots, args: Sequence[object], options: dict[str, Any]) -> object:
         if self._has_rule:
             return self._function(*args, **options, like=ours)
         if hasattr(self._function, "_implementation") or not isinstance(ours, Handle):
@@ -108,7 +108,7 @@ class Maker:
         return repr(self._function)
 
     @property
-    def _numba_type_(self) -> Any:
+    def _numba_type_(self) -> object:
         """Makes a function that Numba compiles call NumPy's own."""
         from arrayproto.core.interop.numba import type_of_global
 
@@ -117,15 +117,12 @@ class Maker:
 
 @public
 class _Conversion(Maker):
-    """One whose result may be its argument's memory, which a copy on a device could not be."""
+    """A maker whose result may share its argument's memory. It then is not copied to a device."""
 
-    def _make(self, prototype: Handle, args: Any, options: dict[str, Any]) -> Any:
+    def _make(self, prototype: Handle, args: Sequence[Any], options: dict[str, Any]) -> object:
         result = self._function(*args, **options)
-        if (
-            backend_of(prototype).is_remote
-            and type(result) is np.ndarray
-            and result.flags.writeable
-        ):
+        is_remote = backend_of(prototype).is_remote
+        if is_remote and type(result) is np.ndarray and result.flags.writeable:
             source = args[0] if args else next(iter(options.values()))
             is_buffer = result.base is not None and type(source) not in (list, tuple)
             if result is source or is_buffer:
@@ -140,7 +137,7 @@ class _Indexer:
     def __init__(self, indexer: Any) -> None:
         self._maker, self.__doc__ = Maker(indexer.__getitem__), indexer.__doc__
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> Any:
         return self._maker(key)
 
 
@@ -154,12 +151,8 @@ _MAKERS = """
 _CONVERSIONS = """array asarray asanyarray ascontiguousarray asfortranarray asarray_chkfinite
     require frombuffer from_dlpack"""
 
+_KINDS = (Maker, _MAKERS), (_Conversion, _CONVERSIONS), (_Indexer, "r_ c_ mgrid ogrid")
+
 IN_NUMPY: dict[str, Any] = {
-    name: kind(getattr(np, name))
-    for kind, names in (
-        (Maker, _MAKERS),
-        (_Conversion, _CONVERSIONS),
-        (_Indexer, "r_ c_ mgrid ogrid"),
-    )
-    for name in names.split()
+    name: kind(getattr(np, name)) for kind, names in _KINDS for name in names.split()
 }

@@ -8,17 +8,20 @@ agree.
 
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.random import PCG64, PCG64DXSM, Generator
 from numpy.typing import NDArray
 
 from arrayproto.common.settings import setting
+from arrayproto.core.handle import Duck
 from arrayproto.runtime.cpu.buffer import HostBuffer, side_by_side
 
 _SMALLEST_PIECE = 2**17
-_IN_STEP, _COMPARED = 32, 4  # values after which a piece has joined the sequence, and that show it
+_IN_STEP = 32  # after this many values, a piece has joined the true sequence
+_COMPARED = 4  # this many equal values show that two pieces agree
 
 _WORDS_PER_VALUE = {"random": 1.0, "standard_normal": 1.022, "standard_exponential": 1.0335}
 
@@ -31,7 +34,9 @@ METHODS: dict[str, tuple[str, dict[str, float], Callable[..., Any]]] = {
 }
 
 
-def draw(prototype: Any, generator: Any, name: str, args: Any, options: dict[str, Any]) -> Any:
+def draw(
+    prototype: Duck, generator: Generator, name: str, args: Sequence[Any], options: dict[str, Any]
+) -> object:
     """Return what a generator's method would, as an array like `prototype`, or else None."""
     standard, defaults, formula = METHODS[name]
     names = [*defaults, "size"]
@@ -43,7 +48,7 @@ def draw(prototype: Any, generator: Any, name: str, args: Any, options: dict[str
     if not all(type(n) is int and n > 0 for n in shape) or math.prod(shape) < 2 * _SMALLEST_PIECE:
         return None
     bits = generator.bit_generator
-    can_jump = type(bits) in (np.random.PCG64, np.random.PCG64DXSM) and setting("threads") > 1
+    can_jump = type(bits) in (PCG64, PCG64DXSM) and setting("threads") > 1
     if not can_jump or not all(isinstance(value, int | float) for value in given.values()):
         return None
     parameters = [float(value) for value in (defaults | given).values()]
@@ -54,11 +59,11 @@ def draw(prototype: Any, generator: Any, name: str, args: Any, options: dict[str
     return None if values is None else formula(values, *parameters)
 
 
-def _jumped(bits: Any, words: int) -> np.random.Generator:
-    return np.random.Generator(copy.copy(bits).advance(words))
+def _jumped(bits: Any, words: int) -> Generator:
+    return Generator(copy.copy(bits).advance(words))
 
 
-def _joined(prototype: Any, bits: Any, method: str, shape: Any) -> Any:
+def _joined(prototype: Duck, bits: Any, method: str, shape: Sequence[int]) -> object:
     """Return standard values and move `bits` past them, or return None and leave it as it was."""
     total = math.prod(shape)
     count = min(setting("threads"), total // _SMALLEST_PIECE)
@@ -69,7 +74,7 @@ def _joined(prototype: Any, bits: Any, method: str, shape: Any) -> Any:
     if lengths[-1] < margin:
         return None
 
-    def fill(generator: Any, length: int) -> Any:
+    def fill(generator: Generator, length: int) -> Any:
         return getattr(generator, method)(out=HostBuffer.allocate(8 * length).memory.view(float))
 
     with bits.lock:

@@ -6,21 +6,24 @@ import numpy as np
 
 from arrayproto.backends.interface.array import Array
 from arrayproto.backends.interface.methods import described
+from arrayproto.core.registry import Function
 from arrayproto.numpy._makers import wrapped
 
 
 class StandIn(type):
-    """The type of a class that accepts all that its base does, and the types that it names."""
+    """A metaclass for which instances of a class's base, or of its `_accepts`, are instances."""
 
     _accepts: tuple[type, ...] = ()
 
-    def __new__(cls, name: str, bases: Any, names: dict[str, Any], **options: Any) -> Any:
+    def __new__(
+        cls, name: str, bases: tuple[type, ...], names: dict[str, Any], **options: Any
+    ) -> Any:
         if not any(isinstance(base, StandIn) for base in bases):
             return super().__new__(cls, name, bases, names, **options)
         real = (base.__bases__[0] if isinstance(base, StandIn) else base for base in bases)
         return type(name, tuple(real), names, **options)  # the program's own subclass
 
-    def __instancecheck__(cls, value: Any) -> bool:
+    def __instancecheck__(cls, value: object) -> bool:
         return cls.__subclasscheck__(type(value))
 
     def __subclasscheck__(cls, kind: type) -> bool:
@@ -39,11 +42,10 @@ class ndarray(np.ndarray, metaclass=StandIn):
         return wrapped(result) if result.base is None else result
 
 
-def _for_either(name: str, plain: Any) -> Any:
-    def method(array: Any, /, *args: Any, **options: Any) -> Any:
-        return (getattr(type(array), name) if isinstance(array, Array) else plain)(
-            array, *args, **options
-        )
+def _for_either(name: str, plain: Function) -> Function:
+    def method(array: Any, /, *args: object, **options: object) -> object:
+        function = getattr(type(array), name) if isinstance(array, Array) else plain
+        return function(array, *args, **options)
 
     return described(method, name)
 
@@ -53,12 +55,12 @@ for _name, _plain in vars(np.ndarray).items():  # for ``map(np.ndarray.tolist, a
         setattr(ndarray, _name, _for_either(_name, _plain))
 
 
-def nditer(op: Any, *args: Any, **options: Any) -> Any:
+def nditer(op: Any, *args: Any, **options: Any) -> np.nditer:
     """Return ``numpy.nditer`` over the memory of wrapped arrays. It cannot write on a device."""
     flags = options.get("op_flags", args[1] if args[1:] else None)
     copy = False if "write" in str(flags) else None
 
-    def plain(operand: Any) -> Any:
+    def plain(operand: object) -> Any:
         return np.asarray(operand, copy=copy) if isinstance(operand, Array) else operand
 
     operands = list(map(plain, op)) if type(op) in (list, tuple) else plain(op)

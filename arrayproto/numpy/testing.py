@@ -14,7 +14,7 @@ from arrayproto.numpy import _modules
 
 def _on_ndarrays(assertion: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(assertion)
-    def check(*args: Any, **options: Any) -> Any:
+    def check(*args: object, **options: object) -> object:
         args, options = _map_instances(_numpy.array, (args, options), _Slots)
         return assertion(*args, **options)
 
