@@ -45,16 +45,17 @@ def _through(driver: Callable[[int], Driver]) -> Callable[["GPUConfig"], GpuBack
     return backend
 
 
+def _on_wgpu(kind: str, title: str) -> _Target:
+    backend = _through(partial(webgpu.WebGpuDevice, kind))
+    return _Target(title, partial(webgpu.device_count, kind), backend)
+
+
 _TARGETS = {
     "cuda": _Target("CUDA", partial(runtime.device_count, "cuda"), CudaBackend),
     "rocm": _Target("ROCm", partial(runtime.device_count, "rocm"), CudaBackend),
     "opencl": _Target("OpenCL", opencl.device_count, _through(opencl.OpenClDevice)),
-    **{
-        name: _Target(
-            title, partial(webgpu.device_count, name), _through(partial(webgpu.WebGpuDevice, name))
-        )
-        for name, title in {"webgpu": "WebGPU", "metal": "Metal"}.items()
-    },
+    "webgpu": _on_wgpu("webgpu", "WebGPU"),
+    "metal": _on_wgpu("metal", "Metal"),
 }
 
 
@@ -138,7 +139,7 @@ class GPUNdarray(MayNarrow):
 
     _backend: GpuBackend
 
-    def __init__(self, data: Any, config: GPUConfig | None = None, *, copy: bool = True) -> None:
+    def __init__(self, data: object, config: GPUConfig | None = None, *, copy: bool = True) -> None:
         config = checked_config(config, GPUConfig())
         self._backend, self._base = _backend_for(config), None
         if not is_foreign_gpu_array(data):
@@ -159,7 +160,7 @@ class GPUNdarray(MayNarrow):
         self._sharing_backend(AttributeError)
         return exchange.cuda_array_interface(self)
 
-    def _dlpack(self, options: dict[str, Any]) -> Any:
+    def _dlpack(self, options: dict[str, Any]) -> object:
         wants_host_copy = options.get("dl_device") == (1, 0) and options.get("copy") is not False
         if wants_host_copy and not isinstance(self._backend, CudaBackend):
             return np.array(self).__dlpack__(**options)
@@ -168,7 +169,7 @@ class GPUNdarray(MayNarrow):
 
     def __dlpack_device__(self) -> tuple[int, int]:
         backend = self._sharing_backend(BufferError)
-        return DLPACK_CODES[backend.config.backend], backend.gpu.number
+        return DLPACK_CODES[backend.device.partition(":")[0]], backend.gpu.number
 
 
 def device_names(kind: str) -> list[str]:

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Iterable
 from functools import cache, lru_cache, partial
 from importlib import metadata
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,7 +26,7 @@ from arrayproto.runtime.remote import RemoteBackend, SpanBuffer, made_up_address
 _GROUP = "arrayproto.backends"
 
 
-class _Buffer(SpanBuffer):
+class _PluggedBuffer(SpanBuffer):
     __slots__ = ("_target", "address", "handle", "nbytes")
 
     is_shared = False
@@ -68,9 +68,9 @@ class PluggedBackend(RemoteBackend):
             raise TypeError(f"compile, of {self.device!r}, returned {function!r} for a function")
         return function
 
-    def allocate(self, nbytes: int) -> _Buffer:
+    def allocate(self, nbytes: int) -> _PluggedBuffer:
         """Return an uninitialised buffer."""
-        return _Buffer(self._target, nbytes)
+        return _PluggedBuffer(self._target, nbytes)
 
     def synchronize(self, buffers: Iterable[Buffer] = ()) -> None:
         """Wait for the steps that have been started."""
@@ -122,10 +122,10 @@ class PluggedArray(Array):
 
     __slots__ = ()
 
-    def __init__(self, data: Any, backend: PluggedBackend, *, copy: bool = True) -> None:
+    def __init__(self, data: object, backend: PluggedBackend, *, copy: bool = True) -> None:
         self._initialize(backend, data, copy)
 
-    def _dlpack(self, options: dict[str, Any]) -> Any:
+    def _dlpack(self, options: dict[str, Any]) -> NoReturn:
         raise BufferError(f"memory on {self.device} cannot be shared; copy it with np.asarray(x)")
 
     def __reduce__(self) -> tuple[Any, ...]:

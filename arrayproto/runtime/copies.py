@@ -1,4 +1,4 @@
-"""Steps that a backend makes for itself: plain copies, and the end of a reduction in parts."""
+"""Steps that a backend makes for itself: plain copies, and combining partial reductions."""
 
 from functools import lru_cache
 
@@ -15,19 +15,15 @@ SOURCE, TARGET = 0, 1  # their slots
 def _between(
     body: tuple[Instruction, ...], extents: Shape, source: Strides, target: Strides, offset: int = 0
 ) -> Step:
-    """Return a step from `SOURCE` to `TARGET`. It folds the loops that the target stays along."""
-    zeros = (0,) * len(extents)
-    accesses = tuple(
-        Access(slot, offset, strides, zeros, zeros)
-        for slot, strides in ((SOURCE, source), (TARGET, target))
-    )
-    no_wraps = (False,) * len(extents)
-    operands = tuple(
-        Operand(body[0].dtype, tuple(map(bool, a.strides)), no_wraps) for a in accesses
-    )
+    """Return a step from `SOURCE` to `TARGET`. It reduces where the target's stride is zero."""
+    zeros, no_wraps = (0,) * len(extents), (False,) * len(extents)
+    dtype = body[0].dtype
+    load = Access(SOURCE, offset, source, zeros, zeros)
+    store = Access(TARGET, offset, target, zeros, zeros)
+    operands = tuple(Operand(dtype, tuple(map(bool, s)), no_wraps) for s in (source, target))
     reduced = tuple(not stride for stride in target)
     kernel = Kernel(reduced, any(reduced), operands, body, (Store(len(body) - 1, TARGET),))
-    return Step(kernel, extents, accesses, (), {}, ())
+    return Step(kernel, extents, (load, store), (), {}, ())
 
 
 @lru_cache(maxsize=256)
@@ -39,8 +35,8 @@ def step(dtype: DType, shape: Shape, source: Strides, target: Strides, offset: i
 
 
 @lru_cache(maxsize=256)
-def fold_of_parts(ufunc: np.ufunc, dtype: DType, parts: int, results: int) -> Step:
-    """Return the step that folds a dense array of `parts` by `results` into the results."""
+def reduction_of_parts(ufunc: np.ufunc, dtype: DType, parts: int, results: int) -> Step:
+    """Return the step that reduces a dense array of `parts` by `results` into the results."""
     body = Instruction(LOAD, dtype, (), SOURCE), Instruction(REDUCE, dtype, (0,), ufunc)
     if results == 1:
         return _between(body, (parts,), (1,), (0,))

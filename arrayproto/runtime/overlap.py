@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from arrayproto.jit.ir import layout
 from arrayproto.jit.ir.ops import LOAD
-from arrayproto.jit.kernel import Access, Instruction, Kernel, Operand, Step, Store
+from arrayproto.jit.kernel import Instruction, Kernel, Step, Store
 
 STAGING = -1000  # the slot of the memory that holds results until they can be stored
 
@@ -52,15 +52,13 @@ def staged(step: Step) -> tuple[Step, Step]:
     """Split an in-place step in two: one that stores to `STAGING`, and one that copies back."""
     kernel = step.kernel
     stored = kernel.stores[0].operand
-    target, dtype = step.accesses[stored], kernel.operands[stored].dtype
+    target, operand = step.accesses[stored], kernel.operands[stored]
     shape = target.shape(step.extents)
     strides = layout.broadcast_strides(shape, layout.dense_strides(shape), 0)
-    staging: Access = target._replace(slot=STAGING, offset=0, strides=strides)
+    staging = target._replace(slot=STAGING, offset=0, strides=strides)
     accesses = (*step.accesses[:stored], staging, *step.accesses[stored + 1 :])
-    operand: Operand = kernel.operands[stored]
-    body = (Instruction(LOAD, dtype, (), 0),)
+    body = (Instruction(LOAD, operand.dtype, (), 0),)
     no_rows = (False,) * len(shape)
     copy = Kernel(no_rows, False, (operand, operand), body, (Store(0, 1),))
-    return replace(step, accesses=accesses, prepared={}), Step(
-        copy, shape, (staging, target), (), {}, ()
-    )
+    copy_back = Step(copy, shape, (staging, target), (), {}, ())
+    return replace(step, accesses=accesses, prepared={}), copy_back

@@ -1,6 +1,5 @@
 """The base of the backends whose buffers are on one device, outside main memory."""
 
-from abc import abstractmethod
 from itertools import count
 from typing import Any
 
@@ -22,7 +21,7 @@ def made_up_address() -> int:
 
 
 class SpanBuffer(RemoteBuffer):
-    """Bytes that can be read in runs."""
+    """A remote buffer that fetches a view by reading the whole range of bytes that it spans."""
 
     __slots__ = ()
 
@@ -42,16 +41,12 @@ class SpanBuffer(RemoteBuffer):
 
 
 class RemoteBackend(Backend):
-    """Gets data there by copying."""
+    """A backend that adopts an array by copying it to the device."""
 
     is_remote = True
     sizes = limits.OffHost
 
-    @abstractmethod
-    def allocate(self, nbytes: int) -> RemoteBuffer:
-        """Return an uninitialised buffer."""
-
-    def duplicate(self, buffer: Buffer) -> RemoteBuffer:
+    def duplicate(self, buffer: Buffer) -> Buffer:
         """Return a copy of a buffer."""
         copy, word = self.allocate(buffer.nbytes), np.dtype("u1" if buffer.nbytes % 4 else "u4")
         step = copies.step(word, (buffer.nbytes // word.itemsize,), (1,), (1,))

@@ -46,14 +46,14 @@ def span(view: NDArray[Any]) -> tuple[int, int]:
     return offset(view) + low, offset(view) + high + view.itemsize
 
 
-def distinct(array: Any) -> Any:
+def distinct(array: NDArray[Any]) -> NDArray[Any]:
     """Return a view without the repeats that broadcasting has made."""
     return array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
 
 
 def compacted(array: NDArray[Any]) -> NDArray[Any]:
-    """Return an aligned copy with no gaps. Repeated elements stay so, as that decides layouts."""
-    copied: NDArray[Any] = distinct(array).copy(order="K")
+    """Return an aligned copy with no gaps. Broadcast axes keep their zero strides."""
+    copied = distinct(array).copy(order="K")
     return copied if copied.shape == array.shape else np.broadcast_to(copied, array.shape)
 
 
@@ -88,9 +88,7 @@ def lay_out(
 
 def moved(view: NDArray[Any], origin: NDArray[Any], start: int) -> NDArray[Any]:
     """Return a view like `view` from byte `start` of an origin."""
-    result: NDArray[Any] = np.ndarray(
-        view.shape, view.dtype, origin, start if view.size else 0, view.strides
-    )
+    result = np.ndarray(view.shape, view.dtype, origin, start if view.size else 0, view.strides)
     if not is_writeable(view):
         result.flags.writeable = False
     return result
@@ -108,12 +106,12 @@ class Bytes:
         self.writeable = writeable
 
     @property
-    def __array_interface__(self) -> dict[str, Any]:
+    def __array_interface__(self) -> dict[str, object]:
         data = self.address, not self.writeable
         return {"version": 3, "shape": (self.nbytes,), "typestr": "|u1", "data": data}
 
 
-def at_address(array: Any, address: int) -> NDArray[Any]:
+def at_address(array: NDArray[Any], address: int) -> NDArray[Any]:
     """Return an ndarray with an array's layout at any address. It must never be read."""
     low, high = layout.reach(array.shape, array.strides) if math.prod(array.shape) else (0, 0)
     origin = np.asarray(Bytes(address + low, high - low + array.dtype.itemsize, None))

@@ -1,29 +1,38 @@
-"""Between our arrays and CuPy's, without copies."""
+"""Convert between our arrays and CuPy's, without copies."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from arrayproto.common.locking import LOCK
-from arrayproto.core.handle import Handle, backend_of, buffer_of, storage_of, view_of
+from arrayproto.core.handle import Duck, Handle, backend_of, buffer_of, storage_of, view_of
 from arrayproto.core.storage import materialise_together
 from arrayproto.jit.ir import layout
 from arrayproto.runtime import views
 from arrayproto.runtime.gpu.cuda.buffer import DeviceBuffer
 from arrayproto.runtime.gpu.cuda.runtime import cupy
 
+if TYPE_CHECKING:
+    from cupy import ndarray as CupyArray
+
+    from arrayproto.runtime.gpu.cuda.backend import CudaBackend
+
+# The core's accessors, for an array that is known to be on CUDA or ROCm.
+cuda_backend_of = cast("Callable[[Handle | Duck], CudaBackend]", backend_of)
+device_buffer_of = cast("Callable[[Handle | Duck], DeviceBuffer]", buffer_of)
+
 
 @contextmanager
-def turn(prototype: Any, arrays: Iterable[Handle] = ()) -> Iterator[None]:
-    """Evaluate some arrays, and let CuPy work with our device, stream and memory."""
-    backend = backend_of(prototype)
-    storages = [storage_of(array) for array in arrays if storage_of(array) is not None]
+def cupy_context(prototype: Handle | Duck, arrays: Iterable[Handle] = ()) -> Iterator[None]:
+    """Materialise some arrays, and make CuPy use our device, stream and memory pool."""
+    backend = cuda_backend_of(prototype)
+    storages = [storage for storage in map(storage_of, arrays) if storage is not None]
     with LOCK:
         materialise_together(storages)
         with (
-            backend.gpu.turn(any(storage.is_shared for storage in storages)),
+            backend.gpu.ordered(any(storage.is_shared for storage in storages)),
             backend.gpu.stream,
             cupy().cuda.using_allocator(backend.pool.allocate),
         ):
@@ -32,17 +41,18 @@ def turn(prototype: Any, arrays: Iterable[Handle] = ()) -> Iterator[None]:
         backend.synchronize()
 
 
-def as_cupy(array: Any, pointer: Any = None) -> Any:
-    """Return CuPy's view of an evaluated array, through a given `pointer` to its buffer if any."""
+def as_cupy(array: Handle | Duck, pointer: Any = None) -> "CupyArray":
+    """Return CuPy's view of a materialised array, through `pointer` if that is given."""
     data = view_of(array)
-    pointer = buffer_of(array).pointer if pointer is None else pointer
+    pointer = device_buffer_of(array).pointer if pointer is None else pointer
     return cupy().ndarray(data.shape, data.dtype, pointer + views.offset(data), data.strides)
 
 
-def from_cupy(prototype: Any, array: Any) -> Any:
+def from_cupy(prototype: Handle, array: "CupyArray") -> Any:
     """Return an array over the memory of one of CuPy's, which nothing else must use."""
     if not array.size:
         return prototype._new_like(np.empty(array.shape, array.dtype), None)
     low, high = layout.reach(array.shape, array.strides)
-    buffer = DeviceBuffer(backend_of(prototype).pool, high - low + array.itemsize, array.data + low)
+    pool = cuda_backend_of(prototype).pool
+    buffer = DeviceBuffer(pool, high - low + array.itemsize, array.data + low)
     return prototype._placed(views.at_address(array, array.data.ptr), buffer, -low)

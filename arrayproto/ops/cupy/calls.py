@@ -5,7 +5,7 @@ from typing import Any
 
 from arrayproto.common.errors import BackendUnavailableError, DeclinedError
 from arrayproto.common.trees import instances_in, map_instances
-from arrayproto.core.handle import Handle
+from arrayproto.core.handle import Duck, Handle
 from arrayproto.core.registry import Function
 from arrayproto.ops.cupy import bridge
 from arrayproto.ops.register import in_scope
@@ -21,9 +21,11 @@ _OBJECTIONS = (
 )
 
 
-def call_cupy(prototype: Handle, function: Function, *args: Any, **options: Any) -> Any:
+def call_cupy(
+    prototype: Handle | Duck, function: Function, *args: object, **options: object
+) -> Any:
     """Call a function with CuPy's views in place of our arrays, and return CuPy's result."""
-    with bridge.turn(prototype, instances_in((args, options), Handle)):
+    with bridge.cupy_context(prototype, instances_in((args, options), Handle)):
         args = map_instances(bridge.as_cupy, args, Handle)
         options = options and map_instances(bridge.as_cupy, options, Handle)
         try:

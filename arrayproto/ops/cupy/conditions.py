@@ -1,38 +1,39 @@
-"""By the name of a function in `table`, a test of the arguments for calls that CuPy gets right."""
+"""For some functions in `table`, a test of whether CuPy gives NumPy's result for the arguments."""
 
 from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from arrayproto.core.registry import Function
 
 
-def _has_monotonic_bins(x: Any, bins: Any, right: Any = False) -> bool:
+def _has_monotonic_bins(x: object, bins: ArrayLike, right: object = False) -> bool:
     edges = np.ravel(bins)
     return bool((edges[1:] >= edges[:-1]).all() or (edges[1:] <= edges[:-1]).all())
 
 
-def _pads_alike(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> bool:
+def _pads_alike(array: ArrayLike, pad_width: Any, mode: object = "constant", **_: object) -> bool:
     if mode in ("reflect", "symmetric", "wrap") and not isinstance(pad_width, dict):
         return bool(np.max(pad_width) < min(np.shape(array), default=0))  # one period at most
     return mode in ("constant", "edge")
 
 
-def _has_valid_ranks(highest: int, a: Any, q: Any, *args: Any, **options: Any) -> bool:
+def _has_valid_ranks(highest: int, a: object, q: Any, *args: object, **options: object) -> bool:
     return bool(np.size(q) and 0 <= np.min(q) <= np.max(q) <= highest)
 
 
-def _is_plain_covariance(*args: Any, ddof: Any = None, **options: Any) -> bool:
+def _is_plain_covariance(*args: object, ddof: object = None, **options: object) -> bool:
     weights = [options.get(name) for name in ("fweights", "aweights")]
     return len(args) < 5 and ddof in (None, 0, 1) and all(given is None for given in weights)
 
 
-def _has_plain_lengths(a: Any, s: Any = None, *args: Any, **options: Any) -> bool:
+def _has_plain_lengths(a: object, s: Any = None, *args: object, **options: object) -> bool:
     return s is None or (type(s) in (list, tuple) and all(type(n) is int and n > 0 for n in s))
 
 
-def _keeps_dtype(*args: Any, dtype: Any = None, **options: Any) -> bool:
+def _keeps_dtype(*args: object, dtype: object = None, **options: object) -> bool:
     return dtype is None
 
 

@@ -4,17 +4,18 @@ from typing import Any
 
 from arrayproto.common.errors import DeviceMismatchError
 from arrayproto.common.locking import LOCK
-from arrayproto.core.handle import backend_of, buffer_of, storage_of, view_of
+from arrayproto.core.handle import Handle, storage_of, view_of
 from arrayproto.core.interop.dlpack import is_on_gpu
 from arrayproto.jit.ir.ops import DTYPES
-from arrayproto.ops.cupy.bridge import as_cupy, from_cupy
+from arrayproto.ops.cupy.bridge import as_cupy, cuda_backend_of, device_buffer_of, from_cupy
 from arrayproto.runtime import views
+from arrayproto.runtime.gpu.cuda.buffer import DeviceBuffer
 from arrayproto.runtime.gpu.cuda.runtime import cupy
 
 
-def imported(prototype: Any, data: Any, copy: bool) -> Any:
+def imported(prototype: Handle, data: object, copy: bool) -> Any:
     """Return an array with the memory of another library's, or with a copy of it."""
-    backend = backend_of(prototype)
+    backend = cuda_backend_of(prototype)
     with backend.gpu, backend.gpu.stream:
         theirs = cupy().from_dlpack(data) if is_on_gpu(data) else cupy().asarray(data)
     if theirs.dtype not in DTYPES:
@@ -28,7 +29,7 @@ def imported(prototype: Any, data: Any, copy: bool) -> Any:
         )
     array = from_cupy(prototype, theirs)
     if storage_of(array) is not None:
-        buffer_of(array).share_for_good()
+        device_buffer_of(array).share_permanently()
         array.setflags(write=not _is_read_only(data))
     return array.copy("K") if copy else array
 
@@ -40,13 +41,14 @@ def _is_read_only(data: Any) -> bool:
         return False
 
 
-def _opened(array: Any) -> Any:
+def _prepared_for_sharing(array: Handle) -> DeviceBuffer:
     """Return an array's buffer, ready for another library to read and write."""
-    storage_of(array).prepare_for_writing()
-    return buffer_of(array)
+    if (storage := storage_of(array)) is not None:
+        storage.prepare_for_writing()
+    return device_buffer_of(array)
 
 
-def dlpack(array: Any, options: dict[str, Any]) -> Any:
+def dlpack(array: Any, options: dict[str, object]) -> object:
     """Return a DLPack capsule, and make the consumer's stream wait for ours."""
     if options.get("copy") and options.get("dl_device") in (None, array.__dlpack_device__()):
         array, options = array.copy("K"), {**options, "copy": None}
@@ -54,23 +56,24 @@ def dlpack(array: Any, options: dict[str, Any]) -> Any:
         raise BufferError(f"DLPack cannot carry {view_of(array).dtype}")
     if not views.is_writeable(view_of(array)):
         raise BufferError("a read-only array cannot be shared by DLPack; share a copy of it")
-    gpu = backend_of(array).gpu
+    gpu = cuda_backend_of(array).gpu
     with LOCK, gpu, gpu.stream:
         if storage_of(array) is None:
             return cupy().asarray(view_of(array)).__dlpack__(**options)
-        return as_cupy(array, _opened(array).lend()).__dlpack__(**options)
+        return as_cupy(array, _prepared_for_sharing(array).export_pointer()).__dlpack__(**options)
 
 
-def cuda_array_interface(array: Any) -> dict[str, Any]:
+def cuda_array_interface(array: Handle) -> dict[str, Any]:
     """Return the description of an array, whose values are by then complete for any stream."""
     data, address = view_of(array), 0
     if data.size and (storage_of(array) is None or data.dtype not in DTYPES):
         raise AttributeError(f"this array of {data.dtype} is not held on the GPU")
     if data.size:
         with LOCK:
-            buffer = _opened(array)
-            buffer.share_for_good()
-        backend_of(array).synchronize()  # PyTorch ignores the stream that could be named instead
+            buffer = _prepared_for_sharing(array)
+            buffer.share_permanently()
+        # We could name our stream instead of waiting, but PyTorch ignores it.
+        cuda_backend_of(array).synchronize()
         address = buffer.address + views.offset(data)
     return {
         "version": 3,

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from arrayproto.common.errors import DeclinedError
+from arrayproto.core.handle import Duck, Handle
 from arrayproto.ops.arguments import on_device
 from arrayproto.ops.cupy.calls import native
 from arrayproto.ops.cupy.routine import Routine, as_given
@@ -22,8 +23,8 @@ def _register_one_axis(name: str) -> None:
 
     @native(function)
     def transform(
-        prototype: Any, /, a: Any, n: Any = None, axis: Any = -1, norm: Any = None, out: Any = None
-    ) -> Any:
+        prototype: Handle, a: Duck, n: Any = None, axis: int = -1, norm: Any = None, out: Any = None
+    ) -> object:
         a = on_device(prototype, a)
         if n is not None and (type(n) is not int or n < 1):
             raise DeclinedError
@@ -34,9 +35,8 @@ def _register_one_axis(name: str) -> None:
             imaginary[:1] = 0
             if length % 2 == 0:
                 imaginary[length // 2 : length // 2 + 1] = 0
-        return Routine(1, as_given).run(
-            prototype, function, theirs, (a, n, axis, norm), {"out": out}
-        )
+        routine = Routine(1, as_given)
+        return routine.run(prototype, function, theirs, (a, n, axis, norm), {"out": out})
 
 
 _register_one_axis("irfft")

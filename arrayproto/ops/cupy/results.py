@@ -1,21 +1,22 @@
-"""Take over CuPy's results, in the form that NumPy gives them."""
+"""Adopt CuPy's results, with the types, dtypes and layouts that NumPy would give."""
 
 from typing import Any
 
 import numpy as np
 
 from arrayproto.common.errors import DeclinedError
+from arrayproto.common.trees import with_branches
 from arrayproto.core.handle import Handle, view_of
 from arrayproto.core.recording import Recording, records
 from arrayproto.jit.ir import layout
 from arrayproto.jit.ir.ops import DTYPES, DType
-from arrayproto.ops.cupy import bridge
+from arrayproto.ops.cupy.bridge import from_cupy
 from arrayproto.runtime import views
 from arrayproto.runtime.gpu.cuda.runtime import cupy
 
 
-def conformed(prototype: Any, result: Any, model: Any, taken: list[Any]) -> Any:
-    """Return CuPy's result as ours, in the form of NumPy's `model`.
+def conformed(prototype: Handle, result: Any, model: Any, taken: list[object]) -> Any:
+    """Return CuPy's result as ours, with the types and layouts of NumPy's `model`.
 
     `taken` lists the allocations that are in use by other arrays, and gains those of the result.
     """
@@ -23,10 +24,10 @@ def conformed(prototype: Any, result: Any, model: Any, taken: list[Any]) -> Any:
         if not isinstance(result, tuple | list) or len(result) != len(model):
             raise DeclinedError
         parts = [conformed(prototype, *pair, taken) for pair in zip(result, model, strict=True)]
-        return getattr(model, "_make", type(model))(parts)
+        return with_branches(model, parts)
     is_cupys = isinstance(result, cupy().ndarray)
-    array = (
-        bridge.from_cupy(prototype, result) if is_cupys else prototype._adopted(np.asarray(result))
+    array: Any = (
+        from_cupy(prototype, result) if is_cupys else prototype._adopted(np.asarray(result))
     )
     if array.ndim != np.ndim(model) or np.asarray(model).dtype not in DTYPES:
         raise DeclinedError
@@ -47,11 +48,10 @@ def conformed(prototype: Any, result: Any, model: Any, taken: list[Any]) -> Any:
 
 
 @records
-def _laid_out(array: Handle, strides: layout.Strides, dtype: DType) -> Any:
+def _laid_out(array: Handle, strides: layout.Strides, dtype: DType) -> object:
     """Return a copy of an array with the given strides and dtype."""
     recording = Recording(array, view_of(array).size)
-    copy = recording.array(
-        recording.copy(recording.node(array), view_of(array).shape, strides, dtype)
-    )
+    node = recording.copy(recording.node(array), view_of(array).shape, strides, dtype)
+    copy = recording.array(node)
     copy._materialised()  # the original may be memory that another storage writes
     return copy

@@ -1,6 +1,6 @@
 """Call a CuPy function so that the outcome is NumPy's."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -10,41 +10,44 @@ import numpy as np
 from arrayproto.common.errors import DeclinedError
 from arrayproto.common.trees import instances_in, map_instances
 from arrayproto.core import fallback
-from arrayproto.core.handle import Handle, buffer_of, view_of
+from arrayproto.core.handle import Duck, Handle, view_of
 from arrayproto.core.recording import WEAK_SCALARS
 from arrayproto.core.registry import Function
+from arrayproto.jit.ir.ops import DType
 from arrayproto.ops.arguments import into, is_understood, on_device
 from arrayproto.ops.composed.dry_runs import dry_run
+from arrayproto.ops.cupy.bridge import device_buffer_of
 from arrayproto.ops.cupy.calls import call_cupy
 from arrayproto.ops.cupy.results import conformed
 
+Args = Sequence[object]
+Options = dict[str, object]
+
 # Takes one array of a call and the dtype that all of them promote to. Returns what CuPy is given.
-Preparation = Callable[[Any, Any], Any]
+Preparation = Callable[[Duck, DType], Duck]
 
 
-def as_given(array: Any, common: Any) -> Any:
+def as_given(array: Duck, common: DType) -> Duck:
     """Leave an array alone, for a function that only moves its elements or is not CuPy's own."""
     return array
 
 
-def promoted(array: Any, common: Any) -> Any:
+def promoted(array: Duck, common: DType) -> Duck:
     """Cast an array to the common dtype."""
     return array if view_of(array).dtype == common else array.astype(common)
 
 
-def in_double(array: Any, common: Any) -> Any:
+def in_double(array: Duck, common: DType) -> Duck:
     """Widen floats to double precision."""
-    return (
-        promoted(array, np.promote_types(array.dtype, float)) if array.dtype.kind in "fc" else array
-    )
+    return widened(array, common) if array.dtype.kind in "fc" else array
 
 
-def all_in_double(array: Any, common: Any) -> Any:
+def widened(array: Duck, common: DType) -> Duck:
     """Widen integers as well as floats to double precision."""
     return promoted(array, np.promote_types(array.dtype, float))
 
 
-def unflushed(array: Any, common: Any) -> Any:
+def unflushed(array: Duck, common: DType) -> Duck:
     """Widen an array that has single-precision subnormals, which CuPy's kernels take for zero."""
     if array.dtype.char not in "fF":
         return array
@@ -54,7 +57,7 @@ def unflushed(array: Any, common: Any) -> Any:
     return in_double(array, common) if is_at_risk else array
 
 
-def comparable(array: Any, common: Any) -> Any:
+def comparable(array: Duck, common: DType) -> Duck:
     """Prepare an array for sorting or searching. CuPy sorts NaN with the sign bit set first."""
     is_rounded = array.dtype.kind in "iu" and array.itemsize == 8 and common.kind in "fc"
     if is_rounded and max(int(array.max()), -int(array.min())) > 2**53:
@@ -63,7 +66,7 @@ def comparable(array: Any, common: Any) -> Any:
     return np.where(np.isnan(array), np.nan, array) if array.dtype.kind == "f" else array
 
 
-def _is_finite(value: Any) -> bool:
+def _is_finite(value: Duck) -> bool:
     return value.dtype.kind not in "fc" or bool(np.isfinite(value).all())
 
 
@@ -92,13 +95,8 @@ class Routine:
     ignored: tuple[str, ...] = ()
 
     def run(
-        self,
-        prototype: Handle,
-        function: Function,
-        theirs: Function,
-        args: Any,
-        options: dict[str, Any],
-    ) -> Any:
+        self, prototype: Handle, function: Function, theirs: Function, args: Args, options: Options
+    ) -> object:
         """Return the result of NumPy's `function`, computed by `theirs`."""
         out = options.pop("out", None)
         if out is not None:
@@ -111,20 +109,19 @@ class Routine:
             raise DeclinedError
         common = np.result_type(*(view_of(array).dtype for array in arrays))
         options = {name: value for name, value in options.items() if name not in self.ignored}
-        args, options = map_instances(
-            lambda array: self.prepare(array, common), (args, options), Handle
-        )
+        args, options = map_instances(lambda x: self.prepare(x, common), (args, options), Handle)
         result = call_cupy(prototype, theirs, *args, **options)
-        taken = [buffer_of(array).pointer.mem for array in instances_in((args, options), Handle)]
+        taken = [device_buffer_of(x).pointer.mem for x in instances_in((args, options), Handle)]
         result = conformed(prototype, result, model, taken)
         parts = result if isinstance(result, tuple | list) else [result]
         if self.needs_finite and not all(_is_finite(x) for x in parts if hasattr(x, "dtype")):
             raise DeclinedError
         return result
 
-    def _uploaded(self, prototype: Handle, args: Any, options: dict[str, Any]) -> Any:
+    def _uploaded(self, prototype: Handle, args: Args, options: Options) -> tuple[Args, Options]:
         upload = partial(on_device, prototype)
-        leading, others = list(map(upload, args[: self.operands])), list(args[self.operands :])
+        leading = list(map(upload, args[: self.operands]))
+        others: list[Any] = list(args[self.operands :])
         if self.joins and others and type(others[0]) in (list, tuple):
             if any(type(part) in WEAK_SCALARS for part in others[0]):
                 raise DeclinedError
@@ -132,4 +129,4 @@ class Routine:
         if not is_understood([*others, *options.values()]):
             raise DeclinedError
         others, options = map_instances(upload, (others, options), (Handle, np.ndarray))
-        return leading + others, options
+        return [*leading, *others], options

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from arrayproto.common.errors import DeclinedError
-from arrayproto.core.handle import storage_of
+from arrayproto.core.handle import Duck, storage_of
 from arrayproto.ops.composed.selection import Selection, get, put, update
 from arrayproto.ops.cupy import bridge
 from arrayproto.ops.cupy.calls import call_cupy, native
@@ -18,7 +18,7 @@ _ATOMIC_UFUNCS = np.add, np.subtract, np.bitwise_and, np.bitwise_or, np.bitwise_
 
 
 def _gather(selection: Selection) -> Any:
-    view = selection.view
+    view: Any = selection.view
     return bridge.from_cupy(view, call_cupy(view, operator.getitem, view, tuple(selection.indices)))
 
 
@@ -33,7 +33,7 @@ def _last_occurrences(selection: Selection) -> Any:
     return order[is_last]
 
 
-def _scatter(selection: Selection, rows: Any, ufunc: Any) -> None:
+def _scatter(selection: Selection, rows: Duck, ufunc: np.ufunc | None) -> None:
     view, indices = selection.view, selection.indices
     if ufunc in _EXTREMES and view.dtype.kind not in "iu":
         raise DeclinedError  # CuPy's would drop NaN
@@ -44,7 +44,8 @@ def _scatter(selection: Selection, rows: Any, ufunc: Any) -> None:
     operands: list[Any] = [rows, *indices]
     for operand in operands:
         operand._materialised()
-    storage_of(view).prepare_for_writing()
+    if (storage := storage_of(view)) is not None:
+        storage.prepare_for_writing()
     operation = operator.setitem if ufunc is None else getattr(cupy(), ufunc.__name__).at
     call_cupy(view, operation, view, tuple(indices), rows)
 

@@ -13,14 +13,7 @@ from arrayproto.ops.composed.rebinding import run_rebound
 from arrayproto.ops.cupy.bridge import from_cupy
 from arrayproto.ops.cupy.calls import call_cupy, native
 from arrayproto.ops.cupy.conditions import CONDITIONS
-from arrayproto.ops.cupy.routine import (
-    Routine,
-    all_in_double,
-    as_given,
-    comparable,
-    in_double,
-    promoted,
-)
+from arrayproto.ops.cupy.routine import Routine, as_given, comparable, in_double, promoted, widened
 from arrayproto.runtime.gpu.cuda.runtime import cupy
 
 _BLAS_DTYPES = frozenset(map(np.dtype, "efd"))
@@ -37,7 +30,7 @@ _ROUTINES = {
     cumprod nancumprod ndarray.cumprod multiply.accumulate
     """: Routine(1, in_double, needs_finite=True),
     "linalg.solve": Routine(2, in_double, needs_finite=True),
-    "interp": Routine(3, all_in_double, needs_finite=True),
+    "interp": Routine(3, widened, needs_finite=True),
     """fft.fft fft.ifft fft.rfft fft.ihfft fft.fft2 fft.ifft2 fft.rfft2 fft.fftn fft.ifftn
     fft.rfftn fft.fftshift fft.ifftshift
     """: Routine(1, as_given),
@@ -60,7 +53,7 @@ _ROUTINES = {
 }
 
 
-def in_cupy(name: str, /, *args: Any, **options: Any) -> Any:
+def in_cupy(name: str, /, *args: object, **options: object) -> object:
     """Call CuPy's function, which is to report failures in linear algebra as NumPy does."""
     function = attrgetter(name)(cupy())
     if not name.startswith("linalg."):
@@ -69,19 +62,16 @@ def in_cupy(name: str, /, *args: Any, **options: Any) -> Any:
         return function(*args, **options)
 
 
-def _is_plain_product(prototype: Handle, args: Any) -> bool:
-    """Tell whether two matrices of floats can go to cuBLAS with no rehearsal, to save its time."""
-    if len(args) != 2 or not all(
-        type(x) is type(prototype) and backend_of(x) is backend_of(prototype) for x in args
-    ):
+def _is_plain_product(prototype: Handle, args: tuple[Any, ...]) -> bool:
+    """Tell whether two matrices of floats can go to cuBLAS without a dry run, which saves time."""
+    kind, backend = type(prototype), backend_of(prototype)
+    if len(args) != 2 or not all(type(x) is kind and backend_of(x) is backend for x in args):
         return False
-    left, right = view_of(args[0]), view_of(args[1])
-    is_float = (
-        left.dtype is right.dtype and left.dtype in _BLAS_DTYPES and left.ndim == right.ndim == 2
-    )
-    return is_float and all(
-        storage_of(x) and view_of(x).size and view_of(x).flags.aligned for x in args
-    )
+    left, right = map(view_of, args)
+    if left.dtype is not right.dtype or left.dtype not in _BLAS_DTYPES:
+        return False
+    are_matrices = all(x.ndim == 2 and x.size and x.flags.aligned for x in (left, right))
+    return are_matrices and all(map(storage_of, args))
 
 
 def _register(routine: Routine, name: str) -> None:
@@ -90,7 +80,7 @@ def _register(routine: Routine, name: str) -> None:
     theirs, condition = partial(in_cupy, name), CONDITIONS.get(name)
 
     @native(function)
-    def call(prototype: Handle, /, *args: Any, **options: Any) -> Any:
+    def call(prototype: Handle, /, *args: object, **options: object) -> object:
         if name in ("matmul", "dot") and not options and _is_plain_product(prototype, args):
             return from_cupy(prototype, call_cupy(prototype, cupy().matmul, *args))
         if condition is not None and not condition(*args, **options):

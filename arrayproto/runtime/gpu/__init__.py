@@ -1,9 +1,9 @@
-"""What all GPUs share: tiling, launching, stores in place, and for some, memory and fallback."""
+"""The code that GPUs share: tiling, launches, in-place stores, memory pools and fallback."""
 
 from collections.abc import Callable
 
 # Whether the process has opened any GPU.
 is_started = False
 
-# Each frees device memory that can be done without.
+# Callbacks that free cached device memory when an allocation fails.
 ON_SHORTAGE: list[Callable[[], None]] = []

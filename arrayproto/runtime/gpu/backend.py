@@ -1,11 +1,13 @@
 """The base of the backends for GPUs, on which every step is a compiled kernel."""
 
 from collections.abc import Iterable
-from typing import Any
+from functools import lru_cache
+from typing import Protocol
 
 import numpy as np
 
 from arrayproto.common.errors import UnsupportedError
+from arrayproto.jit.ir.buffer import Buffer
 from arrayproto.jit.ir.ops import DType
 from arrayproto.jit.kernel import Step
 from arrayproto.jit.render.gpu import sweeps
@@ -16,7 +18,32 @@ from arrayproto.runtime.gpu import in_place, launch, tiles
 from arrayproto.runtime.gpu.gpu import Gpu
 from arrayproto.runtime.remote import RemoteBackend
 
-_RETAINED_SHARE = 16
+_RETAINED_SHARE = 16  # pending results may keep alive a sixteenth of the pool
+
+
+class GpuOptions(Protocol):
+    """The fields of `GPUConfig` that a backend reads."""
+
+    @property
+    def device_id(self) -> int:
+        """The number of the GPU."""
+
+    @property
+    def async_ops(self) -> bool:
+        """Whether Python carries on while a kernel runs."""
+
+    @property
+    def memory_fraction(self) -> float:
+        """The share of the device's memory that the pool may take."""
+
+
+class _Limited(Protocol):
+    limit: int
+
+
+@lru_cache(maxsize=4096)
+def _has_loop(gpu: Gpu, ufunc: np.ufunc, inputs: tuple[DType, ...]) -> bool:
+    return gpu.has_loop(ufunc, inputs)
 
 
 class GpuBackend(RemoteBackend):
@@ -25,12 +52,14 @@ class GpuBackend(RemoteBackend):
     Attributes
     ----------
     pool : object
-        Its memory, whose ``limit`` is in bytes.
+        The memory pool, whose ``limit`` is in bytes.
     """
+
+    config: GpuOptions
 
     fusion = FusionLimits(short_row=32, long_row=2**16, min_rows=1, store_cost=48, max_stores=8)
 
-    def __init__(self, config: Any, gpu: Gpu, pool: Any) -> None:
+    def __init__(self, config: GpuOptions, gpu: Gpu, pool: _Limited) -> None:
         self.config, self.device = config, gpu.name
         self.gpu, self.pool, self.is_software = gpu, pool, gpu.is_software
         all_gpus.is_started = True
@@ -38,13 +67,13 @@ class GpuBackend(RemoteBackend):
     @property
     def retained_bytes(self) -> int:
         """The inputs that pending results may keep alive after the program has let go of them."""
-        return int(self.pool.limit) // _RETAINED_SHARE
+        return self.pool.limit // _RETAINED_SHARE
 
     def can_compute(self, ufunc: np.ufunc, inputs: tuple[DType, ...]) -> bool:
         """Tell whether kernels have a ufunc's loop for the given dtypes."""
-        return self.gpu.has_loop(ufunc, inputs)
+        return _has_loop(self.gpu, ufunc, inputs)
 
-    def synchronize(self, buffers: Iterable[Any] = ()) -> None:
+    def synchronize(self, buffers: Iterable[Buffer] = ()) -> None:
         """Wait for the steps that have been started."""
         self.gpu.wait()
 

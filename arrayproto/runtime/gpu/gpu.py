@@ -1,4 +1,4 @@
-"""What the shared code needs of a GPU, and of its memory."""
+"""The interface that each GPU driver implements, for the device and for its buffers."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -10,25 +10,26 @@ from numpy.typing import NDArray
 
 from arrayproto.common.errors import UnsupportedError
 from arrayproto.jit.ir import layout
+from arrayproto.jit.ir.layout import Shape
 from arrayproto.jit.ir.ops import DTYPES, DType
 from arrayproto.jit.kernel import Step
 from arrayproto.jit.render.gpu.language import Language, Signature
 from arrayproto.runtime import copies, views
 from arrayproto.runtime.remote import SpanBuffer
 
-# A function and its arguments. If it is written in C, Ctrl-C cannot come between its steps.
-Call = tuple[Callable[..., object], tuple[Any, ...]]
+# A deferred launch: a function and its arguments. Ctrl-C cannot interrupt one that is written in C.
+Call = tuple[Callable[..., object], tuple[object, ...]]
 
 
 class Capacity(NamedTuple):
-    """What a tiling may ask of a device.
+    """The limits that a device puts on a tiling.
 
     Attributes
     ----------
     largest_block : int
-        Threads, as a power of two.
+        The most threads in a block, as a power of two.
     pack_bytes : int
-        The most that one instruction moves for a thread. It divides 16.
+        The most bytes that one instruction loads or stores for a thread. It divides 16.
     unrolled_cost : int
         The most work, in additions, that is worth unrolling. More only takes registers.
     """
@@ -44,11 +45,11 @@ class Gpu(ABC):
     Attributes
     ----------
     name : str
-        As `devices` lists it.
+        The name that `devices` lists.
     description : str
         The hardware, for people and for the keys of measured speeds.
     has_addresses : bool
-        Whether a kernel's argument can point anywhere. Otherwise it is given its memories.
+        Whether kernels take raw addresses. Otherwise each buffer is bound to the kernel.
     is_software : bool
         Whether it is an imitation that runs on the CPU.
     """
@@ -61,7 +62,7 @@ class Gpu(ABC):
 
     @abstractmethod
     def language(self, signature: Signature) -> Language:
-        """Return what writes a kernel for it."""
+        """Return the code generator for a kernel."""
 
     @abstractmethod
     def has_loop(self, ufunc: np.ufunc, inputs: tuple[DType, ...]) -> bool:
@@ -69,21 +70,16 @@ class Gpu(ABC):
 
     @abstractmethod
     def compile(self, source: str) -> Any:
-        """Return a kernel."""
+        """Return a compiled kernel, of whatever type the driver's `call` takes."""
 
-    def check_turns(self, kernel: Any, turns: int) -> None:  # noqa: B027
-        """Raise `UnsupportedError` if a thread cannot go round a kernel's loops so often."""
+    def check_iterations(self, kernel: Any, iterations: int) -> None:  # noqa: B027
+        """Raise `UnsupportedError` if a thread cannot run so many iterations of a kernel."""
 
     @abstractmethod
     def call(
-        self,
-        kernel: Any,
-        grid: tuple[int, ...],
-        block: int,
-        argument: bytes,
-        memories: Sequence[Any],
+        self, kernel: Any, grid: Shape, block: int, argument: bytes, buffers: Sequence[Any]
     ) -> Call:
-        """Return what starts a kernel on a grid of one or two axes, or raise `UnsupportedError`."""
+        """Return a kernel's launch on a grid of one or two axes, or raise `UnsupportedError`."""
 
     @abstractmethod
     def wait(self) -> None:
@@ -96,10 +92,10 @@ class GpuBuffer(SpanBuffer):
     Attributes
     ----------
     start : int
-        What a kernel is told for the first byte: its address, or zero.
+        The position of the first byte as kernels see it: its address, or zero.
     """
 
-    __slots__ = ()
+    __slots__ = ("address", "device", "nbytes", "pool")
 
     device: Gpu
     start: int
@@ -110,7 +106,7 @@ class GpuBuffer(SpanBuffer):
 
     @abstractmethod
     def take_over(self, other: Self) -> None:
-        """Stand for the memory of another buffer of the same size."""
+        """Switch to the memory of another buffer of the same size."""
 
     @abstractmethod
     def _copy(self, step: Step, offset: int, target: Self) -> None:

@@ -2,19 +2,18 @@
 
 from functools import lru_cache
 from itertools import starmap
-from typing import Any
+from typing import cast
 
 from arrayproto.jit.kernel import Step
 from arrayproto.runtime import copies, overlap
 from arrayproto.runtime.base import Arguments, Overwrite
 from arrayproto.runtime.gpu import launch
-from arrayproto.runtime.gpu.gpu import Gpu
+from arrayproto.runtime.gpu.gpu import Gpu, GpuBuffer
 
 
 def start(step: Step, arguments: Arguments, overwrite: Overwrite, device: Gpu) -> None:
     """Start a step whose one store may overlap its loads."""
-    buffer: Any = overwrite.place[0]
-    offset = overwrite.place[1]
+    buffer, offset = cast("tuple[GpuBuffer, int]", overwrite.place)
     places = (arguments[slot] for slot in step.memory_slots)
     origin = buffer.address + offset
     if _overlaps(step, *[other.address + at - origin for other, at in places]):
@@ -30,7 +29,7 @@ def start(step: Step, arguments: Arguments, overwrite: Overwrite, device: Gpu) -
         arguments = {**arguments, overlap.STAGING: (buffer.sibling(step.operand_bytes(0)), 0)}
         launch.start(into_staging, arguments, device)
     (function, args), _ = launch.prepare(step, arguments, device)
-    # An iterator that is consumed in C launches once, however often Ctrl-C makes us try.
+    # `apply` may retry after Ctrl-C. An iterator that is consumed in C still launches only once.
     once = starmap(function, [args])
     overwrite.apply(lambda: list(once))
 
@@ -47,11 +46,8 @@ def _copies_of_the_rest(step: Step, offset: int, nbytes: int) -> list[Step] | No
     """Return the steps that complete a new buffer around the store, if that beats copying back."""
     stored = step.kernel.stores[0].operand
     access, dtype = step.accesses[stored], step.kernel.operands[stored].dtype
-    if (
-        nbytes % dtype.itemsize
-        or offset % dtype.itemsize
-        or 2 * step.operand_bytes(stored) < nbytes
-    ):
+    is_aligned = nbytes % dtype.itemsize == offset % dtype.itemsize == 0
+    if not is_aligned or 2 * step.operand_bytes(stored) < nbytes:
         return None
     size, first = nbytes // dtype.itemsize, offset // dtype.itemsize + access.offset
     return copies.around(dtype, size, first, access.shape(step.extents), access.strides)

@@ -1,10 +1,9 @@
 """A step bound to a compiled kernel: its grid, its argument, and its partial results."""
 
 import struct
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import lru_cache, partial
 from operator import and_
-from typing import Any
 
 from arrayproto.jit.ir.ops import REDUCE, SCALAR
 from arrayproto.jit.kernel import NO_MEMORY, Step
@@ -14,22 +13,24 @@ from arrayproto.jit.render.gpu.tiling import kept_loops
 from arrayproto.runtime import copies
 from arrayproto.runtime.base import Arguments
 from arrayproto.runtime.gpu import tiles
-from arrayproto.runtime.gpu.gpu import Call, Gpu
+from arrayproto.runtime.gpu.gpu import Call, Gpu, GpuBuffer
+
+_Pending = tuple[Step, Arguments]
 
 _misalignment = partial(and_, tiles.ALIGNMENT - 1)
 
 
 @lru_cache(maxsize=4096)
 def load(
-    device: Gpu, render: Callable[..., Rendering], form: Any, memories: tuple[int, ...]
-) -> tuple[Any, tuple[str, ...]]:
-    """Return the kernel that `render` writes for a tiling or the like, and its fields."""
-    source, fields = render(form, memories, device.language)
+    device: Gpu, render: Callable[..., Rendering], variant: Hashable, memories: tuple[int, ...]
+) -> tuple[object, tuple[str, ...]]:
+    """Compile what `render` writes for a tiling or a product. Return the kernel and its fields."""
+    source, fields = render(variant, memories, device.language)
     return device.compile(source), fields
 
 
 def packed(fields: Sequence[str], known: Mapping[str, int]) -> bytes:
-    """Return the end of a kernel's argument."""
+    """Return the values of a kernel's fields, packed as the last part of its argument."""
     return struct.pack(f"{len(fields)}q", *(known[name] for name in fields))
 
 
@@ -40,8 +41,8 @@ def _divisor(value: int, loop: int) -> dict[str, int]:
     return {f"count{loop}": value, f"multiplier{loop}": multiplier, f"shift{loop}": shift}
 
 
-class Launch:
-    """Everything about running a step that depends on no more of its data than where it lies.
+class GpuLaunch:
+    """A step's launch, prepared for one alignment and aliasing of its buffers.
 
     Attributes
     ----------
@@ -58,7 +59,7 @@ class Launch:
         self._kernel, fields = load(device, sweeps.render, tiling, memories)
         rows, items = tiles.rows_and_items(step, tiling)
         span = tiles.span(step, tiling)
-        device.check_turns(self._kernel, tiles.ceiling(span, tiling.team * tiling.depth))
+        device.check_iterations(self._kernel, tiles.ceiling(span, tiling.team * tiling.depth))
         parts = tiles.ceiling(items, span)
         row_blocks = tiles.ceiling(rows * tiling.team, tiling.block)
         self.parts, self.results = parts if tiling.is_split else 1, step.size // step.row_size
@@ -78,27 +79,26 @@ class Launch:
         padded = "".join(f"{max(size, WORD_BYTES)}s" for size in scalars)
         self._layout = struct.Struct(f"{len(step.accesses)}q{padded}{len(self._fields)}s")
 
-    def call(self, starts: list[int], scalars: list[bytes], memories: Sequence[Any]) -> Call:
-        """Return what starts the kernel."""
+    def call(self, starts: list[int], scalars: list[bytes], memories: Sequence[GpuBuffer]) -> Call:
+        """Return the launch of the kernel on some operands."""
         argument = self._layout.pack(*starts, *scalars, self._fields)
         return self._device.call(self._kernel, self._grid, self._block, argument, memories)
 
 
-def _memories(step: Step, arguments: Arguments) -> tuple[tuple[int, ...], list[Any]]:
-    """Return the number of each operand's memory, and those. Each store has one of its own."""
+def _memories(step: Step, arguments: Arguments) -> tuple[tuple[int, ...], list[GpuBuffer]]:
+    """Return each operand's binding number, and the buffers to bind. No store shares a binding."""
     stored = [store.operand for store in step.kernel.stores]
-    numbers: dict[Any, int] = {}
-    of_operands = tuple(
-        0
-        if slot == NO_MEMORY
-        else numbers.setdefault((arguments[slot][0], n in stored and n + 1), len(numbers))
-        for n, (slot, _) in enumerate(step.starts)
-    )
-    return of_operands, [buffer for buffer, _ in numbers]
+    numbers: dict[tuple[GpuBuffer, int], int] = {}
+    of_operands = [0] * len(step.starts)
+    for n, (slot, _) in enumerate(step.starts):
+        if slot != NO_MEMORY:
+            key = arguments[slot][0], n in stored and n + 1
+            of_operands[n] = numbers.setdefault(key, len(numbers))
+    return tuple(of_operands), [buffer for buffer, _ in numbers]
 
 
-def prepare(step: Step, arguments: Arguments, device: Gpu) -> tuple[Call, list[Any]]:
-    """Return what starts a step, and the steps that must follow it, with their arguments."""
+def prepare(step: Step, arguments: Arguments, device: Gpu) -> tuple[Call, list[_Pending]]:
+    """Return the launch of a step, and the steps that then combine its partial results."""
     starts = []
     for slot, start in step.starts:
         if slot != NO_MEMORY:
@@ -111,25 +111,25 @@ def prepare(step: Step, arguments: Arguments, device: Gpu) -> tuple[Call, list[A
     key = device, tuple(map(_misalignment, starts)), numbers
     launch = step.prepared.get(key)
     if launch is None:
-        launch = step.prepared[key] = Launch(step, *key)
-    folds = []
+        launch = step.prepared[key] = GpuLaunch(step, *key)
+    combines: list[_Pending] = []
     for value, operand in step.kernel.stores if launch.parts > 1 else ():
         op, dtype, _, ufunc = step.kernel.body[value]
         if op is REDUCE:
             target = arguments[step.accesses[operand].slot]
             parts = target[0].sibling(launch.parts * launch.results * dtype.itemsize)
-            fold = copies.fold_of_parts(ufunc, dtype, launch.parts, launch.results)
-            folds.append((fold, {copies.SOURCE: (parts, 0), copies.TARGET: target}))
+            combine = copies.reduction_of_parts(ufunc, dtype, launch.parts, launch.results)
+            combines.append((combine, {copies.SOURCE: (parts, 0), copies.TARGET: target}))
             starts[operand] = parts.start
             if memories:
                 memories[numbers[operand]] = parts
     scalars = [arguments[slot].tobytes() for slot in step.scalars]
-    return launch.call(starts, scalars, memories), folds
+    return launch.call(starts, scalars, memories), combines
 
 
 def start(step: Step, arguments: Arguments, device: Gpu) -> None:
     """Start a step. No store may overlap a load of other elements."""
-    (function, args), folds = prepare(step, arguments, device)
+    (function, args), combines = prepare(step, arguments, device)
     function(*args)
-    for fold, places in folds:
-        start(fold, places, device)
+    for combine, places in combines:
+        start(combine, places, device)

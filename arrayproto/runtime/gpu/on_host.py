@@ -1,7 +1,5 @@
 """Run on the CPU a step that a device cannot, on copies of the bytes that it touches."""
 
-from typing import Any
-
 from arrayproto.common import hooks
 from arrayproto.jit.kernel import NO_MEMORY, Step
 from arrayproto.runtime.base import Arguments, Backend, Overwrite
@@ -15,34 +13,27 @@ def run(
 ) -> None:
     """Run a step whose buffers are all remote, as a counted fallback."""
     with hooks.span("fallback", step.kernel.description, "cpu"):
-        _run(backend, step, arguments, overwrite, reason)
+        stored = {store.operand for store in step.kernel.stores}
+        reads, writes = set(), []
+        for operand, access in enumerate(step.accesses):
+            if access.slot != NO_MEMORY:
+                (buffer, offset), (_, low, high) = arguments[access.slot], step.spans[operand]
+                if operand in stored:
+                    writes.append((buffer, offset + low, offset + high))
+                if operand not in stored or overwrite is not None:  # a target can have gaps
+                    reads.add((buffer, offset + low, offset + high))
+        touched = [*reads, *writes]
+        backend.report_fallback(step, reason, sum(stop - start for _, start, stop in touched))
 
+        copies = {buffer: _CPU.allocate(buffer.nbytes) for buffer, _, _ in touched}
+        for buffer, start, stop in reads:
+            buffer.read(start, copies[buffer].memory[start:stop])
+        places = {n: (copies[arguments[n][0]], arguments[n][1]) for n in step.memory_slots}
+        target = overwrite and Overwrite((copies[overwrite.place[0]], overwrite.place[1]))
+        _CPU.run(step, {**arguments, **places}, target)
 
-def _run(
-    backend: Backend, step: Step, arguments: Arguments, overwrite: Overwrite | None, reason: str
-) -> None:
-    stored = {store.operand for store in step.kernel.stores}
-    reads, writes = set(), []
-    for operand, (access, (_, low, high)) in enumerate(zip(step.accesses, step.spans, strict=True)):
-        if access.slot != NO_MEMORY:
-            buffer, offset = arguments[access.slot]
-            if operand in stored:
-                writes.append((buffer, offset + low, offset + high))
-            if operand not in stored or overwrite is not None:  # a target can have gaps
-                reads.add((buffer, offset + low, offset + high))
-    backend.report_fallback(step, reason, sum(stop - start for _, start, stop in [*reads, *writes]))
+        def write_back() -> None:
+            for buffer, start, stop in writes:
+                buffer.write(start, copies[buffer].memory[start:stop])
 
-    copies = {buffer: _CPU.allocate(buffer.nbytes) for buffer, _, _ in [*reads, *writes]}
-    for buffer, start, stop in reads:
-        buffer.read(start, copies[buffer].memory[start:stop])
-    places: dict[int, Any] = dict(arguments)
-    places |= {slot: (copies[arguments[slot][0]], arguments[slot][1]) for slot in step.memory_slots}
-    _CPU.run(
-        step, places, overwrite and Overwrite((copies[overwrite.place[0]], overwrite.place[1]))
-    )
-
-    def write_back() -> None:
-        for buffer, start, stop in writes:
-            buffer.write(start, copies[buffer].memory[start:stop])
-
-    overwrite.apply(write_back) if overwrite else write_back()
+        overwrite.apply(write_back) if overwrite else write_back()

@@ -4,34 +4,31 @@ import os
 import re
 import warnings
 from collections.abc import Sequence
-from functools import cache, lru_cache
-from typing import Any
+from contextlib import suppress
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from arrayproto.common import hooks
-from arrayproto.common.errors import ArrayProtoError, BackendUnavailableError, UnsupportedError
+from arrayproto.common.errors import BackendUnavailableError, UnsupportedError
+from arrayproto.jit.ir.layout import Shape
 from arrayproto.jit.ir.ops import DType
 from arrayproto.jit.render.c import ops
 from arrayproto.jit.render.c.dialects import OPENCL, fits_in_parameters
 from arrayproto.jit.render.c.language import C
 from arrayproto.jit.render.gpu.language import ENTRY_POINT, Signature
 from arrayproto.runtime.gpu.gpu import Call, Capacity
-from arrayproto.runtime.gpu.pool import Driver
+from arrayproto.runtime.gpu.pool import Driver, import_driver
 
-_BLOCK = 256  # the threads that the tilings begin with
+if TYPE_CHECKING:
+    from pyopencl import Buffer, CommandQueue, Device, Kernel
+
+_BLOCK = 256  # threads in a block, which every tiling assumes that a device allows
 
 
-@cache
-def _cl() -> Any:
-    try:
-        import pyopencl
-    except ImportError as error:
-        raise BackendUnavailableError(
-            "OpenCL needs pyopencl; install it with `pip install 'arrayproto[opencl]'`"
-        ) from error
-    return pyopencl
+_cl = cache(partial(import_driver, "pyopencl", "OpenCL needs pyopencl", "opencl"))
 
 
 @cache
@@ -45,19 +42,17 @@ def _refuse_after_a_fork() -> None:
 
 
 @cache
-def _devices() -> list[Any]:
+def _devices() -> list["Device"]:
     """Return the devices of all platforms, with real GPUs first."""
     cl = _cl()
-    found: dict[int, Any] = {}
+    found: dict[int, Device] = {}
     try:
         platforms = cl.get_platforms()
     except cl.Error:
         platforms = []
     for platform in platforms:
-        try:
+        with suppress(cl.Error):  # a driver whose hardware is missing
             found |= {device.int_ptr: device for device in platform.get_devices()}
-        except cl.Error:  # a driver whose hardware is missing
-            continue
     usable = [d for d in found.values() if d.available and d.max_work_group_size >= _BLOCK]
     if not usable:
         raise BackendUnavailableError(
@@ -88,18 +83,17 @@ class OpenClDevice(Driver):
         flags, single = cl.device_fp_config, device.single_fp_config
         rounds = single & flags.CORRECTLY_ROUNDED_DIVIDE_SQRT
         self._options = "-w -cl-fp32-correctly-rounded-divide-sqrt" if rounds else "-w"
-        # By C's name and NumPy's codes, the floats that it cannot compute with as NumPy does.
+        # The float types that would not give NumPy's results: C's name, and NumPy's type codes.
         self.lacks = {} if "cl_khr_fp64" in device.extensions else {"double": "dD"}
         self.lacks |= {} if single & flags.DENORM else {"float": "efF"}
-        self.has_loop = lru_cache(maxsize=4096)(self.has_loop)  # type: ignore[method-assign]
 
     @property
-    def _queue(self) -> Any:
+    def _queue(self) -> "CommandQueue":
         _refuse_after_a_fork()
         return self._own_queue
 
     def language(self, signature: Signature) -> C:
-        """Return what writes a kernel for it."""
+        """Return the code generator for a kernel."""
         return C(OPENCL, signature)
 
     def has_loop(self, ufunc: np.ufunc, inputs: tuple[DType, ...]) -> bool:
@@ -108,38 +102,30 @@ class OpenClDevice(Driver):
         return not is_lacking and ops.expression(ufunc, inputs) is not None
 
     @hooks.compiling("OpenCL", "opencl")
-    def compile(self, source: str) -> Any:
-        """Return a kernel. The drivers keep those on disk themselves."""
+    def compile(self, source: str) -> "Kernel":
+        """Return a kernel. The drivers have their own caches on disk."""
         for name in self.lacks:
             if re.search(rf"\b{name}\b", source):
                 raise UnsupportedError(f"it has no exact {name}")
         cl = _cl()
         try:
             with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-                program = cl.Program(self._queue.context, source).build(
-                    self._options, cache_dir=False
-                )
+                program = cl.Program(self._queue.context, source)
+                program = program.build(self._options, cache_dir=False)
         except cl.Error as error:
-            raise ArrayProtoError(
-                f"{self.description} could not compile a kernel:\n{error}"
-            ) from None
+            raise self.compile_error(error) from None
         return cl.Kernel(program, ENTRY_POINT)
 
     def call(
-        self,
-        kernel: Any,
-        grid: tuple[int, ...],
-        block: int,
-        argument: bytes,
-        memories: Sequence[Any],
+        self, kernel: "Kernel", grid: Shape, block: int, argument: bytes, buffers: Sequence[Any]
     ) -> Call:
-        """Return what starts a kernel."""
+        """Return the launch of a kernel."""
         cl, given = _cl(), argument
-        if not fits_in_parameters(len(argument), len(memories)):
+        if not fits_in_parameters(len(argument), len(buffers)):
             given = cl.Buffer(self._context, cl.mem_flags.COPY_HOST_PTR, hostbuf=argument)
         kernel.set_arg(0, given)
-        for position, memory in enumerate(memories, 1):
-            kernel.set_arg(position, memory.handle)
+        for position, buffer in enumerate(buffers, 1):
+            kernel.set_arg(position, buffer.handle)
         self._last_given = given  # a kernel does not keep its parameters alive
         threads = (grid[0] * block, *grid[1:]), (block, 1)[: len(grid)]
         return cl.enqueue_nd_range_kernel, (self._queue, kernel, *threads)
@@ -148,22 +134,21 @@ class OpenClDevice(Driver):
         """Wait for our own work."""
         self._queue.finish()
 
-    def create(self, nbytes: int) -> Any:
-        """Return new memory. Drivers put that off until its first use, so it is used at once."""
+    def create(self, nbytes: int) -> "Buffer":
+        """Return new memory. Drivers allocate at first use, so we use it now to see a failure."""
         cl = _cl()
         try:
             handle = cl.Buffer(self._context, cl.mem_flags.READ_WRITE, nbytes)
-            cl.enqueue_migrate_mem_objects(
-                self._queue, [handle], cl.mem_migration_flags.CONTENT_UNDEFINED
-            )
+            flags = cl.mem_migration_flags.CONTENT_UNDEFINED
+            cl.enqueue_migrate_mem_objects(self._queue, [handle], flags)
         except cl.MemoryError as error:
             raise MemoryError from error
         return handle
 
-    def read(self, handle: Any, start: int, into: NDArray[np.uint8]) -> None:
+    def read(self, handle: "Buffer", start: int, into: NDArray[np.uint8]) -> None:
         """Copy bytes to main memory."""
         _cl().enqueue_copy(self._queue, into, handle, src_offset=start)
 
-    def write(self, handle: Any, start: int, data: NDArray[np.uint8]) -> None:
+    def write(self, handle: "Buffer", start: int, data: NDArray[np.uint8]) -> None:
         """Copy bytes from main memory."""
         _cl().enqueue_copy(self._queue, handle, data, dst_offset=start)

@@ -3,13 +3,15 @@
 from abc import abstractmethod
 from contextlib import suppress
 from functools import cache
+from importlib import import_module
+from types import ModuleType
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from arrayproto.common import hooks
-from arrayproto.common.errors import UnsupportedError
+from arrayproto.common.errors import ArrayProtoError, BackendUnavailableError, UnsupportedError
 from arrayproto.common.locking import LOCK
 from arrayproto.jit.kernel import Step
 from arrayproto.runtime import copies
@@ -19,25 +21,38 @@ from arrayproto.runtime.gpu.gpu import Gpu, GpuBuffer
 from arrayproto.runtime.remote import made_up_address
 
 _SMALLEST_BYTES = 256
-_IDLE_SHARE = 4  # of the limit
+_IDLE_SHARE = 4  # idle memory is trimmed to a quarter of the limit
+
+
+def import_driver(module: str, complaint: str, extra: str) -> ModuleType:
+    """Import a driver's package at first use, or say which extra installs it."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        fix = f"install it with `pip install 'arrayproto[{extra}]'`"
+        raise BackendUnavailableError(f"{complaint}; {fix}") from error
 
 
 class Driver(Gpu):
-    """A GPU that also makes and copies its own memory. None of its methods is called twice at once.
+    """A GPU that also allocates and copies its own memory. Calls to it are never concurrent.
 
     Attributes
     ----------
     memory_bytes : int or None
-        All that it has, if it tells.
+        The size of the device's memory, if the driver reports it.
     largest_bytes : int
-        The most that a kernel can reach in one piece.
+        The size of the largest buffer that a kernel can use.
     """
 
     memory_bytes: int | None
     largest_bytes: int
 
+    def compile_error(self, error: Exception) -> ArrayProtoError:
+        """Return the error to raise when the driver rejects a kernel's source."""
+        return ArrayProtoError(f"{self.description} could not compile a kernel:\n{error}")
+
     @abstractmethod
-    def create(self, nbytes: int) -> Any:
+    def create(self, nbytes: int) -> object:
         """Return the handle of new memory, which is freed with it, or raise `MemoryError`."""
 
     @abstractmethod
@@ -49,22 +64,22 @@ class Driver(Gpu):
         """Copy bytes from main memory, after all earlier work."""
 
 
-class Pool:
+class DriverPool:
     """The memory of all arrays with one `memory_fraction` on one device.
 
-    Memory comes back from finalisers, which can run anywhere. So they only append to a list.
+    Finalisers return memory, and they can run at any point. So they only append to `returned`.
     """
 
     def __init__(self, device: Driver, fraction: float) -> None:
         self.device, self.fraction = device, fraction
         self.limit = max(int(fraction * (device.memory_bytes or 4 * device.largest_bytes)), 1)
-        self.returned: list[tuple[int, Any]] = []
-        self._idle: dict[int, list[Any]] = {}  # by size, with the one used longest ago first
+        self.returned: list[tuple[int, object]] = []
+        self._idle: dict[int, list[object]] = {}  # by size, least recently used first
         self._held_bytes = self._idle_bytes = 0
-        # Or one whose loan ends in a cycle of garbage would be finalised before it came back.
-        self._held: set[Any] = set()
+        # Keep every handle alive here, or the collector could free one before it is returned.
+        self._held: set[object] = set()
 
-    def take(self, nbytes: int) -> tuple[int, Any]:
+    def take(self, nbytes: int) -> tuple[int, object]:
         """Return the size and the handle of memory with room for some bytes."""
         step = max(1 << nbytes.bit_length() >> 4, _SMALLEST_BYTES)  # wastes an eighth at most
         size = min(max(-(-nbytes // step), 1) * step, self.device.largest_bytes)
@@ -98,15 +113,15 @@ class Pool:
             self._idle_bytes, self._held_bytes = self._idle_bytes - freed, self._held_bytes - freed
 
 
-pool_for = cache(Pool)
+pool_for = cache(DriverPool)
 
 
-class _Loan:
-    """Memory that goes back to its pool with this object."""
+class _Allocation:
+    """Memory that returns to its pool when this object is finalised."""
 
     __slots__ = ("handle", "returned", "size")
 
-    def __init__(self, pool: Pool, nbytes: int) -> None:
+    def __init__(self, pool: DriverPool, nbytes: int) -> None:
         self.size, self.handle = pool.take(nbytes)
         self.returned = pool.returned
 
@@ -116,22 +131,22 @@ class _Loan:
 
 
 class PooledBuffer(GpuBuffer):
-    """Bytes on a GPU, or in main memory if they are more than it takes in one piece."""
+    """Bytes on a GPU, or in main memory if they exceed the GPU's largest buffer."""
 
-    __slots__ = ("_bytes", "address", "device", "nbytes", "pool")
+    __slots__ = ("_bytes",)
 
     device: Driver
     start = 0
     is_shared = False
 
-    def __init__(self, pool: Pool, nbytes: int) -> None:
+    def __init__(self, pool: DriverPool, nbytes: int) -> None:
         self.pool, self.device, self.nbytes = pool, pool.device, nbytes
         fits = nbytes <= pool.device.largest_bytes
-        self._bytes = _Loan(pool, nbytes) if fits else HostBuffer.allocate(nbytes)
+        self._bytes = _Allocation(pool, nbytes) if fits else HostBuffer.allocate(nbytes)
         self.address = made_up_address()
 
     @property
-    def handle(self) -> Any:
+    def handle(self) -> object:
         """The driver's object."""
         if isinstance(self._bytes, HostBuffer):
             raise UnsupportedError(f"it takes {self.device.largest_bytes:,} bytes in one piece")
@@ -142,7 +157,7 @@ class PooledBuffer(GpuBuffer):
         return type(self)(self.pool, nbytes)
 
     def take_over(self, other: Self) -> None:
-        """Stand for the memory of another buffer of the same size."""
+        """Switch to the memory of another buffer of the same size."""
         self._bytes = other._bytes
 
     def read(self, start: int, into: NDArray[np.uint8]) -> None:

@@ -3,30 +3,31 @@
 import math
 import struct
 from collections.abc import Sequence
-from typing import Any
 
 from arrayproto.common import limits
 from arrayproto.common.errors import UnsupportedError
 from arrayproto.common.locking import LOCK
+from arrayproto.jit.ir.buffer import Buffer
 from arrayproto.jit.ir.layout import Strides
 from arrayproto.jit.ir.ops import DType
 from arrayproto.jit.kernel import Step
 from arrayproto.jit.render.gpu import product
 from arrayproto.runtime.base import Arguments, Overwrite, Scope
 from arrayproto.runtime.gpu import launch, on_host
-from arrayproto.runtime.gpu.backend import GpuBackend
-from arrayproto.runtime.gpu.pool import Driver, PooledBuffer, pool_for
+from arrayproto.runtime.gpu.backend import GpuBackend, GpuOptions
+from arrayproto.runtime.gpu.pool import Driver, DriverPool, PooledBuffer, pool_for
 from arrayproto.runtime.gpu.tiles import ceiling
 
-_BUSY_RESULTS = 2**22  # elements of a product from which large tiles keep a large GPU busy
+_BUSY_RESULTS = 2**22  # from this size of result, even large tiles keep a large GPU busy
 
 
 class PortableBackend(GpuBackend):
     """Kernels through OpenCL or WebGPU."""
 
+    pool: DriverPool
     library = Scope.PORTABLE, Scope.REMOTE
 
-    def __init__(self, config: Any, gpu: Driver) -> None:
+    def __init__(self, config: GpuOptions, gpu: Driver) -> None:
         super().__init__(config, gpu, pool_for(gpu, config.memory_fraction))
 
     def allocate(self, nbytes: int) -> PooledBuffer:
@@ -48,33 +49,33 @@ class PortableBackend(GpuBackend):
         self,
         dtype: DType,
         extents: tuple[int, int, int, int],
-        factors: Sequence[tuple[PooledBuffer, int, Strides]],
-        result: PooledBuffer,
+        factors: Sequence[tuple[Buffer, int, Strides]],
+        result: Buffer,
     ) -> None:
         """Start a product of stacks of matrices into a dense result, or raise `UnsupportedError`.
 
-        `extents` are the matrices, the rows, the columns and the inner axis. Each factor has its
-        place, and its strides along the stack, its own outer axis and the inner one.
+        `extents` holds the number of matrices, of rows, of columns, and the inner length. Each
+        factor is a buffer, an offset, and strides along the stack, its outer axis and the inner.
         """
         count, *outer, inner = extents
         buffers = [*(buffer for buffer, _, _ in factors), result]
         is_large = count * math.prod(outer) >= _BUSY_RESULTS and min(outer) > 64
         left, right = (abs(strides[2]) <= abs(strides[1]) for _, _, strides in factors)
         is_wide = max(b.nbytes for b in buffers) >= limits.WIDE_INDEX_SIZE * dtype.itemsize
-        form = product.Product(
-            dtype, 8 if is_large and dtype.itemsize <= 4 else 4, (left, right), is_wide
-        )
+        side = 8 if is_large and dtype.itemsize <= 4 else 4
+        variant = product.Product(dtype, side, (left, right), is_wide)
         known = {"count": count, "inner": inner}
         for n, (extent, (_, _, strides)) in enumerate(zip(outer, factors, strict=True)):
-            known |= {f"outer{n}": extent, f"tiles{n}": ceiling(extent, form.tile)}
+            known |= {f"outer{n}": extent, f"tiles{n}": ceiling(extent, variant.tile)}
             axes = zip(("layer", "outer", "inner"), strides, strict=True)
             known |= {f"{axis}_stride{n}": stride for axis, stride in axes}
         with LOCK:
-            kernel, fields = launch.load(self.gpu, product.render, form, (0, 1, 2))
-            self.gpu.check_turns(kernel, inner)
+            kernel, fields = launch.load(self.gpu, product.render, variant, (0, 1, 2))
+            self.gpu.check_iterations(kernel, inner)
             starts = struct.pack("3q", *(offset for _, offset, _ in factors), 0)
-            grid, argument = count * known["tiles0"] * known["tiles1"], launch.packed(fields, known)
-            function, args = self.gpu.call(kernel, (grid,), form.block, starts + argument, buffers)
+            grid = count * known["tiles0"] * known["tiles1"]
+            argument = starts + launch.packed(fields, known)
+            function, args = self.gpu.call(kernel, (grid,), variant.block, argument, buffers)
             function(*args)
             if not self.config.async_ops:
                 self.gpu.wait()

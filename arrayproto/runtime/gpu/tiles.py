@@ -10,8 +10,9 @@ from arrayproto.jit.render.gpu.tiling import Tiling, is_by_columns, kept_loops, 
 from arrayproto.runtime.gpu.gpu import Capacity
 
 ALIGNMENT = 16  # bytes, of the widest pack
-_SECTOR_BYTES = 32  # the least that memory delivers
-_RUN, _BLOCK = 32, 256  # threads that should read neighbours, whatever the size of a warp; a block
+_SECTOR_BYTES = 32  # the smallest transaction with device memory
+_RUN = 32  # threads that should read adjacent elements, whatever the size of a warp
+_BLOCK = 256  # threads
 _DEPTH = 4
 _LOADED_BYTES = 64  # by each thread at a time, to hide the latency of memory
 _SWEEPS_PER_PART = 4
@@ -54,7 +55,7 @@ def span(step: Step, tiling: Tiling) -> int:
 
 
 def misalignments_in_slots(step: Step) -> list[int]:
-    """Return what `choose` takes, for a step whose slots are all aligned."""
+    """Return the misalignment of each operand, assuming that the step's slots are aligned."""
     return [first % ALIGNMENT for first, _, _ in step.spans]
 
 
@@ -110,7 +111,7 @@ def _packs(step: Step, misalignments: Sequence[int], nbytes: int) -> tuple[int, 
 
     packed = set(filter(is_packed, streamed))
     stored = {store.operand for store in step.kernel.stores}
-    # Lanes that move one by one are better off with neighbouring threads.
+    # Unpacked accesses coalesce only if each thread takes one element.
     if 2 * len(packed) <= len(streamed) or not packed >= stored.intersection(streamed):
         width, packed = 1, set()
     return width, tuple(number in packed for number in range(len(operands)))
@@ -155,15 +156,15 @@ def _for_columns(tiling: Tiling, rows: int, items: int) -> Tiling:
 
 
 def _reads_rows_again(tiling: Tiling) -> bool:
-    """Tell whether the result of a reduction meets the elements of its row."""
+    """Tell whether the kernel combines a reduction's result with the elements of its row."""
     kernel, swept = tiling.kernel, swept_loops(tiling.kernel)
-    folded: set[int] = set()
+    reduced: set[int] = set()
     varying: set[int] = set()
     for number, (op, _, args, param) in enumerate(kernel.body):
-        if op is REDUCE or not folded.isdisjoint(args):
-            folded.add(number)
+        if op is REDUCE or not reduced.isdisjoint(args):
+            reduced.add(number)
         if op in (LOAD, INDEX):
             varying.update([number] * any(kernel.operands[param].moves[n] for n in swept))
         elif op is not REDUCE and not varying.isdisjoint(args):
             varying.add(number)
-    return not folded.isdisjoint(varying)
+    return not reduced.isdisjoint(varying)

@@ -5,35 +5,39 @@ import ctypes
 import os
 from collections.abc import Iterator, Sequence, Set
 from contextlib import contextmanager, suppress
-from functools import cache, lru_cache
-from typing import Any, NamedTuple, TypeVar
+from functools import cache, lru_cache, partial
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from weakref import WeakSet
 
 import numpy as np
 from numpy.typing import NDArray
 
 from arrayproto.common import hooks
-from arrayproto.common.errors import ArrayProtoError, BackendUnavailableError, UnsupportedError
+from arrayproto.common.errors import BackendUnavailableError, UnsupportedError
+from arrayproto.jit.ir.layout import Shape
 from arrayproto.jit.ir.ops import DType
 from arrayproto.jit.render.gpu.language import ENTRY_POINT, Signature
 from arrayproto.jit.render.wgsl import bindings, dtypes, ops
 from arrayproto.jit.render.wgsl.language import Wgsl
 from arrayproto.runtime.gpu.gpu import Call, Capacity
-from arrayproto.runtime.gpu.pool import Driver
+from arrayproto.runtime.gpu.pool import Driver, import_driver
 from arrayproto.runtime.gpu.tiles import ceiling
+
+if TYPE_CHECKING:
+    from wgpu import GPUAdapter, GPUBuffer, GPUDevice
 
 _T = TypeVar("_T")
 
 FEATURES = frozenset([dtypes.INT64, dtypes.FLOAT64])
 _INTERFACES = "Metal", "Vulkan", "D3D12"  # best first
 _HARDWARE = "DiscreteGPU", "IntegratedGPU", "Unknown", "CPU"
-_WORD = 4  # bytes, of which every copy must be made
+_WORD = 4  # bytes; every copy must be a whole number of words
 _LARGEST_BYTES = 2**31 - 256  # so that kernels can count them in 32 bits
 _ARGUMENT_BYTES = 2**14
 _TRANSFER_BYTES = 2**24
-_LLVMPIPE_LOOP_STEPS = 65_535  # after which, in total, it silently leaves every loop
+_LLVMPIPE_LOOP_STEPS = 65_535  # after so many iterations in all, llvmpipe silently exits loops
 
-_made: WeakSet[Any] = WeakSet()
+_driver_objects: WeakSet[object] = WeakSet()
 _is_started = _is_forked = False
 
 
@@ -41,7 +45,7 @@ def _after_fork() -> None:
     """Keep a child from using or freeing its parent's objects. The driver's threads are gone."""
     global _is_forked
     _is_forked = _is_started
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(list(_made)))
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(list(_driver_objects)))
     if _is_forked and hasattr(libc := ctypes.CDLL(None), "on_exit"):
         # Skip the inherited exit handlers, since NVIDIA's would shut down the parent's device.
         libc.on_exit(libc._exit, None)
@@ -52,8 +56,9 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
 
 
-def _own(made: _T) -> _T:
-    _made.add(made)
+def _tracked(made: _T) -> _T:
+    """Note an object of the driver's, so that a forked child never frees it."""
+    _driver_objects.add(made)
     return made
 
 
@@ -62,15 +67,7 @@ def _refuse_after_a_fork() -> None:
         raise BackendUnavailableError("WebGPU does not work after a fork; use 'spawn'")
 
 
-@cache
-def _wgpu() -> Any:
-    try:
-        import wgpu
-    except ImportError as error:
-        raise BackendUnavailableError(
-            "WebGPU and Metal need wgpu; install it with `pip install 'arrayproto[webgpu]'`"
-        ) from error
-    return wgpu
+_wgpu = cache(partial(import_driver, "wgpu", "WebGPU and Metal need wgpu", "webgpu"))
 
 
 @contextmanager
@@ -94,26 +91,26 @@ def _leave_out_opengl() -> None:
 
 
 @cache
-def _all_adapters() -> list[Any]:
+def _all_adapters() -> list["GPUAdapter"]:
     """Return one adapter for each piece of hardware, with real GPUs first."""
     global _is_started
     wgpu, _is_started = _wgpu(), True
     with _quietly():
         _leave_out_opengl()
-        found = list(map(_own, wgpu.gpu.enumerate_adapters_sync()))
-    adapters: list[Any] = []
+        found = list(map(_tracked, wgpu.gpu.enumerate_adapters_sync()))
+    adapters: list[GPUAdapter] = []
     for interface in _INTERFACES:
-        listed = set(map(_model, adapters))  # of which one interface can have several
+        listed = set(map(_model, adapters))  # one interface can list several of a model
         offered = (adapter for adapter in found if adapter.info["backend_type"] == interface)
         adapters += (adapter for adapter in offered if _model(adapter) not in listed)
     return sorted(adapters, key=lambda adapter: _HARDWARE.index(adapter.info["adapter_type"]))
 
 
-def _model(adapter: Any) -> tuple[int, int]:
+def _model(adapter: "GPUAdapter") -> tuple[int, int]:
     return adapter.info["vendor_id"], adapter.info["device_id"]
 
 
-def _adapters(target: str) -> list[Any]:
+def _adapters(target: str) -> list["GPUAdapter"]:
     _refuse_after_a_fork()
     if target == "metal":
         adapters = [a for a in _all_adapters() if a.info["backend_type"] == "Metal"]
@@ -134,8 +131,8 @@ def device_count(target: str) -> int:
     return len(_adapters(target))
 
 
-class _Kernel(NamedTuple):
-    pipeline: Any
+class _Pipeline(NamedTuple):
+    compiled: object
     needs: bindings.Needs
 
 
@@ -150,32 +147,31 @@ class WebGpuDevice(Driver):
         self.is_software = adapter.info["adapter_type"] == "CPU"
         self.features = features & adapter.features
         try:
-            self._own_device = _own(adapter.request_device_sync(required_features=[*self.features]))
+            device = adapter.request_device_sync(required_features=[*self.features])
         except RuntimeError as error:
             raise BackendUnavailableError(f"{self.description} does not start: {error}") from None
-        self.limits = dict(self._own_device.limits)
+        self._own_device, self.limits = _tracked(device), dict(device.limits)
         sizes = self.limits["max-storage-buffer-binding-size"], self.limits["max-buffer-size"]
         self.largest_bytes = min(*sizes, _LARGEST_BYTES) // 16 * 16
         if self.is_software:  # it takes far longer to compile unrolled code than it saves
             self.capacity = Capacity(pack_bytes=4, unrolled_cost=16)
         self._argument = self._buffer(_ARGUMENT_BYTES, "UNIFORM|COPY_DST")
         self._device.queue.write_buffer(self._argument, 0, bindings.TABLE)
-        self.has_loop = lru_cache(maxsize=4096)(self.has_loop)  # type: ignore[method-assign]
         self._layout, self._group = cache(self._new_layout), lru_cache(256)(self._new_group)
         atexit.register(self._finish)
 
     @property
-    def _device(self) -> Any:
+    def _device(self) -> "GPUDevice":
         _refuse_after_a_fork()
         return self._own_device
 
     def _finish(self) -> None:
-        """Let no kernel run on while the process takes its driver apart."""
+        """Wait at exit, so that no kernel is running while the driver shuts down."""
         if not _is_forked:
             self.wait()
 
     def language(self, signature: Signature) -> Wgsl:
-        """Return what writes a kernel for it."""
+        """Return the code generator for a kernel."""
         return Wgsl(self.features, signature)
 
     def has_loop(self, ufunc: np.ufunc, inputs: tuple[DType, ...]) -> bool:
@@ -184,7 +180,7 @@ class WebGpuDevice(Driver):
         return has_dtypes and ops.expression(ufunc, inputs) is not None
 
     @hooks.compiling("WGSL", "webgpu")
-    def compile(self, source: str) -> _Kernel:
+    def compile(self, source: str) -> _Pipeline:
         """Return a kernel."""
         needs, most = bindings.needs_of(source), self.limits["max-storage-buffers-per-shader-stage"]
         if len(needs.memories) > most:
@@ -197,48 +193,41 @@ class WebGpuDevice(Driver):
                 compute={**stage, "entry_point": ENTRY_POINT},
             )
         except _wgpu().GPUError as error:
-            raise ArrayProtoError(
-                f"{self.description} could not compile a kernel:\n{error}"
-            ) from None
-        return _Kernel(_own(pipeline), needs)
+            raise self.compile_error(error) from None
+        return _Pipeline(_tracked(pipeline), needs)
 
-    def _new_layout(self, count: int) -> Any:
+    def _new_layout(self, count: int) -> object:
         entries = [
             {"binding": binding, "visibility": "COMPUTE", "buffer": {"type": kind}}
             for binding, kind in enumerate(["uniform", *["storage"] * count])
         ]
-        return _own(self._device.create_bind_group_layout(entries=entries))
+        return _tracked(self._device.create_bind_group_layout(entries=entries))
 
-    def _new_group(self, *handles: Any) -> Any:
+    def _new_group(self, *handles: "GPUBuffer") -> object:
         entries = [{"binding": n, "resource": h} for n, h in enumerate([self._argument, *handles])]
         layout = self._layout(len(handles))
-        return _own(self._device.create_bind_group(layout=layout, entries=entries))
+        return _tracked(self._device.create_bind_group(layout=layout, entries=entries))
 
-    def check_turns(self, kernel: _Kernel, turns: int) -> None:
-        """Raise `UnsupportedError` if a thread cannot go round a kernel's loops so often."""
-        steps = (turns + 1) * kernel.needs.loop_steps
+    def check_iterations(self, kernel: _Pipeline, iterations: int) -> None:
+        """Raise `UnsupportedError` if a thread cannot run so many iterations of a kernel."""
+        steps = (iterations + 1) * kernel.needs.loop_steps
         if "llvmpipe" in self.description and steps >= _LLVMPIPE_LOOP_STEPS:
             raise UnsupportedError(f"its loops stop after {_LLVMPIPE_LOOP_STEPS:,} steps")
 
     def call(
-        self,
-        kernel: _Kernel,
-        grid: tuple[int, ...],
-        block: int,
-        argument: bytes,
-        memories: Sequence[Any],
+        self, kernel: _Pipeline, grid: Shape, block: int, argument: bytes, buffers: Sequence[Any]
     ) -> Call:
-        """Return what starts a kernel. No other may start before it."""
+        """Return the launch of a kernel. It must be the next to run, as they share a buffer."""
         device, most = self._device, self.limits["max-compute-workgroups-per-dimension"]
         blocks, parts = (*grid, 1)[:2]
         layers, given = ceiling(blocks, most), bindings.HEADER.pack(blocks) + argument
         if max(parts, layers) > most or len(bindings.TABLE) + len(given) > _ARGUMENT_BYTES:
             raise UnsupportedError("the launch is too large for it")
-        group = self._group(*[memories[number].handle for number in kernel.needs.memories])
+        group = self._group(*[buffers[number].handle for number in kernel.needs.memories])
         device.queue.write_buffer(self._argument, len(bindings.TABLE), given)
         encoder = device.create_command_encoder()
         work = encoder.begin_compute_pass()
-        work.set_pipeline(kernel.pipeline)
+        work.set_pipeline(kernel.compiled)
         work.set_bind_group(0, group)
         work.dispatch_workgroups(ceiling(blocks, layers or 1), parts, layers)
         work.end()
@@ -248,24 +237,22 @@ class WebGpuDevice(Driver):
         """Wait for our own work."""
         self._device.queue.on_submitted_work_done_sync()
 
-    def create(self, nbytes: int) -> Any:
+    def create(self, nbytes: int) -> "GPUBuffer":
         """Return new memory."""
-        self._group.cache_clear()  # which would keep alive what the pool has let go of
+        self._group.cache_clear()  # cached groups would keep alive what the pool has freed
         return self._buffer(nbytes, "STORAGE|COPY_SRC|COPY_DST")
 
-    def _buffer(self, nbytes: int, usage: str) -> Any:
+    def _buffer(self, nbytes: int, usage: str) -> "GPUBuffer":
         try:
-            return _own(self._device.create_buffer(size=nbytes, usage=usage))
+            return _tracked(self._device.create_buffer(size=nbytes, usage=usage))
         except _wgpu().GPUError as error:
             raise MemoryError(str(error)) from None
 
-    def read(self, handle: Any, start: int, into: NDArray[np.uint8]) -> None:
+    def read(self, handle: "GPUBuffer", start: int, into: NDArray[np.uint8]) -> None:
         """Copy bytes to main memory."""
-        device = self._device
-        staging = self._buffer(
-            _whole_words(min(into.size, _TRANSFER_BYTES)) + _WORD, "MAP_READ|COPY_DST"
-        )
-        skipped = start % _WORD
+        device, skipped = self._device, start % _WORD
+        staging_bytes = _whole_words(min(into.size, _TRANSFER_BYTES)) + _WORD
+        staging = self._buffer(staging_bytes, "MAP_READ|COPY_DST")
         for done in range(0, into.size, _TRANSFER_BYTES):
             piece = into[done : done + _TRANSFER_BYTES]
             nbytes = _whole_words(skipped + piece.size)
@@ -273,12 +260,11 @@ class WebGpuDevice(Driver):
             encoder.copy_buffer_to_buffer(handle, start + done - skipped, staging, 0, nbytes)
             device.queue.submit([encoder.finish()])
             staging.map_sync("READ", 0, nbytes)
-            piece[...] = np.frombuffer(
-                staging.read_mapped(copy=False), np.uint8, piece.size, skipped
-            )
+            mapped = staging.read_mapped(copy=False)
+            piece[...] = np.frombuffer(mapped, np.uint8, piece.size, skipped)
             staging.unmap()
 
-    def write(self, handle: Any, start: int, data: NDArray[np.uint8]) -> None:
+    def write(self, handle: "GPUBuffer", start: int, data: NDArray[np.uint8]) -> None:
         """Copy bytes from main memory."""
         queue = self._device.queue
         while data.size:

@@ -25,7 +25,7 @@ from arrayproto.jit.render.gpu.tiling import Tiling
 from arrayproto.runtime.gpu import tiles
 from arrayproto.runtime.gpu.cuda import compiler
 from arrayproto.runtime.gpu.cuda.backend import CudaBackend
-from arrayproto.runtime.gpu.cuda.device import Device
+from arrayproto.runtime.gpu.cuda.device import CudaDevice
 
 pytest.importorskip("cupy", reason="needs NVRTC, from the extra nvrtc, cuda12 or cuda13")
 
@@ -40,7 +40,7 @@ def render(tiling, dialect=dialects.CUDA):
 
 
 def tiling_of(step):
-    return tiles.choose(step, tiles.misalignments_in_slots(step), Device.capacity)
+    return tiles.choose(step, tiles.misalignments_in_slots(step), CudaDevice.capacity)
 
 
 def with_hiprtc(library, source, architecture):

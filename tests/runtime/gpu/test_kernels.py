@@ -6,7 +6,7 @@ from runtime.gpu.families import FAMILIES, input_for
 from support import assert_same, check, kernel_count, tuned
 
 import arrayproto as ap
-from arrayproto.runtime.gpu.cuda.pool import Pool
+from arrayproto.runtime.gpu.cuda.pool import CudaPool
 from benchmarks.common.workloads import WORKLOADS
 
 
@@ -15,7 +15,9 @@ def _exact_allocations(gpu, monkeypatch):
     """Give each buffer an allocation of its own, so that compute-sanitizer sees its bounds."""
     from cupy import cuda
 
-    monkeypatch.setattr(Pool, "allocate", lambda _, size: cuda.MemoryPointer(cuda.Memory(size), 0))
+    monkeypatch.setattr(
+        CudaPool, "allocate", lambda _, size: cuda.MemoryPointer(cuda.Memory(size), 0)
+    )
 
 
 @pytest.mark.usefixtures("_exact_allocations")

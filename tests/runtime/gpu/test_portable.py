@@ -12,7 +12,7 @@ from support import N, assert_same, check, fallbacks, run_python, tuned
 import arrayproto as ap
 from arrayproto.backends.auto import sites
 from arrayproto.jit.render.c import dialects
-from arrayproto.runtime.gpu import launch, opencl, portable
+from arrayproto.runtime.gpu import backend, launch, opencl, portable
 from benchmarks.common.workloads import WORKLOADS
 
 
@@ -107,7 +107,8 @@ def test_an_opencl_device_without_doubles_falls_back_instead_of_rounding(target,
     wrap = target("opencl")
     gpu = wrap([])._backend.gpu
     monkeypatch.setattr(gpu, "lacks", {"double": "dD"})
-    monkeypatch.setattr(gpu, "has_loop", gpu.has_loop.__wrapped__)  # or later tests would lack them
+    # Bypass the cache, or later tests would lack doubles too.
+    monkeypatch.setattr(backend, "_has_loop", backend._has_loop.__wrapped__)
     x, before = wrap(data := np.linspace(1, 2, 7, dtype="f")), fallbacks()
     assert x.mean() == data.mean()
     assert fallbacks() == before

@@ -1,22 +1,21 @@
 """The backend for CUDA and ROCm."""
 
-from typing import Any
-
 from arrayproto.jit.kernel import Step
 from arrayproto.runtime.base import Arguments, Overwrite, Scope
-from arrayproto.runtime.gpu.backend import GpuBackend
+from arrayproto.runtime.gpu.backend import GpuBackend, GpuOptions
 from arrayproto.runtime.gpu.cuda.buffer import DeviceBuffer
-from arrayproto.runtime.gpu.cuda.device import Device, open_device
-from arrayproto.runtime.gpu.cuda.pool import pool_for
+from arrayproto.runtime.gpu.cuda.device import CudaDevice, open_device
+from arrayproto.runtime.gpu.cuda.pool import CudaPool, pool_for
 
 
 class CudaBackend(GpuBackend):
     """Kernels on one of CuPy's devices, whose memory other libraries can share."""
 
-    gpu: Device
+    gpu: CudaDevice
+    pool: CudaPool
     library = Scope.CUPY, Scope.REMOTE
 
-    def __init__(self, config: Any) -> None:
+    def __init__(self, config: GpuOptions) -> None:
         gpu = open_device(config.device_id)
         super().__init__(config, gpu, pool_for(gpu, config.memory_fraction))
 

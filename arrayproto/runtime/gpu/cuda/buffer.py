@@ -10,8 +10,8 @@ from arrayproto.jit.kernel import Step
 from arrayproto.runtime import copies
 from arrayproto.runtime.gpu import launch
 from arrayproto.runtime.gpu.cuda import transfer
-from arrayproto.runtime.gpu.cuda.device import Device
-from arrayproto.runtime.gpu.cuda.pool import Pool
+from arrayproto.runtime.gpu.cuda.device import CudaDevice
+from arrayproto.runtime.gpu.cuda.pool import CudaPool
 from arrayproto.runtime.gpu.cuda.runtime import cupy
 from arrayproto.runtime.gpu.gpu import GpuBuffer
 
@@ -19,7 +19,7 @@ from arrayproto.runtime.gpu.gpu import GpuBuffer
 class _Lease:
     """Keeps memory alive for another library, which holds on to this for as long as it needs it."""
 
-    def __init__(self, device: Device, pointer: Any) -> None:
+    def __init__(self, device: CudaDevice, pointer: object) -> None:
         self.device, self.pointer = device, pointer
         device.leases.add(id(self))
 
@@ -37,20 +37,11 @@ class DeviceBuffer(GpuBuffer):
         The first byte, which keeps the memory alive.
     """
 
-    __slots__ = (
-        "_lasting_lease",
-        "_lease",
-        "address",
-        "device",
-        "nbytes",
-        "pointer",
-        "pool",
-        "start",
-    )
+    __slots__ = ("_lasting_lease", "_lease", "pointer", "start")
 
-    device: Device
+    device: CudaDevice
 
-    def __init__(self, pool: Pool, nbytes: int, pointer: Any = None) -> None:
+    def __init__(self, pool: CudaPool, nbytes: int, pointer: Any = None) -> None:
         self.pool, self.device = pool, pool.device
         self.pointer = pool.allocate(nbytes) if pointer is None else pointer
         self.address = self.start = self.pointer.ptr
@@ -70,13 +61,13 @@ class DeviceBuffer(GpuBuffer):
             self._lease = weakref.ref(lease)
         return lease
 
-    def lend(self) -> Any:
+    def export_pointer(self) -> object:
         """Return a pointer for another library. The buffer is shared for as long as that lives."""
         cuda = cupy().cuda
         memory = cuda.UnownedMemory(self.address, self.nbytes, self._leased(), self.device.number)
         return cuda.MemoryPointer(memory, 0)
 
-    def share_for_good(self) -> None:
+    def share_permanently(self) -> None:
         """Count as shared from now on, when there is no telling who else holds the address."""
         self._lasting_lease = self._leased()
 
@@ -89,23 +80,23 @@ class DeviceBuffer(GpuBuffer):
         return type(self)(self.pool, nbytes)
 
     def take_over(self, other: Self) -> None:
-        """Stand for the memory of another buffer of the same size."""
+        """Switch to the memory of another buffer of the same size."""
         self.pointer, self.address, self.start = other.pointer, other.address, other.start
 
     def read(self, start: int, into: NDArray[np.uint8]) -> None:
         """Copy bytes to main memory."""
-        pointer = self.pointer  # which outlives a `take_over` on another thread
+        pointer = self.pointer  # keeps the memory alive if another thread calls `take_over`
         with self.device:
             self.device.wait_for_others(self.is_shared)
             transfer.download(self.device, pointer.ptr + start, into)
 
     def write(self, start: int, data: NDArray[np.uint8]) -> None:
         """Copy bytes from main memory."""
-        with self.device.turn(self.is_shared):
+        with self.device.ordered(self.is_shared):
             transfer.upload(self.device, self.address + start, data)
 
     def _copy(self, step: Step, offset: int, target: Self) -> None:
         source = DeviceBuffer(self.pool, self.nbytes, self.pointer)  # as in `read`
         places = {copies.SOURCE: (source, offset), copies.TARGET: (target, 0)}
-        with self.device.turn(self.is_shared):
+        with self.device.ordered(self.is_shared):
             launch.start(step, places, self.device)

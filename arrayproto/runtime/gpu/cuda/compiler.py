@@ -1,5 +1,6 @@
-"""NVRTC, or its twin in CuPy's build for ROCm, behind the kernel cache. Neither needs a GPU."""
+"""NVRTC, or HIPRTC in CuPy's build for ROCm, behind the kernel cache. Neither needs a GPU."""
 
+from collections.abc import Callable
 from typing import Any
 
 from arrayproto.common import hooks
@@ -24,8 +25,8 @@ def _nvrtc() -> Any:
     return nvrtc
 
 
-def _target(nvrtc: Any, architecture: int | str) -> tuple[list[str], Any]:
-    """Return the options, and what gets the code: PTX for a device that is newer than NVRTC."""
+def _target(nvrtc: Any, architecture: int | str) -> tuple[list[str], Callable[[int], bytes]]:
+    """Return the options, and the getter for the code. A device newer than NVRTC gets PTX."""
     if isinstance(architecture, str):
         return [*HIP_OPTIONS, f"--offload-arch={architecture}"], nvrtc.getPTX
     known = nvrtc.getSupportedArchs()

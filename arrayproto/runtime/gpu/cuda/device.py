@@ -1,14 +1,14 @@
-"""Working in order on one of CuPy's devices."""
+"""A CUDA or ROCm device, and how our work on it is ordered with that of other libraries."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache, lru_cache, partial
-from typing import Any
+from functools import cache, partial
 
 import numpy as np
 
 from arrayproto.common import hooks
+from arrayproto.jit.ir.layout import Shape
 from arrayproto.jit.ir.ops import DType
 from arrayproto.jit.render.c import dialects, ops
 from arrayproto.jit.render.c.language import C
@@ -19,15 +19,10 @@ from arrayproto.runtime.gpu.gpu import Call, Capacity, Gpu
 
 
 class _Callers(threading.local):
-    """The devices that a thread has stepped away from."""
+    """For each thread, the stack of devices that were current before it entered ours."""
 
     def __init__(self) -> None:
         self.devices: list[int] = []
-
-
-@lru_cache(maxsize=4096)
-def _has_loop(ufunc: np.ufunc, inputs: tuple[DType, ...]) -> bool:
-    return ops.expression(ufunc, inputs) is not None
 
 
 @cache
@@ -35,7 +30,7 @@ def _as_one_value(nbytes: int) -> DType:
     return np.dtype((np.void, nbytes))
 
 
-class Device(Gpu):
+class CudaDevice(Gpu):
     """One GPU, of NVIDIA or of AMD. All our work on it goes to the default stream.
 
     Attributes
@@ -69,28 +64,23 @@ class Device(Gpu):
         self._callers = _Callers()
 
     def language(self, signature: Signature) -> C:
-        """Return what writes a kernel for it."""
+        """Return the code generator for a kernel."""
         return C(self._dialect, signature)
 
     def has_loop(self, ufunc: np.ufunc, inputs: tuple[DType, ...]) -> bool:
         """Tell whether its kernels have a ufunc's loop for the given dtypes."""
-        return _has_loop(ufunc, inputs)
+        return ops.expression(ufunc, inputs) is not None
 
-    def compile(self, source: str) -> Any:
+    def compile(self, source: str) -> object:
         """Return a kernel on the current device."""
         module = cupy().cuda.Module()
         module.load(compiler.compile_source(source, self.architecture))
         return module.get_function(ENTRY_POINT)
 
     def call(
-        self,
-        kernel: Any,
-        grid: tuple[int, ...],
-        block: int,
-        argument: bytes,
-        memories: Sequence[Any],
+        self, kernel: Callable[..., None], grid: Shape, block: int, argument: bytes, buffers: object
     ) -> Call:
-        """Return what starts a kernel on the current device."""
+        """Return the launch of a kernel on the current device."""
         value = np.frombuffer(argument, _as_one_value(len(argument)))
         if hooks.LISTENERS and (span := hooks.innermost("kernel")):
             kernel = partial(self._run_timed, span, kernel)
@@ -129,8 +119,8 @@ class Device(Gpu):
             self.runtime.deviceSynchronize()
 
     @contextmanager
-    def turn(self, is_shared: bool) -> Iterator[None]:
-        """Use this device. With `is_shared`, do so between whatever other libraries do on it."""
+    def ordered(self, is_shared: bool) -> Iterator[None]:
+        """Make this the current device. With `is_shared`, also synchronise before and after."""
         with self:
             self.wait_for_others(is_shared)
             yield
@@ -138,7 +128,4 @@ class Device(Gpu):
                 self.stream.synchronize()
 
 
-@cache
-def open_device(number: int) -> Device:
-    """Return a device that is known to exist."""
-    return Device(number)
+open_device = cache(CudaDevice)

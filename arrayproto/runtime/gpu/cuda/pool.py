@@ -1,19 +1,22 @@
 """Device memory for reuse, up to a share of the device."""
 
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING
 
 from arrayproto.runtime.gpu import ON_SHORTAGE
-from arrayproto.runtime.gpu.cuda.device import Device
+from arrayproto.runtime.gpu.cuda.device import CudaDevice
 from arrayproto.runtime.gpu.cuda.runtime import cupy
 
-_POOLS: list["Pool"] = []
+if TYPE_CHECKING:
+    from cupy.cuda import MemoryPointer
+
+_POOLS: list["CudaPool"] = []
 
 
-class Pool:
+class CudaPool:
     """The memory of all arrays with one `memory_fraction` on one device."""
 
-    def __init__(self, device: Device, fraction: float) -> None:
+    def __init__(self, device: CudaDevice, fraction: float) -> None:
         self.device, self.fraction = device, fraction
         self.blocks = cupy().cuda.MemoryPool()
         with device:
@@ -21,7 +24,7 @@ class Pool:
             self.blocks.set_limit(size=self.limit)
         _POOLS.append(self)
 
-    def allocate(self, nbytes: int) -> Any:
+    def allocate(self, nbytes: int) -> "MemoryPointer":
         """Return a CuPy pointer to new memory."""
         if self.device.runtime.getDevice() != self.device.number:
             with self.device:
@@ -46,7 +49,4 @@ class Pool:
             ) from None
 
 
-@cache
-def pool_for(device: Device, fraction: float) -> Pool:
-    """Return the pool for a share of a device."""
-    return Pool(device, fraction)
+pool_for = cache(CudaPool)

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from arrayproto.common import hooks, limits
 from arrayproto.common.settings import setting
 from arrayproto.runtime import views
-from arrayproto.runtime.gpu.cuda.device import Device
+from arrayproto.runtime.gpu.cuda.device import CudaDevice
 
 _MOST_WORKERS = 8  # more only compete for the bus
 _PORTABLE = 1  # CUDA's flag for memory that every device takes as pinned
@@ -29,14 +29,14 @@ def _workers() -> futures.Executor:
     return futures.ThreadPoolExecutor(_MOST_WORKERS, "arrayproto-transfer")
 
 
-def _pinned_block(device: Device) -> int:
-    """Return the address of this worker's block, which it keeps for good."""
+def _pinned_block(device: CudaDevice) -> int:
+    """Return the address of this worker's block, which is never freed."""
     if not hasattr(_worker, "block"):
         _worker.block = device.runtime.hostAlloc(limits.TRANSFER_BYTES, _PORTABLE)
     return int(_worker.block)
 
 
-def _in_chunks(device: Device, nbytes: int, carry: Callable[[int, int, int], None]) -> None:
+def _in_chunks(device: CudaDevice, nbytes: int, carry: Callable[[int, int, int], None]) -> None:
     """Call `carry` with a pinned block, an offset and a length for each chunk."""
     starts = iter(range(0, nbytes, limits.TRANSFER_BYTES))
 
@@ -55,7 +55,7 @@ def _in_chunks(device: Device, nbytes: int, carry: Callable[[int, int, int], Non
         job.result()
 
 
-def upload(device: Device, target: int, data: NDArray[np.uint8]) -> None:
+def upload(device: CudaDevice, target: int, data: NDArray[np.uint8]) -> None:
     """Copy contiguous bytes to an address on the current device."""
     source, runtime = views.address(data), device.runtime
 
@@ -70,7 +70,7 @@ def upload(device: Device, target: int, data: NDArray[np.uint8]) -> None:
             runtime.memcpy(target, source, data.size, runtime.memcpyHostToDevice)
 
 
-def download(device: Device, source: int, into: NDArray[np.uint8]) -> None:
+def download(device: CudaDevice, source: int, into: NDArray[np.uint8]) -> None:
     """Fill contiguous bytes from an address on the current device."""
     target, runtime = views.address(into), device.runtime
 
