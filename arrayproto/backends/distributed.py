@@ -9,13 +9,15 @@ from typing import Any, Self
 from weakref import WeakValueDictionary
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from arrayproto.backends.interface.array import Array, checked_config
 from arrayproto.common import devices
 from arrayproto.common.providers import public
 from arrayproto.ops.dask import blocks, files, mapping
-from arrayproto.runtime.dask import active_client, partition
+from arrayproto.runtime.dask import active_client, grid, partition
 from arrayproto.runtime.dask.backend import ClusterBackend
+from arrayproto.runtime.dask.buffer import chunked
 from arrayproto.runtime.dask.engines import Engine, required
 from arrayproto.runtime.dask.remote_engine import ClusterEngine, connect
 
@@ -43,33 +45,28 @@ class DistributedConfig:
     """
 
     strategy: str = "auto"
-    chunks: Any = None
+    chunks: partition.ChunkSpec | None = None
     chunk_device: str = "cpu"
     client: Any = None
     gather_limit: int = 2**30
 
     def __post_init__(self) -> None:
-        for name, choices in (
-            ("strategy", partition.STRATEGIES),
-            ("chunk_device", ("cpu", "cuda")),
-        ):
+        allowed = {"strategy": partition.STRATEGIES, "chunk_device": ("cpu", "cuda")}
+        for name, choices in allowed.items():
             if getattr(self, name) not in choices:
                 raise ValueError(f"{name} must be one of {choices}, not {getattr(self, name)!r}")
         if self.chunks is not None:
             partition.check(self.chunks)
             if self.strategy != "auto":
                 raise ValueError("give either a strategy or chunks, not both")
-        if not (
-            self.client is None or isinstance(self.client, str) or hasattr(self.client, "scatter")
-        ):
-            raise TypeError(
-                f"client must be a distributed.Client or an address, not {self.client!r}"
-            )
+        client = self.client
+        if not (client is None or isinstance(client, str) or hasattr(client, "scatter")):
+            raise TypeError(f"client must be a distributed.Client or an address, not {client!r}")
         if type(self.gather_limit) is not int or self.gather_limit < 0:
             raise ValueError(f"gather_limit must be a number of bytes, not {self.gather_limit!r}")
 
 
-_backends: WeakValueDictionary[Any, ClusterBackend] = WeakValueDictionary()
+_backends = WeakValueDictionary[tuple[DistributedConfig, object], ClusterBackend]()
 
 
 def _backend_for(config: DistributedConfig) -> ClusterBackend:
@@ -110,7 +107,7 @@ class DistributedNdarray(Array):
     _backend: ClusterBackend
 
     def __init__(
-        self, data: Any, config: DistributedConfig | None = None, *, copy: bool = True
+        self, data: object, config: DistributedConfig | None = None, *, copy: bool = True
     ) -> None:
         config = checked_config(config, DistributedConfig())
         self._backend, self._base = _backend_for(config), None
@@ -121,7 +118,7 @@ class DistributedNdarray(Array):
         if config.chunks is not None:
             partition.as_given(config.chunks, self.shape)  # to complain if they do not fit
         is_chosen = config.chunks is not None or config.strategy != "auto"
-        if is_chosen and isinstance(data, DistributedNdarray) and self._is_in_chunks:
+        if is_chosen and isinstance(data, DistributedNdarray) and blocks.has_chunks(self):
             if not copy:
                 raise ValueError("other chunks need a copy; drop copy=False")
             self._become(self.rechunk(config.chunks or config.strategy))
@@ -171,17 +168,13 @@ class DistributedNdarray(Array):
         return files.to_dask(self)
 
     @property
-    def _is_in_chunks(self) -> bool:
-        return self._storage is not None and self.ndim > 0 and self.size > 0
-
-    @property
     def layout(self) -> tuple[tuple[int, ...], ...]:
         """For each axis, the lengths of the chunks along it. Asking starts any pending work."""
-        if not self._is_in_chunks:
+        if not blocks.has_chunks(self):
             return tuple((extent,) for extent in self.shape)
-        return blocks.lengths_of(blocks.edges_of(self))
+        return grid.lengths_of(blocks.edges_of(self))
 
-    def rechunk(self, chunks: Any = "auto") -> Self:
+    def rechunk(self, chunks: partition.ChunkSpec | str | None = "auto") -> Self:
         """Return a copy with other chunks.
 
         Parameters
@@ -189,12 +182,11 @@ class DistributedNdarray(Array):
         chunks : str, int or tuple
             A `strategy` or `chunks`, as `DistributedConfig` takes them.
         """
-        wanted = (
-            DistributedConfig(chunks)
-            if isinstance(chunks, str)
-            else DistributedConfig(chunks=chunks)
-        )
-        if not self._is_in_chunks:
+        if isinstance(chunks, str):
+            wanted = DistributedConfig(strategy=chunks)
+        else:
+            wanted = DistributedConfig(chunks=chunks)
+        if not blocks.has_chunks(self):
             return self.copy("K")  # type: ignore[no-any-return]
         if wanted.chunks is None:
             count = partition.chunk_count(self.nbytes, self._backend.engine.threads)
@@ -208,10 +200,12 @@ class DistributedNdarray(Array):
         """Compute the array and keep it in memory, so that its source may change. Return it."""
         self._materialised()
         if self._storage is not None:
-            self._backend.engine.detach(list(self._storage.buffer.chunks.values()))
+            self._backend.engine.detach(list(chunked(self._storage.buffer).chunks.values()))
         return self
 
-    def map_blocks(self, function: Callable[..., Any], /, *others: Any, dtype: Any = None) -> Self:
+    def map_blocks(
+        self, function: Callable[..., Any], /, *others: object, dtype: DTypeLike | None = None
+    ) -> Self:
         """Return the array made by calling a function on each chunk, where that chunk is.
 
         Parameters
@@ -228,7 +222,7 @@ class DistributedNdarray(Array):
         return mapped
 
     def map_reduce(
-        self, function: Callable[..., Any], combine: Callable[[Any, Any], Any], /, *others: Any
+        self, function: Callable[..., Any], combine: Callable[[Any, Any], Any], /, *others: object
     ) -> Any:
         """Call a function on each chunk, and combine the results in a tree.
 
@@ -243,7 +237,7 @@ class DistributedNdarray(Array):
         """
         return mapping.map_reduce(self, function, combine, others)
 
-    def _dlpack(self, options: dict[str, Any]) -> Any:
+    def _dlpack(self, options: dict[str, Any]) -> object:
         if options.get("copy") is False:
             raise BufferError("a distributed array has no memory to share; allow a copy")
         return self._read().__dlpack__(**options)

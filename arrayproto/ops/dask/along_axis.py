@@ -1,32 +1,29 @@
 """Scans, transforms, sorting and counting: functions that run along one axis."""
 
+from collections.abc import Sequence
 from functools import partial
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
+from numpy.typing import ArrayLike, NDArray
 
 from arrayproto.common.errors import DeclinedError
+from arrayproto.core.handle import Duck, Handle
 from arrayproto.core.registry import Function
-from arrayproto.jit.ir.ops import DTYPES, IDENTITIES, keeps_order
+from arrayproto.jit.ir import layout
+from arrayproto.jit.ir.ops import DTYPES, IDENTITIES, DType, keeps_order
 from arrayproto.ops.arguments import into, on_device
 from arrayproto.ops.composed.dry_runs import dry_run
-from arrayproto.ops.dask.blocks import (
-    as_block,
-    assembled,
-    blocks_of,
-    edges_of,
-    in_order_of,
-    native,
-    task,
-    with_whole_axes,
-)
+from arrayproto.ops.dask.blocks import assembled, blocks_of, edges_of, native, task, unpermuted
 from arrayproto.runtime.dask import tasks
-from arrayproto.runtime.dask.jobs import Chunk, folded
+from arrayproto.runtime.dask.jobs import Chunk
 
 
-def _continue(ufunc: np.ufunc, axis: int, dtype: Any, block: Any, *carry: Any) -> Any:
+def _continue(
+    ufunc: np.ufunc, axis: int, dtype: DType, block: NDArray[Any], *carry: ArrayLike
+) -> object:
     values = block.astype(dtype)
     if carry:
         first = values[(slice(None),) * axis + (slice(1),)]
@@ -34,42 +31,42 @@ def _continue(ufunc: np.ufunc, axis: int, dtype: Any, block: Any, *carry: Any) -
     return ufunc.accumulate(values, axis, dtype, out=values)
 
 
-def _total(ufunc: np.ufunc, axis: int, dtype: Any, block: Any) -> Any:
-    return ufunc.reduce(block, axis, dtype, keepdims=True)
+def _in_order_of(model: NDArray[Any], array: Duck) -> Duck:
+    """Return an array in C order, or a copy with the memory order of NumPy's `model`."""
+    order = layout.stride_order(model.strides)
+    return array if model.flags.c_contiguous else unpermuted(array.transpose(order).copy(), order)
 
 
-def _scan(ufunc: np.ufunc, a: Any, axis: int, model: Any) -> Any:
+def _scan(ufunc: np.ufunc, a: Duck, axis: int, model: NDArray[Any]) -> Duck:
     """Scan each block from the total of those before it, which come from a first pass."""
     axis, edges, dtype = normalize_axis_index(axis, a.ndim), edges_of(a), model.dtype
     is_sequential = keeps_order(ufunc, dtype) or dtype == np.half
-    results: dict[Any, Chunk] = {}
-    carries: dict[Any, list[Chunk]] = {}
+    scan = partial(_continue, ufunc, axis, dtype)
+    total_of = partial(ufunc.reduce, axis=axis, dtype=dtype, keepdims=True)
+    results: dict[tuple[int, ...], Chunk] = {}
+    carries: dict[tuple[int, ...], list[Chunk]] = {}
     for cell, block in blocks_of(a, edges).items():
         line = cell[:axis] + cell[axis + 1 :]
         carry = carries.get(line, [])
-        scan = partial(_continue, ufunc, axis, dtype)
-        results[cell] = task("scan", scan, block, *map(as_block, carry))
+        results[cell] = task("scan", scan, block, *carry)
         if is_sequential:
             last = partial(np.take, indices=[-1], axis=axis)
-            carries[line] = [task("carry", last, as_block(results[cell]))]
+            carries[line] = [task("carry", last, results[cell])]
         else:
-            total = task("total", partial(_total, ufunc, axis, dtype), block)
-            carries[line] = [folded("carry", partial(tasks.fold, ufunc), [*carry, total])]
-    return in_order_of(model, assembled(a, edges, dtype, results))
+            total = task("total", total_of, block)
+            carries[line] = [tasks.combined(ufunc, [*carry, total], "carry")]
+    return _in_order_of(model, assembled(a, edges, dtype, results))
 
 
 def _register_scan(ufunc: np.ufunc, default_axis: int | None, *functions: Function) -> None:
     @native(*functions)
     def scan(
-        prototype: Any, /, a: Any, axis: Any = default_axis, dtype: Any = None, out: Any = None
-    ) -> Any:
+        prototype: Handle, a: Duck, axis: Any = default_axis, dtype: Any = None, out: object = None
+    ) -> object:
         a = on_device(prototype, a)
         model = dry_run(functions[0], (a, axis, dtype), {})
-        if (
-            model.dtype not in DTYPES
-            or not (axis is None or isinstance(axis, Integral))
-            or not a.ndim
-        ):
+        is_one_axis = axis is None or isinstance(axis, Integral)
+        if model.dtype not in DTYPES or not is_one_axis or not a.ndim:
             raise DeclinedError
         result = _scan(ufunc, a.ravel() if axis is None else a, int(axis or 0), model)
         return result if out is None else into(out, result)
@@ -81,52 +78,51 @@ for _ufunc in IDENTITIES:
     _register_scan(_ufunc, 0, _ufunc.accumulate)
 
 
-def _lines(function: Function, a: Any, axis: Any, **options: Any) -> Any:
+def _lines(function: Function, a: Duck, axis: object, **options: Any) -> Duck:
     """Apply a function that treats each line along an axis by itself."""
     if not isinstance(axis, Integral):
         raise DeclinedError
     model = dry_run(function, (a,), {"axis": axis, **options})
     axis = normalize_axis_index(int(axis), a.ndim)
-    edges = with_whole_axes(a, [axis])
+    edges = edges_of(a, [axis])
     call = partial(function, axis=axis, **options)
     chunks = {cell: task(function.__name__, call, b) for cell, b in blocks_of(a, edges).items()}
-    length = _LENGTHS.get(function, _same_length)(a.shape[axis], options.get("n"))
+    length = _result_length(function, a.shape[axis], options.get("n"))
     if not length:
         raise DeclinedError
     edges = (*edges[:axis], (0, length), *edges[axis + 1 :])
-    return in_order_of(model, assembled(a, edges, model.dtype, chunks))
+    return _in_order_of(model, assembled(a, edges, model.dtype, chunks))
 
 
-def _same_length(given: int, n: int | None) -> int:
-    return n or given
-
-
-_LENGTHS: dict[Function, Function] = {
-    **dict.fromkeys([np.fft.rfft, np.fft.ihfft], lambda given, n: (n or given) // 2 + 1),
-    **dict.fromkeys([np.fft.irfft, np.fft.hfft], lambda given, n: n or 2 * (given - 1)),
-}
+def _result_length(function: Function, given: int, n: int | None) -> int:
+    """Return the length of a line after a transform to `n` points, or after sorting."""
+    if function in (np.fft.rfft, np.fft.ihfft):
+        return (n or given) // 2 + 1
+    return n or (2 * (given - 1) if function in (np.fft.irfft, np.fft.hfft) else given)
 
 
 def _register_transform(function: Function) -> None:
     @native(function)
     def transform(
-        prototype: Any, /, a: Any, n: Any = None, axis: Any = -1, norm: Any = None, out: Any = None
-    ) -> Any:
+        prototype: Handle, a: Duck, n: Any = None, axis: int = -1, norm: Any = None, out: Any = None
+    ) -> object:
         result = _lines(function, on_device(prototype, a), axis, n=n, norm=norm)
         return result if out is None else into(out, result)
 
 
-def _register_several_axes(function: Function, last: Function, others: Function, axes: Any) -> None:
+def _register_several_axes(
+    function: Function, last: Function, others: Function, axes: Sequence[int] | None
+) -> None:
     @native(function)
     def transform(
-        prototype: Any,
+        prototype: Handle,
         /,
-        a: Any,
-        s: Any = None,
-        axes: Any = axes,
-        norm: Any = None,
-        out: Any = None,
-    ) -> Any:
+        a: Duck,
+        s: object = None,
+        axes: Sequence[int] | None = axes,
+        norm: object = None,
+        out: object = None,
+    ) -> object:
         if s is not None or out is not None or not (axes is None or len(axes)):
             raise DeclinedError
         *leading, final = range(on_device(prototype, a).ndim) if axes is None else axes
@@ -139,17 +135,16 @@ def _register_several_axes(function: Function, last: Function, others: Function,
 for _name in ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft"):
     _register_transform(getattr(np.fft, _name))
 for _name, _others in (("fft", np.fft.fft), ("ifft", np.fft.ifft), ("rfft", np.fft.fft)):
-    for _suffix, _axes in (("2", (-2, -1)), ("n", None)):
-        _register_several_axes(
-            getattr(np.fft, _name + _suffix), getattr(np.fft, _name), _others, _axes
-        )
+    _last = getattr(np.fft, _name)
+    _register_several_axes(getattr(np.fft, _name + "2"), _last, _others, (-2, -1))
+    _register_several_axes(getattr(np.fft, _name + "n"), _last, _others, None)
 
 
 def _register_ordering(function: Function, *methods: Function) -> None:
     @native(function, *methods)
     def order(
-        prototype: Any, /, a: Any, axis: Any = -1, kind: Any = None, *rest: Any, **options: Any
-    ) -> Any:
+        prototype: Handle, /, a: Duck, axis: Any = -1, kind: Any = None, *rest: Any, **options: Any
+    ) -> object:
         if rest or not on_device(prototype, a).ndim:
             raise DeclinedError
         a, axis = (a.ravel(), 0) if axis is None else (a, axis)
@@ -161,7 +156,9 @@ _register_ordering(np.argsort, np.ndarray.argsort)
 
 
 @native(np.bincount)
-def _bincount(prototype: Any, x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
+def _bincount(
+    prototype: Handle, x: object, /, weights: object = None, minlength: int = 0
+) -> object:
     arrays = [on_device(prototype, array) for array in (x, weights) if array is not None]
     dtype = dry_run(np.bincount, arrays, {"minlength": minlength}).dtype
     if arrays[0].shape != arrays[-1].shape or arrays[0].min() < 0:
@@ -169,5 +166,5 @@ def _bincount(prototype: Any, x: Any, /, weights: Any = None, minlength: Any = 0
     length, edges = max(int(arrays[0].max()) + 1, minlength), edges_of(arrays[0])
     blocks = zip(*(blocks_of(array, edges).values() for array in arrays), strict=True)
     counts = [task("bincount", partial(np.bincount, minlength=length), *pair) for pair in blocks]
-    total = folded("fold", partial(tasks.fold, np.add), counts)
+    total = tasks.combined(np.add, counts)
     return assembled(prototype, ((0, length),), dtype, {(0,): total})

@@ -6,25 +6,31 @@ import os
 import shutil
 import sys
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
+from numpy.lib.format import open_memmap
+from numpy.typing import ArrayLike, NDArray
 
 from arrayproto.common.errors import ArrayProtoError
-from arrayproto.core.handle import backend_of, refuse_masked
+from arrayproto.core.handle import Handle, refuse_masked, view_of
 from arrayproto.jit.ir import layout
 from arrayproto.jit.ir.layout import Shape, Strides
 from arrayproto.jit.ir.ops import DTYPES, DType
-from arrayproto.ops.dask.blocks import assembled, blocks_of, edges_of, gather, lengths_of, task
+from arrayproto.ops.dask.blocks import assembled, blocks_of, cluster_of, edges_of, has_chunks, task
 from arrayproto.runtime import views
 from arrayproto.runtime.dask import partition
-from arrayproto.runtime.dask.engines import Graph, required
-from arrayproto.runtime.dask.grid import Box, Edges, boxes, shape_of, slices_of
+from arrayproto.runtime.dask.engines import TaskGraph, required
+from arrayproto.runtime.dask.grid import Box, Edges, boxes, lengths_of, shape_of, slices_of
 from arrayproto.runtime.dask.jobs import computed
+
+if TYPE_CHECKING:
+    import dask.array
+    import zarr
 
 _ZARR_METADATA = "zarr.json", ".zarray"
 
@@ -59,16 +65,15 @@ class _FileView(NamedTuple):
     strides: Strides
     dtype: DType
 
-    def open(self, mode: Any) -> Any:
-        return np.ndarray(
-            self.shape, self.dtype, np.memmap(self.path, mode=mode), self.offset, self.strides
-        )
+    def open(self, mode: Literal["r", "r+"]) -> Any:
+        mapped = np.memmap(self.path, mode=mode)
+        return np.ndarray(self.shape, self.dtype, mapped, self.offset, self.strides)
 
-    def read(self, stamp: _Stamp, box: Box) -> Any:
+    def read(self, stamp: _Stamp, box: Box) -> NDArray[Any]:
         stamp.check()
         return np.array(self.open("r")[slices_of(box)], order="C")
 
-    def write(self, box: Box, block: Any) -> None:
+    def write(self, box: Box, block: NDArray[Any]) -> None:
         view = self.open("r+")
         view[slices_of(box)] = block
         view.base.flush()
@@ -82,7 +87,7 @@ def _file_view(mapped: Any) -> _FileView:
     return _FileView(os.fspath(root.filename), offset, mapped.shape, mapped.strides, mapped.dtype)
 
 
-def _has_lost_its_name(mapped: Any) -> bool:
+def _is_unlinked(mapped: Any) -> bool:
     """Tell whether a mapped file has been deleted or replaced, where the system says so."""
     address = views.address(mapped)
     with suppress(OSError), open("/proc/self/maps", errors="replace") as regions:
@@ -93,7 +98,7 @@ def _has_lost_its_name(mapped: Any) -> bool:
     return not os.path.exists(mapped.filename)
 
 
-def _is_instance(data: Any, module: str) -> bool:
+def _is_instance(data: object, module: str) -> bool:
     return isinstance(data, getattr(sys.modules.get(module), "Array", ()))
 
 
@@ -103,43 +108,38 @@ def can_stream(data: Any) -> bool:
     if not (is_mapped or _is_instance(data, "zarr") or _is_instance(data, "dask.array")):
         return False
     refuse_masked(getattr(data, "_meta", None))
-    is_in_reach = not (is_mapped and _has_lost_its_name(data))
+    is_in_reach = not (is_mapped and _is_unlinked(data))
     return bool(is_in_reach and data.ndim and data.size > 0 and data.dtype in DTYPES)
 
 
-def _zarr_stamps(array: Any) -> list[_Stamp]:
+def _zarr_stamps(array: "zarr.Array") -> list[_Stamp]:
     root = getattr(array.store, "root", None)
-    return (
-        []
-        if root is None
-        else [_Stamp(Path(root, array.path, n).absolute()) for n in _ZARR_METADATA]
-    )
+    names = () if root is None else _ZARR_METADATA
+    return [_Stamp(Path(array.store.root, array.path, name).absolute()) for name in names]
 
 
-def _read_zarr(array: Any, stamps: list[_Stamp], box: Box) -> Any:
+def _read_zarr(array: "zarr.Array", stamps: list[_Stamp], box: Box) -> NDArray[Any]:
     for stamp in stamps:
         stamp.check()
     return np.ascontiguousarray(array[slices_of(box)])
 
 
-def streamed(prototype: Any, data: Any) -> Any:
+def streamed(prototype: Handle, data: Any) -> Any:
     """Return an array whose chunks are read whenever they are needed."""
     if _is_instance(data, "dask.array"):
         return _from_dask(prototype, data)
     strides = getattr(data, "strides", None) or layout.dense_strides(data.shape)
-    edges = backend_of(prototype).edges_for(data.shape, strides, data.dtype.itemsize)
+    edges = cluster_of(prototype).edges_for(data.shape, strides, data.dtype.itemsize)
     order = layout.stride_order(strides)
     if isinstance(data, np.memmap):
         view = _file_view(data.transpose(order))
-        read: Any = partial(view.read, _Stamp(view.path))
+        read = partial(view.read, _Stamp(view.path))
         edges = tuple(edges[axis] for axis in order)
     else:
         read = partial(_read_zarr, data, _zarr_stamps(data))
-        if backend_of(prototype).config.chunks is None:  # so that no stored chunk is decoded twice
+        if cluster_of(prototype).config.chunks is None:  # so that no stored chunk is decoded twice
             edges = tuple(map(_snapped, edges, data.chunks))
-    chunks = {
-        cell: computed("read", partial(read, box), is_source=True) for cell, box in boxes(edges)
-    }
+    chunks = {at: computed("read", partial(read, box), is_source=True) for at, box in boxes(edges)}
     return assembled(prototype, edges, data.dtype, chunks).transpose(np.argsort(order))
 
 
@@ -147,7 +147,7 @@ def _snapped(edges: Edges, length: int) -> Edges:
     return *sorted({edge // length * length for edge in edges[:-1]}), edges[-1]
 
 
-def _dask_block(shape: Shape, dtype: DType, block: Any) -> Any:
+def _dask_block(shape: Shape, dtype: DType, block: ArrayLike) -> NDArray[Any]:
     refuse_masked(block)
     if np.shape(block) != shape:
         raise ValueError(
@@ -156,37 +156,35 @@ def _dask_block(shape: Shape, dtype: DType, block: Any) -> Any:
     return np.ascontiguousarray(block, dtype)
 
 
-def _from_dask(prototype: Any, data: Any) -> Any:
-    config = backend_of(prototype).config
+def _from_dask(prototype: Handle, data: "dask.array.Array") -> Any:
+    config = cluster_of(prototype).config
     if config.chunks is not None or config.strategy != "auto" or any(0 in n for n in data.chunks):
         strides = layout.dense_strides(data.shape)
-        data = data.rechunk(
-            lengths_of(backend_of(prototype).edges_for(data.shape, strides, data.itemsize))
-        )
+        wanted = cluster_of(prototype).edges_for(data.shape, strides, data.itemsize)
+        data = data.rechunk(lengths_of(wanted))
     (data,) = required("dask").optimize(data)
     edges, graph = partition.as_given(data.chunks, data.shape), dict(data.__dask_graph__())
     chunks = {}
     for cell, box in boxes(edges):
-        chunks[cell] = computed(
-            "read", partial(_dask_block, shape_of(box), data.dtype), is_source=True
-        )
+        check = partial(_dask_block, shape_of(box), data.dtype)
+        chunks[cell] = computed("read", check, is_source=True)
         chunks[cell].job.foreign = graph, (data.name, *cell)
         chunks[cell].job.runs_user_code = True
     return assembled(prototype, edges, data.dtype, chunks)
 
 
-def to_dask(array: Any) -> Any:
+def to_dask(array: Handle) -> "dask.array.Array":
     """Return a dask array with the present values."""
     module, spec = required("dask.array"), required("dask.task_spec")
-    if not array._is_in_chunks:
+    if not has_chunks(array):
         return module.from_array(np.array(array))
     edges, name = edges_of(array), f"arrayproto-{uuid.uuid4().hex}"
     chunks = {cell: task("block", np.array, b) for cell, b in blocks_of(array, edges).items()}
-    graph = Graph([chunk.job for chunk in chunks.values()])
+    graph = TaskGraph([chunk.job for chunk in chunks.values()])
     for cell, chunk in chunks.items():
         key = name, *cell
         graph.tasks[key] = spec.Task(key, operator.getitem, graph.references[chunk.job], 0)
-    return module.Array(graph.tasks, name, lengths_of(edges), array.dtype)
+    return module.Array(graph.tasks, name, lengths_of(edges), view_of(array).dtype)
 
 
 @contextmanager
@@ -207,25 +205,25 @@ def _draft_of(path: Path) -> Iterator[Path]:
             shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink(missing_ok=True)
 
 
-def _write_blocks(array: Any, edges: tuple[Edges, ...], write: Any) -> None:
+def _write_blocks(array: Handle, edges: tuple[Edges, ...], write: Callable[..., None]) -> None:
     pairs = zip(boxes(edges), blocks_of(array, edges).values(), strict=True)
-    gather(array, [task("write", partial(write, box), block) for (_, box), block in pairs])
+    writes = [task("write", partial(write, box), block) for (_, box), block in pairs]
+    cluster_of(array).engine.gather(writes)
 
 
-def to_npy(array: Any, path: Path) -> None:
+def to_npy(array: Handle, path: Path) -> None:
     """Write a .npy file, from the tasks that have each block."""
     with _draft_of(path) as draft:
-        if not array._is_in_chunks:
+        if not has_chunks(array):
             with draft.open("wb") as file:
                 np.save(file, np.asarray(array), allow_pickle=False)
             return
-        is_fortran = array.flags.f_contiguous and not array.flags.c_contiguous
-        view = _file_view(
-            np.lib.format.open_memmap(draft, "w+", array.dtype, array.shape, is_fortran)
-        )
+        data = view_of(array)
+        is_fortran = data.flags.f_contiguous and not data.flags.c_contiguous
+        view = _file_view(open_memmap(draft, "w+", data.dtype, data.shape, is_fortran))
         with draft.open("r+b") as file:
             if hasattr(os, "posix_fallocate"):  # a full disk would otherwise crash the writers
-                os.posix_fallocate(file.fileno(), 0, view.offset + array.nbytes)
+                os.posix_fallocate(file.fileno(), 0, view.offset + data.nbytes)
             # The header comes last, so that not even a killed process leaves a file that opens.
             header = file.read(view.offset)
             file.seek(0)
@@ -236,28 +234,27 @@ def to_npy(array: Any, path: Path) -> None:
             file.write(header)
 
 
-def _write_zarr(array: Any, box: Box, block: Any) -> None:
+def _write_zarr(array: "zarr.Array", box: Box, block: NDArray[Any]) -> None:
     array[slices_of(box)] = block
 
 
 def _is_zarr_array(path: Path) -> bool:
-    zarr = required("zarr")
+    module = required("zarr")
     with suppress(OSError, ValueError):
-        return isinstance(zarr.open(path, mode="r"), zarr.Array)
+        return isinstance(module.open(path, mode="r"), module.Array)
     return False
 
 
-def to_zarr(array: Any, path: Path, overwrite: bool) -> None:
+def to_zarr(array: Handle, path: Path, overwrite: bool) -> None:
     """Write a Zarr array, with a stored chunk for each block."""
     if path.exists() and not (overwrite and _is_zarr_array(path)):
         advice = "it is no Zarr array, so it is left alone" if overwrite else "pass overwrite=True"
         raise FileExistsError(f"{path} exists; {advice}")
     with _draft_of(path) as draft:
-        if not array._is_in_chunks:
+        if not has_chunks(array):
             required("zarr").create_array(draft, data=np.asarray(array))
             return
-        lengths = tuple(map(max, array.layout))
-        stored = required("zarr").create_array(
-            draft, shape=array.shape, dtype=array.dtype, chunks=lengths
-        )
-        _write_blocks(array, partition.as_given(lengths, array.shape), partial(_write_zarr, stored))
+        data, lengths = view_of(array), tuple(map(max, lengths_of(edges_of(array))))
+        create = required("zarr").create_array
+        stored = create(draft, shape=data.shape, dtype=data.dtype, chunks=lengths)
+        _write_blocks(array, partition.as_given(lengths, data.shape), partial(_write_zarr, stored))

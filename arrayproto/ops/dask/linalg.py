@@ -9,25 +9,16 @@ from numpy.typing import NDArray
 
 from arrayproto.common import limits
 from arrayproto.common.errors import DeclinedError
-from arrayproto.core.handle import backend_of
+from arrayproto.core.handle import Duck, Handle
+from arrayproto.jit.ir.ops import DType
 from arrayproto.ops.arguments import on_device
 from arrayproto.ops.composed.dry_runs import dry_run
 from arrayproto.ops.composed.products import dot, matmul
-from arrayproto.ops.dask.blocks import (
-    assembled,
-    blocks_of,
-    edges_of,
-    gather,
-    native,
-    task,
-    with_whole_axes,
-)
-from arrayproto.runtime.dask import tasks
-from arrayproto.runtime.dask.grid import even_edges
-from arrayproto.runtime.dask.jobs import folded
+from arrayproto.ops.dask.blocks import assembled, blocks_of, cluster_of, edges_of, native, task
+from arrayproto.runtime.dask import partition, tasks
 
 
-def _matrices(a: Any, b: Any, dtype: Any) -> Any:
+def _matrices(a: Duck, b: Duck, dtype: DType) -> Any:
     """Multiply two matrices, or stacks of them with the same leading axes."""
     (*stack, rows, a_inner), (*_, b_inner, columns) = edges_of(a), edges_of(b)
     if b.nbytes <= limits.LARGEST_CHUNK_BYTES and b.nbytes <= a.nbytes:
@@ -41,7 +32,7 @@ def _matrices(a: Any, b: Any, dtype: Any) -> Any:
     for *at, i, j in product(*(range(len(along) - 1) for along in edges)):
         pairs = ((left[*at, i, k], right[*at, k, j]) for k in range(len(inner) - 1))
         terms = [task("matmul", multiply, *pair) for pair in pairs]
-        chunks[*at, i, j] = folded("fold", partial(tasks.fold, np.add), terms)
+        chunks[*at, i, j] = tasks.combined(np.add, terms)
     return assembled(a, edges, wide, chunks).astype(dtype, copy=False)
 
 
@@ -49,11 +40,11 @@ native(np.matmul)(partial(matmul, _matrices))
 native(np.dot, np.ndarray.dot)(partial(dot, _matrices))
 
 
-def _triangle(dtype: Any, block: Any) -> Any:
+def _triangle(dtype: DType, block: NDArray[Any]) -> object:
     return np.linalg.qr(block.astype(dtype), "r")
 
 
-def _share_of_q(dtype: Any, mixer: Any, block: Any) -> Any:
+def _share_of_q(dtype: DType, mixer: NDArray[Any], block: NDArray[Any]) -> object:
     return (np.linalg.qr(block.astype(mixer.dtype)).Q @ mixer).astype(dtype)
 
 
@@ -71,25 +62,25 @@ def _householder_signs(top: NDArray[Any]) -> NDArray[Any]:
 
 
 class _TallQR:
-    """The R of a tall matrix, found from the R of each block of rows, and the way to its Q."""
+    """The R of a tall matrix, found from the R of each block of rows, and a method for its Q."""
 
-    def __init__(self, a: Any) -> None:
+    def __init__(self, a: Duck) -> None:
         if a.ndim != 2 or len(a) < 2 * a.shape[1]:
             raise DeclinedError
         self.a, width, wide = a, a.shape[1], np.promote_types(a.dtype, float)
-        count = len(with_whole_axes(a, [1])[0]) - 1
-        if count * width**2 * wide.itemsize > backend_of(a).gather_limit:
+        count = len(edges_of(a, [1])[0]) - 1
+        if count * width**2 * wide.itemsize > cluster_of(a).gather_limit:
             raise DeclinedError
-        self.edges = even_edges(len(a), min(count, len(a) // width)), (0, width)
+        self.edges = partition.even_edges(len(a), min(count, len(a) // width)), (0, width)
         self.blocks = blocks_of(a, self.edges)
         triangles = [task("qr", partial(_triangle, wide), block) for block in self.blocks.values()]
         top = task("qr", partial(_top_of_q, wide), self.blocks[0, 0])
-        *stacked, first = gather(a, [*triangles, top])
+        *stacked, first = cluster_of(a).engine.gather([*triangles, top])
         mixers, r = np.linalg.qr(np.vstack(stacked))
         signs = _householder_signs(first @ mixers[:width])
         self.r, self._mixers = np.triu(signs[:, None] * r), np.split(mixers * signs, len(stacked))
 
-    def q_times(self, factor: NDArray[Any], dtype: Any) -> Any:
+    def q_times(self, factor: NDArray[Any], dtype: DType) -> object:
         """Return Q times a square matrix."""
         pairs = zip(self.blocks.items(), self._mixers, strict=True)
         chunks = {
@@ -99,29 +90,29 @@ class _TallQR:
         return assembled(self.a, self.edges, dtype, chunks)
 
 
-def _top_of_q(dtype: Any, block: Any) -> Any:
+def _top_of_q(dtype: DType, block: NDArray[Any]) -> object:
     return np.linalg.qr(block.astype(dtype)).Q[: block.shape[1]].copy()
 
 
 @native(np.linalg.qr)
-def _qr(prototype: Any, /, a: Any, mode: Any = "reduced") -> Any:
+def _qr(prototype: Handle, /, a: Duck, mode: str = "reduced") -> object:
     if mode not in ("reduced", "r"):
         raise DeclinedError
     model = dry_run(np.linalg.qr, (on_device(prototype, a),), {})
     factors, dtype = _TallQR(a), model.R.dtype
     r = prototype._adopted(factors.r.astype(dtype))
-    return r if mode == "r" else model._make([factors.q_times(np.eye(len(r)), dtype), r])
+    return r if mode == "r" else model._make([factors.q_times(np.eye(len(factors.r)), dtype), r])
 
 
 @native(np.linalg.svd)
 def _svd(
-    prototype: Any,
+    prototype: Handle,
     /,
-    a: Any,
-    full_matrices: Any = True,
-    compute_uv: Any = True,
-    hermitian: Any = False,
-) -> Any:
+    a: Duck,
+    full_matrices: bool = True,
+    compute_uv: bool = True,
+    hermitian: bool = False,
+) -> object:
     if hermitian or (full_matrices and compute_uv):
         raise DeclinedError
     model = dry_run(np.linalg.svd, (on_device(prototype, a),), {})

@@ -1,35 +1,41 @@
 """Sets, and functions that look each element up in a table which every task has whole."""
 
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from arrayproto.common.errors import DeclinedError
 from arrayproto.common.trees import instances_in
-from arrayproto.core.handle import Handle
+from arrayproto.core.handle import Duck, Handle
 from arrayproto.core.registry import Function
 from arrayproto.ops.arguments import on_device
 from arrayproto.ops.composed.dry_runs import dry_run
-from arrayproto.ops.dask.blocks import assembled, blocks_of, edges_of, gather, native, task, whole
-from arrayproto.runtime.dask.jobs import folded
+from arrayproto.ops.dask.blocks import assembled, blocks_of, cluster_of, edges_of, native, task
+from arrayproto.runtime.dask.buffer import Block
+from arrayproto.runtime.dask.jobs import tree_reduce
 
 
-def _call(function: Function, rest: Any, options: dict[str, Any], *blocks: Any) -> Any:
+def _call(
+    function: Function, rest: tuple[object, ...], options: dict[str, object], *blocks: object
+) -> object:
     return function(*blocks, *rest, **options)
+
+
+def _as_one_block(array: Duck) -> Block:
+    (block,) = blocks_of(array, edges_of(array, range(array.ndim))).values()
+    return block
 
 
 def _register_lookup(function: Function, operands: int, position: int = 0) -> None:
     """Register a function of some `operands`, which is elementwise in the one at `position`."""
 
     @native(function)
-    def look_up(prototype: Any, /, *args: Any, **options: Any) -> Any:
+    def look_up(prototype: Handle, /, *args: object, **options: object) -> Duck:
         arrays, rest = [on_device(prototype, x) for x in args[:operands]], args[operands:]
-        if (
-            len(arrays) < operands
-            or instances_in((rest, options), Handle)
-            or not all(x.ndim for x in arrays)
-        ):
+        has_other_arrays = instances_in((rest, options), Handle)
+        if len(arrays) < operands or has_other_arrays or not all(x.ndim for x in arrays):
             raise DeclinedError
         dtype = dry_run(function, (*arrays, *rest), options).dtype
         queries = arrays.pop(position)
@@ -37,7 +43,7 @@ def _register_lookup(function: Function, operands: int, position: int = 0) -> No
             function([], np.asarray(arrays[0]))  # which raises unless the bins are in order
         elif len({table.shape for table in arrays}) > 1:
             raise DeclinedError
-        tables, edges = list(map(whole, arrays)), edges_of(queries)
+        tables, edges = list(map(_as_one_block, arrays)), edges_of(queries)
         call = partial(_call, function, rest, options)
         chunks = {
             cell: task(function.__name__, call, *tables[:position], block, *tables[position:])
@@ -53,7 +59,7 @@ _register_lookup(np.isin, 2)
 _register_lookup(np.interp, 3)
 
 
-def _merged(*parts: Any) -> Any:
+def _merged(*parts: tuple[NDArray[Any], NDArray[np.intp]]) -> tuple[NDArray[Any], NDArray[np.intp]]:
     values, counts = (np.concatenate(each) for each in zip(*parts, strict=True))
     distinct, places = np.unique(values, return_inverse=True)
     totals = np.zeros(len(distinct), np.intp)
@@ -63,14 +69,14 @@ def _merged(*parts: Any) -> Any:
 
 @native(np.unique)
 def _unique(
-    prototype: Any,
+    prototype: Handle,
     /,
-    ar: Any,
-    return_index: Any = False,
-    return_inverse: Any = False,
-    return_counts: Any = False,
-    **options: Any,
-) -> Any:
+    ar: Duck,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    **options: object,
+) -> object:
     ar = on_device(prototype, ar)
     if return_index or options.get("axis") is not None or not ar.ndim or ar.dtype.kind == "c":
         raise DeclinedError
@@ -78,9 +84,8 @@ def _unique(
         raise DeclinedError
     count = partial(np.unique, return_counts=True)
     parts = [task("unique", count, block) for block in blocks_of(ar, edges_of(ar)).values()]
-    values, counts = map(
-        prototype._adopted, gather(prototype, [folded("unique", _merged, parts)])[0]
-    )
-    inverse = [np.searchsorted(values, ar)] if return_inverse else []
+    (merged,) = cluster_of(prototype).engine.gather([tree_reduce("unique", _merged, parts)])
+    values, counts = map(prototype._adopted, merged)
+    inverse = [np.searchsorted(cast("Duck", values), ar)] if return_inverse else []
     results = values, *inverse, *[counts] * bool(return_counts)
     return results if results[1:] else values

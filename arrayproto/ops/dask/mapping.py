@@ -1,28 +1,31 @@
-"""Cutting an array anew, and the user's own functions on each block."""
+"""Rechunking, and running the user's own functions on each block."""
 
 import pickle
+from collections.abc import Iterable
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from arrayproto.common.errors import DeclinedError, name_of
-from arrayproto.core.handle import backend_of
+from arrayproto.core.handle import Duck, Handle, view_of
 from arrayproto.core.registry import Function
 from arrayproto.jit.ir import layout
 from arrayproto.jit.ir.layout import Shape
 from arrayproto.jit.ir.ops import DTYPES, DType
 from arrayproto.ops.arguments import on_device
-from arrayproto.ops.dask.blocks import assembled, blocks_of, edges_of, gather, task
+from arrayproto.ops.dask.blocks import assembled, blocks_of, cluster_of, edges_of, task, unpermuted
+from arrayproto.runtime.dask.buffer import Block
 from arrayproto.runtime.dask.engines import required
 from arrayproto.runtime.dask.grid import Edges, boxes, shape_of
-from arrayproto.runtime.dask.jobs import folded
+from arrayproto.runtime.dask.jobs import tree_reduce
 
 
-def in_chunks(prototype: Any, value: Any) -> Any:
+def _chunked_operand(prototype: Handle, value: object) -> Duck:
     """Return an operand as an array with chunks, or raise an error that says why it has none."""
     try:
-        array = on_device(prototype, value)
+        array: Duck | None = on_device(prototype, value)
     except DeclinedError:
         array = None
     if array is None or not array.ndim:
@@ -33,30 +36,32 @@ def in_chunks(prototype: Any, value: Any) -> Any:
     return array
 
 
-def _aligned(array: Any, others: Any) -> tuple[tuple[Edges, ...], list[Any]]:
-    """Return the edges of an array, and for each of its cells the blocks of it and of others."""
-    array = in_chunks(array, array)
+def _aligned(
+    first: Handle, others: Iterable[Any]
+) -> tuple[tuple[Edges, ...], list[tuple[Block, ...]]]:
+    """Return the edges of an array, and for each cell its block and those of other arrays."""
+    array = _chunked_operand(first, first)
     edges = edges_of(array)
-    spread = (in_chunks(array, np.broadcast_to(other, array.shape)) for other in others)
+    spread = (_chunked_operand(first, np.broadcast_to(other, array.shape)) for other in others)
     blocks = [blocks_of(each, edges).values() for each in (array, *spread)]
     return edges, list(zip(*blocks, strict=True))
 
 
-def _thawed(pickled: bytes, *args: Any) -> Any:
+def _call_pickled(pickled: bytes, *args: object) -> object:
     return pickle.loads(pickled)(*args)
 
 
-def _frozen(function: Function) -> Function:
-    """Return a function as it is now, with what it refers to, for tasks that run later."""
+def _snapshot(function: Function) -> Function:
+    """Return a snapshot of a function and what it refers to, for tasks that run later."""
     try:
-        return partial(_thawed, required("cloudpickle").dumps(function))
+        return partial(_call_pickled, required("cloudpickle").dumps(function))
     except (TypeError, pickle.PicklingError) as error:
         raise TypeError(
             f"{name_of(function)} runs later or elsewhere, so it must pickle, but: {error}"
         ) from None
 
 
-def _checked(function: Function, name: str, shape: Shape, dtype: DType, *blocks: Any) -> Any:
+def _checked(function: Function, name: str, shape: Shape, dtype: DType, *blocks: object) -> object:
     result = np.asarray(function(*blocks))
     if result.shape != shape:
         raise ValueError(
@@ -71,19 +76,18 @@ def _checked(function: Function, name: str, shape: Shape, dtype: DType, *blocks:
     return np.array(result, dtype, order="C")
 
 
-def map_blocks(array: Any, function: Function, others: Any, dtype: Any) -> Any:
-    """Return the array whose blocks a function makes of those of some arrays."""
-    dtype = array.dtype if dtype is None else np.dtype(dtype)
+def map_blocks(
+    array: Handle, function: Function, others: Iterable[object], dtype: DTypeLike | None
+) -> Any:
+    """Apply a function to the corresponding blocks of some arrays, and assemble the results."""
+    dtype = view_of(array).dtype if dtype is None else np.dtype(dtype)
     if dtype not in DTYPES:
         raise TypeError(f"chunks hold numbers in native byte order, not {dtype}")
-    (edges, blocks), engine, name = (
-        _aligned(array, others),
-        backend_of(array).engine,
-        name_of(function),
-    )
+    edges, blocks = _aligned(array, others)
+    engine, name = cluster_of(array).engine, name_of(function)
     used = (chunk for inputs in blocks for block in inputs for chunk in block.chunks)
     if engine.client is not None or any(chunk.job.is_streamed for chunk in used):
-        function = _frozen(function)
+        function = _snapshot(function)
     chunks = {
         cell: task("map", partial(_checked, function, name, shape_of(box), dtype), *inputs)
         for (cell, box), inputs in zip(boxes(edges), blocks, strict=True)
@@ -96,16 +100,19 @@ def map_blocks(array: Any, function: Function, others: Any, dtype: Any) -> Any:
     return result
 
 
-def _combined(combine: Function, *values: Any) -> Any:
+def _combined(combine: Function, *values: object) -> object:
     return reduce(combine, values)
 
 
-def map_reduce(array: Any, function: Function, combine: Function, others: Any) -> Any:
+def map_reduce(
+    array: Handle, function: Function, combine: Function, others: Iterable[object]
+) -> Any:
     """Return the results of a function for each block, combined two at a time in their order."""
-    if backend_of(array).engine.client is not None:
-        function, combine = _frozen(function), _frozen(combine)
+    if cluster_of(array).engine.client is not None:
+        function, combine = _snapshot(function), _snapshot(combine)
     results = [task("map", function, *inputs) for inputs in _aligned(array, others)[1]]
-    return gather(array, [folded("reduce", partial(_combined, combine), results)])[0]
+    total = tree_reduce("reduce", partial(_combined, combine), results)
+    return cluster_of(array).engine.gather([total])[0]
 
 
 def rechunked(array: Any, edges: tuple[Edges, ...]) -> Any:
@@ -114,6 +121,4 @@ def rechunked(array: Any, edges: tuple[Edges, ...]) -> Any:
     source, edges = array.transpose(order), tuple(edges[axis] for axis in order)
     blocks = blocks_of(source, edges).items()
     chunks = {cell: task("rechunk", np.ascontiguousarray, block) for cell, block in blocks}
-    result = assembled(array, edges, array.dtype, chunks).transpose(np.argsort(order))
-    result._clear_base()
-    return result
+    return unpermuted(assembled(array, edges, array.dtype, chunks), order)

@@ -1,36 +1,59 @@
-"""The distributed backend: a step becomes jobs, which start when its evaluation is complete."""
+"""The distributed backend: each step becomes jobs, which start at the end of an evaluation."""
 
 import math
 import pickle
 import weakref
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from contextlib import suppress
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from arrayproto.common import limits
 from arrayproto.jit.ir import layout
+from arrayproto.jit.ir.buffer import Buffer
 from arrayproto.jit.ir.layout import Shape, Strides
 from arrayproto.jit.ir.ops import DType
 from arrayproto.jit.kernel import NO_MEMORY, Step
 from arrayproto.jit.render.c import ops as cuda_ops
-from arrayproto.jit.schedule import FusionLimits
 from arrayproto.runtime import overlap, views
 from arrayproto.runtime.base import Arguments, Backend, Overwrite, Place, Scope
 from arrayproto.runtime.cpu.backend import CpuBackend
 from arrayproto.runtime.dask import partition, planning, tasks
-from arrayproto.runtime.dask.buffer import ChunkedBuffer, trimmed
+from arrayproto.runtime.dask.buffer import ChunkedBuffer, chunked, trimmed
 from arrayproto.runtime.dask.engines import Engine
-from arrayproto.runtime.dask.grid import Cell, Edges, Grid, boxes, even_edges, shape_of, slices_of
-from arrayproto.runtime.dask.jobs import Chunk, Job, computed, folded
+from arrayproto.runtime.dask.grid import Cell, Edges, Grid, boxes, shape_of, slices_of
+from arrayproto.runtime.dask.jobs import Chunk, ChunkJob, computed
 from arrayproto.runtime.dask.memories import memory
 from arrayproto.runtime.gpu.cuda.backend import CudaBackend
 
 _KERNEL_BACKENDS: dict[str, type[Backend]] = {"cpu": CpuBackend, "cuda": CudaBackend}
+
+
+_Places = dict[int, tuple[ChunkedBuffer, int]]  # by operand
+
+
+class ClusterOptions(Protocol):
+    """The fields of `DistributedConfig` that a backend reads."""
+
+    @property
+    def strategy(self) -> str:
+        """Which axes of new data are cut."""
+
+    @property
+    def chunks(self) -> partition.ChunkSpec | None:
+        """The chunks of new data, if they are given."""
+
+    @property
+    def chunk_device(self) -> str:
+        """Where workers run kernels."""
+
+    @property
+    def gather_limit(self) -> int:
+        """The most bytes that a fallback may bring to this process."""
 
 
 @lru_cache(maxsize=1024)
@@ -49,18 +72,17 @@ def grid_for(edges: tuple[Edges, ...], strides: Strides, dtype: DType) -> Grid:
 class ClusterBackend(Backend):
     """Chunks on one engine, under a `DistributedConfig`."""
 
+    config: ClusterOptions
     device = "distributed"
     is_remote = True
     library = Scope.DASK, Scope.REMOTE
     sizes = limits.OffHost
 
-    def __init__(self, config: Any, engine: Engine) -> None:
+    def __init__(self, config: ClusterOptions, engine: Engine) -> None:
         self.config, self.engine = config, engine
         self.gather_limit = config.gather_limit
         # Tasks merge the loops for themselves. Until then, each can be cut where the chunks are.
-        self.fusion: FusionLimits = _KERNEL_BACKENDS[config.chunk_device].fusion._replace(
-            merges_loops=False
-        )
+        self.fusion = _KERNEL_BACKENDS[config.chunk_device].fusion._replace(merges_loops=False)
         self.threads = engine.threads
         self._unstarted: list[weakref.ref[Chunk]] = []
 
@@ -101,16 +123,14 @@ class ClusterBackend(Backend):
         buffer, dtype = self.allocate(geometry.nbytes), geometry.dtype
         edges = self.edges_for(geometry.shape, geometry.strides, dtype.itemsize)
         buffer.grid = grid_for(edges, geometry.strides, dtype)
-        blank = {
-            cell: partial(np.zeros, shape_of(box), dtype) for cell, box in boxes(buffer.grid.edges)
-        }
-        buffer.chunks = {cell: computed("empty", make) for cell, make in blank.items()}
+        for cell, box in boxes(buffer.grid.edges):
+            buffer.chunks[cell] = computed("empty", partial(np.zeros, shape_of(box), dtype))
         return buffer
 
-    def duplicate(self, buffer: Any) -> ChunkedBuffer:
+    def duplicate(self, buffer: Buffer) -> ChunkedBuffer:
         """Return a copy of a buffer, which can share its chunks since they never change."""
         copy = self.allocate(buffer.nbytes)
-        copy.grid, copy.chunks = buffer.grid, buffer.chunks
+        copy.grid, copy.chunks = chunked(buffer).grid, chunked(buffer).chunks
         return copy
 
     def adopt(self, array: NDArray[Any]) -> Place:
@@ -123,13 +143,10 @@ class ClusterBackend(Backend):
     def run(self, step: Step, arguments: Arguments, overwrite: Overwrite | None) -> int:
         """Make the jobs for a step. Their floating-point status is not brought back."""
         stored = [store.operand for store in step.kernel.stores]
-        places = [None if a.slot == NO_MEMORY else arguments[a.slot] for a in step.accesses]
-        buffers: list[Any] = [place and place[0] for place in places]
-        if (
-            overwrite is not None
-            and any(step.kernel.reduced)
-            and len(buffers[stored[0]].chunks) > 1
-        ):
+        slots = {n: a.slot for n, a in enumerate(step.accesses) if a.slot != NO_MEMORY}
+        places: _Places = {n: arguments[slot] for n, slot in slots.items()}
+        target = places[stored[0]][0]
+        if overwrite is not None and any(step.kernel.reduced) and len(target.chunks) > 1:
             # The rows of the reduction may run across the target's chunks.
             into_staging, back = overlap.staged(step)
             staging = self.allocate(back.operand_bytes(0))
@@ -137,67 +154,58 @@ class ClusterBackend(Backend):
             return self.run(back, {**arguments, overlap.STAGING: (staging, 0)}, overwrite)
         division = self._divide(step, places, () if overwrite else stored)
         if division is None and overwrite is not None:
-            buffers[stored[0]].flatten(self._runs_of_target(step, *overwrite.place))
+            target.flatten(self._runs_of_target(step, overwrite.place))
             division = self._divide(step, places, ())
         assert division is not None
-        results = self._jobs(step, division, buffers, [arguments[slot] for slot in step.scalars])
+        results = self._jobs(step, division, places, arguments)
         for operand, grid, chunks in zip(stored, division.grids, results, strict=True):
-            buffer = buffers[operand]
+            buffer = places[operand][0]
             update = partial(vars(buffer).update, grid=grid, chunks=buffer.chunks | chunks)
             update() if overwrite is None else overwrite.apply(update)
         made = [chunk for chunks in results for chunk in chunks.values()]
-        self.admit(made, sum(buffers[operand].nbytes for operand in stored))
+        self.schedule(made, sum(places[operand][0].nbytes for operand in stored))
         return 0
 
-    def _divide(self, step: Step, places: list[Any], new: Any) -> planning.Division | None:
-        grids = (None if p is None or n in new else (p[0].grid, p[1]) for n, p in enumerate(places))
-        is_remote = self.engine.client is not None
-        return planning.divide(
-            step, tuple(grids), self.threads, self.config.chunk_device, is_remote
-        )
+    def _divide(self, step: Step, places: _Places, new: Container[int]) -> planning.Division | None:
+        grids = {n: (buffer.grid, at) for n, (buffer, at) in places.items() if n not in new}
+        by_operand = tuple(map(grids.get, range(len(step.accesses))))
+        trims = self.engine.client is not None
+        return planning.divide(step, by_operand, self.threads, self.config.chunk_device, trims)
 
-    def _runs_of_target(self, step: Step, buffer: Any, offset: int) -> Edges:
+    def _runs_of_target(self, step: Step, place: Place) -> Edges:
         """Return edges in bytes that fall between the iterations of a store's widest loop."""
-        stored = step.kernel.stores[0].operand
+        stored, buffer = step.kernel.stores[0].operand, chunked(place[0])
         access, itemsize = step.accesses[stored], step.kernel.operands[stored].dtype.itemsize
-        stride, start = (
-            max(map(abs, access.strides)) * itemsize or itemsize,
-            offset + step.spans[stored][1],
-        )
-        even = even_edges(buffer.nbytes, len(buffer.chunks))[1:-1]
+        stride = max(map(abs, access.strides)) * itemsize or itemsize
+        start = place[1] + step.spans[stored][1]
+        even = partition.even_edges(buffer.nbytes, len(buffer.chunks))[1:-1]
         moved = {start + (edge - start) // stride * stride for edge in even}
         return 0, *sorted(edge for edge in moved if edge > 0), buffer.nbytes
 
     def _jobs(
-        self, step: Step, division: planning.Division, buffers: list[Any], scalars: list[Any]
+        self, step: Step, division: planning.Division, places: _Places, arguments: Arguments
     ) -> list[dict[Cell, Chunk]]:
         """Return the new chunks of each store."""
+        scalars = [arguments[slot] for slot in step.scalars]
         parts: list[dict[Cell, list[Chunk]]] = [defaultdict(list) for _ in division.grids]
         for task, inputs, cells in division.tasks:
-            chunks = [(buffers[operand].chunks[cell], part) for operand, cell, part in inputs]
+            chunks = [(places[operand][0].chunks[cell], part) for operand, cell, part in inputs]
             given = [trimmed(chunk, slices_of(part)) if part else chunk for chunk, part in chunks]
-            job = Job(partial(task.run, scalars), given, "fused")
+            job = ChunkJob(partial(task.run, scalars), given, "fused")
             for index, cell in enumerate(cells):
                 parts[index][cell].append(Chunk(job, index))
-        folds = (
-            partial(tasks.fold, step.kernel.body[value].param) for value, _ in step.kernel.stores
-        )
+        ufuncs = (step.kernel.body[value].param for value, _ in step.kernel.stores)
         return [
-            {cell: folded("fold", fold, chunks) for cell, chunks in by_cell.items()}
-            for fold, by_cell in zip(folds, parts, strict=True)
+            {cell: tasks.combined(ufunc, chunks) for cell, chunks in by_cell.items()}
+            for ufunc, by_cell in zip(ufuncs, parts, strict=True)
         ]
 
-    def admit(self, chunks: list[Chunk], nbytes: int) -> None:
-        """Have new chunks started, unless they are large and can be read from a file again."""
+    def schedule(self, chunks: list[Chunk], nbytes: int) -> None:
+        """Arrange for new chunks to start, unless they are large and can be read again."""
         is_small = nbytes <= limits.SMALLEST_CHUNK_BYTES
-        # At once, or a later pass over the same file would keep this one's chunks in memory.
-        self.engine.start(
-            [
-                c
-                for c in chunks
-                if c.job.is_streamed and (is_small or c.job.lineage > limits.MAX_LINEAGE)
-            ]
-        )
+        streamed = [chunk for chunk in chunks if chunk.job.is_streamed]
+        # Start these now, or a later pass over the same file would keep this one's chunks alive.
+        self.engine.start([c for c in streamed if is_small or c.job.lineage > limits.MAX_LINEAGE])
         self._unstarted += [weakref.ref(chunk) for chunk in chunks if not chunk.job.is_streamed]
 
     def flush(self) -> None:
@@ -205,9 +213,9 @@ class ClusterBackend(Backend):
         references, self._unstarted = self._unstarted, []
         self.engine.start([chunk for reference in references if (chunk := reference())])
 
-    def synchronize(self, buffers: Iterable[Any] = ()) -> None:
-        """Wait for the chunks of some buffers, except those that `admit` left in their files."""
-        chunks = (chunk for buffer in buffers for chunk in buffer.chunks.values())
+    def synchronize(self, buffers: Iterable[Buffer] = ()) -> None:
+        """Wait for the chunks of some buffers, except those that `schedule` left in their files."""
+        chunks = (chunk for buffer in buffers for chunk in chunked(buffer).chunks.values())
         self.engine.wait([chunk for chunk in chunks if not chunk.job.is_streamed])
 
     def source(self, step: Step) -> str:

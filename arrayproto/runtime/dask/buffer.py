@@ -9,42 +9,35 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arrayproto.common import hooks
+from arrayproto.jit.ir.buffer import Buffer
 from arrayproto.jit.ir.layout import Shape
 from arrayproto.jit.ir.ops import DType
 from arrayproto.runtime import views
 from arrayproto.runtime.base import RemoteBuffer
 from arrayproto.runtime.dask.engines import Engine
-from arrayproto.runtime.dask.grid import (
-    Box,
-    Cell,
-    Edges,
-    Grid,
-    Route,
-    boxes,
-    route,
-    shape_of,
-    slices_of,
-)
+from arrayproto.runtime.dask.grid import Box, Cell, Edges, Grid, Route, boxes, shape_of, slices_of
 from arrayproto.runtime.dask.jobs import Chunk, computed
-from arrayproto.runtime.dask.memories import on_host
-from arrayproto.runtime.dask.planning import is_little
-from arrayproto.runtime.dask.windows import Key, Window, window
+from arrayproto.runtime.dask.memories import ChunkArray, on_host
+from arrayproto.runtime.dask.planning import is_worth_trimming
+from arrayproto.runtime.dask.windows import ChunkWindow, Key, window
 
 BYTE = np.dtype(np.uint8)
 _ADDRESS_BITS = 44
 _serial_numbers = count()
 
 
-def _cut_out(key: Key, array: Any) -> Any:
+def _cut_out(key: Key, array: ChunkArray) -> NDArray[Any]:
     return np.array(on_host(array[key]))
 
 
 def trimmed(chunk: Chunk, key: Key) -> Chunk:
-    """Return part of a chunk, cut out where that is."""
+    """Return part of a chunk, cut out on the worker that holds it."""
     return computed("halo", partial(_cut_out, key), chunk)
 
 
-def _viewed(seen: Window, keys: list[Key], shape: Shape, dtype: DType, *arrays: Any) -> Any:
+def _viewed(
+    seen: ChunkWindow, keys: list[Key], shape: Shape, dtype: DType, *arrays: ChunkArray
+) -> NDArray[Any]:
     return seen.view(shape, dtype, *(array[key] for array, key in zip(arrays, keys, strict=True)))
 
 
@@ -69,23 +62,20 @@ class ChunkedBuffer(RemoteBuffer):
     def route_of(self, view: NDArray[Any]) -> Route:
         """Return the route of a view, which has one loop even if it has no axes."""
         shape, strides = view.shape or (1,), view.strides or (0,)
-        return route(self.grid, views.offset(view), shape, strides, view.itemsize)
+        return self.grid.route(views.offset(view), shape, strides, view.itemsize)
 
     def block(self, along: Route, box: Box, dtype: DType) -> Block:
         """Return the elements at some iterations of a route."""
         seen, chunks, keys = window(along, box), [], []
         for cell, taken, _ in seen.pieces:
             chunk = self.chunks[cell]
-            is_trimmed = chunk.job.value is None and is_little(self.grid, cell, taken)
+            is_trimmed = chunk.job.value is None and is_worth_trimming(self.grid, cell, taken)
             chunks.append(trimmed(chunk, taken) if is_trimmed else chunk)
             keys.append(() if is_trimmed else taken)
         return Block(partial(_viewed, seen, keys, shape_of(box), dtype), chunks)
 
-    def _bytes(self, start: int, stop: int) -> Block:
-        return self.block(route(self.grid, 0, (self.nbytes,), (1,), 1), ((start, stop),), BYTE)
-
     def _copy_into(self, into: NDArray[Any], along: Route) -> None:
-        """Gather a chunk's worth at a time, so that nothing is put together twice."""
+        """Gather a chunk's worth at a time, so that no region is assembled twice."""
         edges = along.edges(into.shape)
         blocks = {box: self.block(along, box, into.dtype) for _, box in boxes(edges)}
         with hooks.span("transfer", "to the host", "distributed", into.nbytes):
@@ -102,7 +92,7 @@ class ChunkedBuffer(RemoteBuffer):
 
     def read(self, start: int, into: NDArray[np.uint8]) -> None:
         """Copy bytes to main memory."""
-        self._copy_into(into, route(self.grid, start, into.shape, (1,), 1))
+        self._copy_into(into, self.grid.route(start, into.shape, (1,), 1))
 
     def write(self, start: int, data: NDArray[np.uint8]) -> None:
         """Copy bytes from main memory, into new chunks for all the rows that they touch."""
@@ -121,7 +111,14 @@ class ChunkedBuffer(RemoteBuffer):
         self.chunks = self.chunks | dict(zip(parts, chunks, strict=True))
 
     def flatten(self, edges: Edges) -> None:
-        """Cut the buffer anew, into runs of bytes."""
-        blocks = {cell: self._bytes(*box[0]) for cell, box in boxes((edges,))}
+        """Rechunk the buffer as a flat array of bytes, with the given edges."""
+        along = self.grid.route(0, (self.nbytes,), (1,), 1)
+        blocks = {cell: self.block(along, box, BYTE) for cell, box in boxes((edges,))}
         chunks = {cell: computed("rechunk", b.open, *b.chunks) for cell, b in blocks.items()}
         self.grid, self.chunks = Grid((edges,), BYTE), chunks
+
+
+def chunked(buffer: Buffer) -> ChunkedBuffer:
+    """Narrow the type of a buffer that a `ClusterBackend` has made."""
+    assert isinstance(buffer, ChunkedBuffer)
+    return buffer

@@ -4,21 +4,27 @@ import concurrent.futures
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from importlib import import_module
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from numpy.typing import NDArray
 
 from arrayproto.common.errors import ArrayProtoError, BackendUnavailableError
 from arrayproto.common.settings import setting
-from arrayproto.runtime.dask.jobs import Chunk, Job, literal
+from arrayproto.runtime.dask.jobs import Chunk, ChunkJob, literal
 from arrayproto.runtime.dask.progress import Progress
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 _RECIPES = threading.Lock()  # keeps a job from finishing while another thread reads it
 
 
-def required(module: str) -> Any:
+def required(module: str) -> ModuleType:
     """Return a module of the extra ``distributed``, which is imported at first use."""
     try:
         return import_module(module)
@@ -29,16 +35,16 @@ def required(module: str) -> Any:
         ) from None
 
 
-def _run(function: Callable[..., Any], indices: list[int], *values: Any) -> Any:
+def _run(function: Callable[..., object], indices: list[int], *values: Sequence[object]) -> object:
     return function(*(value[index] for value, index in zip(values, indices, strict=True)))
 
 
-class Graph:
+class TaskGraph:
     """The Dask tasks for some jobs, and for whichever of their inputs do not exist yet."""
 
-    def __init__(self, jobs: Iterable[Job]) -> None:
-        self.tasks: dict[Any, Any] = {}
-        self.references: dict[Job, Any] = {}
+    def __init__(self, jobs: Iterable[ChunkJob]) -> None:
+        self.tasks: dict[Hashable, Any] = {}
+        self.references: dict[ChunkJob, Any] = {}
         spec, stack = required("dask.task_spec"), list(jobs)
         while stack:
             job = stack.pop()
@@ -67,17 +73,23 @@ class Graph:
                 self.tasks[key] = spec.Task(key, call, *inputs)
                 self.references[job] = spec.TaskRef(key)
 
-    def key_of(self, job: Job) -> Any:
+    def key_of(self, job: ChunkJob) -> Hashable:
         """Return the key of the task that gives a job's value."""
         reference = self.references[job]
-        if getattr(reference, "key", None) not in self.tasks:
-            spec, key = required("dask.task_spec"), job.new_key()
-            self.tasks[key] = spec.Task(key, tuple, reference)
-            return key
-        return reference.key
+        key = getattr(reference, "key", None)
+        if key not in self.tasks:
+            key = job.new_key()
+            self.tasks[key] = required("dask.task_spec").Task(key, tuple, reference)
+        return key
 
 
-def _show(progress: Progress, key: Any, result: Any, tasks: Any, state: Any, worker: Any) -> None:
+def _unfinished(chunks: Iterable[Chunk]) -> list[ChunkJob]:
+    return list(dict.fromkeys(chunk.job for chunk in chunks if chunk.job.value is None))
+
+
+def _show(
+    progress: Progress, key: object, result: object, tasks: object, state: Any, _: object
+) -> None:
     progress.show(len(state["finished"]))
 
 
@@ -89,7 +101,7 @@ def _native_threads() -> Any:
 class Engine:
     """Dask's threads, in this process."""
 
-    client: Any = None
+    client: "Client | None" = None
 
     def __init__(self) -> None:
         self._backlog: deque[list[weakref.ref[Chunk]]] = deque()
@@ -99,7 +111,7 @@ class Engine:
         """How many tasks can run at once."""
         return int(setting("threads"))
 
-    def put(self, arrays: Iterable[Any]) -> list[Chunk]:
+    def put(self, arrays: Iterable[NDArray[Any]]) -> list[Chunk]:
         """Return chunks for some arrays, which nobody may change from now on."""
         return list(map(literal, arrays))
 
@@ -108,13 +120,13 @@ class Engine:
         if not any(chunk.job.runs_user_code for chunk in chunks):
             self._keep(chunks)
             return
-        # Our caller holds the graph's lock, which that code may need. So it waits for a reader.
+        # The user's code may need the graph's lock, which our caller holds. So run it on a read.
         self._backlog.append(list(map(weakref.ref, chunks)))
         for chunk in chunks:
             chunk.job.is_streamed = False
 
     def _keep(self, chunks: Iterable[Chunk]) -> None:
-        jobs = list(dict.fromkeys(chunk.job for chunk in chunks if chunk.job.value is None))
+        jobs = _unfinished(chunks)
         values = self._compute(jobs)
         with _RECIPES:
             for job, value in zip(jobs, values, strict=True):
@@ -138,15 +150,15 @@ class Engine:
     def gather(self, chunks: Sequence[Chunk]) -> list[Any]:
         """Return the arrays of some chunks, without keeping them."""
         self._catch_up()
-        jobs = list(dict.fromkeys(chunk.job for chunk in chunks if chunk.job.value is None))
+        jobs = _unfinished(chunks)
         values = dict(zip(jobs, self._compute(jobs), strict=True)) if jobs else {}
         return [(chunk.job.value or values[chunk.job])[chunk.index] for chunk in chunks]
 
-    def _compute(self, jobs: list[Job]) -> Sequence[Any]:
+    def _compute(self, jobs: list[ChunkJob]) -> Sequence[Any]:
         if not jobs:
             return []
         with _RECIPES:
-            graph = Graph(jobs)
+            graph = TaskGraph(jobs)
         keys = list(map(graph.key_of, jobs))
         if len(graph.tasks) == 1:
             return [graph.tasks[keys[0]]()]
@@ -157,5 +169,4 @@ class Engine:
         ):
             hooks = [(None, None, None, partial(_show, progress), None)]
             get = required("dask.threaded").get
-            values: Sequence[Any] = get(graph.tasks, keys, pool=pool, callbacks=hooks)
-            return values
+            return list(get(graph.tasks, keys, pool=pool, callbacks=hooks))

@@ -15,10 +15,14 @@ Box = tuple[tuple[int, int], ...]  # a start and a stop for each axis
 Cell = tuple[int, ...]  # a chunk's place in its grid
 
 
-def even_edges(extent: int, count: int) -> Edges:
-    """Return the edges of at most `count` parts of nearly equal length."""
-    count = max(min(count, extent), 1)
-    return tuple(extent * part // count for part in range(count + 1))
+def uncut(shape: Shape) -> Box:
+    """Return the box of a whole shape. As edges, it makes a single chunk."""
+    return tuple((0, extent) for extent in shape)
+
+
+def lengths_of(edges: tuple[Edges, ...]) -> tuple[Shape, ...]:
+    """Return the lengths of the chunks along each axis, as Dask describes them."""
+    return tuple(tuple(int(stop - start) for start, stop in pairwise(along)) for along in edges)
 
 
 def boxes(edges: tuple[Edges, ...]) -> Iterator[tuple[Cell, Box]]:
@@ -36,11 +40,6 @@ def slices_of(box: Box, within: Box | None = None) -> tuple[slice, ...]:
     """Return the key that selects a box from an array that holds another."""
     origins = [0] * len(box) if within is None else [start for start, _ in within]
     return tuple(slice(a - at, b - at) for (a, b), at in zip(box, origins, strict=True))
-
-
-def box_of(key: tuple[slice, ...]) -> Box:
-    """Return the box that `slices_of` made a key of."""
-    return tuple((part.start, part.stop) for part in key)
 
 
 class Grid(NamedTuple):
@@ -61,13 +60,30 @@ class Grid(NamedTuple):
 
     def overlaps(self, region: Box) -> Iterator[tuple[Cell, Box, Box]]:
         """Yield each chunk that a region touches: its cell, its box, and what they share."""
-        pairs = list(zip(self.edges, region, strict=True))
-        for cell in product(
-            *(range(bisect_right(e, a) - 1, bisect_left(e, b)) for e, (a, b) in pairs)
-        ):
+        pairs = zip(self.edges, region, strict=True)
+        touched = (range(bisect_right(e, a) - 1, bisect_left(e, b)) for e, (a, b) in pairs)
+        for cell in product(*touched):
             own = tuple((along[n], along[n + 1]) for along, n in zip(self.edges, cell, strict=True))
             shared = ((max(a, c), min(b, d)) for (a, b), (c, d) in zip(own, region, strict=True))
             yield cell, own, tuple(shared)
+
+    def route(self, offset: int, shape: Shape, strides: Strides, itemsize: int) -> "Route":
+        """Return the route of a view, whose offset and strides are in bytes."""
+        extents = (*self.shape, self.dtype.itemsize)
+        weights = layout.dense_strides(extents)
+
+        def unravel(position: int) -> list[int]:
+            return [position // weight % n for n, weight in zip(extents, weights, strict=True)]
+
+        strides = layout.broadcast_strides(shape, strides, 0)
+        starts, neighbours = unravel(offset), [unravel(offset + stride) for stride in strides]
+        steps = [tuple(other[axis] - at for other in neighbours) for axis, at in enumerate(starts)]
+        room = (*self.shape, self.dtype.itemsize - itemsize + 1)
+        for start, along, extent in zip(starts, steps, room, strict=True):
+            low, high = layout.reach(shape, along)
+            if start + low < 0 or start + high >= extent:
+                return Route(self, (offset,), (strides,), itemsize, is_flat=True)
+        return Route(self, tuple(starts), tuple(steps), itemsize, is_flat=False)
 
 
 class Route(NamedTuple):
@@ -90,10 +106,8 @@ class Route(NamedTuple):
 
     def corner(self, box: Box) -> list[int]:
         """Return the position of the first element of some iterations."""
-        pairs = zip(self.starts, self.steps, strict=True)
-        return [
-            at + sum(s * a for s, (a, _) in zip(steps, box, strict=True)) for at, steps in pairs
-        ]
+        moved = (sum(s * a for s, (a, _) in zip(steps, box, strict=True)) for steps in self.steps)
+        return [at + by for at, by in zip(self.starts, moved, strict=True)]
 
     def region(self, box: Box) -> Box:
         """Return the least box of the grid that holds the elements of some iterations."""
@@ -102,7 +116,7 @@ class Route(NamedTuple):
             return tuple((low, high + 1) for low, high in reaches)
         (low, high), row = self._reach(0, box), self.grid.row_bytes
         rows = low // row, (high + self.itemsize - 1) // row + 1
-        return rows, *((0, extent) for extent in self.grid.shape[1:])
+        return rows, *uncut(self.grid.shape[1:])
 
     def cuts(self, shape: Shape) -> list[set[int]]:
         """Return, for each loop, the iterations at which it enters another chunk."""
@@ -120,22 +134,3 @@ class Route(NamedTuple):
     def edges(self, shape: Shape) -> tuple[Edges, ...]:
         """Return the edges that `cuts` gives each loop."""
         return tuple((0, *sorted(at), n) for at, n in zip(self.cuts(shape), shape, strict=True))
-
-
-def route(grid: Grid, offset: int, shape: Shape, strides: Strides, itemsize: int) -> Route:
-    """Return the route of a view, whose offset and strides are in bytes."""
-    extents = (*grid.shape, grid.dtype.itemsize)
-    weights = layout.dense_strides(extents)
-
-    def unravel(position: int) -> list[int]:
-        return [position // weight % n for n, weight in zip(extents, weights, strict=True)]
-
-    strides = layout.broadcast_strides(shape, strides, 0)
-    starts, neighbours = unravel(offset), [unravel(offset + stride) for stride in strides]
-    steps = [tuple(other[axis] - at for other in neighbours) for axis, at in enumerate(starts)]
-    room = (*grid.shape, grid.dtype.itemsize - itemsize + 1)
-    for start, along, extent in zip(starts, steps, room, strict=True):
-        low, high = layout.reach(shape, along)
-        if start + low < 0 or start + high >= extent:
-            return Route(grid, (offset,), (strides,), itemsize, is_flat=True)
-    return Route(grid, tuple(starts), tuple(steps), itemsize, is_flat=False)

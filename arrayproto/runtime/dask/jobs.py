@@ -2,15 +2,18 @@
 
 import uuid
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from distributed import Future
 
 _FAN_IN = 8
 _USABLE = "pending", "finished"  # a future's status
 
 
-class Job:
+class ChunkJob:
     """A function of some chunks that returns a tuple of arrays, or that tuple itself.
 
     Attributes
@@ -22,7 +25,7 @@ class Job:
     foreign : tuple or None
         Another library's Dask graph, and the key in it that is the function's one argument.
     is_streamed : bool
-        Whether it goes back to data outside memory, so that its result may not fit there.
+        Whether it derives from data outside memory, so that its result may not fit in memory.
     runs_user_code : bool
         Whether it, or a job that it is waiting for, may call back into the library.
     lineage : int
@@ -37,33 +40,33 @@ class Job:
         is_source: bool = False,
     ) -> None:
         self.function, self.name = function, name
-        # Its own handles, so that an input which no buffer has any more is not started for itself.
+        # Copy the handles. Otherwise an input that no buffer holds would look alive, and be kept.
         self.inputs: Sequence[Chunk] = [Chunk(c.job, c.index, c.future) for c in inputs]
-        self.foreign: tuple[dict[Any, Any], Any] | None = None
+        self.foreign: tuple[dict[Hashable, object], Hashable] | None = None
         self.value: tuple[Any, ...] | None = None
-        self.copies: list[Any] = []
+        self.copies: list[Future] = []
         self.is_streamed: bool = is_source or any(chunk.job.is_streamed for chunk in inputs)
         self.runs_user_code: bool = any(chunk.job.runs_user_code for chunk in inputs)
         self.lineage: int = max((chunk.job.lineage + 1 for chunk in inputs), default=0)
-        self._future: Callable[[], Any] = type(None)
+        self._future: Callable[[], Future | None] = type(None)
 
     @property
-    def future(self) -> Any:
+    def future(self) -> "Future | None":
         """The result on a cluster, while some chunk holds on to it and no worker has lost it."""
         futures = (self._future(), *self.copies)
         return next((f for f in futures if f is not None and f.status in _USABLE), None)
 
     def new_key(self) -> str:
-        """Return a name for a task, which no scheduler has seen."""
+        """Return a unique name for a task."""
         return f"{self.name}-{uuid.uuid4().hex}"
 
-    def started(self, future: Any) -> None:
-        """Note the future, if any. The recipe stays, in case, but keeps no inputs in memory."""
+    def started(self, future: "Future | None") -> None:
+        """Note the future, if any. The recipe stays for recovery, but releases its inputs."""
         if future is not None:
             self._future, self.is_streamed = weakref.ref(future), False
         self.inputs = [Chunk(chunk.job, chunk.index) for chunk in self.inputs]
 
-    def finished(self, value: tuple[Any, ...] | None, copies: Iterable[Any] = ()) -> None:
+    def finished(self, value: tuple[Any, ...] | None, copies: Iterable["Future"] = ()) -> None:
         """Replace the recipe by its result."""
         self.value, self.copies = value, list(copies)
         self.function, self.inputs, self._future = None, (), type(None)
@@ -76,29 +79,29 @@ class Chunk:
 
     __slots__ = ("__weakref__", "future", "index", "job")
 
-    def __init__(self, job: Job, index: int = 0, future: Any = None) -> None:
+    def __init__(self, job: ChunkJob, index: int = 0, future: "Future | None" = None) -> None:
         self.job, self.index, self.future = job, index, future
 
 
-def literal(array: Any) -> Chunk:
+def literal(array: object) -> Chunk:
     """Return a chunk for an array in this process, which nobody may change from now on."""
-    job = Job(None)
+    job = ChunkJob(None)
     job.finished((array,))
     return Chunk(job)
 
 
-def _as_tuple(function: Callable[..., Any], *arrays: Any) -> tuple[Any]:
+def _as_tuple(function: Callable[..., object], *arrays: object) -> tuple[object]:
     return (function(*arrays),)
 
 
 def computed(
-    name: str, function: Callable[..., Any], *inputs: Chunk, is_source: bool = False
+    name: str, function: Callable[..., object], *inputs: Chunk, is_source: bool = False
 ) -> Chunk:
     """Return the chunk that a function with one result makes of others."""
-    return Chunk(Job(partial(_as_tuple, function), inputs, name, is_source))
+    return Chunk(ChunkJob(partial(_as_tuple, function), inputs, name, is_source))
 
 
-def folded(name: str, combine: Callable[..., Any], chunks: Sequence[Chunk]) -> Chunk:
+def tree_reduce(name: str, combine: Callable[..., object], chunks: Sequence[Chunk]) -> Chunk:
     """Return chunks combined in a tree, in their order."""
     while len(chunks) > 1:
         groups = (chunks[at : at + _FAN_IN] for at in range(0, len(chunks), _FAN_IN))

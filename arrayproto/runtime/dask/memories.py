@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from arrayproto.jit.ir import layout
 from arrayproto.jit.ir.layout import Shape
@@ -28,7 +29,7 @@ class OnGpu:
     def __init__(self, array: Any) -> None:
         self.array = array
 
-    def __getitem__(self, key: Any) -> "OnGpu":
+    def __getitem__(self, key: tuple[slice, ...]) -> "OnGpu":
         return OnGpu(self.array[key])
 
     def __sizeof__(self) -> int:
@@ -38,7 +39,10 @@ class OnGpu:
         return np.asarray, (on_host(self),)
 
 
-def on_host(array: Any) -> Any:
+ChunkArray = NDArray[Any] | OnGpu
+
+
+def on_host(array: ChunkArray) -> NDArray[Any]:
     """Return a chunk's array in main memory."""
     return array.array.get() if isinstance(array, OnGpu) else array
 
@@ -57,20 +61,20 @@ class Memory:
     def __init__(self) -> None:
         self.backend: Backend = _TaskCpu(JITConfig(threads=1))
 
-    def empty(self, shape: Shape, dtype: DType) -> Any:
+    def empty(self, shape: Shape, dtype: DType) -> NDArray[Any]:
         """Return an uninitialised array."""
         origin = HostBuffer.allocate(math.prod(shape) * dtype.itemsize).memory
         return np.ndarray(shape, dtype, origin)
 
-    def take(self, array: Any) -> Any:
-        """Return an array in this memory."""
+    def take(self, array: ChunkArray) -> NDArray[Any]:
+        """Return a chunk's array in this memory, copying it here if need be."""
         return on_host(array)
 
-    def give(self, array: Any) -> Any:
-        """Return an array in this memory as a chunk holds it."""
+    def give(self, array: NDArray[Any]) -> ChunkArray:
+        """Wrap an array in this memory as the value of a chunk."""
         return array
 
-    def place(self, array: Any) -> Place:
+    def place(self, array: NDArray[Any]) -> Place:
         """Return where the first element of an array in this memory is."""
         return self.backend.adopt(array)
 
@@ -97,10 +101,10 @@ class _GpuMemory(Memory):
         pointer = self.backend.pool.allocate(math.prod(shape) * dtype.itemsize)
         return cupy().ndarray(shape, dtype, pointer)
 
-    def take(self, array: Any) -> Any:
+    def take(self, array: ChunkArray) -> Any:
         return cupy().asarray(array.array if isinstance(array, OnGpu) else array)
 
-    def give(self, array: Any) -> Any:
+    def give(self, array: NDArray[Any]) -> ChunkArray:
         return OnGpu(array)
 
     def place(self, array: Any) -> Place:
@@ -114,5 +118,5 @@ class _GpuMemory(Memory):
 
 @cache
 def memory(device: str) -> Memory:
-    """Return this process's memory of a kind."""
+    """Return this process's memory for a `chunk_device`."""
     return {"cpu": Memory, "cuda": _GpuMemory}[device]()

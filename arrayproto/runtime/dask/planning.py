@@ -9,18 +9,7 @@ from arrayproto.jit.ir import layout
 from arrayproto.jit.ir.ops import DType
 from arrayproto.jit.kernel import NO_MEMORY, Access, Step
 from arrayproto.runtime.dask import partition
-from arrayproto.runtime.dask.grid import (
-    Box,
-    Cell,
-    Edges,
-    Grid,
-    Route,
-    box_of,
-    boxes,
-    even_edges,
-    route,
-    shape_of,
-)
+from arrayproto.runtime.dask.grid import Box, Cell, Edges, Grid, Route, boxes, shape_of, uncut
 from arrayproto.runtime.dask.tasks import KernelTask, Part, Reach
 from arrayproto.runtime.dask.windows import Key, window
 
@@ -47,7 +36,7 @@ class PlannedTask(NamedTuple):
 
 
 class Division(NamedTuple):
-    """The tasks for a step, and the grid of each store. Those that share a cell are folded."""
+    """The tasks for a step, and the grid of each store. Results that share a cell are combined."""
 
     tasks: tuple[PlannedTask, ...]
     grids: tuple[Grid, ...]
@@ -57,7 +46,7 @@ def operand_route(step: Step, operand: int, grid: Grid, offset: int) -> Route:
     """Return the route of an operand, over the positions that each loop can reach."""
     access, size = step.accesses[operand], step.kernel.operands[operand].dtype.itemsize
     strides = tuple(stride * size for stride in access.strides)
-    return route(grid, offset + access.offset * size, access.shape(step.extents), strides, size)
+    return grid.route(offset + access.offset * size, access.shape(step.extents), strides, size)
 
 
 def operand_cuts(step: Step, operand: int, along: Route, has_wraps: bool = True) -> list[set[int]]:
@@ -74,10 +63,6 @@ def operand_cuts(step: Step, operand: int, along: Route, has_wraps: bool = True)
 def _edges(cuts: list[set[int]], box: Box) -> tuple[Edges, ...]:
     pairs = zip(cuts, box, strict=True)
     return tuple((a, *sorted(at for at in along if a < at < b), b) for along, (a, b) in pairs)
-
-
-def _whole(step: Step) -> Box:
-    return tuple((0, extent) for extent in step.extents)
 
 
 def _task_edges(step: Step, routes: dict[int, Route], threads: int) -> tuple[Edges, ...]:
@@ -99,8 +84,8 @@ def _task_edges(step: Step, routes: dict[int, Route], threads: int) -> tuple[Edg
     for loop, extent in enumerate(step.extents):
         missing = wanted // math.prod(len(along) + 1 for along in cuts)
         if missing > 1 and is_free[loop]:
-            cuts[loop] = set(even_edges(extent, missing * (len(cuts[loop]) + 1)))
-    return _edges(cuts, _whole(step))
+            cuts[loop] = set(partition.even_edges(extent, missing * (len(cuts[loop]) + 1)))
+    return _edges(cuts, uncut(step.extents))
 
 
 def _result_route(step: Step, operand: int, edges: tuple[Edges, ...]) -> Route:
@@ -122,7 +107,7 @@ def divide(step: Step, places: Places, threads: int, device: str, trims: bool) -
     in_place = stored[0] in routes
     if in_place:
         cuts = operand_cuts(step, stored[0], routes[stored[0]])
-        edges = _edges(cuts, _whole(step))
+        edges = _edges(cuts, uncut(step.extents))
     else:
         edges = _task_edges(step, routes, threads)
         routes |= {operand: _result_route(step, operand, edges) for operand in stored}
@@ -139,36 +124,30 @@ class _TaskPlanner:
         self.step, self.routes, self.device, self.trims = step, routes, device, trims
         self.stored = [store.operand for store in step.kernel.stores]
         self.cuts: list[set[int]] = [set() for _ in step.extents]
-        # A reduction that is folded in parts needs all of its result to itself.
+        # A reduction that is split into parts needs all of its result to itself.
         for operand in () if step.kernel.splittable else step.kernel.loaded:
             for loop, along in enumerate(operand_cuts(step, operand, routes[operand])):
                 self.cuts[loop] |= set() if step.kernel.reduced[loop] else along
 
     def plan(self, box: Box, in_place: bool) -> PlannedTask | None:
-        targets = [
-            list(r.grid.overlaps(r.region(box))) for r in map(self.routes.__getitem__, self.stored)
-        ]
+        routes = [self.routes[operand] for operand in self.stored]
+        targets = [list(r.grid.overlaps(r.region(box))) for r in routes]
         if any(len(overlaps) > 1 for overlaps in targets):
             return None
         parts = [part for _, part in boxes(_edges(self.cuts, box))]
         inputs: dict[Input, int] = {}
+        operands = range(len(self.step.accesses))
         planned = tuple(
-            Part(
-                shape_of(part),
-                tuple(self._reach(n, part, inputs) for n in range(len(self.step.accesses))),
-            )
+            Part(shape_of(part), tuple(self._reach(n, part, inputs) for n in operands))
             for part in (parts if len(parts) <= _MOST_PARTS else [box])
         )
         cells = tuple(overlaps[0][0] for overlaps in targets)
-        grids = (self.routes[operand].grid for operand in self.stored)
-        results = tuple(
-            (shape_of(t[0][1]), grid.dtype) for t, grid in zip(targets, grids, strict=True)
-        )
+        owned = (shape_of(overlaps[0][1]) for overlaps in targets)
+        results = tuple(zip(owned, (r.grid.dtype for r in routes), strict=True))
         updates = in_place and not self._covers(box, *results[0])
         task = KernelTask(self.step.kernel, planned, results, updates, self.device)
-        return PlannedTask(
-            task, (*inputs, *[Input(self.stored[0], cells[0], None)] * updates), cells
-        )
+        previous = [Input(self.stored[0], cells[0], None)] if updates else []
+        return PlannedTask(task, (*inputs, *previous), cells)
 
     def _covers(self, box: Box, shape: layout.Shape, dtype: DType) -> bool:
         elements = math.prod(self.step.accesses[self.stored[0]].shape(shape_of(box)))
@@ -177,23 +156,22 @@ class _TaskPlanner:
     def _reach(self, operand: int, box: Box, inputs: dict[Input, int]) -> Reach:
         access, positions = _narrowed(self.step.accesses[operand], box)
         if access.slot == NO_MEMORY:
-            first = sum(
-                stride * a for stride, (a, _) in zip(access.strides, positions, strict=True)
-            )
+            first = sum(s * a for s, (a, _) in zip(access.strides, positions, strict=True))
             return Reach(access._replace(offset=access.offset + first), None, ())
         seen = window(self.routes[operand], positions)
         if operand in self.stored:
             return Reach(access, seen, ((self.stored.index(operand), seen.pieces[0].taken),))
         sources = []
         for cell, taken, _ in seen.pieces:
-            is_trimmed = self.trims and is_little(self.routes[operand].grid, cell, taken)
-            needed = Input(operand, cell, box_of(taken) if is_trimmed else None)
+            is_trimmed = self.trims and is_worth_trimming(self.routes[operand].grid, cell, taken)
+            part = tuple((along.start, along.stop) for along in taken) if is_trimmed else None
+            needed = Input(operand, cell, part)
             number = len(self.stored) + inputs.setdefault(needed, len(inputs))
             sources.append((number, () if is_trimmed else taken))
         return Reach(access, seen, tuple(sources))
 
 
-def is_little(grid: Grid, cell: Cell, key: Key) -> bool:
+def is_worth_trimming(grid: Grid, cell: Cell, key: Key) -> bool:
     """Tell whether part of a chunk is worth a task of its own, to save sending all of it."""
     size = math.prod(edges[n + 1] - edges[n] for edges, n in zip(grid.edges, cell, strict=True))
     is_large = size * grid.dtype.itemsize > limits.LITERAL_BYTES

@@ -7,6 +7,10 @@ from typing import Self
 _QUIET_SECONDS, _REDRAW_SECONDS, _WIDTH = 2.0, 0.1, 30
 
 
+def _draw(line: str) -> None:
+    print(f"\r{line}\x1b[K", end="", file=sys.stderr, flush=True)
+
+
 class Progress:
     """Inside a ``with`` block, shows how many of `total` tasks are done."""
 
@@ -23,13 +27,8 @@ class Progress:
         if time.monotonic() >= self._next_draw:
             self._next_draw, self._is_shown = time.monotonic() + _REDRAW_SECONDS, True
             bar = "#" * (_WIDTH * done // self._total)
-            print(
-                f"\r[{bar:{_WIDTH}}] {done} of {self._total} {what}\x1b[K",
-                end="",
-                file=sys.stderr,
-                flush=True,
-            )
+            _draw(f"[{bar:{_WIDTH}}] {done} of {self._total} {what}")
 
     def __exit__(self, *exception: object) -> None:
         if self._is_shown:
-            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+            _draw("")

@@ -10,40 +10,42 @@ from concurrent.futures import CancelledError
 from contextlib import suppress
 from functools import partial
 from itertools import count
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from numpy.typing import NDArray
 
 from arrayproto.common import limits
 from arrayproto.common.errors import ArrayProtoError, BackendUnavailableError
-from arrayproto.runtime.dask.engines import Engine, Graph, required
-from arrayproto.runtime.dask.jobs import Chunk, Job, literal
+from arrayproto.runtime.dask.engines import Engine, TaskGraph, required
+from arrayproto.runtime.dask.jobs import Chunk, ChunkJob, literal
 from arrayproto.runtime.dask.progress import Progress
 
+if TYPE_CHECKING:
+    from distributed import Client, Future
+
+_T = TypeVar("_T")
 _COPIES, _ATTEMPTS = 2, 4
 _PATIENCE_SECONDS, _POLL_SECONDS = 5, 0.25
 
 
-_clients: dict[str, Any] = {}
+_clients: dict[str, "Client"] = {}
 
 
-def connect(address: str) -> Any:
+def connect(address: str) -> "Client":
     """Return a client for a scheduler, or fail within seconds."""
     if address not in _clients or _clients[address].status != "running":
-        _clients[address] = _new_client(address)
+        new_client = required("distributed").Client
+        try:
+            _clients[address] = new_client(address, timeout=_PATIENCE_SECONDS, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise BackendUnavailableError(
+                f"no Dask scheduler answers at {address!r} ({error}); "
+                "check the address, or start one"
+            ) from None
     return _clients[address]
 
 
-def _new_client(address: str) -> Any:
-    try:
-        return required("distributed").Client(
-            address, timeout=_PATIENCE_SECONDS, set_as_default=False
-        )
-    except (OSError, ValueError) as error:
-        raise BackendUnavailableError(
-            f"no Dask scheduler answers at {address!r} ({error}); check the address, or start one"
-        ) from None
-
-
-def _save_here(value: Any, name: str) -> None:
+def _save_here(value: object, name: str) -> None:
     """On a worker, turn a result into data with no history, and leave its future under `name`."""
     distributed = required("distributed")
     client, here = distributed.get_client(), [distributed.get_worker().address]
@@ -54,10 +56,12 @@ def _save_here(value: Any, name: str) -> None:
 class ClusterEngine(Engine):
     """The workers of a ``distributed.Client``."""
 
-    def __init__(self, client: Any) -> None:
+    client: "Client"
+
+    def __init__(self, client: "Client") -> None:
         super().__init__()
         self.client = client
-        self._turns = count()
+        self._round_robin = count()
 
     def _workers(self) -> dict[str, int]:
         """Return the threads of each worker, waiting a little for a first one."""
@@ -66,9 +70,8 @@ class ClusterEngine(Engine):
             try:
                 self.client.wait_for_workers(1, timeout=_PATIENCE_SECONDS)
             except TimeoutError:
-                raise BackendUnavailableError(
-                    "the Dask cluster has no workers; start some"
-                ) from None
+                complaint = "the Dask cluster has no workers; start some"
+                raise BackendUnavailableError(complaint) from None
         return dict(workers or self.client.nthreads())
 
     def _check_connection(self) -> None:
@@ -84,10 +87,10 @@ class ClusterEngine(Engine):
         return sum(self._workers().values())
 
     def _holders(self, workers: list[str]) -> list[str]:
-        turn = next(self._turns)
+        turn = next(self._round_robin)
         return [workers[(turn + k) % len(workers)] for k in range(min(_COPIES, len(workers)))]
 
-    def put(self, arrays: Iterable[Any]) -> list[Chunk]:
+    def put(self, arrays: Iterable[NDArray[Any]]) -> list[Chunk]:
         """Return chunks for some arrays. Large ones go to the workers."""
         chunks: list[Chunk] = []
         workers: list[str] = []
@@ -112,12 +115,12 @@ class ClusterEngine(Engine):
         """Keep some chunks in memory, in such a way that their inputs are never needed again."""
         self._retrying(lambda: self._save([chunk for chunk in chunks if chunk.job.function]))
 
-    def _submit(self, jobs: list[Job], keeps: bool = True) -> dict[Job, Any]:
+    def _submit(self, jobs: list[ChunkJob], keeps: bool = True) -> dict[ChunkJob, "Future"]:
         futures = {job: job.future for job in jobs}
         missing = [job for job, future in futures.items() if future is None]
         if missing:
             self._check_connection()
-            graph = Graph(missing)
+            graph = TaskGraph(missing)
             keys = list(map(graph.key_of, missing))
             futures |= zip(missing, self.client.get(graph.tasks, keys, sync=False), strict=True)
             for job in graph.references if keeps else ():
@@ -125,7 +128,7 @@ class ClusterEngine(Engine):
                     job.started(futures.get(job))
         return futures
 
-    def _finish(self, futures: Iterable[Any]) -> None:
+    def _finish(self, futures: Iterable["Future"]) -> None:
         """Wait for some futures, and raise what any of them has raised."""
         futures = list(futures)
         with Progress(len(futures)) as progress:
@@ -135,12 +138,12 @@ class ClusterEngine(Engine):
                 with suppress(TimeoutError):
                     waiting[-1].exception(_POLL_SECONDS)
                     continue
-                self._workers()  # with none, the wait would never end
+                self._workers()  # raises if there are none, since the wait would never end
         for future in futures:
             if future.status != "finished":
                 future.result()
 
-    def _retrying(self, attempt: Callable[[], Any]) -> Any:
+    def _retrying(self, attempt: Callable[[], _T]) -> _T:
         for _ in range(_ATTEMPTS):
             try:
                 return attempt()
@@ -157,14 +160,13 @@ class ClusterEngine(Engine):
 
         self._retrying(attempt)
 
-    def _compute(self, jobs: list[Job]) -> Sequence[Any]:
-        def attempt() -> Any:
+    def _compute(self, jobs: list[ChunkJob]) -> Sequence[Any]:
+        def attempt() -> Sequence[Any]:
             futures = self._submit(jobs, keeps=False)
             self._finish(futures.values())
-            return self.client.gather([futures[job] for job in jobs])
+            return list(self.client.gather([futures[job] for job in jobs]))
 
-        values: Sequence[Any] = self._retrying(attempt)
-        return values
+        return self._retrying(attempt)
 
     def _save(self, chunks: list[Chunk]) -> None:
         """Turn chunks into plain data, so that client and scheduler can forget their history."""

@@ -1,7 +1,8 @@
 """What runs on a worker: one step, over one box of its loops."""
 
-from functools import lru_cache
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from functools import lru_cache, partial
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -9,8 +10,11 @@ from arrayproto.jit.ir.layout import Shape, Strides
 from arrayproto.jit.ir.ops import DType
 from arrayproto.jit.kernel import Access, Kernel, Step
 from arrayproto.runtime.cpu.blocks import partial_dtype
-from arrayproto.runtime.dask.memories import memory, on_host
-from arrayproto.runtime.dask.windows import Key, Window
+from arrayproto.runtime.dask.jobs import Chunk, tree_reduce
+from arrayproto.runtime.dask.memories import ChunkArray, memory, on_host
+from arrayproto.runtime.dask.windows import ChunkWindow, Key
+
+_T = TypeVar("_T")
 
 
 class Reach(NamedTuple):
@@ -18,26 +22,26 @@ class Reach(NamedTuple):
 
     Attributes
     ----------
-    window : Window or None
+    window : ChunkWindow or None
         It is None for an index, which counts from `access`.
     sources : tuple
         For each of the window's pieces, one of the task's arrays and the key into it.
     """
 
     access: Access
-    window: Window | None
+    window: ChunkWindow | None
     sources: tuple[tuple[int, Key], ...]
 
 
 class Part(NamedTuple):
-    """Some iterations of a task, chosen so that few of their operands have to be put together."""
+    """Some iterations of a task, chosen so that few of their operands span several chunks."""
 
     extents: Shape
     reaches: tuple[Reach, ...]
 
 
 class KernelTask(NamedTuple):
-    """Makes new chunks from some others. It pickles, and names no data.
+    """A kernel that makes new chunks from others. It holds no data, and can be pickled.
 
     Attributes
     ----------
@@ -53,15 +57,15 @@ class KernelTask(NamedTuple):
     updates: bool
     device: str
 
-    def run(self, scalars: list[Any], *inputs: Any) -> tuple[Any, ...]:
+    def run(self, scalars: list[np.generic], *inputs: ChunkArray) -> tuple[ChunkArray, ...]:
         """Run the kernel."""
         where = memory(self.device)
-        results = [where.empty(*form) for form in self.results]
+        results = [where.empty(shape, dtype) for shape, dtype in self.results]
         if self.updates:
             results[0][...] = where.take(inputs[-1])
         arrays = [*results, *inputs]
         for extents, reaches in self.parts:
-            arguments: dict[int, Any] = dict(enumerate(scalars, len(reaches)))
+            arguments: dict[int, object] = dict(enumerate(scalars, len(reaches)))
             accesses = []
             for slot, (access, window, sources) in enumerate(reaches):
                 if window is not None:
@@ -96,7 +100,7 @@ def _step(kernel: Kernel, extents: Shape, accesses: tuple[Access, ...], scalars:
         loops.append(loop)
         lengths.append(extent)
 
-    def kept(values: tuple[Any, ...]) -> tuple[Any, ...]:
+    def kept(values: tuple[_T, ...]) -> tuple[_T, ...]:
         return tuple(values[loop] for loop in loops)
 
     accesses = tuple(Access(a.slot, a.offset, *map(kept, a[2:])) for a in accesses)
@@ -109,9 +113,14 @@ def _step(kernel: Kernel, extents: Shape, accesses: tuple[Access, ...], scalars:
     return Step(kernel, tuple(lengths), accesses, slots, {}, ())
 
 
-def fold(ufunc: np.ufunc, *parts: Any) -> Any:
+def _combine(ufunc: np.ufunc, *parts: ChunkArray) -> object:
     """Return the reduction of some partial results."""
     stacked = np.stack([on_host(part) for part in parts])
     with np.errstate(all="ignore"):
         total = ufunc.reduce(stacked, axis=0, dtype=partial_dtype(ufunc, stacked.dtype))
         return total.astype(stacked.dtype)
+
+
+def combined(ufunc: np.ufunc, parts: Sequence[Chunk], name: str = "combine") -> Chunk:
+    """Return the chunk that reduces some partial results with a ufunc."""
+    return tree_reduce(name, partial(_combine, ufunc), parts)
