@@ -1,1 +1,1 @@
-"""Differentiation. A tracked array holds an ordinary one, and notes each operation on a tape."""
+"""Differentiation. A tracked array holds an ordinary one, and records each operation on a tape."""

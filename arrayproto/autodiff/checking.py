@@ -1,25 +1,29 @@
 """Compare derivatives with finite differences."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from arrayproto.autodiff.tape import no_grad
 from arrayproto.autodiff.tracks import value_of
 from arrayproto.autodiff.transforms import jvp, vjp
 from arrayproto.common.providers import public
 from arrayproto.common.trees import leaves_of, rebuilt
+from arrayproto.core.registry import Function
+
+_Arrays = list[NDArray[Any]]
 
 _MODES = "forward", "reverse"
 
 
-def _plain(tree: Any) -> list[Any]:
+def _plain(tree: object) -> _Arrays:
     return [np.array(value_of(leaf)) for leaf in leaves_of(tree)]
 
 
-def _random_like(tree: Any, rng: np.random.Generator) -> Any:
-    def draw(model: Any) -> Any:
+def _random_like(tree: object, rng: np.random.Generator) -> Any:
+    def draw(model: NDArray[Any]) -> NDArray[Any]:
         parts = rng.uniform(-1, 1, (2, *model.shape))
         values = parts[0] + 1j * parts[1] if model.dtype.kind == "c" else parts[0]
         return np.asarray(values, np.result_type(model, 0.0))
@@ -27,10 +31,10 @@ def _random_like(tree: Any, rng: np.random.Generator) -> Any:
     return rebuilt(tree, map(draw, _plain(tree)))
 
 
-def _slopes(function: Any, args: Any, direction: Any, step: float) -> list[Any]:
+def _slopes(function: Function, args: object, direction: object, step: float) -> _Arrays:
     """Return the derivative in a direction, by central differences of fourth order."""
 
-    def at(distance: float) -> list[Any]:
+    def at(distance: float) -> _Arrays:
         pairs = zip(leaves_of(args), leaves_of(direction), strict=True)
         with no_grad():
             result = function(*rebuilt(args, [x + distance * v for x, v in pairs]))
@@ -40,28 +44,28 @@ def _slopes(function: Any, args: Any, direction: Any, step: float) -> list[Any]:
     return [(8 * (a - b) - (c - d)) / (12 * step) for a, b, c, d in samples]
 
 
-def _inner(left: list[Any], right: list[Any]) -> float:
+def _inner(left: _Arrays, right: _Arrays) -> float:
     return float(sum(np.vdot(x, y).real for x, y in zip(left, right, strict=True)))
 
 
-def _norm(arrays: list[Any]) -> float:
+def _norm(arrays: _Arrays) -> float:
     return float(np.sqrt(_inner(arrays, arrays)))
 
 
-def _check(function: Any, args: Any, modes: Any, order: int, path: str, limits: Any) -> None:
+def _check(function: Function, args: Any, modes: Any, order: int, path: str, limits: Any) -> None:
     (step, rtol), rng = limits, np.random.default_rng(order)
     direction = _random_like(args, rng)
     expected = _slopes(function, args, direction, step)
     result, pullback = vjp(function, *args)
     cotangent = _random_like(result, rng)
-    # What rounding alone may do to a finite difference.
+    # Allow for the error that rounding alone puts into a finite difference.
     precision = max(np.finfo(np.result_type(x, 0.0)).eps for x in _plain((args, result)))
     allowed = rtol * _norm(expected) + 16 * precision * max(_norm(_plain(result)), 1) / step
 
-    def forward(*args: Any) -> Any:
+    def forward(*args: object) -> object:
         return jvp(function, args, direction)[1]
 
-    def reverse(*args: Any) -> Any:
+    def reverse(*args: object) -> object:
         return vjp(function, *args)[1](cotangent)
 
     for mode in modes:
@@ -83,8 +87,8 @@ def _check(function: Any, args: Any, modes: Any, order: int, path: str, limits: 
 
 @public
 def check_grad(
-    function: Callable[..., Any],
-    *args: Any,
+    function: Function,
+    *args: object,
     order: int = 1,
     modes: Sequence[str] = _MODES,
     step: float | None = None,
@@ -103,7 +107,7 @@ def check_grad(
     modes : sequence of str
         Some of ``"forward"`` and ``"reverse"``. Higher orders try every way to nest them.
     step, rtol : float, optional
-        Of the differences, and the relative error allowed. The defaults suit the arguments' dtype.
+        The step of the differences, and the relative error allowed. The defaults suit the dtype.
 
     Returns
     -------
@@ -120,7 +124,7 @@ def check_grad(
         raise ValueError(f"modes must be some of {_MODES}, not {modes!r}")
     if type(order) is not int or order < 1:
         raise ValueError(f"order must be a positive integer, not {order!r}")
-    vjp(function, *args)  # which objects to arguments that have no gradient
+    vjp(function, *args)  # raises an error for arguments that can have no gradient
     held = (getattr(x, "storage_dtype", None) or np.result_type(x) for x in leaves_of(args))
     precision = max(2.0**-7 if t.kind == "V" else float(np.finfo(t).eps) for t in held)
     limits = step or precision ** (1 / 3), rtol or precision**0.4

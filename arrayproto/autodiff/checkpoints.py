@@ -1,21 +1,24 @@
 """Trade time for memory: forget what a function has saved, and run it again when that is needed."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from functools import wraps
 from typing import Any
 
 import numpy as np
 
-from arrayproto.autodiff.backward import PASSING, pull_back
-from arrayproto.autodiff.tape import IS_RECORDING, NUMBERS, WRITABLE_FROM, Node, Variable, assigned
-from arrayproto.autodiff.traces import lent
-from arrayproto.autodiff.tracks import holder, kept, restored, tracked, value_of, variable_of
+from arrayproto.autodiff import tape, tracks
+from arrayproto.autodiff.backward import ORIGIN, pull_back
+from arrayproto.autodiff.gradients import Gradient
+from arrayproto.autodiff.tape import IS_RECORDING, TapeNode, Variable, assigned
+from arrayproto.autodiff.traces import stand_in_for
+from arrayproto.autodiff.tracks import packed, track_of, unpacked, value_of, variable_of
 from arrayproto.backends.api import storages_in
 from arrayproto.common.errors import GradientError, name_of
 from arrayproto.common.providers import public
 from arrayproto.common.trees import leaves_of, rebuilt
-from arrayproto.core.handle import Tracer
+from arrayproto.core.handle import Duck, Tracer
 from arrayproto.core.recording import KEEPS_ARRAYS
+from arrayproto.core.registry import Function
 from arrayproto.core.storage import materialise_together
 
 
@@ -29,18 +32,18 @@ class _Run:
     outputs : list
         The leaves of its result, and then the stand-ins that it has written.
     ends : list
-        The variables from before the call that those depend on: of its arguments, and any others.
+        The variables from before the call that the outputs depend on, arguments or not.
     """
 
-    def __init__(self, function: Any, structure: Any, leaves: list[Any]) -> None:
-        self.start = next(NUMBERS)
-        self.arguments = [lent(x) if isinstance(x, Tracer) else x for x in leaves]
+    def __init__(self, function: Function, structure: object, leaves: list[Any]) -> None:
+        self.start = next(tape.NUMBERS)
+        self.arguments = [stand_in_for(x) if isinstance(x, Tracer) else x for x in leaves]
         args, options = rebuilt(structure, self.arguments)
-        with assigned(WRITABLE_FROM, self.start):
+        with assigned(tape.WRITABLE_FROM, self.start):
             self.result = function(*args, **options)
-        tracks = (x._track if isinstance(x, Tracer) else None for x in self.arguments)
-        self.written = [at for at, track in enumerate(tracks) if track and track.version]
-        owners = [x._track.root or x._track if isinstance(x, Tracer) else None for x in leaves]
+        versions = (isinstance(x, Tracer) and track_of(x).version for x in self.arguments)
+        self.written = [at for at, version in enumerate(versions) if version]
+        owners = [track_of(x).owner if isinstance(x, Tracer) else None for x in leaves]
         if any(owners.count(owners[at]) > 1 for at in self.written):
             raise GradientError(
                 f"under checkpoint, {name_of(function)} writes an argument that shares memory with "
@@ -57,35 +60,35 @@ class _Run:
                 reached += new
         self.ends = [variable for variable in reached if self.is_earlier(variable.node)]
 
-    def is_earlier(self, node: Node) -> bool:
+    def is_earlier(self, node: TapeNode) -> bool:
         return node.number < self.start
 
 
-def _fingerprint(array: Any) -> Any:
-    """Return the size of an array's values, and that plus a sum that depends on signs and order."""
+def _fingerprint(array: Duck) -> tuple[Duck, Duck]:
+    """Return the sum of an array's magnitudes, and a checksum that depends on signs and order."""
     values = np.nan_to_num(value_of(array).ravel(), nan=0, posinf=0, neginf=0)
-    weights = np.arange(values.size, like=holder([array])) * 0.618 % 1 - 0.5
+    weights = np.arange(values.size, like=tracks.holder([array])) * 0.618 % 1 - 0.5
     with np.errstate(all="ignore"):
         size = abs(values).sum(dtype=float)
         return size, size + (values * weights).sum()
 
 
-def _call(function: Any, args: Any, options: dict[str, Any]) -> Any:
+def _call(function: Function, args: tuple[object, ...], options: dict[str, object]) -> object:
     leaves = leaves_of((args, options))
-    structure, saved = rebuilt((args, options), [0] * len(leaves)), kept(leaves)
+    structure, saved = rebuilt((args, options), [0] * len(leaves)), packed(leaves)
     run = _Run(function, structure, leaves)
     live = [at for at, variable in enumerate(run.variables) if variable]
     values, ends = [value_of(run.outputs[at]) for at in live], run.ends
     result, outputs, written = run.result, run.outputs, run.written
-    are_lent = [(x._track.root or x._track).is_lent for x in map(outputs.__getitem__, live)]
+    are_borrowed = [track_of(outputs[at]).owner.is_borrowed for at in live]
     returned = {id(x): leaf for x, leaf in zip(run.arguments, leaves, strict=True)}
     own = [returned.get(id(x)) for x in leaves_of(result)]
     del run
 
-    def pull(gradients: list[Any], _: Any, wanted: list[bool]) -> list[Any]:
-        records, origin = IS_RECORDING.get(), PASSING.get()
+    def pull(gradients: list[Gradient | None], _: object, wanted: list[bool]) -> Sequence[object]:
+        records, origin = IS_RECORDING.get(), ORIGIN.get()
         with origin.reopened(), assigned(IS_RECORDING, True), assigned(KEEPS_ARRAYS, False):
-            again = _Run(function, structure, restored(saved, None))  # type: ignore[arg-type]
+            again = _Run(function, structure, unpacked(saved, None))
             prints = [_fingerprint(again.outputs[at]) for at in live if at < len(again.outputs)]
         is_same = len(prints) == len(live) and np.allclose(prints, fingerprints, 1e-4, 0)
         if not is_same or not set(again.ends) <= set(ends):
@@ -95,16 +98,16 @@ def _call(function: Any, args: Any, options: dict[str, Any]) -> Any:
             )
         pairs = zip(live, gradients, strict=True)
         seeds = [(v, g.value) for at, g in pairs if g and (v := again.variables[at])]
-        is_earlier, again = again.is_earlier, None  # type: ignore[assignment]
-        found = pull_back(seeds, origin, is_earlier, records, records)
+        found = pull_back(seeds, origin, again.is_earlier, records, records)
         materialise_together(storages_in(total.value for total in found.values()))
         return [found.get(end) for end in ends]
 
-    node = Node(name_of(function), pull, ends, values)
+    node = TapeNode(name_of(function), pull, ends, values)
     for position, (at, value) in enumerate(zip(live, values, strict=True)):
-        was, is_alone = outputs[at]._track, outputs[at].base is None and not are_lent[position]
-        outputs[at] = tracked(value if is_alone else value.copy("K"), Variable(node, position))
-        outputs[at]._track.is_scalar = was.is_scalar
+        is_alone = outputs[at].base is None and not are_borrowed[position]
+        output = tracks.tracked(value if is_alone else value.copy("K"), Variable(node, position))
+        track_of(output).is_scalar = track_of(outputs[at]).is_scalar
+        outputs[at] = output
     materialise_together(storages_in(outputs))
     fingerprints = [_fingerprint(outputs[at]) for at in live]
     for at, new in zip(written, outputs[len(outputs) - len(written) :], strict=True):
@@ -113,7 +116,7 @@ def _call(function: Any, args: Any, options: dict[str, Any]) -> Any:
 
 
 @public
-def checkpoint(function: Callable[..., Any]) -> Callable[..., Any]:
+def checkpoint(function: Function) -> Function:
     """Return a function that saves only its arguments, and runs again in the backward pass.
 
     Parameters
@@ -133,7 +136,7 @@ def checkpoint(function: Callable[..., Any]) -> Callable[..., Any]:
         raise TypeError(f"checkpoint takes a function, not {type(function).__name__}")
 
     @wraps(function, updated=())
-    def checkpointed(*args: Any, **options: Any) -> Any:
+    def checkpointed(*args: object, **options: object) -> object:
         return _call(function, args, options) if IS_RECORDING.get() else function(*args, **options)
 
     return checkpointed

@@ -1,19 +1,20 @@
 """A user's `array_function`, with the derivative that it has declared."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from arrayproto.autodiff.tape import IS_RECORDING, assigned
-from arrayproto.autodiff.tracks import as_array, kept, record, value_of, variable_of
+from arrayproto.autodiff.tracks import as_array, packed, record, value_of, variable_of
 from arrayproto.common.errors import GradientError
 from arrayproto.common.trees import instances_in, map_instances
-from arrayproto.core.handle import Tracer
+from arrayproto.core.handle import Duck, Tracer
 
 
-def _read_only(array: Any) -> Any:
-    view = value_of(array).view()
+def _read_only(array: Tracer) -> Duck:
+    view: Duck = value_of(array).view()
     view.setflags(write=False)
     return view
 
@@ -44,7 +45,7 @@ def _broadcasts(shape: tuple[int, ...], wider: tuple[int, ...]) -> bool:
     return len(shape) <= len(wider) and all(n in (1, m) for n, m in pairs)
 
 
-def call(function: Any, args: Any, options: dict[str, Any]) -> Any:
+def call(function: Any, args: Sequence[object], options: dict[str, object]) -> object:
     """Differentiate through the function's body, unless it has a derivative of its own."""
     if function._derivative is None:
         return function._implementation(*args, **options)
@@ -64,9 +65,9 @@ def call(function: Any, args: Any, options: dict[str, Any]) -> Any:
     with assigned(IS_RECORDING, False):
         results = [as_array(value_of(part), args).copy("K") for part in parts]
 
-    def save() -> Any:
-        outs = [kept(each, position) for position, each in enumerate(results)]
-        return outs, kept(args), kept(options), is_single
+    def save() -> object:
+        outs = [packed(each, position) for position, each in enumerate(results)]
+        return outs, packed(args), packed(options), is_single
 
     seen = record(function.__name__, partial(_pull, function), args, results, save)
     return seen[0] if is_single else getattr(result, "_make", tuple)(seen)

@@ -2,6 +2,7 @@
 
 import inspect
 import sys
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -15,12 +16,12 @@ from arrayproto.autodiff.writes import as_operand
 from arrayproto.common.errors import GradientError, name_of
 from arrayproto.common.trees import instances_in, map_instances, map_results
 from arrayproto.core.fallback import may_write
-from arrayproto.core.handle import Tracer
+from arrayproto.core.handle import Duck, Tracer
 from arrayproto.core.registry import Function
 from arrayproto.jit.ir.ops import DTYPES
 from arrayproto.protocol import NOT_GIVEN, ArrayFunction
 
-WAY_OUT = (
+ADVICE = (
     "Write it with other NumPy functions, give it a derivative with @ap.array_function, or use "
     "x.detach() if no gradient should flow"
 )
@@ -28,17 +29,17 @@ WAY_OUT = (
 # By name, the handlers for the ufuncs of ``scipy.special``, which may not be imported.
 SPECIAL: dict[str, Function] = {}
 
-# Those that take no tracked array, and so need to be told which one the call came through.
-WANT_LIKE: set[Any] = set()
+# The functions that dispatch on ``like=``. Their handlers take that array as the first argument.
+NEED_PROTOTYPE: set[Function] = set()
 
 
-def untracked(function: Function, /, *args: Any, **options: Any) -> Any:
+def untracked(function: Function, /, *args: object, **options: object) -> Any:
     """Call a function whose results do not change under a small change of its arguments."""
     args, options = map_instances(value_of, (args, options), Tracer)
     return map_results(lifted, function(*args, **options))
 
 
-def _handler_of(function: Any) -> Function | None:
+def _handler_of(function: Function) -> Function | None:
     handler = HANDLERS.get(function)
     if handler is None and type(function) is np.ufunc:
         special = sys.modules.get("scipy.special._ufuncs")
@@ -47,7 +48,7 @@ def _handler_of(function: Any) -> Function | None:
     return handler
 
 
-def has_no_float_result(function: Any) -> bool:
+def has_no_float_result(function: object) -> bool:
     """Tell whether a function is a ufunc that only ever gives booleans or integers."""
     if not isinstance(function, np.ufunc):
         return False
@@ -55,25 +56,25 @@ def has_no_float_result(function: Any) -> bool:
     return bool(function.types[1:]) and not any(set(codes) & set("efdgFDG") for codes in results)
 
 
-def _without_rule(function: Any, args: Any, options: dict[str, Any]) -> Any:
+def _without_rule(function: Function, args: Sequence[Any], options: dict[str, Any]) -> object:
     arrays = instances_in((args, options), Tracer)
     is_needed = IS_RECORDING.get() and any(map(variable_of, arrays))
     if is_needed and not has_no_float_result(function):
-        raise GradientError(f"{name_of(function)} has no derivative here. {WAY_OUT}")
+        raise GradientError(f"{name_of(function)} has no derivative here. {ADVICE}")
     is_pure = isinstance(function, np.ufunc) or not may_write(function, args, options)
     for array in () if is_pure else arrays:
         array._own()
     return untracked(function, *args, **options)
 
 
-def _stored(out: Any, result: Any, where: Any) -> Any:
+def _stored(out: Duck, result: Duck, where: Duck | bool) -> Duck:
     if np.broadcast_shapes(out.shape, np.shape(result)) != out.shape:
         raise ValueError(f"a result of shape {np.shape(result)} does not fit out={out.shape}")
     out[...] = result if where is True else np.where(where, result, out)
     return out
 
 
-def call(prototype: Any, function: Any, args: Any, options: dict[str, Any]) -> Any:
+def call(prototype: Tracer, function: Function, args: Any, options: dict[str, Any]) -> Any:
     """Return the result of a function, a ufunc or one of its methods."""
     if type(function) is ArrayFunction:
         return custom.call(function, args, options)
@@ -86,7 +87,7 @@ def call(prototype: Any, function: Any, args: Any, options: dict[str, Any]) -> A
     handler = _handler_of(function)
     if handler is None:
         return _without_rule(function, args, options)
-    if function in WANT_LIKE:
+    if function in NEED_PROTOTYPE:
         handler = partial(handler, prototype)
     elif type(function) is np.ufunc:
         args = [as_operand(arg, prototype) for arg in args]
@@ -97,13 +98,13 @@ def call(prototype: Any, function: Any, args: Any, options: dict[str, Any]) -> A
         raise
 
 
-def _call_into(prototype: Any, function: Any, args: Any, options: dict[str, Any], outs: Any) -> Any:
+def _call_into(prototype: Tracer, function: Function, args: Any, options: Any, outs: Any) -> object:
     is_ufunc = isinstance(function, np.ufunc)
     where = options.pop("where", True) if is_ufunc else True
     casting: Any = options.pop("casting", "same_kind") if is_ufunc else "same_kind"
-    if where is not True:  # so that what is left out makes no NaN, here or in the gradient
+    if where is not True:  # masked-out elements must make no NaN, here or in the gradient
         args = [np.where(where, x, 1) if variable_of(x) else x for x in args]
-    with np.errstate(**({} if where is True else {"all": "ignore"})):  # type: ignore[arg-type]
+    with np.errstate(all=None if where is True else "ignore"):
         result = call(prototype, function, args, options)
     results = list(result) if isinstance(result, tuple) else [result]
     for each, out in zip(results, outs, strict=True):
@@ -113,9 +114,9 @@ def _call_into(prototype: Any, function: Any, args: Any, options: dict[str, Any]
     return stored if stored[1:] else stored[0]
 
 
-def _check_arguments(function: Any, handler: Function, args: Any, options: Any) -> None:
+def _check_arguments(function: Function, handler: Function, args: Any, options: Any) -> None:
     try:
         inspect.signature(handler).bind(*args, **options)
     except TypeError as error:
-        message = f"{name_of(function)} has no derivative with these arguments ({error}). {WAY_OUT}"
+        message = f"{name_of(function)} has no derivative with these arguments ({error}). {ADVICE}"
         raise GradientError(message) from None

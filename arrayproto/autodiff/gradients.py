@@ -4,64 +4,65 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from arrayproto.autodiff.tape import Form
+from arrayproto.autodiff.tape import ArraySpec
 from arrayproto.autodiff.tracks import as_array, lifted
 from arrayproto.backends.interface.indexing import is_basic
+from arrayproto.core.handle import Duck
 
 
 class Patch(NamedTuple):
-    """A gradient that is zero but under a key. Adding it costs no more than its own size."""
+    """A gradient that is zero except under a key. Adding it costs only as much as its values."""
 
-    key: Any
-    values: Any
+    key: object
+    values: object
 
 
-def is_mask(key: Any) -> bool:
+def is_mask(key: object) -> bool:
     """Tell whether a key is one array of booleans, which picks no element twice."""
     return bool(getattr(key, "dtype", None) == np.bool_)
 
 
-def fitted(gradient: Any, form: Form) -> Any:
+def fitted(gradient: Duck, spec: ArraySpec) -> Duck:
     """Return a gradient summed over what was broadcast, and as the dtype of its variable."""
     shape = gradient.shape
-    if shape != form.shape:
-        padded = (1,) * (len(shape) - len(form.shape)) + form.shape
+    if shape != spec.shape:
+        padded = (1,) * (len(shape) - len(spec.shape)) + spec.shape
         axes = tuple(axis for axis in range(-len(shape), 0) if padded[axis] == 1 != shape[axis])
         total = gradient.sum(axes, keepdims=True) if axes else gradient
-        is_complete = total.size == np.prod(form.shape)
-        gradient = total.reshape(form.shape) if is_complete else np.broadcast_to(total, form.shape)
-    if gradient.dtype != form.dtype:
-        gradient = (gradient if form.dtype.kind == "c" else gradient.real).astype(form.dtype)
+        is_complete = total.size == np.prod(spec.shape)
+        gradient = total.reshape(spec.shape) if is_complete else np.broadcast_to(total, spec.shape)
+    if gradient.dtype != spec.dtype:
+        gradient = (gradient if spec.dtype.kind == "c" else gradient.real).astype(spec.dtype)
     return gradient
 
 
 class Gradient:
     """The sum of what has flowed back to a variable so far."""
 
-    __slots__ = ("_form", "_is_own", "value")
+    __slots__ = ("_is_own", "_spec", "value")
 
-    def __init__(self, form: Form) -> None:
-        self._form = form
+    def __init__(self, spec: ArraySpec) -> None:
+        self._spec = spec
         self.value: Any = None
         self._is_own = False
 
-    def add(self, term: Any, near: Any, is_own: bool = False) -> None:
-        """Add an array, a patch, or a list of patches. Nobody else has one that `is_own`."""
+    def add(self, term: Any, peers: object, is_own: bool = False) -> None:
+        """Add an array, a patch, or a list of patches. `is_own` says that no one else holds it."""
         if type(term) in (Patch, list):
             for patch in [term] if type(term) is Patch else term:
-                self._add_patch(patch.key, as_array(patch.values, near))
+                self._add_patch(patch.key, as_array(patch.values, peers))
             return
-        given = as_array(term, near)
-        term = fitted(lifted(given), self._form)
+        given = as_array(term, peers)
+        term = fitted(lifted(given), self._spec)
         if self.value is None:
             self.value, self._is_own = term, is_own and term.base is None and term.flags.writeable
         else:
-            self.value, self._is_own = as_array(self.value + term, near), True
+            self.value, self._is_own = as_array(self.value + term, peers), True
 
-    def _add_patch(self, key: Any, values: Any) -> None:
+    def _add_patch(self, key: Any, values: Duck) -> None:
         is_distinct = is_basic(key) or is_mask(key)
         if self.value is None:
-            self.value, self._is_own = np.zeros(*self._form, like=lifted(values)), True
+            self.value, self._is_own = np.zeros(*self._spec, like=lifted(values)), True
             if is_distinct:
                 self.value[key] = values
                 return

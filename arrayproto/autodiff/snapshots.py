@@ -1,4 +1,4 @@
-"""An array's present values, which take no memory of their own until it is overwritten."""
+"""Copy-on-write snapshots, which take no memory of their own until their array is overwritten."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ class Snapshot:
     Attributes
     ----------
     array : array
-        Has those values, and must not be written.
+        It has those values, and must not be written.
     """
 
     __slots__ = ("__weakref__", "array")
@@ -27,10 +27,9 @@ class Snapshot:
             if storage is None or storage.is_shared:
                 self.detach()
             else:
-                # A handle of its own, since the program's may yet turn into a tracked array.
-                self.array = (
-                    array._new_like(view_of(array), storage) if held is array else array.view()
-                )
+                # Use a new handle, since the program's own may yet turn into a tracked array.
+                is_handle = held is array
+                self.array = array._new_like(view_of(array), storage) if is_handle else array.view()
                 storage.watch(self)
 
     def detach(self) -> None:

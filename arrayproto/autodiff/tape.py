@@ -1,7 +1,7 @@
 """The tape: a graph of the operations that gradients can flow back through.
 
-There is one, for all orders of derivative. The backward pass is NumPy code like any other, so it is
-recorded in turn if somebody further out may want to differentiate it.
+One tape serves all orders of derivative. The backward pass is ordinary NumPy code, so it is itself
+recorded if an enclosing differentiation may need its derivative.
 """
 
 import itertools
@@ -16,20 +16,18 @@ from arrayproto.common.providers import public
 
 IS_RECORDING: ContextVar[bool] = ContextVar("arrayproto_is_recording", default=True)
 
+# Numbers the nodes and the tracks in the order in which they are made.
 NUMBERS = itertools.count()
 
 
 class Origin:
     """One differentiation. Once it has closed, what depends on it alone is a constant."""
 
-    __slots__ = ("is_open",)
-
-    def __init__(self) -> None:
-        self.is_open = True
+    is_open = True
 
     @contextmanager
     def reopened(self) -> Iterator[None]:
-        """Be open for a while, as when part of the forward pass runs again."""
+        """Open the origin for a while, as when part of the forward pass runs again."""
         was_open, self.is_open = self.is_open, True
         try:
             yield
@@ -37,17 +35,17 @@ class Origin:
             self.is_open = was_open
 
 
-# That of all the arrays with ``requires_grad``. It never closes.
+# The origin of all the arrays with ``requires_grad``. It never closes.
 LEAVES = Origin()
 
-# The origins of the calls of `grad` and its kin that this code runs inside.
+# The origins of the calls of `grad`, `vjp` and `jvp` that enclose the running code.
 ENCLOSING: ContextVar[tuple[Origin, ...]] = ContextVar("arrayproto_origins", default=())
 
-# Under `checkpoint`, the number that tracks must have reached for them to be written.
+# Under `checkpoint`, only the tracks with this number or a higher one may be written.
 WRITABLE_FROM: ContextVar[int] = ContextVar("arrayproto_writable_from", default=0)
 
 
-class Form(NamedTuple):
+class ArraySpec(NamedTuple):
     """The shape and dtype of a value, which its gradient shares."""
 
     shape: tuple[int, ...]
@@ -57,13 +55,13 @@ class Form(NamedTuple):
 class Variable(NamedTuple):
     """One of the results of a node."""
 
-    node: "Node"
+    node: "TapeNode"
     position: int
 
     @property
-    def form(self) -> Form:
-        """Its shape and dtype."""
-        return self.node.forms[self.position]
+    def spec(self) -> ArraySpec:
+        """The shape and dtype of the result."""
+        return self.node.specs[self.position]
 
     @property
     def is_live(self) -> bool:
@@ -71,47 +69,48 @@ class Variable(NamedTuple):
         return any(origin.is_open for origin in self.node.origins)
 
 
-# Takes a gradient or None for each result, the saved values, and whether each input's is wanted.
-Pull = Callable[[list[Any], Any, list[bool]], Sequence[Any]]
+# A node's derivative. It takes a `Gradient` or None for each result, the saved values, and a flag
+# for each input that says whether its gradient is wanted. It returns a gradient or None for each.
+Pullback = Callable[[list[Any], Any, list[bool]], Sequence[Any]]
 
 
-class Node:
-    """One operation.
+class TapeNode:
+    """One operation on the tape.
 
     Attributes
     ----------
     name : str
         What it is called in messages.
-    pull : callable or None
-        Returns a gradient or None for each input. It is None once the node has been released.
+    pullback : callable or None
+        Its derivative. It is None once the node has been released.
     inputs : sequence
-        A variable for each, or None for a constant.
+        A variable for each input, or None for a constant.
     saved : object
-        What `pull` needs of the forward pass, as `tracks.kept` gives it.
-    forms : list of Form
-        Those of the results.
+        What `pullback` needs of the forward pass, as `tracks.packed` gives it.
+    specs : list of ArraySpec
+        The shape and dtype of each result.
     origins : frozenset
         The differentiations that it depends on.
     number : int
-        Higher than that of any node under it.
-    lasts : bool
+        It is higher than the number of any node that this one depends on.
+    is_reusable : bool
         Whether it outlives a backward pass.
     """
 
-    __slots__ = ("forms", "inputs", "lasts", "name", "number", "origins", "pull", "saved")
+    __slots__ = ("inputs", "is_reusable", "name", "number", "origins", "pullback", "saved", "specs")
 
     def __init__(
         self,
         name: str,
-        pull: Pull | None,
+        pullback: Pullback | None,
         inputs: Sequence[Variable | None],
         results: Sequence[Any],
         origin: Origin | None = None,
     ) -> None:
-        self.name, self.pull, self.inputs = name, pull, inputs
+        self.name, self.pullback, self.inputs = name, pullback, inputs
         self.saved: Any = ()
-        self.lasts = False
-        self.forms = [Form(result.shape, result.dtype) for result in results]
+        self.is_reusable = False
+        self.specs = [ArraySpec(result.shape, result.dtype) for result in results]
         self.number = next(NUMBERS)
         origins = frozenset([origin] if origin else ())
         for variable in inputs:
@@ -120,13 +119,13 @@ class Node:
         self.origins: frozenset[Origin] = origins
 
     def release(self) -> None:
-        """Let go of the saved values, and of the nodes underneath."""
-        if not self.lasts:
-            self.pull, self.saved, self.inputs = None, (), ()
+        """Drop the saved values and the references to earlier nodes."""
+        if not self.is_reusable:
+            self.pullback, self.saved, self.inputs = None, (), ()
 
 
 @contextmanager
-def assigned(variable: ContextVar[Any], value: Any) -> Iterator[None]:
+def assigned(variable: ContextVar[Any], value: object) -> Iterator[None]:
     """Give a context variable a value for a while."""
     token = variable.set(value)
     try:

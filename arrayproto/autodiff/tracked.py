@@ -6,19 +6,23 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
+from numpy.typing import DTypeLike, NDArray
 
 from arrayproto.autodiff import dispatch, leaves, writes
+from arrayproto.autodiff.backward import add_to_leaves
+from arrayproto.autodiff.primitives import Order
 from arrayproto.autodiff.rules import selection, shapes
 from arrayproto.autodiff.tape import IS_RECORDING, LEAVES
-from arrayproto.autodiff.tracks import OURS, value_of, variable_of
+from arrayproto.autodiff.tracks import OURS, Track, track_of, value_of, variable_of
 from arrayproto.backends.interface.array import Array
 from arrayproto.backends.interface.differentiable import Differentiable
 from arrayproto.backends.interface.indexing import FlatIterator
 from arrayproto.backends.interface.methods import FUNCTION, Method, Methods, described, with_methods
 from arrayproto.common import display
 from arrayproto.common.errors import GradientError
-from arrayproto.core.handle import Tracer
+from arrayproto.core.handle import Duck, Tracer
 from arrayproto.core.interop.quirks import Quirks
+from arrayproto.core.registry import Function
 from arrayproto.protocol import is_known
 
 
@@ -38,7 +42,7 @@ def _part(name: str) -> Any:
 
 
 def _in_place_method(name: str) -> Method:
-    def method(self: Any, *args: Any, **options: Any) -> None:
+    def method(self: Duck, *args: object, **options: object) -> None:
         self[...] = getattr(np, name)(self, *args, **options)
 
     return described(method, name)
@@ -50,9 +54,9 @@ def _reading(name: str) -> Method:
 
 
 def _conversion(name: str, what: str, is_explicit: bool = False) -> Method:
-    """Return a method that takes the values out. One that `is_explicit` is allowed for leaves."""
+    """Return a method that takes the values out. If `is_explicit`, only `grad` refuses it."""
 
-    def method(self: Any, *args: Any, **options: Any) -> Any:
+    def method(self: "TrackedArray", *args: object, **options: object) -> object:
         self._refuse_leaving(what, is_explicit)
         return getattr(value_of(self), name)(*args, **options)
 
@@ -60,19 +64,19 @@ def _conversion(name: str, what: str, is_explicit: bool = False) -> Method:
 
 
 def _operators(name: str, ufunc: np.ufunc) -> tuple[Method, Method, Method]:
-    """Return an operator in its three forms, which go straight to the handler if they can."""
+    """Return an operator in its three specs, which go straight to the handler if they can."""
 
-    def forward(self: Any, other: Any) -> Any:
+    def forward(self: "TrackedArray", other: object) -> object:
         if isinstance(other, (*OURS, int, float)):
             return dispatch.call(self, ufunc, (self, other), {})
         if hasattr(other, "__torch_function__"):
             return NotImplemented
         return getattr(NDArrayOperatorsMixin, f"__{name}__")(self, other)
 
-    def reflected(self: Any, other: Any) -> Any:
+    def reflected(self: "TrackedArray", other: object) -> object:
         return ufunc(other, self)
 
-    def in_place(self: Any, other: Any) -> Any:
+    def in_place(self: "TrackedArray", other: object) -> object:
         return ufunc(self, other) if self._track.is_scalar else ufunc(self, other, out=self)
 
     return forward, reflected, in_place
@@ -81,7 +85,7 @@ def _operators(name: str, ufunc: np.ufunc) -> tuple[Method, Method, Method]:
 @Array.register
 @with_methods({FUNCTION: _method})
 class TrackedArray(Tracer, NDArrayOperatorsMixin, Methods, Differentiable, Quirks):
-    """An array whose operations are noted, so that gradients can flow back through them.
+    """An array whose operations are recorded, so that gradients can flow back through them.
 
     The arguments of a function under `grad` have this type, as has an array with ``requires_grad``.
     It holds an array of one of the other types, which does the work.
@@ -89,25 +93,23 @@ class TrackedArray(Tracer, NDArrayOperatorsMixin, Methods, Differentiable, Quirk
 
     __slots__ = ()
 
+    _track: Track
+
     @property
     def _held(self) -> Any:
         return value_of(self)
 
-    def _own(self) -> None:
-        writes.writable(self)
+    _own = writes.writable
+    _take_over = staticmethod(leaves.start_tracking)
 
-    @classmethod
-    def _take_over(cls, array: Any) -> None:
-        leaves.start_tracking(array)
-
-    def _assign_to(self, target: Any, key: Any) -> None:
+    def _assign_to(self, target: Any, key: object) -> None:
         if IS_RECORDING.get() and variable_of(self) and target.dtype.kind in "fc":
             leaves.accept_write(target)
             target[key] = self
         else:
             target[key] = value_of(self)
 
-    def __array_ufunc__(self, ufunc: Any, method: Any, /, *inputs: Any, **options: Any) -> Any:
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
         for operand in (*inputs, *options.get("out", ())):
             if not isinstance(operand, OURS) and not is_known(type(operand), "__array_ufunc__"):
                 return NotImplemented
@@ -115,7 +117,7 @@ class TrackedArray(Tracer, NDArrayOperatorsMixin, Methods, Differentiable, Quirk
         return dispatch.call(self, function, inputs, options)
 
     def __array_function__(
-        self, function: Any, types: Collection[type], args: Any, options: dict[str, Any]
+        self, function: Function, types: Collection[type], args: Any, options: dict[str, Any]
     ) -> Any:
         if not all(issubclass(t, OURS) or is_known(t, "__array_function__") for t in types):
             return NotImplemented
@@ -147,22 +149,23 @@ class TrackedArray(Tracer, NDArrayOperatorsMixin, Methods, Differentiable, Quirk
         self._track.grad = gradient
 
     def backward(
-        self, gradient: Any = None, retain_graph: bool | None = None, create_graph: bool = False
+        self, gradient: object = None, retain_graph: bool | None = None, create_graph: bool = False
     ) -> None:
         """Add this result's gradient to the `grad` of each array with ``requires_grad``."""
-        leaves.backward(self, gradient, retain_graph, create_graph)
+        retains = create_graph if retain_graph is None else retain_graph
+        add_to_leaves(self, gradient, retains, create_graph)
 
     def detach(self) -> Any:
         """Return an array with the same memory, through which no gradient flows."""
         view = value_of(self).view()
-        root = self._track.root or self._track
+        root = self._track.owner
         if root.variable is not None and not root.is_leaf:  # the tape would not know of a write
             view.setflags(write=False)
         return view
 
     def _refuse_leaving(self, what: str, is_explicit: bool = False) -> None:
         variable = variable_of(self) if IS_RECORDING.get() else None
-        if variable is None or (variable.node.pull is None and not self._track.is_leaf):
+        if variable is None or (variable.node.pullback is None and not self._track.is_leaf):
             return
         if not is_explicit or any(o.is_open and o is not LEAVES for o in variable.node.origins):
             raise GradientError(
@@ -171,15 +174,15 @@ class TrackedArray(Tracer, NDArrayOperatorsMixin, Methods, Differentiable, Quirk
                 "gradient should flow, use x.detach()"
             )
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         self._refuse_leaving("converting to an ndarray, as np.asarray and plain[...] = x do,")
         if copy is False:
             raise ValueError("a tracked array does not share its memory; use x.detach()")
         values = np.array(value_of(self), dtype)
-        values.flags.writeable = bool(copy)  # a write that was meant for this array must not pass
+        values.flags.writeable = bool(copy)  # or a write meant for this array would be lost
         return values
 
-    def to_numpy(self) -> Any:
+    def to_numpy(self) -> NDArray[Any]:
         """Return the values as an ndarray, unless that would lose a gradient."""
         return np.asarray(self)
 
@@ -196,8 +199,8 @@ class TrackedArray(Tracer, NDArrayOperatorsMixin, Methods, Differentiable, Quirk
     __contains__, __dlpack_device__ = map(_reading, ["__contains__", "__dlpack_device__"])
     __len__ = _reading("__len__")
 
-    def _reshape_in_place(self, shape: Any) -> None:
-        track = self.reshape(shape)._track
+    def _reshape_in_place(self, shape: object) -> None:
+        track = track_of(self.reshape(shape))
         if track.parent is not self._track or self._track.is_leaf:
             raise AttributeError("this array cannot take that shape in place; use .reshape()")
         self._track = track
@@ -214,23 +217,21 @@ class TrackedArray(Tracer, NDArrayOperatorsMixin, Methods, Differentiable, Quirk
 
     T, mT = (property(_method(name)) for name in ("transpose", "matrix_transpose"))
     real, imag = map(_part, ["real", "imag"])
-    flat = property(
-        lambda self: _Flat(self), lambda self, values: self.flat.__setitem__(..., values)
-    )
+    flat = property(lambda self: _Flat(self), lambda self, new: self.flat.__setitem__(..., new))
 
     put = _method("put")
     sort, partition = map(_in_place_method, ["sort", "partition"])
     astype = shapes.astype
 
-    def copy(self, order: str = "C") -> Any:
+    def copy(self, order: Order = "C") -> Any:
         """As ``ndarray.copy``."""
         return self.astype(self.dtype, order)
 
-    def flatten(self, order: str = "C") -> Any:
+    def flatten(self, order: Order = "C") -> Any:
         """As ``ndarray.flatten``."""
         return self.ravel(order).copy()
 
-    def reshape(self, *shape: Any, **options: Any) -> Any:
+    def reshape(self, *shape: Any, **options: Any) -> Duck:
         """As ``ndarray.reshape``."""
         return shapes.reshape(self, shape[0] if len(shape) == 1 else shape, **options)
 
@@ -242,15 +243,15 @@ class TrackedArray(Tracer, NDArrayOperatorsMixin, Methods, Differentiable, Quirk
         """As ``ndarray.view``, with the same dtype."""
         return self[...]
 
-    def compress(self, condition: Any, axis: Any = None) -> Any:
+    def compress(self, condition: Any, axis: int | None = None) -> Duck:
         """As ``ndarray.compress``."""
         return np.compress(condition, self, axis)
 
-    def fill(self, value: Any) -> None:
+    def fill(self, value: object) -> None:
         """As ``ndarray.fill``."""
         self[...] = value
 
-    def setflags(self, write: Any = None) -> None:
+    def setflags(self, write: bool | None = None) -> None:
         """As ``ndarray.setflags``."""
         value_of(self).setflags(write=write)
 
@@ -268,46 +269,42 @@ class TrackedArray(Tracer, NDArrayOperatorsMixin, Methods, Differentiable, Quirk
     __matmul__, __rmatmul__, __imatmul__ = _operators("matmul", np.matmul)
     _power, __rpow__, __ipow__ = _operators("pow", np.power)
 
-    def __pow__(self, exponent: Any) -> Any:
+    def __pow__(self, exponent: object) -> Any:
         is_square = type(exponent) is int and exponent == 2
         return np.square(self) if is_square else self._power(exponent)
 
     def __round__(self, decimals: int | None = None) -> Any:
-        return (
-            operator.index(round(value_of(self)[()])) if decimals is None else self.round(decimals)
-        )
+        if decimals is None:
+            return operator.index(round(value_of(self)[()]))
+        return self.round(decimals)
 
     def __repr__(self) -> str:
-        return (
-            repr(value_of(self)).removesuffix(")")
-            + ", requires_grad=True" * self.requires_grad
-            + ")"
-        )
+        opening = repr(value_of(self)).removesuffix(")")
+        return f"{opening}, requires_grad=True)" if self.requires_grad else f"{opening})"
 
     _repr_html_ = display.array_as_html
 
-    def __copy__(self) -> Any:
+    def __copy__(self) -> object:
         return self.copy("K")
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+    def __deepcopy__(self, memo: dict[int, object]) -> object:
         return value_of(self).copy("K").requires_grad_() if self._track.is_leaf else self.copy("K")
 
     def __reduce__(self) -> tuple[Any, ...]:
         self._refuse_leaving("pickling", is_explicit=True)
-        value = value_of(self)
-        # It loads through public names alone.
-        return operator.methodcaller("requires_grad_", self._track.is_leaf), (value,)
+        # The pickle refers to public names only.
+        return operator.methodcaller("requires_grad_", self._track.is_leaf), (value_of(self),)
 
 
 class _Flat(FlatIterator):
     """``x.flat`` for a tracked array."""
 
-    def __setitem__(self, key: Any, values: Any) -> None:
+    def __setitem__(self, key: object, values: object) -> None:
         positions = np.atleast_1d(np.arange(len(self))[value_of(key)]).ravel()
         self.base.put(positions, values)
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         return np.asarray(self.base, dtype).ravel()

@@ -1,6 +1,6 @@
-"""`grad` and its kin."""
+"""The function transformations: `grad`, `value_and_grad`, `vjp` and `jvp`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import wraps
 from typing import Any
 
@@ -11,8 +11,7 @@ from arrayproto.autodiff.tracks import OURS, is_inexact, unit
 from arrayproto.common.errors import GradientError, name_of
 from arrayproto.common.providers import public
 from arrayproto.common.trees import leaves_like, leaves_of, rebuilt
-
-_Function = Callable[..., Any]
+from arrayproto.core.registry import Function
 
 
 def _positions(argnums: Any, count: int) -> list[int]:
@@ -24,7 +23,7 @@ def _positions(argnums: Any, count: int) -> list[int]:
     return positions
 
 
-def _check_scalar(function: _Function, value: Any) -> None:
+def _check_scalar(function: Function, value: Any) -> None:
     is_array = isinstance(value, (*OURS, np.ndarray, np.generic))
     if isinstance(value, float) or (is_array and value.dtype.kind == "f" and not value.ndim):
         return
@@ -36,17 +35,17 @@ def _check_scalar(function: _Function, value: Any) -> None:
 
 
 def _differentiated(
-    function: _Function, argnums: Any, has_aux: bool, gives_value: bool
-) -> _Function:
+    function: Function, argnums: object, has_aux: bool, gives_value: bool
+) -> Function:
     if not callable(function):
         raise TypeError(f"only a function can be differentiated, not {type(function).__name__}")
 
     @wraps(function, updated=())
-    def differentiated(*args: Any, **options: Any) -> Any:
+    def differentiated(*args: object, **options: object) -> object:
         positions, arguments = _positions(argnums, len(args)), list(args)
         with Trace(tuple(args[at] for at in positions)) as trace:
-            for at in positions:
-                arguments[at] = trace.arguments[positions.index(at)]
+            for at, stand_in in zip(positions, trace.arguments, strict=True):
+                arguments[at] = stand_in
             result = trace.call(function, *arguments, **options)
             if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
                 raise GradientError(f"with has_aux=True, {name_of(function)} must return a pair")
@@ -54,7 +53,7 @@ def _differentiated(
             _check_scalar(function, value)
             seed = unit(value) if isinstance(value, OURS) else 1.0
             gradients = trace.gradients(trace.variables_of([value]), [seed], retains=False)
-            if not gives_value:  # which is then never computed, unless the gradient needs it
+            if not gives_value:  # drop it, so that it is computed only if the gradient needs it
                 result, value = result[1] if has_aux else None, None
             evaluate_together(result, gradients)
         found = trace.as_arguments(gradients)
@@ -68,8 +67,8 @@ def _differentiated(
 
 @public
 def value_and_grad(
-    function: _Function, argnums: int | Sequence[int] = 0, *, has_aux: bool = False
-) -> _Function:
+    function: Function, argnums: int | Sequence[int] = 0, *, has_aux: bool = False
+) -> Function:
     """Return a function that gives the value of another and its gradient.
 
     Parameters
@@ -99,8 +98,8 @@ def value_and_grad(
 
 @public
 def grad(
-    function: _Function, argnums: int | Sequence[int] = 0, *, has_aux: bool = False
-) -> _Function:
+    function: Function, argnums: int | Sequence[int] = 0, *, has_aux: bool = False
+) -> Function:
     """Return a function that gives the gradient of another. It can be differentiated in turn.
 
     The parameters are those of `value_and_grad`. With `has_aux`, the result is the pair of the
@@ -114,7 +113,7 @@ def grad(
     return _differentiated(function, argnums, has_aux, gives_value=False)
 
 
-def _fitting(models: Any, tree: Any, name: str) -> list[Any]:
+def _fitting(models: object, tree: object, name: str) -> list[Any]:
     """Return the leaves of a cotangent or a tangent, once they are known to fit."""
     fitting = []
     for model, leaf in zip(leaves_of(models), leaves_like(models, tree, name), strict=True):
@@ -131,7 +130,7 @@ def _fitting(models: Any, tree: Any, name: str) -> list[Any]:
 
 
 @public
-def vjp(function: _Function, *primals: Any) -> tuple[Any, _Function]:
+def vjp(function: Function, *primals: object) -> tuple[Any, Function]:
     """Return the result of a function, and a function that takes gradients back through it.
 
     Parameters
@@ -160,12 +159,10 @@ def vjp(function: _Function, *primals: Any) -> tuple[Any, _Function]:
         variables = trace.variables_of(leaves_of(result))
         evaluate_together(result)
     result = trace.as_results(result)
-    forms = (
-        np.broadcast_to(np.zeros((), np.result_type(x)), np.shape(x)) for x in leaves_of(result)
-    )
-    models = rebuilt(result, forms)
+    zeros = ((np.zeros((), np.result_type(x)), np.shape(x)) for x in leaves_of(result))
+    models = rebuilt(result, (np.broadcast_to(zero, shape) for zero, shape in zeros))
 
-    def pullback(cotangent: Any) -> Any:
+    def pullback(cotangent: object) -> object:
         gradients = trace.gradients(variables, _fitting(models, cotangent, "cotangent"), True)
         evaluate_together(gradients)
         return trace.as_arguments(gradients)
@@ -174,7 +171,7 @@ def vjp(function: _Function, *primals: Any) -> tuple[Any, _Function]:
 
 
 @public
-def jvp(function: _Function, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
+def jvp(function: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
     """Return the result of a function, and how fast it changes in one direction.
 
     Parameters
@@ -203,11 +200,9 @@ def jvp(function: _Function, primals: Sequence[Any], tangents: Sequence[Any]) ->
         result = trace.call(function, *trace.arguments)
         leaves = leaves_of(result)
         variables = trace.variables_of(leaves)
-    # The backward pass is linear in its seeds. Taken backwards in turn, it is the forward mode.
-    seeds = [
-        np.ones_like(x if isinstance(x, OURS) else np.asarray(x), np.result_type(x, 0.0))
-        for x in leaves
-    ]
+    # The backward pass is linear in its seeds. Differentiating it in turn gives the forward mode.
+    arrays = (x if isinstance(x, OURS) else np.asarray(x) for x in leaves)
+    seeds = [np.ones_like(x, np.result_type(x, 0.0)) for x in arrays]
     with Trace(seeds) as transposed:
         with np.errstate(all="ignore"):  # these values are never used, and most are never computed
             pulled = transposed.call(trace.gradients, variables, transposed.arguments, True)

@@ -9,7 +9,7 @@ import arrayproto as ap
 from arrayproto import ledger
 from arrayproto.autodiff import dispatch
 from arrayproto.autodiff.primitives import HANDLERS
-from arrayproto.autodiff.rules.composites import FLAT, WITHOUT_DERIVATIVE
+from arrayproto.autodiff.rules.composites import PIECEWISE_CONSTANT, WITHOUT_DERIVATIVE
 from arrayproto.common.trees import leaves_of, rebuilt
 
 CASES = {text: function_of(text) for text in EXPRESSIONS}
@@ -67,6 +67,6 @@ def test_each_rule_is_checked():
     checked = " ".join(CASES)
     for function in HANDLERS:
         name = ledger.short_name(function)
-        if name not in (*FLAT.split(), *makers) and not name.endswith(".outer"):
+        if name not in (*PIECEWISE_CONSTANT.split(), *makers) and not name.endswith(".outer"):
             assert f"np.{name}(" in checked, name
     assert all(f"{name}(" in checked for name in dispatch.SPECIAL)

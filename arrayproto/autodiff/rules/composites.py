@@ -2,18 +2,17 @@
 
 from functools import partial
 from operator import attrgetter
-from typing import Any
 
 import numpy as np
 
 from arrayproto.autodiff.dispatch import untracked
 from arrayproto.autodiff.primitives import HANDLERS
-from arrayproto.autodiff.tracks import OURS, holder, lifted
-from arrayproto.common.trees import instances_in
+from arrayproto.autodiff.tracks import holder, lifted
+from arrayproto.core.registry import Function
 from arrayproto.ops.composed.rebinding import call_rebound
 
-# NumPy writes them in Python, with functions that have derivatives.
-NUMPYS_OWN = """
+# NumPy writes these in Python, with functions that have derivatives.
+WRITTEN_IN_PYTHON = """
     moveaxis rollaxis expand_dims flip fliplr flipud rot90 matrix_transpose unstack
     atleast_1d atleast_2d atleast_3d split array_split hsplit vsplit dsplit trim_zeros
     stack vstack hstack dstack column_stack block append insert tile pad meshgrid
@@ -30,8 +29,8 @@ NUMPYS_OWN = """
     fft.irfftn fft.fftshift fft.ifftshift
 """
 
-# Their results do not change under a small change of their arguments, or are not numbers.
-FLAT = """
+# The results of these do not change under a small change of their arguments, or are not numbers.
+PIECEWISE_CONSTANT = """
     all any allclose isclose array_equal array_equiv count_nonzero isin
     iscomplex iscomplexobj isreal isrealobj isneginf isposinf
     argmax argmin nanargmax nanargmin argsort argpartition lexsort searchsorted digitize
@@ -59,13 +58,13 @@ WITHOUT_DERIVATIVE = {
 }
 
 
-def _in_numpys_words(function: Any, /, *args: Any, **options: Any) -> Any:
-    arrays = instances_in((args, options), OURS)
-    prototype = lifted(holder(arrays)._adopted(np.empty(0)))
+def _through_source(function: Function, /, *args: object, **options: object) -> object:
+    """Differentiate through NumPy's Python source for a function."""
+    prototype = lifted(holder((args, options))._adopted(np.empty(0)))
     return call_rebound(function, prototype, args, options)
 
 
-for _handler, _names in ((_in_numpys_words, NUMPYS_OWN), (untracked, FLAT)):
+for _handler, _names in ((_through_source, WRITTEN_IN_PYTHON), (untracked, PIECEWISE_CONSTANT)):
     for _name in _names.split():
         if hasattr(np, _name.partition(".")[0]):  # some are missing from older versions
             HANDLERS[attrgetter(_name)(np)] = partial(_handler, attrgetter(_name)(np))

@@ -5,39 +5,40 @@ from typing import Any
 
 import numpy as np
 
-from arrayproto.autodiff.primitives import HANDLERS, handles, primitive
+from arrayproto.autodiff.primitives import HANDLERS, Operation, handles, primitive
 from arrayproto.autodiff.tracks import as_array, value_of
 from arrayproto.common.errors import DeclinedError, GradientError
+from arrayproto.core.handle import Duck
 from arrayproto.ops.composed import algebra, einstein
 
 
-def adjoint(matrices: Any) -> Any:
+def adjoint(matrices: Duck) -> Duck:
     """Return the conjugate transposes."""
     return (matrices.conj() if matrices.dtype.kind == "c" else matrices).mT
 
 
-def _of_right(g: Any, a: Any, shape: Any) -> Any:
+def _of_right(g: Duck, a: Duck, shape: tuple[int, ...]) -> Duck:
     if len(shape) == 2 < a.ndim:  # one large product, instead of a stack of them and its sum
         a, g = a.reshape(-1, a.shape[-1]), g.reshape(-1, g.shape[-1])
     return adjoint(a) @ g
 
 
 @primitive(a=lambda g, b: g @ adjoint(b), b=_of_right)
-def _matrix_product(a: Any, b: Any) -> Any:
+def _matrix_product(a: Duck, b: Duck) -> Duck:
     return a @ b
 
 
 @primitive(a=lambda g, b: g * b.conj(), b=lambda g, a: g * a.conj())
-def _dot_product(a: Any, b: Any) -> Any:
+def _dot_product(a: Duck, b: Duck) -> Duck:
     return a @ b
 
 
-def _arrays(*values: Any) -> list[Any]:
+def _arrays(*values: Any) -> list[Duck]:
     return [x if hasattr(x, "ndim") else np.asarray(x) for x in values]
 
 
 @handles(np.matmul, np.linalg.matmul)
-def _matmul(a: Any, b: Any) -> Any:
+def _matmul(a: Duck, b: Duck) -> Any:
     a, b = _arrays(a, b)
     if a.ndim == b.ndim == 1:
         return _dot_product(a, b)
@@ -46,7 +47,7 @@ def _matmul(a: Any, b: Any) -> Any:
 
 
 @handles(np.dot)
-def _dot(a: Any, b: Any) -> Any:
+def _dot(a: Duck, b: Duck) -> Duck:
     a, b = _arrays(a, b)
     if not (a.ndim and b.ndim):
         return a * b
@@ -54,18 +55,18 @@ def _dot(a: Any, b: Any) -> Any:
 
 
 @handles(np.inner)
-def _inner(a: Any, b: Any) -> Any:
+def _inner(a: Duck, b: Duck) -> Duck:
     a, b = _arrays(a, b)
     return np.tensordot(a, b, (-1, -1))[()] if a.ndim and b.ndim else a * b
 
 
 @handles(np.vdot)
-def _vdot(a: Any, b: Any) -> Any:
+def _vdot(a: Duck, b: Duck) -> object:
     return _matmul(np.ravel(a).conj(), np.ravel(b))
 
 
 @handles(np.vecdot, np.linalg.vecdot)
-def _vecdot(x1: Any, x2: Any, *, axis: int = -1) -> Any:
+def _vecdot(x1: Duck, x2: Duck, *, axis: int = -1) -> Any:
     x1, x2 = (np.moveaxis(x, axis, -1) for x in _arrays(x1, x2))
     if x1.shape[-1] != x2.shape[-1]:
         raise ValueError(f"vecdot: vectors of {x1.shape[-1]} and {x2.shape[-1]} elements")
@@ -77,7 +78,7 @@ if hasattr(np, "matvec"):
     HANDLERS[np.vecmat] = lambda v, a: (v.conj()[..., None, :] @ a)[..., 0, :]
 
 
-def _outer(ufunc: np.ufunc, a: Any, b: Any) -> Any:
+def _outer(ufunc: np.ufunc, a: Duck, b: Duck) -> Any:
     a, b = _arrays(a, b)
     return ufunc(a[(..., *[None] * b.ndim)], b)
 
@@ -88,12 +89,12 @@ HANDLERS[np.outer] = lambda a, b: _outer(np.multiply, np.ravel(a), np.ravel(b))
 
 
 @handles(np.trace)
-def _trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Any:
+def _trace(a: Duck, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Any:
     return a.diagonal(offset, axis1, axis2).sum(-1, dtype)
 
 
 @handles(np.einsum)
-def _einsum(*args: Any, optimize: Any = False) -> Any:
+def _einsum(*args: object, optimize: object = False) -> Any:
     subscripts, operands = einstein.as_subscripts(args)
     arrays = [as_array(operand, operands) for operand in operands]
     # NumPy checks the subscripts.
@@ -107,7 +108,7 @@ def _einsum(*args: Any, optimize: Any = False) -> Any:
     return result if result.ndim else result[()]
 
 
-def _sliding(function: Any, default_mode: str, a: Any, v: Any, mode: Any = None) -> Any:
+def _sliding(function: Operation, default_mode: str, a: Duck, v: Duck, mode: object = None) -> Duck:
     signals = [np.atleast_1d(as_array(x, [a, v])) for x in (a, v)]
     try:
         return function(*signals, mode or default_mode)
@@ -120,7 +121,7 @@ HANDLERS[np.correlate] = partial(_sliding, algebra.correlated, "valid")
 
 
 @handles(np.interp)
-def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
+def _interp(x: Duck, xp: Duck, fp: Duck, left: Any = None, right: Any = None) -> Any:
     x, xp, fp = (as_array(each, [x, xp, fp]) for each in (x, xp, fp))
     if xp.ndim != 1 or xp.shape != fp.shape or len(xp) < 2:
         raise ValueError("xp and fp must be vectors of the same length, of two or more")

@@ -7,83 +7,85 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from arrayproto.autodiff.primitives import HANDLERS, Primitive, handles, primitive
+from arrayproto.autodiff.primitives import HANDLERS, Operation, Primitive, handles, primitive
 from arrayproto.autodiff.tracks import value_of
+from arrayproto.core.handle import Duck
 from arrayproto.core.registry import Function
+from arrayproto.jit.ir.layout import Shape
 
-_PARAMETERS = ["a", "axes", "keepdims"]
+_Axes = tuple[int, ...]
 
 
-def _kept(array: Any, axes: tuple[int, ...], keepdims: bool) -> Any:
+def _expanded(array: Duck, axes: _Axes, keepdims: bool) -> Duck:
     """Return the result of a reduction, or its gradient, with the reduced axes as ones."""
     ndim = array.ndim + len(axes)
     key = tuple(None if axis in axes else slice(None) for axis in range(ndim))
     return array if keepdims or not key else array[key]
 
 
-def _count(shape: tuple[int, ...], axes: tuple[int, ...]) -> int:
+def _count(shape: Shape, axes: _Axes) -> int:
     return math.prod(shape[axis] for axis in axes)
 
 
-def _of_sum(g: Any, shape: Any, axes: Any, keepdims: Any) -> Any:
-    return np.broadcast_to(_kept(g, axes, keepdims), shape)
+def _of_sum(g: Duck, shape: Shape, axes: _Axes, keepdims: bool) -> Duck:
+    return np.broadcast_to(_expanded(g, axes, keepdims), shape)
 
 
-def _of_mean(g: Any, shape: Any, axes: Any, keepdims: Any) -> Any:
-    return np.broadcast_to(_kept(g, axes, keepdims) / _count(shape, axes), shape)
+def _of_mean(g: Duck, shape: Shape, axes: _Axes, keepdims: bool) -> Duck:
+    return np.broadcast_to(_expanded(g, axes, keepdims) / _count(shape, axes), shape)
 
 
-def _of_extreme(g: Any, a: Any, out: Any, axes: Any, keepdims: Any) -> Any:
+def _of_extreme(g: Duck, a: Duck, out: Duck, axes: _Axes, keepdims: bool) -> Any:
     """Share the gradient among the elements that tie. If the result is NaN, so is the gradient."""
-    wins = value_of(a) == _kept(value_of(out), axes, keepdims)
-    return wins * (_kept(g, axes, keepdims) / wins.sum(axes, g.dtype, keepdims=True))
+    wins = value_of(a) == _expanded(value_of(out), axes, keepdims)
+    return wins * (_expanded(g, axes, keepdims) / wins.sum(axes, g.dtype, keepdims=True))
 
 
-def _of_logaddexp(g: Any, a: Any, out: Any, axes: Any, keepdims: Any) -> Any:
-    return _kept(g, axes, keepdims) * np.exp(a - _kept(out, axes, keepdims))
+def _of_logaddexp(g: Duck, a: Duck, out: Duck, axes: _Axes, keepdims: bool) -> Any:
+    return _expanded(g, axes, keepdims) * np.exp(a - _expanded(out, axes, keepdims))
 
 
-def _products_before(a: Any) -> Any:
+def _products_before(a: Duck) -> Duck:
     """Return for each element the product of those before it along the last axis."""
     return np.concatenate([np.ones_like(a[..., :1]), np.cumprod(a[..., :-1], -1)], -1)
 
 
-def products_of_others(a: Any) -> Any:
+def products_of_others(a: Duck) -> Duck:
     """Return for each element the product of all others along the last axis, without dividing."""
     return _products_before(a) * _products_before(a[..., ::-1])[..., ::-1]
 
 
-def _of_prod(g: Any, a: Any, axes: Any, keepdims: Any) -> Any:
+def _of_prod(g: Duck, a: Duck, axes: _Axes, keepdims: bool) -> Duck:
     last = range(-len(axes), 0)
     moved = np.moveaxis(a, axes, last)
     rows = moved.reshape(*moved.shape[: a.ndim - len(axes)], _count(a.shape, axes))
     others = np.moveaxis(products_of_others(rows).reshape(moved.shape), last, axes)
-    return _kept(g, axes, keepdims) * others.conj()
+    return _expanded(g, axes, keepdims) * others.conj()
 
 
-def _axes(a: Any, axis: Any) -> tuple[int, ...]:
-    return (
-        tuple(range(a.ndim)) if axis is None or not a.ndim else normalize_axis_tuple(axis, a.ndim)
-    )
+def _axes(a: Duck, axis: int | _Axes | None) -> _Axes:
+    if axis is None or not a.ndim:
+        return tuple(range(a.ndim))
+    return normalize_axis_tuple(axis, a.ndim)
 
 
 def _reduction(function: Function, derivative: Function, default_axis: int | None) -> Function:
     ufunc: Any = getattr(function, "__self__", None)
 
-    def forward(a: Any, axes: Any, keepdims: Any, **options: Any) -> Any:
+    def forward(a: Duck, axes: _Axes, keepdims: bool, **options: object) -> object:
         return function(a, axes, keepdims=keepdims, **options)
 
-    apply = Primitive(function.__name__, forward, _PARAMETERS, {"a": derivative})
+    apply = Primitive(function.__name__, forward, "a axes keepdims", a=derivative)
 
     def handler(
-        a: Any,
-        axis: Any = default_axis,
+        a: Duck,
+        axis: int | _Axes | None = default_axis,
         dtype: Any = None,
         out: None = None,
-        keepdims: Any = False,
-        initial: Any = None,
-        where: Any = True,
-    ) -> Any:
+        keepdims: bool = False,
+        initial: object = None,
+        where: Duck | bool = True,
+    ) -> object:
         axes, options = _axes(a, axis), {} if dtype is None else {"dtype": dtype}
         if where is not True and ufunc is None:  # a mean
             count = np.broadcast_to(where, a.shape).sum(axes, a.dtype, keepdims=keepdims)
@@ -102,14 +104,11 @@ def _without_dtype(handler: Function) -> Function:
     return lambda a, axis=None, *args, **options: handler(a, axis, None, *args, **options)
 
 
-_FOLDS: dict[Any, Function] = {
-    np.add: _of_sum,
-    np.multiply: _of_prod,
-    np.logaddexp: _of_logaddexp,
-    **dict.fromkeys([np.maximum, np.minimum, np.fmax, np.fmin], _of_extreme),
-}
-for _ufunc, _derivative in _FOLDS.items():
-    HANDLERS[_ufunc.reduce] = _reduction(_ufunc.reduce, _derivative, 0)
+for _ufunc in (np.maximum, np.minimum, np.fmax, np.fmin):
+    HANDLERS[_ufunc.reduce] = _reduction(_ufunc.reduce, _of_extreme, 0)
+HANDLERS[np.add.reduce] = _reduction(np.add.reduce, _of_sum, 0)
+HANDLERS[np.multiply.reduce] = _reduction(np.multiply.reduce, _of_prod, 0)
+HANDLERS[np.logaddexp.reduce] = _reduction(np.logaddexp.reduce, _of_logaddexp, 0)
 HANDLERS[np.sum] = _reduction(np.add.reduce, _of_sum, None)
 HANDLERS[np.prod] = _reduction(np.multiply.reduce, _of_prod, None)
 HANDLERS[np.mean] = _reduction(np.mean, _of_mean, None)
@@ -119,47 +118,46 @@ handles(np.nanmax)(_without_dtype(HANDLERS[np.fmax.reduce]))
 handles(np.nanmin)(_without_dtype(HANDLERS[np.fmin.reduce]))
 
 
-def _of_variance(g: Any, a: Any, axes: Any, keepdims: Any, ddof: Any) -> Any:
-    scale = _kept(g, axes, keepdims) * (2 / (_count(a.shape, axes) - ddof))
+def _of_variance(g: Duck, a: Duck, axes: _Axes, keepdims: bool, ddof: float) -> Any:
+    scale = _expanded(g, axes, keepdims) * (2 / (_count(a.shape, axes) - ddof))
     return scale * (a - a.mean(axes, keepdims=True))
 
 
 @primitive(a=_of_variance)
-def _variance(a: Any, axes: Any, keepdims: Any, ddof: Any) -> Any:
+def _variance(a: Duck, axes: _Axes, keepdims: bool, ddof: float) -> Any:
     return a.var(axes, ddof=ddof, keepdims=keepdims)
 
 
 @handles(np.var)
 def _var(
-    a: Any,
-    axis: Any = None,
+    a: Duck,
+    axis: int | _Axes | None = None,
     dtype: Any = None,
     out: None = None,
-    ddof: Any = 0,
-    keepdims: Any = False,
+    ddof: float = 0,
+    keepdims: bool = False,
     *,
-    correction: Any = 0,
-) -> Any:
+    correction: float = 0,
+) -> object:
     a = a if dtype is None else a.astype(dtype, copy=False)
     return _variance(a, _axes(a, axis), bool(keepdims), ddof or correction)
 
 
 @handles(np.std)
-def _std(*args: Any, **options: Any) -> Any:
+def _std(*args: Any, **options: Any) -> object:
     return np.sqrt(np.var(*args, **options))
 
 
 @handles(np.ptp)
-def _ptp(a: Any, axis: Any = None, out: None = None, keepdims: Any = False) -> Any:
+def _ptp(a: Duck, axis: int | _Axes | None = None, out: None = None, keepdims: bool = False) -> Any:
     return a.max(axis, keepdims=keepdims) - a.min(axis, keepdims=keepdims)
 
 
-@primitive(a=lambda g, axis: np.flip(np.cumsum(np.flip(g, axis), axis), axis))
-def _running_sum(a: Any, axis: int, dtype: Any) -> Any:
-    return np.cumsum(a, axis, dtype)
+def _of_cumsum(g: Duck, axis: int) -> Duck:
+    return np.flip(np.cumsum(np.flip(g, axis), axis), axis)
 
 
-def _of_cumprod(g: Any, a: Any, axis: int) -> Any:
+def _of_cumprod(g: Duck, a: Duck, axis: int) -> Duck:
     """Solve ``r[i] = g[i] + a[i + 1] * r[i + 1]`` by doubling, which needs no division."""
     g, a = (np.moveaxis(x, axis, -1) for x in (g, a.conj()))
     length, reach = a.shape[-1], 1
@@ -171,31 +169,27 @@ def _of_cumprod(g: Any, a: Any, axis: int) -> Any:
     return np.moveaxis(g * _products_before(a), -1, axis)
 
 
-@primitive(a=_of_cumprod)
-def _running_product(a: Any, axis: int, dtype: Any) -> Any:
-    return np.cumprod(a, axis, dtype)
-
-
-def _scan(
-    apply: Function, default_axis: int | None, a: Any, axis: Any = ..., dtype: Any = None
-) -> Any:
-    axis = default_axis if axis is ... else axis
+def _scan(apply: Operation, a: Duck, axis: int | None = None, dtype: object = None) -> Duck:
     a, axis = (a.ravel(), 0) if axis is None or not a.ndim else (a, axis)
     return apply(a, normalize_axis_index(axis, a.ndim), dtype)
 
 
-for _function, _ufunc, _apply in (
-    (np.cumsum, np.add, _running_sum),
-    (np.cumprod, np.multiply, _running_product),
-):
-    HANDLERS[_function] = partial(_scan, _apply, None)
-    HANDLERS[_ufunc.accumulate] = partial(_scan, _apply, 0)
+def _accumulate(apply: Operation, a: Duck, axis: int | None = 0, dtype: object = None) -> Duck:
+    return _scan(apply, a, axis, dtype)
 
 
-def _running_extreme(ufunc: np.ufunc, a: Any, axis: int = 0) -> Any:
+_running_sum = Primitive("running_sum", np.cumsum, "a axis dtype", a=_of_cumsum)
+_running_product = Primitive("running_product", np.cumprod, "a axis dtype", a=_of_cumprod)
+HANDLERS[np.cumsum] = partial(_scan, _running_sum)
+HANDLERS[np.cumprod] = partial(_scan, _running_product)
+HANDLERS[np.add.accumulate] = partial(_accumulate, _running_sum)
+HANDLERS[np.multiply.accumulate] = partial(_accumulate, _running_product)
+
+
+def _running_extreme(ufunc: np.ufunc, a: Duck, axis: int = 0) -> Duck:
     values, steps = np.moveaxis(a, axis, -1), np.arange(a.shape[axis])
-    is_record = value_of(values) == ufunc.accumulate(value_of(values), -1)
-    places = np.maximum.accumulate(np.where(is_record | np.isnan(value_of(values)), steps, 0), -1)
+    is_extreme = value_of(values) == ufunc.accumulate(value_of(values), -1)
+    places = np.maximum.accumulate(np.where(is_extreme | np.isnan(value_of(values)), steps, 0), -1)
     return np.moveaxis(np.take_along_axis(values, places, -1), -1, axis)
 
 

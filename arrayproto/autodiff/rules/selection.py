@@ -1,24 +1,25 @@
 """Gathering, scattering and sorting."""
 
+import operator
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from arrayproto.autodiff import writes
 from arrayproto.autodiff.gradients import Patch
 from arrayproto.autodiff.leaves import accept_write
-from arrayproto.autodiff.primitives import HANDLERS, handles, primitive, viewed
+from arrayproto.autodiff.primitives import HANDLERS, Primitive, handles, viewed
 from arrayproto.autodiff.tape import IS_RECORDING
-from arrayproto.autodiff.tracks import OURS, View, as_array, holder, value_of, variable_of
+from arrayproto.autodiff.tracks import OURS, ViewRule, as_array, holder, value_of, variable_of
 from arrayproto.backends.interface.indexing import is_basic
 from arrayproto.common.errors import GradientError
-from arrayproto.core.handle import Tracer
+from arrayproto.core.handle import Duck, Tracer
+from arrayproto.core.registry import Function
 
-
-@primitive(a=lambda g, key: Patch(key, g))
-def _gathered(a: Any, key: Any) -> Any:
-    return a[key]
+_gathered = Primitive("gathered", operator.getitem, "a key", a=lambda g, key: Patch(key, g))
 
 
 def getitem(a: Any, key: Any) -> Any:
@@ -28,95 +29,73 @@ def getitem(a: Any, key: Any) -> Any:
     items = key if type(key) is tuple else (key,)
     if len(items) == a.ndim and all(isinstance(item, int | np.integer) for item in items):
         return _gathered(a, key)
-    return viewed(a, View("indexing", lambda x: x[key], lambda g, _: Patch(key, g), False))
+    return viewed(a, ViewRule("indexing", lambda x: x[key], lambda g, _: Patch(key, g), False))
 
 
-def _positions_in(a: Any) -> Any:
-    return np.arange(a.size, like=holder([a])).reshape(a.shape)
-
-
-def _rearranged(function: Any, position: int, /, *args: Any, **options: Any) -> Any:
-    """Call a function that only moves the elements of one argument, on their positions."""
+def _rearranged(function: Function, position: int, /, *args: object, **options: object) -> object:
+    """Call a function that only moves the elements of one argument on their indices, and gather."""
     a = args[position] if position < len(args) else options.get("a", options.get("arr"))
-    places = _positions_in(as_array(a, args))
+    array = as_array(a, args)
+    places = np.arange(array.size, like=holder([array])).reshape(array.shape)
     args = tuple(places if x is a else value_of(x) for x in args)
     options = {name: places if x is a else value_of(x) for name, x in options.items()}
     return as_array(a, [places]).ravel()[function(*args, **options)]
 
 
-# By function, the position of that argument.
-_MOVERS: dict[Any, int] = {
-    np.take: 0,
-    np.repeat: 0,
-    np.delete: 0,
-    np.resize: 0,
-    np.compress: 1,
-    np.extract: 1,
-}
-HANDLERS.update({f: partial(_rearranged, f, position) for f, position in _MOVERS.items()})
+HANDLERS.update({f: partial(_rearranged, f, 0) for f in (np.take, np.repeat, np.delete, np.resize)})
+HANDLERS.update({f: partial(_rearranged, f, 1) for f in (np.compress, np.extract)})
 
 
 @handles(np.sort)
-def _sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
+def _sort(a: Duck, axis: int | None = -1, kind: object = None, *, stable: object = None) -> Duck:
     a, axis = (a.ravel(), 0) if axis is None else (a, axis)
     return np.take_along_axis(a, np.argsort(a, axis, kind="stable"), axis)
 
 
 @handles(np.partition)
-def _partition(a: Any, kth: Any, axis: Any = -1, kind: Any = None) -> Any:
+def _partition(a: Duck, kth: int | Duck, axis: int | None = -1, kind: object = None) -> Duck:
     a, axis = (a.ravel(), 0) if axis is None else (a, axis)
     return np.take_along_axis(a, np.argpartition(a, kth, axis), axis)
 
 
 @handles(np.choose)
-def _choose(a: Any, choices: Any) -> Any:
-    index, *spread = np.broadcast_arrays(a, *choices)
-    if not ((index >= 0) & (index < len(spread))).all():
+def _choose(a: Duck, choices: Sequence[ArrayLike]) -> Any:
+    index, *options = np.broadcast_arrays(a, *choices)
+    if not ((index >= 0) & (index < len(options))).all():
         raise ValueError("invalid entry in choice array")
-    return np.take_along_axis(np.stack(spread), index[None].astype(np.intp), 0)[0]
-
-
-def _target(array: Any, values: Any) -> Any:
-    """Return an array that is about to be written, once it can take some values."""
-    if IS_RECORDING.get() and variable_of(values) and not isinstance(array, Tracer):
-        if not isinstance(array, OURS):
-            np.asarray(values)  # which raises the error for that
-        accept_write(array)
-    return array
+    return np.take_along_axis(np.stack(options), index[None].astype(np.intp), 0)[0]
 
 
 @handles(np.add.at)
-def _add_at(a: Any, indices: Any, b: Any) -> None:
-    if isinstance(_target(a, b), Tracer):
+def _add_at(a: Duck, indices: Any, b: Duck) -> None:
+    if IS_RECORDING.get() and variable_of(b) and not isinstance(a, Tracer):
+        if not isinstance(a, OURS):
+            np.asarray(b)  # raises the error for writing tracked values into an ndarray
+        accept_write(a)
+    if isinstance(a, Tracer):
         writes.add_at(a, indices, b)
     else:
         np.add.at(a, indices, value_of(b))
 
 
 @handles(np.subtract.at)
-def _subtract_at(a: Any, indices: Any, b: Any) -> None:
+def _subtract_at(a: Duck, indices: object, b: Duck) -> None:
     _add_at(a, indices, np.negative(b))
 
 
-@handles(np.bincount)
-def _bincount(x: Any, weights: Any = None, minlength: int = 0) -> Any:
-    return _counted(x, weights, minlength)
-
-
-@primitive(weights=lambda g, x: g[x])
-def _counted(x: Any, weights: Any, minlength: int) -> Any:
-    return np.bincount(x, weights, minlength)
+_counted = Primitive("counted", np.bincount, "x weights minlength", weights=lambda g, x: g[x])
+HANDLERS[np.bincount] = lambda x, weights=None, minlength=0: _counted(x, weights, minlength)
 
 
 @handles(np.copyto)
-def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+def _copyto(dst: Duck, src: Duck, casting: Any = "same_kind", where: ArrayLike = True) -> None:
     if hasattr(src, "dtype") and not np.can_cast(src.dtype, dst.dtype, casting):
         raise TypeError(f"cannot cast from {src.dtype} to {dst.dtype} by the rule {casting!r}")
     dst[...] = src if where is True else np.where(where, src, dst)
 
 
 @handles(np.put)
-def _put(a: Any, ind: Any, v: Any) -> None:
+def _put(a: Duck, ind: ArrayLike, v: ArrayLike) -> None:
     flat, values = np.ravel(ind), np.ravel(as_array(v, [a, v]))
     if flat.size and not (-a.size <= flat.min() and flat.max() < a.size):
         raise IndexError(f"an index is out of bounds for size {a.size}")
@@ -124,7 +103,7 @@ def _put(a: Any, ind: Any, v: Any) -> None:
 
 
 @handles(np.putmask)
-def _putmask(a: Any, mask: Any, values: Any) -> None:
+def _putmask(a: Duck, mask: ArrayLike, values: ArrayLike) -> None:
     if np.shape(values) not in ((), a.shape):
         raise GradientError(
             "np.putmask has a derivative only for one value, or one for each element"
@@ -133,5 +112,5 @@ def _putmask(a: Any, mask: Any, values: Any) -> None:
 
 
 @handles(np.place)
-def _place(arr: Any, mask: Any, vals: Any) -> None:
+def _place(arr: Duck, mask: ArrayLike, vals: ArrayLike) -> None:
     _put(arr, np.flatnonzero(mask), vals)

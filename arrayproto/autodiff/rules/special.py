@@ -1,21 +1,25 @@
 """Derivatives of the common ufuncs of ``scipy.special``, which is imported only by their users."""
 
 import math
-from collections.abc import Callable
 from functools import cache, partial
 from importlib import import_module
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
-from arrayproto.autodiff.dispatch import SPECIAL, WAY_OUT
+from arrayproto.autodiff.dispatch import ADVICE, SPECIAL
+from arrayproto.autodiff.primitives import Operation
 from arrayproto.autodiff.rules.ufuncs import LOG_2, LOG_10, elementwise
 from arrayproto.common.errors import GradientError
+from arrayproto.core.handle import Duck
+from arrayproto.core.registry import Function
 
 _ERF, _ROOT_2PI = 2 / math.sqrt(math.pi), math.sqrt(2 * math.pi)
 
 
 class _Special:
+    """The ufuncs of ``scipy.special``, imported at first use."""
+
     def __getattr__(self, name: str) -> Any:
         return getattr(import_module("scipy.special._ufuncs"), name)
 
@@ -23,16 +27,16 @@ class _Special:
 sp = _Special()
 
 
-def _by_order(g: Any) -> Any:
-    raise GradientError(f"this function of scipy.special has no derivative by its order. {WAY_OUT}")
+def _by_order(g: Duck) -> NoReturn:
+    raise GradientError(f"this function of scipy.special has no derivative by its order. {ADVICE}")
 
 
-def _ratio(x: Any, y: Any) -> Any:
+def _ratio(x: Duck, y: Duck) -> Duck:
     """Return ``x / y``, and zero where both are."""
     return x / np.where((x == 0) & (y == 0), 1, y)
 
 
-_RULES: dict[str, tuple[Callable[..., Any], ...]] = {
+_RULES: dict[str, tuple[Function, ...]] = {
     "erf": (lambda g, x: g * _ERF * np.exp(-x * x),),
     "erfc": (lambda g, x: -g * _ERF * np.exp(-x * x),),
     "erfcx": (lambda g, x, out: g * (2 * x * out - _ERF),),
@@ -78,11 +82,11 @@ _RULES: dict[str, tuple[Callable[..., Any], ...]] = {
 
 
 @cache
-def _handler(name: str) -> Any:
+def _handler(name: str) -> Operation:
     return elementwise(getattr(sp, name), *_RULES[name])
 
 
-def _call(name: str, *operands: Any, dtype: Any = None) -> Any:
+def _call(name: str, *operands: object, dtype: object = None) -> Duck:
     return _handler(name)(*operands, dtype=dtype)
 
 

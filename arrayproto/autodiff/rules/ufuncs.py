@@ -9,35 +9,41 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from arrayproto.autodiff.dispatch import untracked
-from arrayproto.autodiff.primitives import HANDLERS, Primitive, handles, primitive
+from arrayproto.autodiff.primitives import HANDLERS, Operation, Primitive, handles, primitive
 from arrayproto.autodiff.tracks import value_of
 from arrayproto.common.errors import name_of
+from arrayproto.core.handle import Duck
 from arrayproto.core.registry import Function
+
+_Rule = Function | None  # None for an operand that gets no gradient
 
 LOG_2, LOG_10, DEGREE = math.log(2), math.log(10), math.pi / 180
 
 
-def _is_complex(value: Any) -> bool:
+def _is_complex(value: object) -> bool:
     return isinstance(value, complex) or (hasattr(value, "dtype") and value.dtype.kind == "c")
 
 
 class Holomorphic(Primitive):
     """An elementwise function whose rules are written for real numbers."""
 
-    def _apply(self, derivative: Function, g: Any, names: list[str], values: Any) -> Any:
+    def _apply(self, derivative: Function, g: object, names: list[str], values: Any) -> object:
         operands = (values[name] for name in names)
         return derivative(g, *(x.conjugate() if _is_complex(x) else x for x in operands))
 
 
-def elementwise(ufunc: Any, *rules: Function | None, kind: type[Primitive] = Holomorphic) -> Any:
+def elementwise(ufunc: Function, *rules: _Rule, kind: type[Primitive] = Holomorphic) -> Operation:
     """Return the handler for a ufunc of ``x``, or of ``x`` and ``y``."""
     names = ["x", "y"][: len(rules)]
     derivatives = {name: rule for name, rule in zip(names, rules, strict=True) if rule}
-    apply = kind(name_of(ufunc), ufunc, names, derivatives)
+    apply: Operation = kind(name_of(ufunc), ufunc, " ".join(names), **derivatives)
 
-    def handler(*operands: Any, dtype: Any = None, casting: Any = None, subok: Any = None) -> Any:
+    def handler(
+        *operands: object, dtype: Any = None, casting: Any = None, subok: bool = True
+    ) -> Duck:
         operands = tuple(np.asarray(x) if type(x) in (list, tuple) else x for x in operands)
         if dtype is None:
             return apply(*operands)
@@ -46,30 +52,33 @@ def elementwise(ufunc: Any, *rules: Function | None, kind: type[Primitive] = Hol
     return handler
 
 
-def _by_base(g: Any, x: Any, y: Any) -> Any:
+def _by_base(g: Duck, x: Duck, y: Duck | float) -> object:
     if type(y) in (int, float):
         return g * (y * (x if y == 2 else x ** (y - 1))) if y else None
     return g * y * x ** np.where((y == 0) & (x == 0), 1, y - 1)
 
 
-def _by_exponent(g: Any, x: Any, out: Any) -> Any:
+def _by_exponent(g: Duck, x: Any, out: Duck) -> object:
     if type(x) in (int, float) and x > 0:
         return g * out * math.log(x)
     return g * out * np.log(np.where(x == 0, 1, x).astype(out.dtype))
 
 
-def _share(g: Any, wins: Any, x: Any, y: Any) -> Any:
-    """Return `g` where one operand wins, and half of it in a tie."""
-    return np.where(wins, g, np.where(x == y, 0.5 * g, 0))
+def _of_extreme(beats: Operation) -> tuple[_Rule, _Rule]:
+    """Return rules that give the gradient to the operand that wins, and half to each in a tie."""
+    return (
+        lambda g, x, y: np.where(beats(x, y), g, np.where(x == y, 0.5 * g, 0)),
+        lambda g, x, y: np.where(beats(y, x), g, np.where(x == y, 0.5 * g, 0)),
+    )
 
 
-def _signum(g: Any, x: Any, out: Any) -> Any:
+def _of_sign(g: Duck, x: Duck, out: Duck) -> object:
     if not _is_complex(x):
         return None
     return 1j * out * (g * out.conj()).imag / np.where(x == 0, np.inf, abs(x))
 
 
-_RULES: dict[Any, tuple[Function | None, ...]] = {
+_RULES: dict[Function, tuple[_Rule, ...]] = {
     np.positive: (lambda g: g,),
     np.negative: (lambda g: -g,),
     np.add: (lambda g: g, lambda g: g),
@@ -117,46 +126,39 @@ _RULES: dict[Any, tuple[Function | None, ...]] = {
     np.heaviside: (None, lambda g, x: np.where(x == 0, g, 0)),
     np.remainder: (lambda g: g, lambda g, x, y: -g * np.floor_divide(x, y)),
     np.fmod: (lambda g: g, lambda g, x, y, out: -g * np.rint((x - out) / y)),
-    np.maximum: (lambda g, x, y: _share(g, x > y, x, y), lambda g, x, y: _share(g, y > x, x, y)),
-    np.minimum: (lambda g, x, y: _share(g, x < y, x, y), lambda g, x, y: _share(g, y < x, x, y)),
-    np.fmax: (
-        lambda g, x, y: _share(g, (x > y) | np.isnan(y), x, y),
-        lambda g, x, y: _share(g, (y > x) | np.isnan(x), x, y),
-    ),
-    np.fmin: (
-        lambda g, x, y: _share(g, (x < y) | np.isnan(y), x, y),
-        lambda g, x, y: _share(g, (y < x) | np.isnan(x), x, y),
-    ),
-}
-_NOT_HOLOMORPHIC: dict[Any, Function] = {
-    np.absolute: lambda g, x: g * np.sign(x),
-    np.sign: _signum,
+    np.maximum: _of_extreme(lambda own, other: own > other),
+    np.minimum: _of_extreme(lambda own, other: own < other),
+    np.fmax: _of_extreme(lambda own, other: (own > other) | np.isnan(other)),
+    np.fmin: _of_extreme(lambda own, other: (own < other) | np.isnan(other)),
 }
 _STEPS = np.floor, np.ceil, np.trunc, np.rint, np.floor_divide, np.spacing
 
 HANDLERS.update({ufunc: elementwise(ufunc, *rules) for ufunc, rules in _RULES.items()})
-HANDLERS.update({f: elementwise(f, rule, kind=Primitive) for f, rule in _NOT_HOLOMORPHIC.items()})
 HANDLERS.update({ufunc: partial(untracked, ufunc) for ufunc in _STEPS})
+
+# These three are not holomorphic.
+HANDLERS[np.absolute] = elementwise(np.absolute, lambda g, x: g * np.sign(x), kind=Primitive)
+HANDLERS[np.sign] = elementwise(np.sign, _of_sign, kind=Primitive)
 _conjugated = elementwise(np.conjugate, lambda g: g.conjugate(), kind=Primitive)
 
 
 @handles(np.conjugate)
-def _conjugate(x: Any) -> Any:
+def _conjugate(x: Duck) -> Duck:
     return _conjugated(x) if _is_complex(x) else +x
 
 
 @handles(np.divmod)
-def _divmod(x: Any, y: Any) -> Any:
+def _divmod(x: Duck, y: Duck) -> tuple[Duck, Duck]:
     return x // y, x % y
 
 
 @handles(np.modf)
-def _modf(x: Any) -> Any:
+def _modf(x: Duck) -> tuple[Duck, Duck]:
     return np.fmod(x, 1), np.trunc(x)
 
 
 @handles(np.frexp)
-def _frexp(x: Any) -> Any:
+def _frexp(x: Duck) -> tuple[Duck, Duck]:
     exponent = np.frexp(value_of(x))[1]
     return np.ldexp(x, -exponent), exponent
 
@@ -165,12 +167,12 @@ def _frexp(x: Any) -> Any:
     x=lambda g, condition: np.where(condition, g, 0),
     y=lambda g, condition: np.where(condition, 0, g),
 )
-def _chosen(condition: Any, x: Any, y: Any) -> Any:
+def _chosen(condition: Duck, x: Duck, y: Duck) -> Duck:
     return np.where(condition, x, y)
 
 
 @handles(np.where)
-def _where(condition: Any, *choices: Any) -> Any:
+def _where(condition: Duck, *choices: ArrayLike) -> object:
     return _chosen(condition, *choices) if choices else untracked(np.where, condition)
 
 
@@ -179,11 +181,13 @@ def _where(condition: Any, *choices: Any) -> Any:
     low=lambda g, a, low, high, out: np.where((a != out) & (low == out) & (high != out), g, 0),
     high=lambda g, a, high, out: np.where((a != out) & (high == out), g, 0),
 )
-def _clipped(a: Any, low: Any, high: Any) -> Any:
+def _clipped(a: Duck, low: Duck, high: Duck) -> Duck:
     return np.clip(a, low, high)
 
 
 @handles(np.clip)
-def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+def _clip(
+    a: Duck, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None
+) -> Any:
     low, high = (min if a_min is None else a_min), (max if a_max is None else a_max)
     return _clipped(a, -math.inf if low is None else low, math.inf if high is None else high)

@@ -1,11 +1,11 @@
-"""Between our arrays and tensors, without a copy wherever PyTorch can do without."""
+"""Convert between our arrays and tensors, without a copy wherever PyTorch allows."""
 
 from typing import Any
 
 import torch
 
 from arrayproto.backends.api import from_dlpack
-from arrayproto.core.handle import Proxy, Tracer, backend_of, storage_of
+from arrayproto.core.handle import Handle, Proxy, Tracer, backend_of, storage_of
 
 
 def is_shareable(array: Any) -> bool:
@@ -16,8 +16,8 @@ def is_shareable(array: Any) -> bool:
     return has_memory and array.flags.writeable and min(array.strides, default=0) >= 0
 
 
-def as_tensor(array: Any) -> Any:
-    """Return a tensor with an array's values: its very memory, if that `is_shareable`."""
+def as_tensor(array: Any) -> torch.Tensor:
+    """Return a tensor with an array's values: it shares the memory if that `is_shareable`."""
     if isinstance(array, Tracer):
         array._refuse_leaving("making a tensor of a layer's result")  # type: ignore[attr-defined]
         array = array._held
@@ -29,20 +29,20 @@ def as_tensor(array: Any) -> Any:
     return torch.from_numpy(array.to_numpy())
 
 
-def memory_of(tensor: Any) -> int:
-    """Return what tensors that alias have in common."""
+def memory_of(tensor: torch.Tensor) -> int:
+    """Return the address of a tensor's storage, which is the same for tensors that alias."""
     return int(tensor.untyped_storage().data_ptr()) if tensor.layout == torch.strided else 0
 
 
-def as_array(tensor: Any, prototype: Any, is_alone: bool) -> Any:
-    """Return an array with a tensor's memory, of the type of `prototype` if that can be there.
+def as_array(tensor: torch.Tensor, prototype: Handle, is_alone: bool) -> Any:
+    """Return an array with a tensor's memory, of the type of `prototype` if that can hold it.
 
     `is_alone` says that no other tensor has that memory, so that work on the array may wait.
     """
     plain = tensor.detach().resolve_conj().resolve_neg()
-    is_like = not backend_of(prototype).device.startswith("cuda")
-    if plain.is_cpu and is_like and plain.dtype != torch.bfloat16:
-        array = prototype._adopted(plain.numpy())
+    is_on_host = not backend_of(prototype).device.startswith("cuda")
+    if plain.is_cpu and is_on_host and plain.dtype != torch.bfloat16:
+        array: Any = prototype._adopted(plain.numpy())
     else:
         array = from_dlpack(plain)
     storage = storage_of(array._held if isinstance(array, Proxy) else array)

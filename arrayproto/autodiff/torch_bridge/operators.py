@@ -1,5 +1,6 @@
 """``__torch_function__``: call an operator on tensors that stand for our arrays."""
 
+from collections.abc import Sequence
 from contextlib import nullcontext
 from contextvars import ContextVar
 from functools import partial
@@ -7,32 +8,33 @@ from typing import Any
 
 import torch
 
-from arrayproto.autodiff.backward import PASSING
+from arrayproto.autodiff.backward import ORIGIN
 from arrayproto.autodiff.tape import IS_RECORDING, LEAVES
 from arrayproto.autodiff.torch_bridge.conversion import as_array, as_tensor, is_shareable, memory_of
 from arrayproto.autodiff.tracked import TrackedArray
 from arrayproto.autodiff.tracks import OURS, holder, record, tracked, value_of, variable_of
 from arrayproto.common.errors import GradientError
 from arrayproto.common.trees import flattened, instances_in, map_instances, map_results
-from arrayproto.core.handle import view_of
+from arrayproto.core.handle import Duck, view_of
+from arrayproto.core.registry import Function
 from arrayproto.jit.ir import layout
+
+_Tensors = list[torch.Tensor]
 
 # Whether this runs inside a layer whose gradients PyTorch wants.
 IN_LAYER: ContextVar[bool] = ContextVar("arrayproto_in_layer", default=False)
 
 
-def _tensors_in(result: object) -> list[Any]:
+def _tensors_in(result: object) -> _Tensors:
     return [part for part in flattened([result]) if isinstance(part, torch.Tensor)]
 
 
-def _replaced(result: object, by_id: dict[int, Any]) -> Any:
+def _replaced(result: object, by_id: dict[int, Any]) -> object:
     # A result without tensors stays as it is, since it may be a torch.Size.
     return map_results(lambda x: by_id.get(id(x), x), result) if _tensors_in(result) else result
 
 
-def _arrays_for(
-    outputs: list[Any], inputs: list[Any], prototype: Any, may_alias: bool
-) -> list[Any]:
+def _arrays_for(outputs: _Tensors, inputs: _Tensors, prototype: Any, may_alias: bool) -> list[Duck]:
     memories = [memory_of(tensor) for tensor in (*inputs, *outputs)]
     arrays = []
     for tensor in outputs:
@@ -42,7 +44,7 @@ def _arrays_for(
     return arrays
 
 
-def _twin(tensor: Any) -> Any:
+def _strided_copy(tensor: torch.Tensor) -> torch.Tensor:
     """Return a copy with the same strides, which some of PyTorch's derivatives look at."""
     plain = tensor.detach()
     if plain.layout != torch.strided or not plain.numel():
@@ -53,26 +55,22 @@ def _twin(tensor: Any) -> Any:
 
 def _saving_copies() -> Any:
     """Have PyTorch's graph copy what it saves, since it would not notice our writes."""
-    return torch.autograd.graph.saved_tensors_hooks(_twin, lambda x: x)
+    return torch.autograd.graph.saved_tensors_hooks(_strided_copy, lambda x: x)
 
 
-def _linked(name: str, arrays: list[Any], leaves: list[Any], outputs: list[Any], seen: Any) -> Any:
+def _linked(name: str, arrays: Any, leaves: _Tensors, outputs: _Tensors, seen: _Tensors) -> Any:
     """Put on our tape a part of PyTorch's graph, from `leaves` that stand for tracked `arrays`."""
-    prototype = holder(arrays)
-    prototype = prototype._new_like(
-        view_of(prototype)[(slice(0),) * prototype.ndim or None].copy(), None
-    )
+    held = holder(arrays)
+    prototype = held._new_like(view_of(held)[(slice(0),) * held.ndim or None].copy(), None)
     results = _arrays_for(outputs, seen, prototype, may_alias=False)
     inputs = [tracked(prototype, variable_of(array)) for array in arrays]
     return record(name, partial(_pull, name, inputs, leaves, outputs), inputs, results, tuple)
 
 
 def _pull(
-    name: str, inputs: Any, leaves: Any, outputs: Any, gradients: Any, saved: Any, wanted: Any
-) -> list[Any]:
-    pairs = [
-        (out, g.value) for out, g in zip(outputs, gradients, strict=True) if g and out.requires_grad
-    ]
+    name: str, inputs: list[Duck], leaves: _Tensors, outputs: _Tensors, gradients: Any, *_: object
+) -> list[Duck | None]:
+    pairs = [(x, g.value) for x, g in zip(outputs, gradients, strict=True) if g and x.requires_grad]
     if not pairs:
         return [None] * len(inputs)
     ends, given = map(list, zip(*pairs, strict=True))
@@ -80,12 +78,12 @@ def _pull(
     seeds = [as_tensor(value_of(g).copy("K")).to(end.dtype) for end, g in pairs]
     seeds = [seed.requires_grad_(records) for seed in seeds]
     with _saving_copies():
-        if PASSING.get() is LEAVES:  # then PyTorch's own parameters get theirs too
+        if ORIGIN.get() is LEAVES:  # then PyTorch's own parameters get theirs too
             torch.autograd.backward(ends, seeds, retain_graph=True)
             found = [leaf.grad for leaf in leaves]
             for leaf in leaves:
                 leaf.grad = None
-        if records or PASSING.get() is not LEAVES:
+        if records or ORIGIN.get() is not LEAVES:
             options = {"retain_graph": True, "create_graph": records, "allow_unused": True}
             found = list(torch.autograd.grad(ends, leaves, seeds, **options))
     present = [each for each in found if each is not None]
@@ -93,9 +91,9 @@ def _pull(
     return [None if each is None else next(terms) for each in found]
 
 
-def call(function: Any, args: Any, options: dict[str, Any]) -> Any:
+def call(function: Function, args: Sequence[object], options: dict[str, Any]) -> object:
     """Return the result of a PyTorch operator that has our arrays among its arguments."""
-    ours: list[Any] = list({id(x): x for x in instances_in((args, options), OURS)}.values())
+    ours = list({id(x): x for x in instances_in((args, options), OURS)}.values())
     if not ours:
         return NotImplemented
     live = [x for x in ours if variable_of(x)] if IS_RECORDING.get() else []
@@ -112,10 +110,9 @@ def call(function: Any, args: Any, options: dict[str, Any]) -> Any:
     args, options = map_instances(lambda x: tensors[id(x)], (args, options), OURS)
     name = f"torch's {getattr(function, '__name__', function)}"
     leaves = [tensors[id(x)].requires_grad_() for x in live]
+    run = partial(_call_tracked, name, function) if live else function
     with _saving_copies() if live or has_own_graph else nullcontext():
-        result = (
-            _call_tracked(name, function, args, options) if live else function(*args, **options)
-        )
+        result = run(*args, **options)
     for x in ours:
         if tensors[id(x)]._version and not is_shareable(values[id(x)]):
             x[...] = as_array(tensors[id(x)], holder([x]), is_alone=False)
@@ -131,7 +128,7 @@ def call(function: Any, args: Any, options: dict[str, Any]) -> Any:
     return _replaced(result, given | dict(zip(map(id, outputs), arrays, strict=True)))
 
 
-def _call_tracked(name: str, function: Any, args: Any, options: Any) -> Any:
+def _call_tracked(name: str, function: Function, /, *args: object, **options: object) -> object:
     if not torch.is_grad_enabled():
         raise GradientError(
             f"{name} has a tracked array under torch.no_grad, or in a torch.autograd.Function, "
