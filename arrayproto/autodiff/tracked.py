@@ -64,7 +64,7 @@ def _conversion(name: str, what: str, is_explicit: bool = False) -> Method:
 
 
 def _operators(name: str, ufunc: np.ufunc) -> tuple[Method, Method, Method]:
-    """Return an operator in its three specs, which go straight to the handler if they can."""
+    """Return an operator in its three forms, which go straight to the handler if they can."""
 
     def forward(self: "TrackedArray", other: object) -> object:
         if isinstance(other, (*OURS, int, float)):

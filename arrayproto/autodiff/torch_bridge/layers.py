@@ -34,7 +34,7 @@ def _differentiated(function: _Flat, arrays: Sequence[object], wanted: Sequence[
     return vjp(of_wanted, *(x for x, is_wanted in zip(arrays, wanted, strict=True) if is_wanted))
 
 
-class _LayerFunction(torch.autograd.Function):  # type: ignore[misc]
+class _Call(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(context: Any, function: _Flat, *tensors: torch.Tensor) -> tuple[Any, ...]:
         arrays, context.function = list(map(_copied, tensors)), function
@@ -51,7 +51,7 @@ class _LayerFunction(torch.autograd.Function):  # type: ignore[misc]
                 pullback = _differentiated(function, arrays[: len(wanted)], wanted)[1]
                 return list(pullback(list(arrays[len(wanted) :])))
 
-            found = iter(_LayerFunction.apply(pulled, *context.saved_tensors, *gradients))
+            found = iter(_Call.apply(pulled, *context.saved_tensors, *gradients))
         else:
             seeds = list(map(_copied, gradients))
             found = (as_tensor(as_array(each, seeds)) for each in context.pullback(seeds))
@@ -85,7 +85,7 @@ class NumpyLayer(torch.nn.Module):  # type: ignore[misc]
             return [x if isinstance(x, OURS) else as_array(np.array(x), arrays) for x in parts]
 
         if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
-            outputs = _LayerFunction.apply(flat, *tensors)
+            outputs = _Call.apply(flat, *tensors)
         else:
             outputs = list(map(as_tensor, flat(*map(_copied, tensors))))
         return rebuilt(structure, outputs)
