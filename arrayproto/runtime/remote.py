@@ -12,12 +12,13 @@ from arrayproto.runtime import copies, views
 from arrayproto.runtime.base import Backend, Place, RemoteBuffer
 from arrayproto.runtime.cpu.buffer import HostBuffer
 
-_addresses = count(2**48, 2**48)
+_serial_numbers = count()
+_ADDRESS_BITS = 44
 
 
 def made_up_address() -> int:
     """Return an address for memory that has none, too far from the others to overlap them."""
-    return next(_addresses)
+    return (2**18 + next(_serial_numbers) % 2**18) << _ADDRESS_BITS  # which stays under 2**63
 
 
 class SpanBuffer(RemoteBuffer):

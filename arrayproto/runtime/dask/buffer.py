@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,10 +19,9 @@ from arrayproto.runtime.dask.jobs import Chunk, computed
 from arrayproto.runtime.dask.memories import ChunkArray, on_host
 from arrayproto.runtime.dask.planning import is_worth_trimming
 from arrayproto.runtime.dask.windows import ChunkWindow, Key, window
+from arrayproto.runtime.remote import made_up_address
 
 BYTE = np.dtype(np.uint8)
-_ADDRESS_BITS = 44
-_serial_numbers = count()
 
 
 def _cut_out(key: Key, array: ChunkArray) -> NDArray[Any]:
@@ -55,7 +53,7 @@ class ChunkedBuffer(RemoteBuffer):
 
     def __init__(self, engine: Engine, nbytes: int) -> None:
         self.engine, self.nbytes = engine, nbytes
-        self.address = (2**18 + next(_serial_numbers) % 2**18) << _ADDRESS_BITS
+        self.address = made_up_address()
         self.grid = Grid(((0, nbytes),), BYTE)
         self.chunks: dict[Cell, Chunk] = {}
 

@@ -13,6 +13,7 @@ import arrayproto as ap
 from arrayproto.backends.auto import sites
 from arrayproto.jit.render.c import dialects
 from arrayproto.runtime.gpu import backend, launch, opencl, portable
+from arrayproto.runtime.remote import made_up_address
 from benchmarks.common.workloads import WORKLOADS
 
 
@@ -224,3 +225,12 @@ def test_opencl_after_a_fork_is_an_error_and_no_hang(before, after, target):
         os.wait()
     """
     assert "use 'spawn'" in run_python(source)
+
+
+def test_arrays_still_know_their_overlap_after_many_allocations(target):
+    wrap = target("opencl")
+    for _ in range(2**16):
+        made_up_address()
+    x = wrap(np.arange(9.0))
+    assert np.shares_memory(x, x[1:])
+    assert not np.shares_memory(x, x.copy())
