@@ -51,7 +51,7 @@ class Capture:
         self.leaves: dict[int, Node] = {}
         self.nodes: dict[int, Node] = {}
         self.roots: list[int] = []
-        self._known: dict[tuple[Any, ...], int] = {}
+        self._known: dict[tuple[object, ...], int] = {}
         slots: dict[Node, int] = {}
         for node in nodes:
             if node.op is not SCALAR and not node.is_data:
@@ -105,7 +105,7 @@ class Capture:
         return slot
 
 
-def outline(roots: Sequence[Node]) -> tuple[tuple[Any, ...], list[Node]]:
+def outline(roots: Sequence[Node]) -> tuple[tuple[object, ...], list[Node]]:
     """Return all that a plan for some roots depends on, and their graph in a matching order.
 
     Graphs with the same outline differ only in their data. It is much cheaper than a `Capture`.
@@ -113,7 +113,7 @@ def outline(roots: Sequence[Node]) -> tuple[tuple[Any, ...], list[Node]]:
     graph = list(roots)
     numbers = {node: number for number, node in enumerate(graph)}
     places: dict[tuple[Node, int], int] = {}
-    parts: list[Any] = [len(graph)]
+    parts: list[object] = [len(graph)]
     edges: list[Node] = []
     for node in graph:
         op, args = node.op, node.args

@@ -1,8 +1,12 @@
-"""What the scheduler hands to a backend. A `Kernel` is plain data, and a `Step` adds sizes."""
+"""What the scheduler hands to a backend.
+
+A `Kernel` is plain data, which compares and hashes by value. A `Step` adds sizes. It compares by
+identity and carries a mutable cache for backends, which is left out when it is pickled.
+"""
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -54,10 +58,10 @@ class Kernel(NamedTuple):
     Attributes
     ----------
     reduced : tuple of bool
-        For each loop, in the order of memory, whether the reductions fold it. One pass over
+        For each loop, in the order of memory, whether reductions run along it. One pass over
         those loops is a row. The body may use a reduction's result anywhere in the same row.
     splittable : bool
-        Whether reductions are only stored, so that a row can be folded in parts.
+        Whether reductions are only stored, so that a row can be reduced in parts.
     """
 
     reduced: tuple[bool, ...]
@@ -72,8 +76,13 @@ class Kernel(NamedTuple):
         return sum(traits(instruction.op).cost for instruction in self.body) + len(self.stores)
 
     @property
+    def widest_itemsize(self) -> int:
+        """The bytes in an element of the widest value."""
+        return max(instruction.dtype.itemsize for instruction in self.body)
+
+    @property
     def keeps_order(self) -> bool:
-        """Whether each row must be folded in sequence."""
+        """Whether each row must be reduced in sequence."""
         return any(i.op is REDUCE and keeps_order(i.param, i.dtype) for i in self.body)
 
     @property
@@ -87,6 +96,30 @@ class Kernel(NamedTuple):
     def loaded(self) -> list[int]:
         """The operands that are read from memory."""
         return [instruction.param for instruction in self.body if instruction.op is LOAD]
+
+    @property
+    def phases(self) -> list[int]:
+        """For each value, how many passes over the row must finish before it can be computed."""
+        phases: list[int] = []
+        for op, _, args, _ in self.body:
+            phases.append(max((phases[arg] for arg in args), default=0) + (op is REDUCE))
+        return phases
+
+    def needed(self, goals: Iterable[int], available: Iterable[int]) -> list[int]:
+        """Return, in order, the instructions to run for `goals` given those `available`."""
+        have = set(available)
+        found: set[int] = set()
+        stack = list(goals)
+        while stack:
+            value = stack.pop()
+            if value not in have and value not in found:
+                found.add(value)
+                stack += self.body[value].args
+        return sorted(found)
+
+    def moves_in_row(self, operand: int) -> bool:
+        """Tell whether an operand moves along any reduced loop."""
+        return any(m and r for m, r in zip(self.operands[operand].moves, self.reduced, strict=True))
 
 
 class Access(NamedTuple):
@@ -131,7 +164,7 @@ class Step:
     scalars: tuple[int, ...]
     reasons: dict[int, str]
     suspects: tuple[tuple[str, int, int], ...]
-    prepared: dict[Any, Any] = field(default_factory=dict)
+    prepared: dict[object, Any] = field(default_factory=dict)
 
     @cached_property
     def size(self) -> int:
@@ -178,6 +211,6 @@ class Step:
         written = sum(self.operand_bytes(store.operand) for store in self.kernel.stores)
         return sum(map(self.operand_bytes, reads.values())), written
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         fields = self.kernel, self.extents, self.accesses, self.scalars, self.reasons, self.suspects
         return Step, fields

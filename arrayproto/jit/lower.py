@@ -1,7 +1,7 @@
 """Turn a scheduled region into a step: a flat kernel, with as few loops as its operands allow."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from arrayproto.jit import indexing
 from arrayproto.jit.capture import Statement
@@ -37,7 +37,7 @@ class _Body:
         self.places: dict[_Place, int] = {}
         self.scalars: list[int] = []
 
-    def add(self, op: Op, dtype: DType, args: Sequence[int] = (), param: Any = 0) -> int:
+    def add(self, op: Op, dtype: DType, args: Sequence[int] = (), param: object = 0) -> int:
         instruction = Instruction(op, dtype, tuple(args), param)
         return self.instructions.setdefault(instruction, len(self.instructions))
 

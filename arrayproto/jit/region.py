@@ -11,7 +11,7 @@ from arrayproto.jit.ir.layout import Shape, Strides
 
 
 class Row(NamedTuple):
-    """The extents that a reduction folds, and whether they are short enough to lie anywhere."""
+    """The extents that a reduction runs over, and whether they are short enough to lie anywhere."""
 
     extents: tuple[int, ...]
     is_short: bool
@@ -29,7 +29,7 @@ class Region:
     order : list of int
         The loops as their data lies in memory, outermost first.
     row : tuple of int
-        The loops that reductions fold.
+        The loops that reductions run along.
     splittable : bool
         Whether reductions here are too long or too few to be used before the kernel ends.
     frames : dict
@@ -38,15 +38,15 @@ class Region:
         By slot, the index at which a value is written.
     """
 
-    def __init__(self, position: int, founder: Statement) -> None:
+    def __init__(self, position: int, result: Statement) -> None:
         self.position = position
         self.extents: list[int] = []
         self.row: tuple[int, ...] = ()
         self.splittable = False
         self.stored: dict[int, Index] = {}
-        index = tuple(along(self._add_loop(n)) if n > 1 else ORIGIN for n in founder.shape)
-        self.frames: dict[tuple[Shape, Strides], Index] = {(founder.shape, founder.strides): index}
-        self.order = indexing.loops_in(index[a] for a in layout.stride_order(founder.strides))
+        index = tuple(along(self._add_loop(n)) if n > 1 else ORIGIN for n in result.shape)
+        self.frames: dict[tuple[Shape, Strides], Index] = {(result.shape, result.strides): index}
+        self.order = indexing.loops_in(index[a] for a in layout.stride_order(result.strides))
 
     def _add_loop(self, extent: int) -> int:
         self.extents.append(extent)
@@ -85,9 +85,9 @@ class Region:
 
     def enter_row(self, index: Index, axes: tuple[int, ...], operand: Statement) -> Index:
         """Return the index into the operand of a reduction over `axes` that stands at `index`."""
-        kept, folded = iter(index), iter(self.row)
+        kept, reduced = iter(index), iter(self.row)
         inner = tuple(
-            next(kept) if axis not in axes else along(next(folded)) if extent > 1 else ORIGIN
+            next(kept) if axis not in axes else along(next(reduced)) if extent > 1 else ORIGIN
             for axis, extent in enumerate(operand.shape)
         )
         order = layout.iteration_order(len(inner), [(operand.shape, operand.strides)])

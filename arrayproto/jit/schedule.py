@@ -96,7 +96,7 @@ class _Scheduler:
 
     def run(self) -> tuple[Step, ...]:
         if self.in_place:
-            self._found_region(self.roots[0])
+            self._new_region(self.roots[0])
         for slot in reversed(range(len(self.program))):
             self._place(slot)
         merges = self.fits.merges_loops
@@ -149,7 +149,7 @@ class _Scheduler:
             return
         self.reasons[slot] = reason
         is_target = self.in_place and slot == self.roots[0]
-        region = self.regions[0] if is_target else self._home(slot)
+        region = self.regions[0] if is_target else self._region_for(slot)
         self._compute(slot, region, region.stored[slot])
 
     def _reason_to_store(self, slot: int) -> str | None:
@@ -192,13 +192,13 @@ class _Scheduler:
             return f"costly to recompute for each of {len(uses)} uses"
         return None
 
-    def _home(self, slot: int) -> Region:
+    def _region_for(self, slot: int) -> Region:
         """Return the region that will store a value: a fitting one that runs soon enough."""
         latest = max((region.position for region, _ in self.uses[slot]), default=0)
         for region in self.regions[max(latest, self.in_place) :]:
             if len(region.stored) < self.fits.max_stores and self._join(slot, region):
                 return region
-        return self._found_region(slot)
+        return self._new_region(slot)
 
     def _join(self, slot: int, region: Region) -> bool:
         statement = self.program[slot]
@@ -220,15 +220,15 @@ class _Scheduler:
         return fits
 
     def _is_sibling(self, reduction: Statement, region: Region) -> bool:
-        """Tell whether a reduction runs over memory just as the one that founded `region` does."""
+        """Tell whether a reduction runs over memory just as the first result of `region` does."""
 
-        def geometry(statement: Statement) -> tuple[Any, ...]:
+        def geometry(statement: Statement) -> tuple[object, ...]:
             operand = self.program[statement.args[0]]
             return operand.shape, operand.strides, statement.param[1]
 
         return geometry(reduction) == geometry(self.program[next(iter(region.stored))])
 
-    def _found_region(self, slot: int) -> Region:
+    def _new_region(self, slot: int) -> Region:
         statement = self.program[slot]
         region = Region(len(self.regions), statement)
         index = region.stored[slot] = region.frames[statement.shape, statement.strides]

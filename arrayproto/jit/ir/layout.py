@@ -83,7 +83,7 @@ def expanded(shape: Shape, strides: Strides, axes: tuple[int, ...]) -> tuple[Sha
 
 @lru_cache(maxsize=1024)
 def count_along(shape: Shape, axes: tuple[int, ...]) -> int:
-    """Return how many elements a reduction over `axes` folds into one."""
+    """Return how many elements a reduction over `axes` combines into one."""
     return math.prod(shape[axis] for axis in axes)
 
 

@@ -1,5 +1,6 @@
 """The vocabulary of the graph: a few structural operations, and any ufunc."""
 
+from collections.abc import Callable
 from enum import StrEnum
 from typing import Any, NamedTuple
 
@@ -12,7 +13,8 @@ DType = np.dtype[Any]
 # Arrays of any other dtype are left to NumPy.
 CODES = "?bBhHiIlLqQefdFD"
 DTYPES = frozenset(np.dtype(code) for code in CODES)
-BOOL = np.dtype(bool)
+BOOL, INT32, INT64 = np.dtype(bool), np.dtype(np.int32), np.dtype(np.int64)
+HALF, SINGLE, DOUBLE = np.dtype(np.float16), np.dtype(np.float32), np.dtype(np.float64)
 
 
 class Kind(StrEnum):
@@ -79,7 +81,12 @@ def traits(op: Op) -> Traits:
     return _TRAITS.get(op, _TRANSCENDENTAL)
 
 
-def _extreme(dtype: DType, highest: bool) -> Any:
+def part_of(dtype: DType) -> DType:
+    """Return the dtype of each part of a complex number, or any other dtype as it is."""
+    return np.dtype(dtype.char.lower()) if dtype.kind == "c" else dtype
+
+
+def _extreme(dtype: DType, highest: bool) -> float:
     if dtype.kind == "b":
         return highest
     if dtype.kind == "f":
@@ -88,7 +95,7 @@ def _extreme(dtype: DType, highest: bool) -> Any:
 
 
 # The ufuncs that a kernel can reduce with, and the value that leaves each one's result unchanged.
-IDENTITIES: dict[np.ufunc, Any] = {
+IDENTITIES: dict[np.ufunc, Callable[[DType], float]] = {
     np.add: lambda dtype: 0,
     np.multiply: lambda dtype: 1,
     np.minimum: lambda dtype: _extreme(dtype, highest=True),
@@ -125,13 +132,14 @@ def wraps_python(ufunc: np.ufunc) -> bool:
 
 
 def loop_dtypes(
-    ufunc: np.ufunc, given: tuple[DType | type | None, ...], dtype: DType | None, casting: Any
+    ufunc: np.ufunc, given: tuple[DType | type | None, ...], dtype: DType | None, casting: str
 ) -> tuple[DType, ...] | None:
     """Return the dtypes of the loop that NumPy would run, or None if kernels lack one of them.
 
     `given` has an entry for each input and output: a dtype, the type of a Python scalar, or None.
     """
-    signature = (None,) * ufunc.nin + (dtype,) * ufunc.nout
-    options: dict[str, Any] = {} if dtype is None else {"signature": signature}
-    resolved = ufunc.resolve_dtypes(given, casting=casting, **options)
+    options: dict[str, Any] = {"casting": casting}
+    if dtype is not None:
+        options["signature"] = (None,) * ufunc.nin + (dtype,) * ufunc.nout
+    resolved = ufunc.resolve_dtypes(given, **options)
     return resolved if DTYPES.issuperset(resolved) else None

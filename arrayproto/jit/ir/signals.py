@@ -4,7 +4,7 @@ import sys
 import warnings
 from collections.abc import Iterable
 from functools import lru_cache
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -45,7 +45,7 @@ def wanted_warnings(can_warn: bool = True) -> int | None:
 
 @lru_cache(maxsize=8)
 def _warning_errors(state: object) -> int | None:
-    modes: dict[str, Any] = dict(np.geterr())
+    modes = dict(np.geterr())
     if modes["under"] != "ignore" or not {"warn", "ignore"}.issuperset(modes.values()):
         return None
     return sum(bit for bit, name, _ in _ERRORS if modes[name] == "warn")
@@ -69,8 +69,8 @@ class Recorder:
         self._errstate.__enter__()
         return self
 
-    def __exit__(self, *exception: Any) -> None:
-        self._errstate.__exit__(*exception)
+    def __exit__(self, *exception: object) -> None:
+        self._errstate.__exit__(None, None, None)
 
     def _note(self, _: str, status: int) -> None:
         self.status |= status

@@ -1,6 +1,7 @@
 """The CPU backend: NumPy on blocks at first, and compiled kernels once they repay compiling."""
 
 from collections import OrderedDict
+from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,8 +14,9 @@ from arrayproto.common.providers import public
 from arrayproto.common.settings import checked, setting
 from arrayproto.jit.ir.buffer import Buffer
 from arrayproto.jit.kernel import Kernel, Step
+from arrayproto.jit.render.cpu.renderer import render
+from arrayproto.jit.render.llvm.emitter import LlvmEmitter
 from arrayproto.jit.render.llvm.ops import OWN_LOOPS
-from arrayproto.jit.render.llvm.renderer import render
 from arrayproto.jit.schedule import FusionLimits
 from arrayproto.runtime import overlap, views
 from arrayproto.runtime.base import Arguments, Backend, Overwrite, Place, Scope
@@ -26,6 +28,8 @@ from arrayproto.runtime.cpu.stencil import StagedLaunch
 # What NumPy takes on blocks, for one unit of work and for one instruction.
 _SECONDS_PER_WORK, _SECONDS_PER_INSTRUCTION = 0.3e-9, 4e-6
 _REMEMBERED_KERNELS = 4096
+
+Prepared = Launch | StagedLaunch
 
 
 @public
@@ -109,9 +113,9 @@ class CpuBackend(Backend):
 
     def duplicate(self, buffer: Buffer) -> HostBuffer:
         """Return a copy of a buffer."""
-        copy = HostBuffer.allocate(buffer.nbytes)
-        np.copyto(copy.memory, buffer.memory)
-        return copy
+        duplicate = HostBuffer.allocate(buffer.nbytes)
+        np.copyto(duplicate.memory, buffer.memory)
+        return duplicate
 
     def adopt(self, array: NDArray[Any]) -> Place:
         """Return the place of a plain array's first element, sharing its memory."""
@@ -127,32 +131,40 @@ class CpuBackend(Backend):
         prepared = self._prepared(step, Launch if halo is None else StagedLaunch)
         if prepared is None:
             return blocks.run(step, arguments, overwrite)
-        if halo is not None:
-            return int(prepared.run(arguments, halo, threads, overwrite))
+        if isinstance(prepared, StagedLaunch):
+            assert halo is not None
+            assert overwrite is not None
+            return prepared.run(arguments, halo, threads, overwrite)
         # What has just been loaded is in the cache already, so streaming over it saves nothing.
         streams = overwrite is None or all(
             arguments[step.accesses[operand].slot][0] is not overwrite.place[0]
             for operand in step.kernel.loaded
         )
-        return int(prepared.run(arguments, threads, overwrite, streams))
+        return prepared.run(arguments, threads, overwrite, streams)
 
-    def _prepared(self, step: Step, kind: type[Launch | StagedLaunch]) -> Any:
+    def _prepared(self, step: Step, kind: type[Prepared]) -> Prepared | None:
         """Return the compiled form of a step, or None if NumPy should run it."""
         if (kind, self.generator) not in step.prepared and not _budget.repays_compiling(step):
             return None
-        compiled = self._compiled(step, kind)
-        return None if isinstance(compiled, str) else compiled
+        try:
+            return self._compiled(step, kind)
+        except UnsupportedError:
+            return None
 
-    def _compiled(self, step: Step, kind: type[Launch | StagedLaunch]) -> Any:
-        """Return the compiled form of a step, or the reason that it has none."""
+    def _compiled(self, step: Step, kind: type[Prepared]) -> Prepared:
+        """Return the compiled form of a step, or raise `UnsupportedError`. Either is remembered."""
         key = kind, self.generator
         if key not in step.prepared:
             try:
                 step.prepared[key] = kind(step, self.generator, self.uses_cache)
             except UnsupportedError as error:
-                step.prepared[key] = str(error)
-        return step.prepared[key]
+                # Only copies are kept and raised, or a traceback would keep arrays alive.
+                step.prepared[key] = copy(error)
+        compiled: Prepared | UnsupportedError = step.prepared[key]
+        if isinstance(compiled, UnsupportedError):
+            raise copy(compiled)
+        return compiled
 
     def source(self, step: Step) -> str:
         """Return the LLVM module that a step compiles from."""
-        return render(launch.nest_for(step, self.generator)[0]).source
+        return render(LlvmEmitter(launch.nest_for(step, self.generator)[0])).source

@@ -26,12 +26,7 @@ from arrayproto.runtime import views
 from arrayproto.runtime.base import Arguments, Overwrite
 from arrayproto.runtime.cpu.boxes import Box, boxes
 
-_WIDER: dict[str, Any] = {
-    "f": np.float64,
-    "d": np.longdouble,
-    "F": np.complex128,
-    "D": np.clongdouble,
-}
+_WIDER = {"f": np.float64, "d": np.longdouble, "F": np.complex128, "D": np.clongdouble}
 
 
 def operand_view(step: Step, operand: int, arguments: Arguments) -> NDArray[Any]:
@@ -75,26 +70,23 @@ class _Blocks:
         """Return each store's values: in its target, unless they are `staged` or added up."""
         step, stores = self.step, self.step.kernel.stores
         pieces = list(boxes(step, -(-step.size // limits.BLOCK_SIZE)))
-        results, folds = [], []
+        results, reducers = [], []  # a reducer combines the parts of a row that is split
         for store, target in zip(stores, targets, strict=True):
             op, dtype, _, ufunc = self.body[store.value]
-            folds.append(ufunc if op is REDUCE and pieces[-1][0] > 0 else None)
-            if folds[-1] is not None:
-                target = np.full(
-                    target.shape, IDENTITIES[ufunc](dtype), partial_dtype(ufunc, dtype)
-                )
+            reducers.append(ufunc if op is REDUCE and pieces[-1][0] > 0 else None)
+            if reducers[-1] is not None:
+                identity = IDENTITIES[ufunc](dtype)
+                target = np.full(target.shape, identity, partial_dtype(ufunc, dtype))
             results.append(np.empty_like(target) if staged else target)
         for _, box in pieces:
             values = self._evaluate(box)
-            for store, result, fold in zip(stores, results, folds, strict=True):
-                block = _block(result, step.accesses[store.operand], box)
-                block[...] = (
-                    values[store.value] if fold is None else fold(block, values[store.value])
-                )
+            for (value, operand), result, reducer in zip(stores, results, reducers, strict=True):
+                block = _block(result, step.accesses[operand], box)
+                block[...] = values[value] if reducer is None else reducer(block, values[value])
         return results
 
-    def _evaluate(self, box: Box) -> dict[int, Any]:
-        values: dict[int, Any] = {}
+    def _evaluate(self, box: Box) -> dict[int, NDArray[Any]]:
+        values: dict[int, NDArray[Any]] = {}
         for position, (op, dtype, args, param) in enumerate(self.body):
             inputs = [values[arg] for arg in args]
             if op is LOAD:
@@ -110,8 +102,9 @@ class _Blocks:
             elif op is WHERE:
                 value = np.where(*inputs)
             elif op is REDUCE:
-                value = self._fold(param, inputs[0], box)
+                value = self._reduce(param, inputs[0], box)
             else:
+                assert isinstance(op, np.ufunc)
                 value = _apply(op, inputs, param)
             values[position] = value
             for arg in args:
@@ -119,14 +112,14 @@ class _Blocks:
                     values.pop(arg, None)
         return values
 
-    def _fold(self, ufunc: np.ufunc, block: Any, box: Box) -> Any:
+    def _reduce(self, ufunc: np.ufunc, block: NDArray[Any], box: Box) -> Any:
         shape = tuple(stop - start for start, stop in box)
         if block.size != math.prod(shape) or block.ndim != len(shape):
             block = np.broadcast_to(block, shape)
         return ufunc.reduce(block, axis=self.row, dtype=block.dtype, keepdims=True)
 
 
-def _apply(ufunc: Any, inputs: list[Any], output: int) -> Any:
+def _apply(ufunc: np.ufunc, inputs: list[NDArray[Any]], output: int) -> Any:
     if traits(ufunc).cost > traits(np.divide).cost:
         # Strided data can take another loop in NumPy, whose last bit differs from a kernel's.
         inputs = [x if x.flags.forc else x.copy(order="K") for x in inputs]

@@ -31,7 +31,7 @@ class _PooledBytes(views.Bytes):
 
     __slots__ = ()
 
-    def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         if not is_finalizing() and hasattr(self, "keeper"):  # Ctrl-C can cut __init__ short
             POOL.give_back(self.keeper)
 

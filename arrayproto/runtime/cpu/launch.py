@@ -12,9 +12,9 @@ from arrayproto.common.errors import UnsupportedError
 from arrayproto.jit.ir import signals
 from arrayproto.jit.ir.ops import REDUCE, is_numpys
 from arrayproto.jit.kernel import NO_MEMORY, Step
-from arrayproto.jit.render.llvm.lanes import CACHE_LINE
-from arrayproto.jit.render.llvm.nest import SCALAR_BYTES, Nest
-from arrayproto.jit.render.llvm.renderer import Rendering, render
+from arrayproto.jit.render.cpu.nest import CACHE_LINE, SCALAR_BYTES, Nest
+from arrayproto.jit.render.cpu.renderer import Module, render
+from arrayproto.jit.render.llvm.emitter import LlvmEmitter
 from arrayproto.runtime.base import Arguments, Overwrite
 from arrayproto.runtime.cpu import llvm, threads, vectorize
 from arrayproto.runtime.cpu.blocks import operand_view, partial_dtype
@@ -23,6 +23,7 @@ from arrayproto.runtime.cpu.buffer import HostBuffer
 from arrayproto.runtime.cpu.threads import Chunks, Job
 from arrayproto.runtime.cpu.ufunc_loops import InnerLoop, inner_loop
 
+_TILE_VECTORS = 32
 _USUAL_CHUNKS = 64  # enough to even out the threads, and few enough to keep partial results small
 _LARGEST_CHUNK_WORK = 2**28  # a fraction of a second, so that Ctrl-C is heard
 
@@ -30,7 +31,7 @@ _LARGEST_CHUNK_WORK = 2**28  # a fraction of a second, so that Ctrl-C is heard
 class Compiled(NamedTuple):
     """A nest's machine code, the NumPy loops that it calls, and words to go before its frame."""
 
-    rendering: Rendering
+    module: Module
     code: llvm.Code
     loops: tuple[InnerLoop, ...]
     preamble: tuple[int, ...] = ()
@@ -43,30 +44,27 @@ class Generator(NamedTuple):
     compiled: Callable[[Nest, bool], Compiled]
 
 
-def loops_of(rendering: Rendering) -> tuple[InnerLoop, ...]:
-    """Return the NumPy loops that a kernel calls."""
-    loops = []
-    for call in rendering.calls:
-        if (loop := inner_loop(call)) is None:
-            raise UnsupportedError(f"the loop of {call[0].__name__} is out of reach")
-        loops.append(loop)
-    return tuple(loops)
-
-
 @lru_cache(maxsize=1024)
 def compiled(nest: Nest, use_cache: bool) -> Compiled:
     """Return the machine code for a nest."""
     toolchain = llvm.toolchain()
     if not toolchain.processor.has_half and any(i.dtype == np.half for i in nest.kernel.body):
         raise UnsupportedError("this processor has no float16")
-    rendering = render(nest)
-    loops = loops_of(rendering)
-    return Compiled(rendering, toolchain.load(rendering.source, use_cache), loops)
+    module = render(LlvmEmitter(nest))
+    loops = tuple(map(inner_loop, module.calls))
+    return Compiled(module, toolchain.load(module.source, use_cache), loops)
 
 
-LLVM = Generator(
-    lambda step, vector: vectorize.nest(step, vector, llvm.toolchain().processor), compiled
-)
+def _nest(step: Step, vector: int) -> Nest:
+    """Return the nest for a step: two registers wide, so that dependent operations overlap."""
+    processor = llvm.toolchain().processor
+    width = min(2 * processor.vector_bytes // step.kernel.widest_itemsize, 64)
+    if step.extents[vector] < 2 * width and step.extents[vector] % width:
+        width = max(width // 2, 1)
+    return vectorize.nest(step, vector, width, width * _TILE_VECTORS, "efdFD", processor.has_fma)
+
+
+LLVM = Generator(_nest, compiled)
 
 
 def nest_for(step: Step, generator: Generator) -> tuple[Nest, Step, list[int]]:
@@ -90,13 +88,12 @@ class Launch:
         self.compiled = generator.compiled(self.nest, use_cache)
         self.driver = threads.driver(use_cache)
         self.work = step.size * step.kernel.cost
-        kernel, rendering = step.kernel, self.compiled.rendering
-        self.may_raise = not all(is_numpys(ufunc) for ufunc, _ in rendering.calls)
+        kernel, module = step.kernel, self.compiled.module
+        self.may_raise = not all(is_numpys(ufunc) for ufunc, _ in module.calls)
 
         cached = step.row_size * (1 if kernel.reduced[self.nest.vector] else self.nest.tile)
-        cache_bytes = cached * max(instruction.dtype.itemsize for instruction in kernel.body)
-        cache_bytes = (cache_bytes // CACHE_LINE + 2) * CACHE_LINE
-        self.scratch_bytes = rendering.cache_count * cache_bytes + rendering.tile_bytes
+        cache_bytes = (cached * kernel.widest_itemsize // CACHE_LINE + 2) * CACHE_LINE
+        self.scratch_bytes = module.cache_count * cache_bytes + module.tile_bytes
 
         self._fixed_words = array("q", [cache_bytes])
         for access, operand in zip(self.step.accesses, kernel.operands, strict=True):
@@ -168,13 +165,11 @@ class Launch:
         return job.status | (self._combine(partials, parts, given) if partials else 0)
 
     def _partials(self, parts: int) -> dict[int, tuple[HostBuffer, int]]:
+        """Return, by slot, room for each part's result of the reductions that are split."""
         step = self.step
         return {
-            step.accesses[operand].slot: (
-                HostBuffer.allocate(parts * step.operand_bytes(operand)),
-                0,
-            )
-            for value, operand in step.kernel.stores
+            step.accesses[k].slot: (HostBuffer.allocate(parts * step.operand_bytes(k)), 0)
+            for value, k in step.kernel.stores
             if parts > 1 and step.kernel.body[value].op is REDUCE
         }
 

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterable
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from arrayproto.common import hooks
 from arrayproto.jit import cache as disk
@@ -23,7 +23,7 @@ class Code(NamedTuple):
     """The address of a compiled function, valid while `library` lives."""
 
     address: int
-    library: Any
+    library: object
 
 
 class Toolchain:

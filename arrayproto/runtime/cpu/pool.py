@@ -1,7 +1,5 @@
 """Freed memory is kept for the next result: touching fresh pages costs more than a kernel."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -12,7 +10,7 @@ _SMALLEST_POOLED = 2**16  # malloc reuses smaller blocks well enough
 _MOST_BLOCKS = 64
 
 
-class Pool:
+class HostPool:
     """Idle blocks, oldest first.
 
     Blocks come back from finalisers, which can run anywhere. So there is no lock: a block belongs
@@ -20,22 +18,21 @@ class Pool:
     """
 
     def __init__(self) -> None:
-        self._idle: dict[int, NDArray[Any]] = {}
+        self._idle: dict[int, NDArray[np.uint8]] = {}
 
     @property
     def idle_bytes(self) -> int:
         """The bytes held for reuse."""
         return sum(block.nbytes for block in self._blocks())
 
-    def _blocks(self) -> list[NDArray[Any]]:
+    def _blocks(self) -> list[NDArray[np.uint8]]:
         return list(self._idle.copy().values())
 
-    def take(self, nbytes: int) -> NDArray[Any]:
+    def take(self, nbytes: int) -> NDArray[np.uint8]:
         """Return a block with room for `nbytes` from its first aligned address."""
         nbytes += ALIGNMENT
         if nbytes >= _SMALLEST_POOLED:
-            blocks: list[NDArray[Any]] = self._blocks()[::-1]
-            for block in blocks:  # the latest is the likeliest to be in cache
+            for block in reversed(self._blocks()):  # the latest is the likeliest to be in cache
                 fits = nbytes <= block.nbytes <= nbytes + nbytes // 8
                 if fits and self._idle.pop(id(block), None) is not None:
                     return block
@@ -45,7 +42,7 @@ class Pool:
             self.trim(0)
             return np.empty(nbytes, np.uint8)
 
-    def give_back(self, block: NDArray[Any]) -> None:
+    def give_back(self, block: NDArray[np.uint8]) -> None:
         """Keep a block for reuse, as far as the cap allows."""
         if block.nbytes >= _SMALLEST_POOLED:
             cap = setting("pool_bytes")
@@ -64,4 +61,4 @@ class Pool:
             idle_bytes -= block.nbytes
 
 
-POOL = Pool()
+POOL = HostPool()

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from arrayproto.jit.render.llvm.nest import Call
+from arrayproto.common.errors import UnsupportedError
+from arrayproto.jit.render.cpu.nest import Call
 
 _CALL_INFO = b"numpy_1.24_ufunc_call_info"
 _GET_FP_ERRORS = 28  # the place of PyUFunc_getfperr in NumPy's table of C functions
@@ -32,7 +33,7 @@ class InnerLoop(NamedTuple):
     """The function, context and extra data of a loop, and the capsule that keeps them valid."""
 
     pointers: tuple[int, int, int]
-    capsule: Any
+    capsule: object
 
 
 def _look_up(call: Call) -> InnerLoop | None:
@@ -63,9 +64,11 @@ def _passes_self_test() -> bool:
     return bool(status == 0 and np.array_equal(result, np.exp(data)))
 
 
-def inner_loop(call: Call) -> InnerLoop | None:
-    """Return a ufunc's loop for the given dtypes, or None if a kernel cannot call it."""
-    return _look_up(call) if _passes_self_test() else None
+def inner_loop(call: Call) -> InnerLoop:
+    """Return a ufunc's loop for the given dtypes, or raise `UnsupportedError`."""
+    if not _passes_self_test() or (loop := _look_up(call)) is None:
+        raise UnsupportedError(f"the loop of {call[0].__name__} is out of reach")
+    return loop
 
 
 @cache

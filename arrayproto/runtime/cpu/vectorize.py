@@ -1,21 +1,24 @@
-"""Choose how a step uses the processor's vectors."""
+"""Choose how a step uses the processor's vectors.
+
+The choice depends on extents and strides, so one kernel may be compiled for several nests.
+"""
 
 import math
 from dataclasses import replace
 
-from arrayproto.jit.ir import layout
-from arrayproto.jit.ir.ops import REDUCE, is_float_sum
-from arrayproto.jit.kernel import Step
-from arrayproto.jit.render.llvm.nest import Nest
-from arrayproto.runtime.cpu.llvm import Processor
+import numpy as np
 
-SHORT_ROW = 32  # rows up to this length are folded side by side, one to a lane
+from arrayproto.jit.ir import layout
+from arrayproto.jit.ir.ops import REDUCE
+from arrayproto.jit.kernel import Step
+from arrayproto.jit.render.cpu.nest import Nest
+
+SHORT_ROW = 32  # rows up to this length are reduced side by side, one to a lane
 _SHORTEST_VECTOR_LOOP = 8
 _REPACK_REUSE = 16  # an operand that is read this often is worth copying into a better order
-_TILE_VECTORS = 32
 _SUM_TILE_VECTORS = 16  # as in NumPy's pairwise sum, no accumulator takes more terms in sequence
-TRANSPOSE_TILE = 64
-COLUMN_TILE = 2048  # long runs of each row keep the hardware prefetcher going
+_TRANSPOSE_TILE = 64
+_COLUMN_TILE = 2048  # long runs of each row keep the hardware prefetcher going
 
 
 def vector_loop(step: Step) -> int:
@@ -47,36 +50,37 @@ def repacked(step: Step, vector: int) -> tuple[Step, list[int]]:
     return replace(step, accesses=tuple(accesses), prepared={}), moved
 
 
-def transposed_order(step: Step, vector: int) -> tuple[int, ...] | None:
+def _transposed_order(step: Step, vector: int) -> tuple[int, ...] | None:
     """Return an order that ends with an outer loop along which a strided operand is contiguous.
 
     Running it inside narrow tiles uses each of that operand's cache lines before it is evicted.
     """
     if not any(step.kernel.reduced):
         for access in step.accesses:
-            if abs(access.strides[vector]) > TRANSPOSE_TILE and 1 in access.strides[:vector]:
+            if abs(access.strides[vector]) > _TRANSPOSE_TILE and 1 in access.strides[:vector]:
                 inner = vector, access.strides.index(1)
                 return *(loop for loop in range(len(step.extents)) if loop not in inner), *inner
     return None
 
 
-def nest(step: Step, vector: int, processor: Processor) -> Nest:
-    """Return the nest for a step: two registers wide, so that dependent operations overlap."""
+def nest(
+    step: Step, vector: int, width: int, tile: int, tiled_sums: str, has_fma: bool = False
+) -> Nest:
+    """Return the nest for a step, starting from a language's usual `width` and `tile`.
+
+    `tiled_sums` has the codes of the dtypes whose sums are only accurate in short tiles.
+    """
     kernel = step.kernel
-    widest = max(instruction.dtype.itemsize for instruction in kernel.body)
-    width = min(2 * processor.vector_bytes // widest, 64)
-    if step.extents[vector] < 2 * width and step.extents[vector] % width:
-        width = max(width // 2, 1)
-    tile = width * _TILE_VECTORS
     if kernel.reduced[vector]:
+        sums = (i.dtype for i in kernel.body if i.op is REDUCE and i.param is np.add)
         if kernel.keeps_order:
             width = 1
-        elif any(i.op is REDUCE and is_float_sum(i.param, i.dtype) for i in kernel.body):
+        elif any(dtype.char in tiled_sums for dtype in sums):
             tile = width * _SUM_TILE_VECTORS
     elif kernel.splittable:
-        tile = COLUMN_TILE
+        tile = _COLUMN_TILE
     order = tuple(range(len(step.extents)))
-    if transposed := transposed_order(step, vector):
-        order, tile = transposed, max(width, TRANSPOSE_TILE)
+    if transposed := _transposed_order(step, vector):
+        order, tile = transposed, max(width, _TRANSPOSE_TILE)
     contiguous = tuple(access.strides[vector] == 1 for access in step.accesses)
-    return Nest(kernel, order, vector, width, tile, contiguous, processor.has_fma)
+    return Nest(kernel, order, vector, width, tile, contiguous, has_fma)

@@ -5,10 +5,11 @@ import re
 import weakref
 from contextlib import suppress
 from functools import cache
-from importlib import metadata, util
+from importlib import import_module, metadata, util
 from pathlib import Path
 from string import Template
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 from arrayproto.common import hooks
 from arrayproto.common.errors import BackendUnavailableError
@@ -16,6 +17,9 @@ from arrayproto.jit import cache as disk
 from arrayproto.jit.render.wasm.builder import MEMORY_BYTES, ORIGIN
 from arrayproto.runtime.cpu import llvm
 from arrayproto.runtime.cpu.ufunc_loops import status_function
+
+if TYPE_CHECKING:
+    from wasmtime import Engine, Linker, Module
 
 FAILED = 2**16  # in a kernel's status: wasmtime could not run it to its end
 
@@ -46,18 +50,17 @@ def _version() -> int:
         return 0
 
 
-def package() -> Any:
+def package() -> ModuleType:
     """Return wasmtime, or raise `BackendUnavailableError`."""
     if not is_installed():
         raise BackendUnavailableError(f"'wasm' needs wasmtime {_OLDEST_VERSION} or later: {_FIX}")
     try:
-        import wasmtime
+        return import_module("wasmtime")
     except (ImportError, OSError, RuntimeError) as error:
         raise BackendUnavailableError(f"wasmtime does not load ({error}): {_FIX}") from error
-    return wasmtime
 
 
-def _address(pointer: Any) -> int:
+def _address(pointer: "ctypes._CData") -> int:
     return ctypes.cast(pointer, ctypes.c_void_p).value or 0
 
 
@@ -84,7 +87,7 @@ class Runtime:
         imports = [(name, _address(library[name])) for name in names]
         return llvm.toolchain().load(source, self._use_cache, imports)
 
-    def _new_engine(self, new_memory: int) -> Any:
+    def _new_engine(self, new_memory: int) -> "Engine":
         config, ffi = self._wasmtime.Config(), self._wasmtime._ffi
         for name, value in _OPTIONS.items():
             setattr(config, name, value)
@@ -95,7 +98,7 @@ class Runtime:
         ffi.wasmtime_config_host_memory_creator_set(config.ptr(), ctypes.byref(creator))
         return self._wasmtime.Engine(config)
 
-    def _new_linker(self, call_numpy: int) -> Any:
+    def _new_linker(self, call_numpy: int) -> "Linker":
         wasmtime, ffi = self._wasmtime, self._wasmtime._ffi
         linker, word = wasmtime.Linker(self._engine), wasmtime.ValType.i64
         signature = wasmtime.FuncType([word() for _ in range(4)], [word()])
@@ -115,7 +118,7 @@ class Runtime:
         weakref.finalize(linked, delete, pointer).atexit = False
         return llvm.Code(self._run_box, linked), (_address(self._engine.ptr()), _address(pointer))
 
-    def _module(self, source: str) -> Any:
+    def _module(self, source: str) -> "Module":
         wasmtime, key = self._wasmtime, self._identity + source
         if self._use_cache and (saved := disk.load(key)) is not None:
             with suppress(wasmtime.WasmtimeError):  # the engine had other options

@@ -1,9 +1,6 @@
 """How CUDA, HIP and OpenCL differ, beyond what is in their own ``.h`` files."""
 
-from functools import cache
 from typing import NamedTuple
-
-from arrayproto.jit.render.c.library import Library
 
 _LEAST_PARAMETER_BYTES = 1024  # that every OpenCL device takes
 
@@ -27,16 +24,6 @@ class Dialect(NamedTuple):
     barrier: str
     warp: int
     has_addresses: bool
-
-    @property
-    def library(self) -> Library:
-        """The definitions that kernels can use."""
-        return _library(self.files)
-
-
-@cache
-def _library(files: tuple[str, ...]) -> Library:
-    return Library("types", "real", "complex", *files)
 
 
 def fits_in_parameters(argument_bytes: int, memories: int) -> bool:

@@ -4,14 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from arrayproto.common.errors import UnsupportedError, name_of
-from arrayproto.jit.ir.ops import DType
+from arrayproto.jit.ir.ops import SINGLE, DType, part_of
 from arrayproto.jit.render.c import ops
 from arrayproto.jit.render.c.dialects import Dialect, fits_in_parameters
+from arrayproto.jit.render.c.library import library
 from arrayproto.jit.render.gpu.language import ENTRY_POINT, WORD_BYTES, Language, Signature
 
 _EACH = '#define EACH(name, count) _Pragma("unroll") for (int name = 0; name < count; ++name)\n'
-_SINGLE = np.dtype(np.float32)
 _NAMES = {"?": "bool", "e": "f16", "f": "float", "d": "double"}
 
 
@@ -20,7 +19,7 @@ def _real_type(dtype: DType) -> str:
 
 
 def _widened(value: str, dtype: DType) -> tuple[str, DType]:
-    return (f"float_of_half({value})", _SINGLE) if dtype == np.half else (value, dtype)
+    return (f"float_of_half({value})", SINGLE) if dtype == np.half else (value, dtype)
 
 
 def _truncation(after: DType) -> str:
@@ -32,10 +31,13 @@ def _truncation(after: DType) -> str:
 class C(Language):
     """Writes one kernel."""
 
+    expressions = ops.expression
+
     def __init__(self, dialect: Dialect, signature: Signature) -> None:
         super().__init__(signature)
         self.dialect, self.barrier, self.warp = dialect, dialect.barrier, dialect.warp
         self.thread, self.block_x, self.block_y = (f"(Index){place}" for place in dialect.places)
+        self._library = library(dialect.files)
         self._shared: dict[str, str] = {}
         self._packs: dict[str, str] = {}
 
@@ -81,8 +83,7 @@ class C(Language):
 
     def _completed(self, source: str) -> str:
         index = f"typedef {'i64' if self.signature.is_wide else 'i32'} Index;\n"
-        library = self.dialect.library
-        return self.dialect.macros + _EACH + library.linked(source, first=index)
+        return self.dialect.macros + _EACH + self._library.linked(source, first=index)
 
     def _held(self, dtype: DType) -> str:
         """Return the type in memory, where NumPy takes any byte but zero for true."""
@@ -116,7 +117,7 @@ class C(Language):
 
     def literal(self, value: object, dtype: DType) -> str:
         if dtype.kind == "c":
-            part = np.finfo(dtype).dtype
+            part = part_of(dtype)
             return self.cast(self.literal(value, part), part, dtype)
         bits = int(np.array(value, dtype).view(f"u{dtype.itemsize}"))
         return f"from_bits<{self._held(dtype)}>({bits:#x})"
@@ -168,19 +169,9 @@ class C(Language):
     def bit_cast(self, value: str, before: DType, after: DType) -> str:
         return f"from_bits<{self._held(after)}>(bits_of<{self._held(before)}>({value}))"
 
-    def apply(
-        self,
-        ufunc: np.ufunc,
-        values: Sequence[str],
-        inputs: Sequence[DType],
-        dtype: DType,
-        output: int = 0,
-    ) -> str:
-        text = ops.expression(ufunc, inputs, output)
-        if text is None:
-            raise UnsupportedError(f"it has no {name_of(ufunc)} for {inputs[0]}")
+    def _fill(self, text: str, values: Sequence[str], inputs: Sequence[DType], dtype: DType) -> str:
         values, inputs = zip(*map(_widened, values, inputs), strict=True)
-        text = self.dialect.library.specialized(text, _real_type(inputs[0])).format(*values)
+        text = self._library.specialized(text, _real_type(inputs[0])).format(*values)
         if dtype == np.half:
             return f"half_of_float({text})"
         return f"({text})" if dtype.kind == "c" else f"({self.type_of(dtype)})({text})"
@@ -193,6 +184,6 @@ class C(Language):
     def from_partner(self, value: str, dtype: DType, distance: int) -> str:
         if dtype.kind != "c":
             return f"from_partner<{self._held(dtype)}>({value}, {distance})"
-        part = np.finfo(dtype).dtype
+        part = part_of(dtype)
         parts = (self.from_partner(f"{value}.{name}", part, distance) for name in ("re", "im"))
         return f"complex_of<{_real_type(dtype)}>({', '.join(parts)})"

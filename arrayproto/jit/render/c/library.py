@@ -5,6 +5,7 @@ arithmetic wraps in; ``B``, the one of its own size; or a generic type.
 """
 
 import re
+from functools import cache
 from importlib.resources import files
 
 from arrayproto.jit.render.gpu.linker import DEFINITION, Linker
@@ -19,19 +20,14 @@ def _types(kind: str) -> dict[str, str]:
     return {"T": kind, "U": "u64" if bits == "64" else "u32", "B": f"u{bits}"}
 
 
-class Library(Linker):
-    """The definitions in some files, of which the later take precedence."""
-
-    def __init__(self, *names: str) -> None:
-        definitions: dict[str, str] = {}
-        for name in names:
-            for text in DEFINITION.findall((files(__package__) / f"{name}.h").read_text()):
-                own_name = "".join(_NAME.findall(text)[0])
-                definitions[own_name] = text if text.startswith("typedef") else f"INLINE {text}"
-        first_lines = {name: text.partition("\n")[0] for name, text in definitions.items()}
-        generic = {
-            name
-            for name, line in first_lines.items()
-            if _IS_GENERIC.search(line.partition(") {")[0])
-        }
-        super().__init__(definitions, generic, _types, default="double")
+@cache
+def library(own_files: tuple[str, ...]) -> Linker:
+    """Return the common definitions and a dialect's own. Later files take precedence."""
+    definitions: dict[str, str] = {}
+    for name in ("types", "real", "complex", *own_files):
+        for text in DEFINITION.findall((files(__package__) / f"{name}.h").read_text()):
+            own_name = "".join(_NAME.findall(text)[0])
+            definitions[own_name] = text if text.startswith("typedef") else f"INLINE {text}"
+    heads = {name: re.split(r"\n|\) {", text)[0] for name, text in definitions.items()}
+    generic = {name for name, head in heads.items() if _IS_GENERIC.search(head)}
+    return Linker(definitions, generic, _types, default="double")

@@ -1,31 +1,16 @@
-"""Each ufunc as a C expression, by the kinds of dtype that it serves.
+"""The ufuncs that `gpu.ops` lacks, as C expressions, by the kinds of dtype that they serve.
 
 ``{0}`` and ``{1}`` are the arguments, with float16 already widened, and ``T`` is their real type.
 The result is cast to the dtype of the output. The functions are C's, or in the ``.h`` files.
 """
 
-import sys
-from collections.abc import Sequence
-
-import numpy as np
-
-from arrayproto.jit.ir.ops import DType, is_numpys
-
-# For each output if there are several.
-_Expression = str | tuple[str, ...]
-
-# The kinds of int64 with uint64, either way round.
-_MIXED = {"iu": "m", "ui": "w"}
+from arrayproto.jit.render.gpu.ops import COMPARISONS, Expressions, TableRow
 
 _IN_C = {
     **{name: name for name in "sqrt exp exp2 expm1 log log1p".split()},
     **{name: name for name in "sin cos tan sinh cosh tanh rint fabs signbit".split()},
     **{name: name for name in "floor ceil trunc isnan isinf isfinite".split()},
     **{f"arc{name}": f"a{name}" for name in "sin cos tan sinh cosh tanh".split()},
-}
-_COMPARISONS = {
-    **{"less": "<", "less_equal": "<=", "equal": "=="},
-    **{"greater": ">", "greater_equal": ">=", "not_equal": "!="},
 }
 _LOGIC = {"logical_and": "&", "logical_or": "|", "logical_xor": "^"}
 _OF_COMPLEX = {
@@ -34,42 +19,22 @@ _OF_COMPLEX = {
 }
 _IN_DOUBLES = "exp log sqrt sin cos tan sinh cosh tanh"
 
-_ROWS: list[tuple[str, str, _Expression]] = [
+_ROWS: list[TableRow] = [
     *((name, "f", function + "({0})") for name, function in _IN_C.items()),
-    *((name, "biuf", f"{{0}} {sign} {{1}}") for name, sign in _COMPARISONS.items()),
-    *((name, "m", f"compare({{0}}, {{1}}) {sign} 0") for name, sign in _COMPARISONS.items()),
-    *((name, "w", f"0 {sign} compare({{1}}, {{0}})") for name, sign in _COMPARISONS.items()),
+    *((name, "biuf", f"{{0}} {sign} {{1}}") for name, sign in COMPARISONS.items()),
     *((name, "biuf", f"({{0}} != 0) {sign} ({{1}} != 0)") for name, sign in _LOGIC.items()),
     ("logical_not", "biuf", "{0} == 0"),
-    ("positive", "iufc", "{0}"),
     # Booleans and integers
-    ("add maximum fmax", "b", "{0} | {1}"),
-    ("multiply minimum fmin", "b", "{0} & {1}"),
-    ("invert", "b", "!{0}"),
-    ("absolute", "b", "{0}"),
     ("conjugate floor ceil trunc", "biu", "{0}"),
-    ("isnan isinf", "biu", "false"),
-    ("isfinite", "biu", "true"),
-    ("bitwise_and", "biu", "{0} & {1}"),
-    ("bitwise_or", "biu", "{0} | {1}"),
     ("bitwise_xor", "biu", "{0} ^ {1}"),
-    ("invert", "iu", "~{0}"),
     ("add", "iu", "wrapping({0}) + wrapping({1})"),
     ("subtract", "iu", "wrapping({0}) - wrapping({1})"),
     ("multiply", "iu", "wrapping({0}) * wrapping({1})"),
     ("square", "iu", "wrapping({0}) * wrapping({0})"),
     ("negative", "iu", "0 - wrapping({0})"),
-    ("absolute", "iu", "magnitude({0})"),
     ("sign", "iu", "({0} > 0) - ({0} < 0)"),
-    ("reciprocal", "i", "integer_reciprocal({0})"),
-    ("reciprocal", "u", "{0} == 1"),
     ("maximum fmax", "iu", "{0} > {1} ? {0} : {1}"),
     ("minimum fmin", "iu", "{0} < {1} ? {0} : {1}"),
-    ("floor_divide", "iu", "integer_quotient({0}, {1})"),
-    ("remainder", "iu", "integer_rest({0}, {1})"),
-    ("divmod", "iu", ("integer_quotient({0}, {1})", "integer_rest({0}, {1})")),
-    ("fmod", "iu", "truncated_rest({0}, {1})"),
-    ("power", "iu", "integer_power({0}, {1})"),
     ("left_shift", "iu", "can_shift({1}) ? wrapping({0}) << {1} : 0"),
     ("right_shift", "iu", "can_shift({1}) ? {0} >> {1} : -({0} < 0)"),
     ("gcd", "iu", "common_divisor(magnitude({0}), magnitude({1}))"),
@@ -92,7 +57,6 @@ _ROWS: list[tuple[str, str, _Expression]] = [
     ("fmin", "f", "{0} < {1} || isnan({1}) ? {0} : {1}"),
     ("floor_divide", "f", "float_quotient({0}, {1})"),
     ("remainder", "f", "float_rest({0}, {1})"),
-    ("divmod", "f", ("float_quotient({0}, {1})", "float_rest({0}, {1})")),
     ("fmod", "f", "fmod({0}, {1})"),
     ("power float_power", "f", "power({0}, {1})"),
     ("arctan2", "f", "atan2({0}, {1})"),
@@ -117,10 +81,6 @@ _ROWS: list[tuple[str, str, _Expression]] = [
     *((name, "c", f"from_wide(wide_{name}(to_wide({{0}})))") for name in _IN_DOUBLES.split()),
     *((name, "c", f"is_nonzero({{0}}) {sign} is_nonzero({{1}})") for name, sign in _LOGIC.items()),
     ("logical_not", "c", "!is_nonzero({0})"),
-    ("not_equal", "c", "!complex_equal({0}, {1})"),
-    ("greater", "c", "complex_less({1}, {0})"),
-    ("greater_equal", "c", "complex_less_equal({1}, {0})"),
-    ("square", "c", "complex_multiply({0}, {0})"),
     ("float_power", "c", "complex_power({0}, {1})"),
     ("absolute", "c", "hypotenuse({0}.re, {0}.im)"),
     ("rint", "c", "complex_of(rint({0}.re), rint({0}.im))"),
@@ -141,18 +101,4 @@ _ROWS: list[tuple[str, str, _Expression]] = [
     ("special.xlogy", "f", "{0} == 0 && !isnan({1}) ? 0 : {0} * log((double){1})"),
 ]
 
-_EXPRESSIONS = {
-    (name, kind): text for names, kinds, text in _ROWS for name in names.split() for kind in kinds
-}
-_NOT_BY_WIDENING = np.nextafter, np.spacing
-
-
-def expression(ufunc: np.ufunc, inputs: Sequence[DType], output: int = 0) -> str | None:
-    """Return the expression for one output of a ufunc's loop, or None if there is none."""
-    name, kinds = ufunc.__name__, "".join(dtype.kind for dtype in inputs)
-    if getattr(sys.modules.get("scipy.special"), name, None) is ufunc:
-        name = f"special.{name}"
-    elif not is_numpys(ufunc) or (ufunc in _NOT_BY_WIDENING and inputs[0] == np.half):
-        return None
-    text = _EXPRESSIONS.get((name, _MIXED.get(kinds, kinds[0])))
-    return text[output] if isinstance(text, tuple) else text
+expression = Expressions(_ROWS)

@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from arrayproto.common.errors import UnsupportedError
+from arrayproto.common.errors import UnsupportedError, name_of
 from arrayproto.jit.ir.ops import DType
+from arrayproto.jit.render.gpu.ops import Expressions
 
 ENTRY_POINT = "fused"
 WORD_BYTES = 8
@@ -63,6 +64,8 @@ class Language(ABC):
         than ``Index``, so it meets others only through a `variable` of that type.
     barrier : str
         The statement at which a block's threads wait for each other's writes to `shared` arrays.
+    expressions : Expressions
+        The table of its ufuncs.
     warp : int
         The threads that can use `from_partner` on each other.
     """
@@ -71,6 +74,7 @@ class Language(ABC):
     block_x: str
     block_y: str
     barrier: str
+    expressions: Expressions
     warp = 1
 
     def __init__(self, signature: Signature) -> None:
@@ -158,6 +162,9 @@ class Language(ABC):
         """Return the bits of a variable as another dtype."""
 
     @abstractmethod
+    def _fill(self, text: str, values: Sequence[str], inputs: Sequence[DType], dtype: DType) -> str:
+        """Return an entry of `expressions` with its arguments, as a value of `dtype`."""
+
     def apply(
         self,
         ufunc: np.ufunc,
@@ -167,6 +174,10 @@ class Language(ABC):
         output: int = 0,
     ) -> str:
         """Return one output of a ufunc's loop, which has `dtype`."""
+        text = self.expressions(ufunc, inputs, output)
+        if text is None:
+            raise UnsupportedError(f"it has no {name_of(ufunc)} for {inputs[0]}")
+        return self._fill(text, values, inputs, dtype)
 
     def multiply_add(self, a: str, b: str, addend: str, dtype: DType) -> str:
         """Return ``a * b + addend``, which may be rounded once or twice."""

@@ -21,9 +21,9 @@ from arrayproto.jit.ir.ops import (
     keeps_order,
 )
 from arrayproto.jit.kernel import Instruction, Store
-from arrayproto.jit.render.gpu.folds import Fold
 from arrayproto.jit.render.gpu.language import Port, Rendering, Signature, Writer
 from arrayproto.jit.render.gpu.positions import Positions
+from arrayproto.jit.render.gpu.reductions import TeamReduction
 from arrayproto.jit.render.gpu.tiling import Tiling, is_by_columns
 
 
@@ -60,11 +60,8 @@ class _Sweeps:
         self.lines: list[str] = []
         self.defined: set[int] = set()
         self.axes: list[_Axes] = []
-        self.phases: list[int] = []  # how many reductions in a chain each value waits for
         for instruction in self.body:
             self.axes.append(self._axes_of(instruction))
-            waits = max((self.phases[arg] for arg in instruction.args), default=0)
-            self.phases.append(waits + (instruction.op is REDUCE))
 
     def _axes_of(self, instruction: Instruction) -> _Axes:
         if instruction.op in (LOAD, INDEX):
@@ -94,11 +91,12 @@ class _Sweeps:
             self.lines.append(self.positions.index("first", "begin + member"))
             self.lines += self.positions.of_items()
         swept = [store for store in self.kernel.stores if self._operand_axes(store.operand).items]
-        folds = [number for number, i in enumerate(self.body) if i.op is REDUCE]
-        for phase in range(max(self.phases) + 1):
+        reductions = [number for number, i in enumerate(self.body) if i.op is REDUCE]
+        phases = self.kernel.phases
+        for phase in range(max(phases) + 1):
             self._sweep(
-                [number for number in folds if self.phases[number] == phase + 1],
-                [store for store in swept if self.phases[store.value] == phase],
+                [number for number in reductions if phases[number] == phase + 1],
+                [store for store in swept if phases[store.value] == phase],
             )
         for store in self.kernel.stores:
             if store not in swept:
@@ -108,10 +106,7 @@ class _Sweeps:
 
     def _needed(self, values: Iterable[int]) -> list[int]:
         """Return what has yet to be defined for some values, with the loads first."""
-        needed = set(values) - self.defined
-        for number in reversed(range(len(self.body))):
-            if number in needed:
-                needed.update(set(self.body[number].args) - self.defined)
+        needed = self.kernel.needed(values, self.defined)
         return sorted(needed, key=lambda number: (self.body[number].op is not LOAD, number))
 
     def _sweep(self, reductions: list[int], stores: list[Store]) -> None:
@@ -122,31 +117,34 @@ class _Sweeps:
         needed = self._needed([*terms, *(store.value for store in stores)])
         per_item = [number for number in needed if self.axes[number].items]
         self._define(number for number in needed if number not in per_item)
-        folds = list(map(self._fold, reductions))
-        self.lines += (line for fold in folds for line in fold.begin())
+        accumulators = [
+            TeamReduction(self.positions, self.body[number], f"v{number}", str(self.axes[number]))
+            for number in reductions
+        ]
+        self.lines += (line for accumulator in accumulators for line in accumulator.begin())
         if not self.tiling.is_resident:
             start = self.positions.index("first", "begin + member")
             self.lines.append(f"for ({start} first < end; first += TEAM * DEPTH) {{")
             self.lines += self.positions.of_items()
         self._define(per_item)
-        for fold, term in zip(folds, terms, strict=True):
-            self._take_in(fold, term)
+        for accumulator, term in zip(accumulators, terms, strict=True):
+            self._take_in(accumulator, term)
         for store in stores:
             self._store(store)
         if not self.tiling.is_resident:
             self.lines.append("}")
             self.defined.difference_update(per_item)
-        self.lines += (line for fold in folds for line in fold.end())
+        self.lines += (line for accumulator in accumulators for line in accumulator.end())
         self.defined.update(reductions)
 
-    def _fold(self, number: int) -> Fold:
-        _, dtype, _, ufunc = self.body[number]
-        return Fold(self.tiling, self.language, ufunc, dtype, f"v{number}", str(self.axes[number]))
-
-    def _take_in(self, fold: Fold, term: int) -> None:
+    def _take_in(self, accumulator: TeamReduction, term: int) -> None:
         axes = _Axes(items=True, lanes=not is_by_columns(self.kernel))
         exists = "exists[k]" + axes.lanes * f" && lane < {self.positions.lanes()}"
-        take = fold.in_order if keeps_order(fold.ufunc, fold.dtype) else fold.in_pairs
+        take = (
+            accumulator.in_order
+            if keeps_order(accumulator.ufunc, accumulator.dtype)
+            else accumulator.in_pairs
+        )
         self.lines += take(self._counts(axes), self._value(term), exists)
 
     def _define(self, numbers: Iterable[int]) -> None:
@@ -186,9 +184,8 @@ class _Sweeps:
         result = language.apply(op, values, inputs, dtype, param)
         if op is np.power and dtype.char in "fd" and self.body[args[1]].op is SCALAR:
             # NumPy takes this shortcut, which differs at -0 and -inf.
-            is_root = language.apply(
-                np.equal, [values[1], language.literal(0.5, dtype)], inputs, BOOL
-            )
+            half = language.literal(0.5, dtype)
+            is_root = language.apply(np.equal, [values[1], half], inputs, BOOL)
             root = language.apply(np.sqrt, values[:1], inputs[:1], dtype)
             return language.choice(is_root, root, result, dtype)
         return result
@@ -208,6 +205,5 @@ class _Sweeps:
         else:
             statements = self._each(axes._replace(items=False), statement)
         condition = "has_row && exists[k]" if axes.items else "has_row && member == 0"
-        self.lines += self._each(
-            axes._replace(lanes=False), f"if ({condition}) {{", *statements, "}"
-        )
+        guarded = f"if ({condition}) {{", *statements, "}"
+        self.lines += self._each(axes._replace(lanes=False), *guarded)

@@ -2,22 +2,17 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from itertools import count
 
-Integer = str | int  # an i64 value or constant
+from arrayproto.jit.render.cpu.language import Builder, Integer, Loop
+
+_SIGNATURE = "i64 @kernel(ptr %frame, ptr %box, ptr %scratch, ptr %take_status)"
 
 
-@dataclass
-class Loop:
-    """A running loop. Its body may choose the `step` of each iteration."""
-
-    counter: str
-    step: Integer
-
-
-class Builder:
+class LlvmBuilder(Builder[str]):
     """The body of a function, which starts with an entry block that can be added to later."""
+
+    frame, box, scratch = "%frame", "%box", "%scratch"
 
     def __init__(self) -> None:
         self._entry: list[str] = []
@@ -46,21 +41,24 @@ class Builder:
         return ""
 
     def integer(self, op: str, left: Integer, right: Integer) -> str:
-        """Return the result of an i64 operation."""
+        """Return the result of any i64 instruction with two operands."""
         return self.value(f"{op} i64 {left}, {right}")
 
-    def smaller(self, left: Integer, right: Integer) -> str:
-        """Return the smaller of two i64 values."""
-        return self.intrinsic("i64", "smin.i64", ("i64", left), ("i64", right))
+    def smaller(self, left: Integer, right: Integer, sign: str) -> str:
+        return self.intrinsic("i64", f"{sign}min.i64", ("i64", left), ("i64", right))
 
-    def offset(self, pointer: str, amount: Integer, unit: int = 1, at_entry: bool = False) -> str:
-        """Return `pointer` advanced by `amount` units of `unit` bytes."""
-        return self.value(f"getelementptr [{unit} x i8], ptr {pointer}, i64 {amount}", at_entry)
+    def offset(self, address: str, amount: Integer, unit: int = 1, at_entry: bool = False) -> str:
+        return self.value(f"getelementptr [{unit} x i8], ptr {address}, i64 {amount}", at_entry)
 
-    def word(self, pointer: str, position: int, kind: str = "i64", at_entry: bool = False) -> str:
+    def element(self, array: str, position: int, kind: str, at_entry: bool = False) -> str:
         """Load the 8-byte word at `position` of an array."""
-        address = self.offset(pointer, position, 8, at_entry)
-        return self.value(f"load {kind}, ptr {address}", at_entry)
+        return self.value(f"load {kind}, ptr {self.offset(array, position, 8, at_entry)}", at_entry)
+
+    def word(self, array: str, position: int) -> str:
+        return self.element(array, position, "i64", at_entry=True)
+
+    def pointer(self, array: str, position: int) -> str:
+        return self.element(array, position, "ptr", at_entry=True)
 
     def variable(self, kind: str, initial: Integer | None = None) -> str:
         """Return the address of a new local variable."""
@@ -102,7 +100,7 @@ class Builder:
         again = self.integer("icmp slt", following, stop)
         self.do(f"br i1 {again}, label %{body}, label %{after}\n{after}:")
 
-    def module(self, signature: str) -> str:
+    def module(self) -> str:
         """Return a module that defines the function."""
-        opening = f'define {signature} nounwind "min-legal-vector-width"="512" {{'
+        opening = f'define {_SIGNATURE} nounwind "min-legal-vector-width"="512" {{'
         return "\n".join([*self._declarations, opening, *self._entry, *self._lines, "}\n"])

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from arrayproto.jit.ir.ops import BOOL, DType
-from arrayproto.jit.render.llvm.vectors import DOUBLE, HALF, INT32, INT64, SINGLE, Vector, Vectors
+from arrayproto.jit.ir.ops import BOOL, DOUBLE, HALF, INT32, INT64, SINGLE, DType, part_of
+from arrayproto.jit.render.llvm.vectors import Vector, Vectors
 
 
 def cast(v: Vectors, x: Vector, dtype: DType) -> Vector:
@@ -22,13 +22,13 @@ def cast(v: Vectors, x: Vector, dtype: DType) -> Vector:
         return v.emit(HALF, f"bitcast <{v.width} x half> {half} to {v.type(HALF)}")
     if after == "b" and before == "c":
         halves = (v.shuffle(x, range(first, 2 * v.width, 2)) for first in (0, 1))
-        real, imaginary = (cast(v, Vector(half, _real(x.dtype)), BOOL) for half in halves)
+        real, imaginary = (cast(v, Vector(half, part_of(x.dtype)), BOOL) for half in halves)
         return v.binary("or", real, imaginary)
     if after == "b":
         return v.compare("ne", x, 0)
     if after == "c" and before != "c":
         lanes = (lane for i in range(v.width) for lane in (i, v.width))
-        return Vector(v.shuffle(cast(v, x, _real(dtype)), lanes, "zeroinitializer"), dtype)
+        return Vector(v.shuffle(cast(v, x, part_of(dtype)), lanes, "zeroinitializer"), dtype)
     narrows = dtype.itemsize < x.dtype.itemsize
     if before in "fc":
         if after in "iu":
@@ -37,10 +37,6 @@ def cast(v: Vectors, x: Vector, dtype: DType) -> Vector:
     if after == "f":
         return v.convert("sitofp" if before == "i" else "uitofp", x, dtype)
     return v.convert("trunc" if narrows else "sext" if before == "i" else "zext", x, dtype)
-
-
-def _real(dtype: DType) -> DType:
-    return np.dtype(dtype.char.lower())
 
 
 def _truncate(v: Vectors, x: Vector, dtype: DType) -> Vector:

@@ -1,14 +1,18 @@
-"""Loads and stores for one step of the loop over a tile."""
+"""Loads, stores and accumulators for one step of the loop over a tile."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Sequence
 
 import numpy as np
 
-from arrayproto.jit.ir.ops import BOOL, DType
-from arrayproto.jit.render.llvm.builder import Builder, Integer
-from arrayproto.jit.render.llvm.vectors import INT32, INT64, Vector, Vectors, parts
+from arrayproto.jit.ir.ops import BOOL, DOUBLE, INT32, INT64, DType
+from arrayproto.jit.render.cpu.language import Integer, Lanes
+from arrayproto.jit.render.cpu.nest import CACHE_LINE
+from arrayproto.jit.render.llvm import ops
+from arrayproto.jit.render.llvm.builder import LlvmBuilder
+from arrayproto.jit.render.llvm.casts import cast
+from arrayproto.jit.render.llvm.vectors import Vector, Vectors, parts
 
-CACHE_LINE = 64
 _FIRST_LEVEL, _SECOND_LEVEL = 3, 2  # LLVM's names for the caches to prefetch into
 _BYTE = np.dtype(np.uint8)
 
@@ -17,15 +21,17 @@ def _in_memory(dtype: DType) -> DType:
     return _BYTE if dtype.kind == "b" else dtype
 
 
-class Lanes(Vectors):
+class LlvmLanes(Vectors, Lanes[str, Vector]):
     """The vector that starts `start` elements into a tile.
 
     With `remaining`, only that many lanes are real. The others repeat the first, so that they
     raise no floating-point error of their own.
     """
 
+    apply = ops.apply
+
     def __init__(
-        self, builder: Builder, width: int, start: Integer = 0, remaining: str | None = None
+        self, builder: LlvmBuilder, width: int, start: Integer = 0, remaining: str | None = None
     ) -> None:
         super().__init__(builder, width)
         self.start = start
@@ -34,37 +40,46 @@ class Lanes(Vectors):
             limit = self.spread_integer(remaining, INT32)
             self.mask = self.compare("lt", self.lane_numbers(INT32), limit)
 
-    def offsets(self, stride: Integer) -> Vector:
+    def _offsets(self, stride: Integer) -> Vector:
         """Return `stride` times each lane's distance from the first."""
         numbers = self.lane_numbers(INT64)
         distances = self.binary("mul", numbers, self.spread_integer(stride))
         return distances if self.mask is None else self.select(self.mask, distances, 0)
 
-    def load(self, tile: str, dtype: DType) -> Vector:
-        """Read from a contiguous tile."""
+    def progression(self, first: str, step: str, dtype: DType) -> Vector:
+        distances = cast(self, self._offsets(step), dtype)
+        return self.binary("add", self.spread_integer(first, dtype), distances)
+
+    def load(self, tile: str, dtype: DType, stride: str | None = None) -> Vector:
+        if stride is not None:
+            return self._gather(tile, stride, dtype)
         stored, address = _in_memory(dtype), self.builder.offset(tile, self.start, dtype.itemsize)
         kind = self.type(stored)
         if self.mask is None:
             raw = self.builder.value(f"load {kind}, ptr {address}, align 1")
         else:
-            first = self.spread(Lanes(self.builder, 1).load(address, stored))
+            first = self.spread(LlvmLanes(self.builder, 1).load(address, stored))
             args = ("ptr", address), ("i32", 1), self._lane_mask(stored), (kind, first.name)
             raw = self.builder.intrinsic(kind, f"masked.load.{self.suffix(stored)}.p0", *args)
         return self._from_memory(Vector(raw, stored), dtype)
 
     def prefetch(self, tile: str, dtype: DType, distance: Integer) -> None:
-        """Ask for the memory `distance` bytes past this vector. A variable distance is far off."""
         if self.mask is not None:
             return
         ahead = self.builder.offset(self.builder.offset(tile, distance), self.start, dtype.itemsize)
+        # A distance that is not a constant is a whole row, which is far off.
         cache_level = _FIRST_LEVEL if isinstance(distance, int) else _SECOND_LEVEL
         for line in range(0, self.width * dtype.itemsize, CACHE_LINE):
             address = self.builder.offset(ahead, line)
             args = ("ptr", address), ("i32", 0), ("i32", cache_level), ("i32", 1)
             self.builder.intrinsic("void", "prefetch.p0", *args)
 
-    def store(self, tile: str, x: Vector, streams: str | None = None) -> None:
-        """Write to a contiguous tile, past the cache if the i1 `streams` holds."""
+    def store(
+        self, tile: str, x: Vector, stride: str | None = None, streams: str | None = None
+    ) -> None:
+        if stride is not None:
+            self._scatter(tile, stride, x)
+            return
         raw, address = self._to_memory(x), self.builder.offset(tile, self.start, x.dtype.itemsize)
         plain = f"store {self.typed(raw)}, ptr {address}, align "
         if self.mask is not None:
@@ -74,22 +89,18 @@ class Lanes(Vectors):
         elif streams is None or self.width * x.dtype.itemsize < CACHE_LINE:
             self.builder.do(plain + "1")
         else:
-            self.builder.either(
-                streams, f"{plain}{CACHE_LINE}, !nontemporal !{{i32 1}}", plain + "1"
-            )
+            streamed = f"{plain}{CACHE_LINE}, !nontemporal !{{i32 1}}"
+            self.builder.either(streams, streamed, plain + "1")
 
-    def gather(self, tile: str, stride: str, dtype: DType) -> Vector:
-        """Read elements that lie `stride` bytes apart."""
+    def _gather(self, tile: str, stride: str, dtype: DType) -> Vector:
         stored = _in_memory(dtype)
         kind, count = self.type(stored), self.width * parts(dtype)
         name = f"masked.gather.{self.suffix(stored)}.v{count}p0"
-        raw = self.builder.intrinsic(
-            kind, name, *self._addresses(tile, stride, dtype), (kind, "poison")
-        )
+        addresses = self._addresses(tile, stride, dtype)
+        raw = self.builder.intrinsic(kind, name, *addresses, (kind, "poison"))
         return self._from_memory(Vector(raw, stored), dtype)
 
-    def scatter(self, tile: str, stride: str, x: Vector) -> None:
-        """Write elements `stride` bytes apart."""
+    def _scatter(self, tile: str, stride: str, x: Vector) -> None:
         raw, count = self._to_memory(x), self.width * parts(x.dtype)
         name = f"masked.scatter.{self.suffix(raw.dtype)}.v{count}p0"
         addresses = self._addresses(tile, stride, x.dtype)
@@ -98,7 +109,7 @@ class Lanes(Vectors):
     def _addresses(self, tile: str, stride: str, dtype: DType) -> list[tuple[str, Integer]]:
         count = self.width * parts(dtype)
         first = self.builder.offset(tile, self.builder.integer("mul", self.start, stride))
-        offsets = f"<{count} x i64> {self.per_lane(self.offsets(stride), dtype)}"
+        offsets = f"<{count} x i64> {self.per_lane(self._offsets(stride), dtype)}"
         if parts(dtype) == 2:
             halves = ", ".join([f"i64 0, i64 {dtype.itemsize // 2}"] * self.width)
             offsets = f"<{count} x i64> " + self.builder.value(f"add {offsets}, <{halves}>")
@@ -115,13 +126,19 @@ class Lanes(Vectors):
     def _to_memory(self, x: Vector) -> Vector:
         return self.convert("zext", x, _BYTE) if x.dtype == BOOL else x
 
+    def padded(self, x: Vector, filler: float) -> Vector:
+        return x if self.mask is None else self.select(self.mask, x, filler)
 
-def each_vector(builder: Builder, width: int, length: Integer) -> Iterator[Lanes]:
-    """Emit a loop over the whole vectors of a tile and then its remainder, yielding inside each."""
-    whole = builder.integer("and", length, -width)
-    with builder.when(builder.integer("icmp ne", whole, 0)), builder.loop(0, whole, width) as loop:
-        yield Lanes(builder, width, loop.counter)
-    if width > 1:
-        remaining = builder.integer("sub", length, whole)
-        with builder.when(builder.integer("icmp ne", remaining, 0)):
-            yield Lanes(builder, width, whole, remaining)
+    def where_finite(self, test: Vector, terms: Sequence[Vector]) -> list[Vector]:
+        v = Vectors(self.builder, self.width * parts(test.dtype))  # complex parts are tested apart
+        finite = v.compare("lt", v.call("fabs", Vector(test.name, DOUBLE)), math.inf)
+        return [Vector(v.select(finite, Vector(x.name, DOUBLE), 0).name, x.dtype) for x in terms]
+
+    def across_lanes(self, ufunc: np.ufunc, x: Vector, dtype: DType) -> Vector:
+        v: Vectors = self
+        while v.width > 1:
+            half = v.width // 2 * parts(x.dtype)
+            halves = [Vector(v.shuffle(x, range(at, at + half)), x.dtype) for at in (0, half)]
+            v = Vectors(v.builder, v.width // 2)
+            x = ops.apply(v, ufunc, halves, x.dtype)
+        return cast(v, x, dtype)

@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from arrayproto.jit.ir.ops import BITCAST, BOOL, CAST, WHERE, DType, Op
+from arrayproto.jit.ir.ops import BITCAST, BOOL, CAST, DOUBLE, HALF, SINGLE, WHERE, DType, Op
 from arrayproto.jit.render.llvm import trig
 from arrayproto.jit.render.llvm.casts import cast
-from arrayproto.jit.render.llvm.vectors import DOUBLE, HALF, SINGLE, Vector, Vectors, integer_like
+from arrayproto.jit.render.llvm.vectors import Vector, Vectors, integer_like
 
 Template = Callable[..., Vector]
 
@@ -125,6 +125,13 @@ _INLINE: dict[np.ufunc, dict[str, Template]] = {
     np.right_shift: {"i": _shift("ashr"), "u": _shift("lshr")},
 }
 
+_TEMPLATES: dict[tuple[Op, str], Template] = {
+    (ufunc, kind): template
+    for ufunc, templates in _INLINE.items()
+    for kinds, template in templates.items()
+    for kind in kinds
+}
+
 # Ours beat NumPy's loops, on a processor with fused multiply-add.
 OWN_LOOPS: dict[tuple[Op, DType], Template] = {
     (np.sin, DOUBLE): trig.sine,
@@ -132,20 +139,23 @@ OWN_LOOPS: dict[tuple[Op, DType], Template] = {
 }
 
 
-def template(op: Op, inputs: Sequence[DType], result: DType, has_fma: bool) -> Template | None:
-    """Return the function that emits an elementwise operation, or None if it needs a call."""
-    if op is CAST:
-        return lambda v, x: cast(v, x, result)
-    if op is BITCAST:
-        return lambda v, x: v.convert("bitcast", x, result)
-    if op is WHERE:
-        return Vectors.select
+def is_inline(ufunc: np.ufunc, inputs: Sequence[DType], has_fma: bool) -> bool:
+    """Tell whether `apply` has a ufunc for the given dtypes."""
     dtype = inputs[0]
-    if not isinstance(op, np.ufunc) or any(other != dtype for other in inputs):
-        return None
-    if has_fma and (op, dtype) in OWN_LOOPS:
-        return OWN_LOOPS[op, dtype]
-    found = next((t for kinds, t in _INLINE.get(op, {}).items() if dtype.kind in kinds), None)
-    if found is not None and dtype == HALF:
-        return lambda v, *args: cast(v, found(v, *(cast(v, x, SINGLE) for x in args)), result)
-    return found
+    is_listed = (ufunc, dtype.kind) in _TEMPLATES or (has_fma and (ufunc, dtype) in OWN_LOOPS)
+    return is_listed and all(other == dtype for other in inputs)
+
+
+def apply(v: Vectors, op: Op, args: Sequence[Vector], dtype: DType) -> Vector:
+    """Emit an elementwise operation whose result has `dtype`."""
+    if op is CAST:
+        return cast(v, args[0], dtype)
+    if op is BITCAST:
+        return v.convert("bitcast", args[0], dtype)
+    if op is WHERE:
+        return v.select(*args)
+    given = args[0].dtype
+    template = _TEMPLATES.get((op, given.kind)) or OWN_LOOPS[op, given]
+    if given == HALF:
+        return cast(v, template(v, *(cast(v, x, SINGLE) for x in args)), dtype)
+    return template(v, *args)

@@ -2,7 +2,8 @@
 
 import math
 
-from arrayproto.jit.render.llvm.vectors import DOUBLE, INT64, Vector, Vectors
+from arrayproto.jit.ir.ops import DOUBLE, INT64
+from arrayproto.jit.render.llvm.vectors import Vector, Vectors
 
 # Pi / 2 to 160 bits, as a sum. Fused multiply-adds subtract multiples of it without cancellation.
 _HALF_PI = (1.5707963267948966, 6.123233995736766e-17, -1.4973849048591698e-33)

@@ -6,15 +6,12 @@ neighbouring lanes.
 
 import struct
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from arrayproto.jit.ir.ops import BOOL, DType
-from arrayproto.jit.render.llvm.builder import Builder
-
-HALF, SINGLE, DOUBLE = np.dtype(np.float16), np.dtype(np.float32), np.dtype(np.float64)
-INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
+from arrayproto.jit.ir.ops import BOOL, INT64, DType
+from arrayproto.jit.render.llvm.builder import LlvmBuilder
 
 _FLOAT_TYPES = {"f": "float", "d": "double", "F": "float", "D": "double"}
 _MANGLED = {"float": "f32", "double": "f64"}
@@ -45,7 +42,7 @@ def integer_like(dtype: DType) -> DType:
 class Vectors:
     """Operations on vectors of `width` elements."""
 
-    def __init__(self, builder: Builder, width: int) -> None:
+    def __init__(self, builder: LlvmBuilder, width: int) -> None:
         self.builder = builder
         self.width = width
 
@@ -65,7 +62,7 @@ class Vectors:
         """Emit an instruction that gives a vector."""
         return Vector(self.builder.value(text), dtype)
 
-    def constant(self, value: Any, dtype: DType) -> Vector:
+    def constant(self, value: float, dtype: DType) -> Vector:
         """Return `value` in every lane."""
         if dtype.kind in "fc":
             text = "0x" + struct.pack(">d", float(dtype.type(value).real)).hex()

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from arrayproto.jit.render.cpu.language import Builder, Integer, Loop
+
 # The linear memory is the process's own, from this address on: wasmtime refuses a null one.
 ORIGIN = 2**16
 MEMORY_BYTES = 2**56
 _PAGE_BYTES = 2**16
-
-Integer = str | int
 
 
 def integer(value: Integer) -> str:
@@ -37,6 +37,8 @@ class Address(NamedTuple):
 
     def step(self, count: Integer, stride: Integer) -> "Address":
         """Return the address some strides on."""
+        if isinstance(count, int) and isinstance(stride, int):
+            return self.plus(count * stride)
         return Address(i64("add", self.base, i64("mul", count, stride)), self.offset)
 
     @property
@@ -45,13 +47,15 @@ class Address(NamedTuple):
         return i64("add", self.base, self.offset + ORIGIN)
 
 
-def pointed_at(pointer: str) -> Address:
+def _pointed_at(pointer: str) -> Address:
     """Return the place that a native pointer names."""
     return Address(i64("sub", pointer, ORIGIN))
 
 
-class Builder:
+class WasmBuilder(Builder[Address]):
     """A function of a frame, a box and scratch memory, which returns a floating-point status."""
+
+    frame, box, scratch = (_pointed_at(f"(local.get ${n})") for n in ("frame", "box", "scratch"))
 
     def __init__(self) -> None:
         self._types: list[str] = []
@@ -77,18 +81,34 @@ class Builder:
         """Give a variable another value."""
         self.do(f"{variable.replace('.get', '.set').removesuffix(')')} {expression})")
 
-    def smaller(self, x: Integer, y: Integer) -> str:
-        """Return the smaller of two unsigned integers."""
-        x, y = (self.let("i64", integer(value)) for value in (x, y))
-        return self.let("i64", f"(select {x} {y} {i64('lt_u', x, y)})")
+    def integer(self, op: str, left: Integer, right: Integer) -> str:
+        return i64(op, left, right)
+
+    def smaller(self, left: Integer, right: Integer, sign: str) -> str:
+        x, y = (self.let("i64", integer(value)) for value in (left, right))
+        return self.let("i64", f"(select {x} {y} {i64(f'lt_{sign}', x, y)})")
+
+    def offset(
+        self, address: Address, amount: Integer, unit: int = 1, at_entry: bool = False
+    ) -> Address:
+        base, offset = address.step(amount, unit)
+        return Address(base if base == address.base else self.let("i64", base, at_entry), offset)
+
+    def word(self, array: Address, position: int) -> str:
+        return self.let("i64", f"(i64.load {array.plus(8 * position)})", at_entry=True)
+
+    def pointer(self, array: Address, position: int) -> Address:
+        return _pointed_at(self.word(array, position))
 
     @contextmanager
-    def repeat(self, counter: str, stop: str) -> Iterator[None]:
-        """Repeat the enclosed code, which must advance `counter`, while that is below `stop`."""
-        goes_on = i64("lt_s", counter, stop)
+    def loop(self, start: Integer, stop: Integer, step: Integer = 1) -> Iterator[Loop]:
+        """Run the enclosed code from `start` up to `stop`, which may be no times at all."""
+        loop = Loop(self.let("i64", integer(start)), step)
+        goes_on = i64("lt_s", loop.counter, self.let("i64", integer(stop)))
         self.do(f"(if {goes_on} (then (loop")
         self._indent += "  "
-        yield
+        yield loop
+        self.put(loop.counter, i64("add", loop.counter, loop.step))
         self.do(f"(br_if 0 {goes_on}))))")
         self._indent = self._indent[:-2]
 

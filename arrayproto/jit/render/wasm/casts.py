@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from arrayproto.jit.ir.ops import BOOL, DType
-from arrayproto.jit.render.wasm.lanes import (
+from arrayproto.jit.ir.ops import BOOL, DOUBLE, INT32, INT64, DType
+from arrayproto.jit.render.wasm.vectors import (
     ZERO,
-    Lanes,
     Vector,
+    Vectors,
     constant,
     extended,
     lane_bytes,
@@ -14,8 +14,6 @@ from arrayproto.jit.render.wasm.lanes import (
     shuffle,
     signedness,
 )
-
-INT32, INT64, DOUBLE = np.dtype("i4"), np.dtype("i8"), np.dtype("f8")
 
 
 def _lane_by_lane(result: str, instruction: str, source: str) -> str:
@@ -47,7 +45,7 @@ _CONVERSIONS = {
 }
 
 
-def cast(v: Lanes, x: Vector, dtype: DType) -> Vector:
+def cast(v: Vectors, x: Vector, dtype: DType) -> Vector:
     """Return `x` as `dtype`."""
     if x.dtype == dtype:
         return x
@@ -60,24 +58,24 @@ def cast(v: Lanes, x: Vector, dtype: DType) -> Vector:
     return _convert(v, x, dtype)
 
 
-def bitcast(v: Lanes, x: Vector, dtype: DType) -> Vector:
+def bitcast(v: Vectors, x: Vector, dtype: DType) -> Vector:
     """Return the bits of `x` as `dtype`."""
     return cast(v, x, dtype) if dtype.itemsize < 4 else Vector(x.registers, dtype)
 
 
-def as_booleans(v: Lanes, masks: Vector) -> Vector:
+def as_booleans(v: Vectors, masks: Vector) -> Vector:
     """Return the result of a comparison, whose lanes are as wide as its operands'."""
     if lane_bytes(masks.dtype) == 4:
         return Vector(masks.registers, BOOL)
     return v.vector((shuffle(x, y, range(0, 32, 8), 4) for x, y in _pairs(masks)), BOOL)
 
 
-def as_masks(v: Lanes, x: Vector, dtype: DType) -> Vector:
+def as_masks(v: Vectors, x: Vector, dtype: DType) -> Vector:
     """Return booleans in lanes as wide as those of `dtype`."""
     return x if lane_bytes(dtype) == 4 else _convert(v, Vector(x.registers, INT32), INT64)
 
 
-def _each(v: Lanes, text: str, x: Vector, dtype: DType) -> Vector:
+def _each(v: Vectors, text: str, x: Vector, dtype: DType) -> Vector:
     return v.vector((text.format(x=r, s=signedness(x.dtype)) for r in x.registers), dtype)
 
 
@@ -85,7 +83,7 @@ def _pairs(x: Vector) -> list[tuple[str, str]]:
     return list(zip(x.registers[::2], x.registers[1::2] or x.registers, strict=True))
 
 
-def _convert(v: Lanes, x: Vector, dtype: DType) -> Vector:
+def _convert(v: Vectors, x: Vector, dtype: DType) -> Vector:
     text = _CONVERSIONS[shape(x.dtype), shape(dtype)]
     if lane_bytes(x.dtype) < lane_bytes(dtype) and v.width > 1:
         halves = (half for r in x.registers for half in (r, shuffle(r, r, [8], 8)))
@@ -96,7 +94,7 @@ def _convert(v: Lanes, x: Vector, dtype: DType) -> Vector:
     return v.vector((extended(shuffle(*pair, (0, 16), 8), dtype) for pair in pairs), dtype)
 
 
-def _truncated(v: Lanes, x: Vector, is_unsigned: bool) -> Vector:
+def _truncated(v: Vectors, x: Vector, is_unsigned: bool) -> Vector:
     """Convert doubles through signed integers, so that values out of range wrap around."""
     if not is_unsigned:
         return _convert(v, x, INT64)

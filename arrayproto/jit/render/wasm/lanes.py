@@ -1,21 +1,25 @@
-"""Elements in registers, and moving them to and from memory.
+"""Loads, stores and accumulators for one step of the loop over a tile."""
 
-Every dtype takes lanes of 32 or 64 bits, so that values of any two line up. Narrow integers are
-extended, and a true boolean has all its bits set.
-"""
-
-from collections.abc import Iterable
-from functools import lru_cache
-from typing import Any, NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 
-from arrayproto.jit.ir.ops import DType
-from arrayproto.jit.render.wasm.builder import Address, Builder, Integer
-
-REGISTER_BYTES = 16
-DTYPES = frozenset(map(np.dtype, "?bBhHiIlLqQfd"))
-ZERO = "(v128.const i64x2 0 0)"
+from arrayproto.jit.ir.ops import INT64, DType
+from arrayproto.jit.render.cpu.language import Integer, Lanes
+from arrayproto.jit.render.wasm import ops
+from arrayproto.jit.render.wasm.builder import Address, WasmBuilder
+from arrayproto.jit.render.wasm.casts import cast
+from arrayproto.jit.render.wasm.vectors import (
+    REGISTER_BYTES,
+    ZERO,
+    Vector,
+    Vectors,
+    constant,
+    extended,
+    lane_bytes,
+    shuffle,
+    signedness,
+)
 
 # By itemsize: four neighbouring integers, extended with the sign `s`.
 _NARROW_LOADS = {
@@ -23,87 +27,25 @@ _NARROW_LOADS = {
     2: "(v128.load16x4_{s} {at})",
 }
 
-
-class Vector(NamedTuple):
-    """Consecutive elements of a value. A single element fills all the lanes of one register."""
-
-    registers: tuple[str, ...]
-    dtype: DType
+_FIRST_LANE = {4: "(v128.const i32x4 -1 0 0 0)", 8: "(v128.const i64x2 -1 0)"}
 
 
-def lane_bytes(dtype: DType) -> int:
-    """Return the size of the lane that holds an element."""
-    return max(dtype.itemsize, 4)
+class WasmLanes(Vectors, Lanes[Address, Vector]):
+    """The vector that starts `start` elements into a tile."""
 
+    apply = ops.apply
 
-def shape(dtype: DType) -> str:
-    """Return WebAssembly's name for a register of such lanes."""
-    size = lane_bytes(dtype)
-    return f"{'f' if dtype.kind == 'f' else 'i'}{8 * size}x{REGISTER_BYTES // size}"
+    def __init__(self, builder: WasmBuilder, width: int, start: Integer = 0) -> None:
+        super().__init__(builder, width)
+        self.start = start
 
-
-def signedness(dtype: DType) -> str:
-    """Return the suffix of instructions that depend on an integer's sign."""
-    return "s" if dtype.kind == "i" else "u"
-
-
-@lru_cache(maxsize=256)
-def constant(value: Any, dtype: DType) -> str:
-    """Return a register with a value in every lane."""
-    size = lane_bytes(dtype)
-    if dtype.kind == "f":
-        bits = np.array(value, dtype).view(f"i{size}").item()
-    else:
-        bits = -int(value) if dtype.kind == "b" else int(value)
-    count = REGISTER_BYTES // size
-    return f"(v128.const i{8 * size}x{count}{f' {bits}' * count})"
-
-
-def shuffle(x: str, y: str, starts: Iterable[int], size: int) -> str:
-    """Return the runs of `size` bytes at `starts` in two registers, repeated to fill one."""
-    picked = [start + byte for start in starts for byte in range(size)]
-    picked *= REGISTER_BYTES // len(picked)
-    return f"(i8x16.shuffle {' '.join(map(str, picked))} {x} {y})"
-
-
-def extended(register: str, dtype: DType) -> str:
-    """Return lanes whose low bytes hold integers, with the other bytes to match."""
-    spare = f"(i32.const {32 - 8 * dtype.itemsize})"
-    if dtype.kind not in "iu" or dtype.itemsize >= 4:
-        return register
-    return f"(i32x4.shr_{signedness(dtype)} (i32x4.shl {register} {spare}) {spare})"
-
-
-class Lanes:
-    """Code for `width` elements at a time: one, or a multiple of four."""
-
-    def __init__(self, builder: Builder, width: int) -> None:
-        self.builder, self.width = builder, width
-
-    def vector(self, expressions: Iterable[str], dtype: DType) -> Vector:
-        """Compute some registers."""
-        return Vector(tuple(self.builder.let("v128", text) for text in expressions), dtype)
-
-    def count(self, dtype: DType) -> int:
-        """Return the registers in a vector."""
-        return max(self.width * lane_bytes(dtype) // REGISTER_BYTES, 1)
-
-    def spread(self, single: Vector) -> Vector:
-        """Return one element in every position."""
-        return Vector(single.registers[:1] * self.count(single.dtype), single.dtype)
-
-    def part(self, x: Vector) -> Vector:
-        """Return as many of a wider vector's registers as one of ours has."""
-        return Vector(x.registers[: self.count(x.dtype)], x.dtype)
-
-    def filled(self, value: Any, dtype: DType) -> Vector:
-        """Return new variables with a constant in every position."""
-        return self.vector([constant(value, dtype)] * self.count(dtype), dtype)
-
-    def put(self, variables: Vector, x: Vector) -> None:
-        """Give new values to as many variables as `x` has registers."""
-        for variable, register in zip(variables.registers, x.registers, strict=False):
-            self.builder.put(variable, register)
+    def progression(self, first: str, step: str, dtype: DType) -> Vector:
+        registers = [f"(i64x2.splat {first})"]
+        if self.width > 1:
+            lanes = (f"(v128.const i64x2 {lane} {lane + 1})" for lane in range(0, self.width, 2))
+            distances = (f"(i64x2.mul (i64x2.splat {step}) {pair})" for pair in lanes)
+            registers = [f"(i64x2.add (i64x2.splat {first}) {pair})" for pair in distances]
+        return cast(self, self.vector(registers, INT64), dtype)
 
     def _elements(self, at: Address, stride: Integer, dtype: DType) -> list[list[str]]:
         """Return for each register the lane and the address of each of its elements."""
@@ -120,8 +62,8 @@ class Lanes:
         size = dtype.itemsize * REGISTER_BYTES // lane_bytes(dtype)
         return [at.plus(register * size) for register in range(self.count(dtype))]
 
-    def load(self, at: Address, dtype: DType, stride: Integer | None = None) -> Vector:
-        """Read elements that are neighbours, or a stride apart."""
+    def load(self, tile: Address, dtype: DType, stride: str | None = None) -> Vector:
+        at = tile.step(self.start, stride or dtype.itemsize)
         bits, stored = 8 * dtype.itemsize, np.dtype("B") if dtype.kind == "b" else dtype
         if self.width == 1:
             registers = [extended(f"(v128.load{bits}_splat {at})", stored)]
@@ -139,9 +81,11 @@ class Lanes:
             registers = [f"(i32x4.ne {register} {ZERO})" for register in registers]
         return self.vector(registers, dtype)
 
-    def store(self, at: Address, x: Vector, stride: Integer | None = None) -> None:
-        """Write elements as neighbours, or a stride apart."""
+    def store(
+        self, tile: Address, x: Vector, stride: str | None = None, streams: str | None = None
+    ) -> None:
         do, size = self.builder.do, x.dtype.itemsize
+        at = tile.step(self.start, stride or size)
         if x.dtype.kind == "b":
             x = self.vector((f"(i32x4.neg {register})" for register in x.registers), x.dtype)
         if self.width == 1 or stride is not None:
@@ -156,3 +100,23 @@ class Lanes:
             else:
                 packed = shuffle(register, register, range(0, REGISTER_BYTES, 4), size)
                 do(f"(v128.store{32 * size}_lane offset={place.offset} 0 {place.base} {packed})")
+
+    def padded(self, x: Vector, filler: float) -> Vector:
+        if self.width > 1:
+            return x
+        rest, first = constant(filler, x.dtype), _FIRST_LANE[lane_bytes(x.dtype)]
+        return ops.formula(self, f"(v128.bitselect {{x}} {rest} {first})", x)
+
+    def where_finite(self, test: Vector, terms: Sequence[Vector]) -> list[Vector]:
+        if_finite = "(v128.and {x} (f64x2.ne (f64x2.abs {y}) {infinity}))"
+        return [ops.formula(self, if_finite, x, test) for x in terms]
+
+    def across_lanes(self, ufunc: np.ufunc, x: Vector, dtype: DType) -> Vector:
+        v, parts = Vectors(self.builder, 1), [Vector((r,), x.dtype) for r in x.registers]
+        while len(parts) > 1:
+            parts = [*parts[2:], ops.apply(v, ufunc, parts[:2], x.dtype)]
+        x = parts[0]
+        for size in dict.fromkeys([8, lane_bytes(x.dtype)]):
+            halves = [ops.formula(v, shuffle("{x}", "{x}", [at], size), x) for at in (0, size)]
+            x = ops.apply(v, ufunc, halves, x.dtype)
+        return cast(v, x, dtype)

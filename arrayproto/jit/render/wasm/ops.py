@@ -11,10 +11,10 @@ import numpy as np
 
 from arrayproto.jit.ir.ops import BITCAST, BOOL, CAST, WHERE, DType, Op
 from arrayproto.jit.render.wasm.casts import as_booleans, as_masks, bitcast, cast
-from arrayproto.jit.render.wasm.lanes import (
+from arrayproto.jit.render.wasm.vectors import (
     ZERO,
-    Lanes,
     Vector,
+    Vectors,
     constant,
     extended,
     lane_bytes,
@@ -145,22 +145,22 @@ def _fields(dtype: DType) -> dict[str, str]:
     }
 
 
-def is_inline(op: Op, inputs: Sequence[DType], last_varies: bool) -> bool:
-    """Tell whether `apply` has an operation, given whether its last operand differs by lane."""
-    if not isinstance(op, np.ufunc) or op in _LOGICAL:
+def is_inline(op: np.ufunc, inputs: Sequence[DType], last_varies: bool) -> bool:
+    """Tell whether `apply` has a ufunc, given whether its last operand differs by lane."""
+    if op in _LOGICAL:
         return True
     is_listed = (op, inputs[0].kind) in _TEMPLATES and all(x == inputs[0] for x in inputs)
     return is_listed and not (op in _SHIFTS and last_varies)
 
 
-def formula(v: Lanes, text: str, *args: Vector) -> Vector:
+def formula(v: Vectors, text: str, *args: Vector) -> Vector:
     """Emit a template for each register of one or two vectors."""
     dtype = args[0].dtype
     operands = zip(args[0].registers, args[-1].registers, strict=True)
     return v.vector((text.format(x=x, y=y, **_fields(dtype)) for x, y in operands), dtype)
 
 
-def apply(v: Lanes, op: Op, args: Sequence[Vector], dtype: DType) -> Vector:
+def apply(v: Vectors, op: Op, args: Sequence[Vector], dtype: DType) -> Vector:
     """Emit an elementwise operation whose result has `dtype`."""
     if op is CAST:
         return cast(v, args[0], dtype)

@@ -5,18 +5,10 @@ Narrow integers are widened to 32 bits, and floats are held as their bits.
 
 from collections.abc import Sequence
 
-import numpy as np
-
-from arrayproto.jit.ir.ops import DType
+from arrayproto.jit.ir.ops import HALF, SINGLE, DType, part_of
 
 INT64, FLOAT64 = "shader-int64", "shader-f64"
-SINGLE = np.dtype(np.float32)
 _FORMATS = {2: "half", 4: "single", 8: "double"}
-
-
-def part_of(dtype: DType) -> DType:
-    """Return the dtype of each part of a complex number, or any other dtype as it is."""
-    return np.dtype(dtype.char.lower()) if dtype.kind == "c" else dtype
 
 
 def features_for(dtype: DType) -> set[str]:
@@ -77,7 +69,7 @@ def cast(value: str, before: DType, after: DType) -> str:
         return f"{held_type(after)}({cast(value, before, part_of(after))}, 0)"
     if before.kind == after.kind == "f":
         return f"{_FORMATS[after.itemsize]}_of_{_FORMATS[before.itemsize]}({value})"
-    if np.dtype(np.half) in (before, after):
+    if HALF in (before, after):
         return cast(cast(value, before, SINGLE), SINGLE, after)
     source, target = number_type(before), number_type(after)
     if after.kind == "b":

@@ -7,17 +7,17 @@ from itertools import accumulate, product
 
 import numpy as np
 
-from arrayproto.common.errors import UnsupportedError, name_of
-from arrayproto.jit.ir.ops import DType
+from arrayproto.common.errors import UnsupportedError
+from arrayproto.jit.ir.ops import INT32, INT64, DType, part_of
 from arrayproto.jit.render.gpu.language import ENTRY_POINT, WORD_BYTES, Language, Signature
 from arrayproto.jit.render.wgsl import bindings, dtypes, ops
 from arrayproto.jit.render.wgsl.library import library
 
-_BUILTINS = {
-    "local": ("local_invocation_index", "u32"),
-    "place": ("workgroup_id", "vec3<u32>"),
-    "grid": ("num_workgroups", "vec3<u32>"),
-}
+_PARAMETERS = (
+    "@builtin(local_invocation_index) local: u32",
+    "@builtin(workgroup_id) place: vec3<u32>",
+    "@builtin(num_workgroups) grid: vec3<u32>",
+)
 _VIEWS = {"shares": "atomic<u32>", "by1": "u32", "by2": "vec2<u32>", "by4": "vec4<u32>"}
 
 
@@ -26,11 +26,12 @@ class Wgsl(Language):
 
     thread, block_x, block_y = "thread", "block_x", "block_y"
     barrier = "workgroupBarrier();"
+    expressions = ops.expression
 
     def __init__(self, features: Set[str], signature: Signature) -> None:
         super().__init__(signature)
         self._features = features
-        self._index_dtype = np.dtype(np.int64 if signature.is_wide else np.int32)
+        self._index_dtype = INT64 if signature.is_wide else INT32
         sizes = (max(dtype.itemsize, WORD_BYTES) for dtype in signature.scalars)
         # In the argument: each scalar, and then the fields.
         self._starts = list(accumulate(sizes, initial=WORD_BYTES * len(signature.ports)))
@@ -45,9 +46,6 @@ class Wgsl(Language):
 
     def _program(self, statements: list[str]) -> list[str]:
         index, first = self._index_dtype, self._starts[-1]
-        parameters = (
-            f"@builtin({role}) {name}: {kind}" for name, (role, kind) in _BUILTINS.items()
-        )
         return [
             f"alias Index = {self.type_of(index)};",
             *(f"const {name} = {value};" for name, value in self.signature.constants.items()),
@@ -55,7 +53,7 @@ class Wgsl(Language):
             *(bindings.of_memory(n, *memory) for n, memory in enumerate(self._memories.items(), 1)),
             *self._shared.values(),
             "@compute @workgroup_size(BLOCK)",
-            f"fn {ENTRY_POINT}({', '.join(parameters)}) {{",
+            f"fn {ENTRY_POINT}({', '.join(_PARAMETERS)}) {{",
             "let thread = i32(local);",  # in 64 bits, NVIDIA's driver misplaces shared elements
             # An axis is short, so the first goes on along the third.
             "let block_x = Index(place.z * grid.x + place.x);",
@@ -126,7 +124,7 @@ class Wgsl(Language):
 
     def index(self, port: int, offset: str) -> str:
         dtype = self.signature.ports[port].dtype
-        wide = np.dtype(np.int64 if dtype.itemsize == 8 else np.int32)
+        wide = INT64 if dtype.itemsize == 8 else INT32
         total = f"({self._given(WORD_BYTES * port, wide)} + {self.type_of(wide)}({offset}))"
         return dtypes.cast(total, wide, dtype)
 
@@ -145,7 +143,7 @@ class Wgsl(Language):
     def _parts(self, port: int, offset: str) -> list[str]:
         """Return the word or the two words of each part of an element."""
         dtype, byte = self.signature.ports[port].dtype, self._byte(port, offset)
-        size = dtypes.part_of(dtype).itemsize
+        size = part_of(dtype).itemsize
         starts = [byte, f"({byte} + {size})"][: dtype.itemsize // size]
         return [self._words_at(port, start, max(size // 4, 1)) for start in starts]
 
@@ -153,7 +151,7 @@ class Wgsl(Language):
         dtype, words = self.signature.ports[port].dtype, self._parts(port, offset)
         if dtype.itemsize < 4:
             words = [f"({words[0]} >> ({self._byte(port, offset)} % 4 * 8))"]
-        elif dtypes.part_of(dtype).itemsize == 8:
+        elif part_of(dtype).itemsize == 8:
             words = [f"{pair}.{name}" for pair in words for name in "xy"]
         return dtypes.from_words(words, dtype)
 
@@ -162,7 +160,7 @@ class Wgsl(Language):
         words = dtypes.to_words(value, dtype)
         if dtype.itemsize < 4:
             return self._store_within_a_word(port, offset, words[0], dtype.itemsize)
-        if dtypes.part_of(dtype).itemsize == 8:
+        if part_of(dtype).itemsize == 8:
             words = [f"vec2({words[n]}, {words[n + 1]})" for n in range(0, len(words), 2)]
         pairs = zip(self._parts(port, offset), words, strict=True)
         return " ".join(f"{place} = {word};" for place, word in pairs)
@@ -198,10 +196,8 @@ class Wgsl(Language):
             shifted = [f"({w} << {8 * (n * dtype.itemsize % 4)})" for n, w in enumerate(words)]
             run = 4 // dtype.itemsize
             words = [" | ".join(shifted[n : n + run]) for n in range(0, width, run)]
-        if width * dtype.itemsize < 4:
-            return [
-                self._store_within_a_word(port, offset, f"({words[0]})", width * dtype.itemsize)
-            ]
+        if (nbytes := width * dtype.itemsize) < 4:
+            return [self._store_within_a_word(port, offset, f"({words[0]})", nbytes)]
         place = self._words_at(port, self._byte(port, offset), len(words))
         return [f"{place} = {_VIEWS[f'by{len(words)}']}({', '.join(words)});"]
 
@@ -211,17 +207,7 @@ class Wgsl(Language):
     def bit_cast(self, value: str, before: DType, after: DType) -> str:
         return dtypes.from_words(dtypes.to_words(value, before), after)
 
-    def apply(
-        self,
-        ufunc: np.ufunc,
-        values: Sequence[str],
-        inputs: Sequence[DType],
-        dtype: DType,
-        output: int = 0,
-    ) -> str:
-        text = ops.expression(ufunc, inputs, output)
-        if text is None:
-            raise UnsupportedError(f"it has no {name_of(ufunc)} for {inputs[0]}")
+    def _fill(self, text: str, values: Sequence[str], inputs: Sequence[DType], dtype: DType) -> str:
         arguments = (
             f"single_of_half({value})" if own == np.half else value
             for value, own in zip(values, inputs, strict=True)
@@ -234,7 +220,7 @@ class Wgsl(Language):
 
     def multiply_add(self, a: str, b: str, addend: str, dtype: DType) -> str:
         if dtype.kind == "c":
-            part = dtypes.part_of(dtype)
+            part = part_of(dtype)
             add = partial(self.multiply_add, dtype=part)
             minus = self.apply(np.negative, [f"{a}.y"], [part], part)
             real = add(minus, f"{b}.y", add(f"{a}.x", f"{b}.x", f"{addend}.x"))

@@ -1,4 +1,4 @@
-"""Each ufunc as a WGSL expression, by the kinds of dtype that it serves.
+"""The ufuncs that `gpu.ops` lacks, as WGSL expressions, by the kinds of dtype that they serve.
 
 ``{0}`` and ``{1}`` are the arguments and ``{size}`` is their bits. Floats are held as their bits,
 with float16 already widened, and a complex number is a vector of two. An integer result is cast to
@@ -6,23 +6,9 @@ the dtype of the output. The functions are in the ``.wgsl`` files.
 """
 
 import math
-import sys
-from collections.abc import Sequence
 
-import numpy as np
+from arrayproto.jit.render.gpu.ops import COMPARISONS, Expressions, TableRow
 
-from arrayproto.jit.ir.ops import DType, is_numpys
-
-# For each output if there are several.
-_Expression = str | tuple[str, ...]
-
-# The kinds of int64 with uint64, either way round.
-_MIXED = {"iu": "m", "ui": "w"}
-
-_COMPARISONS = {
-    **{"less": "<", "less_equal": "<=", "equal": "=="},
-    **{"greater": ">", "greater_equal": ">=", "not_equal": "!="},
-}
 _LOGIC = {"logical_and": "&", "logical_or": "|", "logical_xor": "!="}
 _TRUTH = {"b": "{n}", "iu": "({n} != 0)", "f": "!is_zero({n})", "c": "!is_zero({n}.x | {n}.y)"}
 _OF_ONE_FLOAT = {
@@ -47,48 +33,28 @@ _OF_TWO_FLOATS = {
 }
 _OF_TWO_COMPLEX = "multiply", "divide", "equal", "less", "less_equal"
 
-_ROWS: list[tuple[str, str, _Expression]] = [
-    *((name, "iu", f"{{0}} {sign} {{1}}") for name, sign in _COMPARISONS.items()),
-    *((name, "b", f"u32({{0}}) {sign} u32({{1}})") for name, sign in _COMPARISONS.items()),
-    *((name, "m", f"compare({{0}}, {{1}}) {sign} 0") for name, sign in _COMPARISONS.items()),
-    *((name, "w", f"0 {sign} compare({{1}}, {{0}})") for name, sign in _COMPARISONS.items()),
+_ROWS: list[TableRow] = [
+    *((name, "iu", f"{{0}} {sign} {{1}}") for name, sign in COMPARISONS.items()),
+    *((name, "b", f"u32({{0}}) {sign} u32({{1}})") for name, sign in COMPARISONS.items()),
     *(
         (name, kinds, f"{truth.format(n='{0}')} {sign} {truth.format(n='{1}')}")
         for name, sign in _LOGIC.items()
         for kinds, truth in _TRUTH.items()
     ),
     *(("logical_not", kinds, f"!{truth.format(n='{0}')}") for kinds, truth in _TRUTH.items()),
-    ("positive", "iufc", "{0}"),
     ("conjugate", "biuf", "{0}"),
     # Booleans and integers
-    ("add maximum fmax", "b", "{0} | {1}"),
-    ("multiply minimum fmin", "b", "{0} & {1}"),
     ("bitwise_xor", "b", "{0} != {1}"),
-    ("invert", "b", "!{0}"),
-    ("absolute", "b", "{0}"),
     ("floor ceil trunc", "biu", "{0}"),
-    ("isnan isinf", "biu", "false"),
-    ("isfinite", "biu", "true"),
-    ("bitwise_and", "biu", "{0} & {1}"),
-    ("bitwise_or", "biu", "{0} | {1}"),
     ("bitwise_xor", "iu", "{0} ^ {1}"),
-    ("invert", "iu", "~{0}"),
     ("add", "iu", "{0} + {1}"),
     ("subtract", "iu", "{0} - {1}"),
     ("multiply", "iu", "{0} * {1}"),
     ("square", "iu", "{0} * {0}"),
     ("negative", "iu", "0 - {0}"),
-    ("absolute", "iu", "magnitude({0})"),
     ("sign", "iu", "T({0} > 0) - T({0} < 0)"),
-    ("reciprocal", "i", "integer_reciprocal({0})"),
-    ("reciprocal", "u", "{0} == 1"),
     ("maximum fmax", "iu", "max({0}, {1})"),
     ("minimum fmin", "iu", "min({0}, {1})"),
-    ("floor_divide", "iu", "integer_quotient({0}, {1})"),
-    ("remainder", "iu", "integer_rest({0}, {1})"),
-    ("divmod", "iu", ("integer_quotient({0}, {1})", "integer_rest({0}, {1})")),
-    ("fmod", "iu", "truncated_rest({0}, {1})"),
-    ("power", "iu", "integer_power({0}, {1})"),
     ("left_shift", "iu", "shifted_left({0}, {1}, {size}u)"),
     ("right_shift", "iu", "shifted_right({0}, {1}, {size}u)"),
     ("gcd", "iu", "common_divisor({0}, {1})"),
@@ -105,7 +71,6 @@ _ROWS: list[tuple[str, str, _Expression]] = [
     ("minimum", "f", "select({1}, {0}, is_less({0}, {1}) | is_nan({0}))"),
     ("fmax", "f", "select({1}, {0}, is_less({1}, {0}) | is_nan({1}))"),
     ("fmin", "f", "select({1}, {0}, is_less({0}, {1}) | is_nan({1}))"),
-    ("divmod", "f", ("float_quotient({0}, {1})", "float_rest({0}, {1})")),
     ("log2", "f", "logarithm_times({0}, LOG2_E)"),
     ("log10", "f", "logarithm_times({0}, LOG10_E)"),
     ("deg2rad radians", "f", f"multiply({{0}}, bits(T({math.pi}) / 180))"),
@@ -115,10 +80,6 @@ _ROWS: list[tuple[str, str, _Expression]] = [
     ("ldexp", "f", "scaled({0}, i32(clamp({1}, -9999, 9999)))"),
     # Complex numbers
     *((name, "c", f"complex_{name}({{0}}, {{1}})") for name in _OF_TWO_COMPLEX),
-    ("square", "c", "complex_multiply({0}, {0})"),
-    ("not_equal", "c", "!complex_equal({0}, {1})"),
-    ("greater", "c", "complex_less({1}, {0})"),
-    ("greater_equal", "c", "complex_less_equal({1}, {0})"),
     ("maximum", "c", "select({1}, {0}, complex_less_equal({1}, {0}) | has_nan({0}.x, {0}.y))"),
     ("minimum", "c", "select({1}, {0}, complex_less_equal({0}, {1}) | has_nan({0}.x, {0}.y))"),
     ("add", "c", "vec2(add({0}.x, {1}.x), add({0}.y, {1}.y))"),
@@ -133,22 +94,8 @@ _ROWS: list[tuple[str, str, _Expression]] = [
     ("special.expit", "f", "divide(ONE, add(ONE, exponential(negative({0}))))"),
 ]
 
-_EXPRESSIONS = {
-    (name, kind): text for names, kinds, text in _ROWS for name in names.split() for kind in kinds
-}
-_NOT_BY_WIDENING = np.nextafter, np.spacing
+expression = Expressions(_ROWS)
 
 # Those that have a loop, and the most times that any of them goes round it.
 LOOPING = "integer_power", "common_divisor", "common_multiple", "float_rest", "float_quotient"
 LONGEST_LOOP = 200
-
-
-def expression(ufunc: np.ufunc, inputs: Sequence[DType], output: int = 0) -> str | None:
-    """Return the expression for one output of a ufunc's loop, or None if there is none."""
-    name, kinds = ufunc.__name__, "".join(dtype.kind for dtype in inputs)
-    if getattr(sys.modules.get("scipy.special"), name, None) is ufunc:
-        name = f"special.{name}"
-    elif not is_numpys(ufunc) or (ufunc in _NOT_BY_WIDENING and inputs[0] == np.half):
-        return None
-    text = _EXPRESSIONS.get((name, _MIXED.get(kinds, kinds[0])))
-    return text[output] if isinstance(text, tuple) else text

@@ -4,25 +4,19 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from arrayproto.jit.ir.ops import BOOL, IDENTITIES, DType, is_float_sum
-from arrayproto.jit.render.gpu.language import Language
-from arrayproto.jit.render.gpu.tiling import Tiling
+from arrayproto.jit.ir.ops import BOOL, IDENTITIES, is_float_sum
+from arrayproto.jit.kernel import Instruction
+from arrayproto.jit.render.gpu.positions import Positions
 
 _MOST_POSTED_TERMS = 16  # that a thread reads between two barriers, unless whole warps post them
 
 
-class Fold:
+class TeamReduction:
     """A reduction into the variable `name`, followed by `lane` if each lane has its own."""
 
-    def __init__(
-        self,
-        tiling: Tiling,
-        language: Language,
-        ufunc: np.ufunc,
-        dtype: DType,
-        name: str,
-        lane: str,
-    ) -> None:
+    def __init__(self, positions: Positions, reduction: Instruction, name: str, lane: str) -> None:
+        tiling, language = positions.tiling, positions.language
+        _, dtype, _, ufunc = reduction
         self.tiling, self.language, self.ufunc, self.dtype = tiling, language, ufunc, dtype
         self.kind, self.identity = language.type_of(dtype), f"{name}_identity"
         self.value, self.error = name + lane, f"{name}_error{lane}"
@@ -43,14 +37,10 @@ class Fold:
         """Yield the statements that come before any term."""
         language, identity = self.language, IDENTITIES[self.ufunc](self.dtype)
         yield language.variable(self.kind, self.identity, language.literal(identity, self.dtype))
-        for name in [self._name, f"{self._name}_error"][: 1 + self._is_compensated]:
-            yield language.array(self.kind, name, *self._lanes.values())
-        yield from self.for_each_lane(
-            *(
-                f"{x} = {self.identity};"
-                for x in [self.value, self.error][: 1 + self._is_compensated]
-            )
-        )
+        names = [self._name, f"{self._name}_error"] if self._is_compensated else [self._name]
+        yield from (language.array(self.kind, name, *self._lanes.values()) for name in names)
+        values = [self.value, self.error][: len(names)]
+        yield from self.for_each_lane(*(f"{value} = {self.identity};" for value in values))
 
     def in_order(self, counts: dict[str, int], term: str, exists: str) -> list[str]:
         """Return statements that take in a thread's terms one after another."""
@@ -63,19 +53,16 @@ class Fold:
         if "lane" in counts:
             count, place = count * counts["lane"], "k * WIDTH + lane"
         term = self.language.choice(exists, term, self.identity, self.dtype)
+        add = self._compensated() if self._is_compensated else [self._into(self.value, "terms[0]")]
         return self.for_each_lane(
             self.language.array(self.kind, "terms", count),
             *self.language.each(counts, f"terms[{place}] = {term};"),
             *self._of_terms(count),
-            *(
-                self._compensated()
-                if self._is_compensated
-                else [self._into(self.value, "terms[0]")]
-            ),
+            *add,
         )
 
     def _of_terms(self, count: int) -> Iterator[str]:
-        """Fold an array into its first element."""
+        """Reduce an array into its first element."""
         for gap in (2**level for level in range((count - 1).bit_length())):
             first = f"pair * {2 * gap}"
             step = self._into(f"terms[{first}]", f"terms[{first} + {gap}]")
