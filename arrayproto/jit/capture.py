@@ -87,7 +87,7 @@ class Capture:
             self.nodes[slot] = node
         return slot
 
-    def _leaf(self, node: Node, slots: dict[Node, int]) -> Any:
+    def _leaf(self, node: Node, slots: dict[Node, int]) -> int | Node:
         if node.op is SCALAR:
             return node
         place = (node.args[0], node.param) if node.op is VIEW else (node, 0)

@@ -154,7 +154,10 @@ class Emitter(ABC, Generic[A, V]):
             del self.counters[loop]
 
     def _tile_length(self, stored: Sequence[int]) -> str:
-        """End a tile where the box ends or a roll wraps. Each tile writes the operands `stored`."""
+        """Return the length of the current tile, which ends where the box does or a roll wraps.
+
+        A language may shorten it, to align the stores to the operands `stored`.
+        """
         b, vector = self.builder, self.nest.vector
         length = b.integer("sub", self._bounds(vector)[1], self.counters[vector])
         length = b.smaller(length, self.nest.tile, "s")

@@ -17,8 +17,10 @@ class Values:
 
     Parameters
     ----------
-    is_inline, call_cost
-        The language's own, which `Emitter` describes.
+    is_inline : callable
+        Tells whether the language computes a ufunc itself, as `Emitter.is_inline` does.
+    call_cost : int
+        What calling NumPy's loop instead adds to the cost of an operation.
 
     Attributes
     ----------
@@ -32,6 +34,8 @@ class Values:
         The cost of computing it again from memory.
     calls : dict
         The NumPy loop for each instruction that is not computed inline.
+    passes : range
+        The phases, each of which may have a pass over the row.
     caches : dict
         The costly values that several passes need, each with the first of those passes.
     """

@@ -1,1 +1,1 @@
-"""Kernels as WebAssembly text, with 128-bit vectors. They take the LLVM kernels' arguments."""
+"""CPU kernels as WebAssembly text, with 128-bit vectors."""

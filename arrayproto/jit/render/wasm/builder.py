@@ -1,4 +1,4 @@
-"""The text of one WebAssembly function. Values are folded expressions."""
+"""The text of one WebAssembly function. Values are nested S-expressions."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -76,4 +76,3 @@ fn rolled(i: Index, shift: Index, period: Index) -> Index {
 
 // 64 bits, as two words of memory.
 fn joined(low: u32, high: u32) -> u64 { return u64(low) | (u64(high) << 32); }
-fn words_of(x: u64) -> vec2<u32> { return vec2(u32(x), u32(x >> 32)); }
