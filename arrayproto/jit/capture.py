@@ -51,7 +51,7 @@ class Capture:
         self.leaves: dict[int, Node] = {}
         self.nodes: dict[int, Node] = {}
         self.roots: list[int] = []
-        self._known: dict[tuple[Any, ...], int] = {}
+        self._known: dict[tuple[object, ...], int] = {}
         slots: dict[Node, int] = {}
         for node in nodes:
             if node.op is not SCALAR and not node.is_data:
@@ -87,7 +87,7 @@ class Capture:
             self.nodes[slot] = node
         return slot
 
-    def _leaf(self, node: Node, slots: dict[Node, int]) -> Any:
+    def _leaf(self, node: Node, slots: dict[Node, int]) -> int | Node:
         if node.op is SCALAR:
             return node
         place = (node.args[0], node.param) if node.op is VIEW else (node, 0)
@@ -105,7 +105,7 @@ class Capture:
         return slot
 
 
-def outline(roots: Sequence[Node]) -> tuple[tuple[Any, ...], list[Node]]:
+def outline(roots: Sequence[Node]) -> tuple[tuple[object, ...], list[Node]]:
     """Return all that a plan for some roots depends on, and their graph in a matching order.
 
     Graphs with the same outline differ only in their data. It is much cheaper than a `Capture`.
@@ -113,7 +113,7 @@ def outline(roots: Sequence[Node]) -> tuple[tuple[Any, ...], list[Node]]:
     graph = list(roots)
     numbers = {node: number for number, node in enumerate(graph)}
     places: dict[tuple[Node, int], int] = {}
-    parts: list[Any] = [len(graph)]
+    parts: list[object] = [len(graph)]
     edges: list[Node] = []
     for node in graph:
         op, args = node.op, node.args
