@@ -31,7 +31,7 @@ def interrupted_at(point, action):
             raise KeyboardInterrupt
         return trace
 
-    skipped = ("__del__", "_forget", "give_back", "trim", "_blocks", "setting", "_deciding_layer")
+    skipped = ("__del__", "_forget", "give_back", "trim", "_blocks", "setting", "_history")
     skipped += ("<genexpr>", "<listcomp>", "__enter__", "__exit__")
     sys.settrace(trace)
     try:
