@@ -33,3 +33,22 @@ BASELINE = "64bit cmov cx8 fxsr mmx sse sse2"
 def test_random_programs(extra):
     output = run_python(AS_OLDER_PROCESSOR, f"{BASELINE} {extra}", cwd=Path(__file__).parents[1])
     assert output == "agrees\n"
+
+
+@pytest.mark.parametrize("dtypes", ["ld", "hf"])
+def test_comparing_with_what_llvm_finds_to_be_constant(dtypes):
+    program = """
+        import sys, numpy as np, arrayproto as ap
+        from support import COMPILED, N, check, tuned
+
+        def compare(j, y):
+            zeros = (j - j).astype(y.dtype)
+            chosen = np.where((y > y * y) & (zeros == j - j), y, -y)
+            return np.maximum(j - j, y), np.clip(y, j ^ j, y).max(), chosen
+
+        with tuned(COMPILED):
+            j, y = np.arange(N).astype(sys.argv[1][0]), np.linspace(-2, 2, N, dtype=sys.argv[1][1])
+            check(compare, ap.JITEnabledArray, j, y)
+        print("agrees")
+    """
+    assert run_python(program, dtypes, cwd=Path(__file__).parents[1]) == "agrees\n"

@@ -109,6 +109,19 @@ class Vectors:
             pair = Vectors(self.builder, 2)
             both = pair.compare(relation, pair.spread(x), pair.spread(y))
             return Vector(pair.shuffle(both, [0]), BOOL)
+        if self.width < 4:
+            return self._compare_registers(relation, x, y)
+        # It can also abort where it has to split the comparison itself, if a mask then proves
+        # constant. So we compare by halves, and join the masks in the form that registers hold.
+        half, masks = Vectors(self.builder, self.width // 2), []
+        for lanes in (range(half.width), range(half.width, self.width)):
+            pair = (Vector(self.shuffle(operand, lanes), operand.dtype) for operand in (x, y))
+            truths = half._compare_registers(relation, *pair)
+            masks.append(half.convert("sext", truths, integer_like(x.dtype)))
+        both = Vector(half.shuffle(masks[0], range(self.width), masks[1].name), masks[0].dtype)
+        return self.compare("lt", both, 0)
+
+    def _compare_registers(self, relation: str, x: Vector, y: Vector) -> Vector:
         result = self.builder.intrinsic(
             self.type(BOOL),
             f"experimental.constrained.fcmp.{self.suffix(x.dtype)}",
