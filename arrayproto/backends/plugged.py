@@ -49,7 +49,7 @@ class PluggedBackend(RemoteBackend):
     """Kernels on a `plugins.Target`."""
 
     config = None
-    fusion = GpuBackend.fusion
+    fusion = GpuBackend.fusion._replace(max_writes=1)
     library = (Scope.REMOTE,)
 
     def __init__(self, name: str, target: plugins.Target) -> None:
@@ -81,7 +81,7 @@ class PluggedBackend(RemoteBackend):
         """Start a step. A write goes through new memory, so that a target never sees an overlap."""
         if overwrite is not None:
             into_staging, step = overlap.staged(step)
-            arguments = {**arguments, overlap.STAGING: (self.allocate(step.operand_bytes(0)), 0)}
+            arguments = overlap.with_staging(arguments, step, self.allocate)
             self._start(into_staging, arguments, None)
         self._start(step, arguments, overwrite)
         return 0

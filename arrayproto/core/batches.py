@@ -88,6 +88,7 @@ class Batch(Overwrite):
         Whether committing it has raised an error, and whether the program has been given that.
     """
 
+    writes: tuple[Write, ...]
     has_failed = is_reported = False
 
     def __init__(self, backend: Backend, write: Write, is_open: bool) -> None:

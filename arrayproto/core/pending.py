@@ -27,6 +27,13 @@ Reference = weakref.ref[Holder]
 STORAGES: dict[Reference, None] = {}  # the oldest first
 
 
+def remember(storage: Holder) -> Reference:
+    """Add a storage, until it dies or is forgotten. Return the reference that stands for it."""
+    reference = weakref.ref(storage, forget)
+    STORAGES[reference] = None
+    return reference
+
+
 def forget(reference: Reference, storages: dict[Reference, None] = STORAGES) -> None:
     """Drop a storage that has died or has a buffer. The default argument outlives the module."""
     storages.pop(reference, None)

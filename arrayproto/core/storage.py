@@ -33,7 +33,7 @@ class State(Enum):
 
     # `value` is the recipe. There is no `buffer` and no `origin`.
     PENDING = auto()
-    # Writes to `buffer` have been queued, and some may still be waiting. There is no `origin`.
+    # Writes to `buffer` are in the queue. There is no `origin` until it is next materialised.
     WRITE_WAITING = auto()
     # `buffer` is up to date in main memory. A view whose base is `origin` can be read as it is.
     ON_HOST = auto()
@@ -104,8 +104,7 @@ class Storage:
         self._self: pending.Reference
         if isinstance(contents, Node):
             self.value = contents
-            self._self = contents.owner = reference = weakref.ref(self, pending.forget)
-            pending.STORAGES[reference] = None
+            self._self = contents.owner = pending.remember(self)
         else:
             self._self = weakref.ref(self)
             self.buffer, self.origin = contents, contents.memory
@@ -128,7 +127,7 @@ class Storage:
         """Where the contents are."""
         if self.is_pending:
             return State.PENDING
-        if self.origin is None:
+        if any(self.buffer in batch.targets for batch in batches.QUEUE):
             return State.WRITE_WAITING
         return State.ON_DEVICE if self.buffer.is_on_device else State.ON_HOST
 
@@ -320,14 +319,20 @@ def materialise_together(storages: Iterable[Storage], cause: Cause = Cause.READ)
             _realize_with_siblings(backend, roots, cause)
 
 
+def latest_version(values: list[Node], written: list[Storage]) -> float:
+    """Return the number of the latest write that some pending values or storages depend on."""
+    return max([0, *(value.version for value in values), *(s.version for s in written)])
+
+
 def commit_for(values: list[Node], written: list[Storage], cause: Cause) -> None:
     """Commit the writes that some pending values depend on, and those to some storages."""
-    version = max([0, *(value.version for value in values), *(s.version for s in written)])
 
     def wanted() -> set[Buffer]:
         return writes.buffers_under(values) | {storage.buffer for storage in written}
 
-    writes.commit(version, wanted, cause if written else Cause.READ_AFTER_WRITE)
+    writes.commit(
+        latest_version(values, written), wanted, cause if written else Cause.READ_AFTER_WRITE
+    )
 
 
 def _realize_with_siblings(backend: Backend, roots: list[Node], cause: Cause) -> None:

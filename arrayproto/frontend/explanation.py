@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 from arrayproto.backends.api import storages_in
 from arrayproto.common.display import Text, in_units
+from arrayproto.common.hooks import Cause
 from arrayproto.common.locking import LOCK
 from arrayproto.common.providers import public
 from arrayproto.core import evaluation
-from arrayproto.core.storage import with_siblings
+from arrayproto.core.batches import QUEUE
+from arrayproto.core.storage import State, commit_for, latest_version, with_siblings
 from arrayproto.jit.capture import Capture, Statement
 from arrayproto.jit.ir.buffer import Buffer
 from arrayproto.jit.ir.nodes import Node
@@ -36,16 +38,21 @@ def explain(*arrays: object, source: bool = False) -> str:
     """
     with LOCK:
         storages = list(dict.fromkeys(storages_in(arrays)))
-        work: list[tuple[Backend, list[Node], Buffer | None]] = [
-            (s.backend, [s.write.value], s.buffer)
-            for s in storages
-            if s.write and not s.write.is_applied
-        ]
         pending = [storage for storage in storages if storage.is_pending]
+        values = [storage.value for storage in pending if storage.value is not None]
+        written = [storage for storage in storages if storage.state is State.WRITE_WAITING]
+        if evaluation.SELECTIONS:  # planning gathers them, for which their inputs must be there
+            commit_for(list(evaluation.SELECTIONS), [], Cause.GATHERED)
+        version = latest_version(values, written)
+        work = [
+            (batch.backend, [w.store for w in batch.writes], [w.buffer for w in batch.writes])
+            for batch in QUEUE
+            if batch.first <= version and not batch.is_applied
+        ]
         for backend in dict.fromkeys(storage.backend for storage in pending):
             roots = [s.value for s in pending if s.backend is backend and s.value is not None]
-            work.append((backend, with_siblings(roots), None))
-        work = [(b, evaluation.gather_selections(b, roots), target) for b, roots, target in work]
+            work.append((backend, with_siblings(roots), []))
+        work = [(b, evaluation.gather_selections(b, roots), targets) for b, roots, targets in work]
         plans = [_planned(*each) for each in work if each[1]]
     steps = [(plan, step) for plan in plans for step in plan.steps]
     if not steps:
@@ -70,11 +77,11 @@ class _Planned(NamedTuple):
     reasons: list[str]
 
 
-def _planned(backend: Backend, roots: list[Node], target: Buffer | None) -> _Planned:
-    program, plan = evaluation.plan(backend, roots, target is not None)
+def _planned(backend: Backend, roots: list[Node], targets: list[Buffer]) -> _Planned:
+    program, plan = evaluation.plan(backend, roots, len(targets))
     inputs = {slot: (buffer, 0) for slot, buffer in program.buffers.items()}
-    runner, reasons = backend.explain_choice(plan.steps, inputs, target)
-    program, plan = evaluation.plan(runner, roots, target is not None)
+    runner, reasons = backend.explain_choice(plan.steps, inputs, targets)
+    program, plan = evaluation.plan(runner, roots, len(targets))
     return _Planned(program, plan.steps, runner, reasons)
 
 

@@ -6,7 +6,19 @@ from typing import NamedTuple
 from arrayproto.jit import indexing
 from arrayproto.jit.capture import Statement
 from arrayproto.jit.indexing import Counter, Index, Position
-from arrayproto.jit.ir.ops import CAST, INDEX, LOAD, REDUCE, ROLL, SCALAR, VIEW, DType, Op, traits
+from arrayproto.jit.ir.ops import (
+    CAST,
+    INDEX,
+    LOAD,
+    REDUCE,
+    ROLL,
+    SCALAR,
+    STORE,
+    VIEW,
+    DType,
+    Op,
+    traits,
+)
 from arrayproto.jit.kernel import NO_MEMORY, Access, Instruction, Kernel, Operand, Step, Store
 from arrayproto.jit.region import Region
 
@@ -76,7 +88,7 @@ def lower(
                 for arg, at in zip(statement.args, args_at, strict=True)
                 if at is not None
             ]
-            if op in (VIEW, ROLL, CAST) and program[statement.args[0]].dtype == dtype:
+            if op in (VIEW, ROLL, CAST, STORE) and program[statement.args[0]].dtype == dtype:
                 values[slot, index] = args[0]
             else:
                 param = statement.param[0] if op is REDUCE else statement.param

@@ -38,6 +38,8 @@ class FusionLimits(NamedTuple):
         Writing an element and reading it back, in additions.
     max_stores : int
         Results of one kernel.
+    max_writes : int
+        Stores into existing memory that one kernel can do.
     merges_loops : bool
         Whether loops that continue each other in memory become one.
     """
@@ -47,6 +49,7 @@ class FusionLimits(NamedTuple):
     min_rows: int
     store_cost: int
     max_stores: int
+    max_writes: int = 1
     merges_loops: bool = True
 
 
@@ -59,11 +62,11 @@ class Plan(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def schedule(
-    program: tuple[tuple[Any, ...], ...], roots: tuple[int, ...], in_place: bool, fits: FusionLimits
+    program: tuple[tuple[Any, ...], ...], roots: tuple[int, ...], in_place: int, fits: FusionLimits
 ) -> Plan:
     """Plan the kernels for a captured program.
 
-    With `in_place`, the first root overwrites existing memory, so it is stored last and alone.
+    The first `in_place` roots overwrite existing memory, so only the last kernel stores them.
     """
     statements = [Statement(*fields) for fields in program]
     steps = _Scheduler(statements, roots, in_place, fits).run()
@@ -76,11 +79,11 @@ def schedule(
 
 class _Scheduler:
     def __init__(
-        self, program: list[Statement], roots: tuple[int, ...], in_place: bool, fits: FusionLimits
+        self, program: list[Statement], roots: tuple[int, ...], in_place: int, fits: FusionLimits
     ) -> None:
         self.program = program
         self.roots = roots
-        self.in_place = in_place
+        self.targets = roots[:in_place]
         self.fits = fits
         self.regions: list[Region] = []
         self.reasons: dict[int, str] = {}
@@ -95,8 +98,9 @@ class _Scheduler:
             self._measure(statement)
 
     def run(self) -> tuple[Step, ...]:
-        if self.in_place:
-            self._new_region(self.roots[0])
+        if self.targets:  # they have one shape
+            region = self._new_region(self.targets[0])
+            region.stored = dict.fromkeys(self.targets, region.stored[self.targets[0]])
         for slot in reversed(range(len(self.program))):
             self._place(slot)
         merges = self.fits.merges_loops
@@ -148,15 +152,14 @@ class _Scheduler:
                 self._compute(slot, region, index)
             return
         self.reasons[slot] = reason
-        is_target = self.in_place and slot == self.roots[0]
-        region = self.regions[0] if is_target else self._region_for(slot)
+        region = self.regions[0] if slot in self.targets else self._region_for(slot)
         self._compute(slot, region, region.stored[slot])
 
     def _reason_to_store(self, slot: int) -> str | None:
         statement = self.program[slot]
         uses = [(region, index) for region, index in self.uses[slot] if index is not None]
         if slot in self.roots:
-            return ASKED_FOR[self.in_place and slot == self.roots[0]]
+            return ASKED_FOR[slot in self.targets]
         if len(uses) < len(self.uses[slot]):
             return "reshaped across its axes"
         if statement.op in (VIEW, SCALAR, INDEX):
@@ -195,7 +198,7 @@ class _Scheduler:
     def _region_for(self, slot: int) -> Region:
         """Return the region that will store a value: a fitting one that runs soon enough."""
         latest = max((region.position for region, _ in self.uses[slot]), default=0)
-        for region in self.regions[max(latest, self.in_place) :]:
+        for region in self.regions[max(latest, bool(self.targets)) :]:
             if len(region.stored) < self.fits.max_stores and self._join(slot, region):
                 return region
         return self._new_region(slot)

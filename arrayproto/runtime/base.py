@@ -5,7 +5,6 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import Enum
-from functools import partial
 from itertools import starmap
 from typing import Any, ClassVar, Protocol
 
@@ -78,11 +77,7 @@ class Overwrite:
     ----------
     places : sequence
         Where each store goes.
-    is_finished : bool
-        Whether the action has run to its end.
     """
-
-    is_finished = False
 
     def __init__(self, places: Sequence[Place] = ()) -> None:
         self.places = places
@@ -93,6 +88,11 @@ class Overwrite:
         """Whether memory may have begun to change, so that only `finish` is left to do."""
         return bool(self._actions)
 
+    @property
+    def is_finished(self) -> bool:
+        """Whether the action has run to its end."""
+        return self._actions[:1] == [_finished]
+
     def apply(self, action: Callable[[], object]) -> None:
         """Change the memory through `action`. Running that again must only finish what is left."""
         self._actions.append(action)  # a signal handler's may have come first, and then wins
@@ -100,24 +100,30 @@ class Overwrite:
 
     def finish(self) -> None:
         """Run the action to its end, even if it is interrupted."""
-        if not self.is_finished:
-            try:
-                self._actions[0]()
-            except BaseException:
-                self._actions[0]()
-                self.is_finished = True
-                raise
-            self.is_finished = True
+        action = self._actions[0]
+        try:
+            action()
+        except BaseException:
+            action()
+            self._actions[0] = _finished
+            raise
+        self._actions[0] = _finished  # which also lets go of the action's memory
+
+
+def _finished() -> None:
+    return None
 
 
 def once(
-    function: Callable[..., object], calls: Iterable[Sequence[object]]
+    function: Callable[..., object], calls: Iterable[Sequence[object]], alive: object = None
 ) -> Callable[[], object]:
     """Return an action that calls a function written in C once with each of some arguments.
 
-    The iterator is consumed in C, so no signal handler runs between the calls.
+    The iterator is consumed in C, so no signal handler runs between the calls. The action keeps
+    `alive` from being freed.
     """
-    return partial(list, starmap(function, calls))
+    remaining = starmap(function, calls)
+    return lambda: (list(remaining), alive)
 
 
 class Backend(ABC):

@@ -1,4 +1,4 @@
-"""How the store of an in-place step overlaps its loads, and the step that avoids the overlap."""
+"""How the stores of an in-place step overlap its loads, and the steps that avoid the overlap."""
 
 import math
 from collections.abc import Callable
@@ -6,10 +6,13 @@ from dataclasses import replace
 from functools import lru_cache
 
 from arrayproto.jit.ir import layout
+from arrayproto.jit.ir.buffer import Buffer
 from arrayproto.jit.ir.ops import LOAD
 from arrayproto.jit.kernel import Instruction, Kernel, Step, Store
+from arrayproto.runtime.base import Arguments
 
-STAGING = -1000  # the slot of the memory that holds results until they can be stored
+# The slot of the memory that holds the first store's results for a while. The others count down.
+STAGING = -1000
 
 
 def halo(step: Step, address_of: Callable[[int], int]) -> int | None:
@@ -18,47 +21,68 @@ def halo(step: Step, address_of: Callable[[int], int]) -> int | None:
     None means that no iteration reads what another writes, and ``extents[0]`` that any may.
     `address_of` gives the address of a slot.
     """
+    kernel = step.kernel
+    # A kernel with one pass loads all the elements of an iteration before it stores any.
+    loads_come_first = len(kernel.stores) == 1 or (not any(kernel.reduced) and step.size > 1)
+    halos = [
+        _rows_between(step, stored, loaded, address_of, loads_come_first)
+        for _, stored in kernel.stores
+        for loaded in kernel.loaded
+    ]
+    return max(halos, default=0) or None
 
-    def span(operand: int) -> tuple[int, int, int]:
-        address = address_of(step.accesses[operand].slot)
-        first, start, stop = step.spans[operand]
-        return address + first, address + start, address + stop
 
-    stored = step.kernel.stores[0].operand
-    target, itemsize = step.accesses[stored], step.kernel.operands[stored].dtype.itemsize
-    first, start, stop = span(stored)
-    distances = []
-    for operand in step.kernel.loaded:
-        other_first, other_start, other_stop = span(operand)
-        if other_start >= stop or other_stop <= start:
-            continue
-        access = step.accesses[operand]
-        alike = access[2:] == target[2:] and other_stop - other_start == stop - start
-        if not alike:
-            return step.extents[0]
-        if other_first != first:
-            distances.append(abs(other_first - first))
-    if not distances:
-        return None
+def _rows_between(
+    step: Step, stored: int, loaded: int, address_of: Callable[[int], int], loads_come_first: bool
+) -> int:
+    target, access = step.accesses[stored], step.accesses[loaded]
+    shift = address_of(access.slot) - address_of(target.slot)
+    (first, start, stop), (other_first, other_start, other_stop) = (
+        step.spans[stored],
+        step.spans[loaded],
+    )
+    if other_start + shift >= stop or other_stop + shift <= start:
+        return 0
+    if access[2:] != target[2:] or other_stop - other_start != stop - start:
+        return step.extents[0]
+    distance = abs(other_first + shift - first)
+    if not distance and loads_come_first:
+        return 0
     if step.kernel.reduced[0] or not target.strides[0]:
         return step.extents[0]
     low, high = layout.reach(step.extents[1:], target.strides[1:])
-    reach = math.ceil(max(distances) / itemsize) + high - low
+    reach = math.ceil(distance / step.kernel.operands[stored].dtype.itemsize) + high - low
     return min(max(reach // abs(target.strides[0]), 1), step.extents[0])
 
 
 @lru_cache(maxsize=256)
 def staged(step: Step) -> tuple[Step, Step]:
     """Split an in-place step in two: one that stores to `STAGING`, and one that copies back."""
-    kernel = step.kernel
-    stored = kernel.stores[0].operand
-    target, operand = step.accesses[stored], kernel.operands[stored]
-    shape = target.shape(step.extents)
+    stored = [operand for _, operand in step.kernel.stores]
+    targets, operands = (
+        [step.accesses[k] for k in stored],
+        [step.kernel.operands[k] for k in stored],
+    )
+    shape, count = targets[0].shape(step.extents), len(stored)
     strides = layout.broadcast_strides(shape, layout.dense_strides(shape), 0)
-    staging = target._replace(slot=STAGING, offset=0, strides=strides)
-    accesses = (*step.accesses[:stored], staging, *step.accesses[stored + 1 :])
-    body = (Instruction(LOAD, operand.dtype, (), 0),)
-    no_rows = (False,) * len(shape)
-    copy = Kernel(no_rows, False, (operand, operand), body, (Store(0, 1),))
-    copy_back = Step(copy, shape, (staging, target), (), {}, ())
+    areas = [t._replace(slot=STAGING - n, offset=0, strides=strides) for n, t in enumerate(targets)]
+    accesses = tuple(
+        (dict(enumerate(step.accesses)) | dict(zip(stored, areas, strict=True))).values()
+    )
+    body = tuple(Instruction(LOAD, operand.dtype, (), n) for n, operand in enumerate(operands))
+    stores = tuple(Store(n, count + n) for n in range(count))
+    copy = Kernel((False,) * len(shape), False, (*operands, *operands), body, stores)
+    copy_back = Step(copy, shape, (*areas, *targets), (), {}, ())
     return replace(step, accesses=accesses, prepared={}), copy_back
+
+
+def with_staging(
+    arguments: Arguments, copy_back: Step, allocate: Callable[[int], Buffer], size: int = 0
+) -> Arguments:
+    """Add the staging areas for the steps of `staged`: whole ones, or of `size` elements each."""
+    body = enumerate(copy_back.kernel.body)
+    areas = {
+        STAGING - n: (allocate((size or copy_back.size) * load.dtype.itemsize), 0)
+        for n, load in body
+    }
+    return {**arguments, **areas}

@@ -6,7 +6,7 @@ from conformance.programs import Program
 from support import EVERYTHING_LAZY, N, elsewhere, tuned
 
 import arrayproto as ap
-from arrayproto.core import storage as storages
+from arrayproto.core.batches import QUEUE
 from arrayproto.core.handle import storage_of
 from arrayproto.core.storage import State, Storage
 from arrayproto.jit.ir.buffer import NOT_ON_HOST
@@ -16,12 +16,12 @@ def check_invariants(storage):
     state = storage.state
     assert (storage.value is not None) == (state is State.PENDING)
     assert hasattr(storage, "buffer") == (state is not State.PENDING)
-    assert (storage.write is not None) == (state is State.WRITE_WAITING)
-    assert (storage.origin is None) == (state in (State.PENDING, State.WRITE_WAITING))
+    assert storage.origin is None or state not in (State.PENDING, State.WRITE_WAITING)
     if state is State.ON_DEVICE:
-        assert storage.origin is NOT_ON_HOST
-    if state is State.WRITE_WAITING and not storage.write.is_applied:
-        assert [reference() for reference in storages._writing] == [storage]
+        assert storage.origin is NOT_ON_HOST or storage.origin is None
+    if state is not State.PENDING:
+        numbers = [w.number for b in QUEUE for w in b.writes if w.buffer is storage.buffer]
+        assert not numbers or (state is State.WRITE_WAITING and max(numbers) <= storage.version)
     return state
 
 

@@ -1,11 +1,11 @@
 """The backend of `AutoDevice`: it records as the CPU does, and each evaluation picks its device."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial
 from time import perf_counter
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,14 +27,24 @@ from arrayproto.runtime.cpu.backend import CpuBackend
 
 
 class _Relayed(Overwrite):
-    """An overwrite of one of a buffer's copies, which outdates the other as it begins."""
+    """An overwrite of one copy of each buffer, which outdates the other copy as it begins."""
 
-    def __init__(self, original: Overwrite, copy: Buffer, begin: Callable[[], None]) -> None:
-        super().__init__((copy, original.place[1]))
-        self._original, self._begin = original, begin
+    def __init__(
+        self, original: Overwrite, copies: Mapping[Any, Buffer], site: Site | None
+    ) -> None:
+        super().__init__([(copies[buffer], offset) for buffer, offset in original.places])
+        self._original, self._copies, self._site = original, copies, site
 
     def apply(self, action: Callable[[], object]) -> None:
-        self._original.apply(lambda: (self._begin(), action()))
+        self._original.apply(partial(self._outdate_and_run, action))
+
+    def _outdate_and_run(self, action: Callable[[], object]) -> None:
+        for buffer, _ in cast("list[tuple[MovableBuffer, int]]", self._original.places):
+            if self._site is None:
+                buffer.written_on_host()
+            else:
+                buffer.written_on(self._site, self._copies[buffer])
+        action()
 
 
 class AutoBackend(Backend):
@@ -104,20 +114,22 @@ class AutoBackend(Backend):
             if buffer.is_on_device:
                 buffer.site.backend.synchronize([buffer.copy])
 
-    def choose_backend(self, steps: Sequence[Step], arguments: Arguments, target: Any) -> Backend:
-        """Return the backend that is to run some steps. The last may overwrite `target`."""
+    def choose_backend(
+        self, steps: Sequence[Step], arguments: Arguments, targets: Sequence[Any]
+    ) -> Backend:
+        """Return the backend that is to run some steps. The last overwrites `targets`."""
         if not sites.may_exist(self.config.devices):
             return self
-        work, operands = work_of(steps, arguments), operands_of(steps, arguments, target)
+        work, operands = work_of(steps, arguments), operands_of(steps, arguments, targets)
         choice = self.chooser.choose(work, operands)
         model.record(choice, work, operands)
         return self if choice.site is None and choice.account is None else _Placed(self, choice)
 
     def explain_choice(
-        self, steps: Sequence[Step], arguments: Arguments, target: Any
+        self, steps: Sequence[Step], arguments: Arguments, targets: Sequence[Any]
     ) -> tuple[Backend, list[str]]:
         """Return what `choose_backend` would, and lines that say why. Nothing is recorded."""
-        work, operands = work_of(steps, arguments), operands_of(steps, arguments, target)
+        work, operands = work_of(steps, arguments), operands_of(steps, arguments, targets)
         choice = self.chooser.choose(work, operands)
         lines = model.describe(choice, work, operands)
         alone = [] if lines[1:] else ["there is no GPU or cluster to choose instead"]
@@ -129,12 +141,11 @@ class AutoBackend(Backend):
         for slot in step.memory_slots:
             buffer, offset = arguments[slot]
             places[slot] = buffer.on_host(), offset
-        for slot in step.reasons:
-            buffer = arguments[slot][0]
-            if overwrite is None:
-                buffer.written_on_host()
-            else:
-                overwrite = _Relayed(overwrite, buffer.host, buffer.written_on_host)
+        results = [arguments[slot][0] for slot in step.reasons]
+        if overwrite is not None:
+            overwrite = _Relayed(overwrite, {buffer: buffer.host for buffer in results}, None)
+        for buffer in () if overwrite else results:
+            buffer.written_on_host()
         start = perf_counter()
         status = self.cpu.run(step, places, overwrite)
         StepTiming.of(step).note(perf_counter() - start)
@@ -185,7 +196,6 @@ class _Placed(AutoBackend):
         }
         places = dict(arguments)
         places |= {s: (copies[arguments[s][0]], arguments[s][1]) for s in step.memory_slots}
-        target: Any = overwrite and overwrite.place[0]
         if overwrite is None:
             site.backend.run(step, places, None)
             if LISTENERS:  # so that a cluster's work is not timed as the download that follows
@@ -194,11 +204,12 @@ class _Placed(AutoBackend):
             for buffer in results:
                 buffer.written_on(site, copies[buffer])
         elif site.is_durable:
-            begin = partial(target.written_on, site, copies[target])
-            site.backend.run(step, places, _Relayed(overwrite, copies[target], begin))
+            site.backend.run(step, places, _Relayed(overwrite, copies, site))
         else:  # the write happens only once it has reached main memory
+            (slot,) = step.reasons
+            target = arguments[slot][0]
             target.forget_copy()
-            site.backend.run(step, places, Overwrite((copies[target], overwrite.place[1])))
+            site.backend.run(step, places, Overwrite([places[slot]]))
             download = downloaded(copies[target])
             overwrite.apply(partial(target.saved, site, copies[target], download))
         return 0

@@ -118,7 +118,9 @@ def _call_elsewhere(
     plain_bytes = sum(
         x.nbytes for x in arrays if not isinstance(x, Handle) or storage_of(x) is None
     )
-    operands = Operands([s.buffer for s in storages], target and target.buffer, plain_bytes)
+    operands = Operands(
+        [s.buffer for s in storages], [target.buffer] if target else [], plain_bytes
+    )
     work = _work(function, tuple((x.shape, x.dtype) for x in arrays))
     choice = backend.chooser.choose(work, operands)
     model.record(choice, work, operands)

@@ -73,9 +73,9 @@ def work_of(steps: Sequence[Step], arguments: Arguments) -> Work:
 
 
 def operands_of(
-    steps: Sequence[Step], arguments: Arguments, target: MovableBuffer | None
+    steps: Sequence[Step], arguments: Arguments, targets: Sequence[MovableBuffer]
 ) -> Operands:
     """Return the buffers that some steps begin with."""
     slots = (slot for step in steps for slot in step.memory_slots if slot in arguments)
     buffers = dict.fromkeys(arguments[slot][0] for slot in slots)
-    return Operands(list(buffers if target is None else buffers | {target: None}), target)
+    return Operands(list(buffers | dict.fromkeys(targets)), targets)

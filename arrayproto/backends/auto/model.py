@@ -83,10 +83,10 @@ def _savings(code: Hashable) -> dict[Site, float]:
 
 
 class Operands(NamedTuple):
-    """The buffers that some work uses, the one among them that it writes, and other input."""
+    """The buffers that some work uses, those among them that it writes, and other input."""
 
     buffers: Sequence[MovableBuffer]
-    target: MovableBuffer | None = None
+    targets: Sequence[MovableBuffer] = ()
     plain_bytes: int = 0
 
 
@@ -205,7 +205,7 @@ class Chooser:
             return "it only imitates a GPU on the CPU"
         if trouble := site.trouble:
             return trouble
-        if operands.target is not None and operands.target.is_pinned_to_host:
+        if any(target.is_pinned_to_host for target in operands.targets):
             return "the target is shared with other code"
         return site if work.runs_on(site) else "it lacks one of the operations"
 
@@ -257,7 +257,7 @@ def _estimate(site: Site, work: Work, operands: Operands, account: Account) -> E
 
 
 def _written_bytes(work: Work, operands: Operands) -> int:
-    return work.result_bytes if operands.target is None else operands.target.nbytes
+    return sum(target.nbytes for target in operands.targets) or work.result_bytes
 
 
 def record(choice: Choice, work: Work, operands: Operands) -> None:

@@ -94,7 +94,12 @@ class CpuBackend(Backend):
     library = (Scope.CPU,)
     generator = launch.LLVM
     fusion = FusionLimits(
-        short_row=vectorize.SHORT_ROW, long_row=2**16, min_rows=8, store_cost=12, max_stores=8
+        short_row=vectorize.SHORT_ROW,
+        long_row=2**16,
+        min_rows=8,
+        store_cost=12,
+        max_stores=8,
+        max_writes=8,
     )
 
     def __init__(self, config: JITConfig) -> None:
@@ -137,8 +142,9 @@ class CpuBackend(Backend):
             return prepared.run(arguments, halo, threads, overwrite)
         # What has just been loaded is in the cache already, so streaming over it saves nothing.
         streams = overwrite is None or all(
-            arguments[step.accesses[operand].slot][0] is not overwrite.place[0]
+            arguments[step.accesses[operand].slot][0] is not buffer
             for operand in step.kernel.loaded
+            for buffer, _ in overwrite.places
         )
         return prepared.run(arguments, threads, overwrite, streams)
 

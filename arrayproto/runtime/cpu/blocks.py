@@ -1,6 +1,7 @@
 """Run a step without compiling it: NumPy's ufuncs, on blocks that stay in the cache."""
 
 import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ from arrayproto.jit.ir.ops import (
 )
 from arrayproto.jit.kernel import Access, Step
 from arrayproto.runtime import views
-from arrayproto.runtime.base import Arguments, Overwrite
+from arrayproto.runtime.base import Arguments, Overwrite, once
 from arrayproto.runtime.cpu.boxes import Box, boxes
 
 _WIDER = {"f": np.float64, "d": np.longdouble, "F": np.complex128, "D": np.clongdouble}
@@ -48,7 +49,9 @@ def run(step: Step, arguments: Arguments, overwrite: Overwrite | None) -> int:
         targets = [operand_view(step, store.operand, arguments) for store in step.kernel.stores]
         results = _Blocks(step, arguments).compute(targets, staged=overwrite is not None)
         if overwrite is not None:
-            overwrite.apply(lambda: np.copyto(targets[0], results[0]))
+            overwrite.apply(
+                once(operator.setitem, [(t, ..., r) for t, r in zip(targets, results, strict=True)])
+            )
         else:
             for target, result in zip(targets, results, strict=True):
                 if result is not target:

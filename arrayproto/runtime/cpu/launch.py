@@ -156,12 +156,12 @@ class Launch:
         given, partials = arguments, self._partials(parts)
         if partials:
             arguments = {**arguments, **partials}
-        frame, _alive = self.frame(arguments, streams and self.is_large)
+        frame, alive = self.frame(arguments, streams and self.is_large)
         job = make_job(self._chunks, [(self, frame)])
         if overwrite is None:
             job.run(thread_count, can_cancel=True)
         else:
-            overwrite.apply(lambda: job.run(thread_count, can_cancel=False))
+            overwrite.apply(lambda: (job.run(thread_count, can_cancel=False), alive))
         return job.status | (self._combine(partials, parts, given) if partials else 0)
 
     def _partials(self, parts: int) -> dict[int, tuple[HostBuffer, int]]:

@@ -27,20 +27,21 @@ class StagedLaunch:
     def __init__(self, step: Step, generator: Generator, use_cache: bool) -> None:
         parts = overlap.staged(step)
         self._compute, self._copy = (Launch(part, generator, use_cache) for part in parts)
-        self._itemsize = self._copy.step.kernel.operands[0].dtype.itemsize
+        self._itemsize = sum(load.dtype.itemsize for load in self._copy.step.kernel.body)
         self._divide = lru_cache(maxsize=4)(self._plan)
 
     def run(self, arguments: Arguments, halo: int, threads: int, overwrite: Overwrite) -> int:
         """Run the step, whose readers lie within `halo` rows of a store, and return its status."""
         first, second, staged_size = self._divide(halo, threads)
-        staging = HostBuffer.allocate(staged_size * self._itemsize)
-        arguments = {**arguments, overlap.STAGING: (staging, 0)}
+        arguments = overlap.with_staging(
+            arguments, self._copy.step, HostBuffer.allocate, staged_size
+        )
         streams = staged_size == self._copy.step.size and self._copy.is_large
         frames = [launch.frame(arguments, streams) for launch in (self._compute, self._copy)]
         kernels = [(self._compute, frames[0][0]), (self._copy, frames[1][0])]
         jobs = make_job(first, kernels), make_job(second, kernels)
 
-        def run_both() -> None:
+        def run_both(alive: object = frames) -> None:  # the jobs hold only their addresses
             for job in jobs:
                 job.run(threads, can_cancel=False)
 

@@ -71,8 +71,8 @@ class Job:
         """The floating-point errors so far."""
         return self._words[_STATUS]
 
-    def run(self, threads: int, can_cancel: bool) -> None:
-        """Return once no thread is working on the job. A second call finishes what is left."""
+    def run(self, threads: int, can_cancel: bool) -> int:
+        """Return `status` once no thread is working. A second call only finishes what is left."""
         helpers = min(threads, self._chunks.count) - 1
         scratch = _scratch(self._scratch_bytes)
         try:
@@ -88,7 +88,9 @@ class Job:
             for _ in range(helpers):
                 self._helpers_left.acquire()
             if self._errors:
-                raise self._errors[0]
+                error, self._errors = self._errors[0], []
+                raise error
+        return self.status
 
     def _work(self, scratch: int, allowance: int, waits: bool) -> bool:
         try:

@@ -20,7 +20,7 @@ from arrayproto.jit.ir.ops import DType
 from arrayproto.jit.kernel import NO_MEMORY, Step
 from arrayproto.jit.render.c import ops as cuda_ops
 from arrayproto.runtime import overlap, views
-from arrayproto.runtime.base import Arguments, Backend, Overwrite, Place, Scope
+from arrayproto.runtime.base import Arguments, Backend, Overwrite, Place, Scope, once
 from arrayproto.runtime.cpu.backend import CpuBackend
 from arrayproto.runtime.dask import partition, planning, tasks
 from arrayproto.runtime.dask.buffer import ChunkedBuffer, chunked, trimmed
@@ -82,7 +82,9 @@ class ClusterBackend(Backend):
         self.config, self.engine = config, engine
         self.gather_limit = config.gather_limit
         # Tasks merge the loops for themselves. Until then, each can be cut where the chunks are.
-        self.fusion = _KERNEL_BACKENDS[config.chunk_device].fusion._replace(merges_loops=False)
+        self.fusion = _KERNEL_BACKENDS[config.chunk_device].fusion._replace(
+            max_writes=1, merges_loops=False
+        )
         self.threads = engine.threads
         self._unstarted: list[weakref.ref[Chunk]] = []
 
@@ -154,14 +156,14 @@ class ClusterBackend(Backend):
             return self.run(back, {**arguments, overlap.STAGING: (staging, 0)}, overwrite)
         division = self._divide(step, places, () if overwrite else stored)
         if division is None and overwrite is not None:
-            target.flatten(self._runs_of_target(step, overwrite.place))
+            target.flatten(self._runs_of_target(step, overwrite.places[0]))
             division = self._divide(step, places, ())
         assert division is not None
         results = self._jobs(step, division, places, arguments)
         for operand, grid, chunks in zip(stored, division.grids, results, strict=True):
             buffer = places[operand][0]
             update = partial(vars(buffer).update, grid=grid, chunks=buffer.chunks | chunks)
-            update() if overwrite is None else overwrite.apply(update)
+            update() if overwrite is None else overwrite.apply(once(update, [()]))
         made = [chunk for chunks in results for chunk in chunks.values()]
         self.schedule(made, sum(places[operand][0].nbytes for operand in stored))
         return 0

@@ -57,7 +57,9 @@ class GpuBackend(RemoteBackend):
 
     config: GpuOptions
 
-    fusion = FusionLimits(short_row=32, long_row=2**16, min_rows=1, store_cost=48, max_stores=8)
+    fusion = FusionLimits(
+        short_row=32, long_row=2**16, min_rows=1, store_cost=48, max_stores=8, max_writes=4
+    )
 
     def __init__(self, config: GpuOptions, gpu: Gpu, pool: _Limited) -> None:
         self.config, self.device = config, gpu.name

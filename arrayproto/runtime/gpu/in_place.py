@@ -1,37 +1,53 @@
 """Stores into existing memory. Threads run in any order, so none may write what another reads."""
 
 from functools import lru_cache
-from itertools import starmap
-from typing import cast
 
 from arrayproto.jit.kernel import Step
 from arrayproto.runtime import copies, overlap
-from arrayproto.runtime.base import Arguments, Overwrite
+from arrayproto.runtime.base import Arguments, Overwrite, once
 from arrayproto.runtime.gpu import launch
 from arrayproto.runtime.gpu.gpu import Gpu, GpuBuffer
 
 
 def start(step: Step, arguments: Arguments, overwrite: Overwrite, device: Gpu) -> None:
-    """Start a step whose one store may overlap its loads."""
-    buffer, offset = cast("tuple[GpuBuffer, int]", overwrite.place)
-    places = (arguments[slot] for slot in step.memory_slots)
-    origin = buffer.address + offset
-    if _overlaps(step, *[other.address + at - origin for other, at in places]):
-        rest = None if buffer.is_shared else _copies_of_the_rest(step, offset, buffer.nbytes)
-        if rest is not None:
-            fresh = buffer.sibling(buffer.nbytes)
-            launch.start(step, {**arguments, next(iter(step.reasons)): (fresh, offset)}, device)
-            for copy in rest:
-                launch.start(copy, {copies.SOURCE: (buffer, 0), copies.TARGET: (fresh, 0)}, device)
-            overwrite.apply(lambda: buffer.take_over(fresh))
+    """Start a step whose stores may overlap its loads."""
+    origin = arguments[step.accesses[-1].slot][0].address
+    addresses = (
+        arguments[slot][0].address + arguments[slot][1] - origin for slot in step.memory_slots
+    )
+    if _overlaps(step, *addresses):
+        if _start_into_new_memory(step, arguments, overwrite, device):
             return
         into_staging, step = overlap.staged(step)
-        arguments = {**arguments, overlap.STAGING: (buffer.sibling(step.operand_bytes(0)), 0)}
+        arguments = overlap.with_staging(
+            arguments, step, arguments[step.accesses[-1].slot][0].sibling
+        )
         launch.start(into_staging, arguments, device)
     (function, args), _ = launch.prepare(step, arguments, device)
-    # `apply` may retry after Ctrl-C. An iterator that is consumed in C still launches only once.
-    once = starmap(function, [args])
-    overwrite.apply(lambda: list(once))
+    overwrite.apply(once(function, [args], arguments))
+
+
+def _start_into_new_memory(
+    step: Step, arguments: Arguments, overwrite: Overwrite, device: Gpu
+) -> bool:
+    """Have each target's buffer take over a new one, unless copying back would be quicker."""
+    rests: dict[GpuBuffer, list[Step]] = {}
+    for _, stored in step.kernel.stores:
+        buffer, offset = arguments[step.accesses[stored].slot]
+        rest = _copies_of_the_rest(step, stored, offset, buffer.nbytes)
+        if rest is None or buffer.is_shared or buffer in rests:
+            return False
+        rests[buffer] = rest
+    fresh = {buffer: buffer.sibling(buffer.nbytes) for buffer in rests}
+    places = {slot: (fresh[arguments[slot][0]], arguments[slot][1]) for slot in step.reasons}
+    launch.start(step, {**arguments, **places}, device)
+    for buffer, rest in rests.items():
+        for copy in rest:
+            launch.start(
+                copy, {copies.SOURCE: (buffer, 0), copies.TARGET: (fresh[buffer], 0)}, device
+            )
+    overwrite.apply(lambda: list(map(type(buffer).take_over, fresh, fresh.values())))
+    return True
 
 
 @lru_cache(maxsize=1024)
@@ -42,9 +58,8 @@ def _overlaps(step: Step, *addresses: int) -> bool:
 
 
 @lru_cache(maxsize=256)
-def _copies_of_the_rest(step: Step, offset: int, nbytes: int) -> list[Step] | None:
+def _copies_of_the_rest(step: Step, stored: int, offset: int, nbytes: int) -> list[Step] | None:
     """Return the steps that complete a new buffer around the store, if that beats copying back."""
-    stored = step.kernel.stores[0].operand
     access, dtype = step.accesses[stored], step.kernel.operands[stored].dtype
     is_aligned = nbytes % dtype.itemsize == offset % dtype.itemsize == 0
     if not is_aligned or 2 * step.operand_bytes(stored) < nbytes:

@@ -29,7 +29,7 @@ def run(
         for buffer, start, stop in reads:
             buffer.read(start, copies[buffer].memory[start:stop])
         places = {n: (copies[arguments[n][0]], arguments[n][1]) for n in step.memory_slots}
-        target = overwrite and Overwrite((copies[overwrite.place[0]], overwrite.place[1]))
+        target = overwrite and Overwrite([(copies[b], offset) for b, offset in overwrite.places])
         _CPU.run(step, {**arguments, **places}, target)
 
         def write_back() -> None:

@@ -16,6 +16,7 @@ from support import EVERYTHING_LAZY, tuned
 import arrayproto as ap
 from arrayproto.backends.api import storages_in
 from arrayproto.core import evaluation
+from arrayproto.core.batches import QUEUE
 from arrayproto.jit.ir.ops import BITCAST, CAST, CODES, DTYPES, IDENTITIES, LOAD, REDUCE
 from arrayproto.jit.kernel import Instruction, Kernel, Operand, Store
 from arrayproto.jit.render.c import dialects, ops
@@ -68,11 +69,16 @@ def compiles(request):
     return lambda tiling: ELF in with_hiprtc(library, render(tiling, dialect).source, request.param)
 
 
+def last_store(storage):
+    stores = [w.store for batch in QUEUE for w in batch.writes if w.buffer is storage.buffer]
+    return stores[-1]
+
+
 def tilings_of(name):
     """Record a program, and plan it as the GPU would."""
     program, shape, dtype, _ = FAMILIES[name]
     storages = list(storages_in([program(ap.JITEnabledArray(input_for(shape, dtype)))]))
-    roots = [storage.value or storage.write.value for storage in storages]
+    roots = [storage.value or last_store(storage) for storage in storages]
     _, plan = evaluation.plan(CudaBackend, roots, in_place=storages[0].value is None)
     return list(map(tiling_of, plan.steps))
 
@@ -150,7 +156,7 @@ def test_conversions_of_bfloat16(compiles):
         x = ap.MixedPrecisionArray(ap.JITEnabledArray(np.ones(1000)), config)
         x *= 3
         (storage,) = storages_in([x])
-        _, plan = evaluation.plan(CudaBackend, [storage.write.value], in_place=True)
+        _, plan = evaluation.plan(CudaBackend, [last_store(storage)], in_place=True)
     (step,) = plan.steps
     assert sum(instruction.op is BITCAST for instruction in step.kernel.body) == 2
     assert compiles(tiling_of(step))
