@@ -15,13 +15,11 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from arrayproto.common import limits
 from arrayproto.common.errors import name_of
 from arrayproto.common.hooks import LISTENERS, Cause, Span
 from arrayproto.common.providers import public
 from arrayproto.common.trees import flattened, instances_in
 from arrayproto.core import common_case, fallback, recording, registry
-from arrayproto.core.fallback import small_data
 from arrayproto.core.handle import (
     Args,
     Handle,
@@ -29,7 +27,6 @@ from arrayproto.core.handle import (
     Proxy,
     Tracer,
     backend_of,
-    new_array,
     storage_of,
     view_of,
 )
@@ -47,13 +44,6 @@ OVERRIDES: dict[Function, dict[type, Function]] = {}
 
 _ndarray = np.ndarray
 NOT_GIVEN = signature(np.sum).parameters["keepdims"].default
-
-
-def _stays_small(left: object, right: object) -> bool:
-    """Tell whether two results of `small_data` surely broadcast to a small array."""
-    if type(left) is not _ndarray or type(right) is not _ndarray:
-        return True
-    return left.size * right.size < limits.LAZY_SIZE or left.shape == right.shape
 
 
 def is_known(kind: type, hook: str) -> bool:
@@ -205,21 +195,10 @@ class Dispatching(Handle):
     __slots__ = ()
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **kwargs: Any) -> Any:
-        if not kwargs and method == "__call__" and ufunc not in OVERRIDES:
-            first = small_data(inputs[0])
-            if first is not None and len(inputs) == 1:
-                return self._small_result(ufunc(first))
-            if first is not None and len(inputs) == 2 == ufunc.nin and ufunc.signature is None:
-                second = small_data(inputs[1])
-                if second is not None and _stays_small(first, second):
-                    prototype = (
-                        self if type(inputs[1]) is type(self) else self._pick_prototype(inputs)
-                    )
-                    return prototype._small_result(ufunc(first, second))
-            if (
-                type(ufunc) is np.ufunc
-                and (result := common_case.record(self, ufunc, inputs)) is not NotImplemented
-            ):
+        is_plain_call = not kwargs and method == "__call__" and type(ufunc) is np.ufunc
+        if is_plain_call and ufunc not in OVERRIDES:
+            result = common_case.record(self, ufunc, inputs)
+            if result is not NotImplemented:
                 return result
         if not isinstance(ufunc, np.ufunc):
             return _call_ufunc_like(self, ufunc, method, inputs, kwargs)
@@ -230,11 +209,6 @@ class Dispatching(Handle):
         if method == "__call__":
             return call_ufunc(self._pick_prototype(operands), ufunc, inputs, kwargs, ufunc)
         return _call_ufunc_method(self._pick_prototype(operands), ufunc, method, inputs, kwargs)
-
-    def _small_result(self, result: object) -> Any:
-        if type(result) is _ndarray:
-            return new_array(type(self), self._backend, result, None)
-        return tuple(map(self._small_result, result)) if type(result) is tuple else result
 
     def _call_library(self, function: Function, args: Args, kwargs: Options) -> Any:
         return registry.call(function, self._backend.library, self, args, kwargs)

@@ -74,15 +74,15 @@ def refuse_number(kind: str, number: int) -> None:
         raise BackendUnavailableError(f"there is no '{kind}:{number}'; use {kind!r}")
 
 
-_prototypes: dict[str, Any] = {}
+PROTOTYPES: dict[str, Any] = {}
 
 
 def prototype(device: str) -> Any:
     """Return an empty array on a device, for making others like it."""
-    empty = _prototypes.get(device) if type(device) is str else None
+    empty = PROTOTYPES.get(device) if type(device) is str else None
     if empty is None:
         target = find(device)
         empty = target.make(())
         if not target.is_remote:  # a cluster may come or go
-            _prototypes[device] = empty
+            PROTOTYPES[device] = empty
     return empty

@@ -128,6 +128,11 @@ def setting(name: str) -> Any:
     return _history(name)[-1][0]
 
 
+def sources_of(name: str) -> tuple[ContextVar[tuple[_Layer, ...]], _History]:
+    """Return the open blocks and the process's history, for compiled code to do as `setting`."""
+    return _blocks, _process_wide[name]
+
+
 def _is_about_to_enter(caller: FrameType) -> bool:
     """Tell whether the call that a frame is making is the expression of a ``with`` statement."""
     following = caller.f_code.co_code[caller.f_lasti + 2 : caller.f_lasti + 24 : 2]

@@ -192,7 +192,7 @@ def call_if_all_small(function: Function, prototype: Handle, args: Args, kwargs:
 
 
 @cache
-def _harmless_positions(function: Function) -> int:
+def harmless_positions(function: Function) -> int:
     """Return how many positional arguments a function can take and still only read them."""
     module = getattr(function, "__module__", None) or "numpy"
     if function in _MUTATORS or module.partition(".")[0] != "numpy" or "recfunctions" in module:
@@ -207,7 +207,7 @@ def _harmless_positions(function: Function) -> int:
 
 def may_write(function: Function, args: Args, kwargs: Options) -> bool:
     """Tell whether a call might change one of its arguments."""
-    harmless = _harmless_positions(function)
+    harmless = harmless_positions(function)
     if not harmless or len(args) > harmless:
         return True
     return bool(kwargs) and any(kwargs.get(name) is not None for name in _WRITTEN_PARAMETERS)

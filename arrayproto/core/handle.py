@@ -8,7 +8,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cache
 from operator import attrgetter
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,7 @@ from arrayproto.common.errors import DeviceMismatchError
 from arrayproto.common.hooks import Cause
 from arrayproto.common.locking import LOCK
 from arrayproto.common.providers import provider
+from arrayproto.core import compiled
 from arrayproto.core.storage import Storage
 from arrayproto.jit.ir.buffer import NOT_ON_HOST, Buffer
 from arrayproto.jit.ir.layout import Shape, Strides
@@ -33,23 +34,17 @@ _new = object.__new__
 _A = TypeVar("_A", bound="Handle")
 _S = TypeVar("_S", bound="Slots")
 
+_STATE = "_backend", "_base", "_rounding", "_storage", "_stored", "_track", "_view"
 
-class Slots:
-    """The fields of all our array types. They share them, so that `become` can change a type."""
+if TYPE_CHECKING or not compiled.IS_ON:
 
-    __slots__ = (
-        "__weakref__",
-        "_backend",
-        "_base",
-        "_rounding",
-        "_storage",
-        "_stored",
-        "_track",
-        "_view",
-    )
+    class Slots:
+        """The fields of all our array types. They share them so that `become` can change a type."""
 
+        __slots__ = ("__weakref__", *_STATE)
 
-_STATE = [name for name in Slots.__slots__ if name != "__weakref__"]
+else:
+    Slots = compiled.native.Slots
 
 
 class Handle(Slots):
@@ -244,6 +239,7 @@ def new_array(
     view: NDArray[Any],
     storage: Storage | None,
     base: Handle | None = None,
+    /,
 ) -> _A:
     """Return an array of one of our types. It is the only constructor of results and views."""
     array = _new(kind)
@@ -253,6 +249,9 @@ def new_array(
     array._base = base
     return array
 
+
+if not TYPE_CHECKING and compiled.IS_ON:
+    new_array = compiled.native.new_array
 
 # One of our arrays, in code that also uses it as NumPy does, and so is type-checked as an ndarray.
 Duck = NDArray[Any]

@@ -1,6 +1,7 @@
 """NumPy's functions that make arrays, with their results wrapped."""
 
 from collections.abc import Callable
+from enum import IntEnum
 from functools import update_wrapper
 from typing import Any
 
@@ -13,9 +14,9 @@ from arrayproto.common import devices
 from arrayproto.common.errors import name_of
 from arrayproto.common.hooks import BRIEF_SECONDS, LISTENERS, Span
 from arrayproto.common.providers import public
-from arrayproto.common.settings import setting
+from arrayproto.common.settings import setting, sources_of
 from arrayproto.common.trees import instances_in, map_results
-from arrayproto.core import registry
+from arrayproto.core import compiled, registry
 from arrayproto.core.fallback import HostCall
 from arrayproto.core.handle import Handle, Slots, Tracer, backend_of
 from arrayproto.jit.ir.ops import DTYPES
@@ -49,6 +50,23 @@ class _Archive(NpzFile):
         return wrapped(super().__getitem__(key))
 
 
+class _Sizing(IntEnum):
+    """How the compiled core can tell from a maker's arguments that its rule would decline."""
+
+    NEVER_RECORDED = 0
+    SHAPE = 1
+    SQUARE = 2
+    RANGE = 3
+    UNKNOWN = 4
+
+
+_SIZINGS: dict[object, _Sizing] = {
+    **dict.fromkeys([np.empty, np.zeros, np.ones, np.full], _Sizing.SHAPE),
+    **dict.fromkeys([np.eye, np.tri, np.identity], _Sizing.SQUARE),
+    np.arange: _Sizing.RANGE,
+}
+
+
 @public
 class Maker:
     """Stands for a NumPy function, and wraps the arrays that it makes."""
@@ -58,8 +76,11 @@ class Maker:
         self._function = function
         is_dispatched = hasattr(function, "_implementation")
         self._has_rule = not is_dispatched and bool(registry.find(function, registry.RULES))
+        tries_rule = self._has_rule and not isinstance(self, _Conversion)
+        sizing = _SIZINGS.get(function, _Sizing.UNKNOWN) if tries_rule else _Sizing.NEVER_RECORDED
+        self._plan = function, sizing, is_dispatched  # for the compiled core
 
-    def __call__(self, /, *args: Any, **options: Any) -> Any:
+    def _call(self, /, *args: Any, **options: Any) -> Any:
         if options.get("like") is not None:
             return self._function(*args, **options)
         options.pop("like", None)
@@ -79,6 +100,10 @@ class Maker:
             return map_results(lifted, made) if is_new else made
         result = self._from_ours(ours, args, options)
         return result if device is None else map_results(lambda x: x.to_device(device), result)
+
+    __call__ = compiled.hooked(
+        "maker", _call, ENCLOSING, *sources_of("device"), devices.PROTOTYPES, setting, wrapped
+    )
 
     def _make(self, prototype: Handle, args: Any, options: dict[str, Any]) -> Any:
         if self._has_rule and args:

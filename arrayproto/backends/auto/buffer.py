@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arrayproto.backends.auto.sites import Site
+from arrayproto.core.compiled import observed
 from arrayproto.jit.ir.buffer import NOT_ON_HOST, Buffer
 from arrayproto.jit.ir.nodes import Layout
 from arrayproto.runtime import views
@@ -48,6 +49,7 @@ class Account:
                 self.credit[site] = max(credit - site.seconds("download", nbytes), 0)
 
 
+@observed
 class MovableBuffer(Buffer):
     """The buffer of an `AutoDevice`. Reading leaves a copy behind, and writing outdates the other.
 
@@ -130,6 +132,7 @@ class MovableBuffer(Buffer):
         """Return the buffer on another device, up to date."""
         if self.site is site and self.copy is not None:
             return self.copy
+        self.is_new = self.is_new  # so the compiled core waits for the lock before its next write
         copy = site.backend.allocate_for(views.phantom(*self.layout))
         copy.write(0, self.on_host().memory)
         if not self.is_pinned_to_host:

@@ -20,8 +20,10 @@ from arrayproto.backends.interface.methods import (
     with_methods,
 )
 from arrayproto.backends.interface.operators import Operators
+from arrayproto.backends.interface.shortcuts import Compiled, with_compiled_core
 from arrayproto.common import devices, display
 from arrayproto.common.providers import public
+from arrayproto.core import compiled
 from arrayproto.core.fallback import HostCall
 from arrayproto.core.handle import (
     Handle,
@@ -97,17 +99,22 @@ def _method(name: str) -> Method:
             self._pick_prototype(args) if args else self, plain, (self, *args), kwargs
         )
 
-    return method
+    return compiled.hooked("method", method, plain, function)
 
 
 def _conversion(name: str) -> Method:
     plain = getattr(np.ndarray, name)
-    return lambda self, *args, **kwargs: plain(self._read(), *args, **kwargs)
+
+    def method(self: "Array", /, *args: object, **kwargs: object) -> Any:
+        return plain(self._read(), *args, **kwargs)
+
+    return compiled.hooked("conversion", method, plain)
 
 
 @public
+@with_compiled_core
 @with_methods({FUNCTION: _method, OTHER: _method, CONVERSION: _conversion})
-class Array(Operators, Indexing, Methods, Differentiable, Quirks, metaclass=ABCMeta):
+class Array(Compiled, Operators, Indexing, Methods, Differentiable, Quirks, metaclass=ABCMeta):
     """The base of the array types: an ndarray in all but where and when its work is done.
 
     Make one with `wrap`. It has ndarray's attributes, methods and operators, and NumPy's functions
@@ -121,6 +128,8 @@ class Array(Operators, Indexing, Methods, Differentiable, Quirks, metaclass=ABCM
 
     def _initialize(self, backend: Backend, data: object, copy: bool) -> None:
         """Take on the values of `data`, or with ``copy=False`` its very memory if possible."""
+        if compiled.FAULT:
+            compiled.warn()
         self._backend, self._base = backend, None
         if not isinstance(data, Handle | np.ndarray) and isinstance(data, Proxy):
             if not copy:

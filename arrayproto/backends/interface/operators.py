@@ -1,4 +1,4 @@
-"""Python's operators. Small operands go straight to NumPy's own operator."""
+"""Python's operators, for any operands. The compiled core takes small ones before these do."""
 
 import operator
 from collections.abc import Callable
@@ -7,17 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from arrayproto.common import limits
-from arrayproto.common.locking import LOCK
 from arrayproto.core import fallback
 from arrayproto.core.common_case import record
-from arrayproto.core.fallback import SCALARS, small_data
-from arrayproto.core.handle import Handle, new_array, view_of
+from arrayproto.core.fallback import SCALARS
+from arrayproto.core.handle import Handle, view_of
 from arrayproto.jit.ir.ops import DType
 from arrayproto.protocol import OVERRIDES, Dispatching, call_ufunc, is_known, override_of
 
 _Binary = Callable[[Any, Any], Any]
-_ndarray = np.ndarray
 
 # NumPy's ``**`` calls these instead of power, with the dtypes and last bits that follow from it.
 _POWER_SHORTCUTS = {(int, 2): np.square, (int, -1): np.reciprocal, (float, 0.5): np.sqrt}
@@ -27,7 +24,7 @@ _SPECIAL_EXPONENTS = -1, 0, 0.5, 1, 2
 def _operate(
     prototype: Handle, ufunc: np.ufunc, plain: _Binary, left: object, right: Any, out: Handle | None
 ) -> Any:
-    """Apply a binary operator to anything but two small operands."""
+    """Apply a binary operator."""
     other = right if left is prototype else left
     options = {} if out is None else {"out": (out,)}
     if isinstance(other, Dispatching):
@@ -82,26 +79,8 @@ def _promotion_depends_on_version(dtype: DType, exponent: complex) -> bool:
 
 
 def _forward(ufunc: np.ufunc, plain: _Binary) -> _Binary:
-    is_elementwise = ufunc.signature is None
-
-    def method(self: Dispatching, other: Any) -> Any:
-        left, storage = self._view, self._storage
-        is_ready = storage is None or left.base is storage.origin
-        if is_ready and left.size < self._backend.sizes.LAZY_SIZE and ufunc not in OVERRIDES:
-            is_number = type(other) in SCALARS
-            right = other if is_number else small_data(other)
-            if is_number or (
-                right is not None
-                and (
-                    (is_elementwise and left.shape == right.shape)
-                    or left.size * right.size < limits.LAZY_SIZE
-                )
-            ):
-                values = plain(left, right)
-                if type(values) is not _ndarray or not (is_number or type(other) is type(self)):
-                    return self._pick_prototype([other])._small_result(values)
-                return new_array(type(self), self._backend, values, None)
-        elif ufunc not in OVERRIDES:
+    def method(self: Dispatching, other: object) -> Any:
+        if ufunc not in OVERRIDES:  # on a GPU, each call saved on the way to a recording counts
             result = record(self, ufunc, (self, other))
             if result is not NotImplemented:
                 return result
@@ -112,30 +91,17 @@ def _forward(ufunc: np.ufunc, plain: _Binary) -> _Binary:
 
 def _reflected(ufunc: np.ufunc, plain: _Binary) -> _Binary:
     def method(self: Dispatching, other: object) -> Any:
-        if type(other) in SCALARS and ufunc not in OVERRIDES:
-            if self._view.size >= self._backend.sizes.LAZY_SIZE:
-                if (result := record(self, ufunc, (other, self))) is not NotImplemented:
-                    return result
-            elif (right := small_data(self)) is not None:
-                return self._small_result(plain(other, right))
+        if ufunc not in OVERRIDES:
+            result = record(self, ufunc, (other, self))
+            if result is not NotImplemented:
+                return result
         return _operate(self, ufunc, plain, other, self, None)
 
     return method
 
 
 def _in_place(ufunc: np.ufunc, plain: _Binary) -> _Binary:
-    def method(self: Dispatching, other: object) -> Any:
-        left, right, storage = small_data(self), small_data(other), self._storage
-        if left is not None and right is not None and ufunc not in OVERRIDES:
-            if storage is None:
-                plain(left, right)
-            else:
-                with LOCK:
-                    plain(self._write(), right)
-            return self
-        return _operate(self, ufunc, plain, self, other, self)
-
-    return method
+    return lambda self, other: _operate(self, ufunc, plain, self, other, self)
 
 
 def _all_three(ufunc: np.ufunc, name: str) -> tuple[_Binary, _Binary, _Binary]:
@@ -144,13 +110,7 @@ def _all_three(ufunc: np.ufunc, name: str) -> tuple[_Binary, _Binary, _Binary]:
 
 
 def _unary(ufunc: np.ufunc) -> Callable[[Any], Any]:
-    def method(self: Dispatching) -> Any:
-        data = small_data(self)
-        if data is not None and ufunc not in OVERRIDES:
-            return self._small_result(ufunc(data))
-        return call_ufunc(self, ufunc, (self,), {}, ufunc)
-
-    return method
+    return lambda self: call_ufunc(self, ufunc, (self,), {}, ufunc)
 
 
 class Operators(Dispatching):

@@ -21,9 +21,14 @@ _COUNT_ON_NDARRAYS = frozenset(["scipy", "sklearn", "pandas", "h5py"])
 _PANDAS_KEY_CHECKS = "is_bool_indexer", "is_array_like_deprecate_non_pandas"
 
 
+def counts_on_ndarrays(module: object) -> bool:
+    """Tell whether the code in a module, given by name, needs ndarrays from NumPy's functions."""
+    return str(module).partition(".")[0] in _COUNT_ON_NDARRAYS
+
+
 def for_caller(result: object, caller: FrameType) -> object:
     """Return the result of a NumPy function, as an ndarray if the caller counts on one."""
-    is_wanted = isinstance(result, Handle) and package_of(caller) in _COUNT_ON_NDARRAYS
+    is_wanted = isinstance(result, Handle) and counts_on_ndarrays(caller.f_globals.get("__name__"))
     return np.asarray(result) if is_wanted else result
 
 

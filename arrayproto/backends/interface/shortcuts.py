@@ -1,0 +1,157 @@
+"""Puts the compiled core in front of `Array`'s methods, and tells it what it needs to know."""
+
+import sys
+from enum import IntEnum
+from inspect import getattr_static
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from arrayproto.common import limits
+from arrayproto.common.hooks import LISTENERS
+from arrayproto.common.locking import LOCK
+from arrayproto.core import compiled, fallback, registry
+from arrayproto.core.handle import Handle
+from arrayproto.core.interop import quirks
+from arrayproto.core.registry import Function
+from arrayproto.core.storage import Storage
+from arrayproto.jit.ir.ops import CODES
+from arrayproto.protocol import OVERRIDES, ArrayFunction
+
+_T = TypeVar("_T", bound=type)
+
+if TYPE_CHECKING or not compiled.IS_ON:
+
+    class Compiled:
+        """Stands for the compiled base of `Array` when there is none."""
+
+        __slots__ = ()
+
+else:
+    Compiled = compiled.native.Compiled
+
+_COMPARISONS = np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal
+
+# On real numbers, these give the same bits whichever instructions their loops choose.
+_EXACT = frozenset(
+    [
+        *(np.add, np.subtract, np.multiply, np.divide, np.sqrt, np.square, np.negative),
+        *(np.absolute, np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert),
+        *(np.logical_and, np.logical_or, np.logical_not, *_COMPARISONS),
+    ]
+)
+
+# Given an ndarray, these do the same as its method, but spend a microsecond in Python first.
+_AS_METHODS: dict[Function, Function] = {
+    getattr(np, name): getattr(np.ndarray, name.removeprefix("a"))
+    for name in ("sum", "prod", "mean", "max", "min", "amax", "amin")
+}
+_COPIES = np.ndarray.copy, np.ndarray.astype, np.ndarray.flatten
+
+
+class Growth(IntEnum):
+    """When a function of small arrays might be recorded, because its result is large."""
+
+    NEVER_RECORDED = 0
+    BROADCASTS = 1
+    MULTIPLIES = 2
+
+
+class Plan(NamedTuple):
+    """How the core calls a function on small arrays. ``native/dispatch.c`` reads it by position."""
+
+    implementation: Function
+    method: Function | None
+    shortcut: int
+    growth: Growth
+    harmless_positions: int
+    is_counted: bool
+
+
+_plans: dict[Function, Plan | None] = {}
+
+
+def _find_plan(function: Function) -> Plan | None:
+    """Return a function's plan, or None if even calls on small arrays need the general path."""
+    if isinstance(function, ArrayFunction):
+        return None
+    rule = registry.find(function, registry.RULES)
+    if rule is not None and rule.grows and function is not np.outer:
+        return _plans.setdefault(function, None)
+    growth = Growth.NEVER_RECORDED
+    if rule is not None and rule.kind == "fused":
+        growth = Growth.MULTIPLIES if rule.grows else Growth.BROADCASTS
+    method = _AS_METHODS.get(function)
+    shortcuts = {
+        getattr(np.ndarray if hasattr(np.ndarray, name) else np, name): number
+        for number, name in enumerate(compiled.native.SHORTCUTS)
+    }
+    only_reads = function in _COPIES or (rule is not None and rule.kind == "view")
+    plan = _plans[function] = Plan(
+        getattr(function, "_implementation", function),
+        method,
+        shortcuts.get(np.ndarray.dot if function is np.dot else method or function, -1),
+        growth,
+        sys.maxsize if only_reads else fallback.harmless_positions(function),
+        is_counted=rule is None,
+    )
+    return plan
+
+
+def _find_loop(ufunc: np.ufunc, *kinds: int) -> int:
+    """Return the position of the loop that NumPy picks for some kinds of operand, or -1."""
+    by_kind: dict[int, Any] = {np.dtype(code).num: np.dtype(code) for code in CODES}
+    by_kind.update(enumerate([int, float, complex], compiled.native.KINDS - 3))
+    given = [by_kind[kind] for kind in kinds[: ufunc.nin]]
+    dtypes = [kind for kind in given if isinstance(kind, np.dtype)]
+    if not dtypes:
+        return -1
+    if ufunc in _COMPARISONS and dtypes[0].kind in "iu":  # an int that does not fit will miss
+        given = [dtypes[0] if kind is int else kind for kind in given]
+    try:
+        codes = "".join(dtype.char for dtype in ufunc.resolve_dtypes((*given, None)))
+    except TypeError:
+        return -1
+    signature, signatures = f"{codes[:-1]}->{codes[-1]}", ufunc.types
+    is_usable = set(codes) <= set(CODES) and signature in signatures
+    return signatures.index(signature) if is_usable else -1
+
+
+def _rewrap(prototype: Handle, originals: list[tuple[NDArray[Any], object]], result: object) -> Any:
+    call = fallback.HostCall(prototype, None)
+    call.originals = originals
+    return call.rewrap(result)
+
+
+def with_compiled_core(array_type: _T) -> _T:
+    """Let the compiled base's methods take the place of a class's own, which then serve misses."""
+    if not compiled.IS_ON:
+        return array_type
+    taken = vars(Compiled).keys() - {"__doc__", "__module__"}
+    written = [base for base in array_type.__mro__[-2::-1] if base is not Compiled]
+    general = {name: item for base in written for name, item in vars(base).items() if name in taken}
+    for name in taken & vars(array_type).keys():
+        delattr(array_type, name)
+    for kind in ("ufunc", "function"):
+        name = f"__array_{kind}__"
+        setattr(array_type, name, compiled.hooked(kind, getattr_static(array_type, name)))
+    compiled.observed(Storage)
+    ufuncs = {name: item for name, item in vars(np).items() if isinstance(item, np.ufunc)}
+    blank = bytes(compiled.native.KINDS**2)
+    compiled.native.link(
+        general=general,
+        limits=limits,
+        lock=LOCK,
+        overrides=OVERRIDES,
+        listeners=LISTENERS,
+        counts=fallback.COUNTS,
+        ufuncs=ufuncs,
+        loops={ufunc: bytearray(blank + bytes([ufunc in _EXACT])) for ufunc in ufuncs.values()},
+        find_loop=_find_loop,
+        plans=_plans,
+        find_plan=_find_plan,
+        rewrap=_rewrap,
+        counts_on_ndarrays=quirks.counts_on_ndarrays,
+    )
+    return array_type

@@ -1,0 +1,53 @@
+"""Loads the compiled core, whose sources are in ``native/``. Everything also works without it."""
+
+import os
+from collections.abc import Callable
+from functools import cache, update_wrapper
+from typing import Any, TypeVar, cast
+
+from arrayproto.common.errors import warn_user
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+_T = TypeVar("_T", bound=type)
+
+REMEDY = "install a C compiler and Python's headers, and then install arrayproto again"
+
+IS_SWITCHED_OFF = os.environ.get("ARRAYPROTO_NATIVE", "").strip().lower() in ("0", "false", "no")
+IS_ON = False
+FAULT: str | None = None  # why it could not be loaded
+
+if not IS_SWITCHED_OFF:
+    try:
+        import arrayproto.core._native as native
+    except ModuleNotFoundError:
+        FAULT = "it was not built"
+    except ImportError as error:
+        FAULT = f"it does not load: {error}"
+    else:
+        IS_ON = True
+
+__all__ = ["FAULT", "IS_ON", "IS_SWITCHED_OFF", "REMEDY", "hooked", "native", "observed", "warn"]
+
+
+@cache
+def warn() -> None:
+    """Say, the first time only, that the compiled core is missing."""
+    warn_user(
+        f"arrayproto's compiled core is missing ({FAULT}), so small arrays are slow; {REMEDY}, "
+        "or set ARRAYPROTO_NATIVE=0 to silence this",
+        RuntimeWarning,
+    )
+
+
+def hooked(kind: str, general: _F, *data: object) -> _F:
+    """Return a method that tries one of the core's functions first, and otherwise is `general`."""
+    if not IS_ON:
+        return general
+    return cast(_F, update_wrapper(native.Hook(kind, general, data), general))
+
+
+def observed(kind: _T) -> _T:
+    """Let the core remember the state of a storage or a buffer, until an attribute is assigned."""
+    if IS_ON:
+        native.observe(kind)
+    return kind

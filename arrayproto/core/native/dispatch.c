@@ -1,0 +1,237 @@
+/* NumPy's ufuncs and functions, and ndarray's methods, when all their operands are small. */
+#include "storage.h"
+
+#define MAX_ARGUMENTS 16
+
+/* Return the position of a keyword among the keys, or -1. */
+static Py_ssize_t position_of(PyObject *keys, PyObject *name)
+{
+    for (Py_ssize_t i = 0; i < count_of(keys); i++)
+        if (is_name(PyTuple_GET_ITEM(keys, i), name))
+            return i;
+    return -1;
+}
+
+static PyObject *call_plainly(Call *call, PyObject *ufunc, PyObject *const *args, Py_ssize_t count)
+{
+    PyObject *inputs[MAX_ARGUMENTS], *result = MISS;
+    PyUFuncObject *details = (PyUFuncObject *)ufunc;
+    if (!unwrap_all(call, args, count, inputs))
+        return MISS;
+    if (details->core_enabled || broadcasts_small(call)) {
+        if (!details->core_enabled)
+            result = run_elementwise(ufunc, inputs, NULL, NULL);
+        else if (!strcmp(details->name, "matmul") && PyDict_GetItem(linked.loops, ufunc))
+            result = run_matmul(inputs[0], inputs[1]);
+        if (result == MISS)
+            result = PyObject_Vectorcall(ufunc, inputs, count, NULL);
+    }
+    release_all(inputs, count);
+    return rewrap(call, result);
+}
+
+/* Call `function`, which writes into `owner` if that is not NULL. */
+static PyObject *call_writing(PyObject *function, Array *owner, PyObject *const *plain,
+                              Py_ssize_t count, PyObject *keys)
+{
+    bool is_locked = false;
+    int status = owner ? begin_write(owner, &is_locked) : 1;
+    if (status != 1)
+        return status ? NULL : MISS;
+    PyObject *result = PyObject_Vectorcall(function, plain, count, keys);
+    if (end_write(is_locked) < 0)
+        Py_CLEAR(result);
+    return result;
+}
+
+static PyObject *call_with_options(Call *call, PyObject *ufunc, PyObject *method,
+                                   PyObject *const *args, Py_ssize_t count, PyObject *keys)
+{
+    bool is_call = is_name(method, names.__call__), is_outer = is_name(method, names.outer);
+    Py_ssize_t out_at = position_of(keys, names.out), total = count + count_of(keys);
+    PyObject *target = is_name(method, names.at) ? args[0] : NULL;
+    if (out_at >= 0) {
+        PyObject *outputs = args[count + out_at];
+        if (!PyTuple_CheckExact(outputs) || PyTuple_GET_SIZE(outputs) != 1)
+            return MISS;
+        target = PyTuple_GET_ITEM(outputs, 0);
+        call->may_write = true;
+    }
+    /* Python mends the keywords that NumPy drops or repeats on the way here. */
+    if (is_profiled() || (out_at < 0 && position_of(keys, names.where) >= 0) ||
+        (!is_call && (position_of(keys, names.array) >= 0 || position_of(keys, names.indices) >= 0 ||
+                      !PyDict_GetItem(linked.loops, ufunc))))
+        return MISS;
+    PyObject *plain[MAX_ARGUMENTS], *result = MISS;
+    if (!unwrap_all(call, args, total, plain))
+        return MISS;
+    Array *owner = target && is_ours(target) ? (Array *)target : NULL;
+    bool stays_small = is_outer ? multiplies_small(call) : !is_call || broadcasts_small(call);
+    if (stays_small && is_call && out_at >= 0 && total == count + 1) {
+        PyObject *out = PyTuple_GET_ITEM(plain[count], 0);
+        if (PyArray_CheckExact(out))
+            result = run_elementwise(ufunc, plain, (PyArrayObject *)out, owner);
+    }
+    if (stays_small && result == MISS) {
+        PyObject *function = is_call ? Py_NewRef(ufunc) : PyObject_GetAttr(ufunc, method);
+        result = function ? call_writing(function, owner, plain, count, keys) : NULL;
+        bool has_no_kernel = !is_call && !is_outer && !is_name(method, names.reduce);
+        if (is_result(result) && has_no_kernel && count_fallback(call, function) < 0)
+            Py_CLEAR(result);
+        Py_XDECREF(function);
+    }
+    release_all(plain, total);
+    return rewrap(call, result);
+}
+
+/* The arguments are the array, the ufunc, the name of its method, and the inputs. */
+PyObject *try_ufunc(PyObject *data, PyObject *const *args, Py_ssize_t count, PyObject *keys)
+{
+    if (count < 4 || count + count_of(keys) > MAX_ARGUMENTS || !is_ours(args[0]) ||
+        !Py_IS_TYPE(args[1], &PyUFunc_Type) || !PyUnicode_CheckExact(args[2]))
+        return MISS;
+    Call call;
+    PyObject *ufunc = args[1], *method = args[2];
+    bool is_call = is_name(method, names.__call__);
+    if ((is_call && count - 3 != ((PyUFuncObject *)ufunc)->nin) || !readable((Array *)args[0]) ||
+        is_overridden(ufunc) || !begin_call(&call, (Array *)args[0]))
+        return MISS;
+    if (is_call && !count_of(keys))
+        return end_call(&call, call_plainly(&call, ufunc, args + 3, count - 3));
+    return end_call(&call, call_with_options(&call, ufunc, method, args + 3, count - 3, keys));
+}
+
+/* The fields of `Plan`, and the values of `Growth`, in backends/interface/shortcuts.py. */
+enum { IMPLEMENTATION, METHOD, SHORTCUT, GROWTH, HARMLESS_POSITIONS, IS_COUNTED, PLAN_FIELDS };
+enum { NEVER_RECORDED, BROADCASTS, MULTIPLIES };
+
+static Py_ssize_t number_in(PyObject *plan, int field)
+{
+    return PyLong_AsSsize_t(PyTuple_GET_ITEM(plan, field));
+}
+
+static PyObject *run_plan(Call *call, PyObject *function, PyObject *plan, PyObject *const *args,
+                          Py_ssize_t count, PyObject *keys)
+{
+    PyObject *plain[MAX_ARGUMENTS], *result = MISS;
+    Py_ssize_t total = count + count_of(keys), harmless = number_in(plan, HARMLESS_POSITIONS);
+    call->may_write = !harmless || count > harmless || position_of(keys, names.out) >= 0 ||
+                      position_of(keys, names.overwrite_input) >= 0;
+    if (position_of(keys, names.device) >= 0 || !unwrap_all(call, args, total, plain))
+        return MISS;
+    Py_ssize_t growth = number_in(plan, GROWTH);
+    bool stays_small = growth == NEVER_RECORDED ||
+                       (growth == BROADCASTS ? broadcasts_small(call) : multiplies_small(call));
+    /* A function that writes may also keep its argument, for which a storage must be exported. */
+    if (stays_small && !(call->may_write && call->has_storage)) {
+        PyObject *method = PyTuple_GET_ITEM(plan, METHOD);
+        bool has_method = method != Py_None && count && count <= 2 && PyArray_CheckExact(plain[0]);
+        if (PyTuple_GET_ITEM(plan, IS_COUNTED) == Py_True && count_fallback(call, function) < 0)
+            result = NULL;
+        else if (total == count)
+            result = run_shortcut(number_in(plan, SHORTCUT), plain, count);
+        if (result == MISS)
+            result = PyObject_Vectorcall(has_method ? method : PyTuple_GET_ITEM(plan, IMPLEMENTATION),
+                                         plain, count, keys);
+    }
+    release_all(plain, total);
+    return rewrap(call, result);
+}
+
+static PyObject *call_function(PyObject *self, PyObject *function, PyObject *const *args,
+                               Py_ssize_t count, PyObject *keys)
+{
+    Call call;
+    if (count + count_of(keys) > MAX_ARGUMENTS || is_profiled() || !readable((Array *)self) ||
+        !begin_call(&call, (Array *)self) || size_of(geometry_of((Array *)self)) >= call.limit)
+        return MISS;
+    PyObject *plan = Py_XNewRef(PyDict_GetItemWithError(linked.plans, function));
+    if (plan == NULL && (PyErr_Occurred() || !(plan = PyObject_CallOneArg(linked.find_plan, function))))
+        return NULL;
+    bool is_plan = PyTuple_Check(plan) && PyTuple_GET_SIZE(plan) == PLAN_FIELDS;
+    PyObject *result = is_plan ? run_plan(&call, function, plan, args, count, keys) : MISS;
+    Py_DECREF(plan);
+    return end_call(&call, result);
+}
+
+/* Tell whether `quirks.for_caller` would unwrap a result. The last module's answer is kept. */
+static int caller_counts_on_ndarrays(void)
+{
+    static PyObject *last_name;
+    static int last_answer;
+    PyObject *globals = PyEval_GetGlobals();
+    PyObject *name = globals ? PyDict_GetItemWithError(globals, names.__name__) : NULL;
+    if (name == NULL)
+        return PyErr_Occurred() ? -1 : 0;
+    if (name != last_name) {
+        Py_INCREF(name);
+        PyObject *answer = PyObject_CallOneArg(linked.counts_on_ndarrays, name);
+        if (answer == NULL) {
+            Py_DECREF(name);
+            return -1;
+        }
+        last_answer = answer == Py_True;
+        Py_DECREF(answer);
+        Py_XSETREF(last_name, name);
+    }
+    return last_answer;
+}
+
+/* The arguments are the array, the function, the types, a tuple and a dict. */
+PyObject *try_function(PyObject *data, PyObject *const *args, Py_ssize_t count, PyObject *keys)
+{
+    if (count != 5 || count_of(keys) || !is_ours(args[0]) || !PyTuple_CheckExact(args[2]) ||
+        !PyTuple_CheckExact(args[3]) || !PyDict_CheckExact(args[4]) || is_overridden(args[1]))
+        return MISS;
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(args[2]); i++) {
+        PyTypeObject *type = (PyTypeObject *)PyTuple_GET_ITEM(args[2], i);
+        if (type != Py_TYPE(args[0]) && type != &PyArray_Type &&
+            !(PyType_Check(type) && PyType_IsSubtype(type, ArrayType)))
+            return MISS;
+    }
+    int status = caller_counts_on_ndarrays();
+    if (status != 0)
+        return status < 0 ? NULL : MISS;
+    PyObject **positional = ((PyTupleObject *)args[3])->ob_item;
+    Py_ssize_t given = PyTuple_GET_SIZE(args[3]), named = PyDict_GET_SIZE(args[4]);
+    if (named == 0)
+        return call_function(args[0], args[1], positional, given, NULL);
+    if (given + named > MAX_ARGUMENTS)
+        return MISS;
+    if ((keys = PyTuple_New(named)) == NULL)
+        return NULL;
+    PyObject *all[MAX_ARGUMENTS], *key, *value;
+    Py_ssize_t filled = 0;
+    memcpy(all, positional, given * sizeof *all);
+    for (Py_ssize_t at = 0; filled < named && PyDict_Next(args[4], &at, &key, &value) &&
+                            PyUnicode_CheckExact(key); filled++) {
+        PyTuple_SET_ITEM(keys, filled, Py_NewRef(key));
+        all[given + filled] = Py_NewRef(value);
+    }
+    PyObject *result = filled == named ? call_function(args[0], args[1], all, given, keys) : MISS;
+    release_all(all + given, filled);
+    Py_DECREF(keys);
+    return result;
+}
+
+/* `data` holds ndarray's method, and the function whose overrides it obeys. */
+PyObject *try_method(PyObject *data, PyObject *const *args, Py_ssize_t count, PyObject *keys)
+{
+    if (!count || !is_ours(args[0]) || is_overridden(PyTuple_GET_ITEM(data, 1)))
+        return MISS;
+    return call_function(args[0], PyTuple_GET_ITEM(data, 0), args, count, keys);
+}
+
+/* `data` holds a method of ndarray whose result has no view in it. The array may be of any size. */
+PyObject *try_conversion(PyObject *data, PyObject *const *args, Py_ssize_t count, PyObject *keys)
+{
+    PyObject *plain[MAX_ARGUMENTS];
+    Py_ssize_t total = count + count_of(keys);
+    if (!count || total > MAX_ARGUMENTS || !is_ours(args[0]) || !readable((Array *)args[0]))
+        return MISS;
+    memcpy(plain, args, total * sizeof *plain);
+    plain[0] = Py_NewRef(((Array *)args[0])->view);
+    PyObject *result = PyObject_Vectorcall(PyTuple_GET_ITEM(data, 0), plain, count, keys);
+    Py_DECREF(plain[0]);
+    return result;
+}

@@ -1,0 +1,131 @@
+/* The drop-in's functions that make arrays, when NumPy is sure to be the one that makes them. */
+#include "native.h"
+#include <math.h>
+
+/* What the hook holds, the fields of a maker's `_plan`, and `_Sizing`, all in numpy/_makers.py. */
+enum { ENCLOSING, BLOCKS, HISTORY, PROTOTYPES, SETTING, WRAPPED };
+enum { FUNCTION, SIZING, IS_DISPATCHED, PLAN_FIELDS };
+enum { NEVER_RECORDED, SHAPE, SQUARE, RANGE, UNKNOWN };
+
+/* Return 1 if a context variable holds an empty tuple, 0 if it does not, and -1 for an error. */
+static int is_empty(PyObject *variable)
+{
+    PyObject *value;
+    if (PyContextVar_Get(variable, NULL, &value) < 0)
+        return -1;
+    int answer = value && PyTuple_Check(value) && PyTuple_GET_SIZE(value) == 0;
+    Py_XDECREF(value);
+    return answer;
+}
+
+/* Return the array that stands for the configured device, if that is in main memory. */
+static PyObject *configured_prototype(PyObject *data)
+{
+    int status = is_empty(PyTuple_GET_ITEM(data, BLOCKS));
+    PyObject *history = PyTuple_GET_ITEM(data, HISTORY), *device = NULL;
+    if (status == 1)
+        device = Py_NewRef(PyTuple_GET_ITEM(PyList_GET_ITEM(history, PyList_GET_SIZE(history) - 1), 0));
+    else if (status == 0)
+        device = PyObject_CallOneArg(PyTuple_GET_ITEM(data, SETTING), names.device);
+    if (device == NULL)
+        return NULL;
+    PyObject *prototype = PyDict_GetItem(PyTuple_GET_ITEM(data, PROTOTYPES), device);
+    Py_DECREF(device);
+    return prototype && is_ours(prototype) && geometry_of((Array *)prototype) ? Py_NewRef(prototype) : MISS;
+}
+
+/* Do as `_first_of_ours` does, for one value. Lists that are nested very deep count too. */
+static bool starts_with_ours(PyObject *value)
+{
+    for (int depth = 0; (PyList_CheckExact(value) || PyTuple_CheckExact(value)) && Py_SIZE(value); depth++) {
+        if (depth == NPY_MAXDIMS)
+            return true;
+        value = PySequence_Fast_GET_ITEM(value, 0);
+    }
+    return PyType_HasFeature(Py_TYPE(value), Py_TPFLAGS_HEAPTYPE) && PyObject_TypeCheck(value, SlotsType);
+}
+
+/* Return NaN for anything but a real number. */
+static double real_from(PyObject *value)
+{
+    Cell cell;
+    int kind = kind_of_number(value);
+    return kind >= 0 && convert_number(value, kind, NPY_DOUBLE, &cell) ? cell.parts[0] : NAN;
+}
+
+/* Return no less than the number of elements, or NaN if that is not plain to see. */
+static double size_bound(Py_ssize_t sizing, PyObject *const *args, Py_ssize_t count, PyObject *keys)
+{
+    if (sizing == NEVER_RECORDED || count == 0)
+        return 0;
+    if (sizing == SHAPE && (PyTuple_CheckExact(args[0]) || PyList_CheckExact(args[0]))) {
+        double size = 1;
+        for (Py_ssize_t i = 0; i < Py_SIZE(args[0]); i++)
+            size *= real_from(PySequence_Fast_GET_ITEM(args[0], i));
+        return size;
+    }
+    double first = real_from(args[0]);
+    if (sizing == SHAPE || (sizing == RANGE && count == 1))
+        return ceil(first);
+    if (sizing == RANGE)
+        return ceil((real_from(args[1]) - first) / (count > 2 ? real_from(args[2]) : 1));
+    for (Py_ssize_t i = 0; i < count_of(keys); i++)
+        if (!PyUnicode_CompareWithASCIIString(PyTuple_GET_ITEM(keys, i), "M"))
+            return NAN;
+    return sizing == SQUARE ? first * (count > 1 ? real_from(args[1]) : first) : NAN;
+}
+
+static PyObject *make(PyObject *data, PyObject *plan, PyObject *const *args, Py_ssize_t count,
+                      PyObject *keys)
+{
+    PyObject *function = PyTuple_GET_ITEM(plan, FUNCTION), *result, *prototype = NULL;
+    bool has_ours = false;
+    for (Py_ssize_t i = 0; i < count + count_of(keys); i++)
+        has_ours |= starts_with_ours(args[i]);
+    if (has_ours) {
+        if (PyTuple_GET_ITEM(plan, IS_DISPATCHED) != Py_True)
+            return MISS;
+        result = PyObject_Vectorcall(function, args, count, keys);
+        if (result && !is_ours(result))
+            Py_SETREF(result, PyObject_CallOneArg(PyTuple_GET_ITEM(data, WRAPPED), result));
+        return result;
+    }
+    if (!is_result(prototype = configured_prototype(data)))
+        return prototype;
+    npy_intp limit = lazy_size((Array *)prototype);
+    Py_ssize_t sizing = PyLong_AsSsize_t(PyTuple_GET_ITEM(plan, SIZING));
+    bool is_small = size_bound(sizing, args, count, keys) < (double)limit;
+    result = is_small ? PyObject_Vectorcall(function, args, count, keys) : MISS;
+    if (is_result(result)) {
+        PyArrayObject *array = (PyArrayObject *)result;
+        if (PyArray_CheckExact(result) && has_plain_numbers(array) && size_of(array) < limit)
+            result = new_like((Array *)prototype, result);
+        else
+            Py_SETREF(result, PyObject_CallFunctionObjArgs(PyTuple_GET_ITEM(data, WRAPPED), result,
+                                                           prototype, NULL));
+    }
+    Py_DECREF(prototype);
+    return result;
+}
+
+/* The first argument is the maker. */
+PyObject *try_maker(PyObject *data, PyObject *const *args, Py_ssize_t count, PyObject *keys)
+{
+    if (!count || linked.general == NULL || is_profiled())
+        return MISS;
+    for (Py_ssize_t i = 0; i < count_of(keys); i++) {
+        PyObject *key = PyTuple_GET_ITEM(keys, i);
+        if (is_name(key, names.like) || is_name(key, names.device) || is_name(key, names.out))
+            return MISS;
+    }
+    int status = is_empty(PyTuple_GET_ITEM(data, ENCLOSING));
+    if (status != 1)
+        return status ? NULL : MISS;
+    PyObject *plan = PyObject_GenericGetAttr(args[0], names._plan);
+    if (plan == NULL)
+        return NULL;
+    bool is_plan = PyTuple_Check(plan) && PyTuple_GET_SIZE(plan) == PLAN_FIELDS;
+    PyObject *result = is_plan ? make(data, plan, args + 1, count - 1, keys) : MISS;
+    Py_DECREF(plan);
+    return result;
+}

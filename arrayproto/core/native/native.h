@@ -1,0 +1,249 @@
+/* The compiled core serves the common cases. For any other it calls the Python method, which is the
+ * general implementation and the reference. All of its state is guarded by the GIL. */
+#ifndef ARRAYPROTO_NATIVE_H
+#define ARRAYPROTO_NATIVE_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <string.h>
+
+#define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
+#define NPY_TARGET_VERSION NPY_2_0_API_VERSION
+#define PY_ARRAY_UNIQUE_SYMBOL arrayproto_array_api
+#define PY_UFUNC_UNIQUE_SYMBOL arrayproto_ufunc_api
+#ifndef IMPORTS_NUMPY
+#define NO_IMPORT_ARRAY
+#define NO_IMPORT_UFUNC
+#endif
+#include <numpy/arrayobject.h>
+#include <numpy/arrayscalars.h>
+#include <numpy/ufuncobject.h>
+
+/* Returned in place of a result when nothing has been done, and Python has to take the call.
+ * It is not a reference. */
+extern PyObject miss_marker;
+#define MISS (&miss_marker)
+
+static inline bool is_result(PyObject *value) { return value != NULL && value != MISS; }
+
+/* module.c */
+
+/* What Python hands to `link`, by keyword. backends/interface/shortcuts.py describes each. */
+#define LINKED(X) \
+    X(general) X(limits) X(lock) X(overrides) X(listeners) X(counts) X(loops) X(find_loop) \
+    X(plans) X(find_plan) X(rewrap) X(counts_on_ndarrays) X(ufuncs)
+
+#define NAMES(X) \
+    X(LAZY_SIZE) X(sizes) X(origin) X(source) X(watchers) X(buffer) X(prepare_for_writing) \
+    X(acquire) X(release) X(is_auto_placed) X(location) X(_read) X(_plan) X(out) \
+    X(where) X(device) X(like) X(array) X(indices) X(overwrite_input) X(reduce) X(outer) X(at) \
+    X(shape) X(__call__) X(__name__) X(__getitem__) X(__setitem__) X(__delitem__) \
+    X(__iter__) X(__bool__) X(__int__) X(__float__) X(__index__)
+
+#define AS_FIELD(name) PyObject *name;
+extern struct Linked { LINKED(AS_FIELD) } linked;
+extern struct Names { NAMES(AS_FIELD) } names;
+
+/* Call the Python method of some name, whose first argument is the array. */
+PyObject *call_general(PyObject *name, PyObject *const *args, size_t count);
+
+/* Compare with an interned name. A keyword that was built at run time may not be interned. */
+static inline bool is_name(PyObject *text, PyObject *name)
+{
+    return text == name || (!PyUnicode_CHECK_INTERNED(text) && !PyUnicode_Compare(text, name));
+}
+
+static inline bool is_overridden(PyObject *function)
+{
+    return PyDict_GET_SIZE(linked.overrides) && PyDict_GetItem(linked.overrides, function);
+}
+
+static inline bool is_profiled(void) { return PyList_GET_SIZE(linked.listeners) > 0; }
+
+/* state.c */
+
+/* The fields of `Slots`. Python may leave any of them unset, or set it to anything. */
+typedef struct {
+    PyObject_HEAD
+    PyObject *view, *storage, *backend, *base, *rounding, *stored, *track, *weak_references;
+} Array;
+
+extern PyTypeObject *SlotsType, *ArrayType;
+extern PyType_Spec slots_spec;
+void slots_dealloc(PyObject *self);
+int slots_traverse(PyObject *self, visitproc visit, void *arg);
+int slots_clear(PyObject *self);
+PyObject *new_array(PyObject *module, PyObject *const *args, Py_ssize_t count);
+
+/* These two take over the reference to `view`, and pass a NULL on. */
+PyObject *new_like(Array *prototype, PyObject *view);
+PyObject *new_view_of(Array *parent, PyObject *view);
+
+static inline bool is_ours(PyObject *value) { return PyObject_TypeCheck(value, ArrayType); }
+
+/* Return the view, which may lie over a phantom, or NULL if the array is not fully made. */
+static inline PyArrayObject *geometry_of(Array *array)
+{
+    bool is_made = array->view && array->storage && array->backend && array->base;
+    return is_made && PyArray_CheckExact(array->view) ? (PyArrayObject *)array->view : NULL;
+}
+
+/* views.c */
+
+#define MAX_AXES 8 /* Arrays with more are left to NumPy. */
+#define WARNS_ON_WRITE (1u << 31) /* NumPy's private flag on the results of broadcast_arrays. */
+
+/* Some elements of an ndarray, for which no object has been made. */
+typedef struct {
+    char *data;
+    int ndim;
+    npy_intp shape[MAX_AXES], strides[MAX_AXES];
+} Region;
+
+PyObject *view_over(PyArrayObject *parent, const Region *region);
+void release_view(PyObject *view);
+PyObject *empty_ndarray(int type, int ndim, const npy_intp *shape, bool is_fortran);
+bool is_same_region(const Region *region, PyArrayObject *array);
+bool may_overlap(const Region *region, npy_intp itemsize, PyArrayObject *array);
+void copy_row(char *to, npy_intp to_step, const char *from, npy_intp from_step, npy_intp count,
+              npy_intp itemsize);
+
+static inline npy_intp product_of(const npy_intp *shape, int ndim)
+{
+    npy_intp size = 1;
+    for (int axis = 0; axis < ndim; axis++)
+        size *= shape[axis];
+    return size;
+}
+
+static inline npy_intp size_of(PyArrayObject *array)
+{
+    return product_of(PyArray_DIMS(array), PyArray_NDIM(array));
+}
+
+static inline bool have_same_shape(PyArrayObject *a, PyArrayObject *b)
+{
+    int ndim = PyArray_NDIM(a);
+    return ndim == PyArray_NDIM(b) && PyArray_CompareLists(PyArray_DIMS(a), PyArray_DIMS(b), ndim);
+}
+
+static inline bool is_number_type(int type)
+{
+    return type <= NPY_DOUBLE || type == NPY_CFLOAT || type == NPY_CDOUBLE || type == NPY_HALF;
+}
+
+/* Tell whether C can read the elements as they are. */
+static inline bool has_plain_numbers(PyArrayObject *array)
+{
+    PyArray_Descr *dtype = PyArray_DESCR(array);
+    return is_number_type(dtype->type_num) && PyArray_ISNBO(dtype->byteorder) &&
+           PyArray_ISALIGNED(array) && !PyDataType_METADATA(dtype) && !PyDataType_HASFIELDS(dtype);
+}
+
+/* Objects and records can refer to other memory, so Python has its own rules for them. */
+static inline bool has_simple_elements(PyArrayObject *array)
+{
+    int type = PyArray_TYPE(array);
+    return type < NPY_NTYPES_LEGACY && type != NPY_OBJECT && type != NPY_VOID;
+}
+
+static inline bool is_freely_writeable(PyArrayObject *array)
+{
+    unsigned flags = (unsigned)PyArray_FLAGS(array);
+    return (flags & (NPY_ARRAY_WRITEABLE | WARNS_ON_WRITE)) == NPY_ARRAY_WRITEABLE;
+}
+
+/* numbers.c */
+
+/* Room for one element of any type for which `is_number_type` holds. */
+typedef union {
+    double parts[2];
+    float single;
+    long long whole;
+    char bytes[16];
+} Cell;
+
+/* A kind is NumPy's number for a dtype, or one of these for Python's numbers. */
+enum { WEAK_INT = NPY_NTYPES_LEGACY, WEAK_FLOAT, WEAK_COMPLEX, KINDS };
+
+int prepare_numbers(void);
+int kind_of_number(PyObject *value); /* It is -1 for anything else. */
+bool read_index(PyObject *value, npy_intp *index);
+bool convert_number(PyObject *value, int kind, int type, Cell *cell);
+PyObject *scalar_from(const void *data, int type);
+npy_intp itemsize_of(int type);
+
+/* calls.c */
+
+#define MAX_OPERANDS 32
+
+/* The arrays among one call's arguments, each with the ndarray that stands in for it. */
+typedef struct {
+    Array *prototype;
+    npy_intp limit; /* Arrays with fewer elements are small. */
+    bool has_storage, may_write;
+    int count;
+    PyObject *given[MAX_OPERANDS];
+    PyArrayObject *plain[MAX_OPERANDS];
+} Call;
+
+npy_intp lazy_size(Array *array);
+bool begin_call(Call *call, Array *prototype);
+PyObject *end_call(Call *call, PyObject *result);
+PyObject *note_operand(Call *call, PyObject *given, PyArrayObject *plain);
+PyObject *small_operand(Call *call, PyObject *value);
+PyObject *unwrap(Call *call, PyObject *value);
+bool unwrap_all(Call *call, PyObject *const *values, Py_ssize_t count, PyObject **plain);
+void release_all(PyObject **values, Py_ssize_t count);
+bool broadcasts_small(const Call *call);
+bool multiplies_small(const Call *call);
+PyObject *rewrap(Call *call, PyObject *result);
+int count_fallback(Call *call, PyObject *function);
+
+/* loops.c and products.c take ndarrays and numbers, and return an ndarray, a scalar or MISS. */
+
+typedef struct {
+    PyUFuncGenericFunction function;
+    void *data;
+    const char *types;
+    bool is_exact; /* Its bits do not depend on how the elements are cut into rows. */
+} Loop;
+
+int find_loop(PyObject *ufunc, int first_kind, int second_kind, Loop *loop);
+PyObject *run_elementwise(PyObject *ufunc, PyObject *const *inputs, PyArrayObject *out,
+                          Array *owner);
+PyObject *run_matmul(PyObject *left, PyObject *right);
+PyObject *run_dot(PyObject *left, PyObject *right);
+
+/* shortcuts.c */
+
+typedef PyObject *(*Shortcut)(PyObject *const *args, Py_ssize_t count);
+int prepare_shortcuts(void);
+PyObject *shortcut_names(void);
+PyObject *run_shortcut(Py_ssize_t number, PyObject *const *args, Py_ssize_t count);
+
+/* indexing.c */
+
+PyObject *array_getitem(PyObject *self, PyObject *key);
+int array_setitem(PyObject *self, PyObject *key, PyObject *value);
+
+/* operators.c and array.c */
+
+extern const PyType_Slot operator_slots[];
+int prepare_operators(void);
+PyObject *ufunc_named(const char *name);
+PyTypeObject *make_array_type(void);
+extern PyType_Spec iterator_spec;
+extern PyTypeObject *IteratorType;
+
+/* hook.c, and the functions in dispatch.c and makers.c that a hook tries first. */
+
+typedef PyObject *Attempt(PyObject *data, PyObject *const *args, Py_ssize_t count, PyObject *keys);
+Attempt try_ufunc, try_function, try_method, try_conversion, try_maker;
+extern PyTypeObject HookType;
+
+static inline Py_ssize_t count_of(PyObject *keys) { return keys ? PyTuple_GET_SIZE(keys) : 0; }
+
+#endif

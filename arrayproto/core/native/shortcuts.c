@@ -1,0 +1,226 @@
+/* The commonest functions on their simplest arguments, where NumPy's result is certain.
+ * Each takes unwrapped positional arguments, and misses for anything else. */
+#include "native.h"
+
+#define ONE_BUFFER 8192 /* Some versions of NumPy reduce a longer row in parts. */
+
+static PyObject *add, *maximum, *minimum;
+
+int prepare_shortcuts(void)
+{
+    bool are_found = (add = ufunc_named("add")) && (maximum = ufunc_named("maximum")) &&
+                     (minimum = ufunc_named("minimum"));
+    return are_found ? 0 : -1;
+}
+
+static PyArrayObject *as_numbers(PyObject *value)
+{
+    PyArrayObject *array = (PyArrayObject *)value;
+    return PyArray_CheckExact(value) && has_plain_numbers(array) ? array : NULL;
+}
+
+/* Reduce all the elements by one call of the loop, as NumPy does. Return 1, 0 or -1. */
+static int reduce_row(PyObject *ufunc, PyObject *const *args, Py_ssize_t count, Cell *total)
+{
+    PyArrayObject *array = count == 1 ? as_numbers(args[0]) : NULL;
+    if (array == NULL || !(PyArray_NDIM(array) == 1 || PyArray_IS_C_CONTIGUOUS(array)))
+        return 0;
+    int type = PyArray_TYPE(array);
+    npy_intp length = size_of(array), itemsize = PyArray_ITEMSIZE(array);
+    npy_intp steps[] = {0, PyArray_NDIM(array) == 1 ? PyArray_STRIDE(array, 0) : itemsize, 0};
+    bool keeps_dtype = type == NPY_DOUBLE || type == NPY_FLOAT || type == NPY_INTP;
+    if (!keeps_dtype || length < 2 || length > ONE_BUFFER || steps[1] <= 0)
+        return 0;
+    Loop loop;
+    int status = find_loop(ufunc, type, type, &loop);
+    if (status != 1)
+        return status;
+    char *data[] = {total->bytes, PyArray_BYTES(array), total->bytes};
+    *total = (Cell){.parts = {0.0, 0.0}};
+    if (ufunc != add) { /* With no identity, it starts from the first element. */
+        memcpy(total, data[1], itemsize);
+        data[1] += steps[1];
+        length--;
+    }
+    PyUFunc_clearfperr();
+    loop.function(data, &length, steps, loop.data);
+    return !PyUFunc_getfperr();
+}
+
+static PyObject *reduced(PyObject *ufunc, PyObject *const *args, Py_ssize_t count)
+{
+    Cell total;
+    int status = reduce_row(ufunc, args, count, &total);
+    if (status != 1)
+        return status ? NULL : MISS;
+    return scalar_from(&total, PyArray_TYPE((PyArrayObject *)args[0]));
+}
+
+static PyObject *sum_of(PyObject *const *args, Py_ssize_t n) { return reduced(add, args, n); }
+static PyObject *max_of(PyObject *const *args, Py_ssize_t n) { return reduced(maximum, args, n); }
+static PyObject *min_of(PyObject *const *args, Py_ssize_t n) { return reduced(minimum, args, n); }
+
+static PyObject *mean_of(PyObject *const *args, Py_ssize_t count)
+{
+    Cell total;
+    int status = reduce_row(add, args, count, &total);
+    PyArrayObject *array = (PyArrayObject *)args[0];
+    if (status != 1 || !PyArray_ISFLOAT(array))
+        return status < 0 ? NULL : MISS;
+    /* NumPy divides by an intp, and so in double precision. */
+    if (PyArray_TYPE(array) == NPY_FLOAT)
+        total.single = (float)((double)total.single / (double)size_of(array));
+    else
+        total.parts[0] /= (double)size_of(array);
+    PyObject *mean = scalar_from(&total, PyArray_TYPE(array));
+    if (mean && PyUFunc_getfperr())
+        Py_SETREF(mean, MISS);
+    return mean;
+}
+
+static PyObject *dot_of(PyObject *const *args, Py_ssize_t count)
+{
+    return count == 2 ? run_dot(args[0], args[1]) : MISS;
+}
+
+static PyObject *copy_of(PyObject *const *args, Py_ssize_t count)
+{
+    PyArrayObject *array = count == 1 ? as_numbers(args[0]) : NULL;
+    if (array == NULL || !PyArray_IS_C_CONTIGUOUS(array) || !size_of(array))
+        return MISS;
+    PyObject *copy = empty_ndarray(PyArray_TYPE(array), PyArray_NDIM(array), PyArray_DIMS(array), false);
+    if (copy)
+        memcpy(PyArray_DATA((PyArrayObject *)copy), PyArray_DATA(array),
+               size_of(array) * PyArray_ITEMSIZE(array));
+    return copy;
+}
+
+static PyObject *reshaped(PyObject *const *args, Py_ssize_t count)
+{
+    PyArrayObject *array = count > 1 ? as_numbers(args[0]) : NULL;
+    if (array == NULL || !PyArray_IS_C_CONTIGUOUS(array))
+        return MISS;
+    bool is_packed = count == 2 && PyTuple_CheckExact(args[1]);
+    PyObject *const *extents = is_packed ? PySequence_Fast_ITEMS(args[1]) : args + 1;
+    Py_ssize_t ndim = is_packed ? PyTuple_GET_SIZE(args[1]) : count - 1;
+    if (ndim > MAX_AXES)
+        return MISS;
+    Region region = {.data = PyArray_BYTES(array), .ndim = (int)ndim};
+    npy_intp left = size_of(array), stride = PyArray_ITEMSIZE(array), *unknown = NULL;
+    for (npy_intp *extent = region.shape; extent < region.shape + ndim; extent++) {
+        if (!read_index(*extents++, extent))
+            return MISS;
+        if (*extent == -1 && unknown == NULL)
+            unknown = extent;
+        else if (*extent > 0 && left % *extent == 0)
+            left /= *extent;
+        else
+            return MISS;
+    }
+    if (unknown)
+        *unknown = left;
+    /* For its own shape, an array keeps its strides. */
+    if ((unknown ? left == 0 : left != 1) ||
+        (ndim == PyArray_NDIM(array) && PyArray_CompareLists(region.shape, PyArray_DIMS(array), (int)ndim)))
+        return MISS;
+    for (int axis = region.ndim - 1; axis >= 0; stride *= region.shape[axis--])
+        region.strides[axis] = stride;
+    return view_over(array, &region);
+}
+
+static PyObject *concatenated(PyObject *const *args, Py_ssize_t count)
+{
+    if (count != 1 || !(PyList_CheckExact(args[0]) || PyTuple_CheckExact(args[0])))
+        return MISS;
+    PyArrayObject **parts = (PyArrayObject **)PySequence_Fast_ITEMS(args[0]);
+    npy_intp length = 0;
+    for (Py_ssize_t i = 0; i < Py_SIZE(args[0]); length += PyArray_DIM(parts[i++], 0))
+        if (!as_numbers((PyObject *)parts[i]) || PyArray_NDIM(parts[i]) != 1 ||
+            PyArray_TYPE(parts[i]) != PyArray_TYPE(parts[0]))
+            return MISS;
+    PyObject *joined = length ? empty_ndarray(PyArray_TYPE(parts[0]), 1, &length, false) : MISS;
+    if (!is_result(joined))
+        return joined;
+    char *to = PyArray_BYTES((PyArrayObject *)joined);
+    npy_intp itemsize = PyArray_ITEMSIZE(parts[0]);
+    for (Py_ssize_t i = 0; i < Py_SIZE(args[0]); to += PyArray_DIM(parts[i++], 0) * itemsize)
+        copy_row(to, itemsize, PyArray_BYTES(parts[i]), PyArray_STRIDE(parts[i], 0),
+                 PyArray_DIM(parts[i], 0), itemsize);
+    return joined;
+}
+
+/* Return the step between the elements of an array that makes one row like `mask`, or 0. */
+static npy_intp step_along(PyArrayObject *array, PyArrayObject *mask)
+{
+    if (!have_same_shape(array, mask))
+        return 0;
+    if (PyArray_NDIM(array) == 1)
+        return PyArray_STRIDE(array, 0);
+    return PyArray_IS_C_CONTIGUOUS(array) ? PyArray_ITEMSIZE(array) : 0;
+}
+
+#define CHOOSE_EACH(size) \
+    for (npy_intp i = 0; i < length; i++) { \
+        int side = flags[i * flag_step] == 0; \
+        memcpy(to + i * size, from[side] + i * steps[side], size); \
+    }
+
+static PyObject *chosen(PyObject *const *args, Py_ssize_t count)
+{
+    PyArrayObject *mask = count == 3 ? as_numbers(args[0]) : NULL;
+    PyArrayObject *model = !mask ? NULL : as_numbers(args[1 + !PyArray_CheckExact(args[1])]);
+    if (model == NULL || PyArray_TYPE(mask) != NPY_BOOL || !PyArray_NDIM(mask))
+        return MISS;
+    int type = PyArray_TYPE(model);
+    npy_intp length = size_of(mask), flag_step = step_along(mask, mask), steps[2] = {0, 0};
+    npy_intp itemsize = itemsize_of(type);
+    if (!length || !flag_step || (itemsize != 4 && itemsize != 8))
+        return MISS;
+    Cell cell;
+    const char *from[2], *flags = PyArray_BYTES(mask);
+    for (int side = 0; side < 2; side++) {
+        PyArrayObject *array = as_numbers(args[1 + side]);
+        int kind = array ? PyArray_TYPE(array) : kind_of_number(args[1 + side]);
+        bool keeps_dtype = kind == type || kind == WEAK_INT || (kind == WEAK_FLOAT && PyArray_ISFLOAT(model));
+        if (!keeps_dtype || !(array ? (steps[side] = step_along(array, mask)) != 0
+                                    : convert_number(args[1 + side], kind, type, &cell)))
+            return MISS;
+        from[side] = array ? PyArray_BYTES(array) : cell.bytes;
+    }
+    PyObject *result = empty_ndarray(type, PyArray_NDIM(mask), PyArray_DIMS(mask), false);
+    if (result == NULL)
+        return NULL;
+    char *to = PyArray_BYTES((PyArrayObject *)result);
+    if (itemsize == 8)
+        CHOOSE_EACH(8)
+    else
+        CHOOSE_EACH(4)
+    return result;
+}
+
+static const struct {
+    const char *name;
+    Shortcut run;
+} shortcuts[] = {
+    {"sum", sum_of}, {"max", max_of}, {"min", min_of}, {"mean", mean_of}, {"dot", dot_of},
+    {"copy", copy_of}, {"reshape", reshaped}, {"concatenate", concatenated}, {"where", chosen},
+};
+#define SHORTCUTS ((Py_ssize_t)(sizeof shortcuts / sizeof *shortcuts))
+
+PyObject *shortcut_names(void)
+{
+    PyObject *all = PyTuple_New(SHORTCUTS);
+    for (Py_ssize_t i = 0; all && i < SHORTCUTS; i++) {
+        PyObject *name = PyUnicode_FromString(shortcuts[i].name);
+        if (name)
+            PyTuple_SET_ITEM(all, i, name);
+        else
+            Py_CLEAR(all);
+    }
+    return all;
+}
+
+PyObject *run_shortcut(Py_ssize_t number, PyObject *const *args, Py_ssize_t count)
+{
+    return count && 0 <= number && number < SHORTCUTS ? shortcuts[number].run(args, count) : MISS;
+}

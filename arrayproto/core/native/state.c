@@ -1,0 +1,102 @@
+/* `Slots`, the one layout of all array types, and how arrays are made and freed. */
+#include "native.h"
+#include <structmember.h>
+
+PyTypeObject *SlotsType;
+
+#define FIELDS(X) X(view) X(storage) X(backend) X(base) X(rounding) X(stored) X(track)
+
+int slots_traverse(PyObject *self, visitproc visit, void *arg)
+{
+#define VISIT(field) Py_VISIT(((Array *)self)->field);
+    FIELDS(VISIT)
+    Py_VISIT(Py_TYPE(self));
+    return 0;
+}
+
+int slots_clear(PyObject *self)
+{
+    PyObject *view = ((Array *)self)->view;
+    ((Array *)self)->view = NULL;
+    if (view)
+        release_view(view);
+#define CLEAR(field) Py_CLEAR(((Array *)self)->field);
+    FIELDS(CLEAR)
+    return 0;
+}
+
+void slots_dealloc(PyObject *self)
+{
+    PyTypeObject *type = Py_TYPE(self);
+    PyObject_GC_UnTrack(self);
+    if (((Array *)self)->weak_references)
+        PyObject_ClearWeakRefs(self);
+    slots_clear(self);
+    type->tp_free(self);
+    Py_DECREF(type);
+}
+
+/* This takes over the reference to `view`. */
+static PyObject *assemble(PyTypeObject *type, PyObject *backend, PyObject *view, PyObject *storage,
+                          PyObject *base)
+{
+    if (view == NULL)
+        return NULL;
+    /* Allocating can start a collection, whose finalisers could change the array that lent these. */
+    Py_INCREF(backend);
+    Py_INCREF(storage);
+    Py_INCREF(base);
+    Array *array = (Array *)type->tp_alloc(type, 0);
+    if (array == NULL) {
+        release_all((PyObject *[]){backend, view, storage, base}, 4);
+        return NULL;
+    }
+    array->view = view;
+    array->storage = storage;
+    array->backend = backend;
+    array->base = base;
+    return (PyObject *)array;
+}
+
+PyObject *new_like(Array *prototype, PyObject *view)
+{
+    return assemble(Py_TYPE(prototype), prototype->backend, view, Py_None, Py_None);
+}
+
+PyObject *new_view_of(Array *parent, PyObject *view)
+{
+    PyObject *base = parent->base == Py_None ? (PyObject *)parent : parent->base;
+    return assemble(Py_TYPE(parent), parent->backend, view, parent->storage, base);
+}
+
+PyObject *new_array(PyObject *module, PyObject *const *args, Py_ssize_t count)
+{
+    if (count < 4 || count > 5 || !PyType_Check(args[0]) ||
+        !PyType_IsSubtype((PyTypeObject *)args[0], SlotsType))
+        return PyErr_Format(PyExc_TypeError, "expected (array type, backend, view, storage[, base])");
+    PyObject *base = count == 5 ? args[4] : Py_None;
+    return assemble((PyTypeObject *)args[0], args[1], Py_NewRef(args[2]), args[3], base);
+}
+
+static PyMemberDef members[] = {
+#define MEMBER(field) {"_" #field, T_OBJECT_EX, offsetof(Array, field), 0, NULL},
+    FIELDS(MEMBER)
+    {"__weaklistoffset__", T_PYSSIZET, offsetof(Array, weak_references), READONLY, NULL},
+    {NULL},
+};
+
+static PyType_Slot slots[] = {
+    {Py_tp_doc, "The fields of all our array types."},
+    {Py_tp_members, members},
+    {Py_tp_dealloc, slots_dealloc},
+    {Py_tp_traverse, slots_traverse},
+    {Py_tp_clear, slots_clear},
+    {0, NULL},
+};
+
+PyType_Spec slots_spec = {
+    .name = "arrayproto.core._native.Slots",
+    .basicsize = sizeof(Array),
+    .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC,
+    .slots = slots,
+};

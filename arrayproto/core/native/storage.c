@@ -1,0 +1,121 @@
+/* Permits to read and write storages. Assigning to any attribute of a storage, or of a buffer that
+ * can move, revokes its permit. That also covers a new object at the address of a dead one. */
+#include "storage.h"
+
+Permit permits[PERMITS];
+
+static int revoke_and_set(PyObject *self, PyObject *name, PyObject *value)
+{
+    for (Permit *permit = permits; permit < permits + PERMITS; permit++)
+        if (permit->storage == self || permit->open_buffer == self)
+            *permit = (Permit){0};
+    return PyObject_GenericSetAttr(self, name, value);
+}
+
+PyObject *observe(PyObject *module, PyObject *kind)
+{
+    PyTypeObject *type = (PyTypeObject *)kind;
+    if (!PyType_Check(kind) || !PyType_HasFeature(type, Py_TPFLAGS_HEAPTYPE) ||
+        (type->tp_setattro != PyObject_GenericSetAttr && type->tp_setattro != revoke_and_set))
+        return PyErr_Format(PyExc_TypeError, "%R is not a class with plain attributes", kind);
+    type->tp_setattro = revoke_and_set;
+    PyType_Modified(type);
+    Py_RETURN_NONE;
+}
+
+Permit *issue_permit(PyObject *storage)
+{
+    static unsigned issued;
+    if (Py_TYPE(storage)->tp_setattro != revoke_and_set)
+        return NULL;
+    PyObject *origin = PyObject_GetAttr(storage, names.origin);
+    if (origin == NULL) {
+        PyErr_Clear();
+        return NULL;
+    }
+    /* The origin of contents that are on a device is an empty array. */
+    bool is_on_host = PyArray_CheckExact(origin) && size_of((PyArrayObject *)origin) > 0;
+    Py_DECREF(origin);
+    if (!is_on_host)
+        return NULL;
+    Permit *permit = permits;
+    while (permit < permits + PERMITS && permit->storage)
+        permit++;
+    if (permit == permits + PERMITS)
+        permit = &permits[issued++ % PERMITS];
+    *permit = (Permit){storage, origin, NULL};
+    return permit;
+}
+
+/* Take over a reference, and tell whether it is some object. A NULL gives -1. */
+static int comes_to(PyObject *value, PyObject *expected)
+{
+    int answer = value ? value == expected : -1;
+    Py_XDECREF(value);
+    return answer;
+}
+
+int try_lock(void)
+{
+    return comes_to(PyObject_CallMethodOneArg(linked.lock, names.acquire, Py_False), Py_True);
+}
+
+/* An error that has been raised already is kept. */
+int unlock(void)
+{
+    PyObject *type, *error, *traceback;
+    PyErr_Fetch(&type, &error, &traceback);
+    int status = comes_to(PyObject_CallMethodNoArgs(linked.lock, names.release), Py_None);
+    if (type)
+        PyErr_Restore(type, error, traceback);
+    return status < 0 ? -1 : 0;
+}
+
+static int has_no_readers(PyObject *storage)
+{
+    int status = comes_to(PyObject_GetAttr(storage, names.watchers), Py_None);
+    return status == 1 ? comes_to(PyObject_CallMethodNoArgs(storage, names.source), Py_None) : status;
+}
+
+static int open_while_locked(PyObject *storage)
+{
+    int status = has_no_readers(storage);
+    if (status != 1)
+        return status;
+    /* With no readers this only counts the write, and outdates a copy on another device. */
+    if (comes_to(PyObject_CallMethodNoArgs(storage, names.prepare_for_writing), Py_None) < 0)
+        return -1;
+    if ((status = has_no_readers(storage)) != 1) /* A signal handler may have run meanwhile. */
+        return status;
+    PyObject *buffer = PyObject_GetAttr(storage, names.buffer);
+    if (buffer == NULL)
+        return -1;
+    Permit *permit = permit_for(storage);
+    if (permit)
+        permit->open_buffer = buffer;
+    Py_DECREF(buffer);
+    return permit != NULL;
+}
+
+int open_storage(PyObject *storage)
+{
+    int status = try_lock();
+    if (status != 1)
+        return status;
+    Py_INCREF(storage);
+    status = open_while_locked(storage);
+    Py_DECREF(storage);
+    return unlock() < 0 ? -1 : status;
+}
+
+int begin_write(Array *array, bool *is_locked)
+{
+    *is_locked = array->storage != Py_None;
+    int status = *is_locked ? try_lock() : 1;
+    if (status != 1)
+        return status;
+    status = writable(array);
+    return status != 1 && end_write(*is_locked) < 0 ? -1 : status;
+}
+
+int end_write(bool is_locked) { return is_locked ? unlock() : 0; }

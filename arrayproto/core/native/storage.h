@@ -1,0 +1,58 @@
+/* The only tests of a storage's state. A stale view reads as zeros and faults when it is written,
+ * so every access to an array's elements has to pass one of these two functions. */
+#ifndef ARRAYPROTO_STORAGE_H
+#define ARRAYPROTO_STORAGE_H
+
+#include "native.h"
+
+/* What was last found out about a storage. Looking at its attributes each time would cost more
+ * than NumPy takes for a whole element. No reference is held, since their counts carry meaning. */
+typedef struct {
+    PyObject *storage, *origin;
+    PyObject *open_buffer; /* It is set while writes need no preparation. */
+} Permit;
+
+#define PERMITS 16
+extern Permit permits[PERMITS];
+
+PyObject *observe(PyObject *module, PyObject *type);
+Permit *issue_permit(PyObject *storage);
+int open_storage(PyObject *storage);
+int try_lock(void);
+int unlock(void);
+
+/* Return NULL unless the storage is up to date in main memory. */
+static inline Permit *permit_for(PyObject *storage)
+{
+    for (Permit *permit = permits; permit < permits + PERMITS; permit++)
+        if (permit->storage == storage)
+            return permit;
+    return issue_permit(storage);
+}
+
+/* Return the view if it holds the current values, or else NULL. This never raises an error. */
+static inline PyArrayObject *readable(Array *array)
+{
+    PyArrayObject *view = geometry_of(array);
+    if (view == NULL || array->storage == Py_None)
+        return view;
+    Permit *permit = permit_for(array->storage);
+    return permit && permit->origin == PyArray_BASE(view) ? view : NULL;
+}
+
+/* Return 1 if the view may be written, 0 if Python has to do it, and -1 for an error. The answer
+ * holds until Python code runs or the GIL is released, or else for as long as the lock is held. */
+static inline int writable(Array *array)
+{
+    if (readable(array) == NULL)
+        return 0;
+    if (array->storage == Py_None || permit_for(array->storage)->open_buffer)
+        return 1;
+    return open_storage(array->storage);
+}
+
+/* Bracket a write that NumPy carries out, since it may release the GIL. Only a 1 needs the end. */
+int begin_write(Array *array, bool *is_locked);
+int end_write(bool is_locked);
+
+#endif

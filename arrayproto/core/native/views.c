@@ -1,0 +1,137 @@
+/* Making ndarrays, and comparing the memory that they span. */
+#include "native.h"
+
+/* Making and freeing an ndarray is most of what a slice costs. So the views of dead arrays are
+ * kept, by their number of axes, and pointed at other memory. */
+#define SPARES 16
+static struct {
+    int count;
+    PyArrayObject_fields *views[SPARES];
+} spare[MAX_AXES + 1];
+
+void release_view(PyObject *object)
+{
+    PyArrayObject_fields *view = (PyArrayObject_fields *)object;
+    bool is_reusable = Py_REFCNT(object) == 1 && PyArray_CheckExact(object) &&
+                       !(view->flags & (NPY_ARRAY_OWNDATA | NPY_ARRAY_WRITEBACKIFCOPY)) &&
+                       !view->weakreflist && !view->_buffer_info && !view->mem_handler &&
+                       view->nd <= MAX_AXES && spare[view->nd].count < SPARES &&
+                       has_plain_numbers((PyArrayObject *)object);
+    if (!is_reusable) {
+        Py_DECREF(object);
+        return;
+    }
+    PyObject *base = view->base;
+    view->base = NULL;
+    spare[view->nd].views[spare[view->nd].count++] = view;
+    Py_XDECREF(base);
+}
+
+static int contiguity_of(const Region *region, npy_intp itemsize)
+{
+    int flags = NPY_ARRAY_C_CONTIGUOUS | NPY_ARRAY_F_CONTIGUOUS;
+    npy_intp c_stride = itemsize, f_stride = itemsize;
+    for (int axis = 0, back = region->ndim - 1; back >= 0; axis++, back--) {
+        if (region->shape[axis] == 0)
+            return NPY_ARRAY_C_CONTIGUOUS | NPY_ARRAY_F_CONTIGUOUS;
+        if (region->shape[back] != 1 && region->strides[back] != c_stride)
+            flags &= ~NPY_ARRAY_C_CONTIGUOUS;
+        if (region->shape[axis] != 1 && region->strides[axis] != f_stride)
+            flags &= ~NPY_ARRAY_F_CONTIGUOUS;
+        c_stride *= region->shape[back];
+        f_stride *= region->shape[axis];
+    }
+    return flags;
+}
+
+/* NumPy makes a view refer to the last ndarray in the chain of bases. */
+static PyObject *owner_of(PyArrayObject *array)
+{
+    while (!PyArray_CHKFLAGS(array, NPY_ARRAY_OWNDATA) && PyArray_BASE(array) &&
+           PyArray_CheckExact(PyArray_BASE(array)))
+        array = (PyArrayObject *)PyArray_BASE(array);
+    return (PyObject *)array;
+}
+
+PyObject *view_over(PyArrayObject *parent, const Region *region)
+{
+    int ndim = region->ndim, flags = PyArray_FLAGS(parent);
+    PyArray_Descr *dtype = (PyArray_Descr *)Py_NewRef(PyArray_DESCR(parent));
+    if (!spare[ndim].count || !(flags & NPY_ARRAY_ALIGNED) || ((unsigned)flags & WARNS_ON_WRITE)) {
+        PyObject *view = PyArray_NewFromDescr(&PyArray_Type, dtype, ndim, region->shape,
+                                              region->strides, region->data, flags, NULL);
+        if (view && PyArray_SetBaseObject((PyArrayObject *)view, Py_NewRef(parent)) < 0)
+            Py_CLEAR(view);
+        return view;
+    }
+    PyArrayObject_fields *view = spare[ndim].views[--spare[ndim].count];
+    Py_SETREF(view->descr, dtype);
+    view->data = region->data;
+    view->base = Py_NewRef(owner_of(parent));
+    view->flags = (flags & NPY_ARRAY_BEHAVED) | contiguity_of(region, PyDataType_ELSIZE(dtype));
+    for (int axis = 0; axis < ndim; axis++) {
+        view->dimensions[axis] = region->shape[axis];
+        view->strides[axis] = region->strides[axis];
+    }
+    return (PyObject *)view;
+}
+
+PyObject *empty_ndarray(int type, int ndim, const npy_intp *shape, bool is_fortran)
+{
+    return PyArray_NewFromDescr(&PyArray_Type, PyArray_DescrFromType(type), ndim, shape, NULL, NULL,
+                                is_fortran, NULL);
+}
+
+bool is_same_region(const Region *region, PyArrayObject *array)
+{
+    if (region->data != PyArray_BYTES(array) || region->ndim != PyArray_NDIM(array))
+        return false;
+    for (int axis = 0; axis < region->ndim; axis++)
+        if (region->shape[axis] != PyArray_DIM(array, axis) ||
+            region->strides[axis] != PyArray_STRIDE(array, axis))
+            return false;
+    return true;
+}
+
+typedef struct {
+    npy_uintp low, high;
+} Span;
+
+static Span span_of(const char *data, int ndim, const npy_intp *shape, const npy_intp *strides,
+                    npy_intp itemsize)
+{
+    Span span = {(npy_uintp)data, (npy_uintp)data + itemsize};
+    for (int axis = 0; axis < ndim; axis++)
+        *(strides[axis] < 0 ? &span.low : &span.high) += (shape[axis] - 1) * strides[axis];
+    return span;
+}
+
+bool may_overlap(const Region *region, npy_intp itemsize, PyArrayObject *array)
+{
+    Span a = span_of(region->data, region->ndim, region->shape, region->strides, itemsize);
+    Span b = span_of(PyArray_BYTES(array), PyArray_NDIM(array), PyArray_DIMS(array),
+                     PyArray_STRIDES(array), PyArray_ITEMSIZE(array));
+    return a.low < b.high && b.low < a.high;
+}
+
+/* A constant size lets the compiler turn each memcpy into one move. */
+#define COPY_EACH(size) \
+    for (npy_intp i = 0; i < count; i++) \
+        memcpy(to + i * to_step, from + i * from_step, size)
+
+void copy_row(char *to, npy_intp to_step, const char *from, npy_intp from_step, npy_intp count,
+              npy_intp itemsize)
+{
+    if (count > 1 && to_step == itemsize && from_step == itemsize)
+        memcpy(to, from, count * itemsize);
+    else if (itemsize == 8)
+        COPY_EACH(8);
+    else if (itemsize == 4)
+        COPY_EACH(4);
+    else if (itemsize == 16)
+        COPY_EACH(16);
+    else if (itemsize == 1)
+        COPY_EACH(1);
+    else
+        COPY_EACH(itemsize);
+}

@@ -1,0 +1,20 @@
+"""Builds the compiled core. Without a C compiler the package installs all the same."""
+
+import sys
+from glob import glob
+
+import numpy
+from setuptools import Extension, setup
+
+FLAGS = ["/std:c11"] if sys.platform == "win32" else ["-std=c11", "-fvisibility=hidden"]
+
+native = Extension(
+    "arrayproto.core._native",
+    sources=sorted(glob("arrayproto/core/native/*.c")),
+    depends=sorted(glob("arrayproto/core/native/*.h")),
+    include_dirs=[numpy.get_include()],
+    extra_compile_args=FLAGS,
+    optional=True,
+)
+
+setup(ext_modules=[native])
