@@ -6,7 +6,10 @@ BIN := $(VENV)/bin
 CUDA ?= $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: \(1[23]\).*/cuda\1/p')
 HAS_CUDA := $(CUDA:%=$(VENV)/has-%)
 
-.PHONY: demo test test-tools coverage lint bench
+NATIVE_SOURCES := setup.py $(wildcard arrayproto/core/native/*.[ch])
+SANITIZED := build/sanitized
+
+.PHONY: demo test test-tools test-without-native test-sanitized coverage lint bench
 
 # Pass your own elevation model as `make demo DEM=heights.npy`.
 demo: $(VENV)/has-demo $(HAS_CUDA)
@@ -16,6 +19,22 @@ test-tools: $(VENV)/has-test,distributed,$(or $(CUDA),nvrtc)
 
 test: test-tools
 	$(BIN)/python -m pytest -q -n auto --dist worksteal
+
+# The Python path is the reference, and all there is where no C compiler was found.
+test-without-native: test-tools
+	ARRAYPROTO_NATIVE=0 $(BIN)/python -m pytest -q -n auto --dist worksteal tests/conformance \
+		tests/test_protocol.py --only cpu --only auto
+
+# Runs a copy of the package whose core has AddressSanitizer and UBSan. It needs GCC on Linux.
+test-sanitized: test-tools
+	rm -rf $(SANITIZED) && mkdir -p $(SANITIZED)
+	cp -r arrayproto tests setup.py setup.cfg pyproject.toml README.md LICENSE $(SANITIZED)
+	cd $(SANITIZED) && rm -f arrayproto/core/*.so && \
+		CFLAGS="-O1 -g -UNDEBUG -fno-wrapv -fsanitize=address,undefined -fno-sanitize-recover=all" \
+		$(abspath $(BIN))/python setup.py --quiet build_ext --inplace
+	cd $(SANITIZED) && PYTHONPATH=. PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0 \
+		LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
+		$(abspath $(BIN))/python -m pytest -q --capture=sys --require native tests/core/test_native*.py
 
 coverage: test-tools
 	$(BIN)/python -m pytest -q -n auto --dist worksteal --cov
@@ -46,6 +65,6 @@ bench: $(VENV)/has-bench $(VENV)/has-distributed $(HAS_CUDA)
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/has-%: pyproject.toml setup.cfg | $(BIN)/python
+$(VENV)/has-%: pyproject.toml setup.cfg $(NATIVE_SOURCES) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
 	touch $@

@@ -6,14 +6,15 @@ from glob import glob
 import numpy
 from setuptools import Extension, setup
 
-FLAGS = ["/std:c11"] if sys.platform == "win32" else ["-std=c11", "-fvisibility=hidden"]
+# The loops run over a few axes, where vector code only costs time.
+GCC_FLAGS = ["-std=c11", "-fvisibility=hidden", "-fno-tree-vectorize"]
 
 native = Extension(
     "arrayproto.core._native",
     sources=sorted(glob("arrayproto/core/native/*.c")),
     depends=sorted(glob("arrayproto/core/native/*.h")),
     include_dirs=[numpy.get_include()],
-    extra_compile_args=FLAGS,
+    extra_compile_args=["/std:c11"] if sys.platform == "win32" else GCC_FLAGS,
     optional=True,
 )
 

@@ -25,6 +25,7 @@ from support import (
 
 import arrayproto as ap
 from arrayproto.backends.auto import sites
+from arrayproto.core import compiled as compiled_core
 
 # By name: a function that wraps an ndarray, and the thresholds that force it down one path.
 TARGETS = {
@@ -51,22 +52,30 @@ SAMPLED = {"opencl": 40, "webgpu": 12, "auto-moving": 4}
 
 def pytest_addoption(parser):
     parser.addoption("--exhaustive", action="store_true", help="run every case on every target")
-    parser.addoption("--require", action="append", default=[], help="a target that must start")
+    parser.addoption("--only", action="append", default=[], help="leave out the other targets")
+    parser.addoption("--require", action="append", default=[], help="a target, or native")
 
 
 def pytest_configure(config):
     if not hasattr(config, "workerinput"):
         for name in config.getoption("require"):
-            TARGETS[name][0]([])
+            if name != "native":
+                TARGETS[name][0]([])
+            elif not compiled_core.IS_ON:
+                why = compiled_core.FAULT or "it is switched off"
+                raise pytest.UsageError(f"the compiled core is required, but {why}")
 
 
 def pytest_collection_modifyitems(config, items):
-    cases = defaultdict(list)
-    for item in () if config.getoption("exhaustive") else items:
-        name = item.callspec.params.get("wrap") if hasattr(item, "callspec") else None
-        if name in SAMPLED and item.path.name != "test_cases.py":
+    cases, left_out = defaultdict(list), set()
+    only, is_sampled = config.getoption("only"), not config.getoption("exhaustive")
+    for item in items:
+        params = item.callspec.params if hasattr(item, "callspec") else {}
+        name = params.get("wrap", params.get("on_cpu"))
+        if only and name is not None and name not in only:
+            left_out.add(item)
+        elif is_sampled and name in SAMPLED and item.path.name != "test_cases.py":
             cases[item.function, name].append(item)
-    left_out = set()
     for (_, name), group in cases.items():
         group.sort(key=lambda item: zlib.crc32(item.name.encode()))
         left_out.update(item for number, item in enumerate(group) if number % SAMPLED[name])

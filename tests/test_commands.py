@@ -1,14 +1,20 @@
 """The demo, the benchmark and the built package, run as a user would."""
 
+import os
 import re
 import shutil
+import site
 import subprocess
 import sys
+import tarfile
 import zipfile
+from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 
 import numpy as np
 import pytest
+
+from arrayproto.core import compiled
 
 ROOT = Path(__file__).parents[1]
 
@@ -82,20 +88,62 @@ def test_the_benchmark_runs():
     assert "wrong" not in done.stdout
 
 
-def test_the_wheel_holds_the_whole_package(tmp_path):
-    project = tmp_path / "project"
-    shutil.copytree(
-        ROOT / "arrayproto", project / "arrayproto", ignore=shutil.ignore_patterns("__pycache__")
-    )
+def built_wheel(tmp_path):
+    """Build a wheel from an sdist and unpack it. Return its folder, and the files of the source."""
+    project, unpacked, installed = (tmp_path / name for name in ("project", "sdist", "installed"))
+    built = shutil.ignore_patterns("__pycache__", "*.so", "*.pyd")
+    shutil.copytree(ROOT / "arrayproto", project / "arrayproto", ignore=built)
     sources = {p.relative_to(project).as_posix() for p in project.rglob("*") if p.is_file()}
-    for name in ("pyproject.toml", "setup.cfg", "README.md", "LICENSE"):
+    for name in ("pyproject.toml", "setup.cfg", "setup.py", "MANIFEST.in", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, project)
-    done = run(
-        "-c", "from setuptools import build_meta; build_meta.build_wheel('dist')", cwd=project
-    )
+    build = "from setuptools import build_meta; build_meta.build_{}('dist')"
+    done = run("-c", build.format("sdist"), cwd=project)
+    assert done.returncode == 0, done.stderr
+    with tarfile.open(next(project.glob("dist/*.tar.gz"))) as sdist:
+        sdist.extractall(unpacked, **({"filter": "data"} if hasattr(tarfile, "data_filter") else {}))
+    (project,) = unpacked.iterdir()
+    done = run("-c", build.format("wheel"), cwd=project)
     assert done.returncode == 0, done.stderr
     with zipfile.ZipFile(next(project.glob("dist/*.whl"))) as wheel:
-        assert {name for name in wheel.namelist() if name.startswith("arrayproto/")} == sources
+        wheel.extractall(installed)
+    return installed, {name for name in sources if not name.endswith((".c", "native.h", "storage.h"))}
+
+
+def files_in(folder):
+    paths = (folder / "arrayproto").rglob("*")
+    return {path.relative_to(folder).as_posix() for path in paths if path.is_file()}
+
+
+def run_installed(folder, *arguments, **variables):
+    """Run Python on an unpacked wheel. -S keeps an editable install from lending its own core."""
+    packages = os.pathsep.join([str(folder), *site.getsitepackages()])
+    environment = os.environ | {"PYTHONPATH": packages, "ARRAYPROTO_NATIVE": ""} | variables
+    command = [sys.executable, "-S", *arguments]
+    return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+
+
+TWO_ARRAYS = "-Walways", "-c", "import arrayproto as ap; print(ap.wrap([1]) + ap.wrap([2]))"
+
+
+@pytest.mark.skipif(not compiled.IS_ON, reason="needs a C compiler")
+def test_the_wheel_holds_the_whole_package(tmp_path, monkeypatch):
+    monkeypatch.setenv("CFLAGS", "-O0")  # which is quicker to build
+    folder, sources = built_wheel(tmp_path)
+    assert files_in(folder) == sources | {f"arrayproto/core/_native{EXTENSION_SUFFIXES[0]}"}
+    done = run_installed(folder, *TWO_ARRAYS)
+    assert (done.stdout, done.stderr) == ("[3]\n", "")
+    assert "compiled core: ready" in run_installed(folder, "-m", "arrayproto", "info").stdout
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="MSVC is not named by CC")
+def test_with_no_compiler_it_installs_runs_and_warns_once(tmp_path, monkeypatch):
+    monkeypatch.setenv("CC", str(tmp_path / "no-compiler"))
+    folder, sources = built_wheel(tmp_path)
+    assert files_in(folder) == sources
+    done = run_installed(folder, *TWO_ARRAYS)
+    assert (done.stdout, done.stderr.count("compiled core is missing")) == ("[3]\n", 1)
+    assert run_installed(folder, *TWO_ARRAYS, ARRAYPROTO_NATIVE="0").stderr == ""
+    assert "install a C compiler" in run_installed(folder, "-m", "arrayproto", "info").stdout
 
 
 def test_the_example_of_a_heat_equation_run_backwards():

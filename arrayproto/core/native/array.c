@@ -113,7 +113,7 @@ typedef struct {
     Py_ssize_t position, length;
 } Iterator;
 
-static PyObject *iterate(PyObject *self)
+PyObject *array_iter(PyObject *self)
 {
     PyArrayObject *view = geometry_of((Array *)self);
     if (view == NULL || PyArray_NDIM(view) == 0)
@@ -178,7 +178,7 @@ PyTypeObject *make_array_type(void)
     PyType_Slot slots[64] = {
         {Py_tp_doc, "The methods of an array that try the compiled core first."},
         {Py_tp_dealloc, slots_dealloc}, {Py_tp_traverse, slots_traverse}, {Py_tp_clear, slots_clear},
-        {Py_tp_getset, attributes}, {Py_tp_iter, iterate}, {Py_tp_hash, PyObject_HashNotImplemented},
+        {Py_tp_getset, attributes}, {Py_tp_iter, array_iter}, {Py_tp_hash, PyObject_HashNotImplemented},
         {Py_mp_subscript, array_getitem}, {Py_mp_ass_subscript, array_setitem},
         {Py_mp_length, length_of}, {Py_sq_length, length_of}, {Py_sq_item, item_at},
         {Py_nb_bool, to_bool}, {Py_nb_int, to_int}, {Py_nb_float, to_float}, {Py_nb_index, to_index},

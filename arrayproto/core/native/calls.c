@@ -48,9 +48,7 @@ void release_all(PyObject **values, Py_ssize_t count)
 static bool admit(Call *call, Array *other)
 {
     PyObject *ours = call->prototype->backend, *theirs = other->backend;
-    PyObject *found[] = {
-        PyObject_GetAttr(ours, names.is_auto_placed), NULL, NULL, NULL,
-    };
+    PyObject *found[4] = {PyObject_GetAttr(ours, names.is_auto_placed)};
     bool is_known = found[0] && (found[1] = PyObject_GetAttr(theirs, names.is_auto_placed));
     bool is_admitted = is_known && (found[0] == Py_True || found[1] == Py_True);
     if (is_known && !is_admitted && (found[2] = PyObject_GetAttr(ours, names.location)) &&
@@ -146,8 +144,10 @@ bool unwrap_all(Call *call, PyObject *const *values, Py_ssize_t count, PyObject 
 /* Tell whether the operands are small even when they are broadcast together. */
 bool broadcasts_small(const Call *call)
 {
+    if (call->count < 2 || (call->count == 2 && have_same_shape(call->plain[0], call->plain[1])))
+        return true;
     double size = 1;
-    for (int back = 1, is_axis = call->count > 1; is_axis; back++) {
+    for (int back = 1, is_axis = true; is_axis; back++) {
         npy_intp longest = 1;
         is_axis = false;
         for (int i = 0; i < call->count; i++) {
@@ -158,7 +158,7 @@ bool broadcasts_small(const Call *call)
         }
         size *= (double)longest;
     }
-    return call->count < 2 || size < (double)call->limit;
+    return size < (double)call->limit;
 }
 
 /* Tell whether their outer product is small. */

@@ -81,7 +81,15 @@ PyObject *new_array(PyObject *module, PyObject *const *args, Py_ssize_t count);
 PyObject *new_like(Array *prototype, PyObject *view);
 PyObject *new_view_of(Array *parent, PyObject *view);
 
-static inline bool is_ours(PyObject *value) { return PyObject_TypeCheck(value, ArrayType); }
+PyObject *array_iter(PyObject *self);
+
+/* Only a subclass can have this slot, which is quicker to test than the bases are to search. */
+static inline bool is_ours(PyObject *value)
+{
+    PyTypeObject *type = Py_TYPE(value);
+    return type->tp_iter == array_iter ||
+           (PyType_HasFeature(type, Py_TPFLAGS_HEAPTYPE) && PyType_IsSubtype(type, ArrayType));
+}
 
 /* Return the view, which may lie over a phantom, or NULL if the array is not fully made. */
 static inline PyArrayObject *geometry_of(Array *array)
@@ -125,8 +133,10 @@ static inline npy_intp size_of(PyArrayObject *array)
 
 static inline bool have_same_shape(PyArrayObject *a, PyArrayObject *b)
 {
-    int ndim = PyArray_NDIM(a);
-    return ndim == PyArray_NDIM(b) && PyArray_CompareLists(PyArray_DIMS(a), PyArray_DIMS(b), ndim);
+    bool are_equal = PyArray_NDIM(a) == PyArray_NDIM(b);
+    for (int axis = 0; are_equal && axis < PyArray_NDIM(a); axis++)
+        are_equal = PyArray_DIM(a, axis) == PyArray_DIM(b, axis);
+    return are_equal;
 }
 
 static inline bool is_number_type(int type)
@@ -173,6 +183,7 @@ int kind_of_number(PyObject *value); /* It is -1 for anything else. */
 bool read_index(PyObject *value, npy_intp *index);
 bool convert_number(PyObject *value, int kind, int type, Cell *cell);
 PyObject *scalar_from(const void *data, int type);
+PyArray_Descr *dtype_of(int type);
 npy_intp itemsize_of(int type);
 
 /* calls.c */

@@ -8,6 +8,7 @@
 #define EXACT_IN_DOUBLE (1LL << 53)
 
 static PyTypeObject *scalar_types[NPY_NTYPES_LEGACY];
+static PyArray_Descr *dtypes[NPY_NTYPES_LEGACY];
 static npy_intp itemsizes[NPY_NTYPES_LEGACY];
 
 int prepare_numbers(void)
@@ -20,11 +21,12 @@ int prepare_numbers(void)
             return -1;
         scalar_types[type] = dtype->typeobj;
         itemsizes[type] = PyDataType_ELSIZE(dtype);
-        Py_DECREF(dtype);
+        dtypes[type] = dtype;
     }
     return 0;
 }
 
+PyArray_Descr *dtype_of(int type) { return dtypes[type]; }
 npy_intp itemsize_of(int type) { return itemsizes[type]; }
 
 int kind_of_number(PyObject *value)

@@ -138,9 +138,25 @@ static PyObject *operate(int number, Form form, PyObject *self, PyObject *other)
     return call_general(op->methods[form], (PyObject *[]){self, other}, other ? 2 : 1);
 }
 
+/* One slot serves both forms. A subclass with its own reflected method is asked before its base,
+ * so such a call comes from that method's super(). */
+static bool goes_first(int number, PyObject *left, PyObject *right)
+{
+    if (Py_IS_TYPE(right, Py_TYPE(left)) || !PyType_HasFeature(Py_TYPE(right), Py_TPFLAGS_HEAPTYPE) ||
+        !PyObject_TypeCheck(right, Py_TYPE(left)))
+        return false;
+    PyObject *method = PyObject_GetAttr((PyObject *)Py_TYPE(right), operators[number].methods[REFLECTED]);
+    bool is_its_own = method && !Py_IS_TYPE(method, &PyWrapperDescr_Type);
+    Py_XDECREF(method);
+    PyErr_Clear();
+    return is_its_own;
+}
+
 static PyObject *binary(int number, PyObject *left, PyObject *right)
 {
-    return is_ours(left) ? operate(number, FORWARD, left, right) : operate(number, REFLECTED, right, left);
+    if (is_ours(left) && !goes_first(number, left, right))
+        return operate(number, FORWARD, left, right);
+    return operate(number, REFLECTED, right, left);
 }
 
 #define ARITHMETIC_FUNCTIONS(slot, method, ufunc, name) \

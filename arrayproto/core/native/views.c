@@ -9,22 +9,51 @@ static struct {
     PyArrayObject_fields *views[SPARES];
 } spare[MAX_AXES + 1];
 
-void release_view(PyObject *object)
+/* The last few results are kept with their memory, since a loop soon needs the same size again. */
+#define SPARE_RESULTS 8
+#define LARGEST_SPARE (1 << 19)
+static struct {
+    npy_intp nbytes;
+    PyArrayObject_fields *array;
+} spare_results[SPARE_RESULTS];
+
+static void keep_result(PyArrayObject_fields *array, npy_intp nbytes)
 {
-    PyArrayObject_fields *view = (PyArrayObject_fields *)object;
-    bool is_reusable = Py_REFCNT(object) == 1 && PyArray_CheckExact(object) &&
-                       !(view->flags & (NPY_ARRAY_OWNDATA | NPY_ARRAY_WRITEBACKIFCOPY)) &&
-                       !view->weakreflist && !view->_buffer_info && !view->mem_handler &&
-                       view->nd <= MAX_AXES && spare[view->nd].count < SPARES &&
-                       has_plain_numbers((PyArrayObject *)object);
-    if (!is_reusable) {
-        Py_DECREF(object);
-        return;
+    static unsigned evicted;
+    int place = 0;
+    while (place < SPARE_RESULTS && spare_results[place].array)
+        place++;
+    if (place == SPARE_RESULTS)
+        place = evicted++ % SPARE_RESULTS;
+    spare_results[place].nbytes = nbytes;
+    Py_XSETREF(spare_results[place].array, array);
+}
+
+static bool keep_if_reusable(PyArrayObject_fields *view)
+{
+    PyArrayObject *array = (PyArrayObject *)view;
+    if (view->weakreflist || view->_buffer_info || view->nd > MAX_AXES ||
+        (view->flags & NPY_ARRAY_WRITEBACKIFCOPY) || !has_plain_numbers(array))
+        return false;
+    if (view->flags & NPY_ARRAY_OWNDATA) {
+        npy_intp nbytes = size_of(array) * PyArray_ITEMSIZE(array);
+        if (!nbytes || nbytes > LARGEST_SPARE || view->base || view->mem_handler != PyDataMem_DefaultHandler)
+            return false;
+        keep_result(view, nbytes);
+        return true;
     }
-    PyObject *base = view->base;
-    view->base = NULL;
+    if (view->mem_handler || spare[view->nd].count == SPARES)
+        return false;
     spare[view->nd].views[spare[view->nd].count++] = view;
-    Py_XDECREF(base);
+    Py_CLEAR(view->base);
+    return true;
+}
+
+/* Give up a reference. If it was the last, nobody can tell that the object lives on. */
+void release_view(PyObject *view)
+{
+    if (Py_REFCNT(view) > 1 || !PyArray_CheckExact(view) || !keep_if_reusable((PyArrayObject_fields *)view))
+        Py_DECREF(view);
 }
 
 static int contiguity_of(const Region *region, npy_intp itemsize)
@@ -78,8 +107,24 @@ PyObject *view_over(PyArrayObject *parent, const Region *region)
 
 PyObject *empty_ndarray(int type, int ndim, const npy_intp *shape, bool is_fortran)
 {
-    return PyArray_NewFromDescr(&PyArray_Type, PyArray_DescrFromType(type), ndim, shape, NULL, NULL,
-                                is_fortran, NULL);
+    PyArray_Descr *dtype = (PyArray_Descr *)Py_NewRef(dtype_of(type));
+    npy_intp stride = PyDataType_ELSIZE(dtype), nbytes = product_of(shape, ndim) * stride;
+    for (int place = 0; place < SPARE_RESULTS && !is_fortran; place++) {
+        PyArrayObject_fields *array = spare_results[place].array;
+        if (array == NULL || spare_results[place].nbytes != nbytes || array->nd != ndim)
+            continue;
+        spare_results[place].array = NULL;
+        int long_axes = 0;
+        for (int axis = ndim - 1; axis >= 0; stride *= shape[axis--]) {
+            array->dimensions[axis] = shape[axis];
+            array->strides[axis] = stride;
+            long_axes += shape[axis] > 1;
+        }
+        array->flags = NPY_ARRAY_CARRAY | NPY_ARRAY_OWNDATA | (long_axes > 1 ? 0 : NPY_ARRAY_F_CONTIGUOUS);
+        Py_SETREF(array->descr, dtype);
+        return (PyObject *)array;
+    }
+    return PyArray_NewFromDescr(&PyArray_Type, dtype, ndim, shape, NULL, NULL, is_fortran, NULL);
 }
 
 bool is_same_region(const Region *region, PyArrayObject *array)

@@ -45,6 +45,16 @@ def _package(purpose: str, names: str, extra: str) -> list[str]:
     return [names.split()[0], "missing", f"for {purpose}: pip install 'arrayproto[{extra}]'"]
 
 
+def _compiled_core() -> str:
+    from arrayproto.core import compiled
+
+    if compiled.IS_ON:
+        return "compiled core: ready"
+    if compiled.IS_SWITCHED_OFF:
+        return "compiled core: switched off, so small arrays are slow; unset ARRAYPROTO_NATIVE"
+    return f"compiled core: missing ({compiled.FAULT}), so small arrays are slow; {compiled.REMEDY}"
+
+
 def info() -> str:
     """Return the backends, the packages and the settings."""
     backends = [_backend(kind) for kind in devices.all_kinds() if kind != "auto"]
@@ -52,6 +62,7 @@ def info() -> str:
     return "\n\n".join(
         [
             f"arrayproto {VERSION}, Python {platform.python_version()}, {platform.platform()}",
+            _compiled_core(),
             table_as_text([["backend", "state", "devices, or what to do"], *backends], ()),
             table_as_text([["package", "version", ""], *packages], ()),
             repr(config()),
