@@ -100,13 +100,17 @@ def built_wheel(tmp_path):
     done = run("-c", build.format("sdist"), cwd=project)
     assert done.returncode == 0, done.stderr
     with tarfile.open(next(project.glob("dist/*.tar.gz"))) as sdist:
-        sdist.extractall(unpacked, **({"filter": "data"} if hasattr(tarfile, "data_filter") else {}))
+        sdist.extractall(
+            unpacked, **({"filter": "data"} if hasattr(tarfile, "data_filter") else {})
+        )
     (project,) = unpacked.iterdir()
     done = run("-c", build.format("wheel"), cwd=project)
     assert done.returncode == 0, done.stderr
     with zipfile.ZipFile(next(project.glob("dist/*.whl"))) as wheel:
         wheel.extractall(installed)
-    return installed, {name for name in sources if not name.endswith((".c", "native.h", "storage.h"))}
+    return installed, {
+        name for name in sources if not name.endswith((".c", "native.h", "storage.h"))
+    }
 
 
 def files_in(folder):

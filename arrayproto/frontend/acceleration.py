@@ -14,6 +14,7 @@ from arrayproto.backends.interface.array import Array
 from arrayproto.common import devices
 from arrayproto.common.providers import public
 from arrayproto.common.trees import branches_of, map_shared, with_branches
+from arrayproto.core.fallback import SCALARS
 from arrayproto.core.handle import Handle, Proxy, refuse_masked, storage_of, view_of
 from arrayproto.core.storage import Storage
 from arrayproto.jit.ir.ops import DTYPES
@@ -21,6 +22,8 @@ from arrayproto.runtime.views import is_writeable
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
+
+_FLAT = SCALARS | {np.ndarray}
 
 
 @overload
@@ -60,7 +63,7 @@ def accelerate(function: Any = None, /, *, device: str = "auto") -> Any:
     def accelerated(*args: object, **kwargs: object) -> Any:
         arguments = _CopiedArguments(target) if target.is_remote else _BorrowedArguments(target)
         try:
-            wrapped_args, wrapped_kwargs = arguments.wrap((args, kwargs))
+            wrapped_args, wrapped_kwargs = arguments.wrap(args, kwargs)
             arguments.begin(function)
             return arguments.unwrap_result(function(*wrapped_args, **wrapped_kwargs))
         except ValueError as error:
@@ -119,11 +122,16 @@ class _BorrowedArguments:
         self._other_arguments: list[Any] = []
         self._storages: list[Storage] = []
 
-    def wrap(self, arguments: object) -> Any:
-        return map_shared(self._borrow, arguments, self._containers)
+    def wrap(self, args: tuple[object, ...], kwargs: dict[str, object]) -> Any:
+        if not kwargs and _FLAT.issuperset(map(type, args)):
+            return [self._borrow(value) for value in args], kwargs
+        return map_shared(self._borrow, (args, kwargs), self._containers)
 
     def _borrow(self, value: Any) -> Any:
-        refuse_masked(value)
+        if type(value) in SCALARS:
+            return value
+        if type(value) is not np.ndarray:
+            refuse_masked(value)
         if type(value) not in (np.ndarray, np.memmap):
             self._other_arguments.append(value)
             return value
@@ -132,13 +140,15 @@ class _BorrowedArguments:
         return self._wrappers[id(value)][1]
 
     def _wrapped(self, plain: NDArray[Any]) -> Any:
-        return self._device.make(plain, copy=False)
+        return devices.prototype(self._device.name)._adopted(np.asarray(plain).view())
 
     def begin(self, function: object) -> None:
         """Let work on the borrowed arrays wait, except those that have a second name."""
-        borrowed = [plain for plain, _ in self._wrappers.values()]
         large = [(plain, x) for plain, x in self._wrappers.values() if storage_of(x) is not None]
-        values = (*self._other_arguments, *_values_in_reach(function)) if large else ()
+        if not large:
+            return
+        borrowed = [plain for plain, _ in self._wrappers.values()]
+        values = (*self._other_arguments, *_values_in_reach(function))
         in_reach = [array for value in values for array in _memory_in(value)]
         for plain, wrapped in large:
             others = [*in_reach, *(other for other in borrowed if other is not plain)]
@@ -154,8 +164,10 @@ class _BorrowedArguments:
 
     def unwrap_result(self, result: object) -> Any:
         """Return a result with ndarrays, unless the caller works with wrapped arrays itself."""
-        if any(isinstance(value, Array) for value in self._other_arguments):
+        if self._other_arguments and any(isinstance(x, Array) for x in self._other_arguments):
             return result
+        if type(result) in SCALARS or (isinstance(result, Handle) and storage_of(result) is None):
+            return self._unwrap(result)
         arrays: list[Any] = []
         map_shared(arrays.append, result, {})
         evaluate(arrays)
@@ -167,16 +179,18 @@ class _BorrowedArguments:
         return {id(wrapped): (wrapped, given) for given, wrapped in pairs if wrapped is not given}
 
     def _unwrap(self, value: object) -> object:
-        if not isinstance(value, Array) or any(value is other for other in self._other_arguments):
-            return value
         for plain, wrapped in self._wrappers.values():
             if wrapped is value:
                 return plain
+        if not isinstance(value, Array) or id(value) in map(id, self._other_arguments):
+            return value
         return value.to_numpy()
 
     def end(self) -> None:
         """Pass on all writes, to arrays and to containers, and finish what reads the arrays."""
         self._return_arrays()
+        if not self._containers:
+            return
         originals = self._originals()
         for wrapped, given in list(originals.values()):
             if not isinstance(given, tuple):

@@ -12,7 +12,7 @@ from arrayproto.backends.interface.array import Array
 from arrayproto.common import callers
 from arrayproto.common.providers import public
 from arrayproto.numpy import _threaded_draws
-from arrayproto.numpy._makers import Maker
+from arrayproto.numpy._makers import Maker, Sizing
 from arrayproto.numpy._types import StandIn
 
 _NOT_DRAWS = "seed get_state set_state bytes spawn bit_generator".split()
@@ -38,6 +38,9 @@ class _Shuffle(Maker):
 @public
 class _Threaded(Maker):
     """A method of ``Generator``, which may have a quicker way."""
+
+    def _sizing(self) -> Sizing:
+        return Sizing.ANY_SHAPE
 
     def _make(self, prototype: Any, args: Any, options: dict[str, Any]) -> Any:
         result = _threaded_draws.draw(

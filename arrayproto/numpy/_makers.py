@@ -50,20 +50,34 @@ class _Archive(NpzFile):
         return wrapped(super().__getitem__(key))
 
 
-class _Sizing(IntEnum):
-    """How the compiled core can tell from a maker's arguments that its rule would decline."""
+class Sizing(IntEnum):
+    """How the compiled core can tell from a maker's arguments that only NumPy would serve them."""
 
     NEVER_RECORDED = 0
-    SHAPE = 1
+    SHAPE = 1  # the first argument is one
     SQUARE = 2
     RANGE = 3
-    UNKNOWN = 4
+    ANY_SHAPE = 4  # any argument may be one
+    UNKNOWN = 5
 
 
-_SIZINGS: dict[object, _Sizing] = {
-    **dict.fromkeys([np.empty, np.zeros, np.ones, np.full], _Sizing.SHAPE),
-    **dict.fromkeys([np.eye, np.tri, np.identity], _Sizing.SQUARE),
-    np.arange: _Sizing.RANGE,
+class _FromOurs(IntEnum):
+    """What the compiled core does for a maker that is given one of our arrays."""
+
+    IN_PYTHON = 0
+    DISPATCHES = 1
+    CONVERTS = 2
+    KEEPS = 3  # as the last, but an array alone comes back as it is
+
+
+_FROM_OURS: dict[object, _FromOurs] = {
+    **dict.fromkeys([np.array, np.ascontiguousarray, np.asfortranarray], _FromOurs.CONVERTS),
+    **dict.fromkeys([np.asarray, np.asanyarray], _FromOurs.KEEPS),
+}
+_SIZINGS: dict[object, Sizing] = {
+    **dict.fromkeys([np.empty, np.zeros, np.ones, np.full], Sizing.SHAPE),
+    **dict.fromkeys([np.eye, np.tri, np.identity], Sizing.SQUARE),
+    np.arange: Sizing.RANGE,
 }
 
 
@@ -76,9 +90,13 @@ class Maker:
         self._function = function
         is_dispatched = hasattr(function, "_implementation")
         self._has_rule = not is_dispatched and bool(registry.find(function, registry.RULES))
-        tries_rule = self._has_rule and not isinstance(self, _Conversion)
-        sizing = _SIZINGS.get(function, _Sizing.UNKNOWN) if tries_rule else _Sizing.NEVER_RECORDED
-        self._plan = function, sizing, is_dispatched  # for the compiled core
+        from_ours = _FromOurs.DISPATCHES if is_dispatched else _FromOurs.IN_PYTHON
+        self._plan = function, self._sizing(), _FROM_OURS.get(function, from_ours)
+
+    def _sizing(self) -> Sizing:
+        """Say when `_make` only calls the function and wraps its result. Override them together."""
+        usual = Sizing.UNKNOWN if self._has_rule else Sizing.NEVER_RECORDED
+        return _SIZINGS.get(self._function, usual)
 
     def _call(self, /, *args: Any, **options: Any) -> Any:
         if options.get("like") is not None:
@@ -143,6 +161,9 @@ class Maker:
 @public
 class _Conversion(Maker):
     """One whose result may be its argument's memory, which a copy on a device could not be."""
+
+    def _sizing(self) -> Sizing:
+        return Sizing.NEVER_RECORDED
 
     def _make(self, prototype: Handle, args: Any, options: dict[str, Any]) -> Any:
         result = self._function(*args, **options)

@@ -35,7 +35,12 @@ LAYOUTS = [
     *(lambda x: x[0, 0], lambda x: x[0, 1, ::-1], lambda x: x.reshape(-1)[3:23:2]),
     *(lambda x: x[0, 0, 1:], lambda x: x[0, 0, :-1], lambda x: x[0, :, 0], lambda x: x[0, 0, :1]),
     *(lambda x: x[0], lambda x: x[1], lambda x: x[:, 0], lambda x: x[0].T, lambda x: x[1].T),
-    *(lambda x: x[0, 1:, 1:], lambda x: x[0, :-1, :-1], lambda x: x[0, ::-1], lambda x: x[0, :, :1]),
+    *(
+        lambda x: x[0, 1:, 1:],
+        lambda x: x[0, :-1, :-1],
+        lambda x: x[0, ::-1],
+        lambda x: x[0, :, :1],
+    ),
     *(lambda x: x[0, :1], lambda x: x[0, :1, :1], lambda x: x[0, 0, 0, ...], lambda x: x[0, 0, :0]),
     *(lambda x: x, lambda x: x[:, :1], lambda x: x[::2, :, ::-1], lambda x: x.transpose(1, 0, 2)),
     *(lambda x: x[:, None, 0], lambda x: np.broadcast_to(x[0, 0], (8, 10))),
@@ -149,6 +154,7 @@ CALLS = """
     np.add.reduce(x); np.add.accumulate(x); np.add.at(x, [0, 0], 1); np.add.outer(x[..., :1], x)
     np.add(x, 1, out=x, where=x > 0); np.add(x, x, dtype="D"); np.copyto(x, 1); x.fill(3)
     x[x > 0]; x[[0, 0]]; x[..., np.array([0])]; x.__setitem__(x > 0, 1); x.__setitem__([0], x[-1])
+    x[np.array([-1, 0, 9])]; x[np.array([0, 10])]; x[np.array([-11])]; x.base is None
     bool(x); int(x); float(x); complex(x); [0][x]; len(x); list(x); (x.size, x.ndim, x.nbytes)
 """
 
@@ -178,7 +184,9 @@ def test_sums_and_products_round_as_numpys_do_at_every_length(dtype):
 
 def random_key(dice):
     def bound():
-        return dice.choice([None, None, dice.randint(-12, 12), np.int16(dice.randint(-9, 9)), 2**70])
+        return dice.choice(
+            [None, None, dice.randint(-12, 12), np.int16(dice.randint(-9, 9)), 2**70]
+        )
 
     def item():
         step = dice.choice([None, None, 1, 2, -1, -3, 50, 0, -(2**63)])

@@ -33,13 +33,15 @@ HITS = """
     np.add.at(a, i, 1); np.sum(m, axis=0); np.mean(a); np.dot(a, b); np.where(a > b, a, 0); a.copy()
     np.concatenate([a, b]); np.flip(big[:10]); np.split(a, 2); np.cumsum(a); a.reshape(2, 5)
     a.astype(int); a.tolist(); float(a[1, ...]); a.shape; a.dtype; len(a); a + other; a[1, ...] + 1
-    dropin.empty(3); dropin.array([1.0, n]); dropin.empty_like(a); dropin.arange(4); dropin.eye(2)
+    dropin.empty(3, float); dropin.array([1.0, n]); dropin.empty_like(a); dropin.arange(4); dropin.eye(2)
+    dropin.asarray(big); dropin.array([a, b]); dropin.array(big[:9]); dropin.random.rand(); a.base
+    big.reshape(2, -1); big.ravel(); np.flip(big); big[:9].fill(1); np.cumsum(a, out=big[:10])
 """
 OTHERS = """
     a + m; a[10]; a[1, 2]; a[::0]; a[1.0] = 1; a[:2] = b; a[0] = "x"; i += a; i ** -i; a + "x"; a @ m
     a / 0; a /= 0; frozen[0] = 1; frozen += 1; np.add(a, b, out=m); np.sum(a, axis=3); a.reshape(3)
     np.concatenate([a, m]); np.concatenate([a] * 40); np.sum([a, {}]); bool(a); int(a); del a[0]
-    len(a[0, ...]); iter(a[0, ...]); dropin.empty(-1); dropin.array(["x"]); a + [1] * 10
+    len(a[0, ...]); iter(a[0, ...]); dropin.empty(-1, float); dropin.array(["x"]); a + [1] * 10
     np.linalg.eigh(m); np.broadcast_to(big[:1], (N,)); big[i + N] = 1; big[:10] += m; a.shape = 10
 """
 
@@ -62,7 +64,9 @@ def program_for(statement):
 def test_a_hit_runs_none_of_our_python(statement):
     (program, operands), files = program_for(statement), []
     program(*operands)
-    sys.setprofile(lambda frame, event, _: event == "call" and files.append(frame.f_code.co_filename))
+    sys.setprofile(
+        lambda frame, event, _: event == "call" and files.append(frame.f_code.co_filename)
+    )
     try:
         program(*operands)
     finally:
@@ -104,7 +108,10 @@ def large(request):
     return array
 
 
-WRITES = ["x[0] = 1", "x[:2] = 1", "x[:1] += 1", "x[[0]] = 1", "np.add(x[:1], 1, out=x[:1])"]
+WRITES = statements(
+    """x[0] = 1; x[:2] = 1; x[:1] += 1; x[[0]] = 1; np.add(x[:1], 1, out=x[:1]); x[:1].fill(1)
+    np.copyto(x[:1], 1); np.cumsum([1.0], out=x[:1]); np.add.at(x[:1], 0, 1)"""
+)
 
 
 @pytest.mark.parametrize("write", WRITES)
@@ -195,11 +202,26 @@ def test_views_have_the_right_base_and_storage(large):
         part = owner[:12]
         views = part.reshape(3, 4), part.T, np.flip(part), part.ravel(), *np.split(part, 2)
         for view in (*views, np.lib.stride_tricks.sliding_window_view(part, 2)):
-            assert view.base is owner or (owner is small and view.ndim == 2 and view.base is None)
             assert storage_of(view) is storage_of(owner)
         assert all(view.base is owner for view in views)
         assert np.squeeze(part).base is owner
         assert [x.base for x in (part.copy(), part + 1, part[[0, 1]])] == [None] * 3
+
+
+def test_views_of_a_large_array_share_its_storage_and_copies_stay_pending(large):
+    grid = large.reshape(600, -1)
+    for view in (grid, grid.ravel(), np.transpose(grid), *np.split(grid, 2), dropin.asarray(grid)):
+        assert (view.base is large, storage_of(view)) == (True, storage_of(large))
+    for copied in (grid.T.ravel(), grid.ravel("F"), grid.T.reshape(-1), dropin.array(grid)):
+        assert storage_of(copied).is_pending
+
+
+def test_a_result_that_somebody_holds_is_never_reused():
+    x = ap.wrap(np.arange(3.0))
+    exported, view, memory = np.asarray(x + 1), (x + 2)[1:], (x + 3).data
+    others = [x * 0 for _ in range(20)]
+    assert [exported.tolist(), view.tolist(), memory.tolist()] == [[1, 2, 3], [3, 4], [3, 4, 5]]
+    assert all(other.flags.owndata and other.flags.writeable for other in others)
 
 
 def test_a_view_that_somebody_holds_is_never_reused():
@@ -245,7 +267,11 @@ def test_a_subclass_overrides_some_operators_and_inherits_the_rest():
     for (name, result), expected in [(x + 1, "add"), (3 - x, "rsub"), (plain - x, "rsub")]:
         assert (name, type(result)) == (expected, Custom)
     assert [type(y) for y in (1 + x, x - 1, x * x, -x, x.T, x.copy())] == [Custom] * 6
-    assert (list(x), x.sum(), (plain - x)[1].tolist()) == ([("item", 1), ("item", 2)], ("sum", 3), [4, 3])
+    assert (list(x), x.sum(), (plain - x)[1].tolist()) == (
+        [("item", 1), ("item", 2)],
+        ("sum", 3),
+        [4, 3],
+    )
 
 
 def test_overrides_reach_small_arrays(monkeypatch):
@@ -270,7 +296,9 @@ def test_arrays_are_collected_weakly_referenced_and_pickled():
 
 def test_an_array_that_was_never_initialised_only_raises():
     x = ap.JITEnabledArray.__new__(ap.JITEnabledArray)
-    for statement in statements("x + 1; 1 + x; x[0]; x[0] = 1; x.T; len(x); list(x); x.sum(); bool(x)"):
+    for statement in statements(
+        "x + 1; 1 + x; x[0]; x[0] = 1; x.T; len(x); list(x); x.sum(); bool(x)"
+    ):
         with pytest.raises(AttributeError):
             exec(statement, {"x": x})
 

@@ -20,7 +20,7 @@ from arrayproto.backends.interface.methods import (
     with_methods,
 )
 from arrayproto.backends.interface.operators import Operators
-from arrayproto.backends.interface.shortcuts import Compiled, with_compiled_core
+from arrayproto.backends.interface.shortcuts import Compiled, shortcut_for, with_compiled_core
 from arrayproto.common import devices, display
 from arrayproto.common.providers import public
 from arrayproto.core import compiled
@@ -99,7 +99,7 @@ def _method(name: str) -> Method:
             self._pick_prototype(args) if args else self, plain, (self, *args), kwargs
         )
 
-    return compiled.hooked("method", method, plain, function)
+    return compiled.hooked("method", method, plain, function, shortcut_for(plain))
 
 
 def _conversion(name: str) -> Method:

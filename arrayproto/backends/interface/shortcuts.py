@@ -50,12 +50,25 @@ _AS_METHODS: dict[Function, Function] = {
 _COPIES = np.ndarray.copy, np.ndarray.astype, np.ndarray.flatten
 
 
-class Growth(IntEnum):
-    """When a function of small arrays might be recorded, because its result is large."""
+class Action(IntEnum):
+    """What a function does with its arguments, which decides the calls that the core may take."""
 
-    NEVER_RECORDED = 0
-    BROADCASTS = 1
-    MULTIPLIES = 2
+    COMPUTES = 0  # it is never recorded if they are small
+    BROADCASTS = 1  # it is recorded if they broadcast to a large array
+    MULTIPLIES = 2  # it is recorded if their outer product is large
+    VIEWS = 3  # it reads no element
+    RESHAPES = 4  # it reads none of an array in C's order
+    UPDATES = 5  # it writes into the first, and keeps no reference to it
+
+
+_ACTIONS: dict[Function, Action] = {
+    np.outer: Action.MULTIPLIES,
+    **dict.fromkeys([np.real, np.imag], Action.COMPUTES),
+    **dict.fromkeys([np.reshape, np.ravel, np.ndarray.reshape, np.ndarray.ravel], Action.RESHAPES),
+    **dict.fromkeys([np.copyto, np.put, np.putmask, np.place, np.fill_diagonal], Action.UPDATES),
+    **dict.fromkeys([np.ndarray.fill, np.ndarray.sort, np.ndarray.put], Action.UPDATES),
+}
+_ACTIONS_BY_KIND = {"fused": Action.BROADCASTS, "view": Action.VIEWS, "native": Action.COMPUTES}
 
 
 class Plan(NamedTuple):
@@ -64,12 +77,21 @@ class Plan(NamedTuple):
     implementation: Function
     method: Function | None
     shortcut: int
-    growth: Growth
+    action: Action
     harmless_positions: int
     is_counted: bool
 
 
+_SHORTCUTS: dict[Function, int] = {
+    getattr(np.ndarray if hasattr(np.ndarray, name) else np, name): number
+    for number, name in enumerate(compiled.native.SHORTCUTS if compiled.IS_ON else ())
+}
 _plans: dict[Function, Plan | None] = {}
+
+
+def shortcut_for(function: Function) -> int:
+    """Return the number of the core's own version of a function, or -1 if it has none."""
+    return _SHORTCUTS.get(np.ndarray.dot if function is np.dot else function, -1)
 
 
 def _find_plan(function: Function) -> Plan | None:
@@ -77,22 +99,16 @@ def _find_plan(function: Function) -> Plan | None:
     if isinstance(function, ArrayFunction):
         return None
     rule = registry.find(function, registry.RULES)
-    if rule is not None and rule.grows and function is not np.outer:
+    if rule is not None and rule.grows and function not in _ACTIONS:
         return _plans.setdefault(function, None)
-    growth = Growth.NEVER_RECORDED
-    if rule is not None and rule.kind == "fused":
-        growth = Growth.MULTIPLIES if rule.grows else Growth.BROADCASTS
+    usual = Action.COMPUTES if rule is None else _ACTIONS_BY_KIND[rule.kind]
     method = _AS_METHODS.get(function)
-    shortcuts = {
-        getattr(np.ndarray if hasattr(np.ndarray, name) else np, name): number
-        for number, name in enumerate(compiled.native.SHORTCUTS)
-    }
     only_reads = function in _COPIES or (rule is not None and rule.kind == "view")
     plan = _plans[function] = Plan(
         getattr(function, "_implementation", function),
         method,
-        shortcuts.get(np.ndarray.dot if function is np.dot else method or function, -1),
-        growth,
+        shortcut_for(method or function),
+        _ACTIONS.get(function, usual),
         sys.maxsize if only_reads else fallback.harmless_positions(function),
         is_counted=rule is None,
     )

@@ -45,6 +45,7 @@ GETTER(ndim, PyLong_FromLong(PyArray_NDIM(view)))
 GETTER(size, PyLong_FromSsize_t(size_of(view)))
 GETTER(itemsize, PyLong_FromSsize_t(PyArray_ITEMSIZE(view)))
 GETTER(nbytes, PyLong_FromSsize_t(size_of(view) * PyArray_ITEMSIZE(view)))
+GETTER(base, Py_NewRef(((Array *)self)->base))
 GETTER(T, new_view_of((Array *)self, transposed(view)))
 
 static int set_shape(PyObject *self, PyObject *shape, void *closure)
@@ -59,7 +60,7 @@ static int set_shape(PyObject *self, PyObject *shape, void *closure)
 static PyGetSetDef attributes[] = {
     ATTRIBUTE(shape, set_shape), ATTRIBUTE(strides, NULL), ATTRIBUTE(dtype, NULL),
     ATTRIBUTE(ndim, NULL), ATTRIBUTE(size, NULL), ATTRIBUTE(itemsize, NULL),
-    ATTRIBUTE(nbytes, NULL), ATTRIBUTE(T, NULL), {NULL},
+    ATTRIBUTE(nbytes, NULL), ATTRIBUTE(base, NULL), ATTRIBUTE(T, NULL), {NULL},
 };
 
 static PyObject *converted(PyObject *self, unaryfunc convert, PyObject *name)

@@ -23,6 +23,7 @@ npy_intp lazy_size(Array *array)
 bool begin_call(Call *call, Array *prototype)
 {
     call->prototype = prototype;
+    call->of_any_size = NULL;
     call->count = 0;
     call->has_storage = call->may_write = false;
     call->limit = geometry_of(prototype) ? lazy_size(prototype) : 0;
@@ -89,7 +90,8 @@ PyObject *small_operand(Call *call, PyObject *value)
             return NULL;
         plain = readable(array);
     }
-    return plain && size_of(plain) < call->limit ? note_operand(call, value, plain) : NULL;
+    bool is_taken = plain && (size_of(plain) < call->limit || value == call->of_any_size);
+    return is_taken ? note_operand(call, value, plain) : NULL;
 }
 
 static bool holds_no_array(PyObject *value)
@@ -197,13 +199,18 @@ static PyObject *rewrap_ndarray(Call *call, PyObject *result)
             Py_DECREF(result);
             return Py_NewRef(call->given[i]);
         }
-    if (size_of(array) >= call->limit || (base && !has_simple_elements(array)))
+    if (base && !has_simple_elements(array))
         return rewrap_in_python(call, result);
+    bool is_small = size_of(array) < call->limit;
     for (int i = 0; base && i < call->count; i++) {
         PyObject *plain = (PyObject *)call->plain[i];
-        if (call->given[i] != plain && (base == plain || base == PyArray_BASE(call->plain[i])))
-            return new_view_of((Array *)call->given[i], result);
+        Array *parent = (Array *)call->given[i];
+        if (call->given[i] != plain && (base == plain || base == PyArray_BASE(call->plain[i])) &&
+            (is_small || parent->storage != Py_None))
+            return new_view_of(parent, result);
     }
+    if (!is_small)
+        return rewrap_in_python(call, result);
     /* Only its address can tell whether any other view lies in a storage. */
     if (base && call->has_storage &&
         !(Py_REFCNT(base) == 1 && PyArray_CheckExact(base) && !PyArray_BASE((PyArrayObject *)base)))

@@ -1,8 +1,6 @@
 /* NumPy's ufuncs and functions, and ndarray's methods, when all their operands are small. */
 #include "storage.h"
 
-#define MAX_ARGUMENTS 16
-
 /* Return the position of a keyword among the keys, or -1. */
 static Py_ssize_t position_of(PyObject *keys, PyObject *name)
 {
@@ -101,38 +99,65 @@ PyObject *try_ufunc(PyObject *data, PyObject *const *args, Py_ssize_t count, PyO
     return end_call(&call, call_with_options(&call, ufunc, method, args + 3, count - 3, keys));
 }
 
-/* The fields of `Plan`, and the values of `Growth`, in backends/interface/shortcuts.py. */
-enum { IMPLEMENTATION, METHOD, SHORTCUT, GROWTH, HARMLESS_POSITIONS, IS_COUNTED, PLAN_FIELDS };
-enum { NEVER_RECORDED, BROADCASTS, MULTIPLIES };
+/* The fields of `Plan`, and the values of `Action`, in backends/interface/shortcuts.py. */
+enum { IMPLEMENTATION, METHOD, SHORTCUT, ACTION, HARMLESS_POSITIONS, IS_COUNTED, PLAN_FIELDS };
+enum { COMPUTES, BROADCASTS, MULTIPLIES, VIEWS, RESHAPES, UPDATES };
 
 static Py_ssize_t number_in(PyObject *plan, int field)
 {
     return PyLong_AsSsize_t(PyTuple_GET_ITEM(plan, field));
 }
 
+/* Tell whether a call surely reads no element of its first argument, and so may take a large one. */
+static bool only_views(Py_ssize_t action, Array *self, PyObject *const *args, Py_ssize_t count,
+                       PyObject *keys)
+{
+    if (!count || args[0] != (PyObject *)self || self->storage == Py_None)
+        return false;
+    for (Py_ssize_t i = 1; action == RESHAPES && i < count; i++)
+        if (PyUnicode_Check(args[i])) /* It names an order. */
+            return false;
+    return action == VIEWS ||
+           (action == RESHAPES && !count_of(keys) && PyArray_IS_C_CONTIGUOUS(geometry_of(self)));
+}
+
+/* Return the one argument that a call writes, None if there is none, or NULL if that is unknown. */
+static PyObject *target_of(PyObject *plan, PyObject *const *args, Py_ssize_t count, PyObject *keys)
+{
+    if (number_in(plan, ACTION) == UPDATES)
+        return count ? args[0] : NULL;
+    Py_ssize_t harmless = number_in(plan, HARMLESS_POSITIONS), out_at = position_of(keys, names.out);
+    if (!harmless || count > harmless || position_of(keys, names.overwrite_input) >= 0)
+        return NULL;
+    return out_at < 0 ? Py_None : PyTuple_Check(args[count + out_at]) ? NULL : args[count + out_at];
+}
+
 static PyObject *run_plan(Call *call, PyObject *function, PyObject *plan, PyObject *const *args,
                           Py_ssize_t count, PyObject *keys)
 {
-    PyObject *plain[MAX_ARGUMENTS], *result = MISS;
-    Py_ssize_t total = count + count_of(keys), harmless = number_in(plan, HARMLESS_POSITIONS);
-    call->may_write = !harmless || count > harmless || position_of(keys, names.out) >= 0 ||
-                      position_of(keys, names.overwrite_input) >= 0;
+    Py_ssize_t total = count + count_of(keys), action = number_in(plan, ACTION);
+    if (only_views(action, call->prototype, args, count, keys))
+        call->of_any_size = args[0];
+    else if (size_of(geometry_of(call->prototype)) >= call->limit)
+        return MISS;
+    PyObject *plain[MAX_ARGUMENTS], *result = MISS, *target = target_of(plan, args, count, keys);
+    call->may_write = target != Py_None;
     if (position_of(keys, names.device) >= 0 || !unwrap_all(call, args, total, plain))
         return MISS;
-    Py_ssize_t growth = number_in(plan, GROWTH);
-    bool stays_small = growth == NEVER_RECORDED ||
-                       (growth == BROADCASTS ? broadcasts_small(call) : multiplies_small(call));
-    /* A function that writes may also keep its argument, for which a storage must be exported. */
-    if (stays_small && !(call->may_write && call->has_storage)) {
+    bool stays_small = action == MULTIPLIES ? multiplies_small(call)
+                                            : action != BROADCASTS || broadcasts_small(call);
+    /* An unknown function may also keep an argument, for which a storage must be exported. */
+    if (stays_small && (target || !call->has_storage)) {
         PyObject *method = PyTuple_GET_ITEM(plan, METHOD);
         bool has_method = method != Py_None && count && count <= 2 && PyArray_CheckExact(plain[0]);
-        if (PyTuple_GET_ITEM(plan, IS_COUNTED) == Py_True && count_fallback(call, function) < 0)
-            result = NULL;
-        else if (total == count)
+        if (total == count)
             result = run_shortcut(number_in(plan, SHORTCUT), plain, count);
         if (result == MISS)
-            result = PyObject_Vectorcall(has_method ? method : PyTuple_GET_ITEM(plan, IMPLEMENTATION),
-                                         plain, count, keys);
+            result = call_writing(has_method ? method : PyTuple_GET_ITEM(plan, IMPLEMENTATION),
+                                  target && is_ours(target) ? (Array *)target : NULL, plain, count, keys);
+        if (is_result(result) && PyTuple_GET_ITEM(plan, IS_COUNTED) == Py_True &&
+            count_fallback(call, function) < 0)
+            Py_CLEAR(result);
     }
     release_all(plain, total);
     return rewrap(call, result);
@@ -142,16 +167,15 @@ static PyObject *call_function(PyObject *self, PyObject *function, PyObject *con
                                Py_ssize_t count, PyObject *keys)
 {
     Call call;
-    if (count + count_of(keys) > MAX_ARGUMENTS || is_profiled() || !readable((Array *)self) ||
-        !begin_call(&call, (Array *)self) || size_of(geometry_of((Array *)self)) >= call.limit)
+    if (count + count_of(keys) > MAX_ARGUMENTS || is_profiled() || !readable((Array *)self))
         return MISS;
-    PyObject *plan = Py_XNewRef(PyDict_GetItemWithError(linked.plans, function));
+    PyObject *plan = Py_XNewRef(PyDict_GetItemWithError(linked.plans, function)), *result = MISS;
     if (plan == NULL && (PyErr_Occurred() || !(plan = PyObject_CallOneArg(linked.find_plan, function))))
         return NULL;
-    bool is_plan = PyTuple_Check(plan) && PyTuple_GET_SIZE(plan) == PLAN_FIELDS;
-    PyObject *result = is_plan ? run_plan(&call, function, plan, args, count, keys) : MISS;
+    if (PyTuple_Check(plan) && PyTuple_GET_SIZE(plan) == PLAN_FIELDS && begin_call(&call, (Array *)self))
+        result = end_call(&call, run_plan(&call, function, plan, args, count, keys));
     Py_DECREF(plan);
-    return end_call(&call, result);
+    return result;
 }
 
 /* Tell whether `quirks.for_caller` would unwrap a result. The last module's answer is kept. */
@@ -214,12 +238,13 @@ PyObject *try_function(PyObject *data, PyObject *const *args, Py_ssize_t count, 
     return result;
 }
 
-/* `data` holds ndarray's method, and the function whose overrides it obeys. */
+/* `data` holds ndarray's method, the function whose overrides it obeys, and its shortcut. */
 PyObject *try_method(PyObject *data, PyObject *const *args, Py_ssize_t count, PyObject *keys)
 {
     if (!count || !is_ours(args[0]) || is_overridden(PyTuple_GET_ITEM(data, 1)))
         return MISS;
-    return call_function(args[0], PyTuple_GET_ITEM(data, 0), args, count, keys);
+    PyObject *result = count_of(keys) ? MISS : run_method_shortcut(number_in(data, 2), args, count);
+    return result == MISS ? call_function(args[0], PyTuple_GET_ITEM(data, 0), args, count, keys) : result;
 }
 
 /* `data` holds a method of ndarray whose result has no view in it. The array may be of any size. */

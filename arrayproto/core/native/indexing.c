@@ -108,15 +108,41 @@ static PyObject *begin_advanced(Call *call, Array *self, PyObject *key)
     return plain ? plain : end_call(call, NULL);
 }
 
+/* Pick elements from a vector by a vector of positions. */
+static PyObject *gathered(PyArrayObject *vector, PyObject *key)
+{
+    PyArrayObject *positions = (PyArrayObject *)key;
+    if (!PyArray_CheckExact(key) || PyArray_NDIM(positions) != 1 || PyArray_NDIM(vector) != 1 ||
+        PyArray_TYPE(positions) != NPY_INTP || !has_plain_numbers(positions) || !has_plain_numbers(vector))
+        return MISS;
+    npy_intp count = PyArray_DIM(positions, 0), length = PyArray_DIM(vector, 0);
+    npy_intp itemsize = PyArray_ITEMSIZE(vector);
+    if (count < 1 || count > SHORT_ROW)
+        return MISS;
+    PyArrayObject *result = (PyArrayObject *)empty_ndarray(PyArray_TYPE(vector), 1, &count, false);
+    for (npy_intp i = 0; result && i < count; i++) {
+        npy_intp index = *(npy_intp *)PyArray_GETPTR1(positions, i);
+        if (index < -length || index >= length) {
+            Py_DECREF(result);
+            return MISS;
+        }
+        copy_element(PyArray_BYTES(result) + i * itemsize,
+                     PyArray_GETPTR1(vector, index < 0 ? index + length : index), itemsize);
+    }
+    return (PyObject *)result;
+}
+
 static PyObject *get_advanced(Array *self, PyObject *key)
 {
     Call call;
     PyObject *plain = begin_advanced(&call, self, key);
     if (plain == NULL)
         return MISS;
-    PyObject *result = rewrap(&call, PyObject_GetItem((PyObject *)call.plain[0], plain));
+    PyObject *result = gathered(call.plain[0], plain);
+    if (result == MISS)
+        result = PyObject_GetItem((PyObject *)call.plain[0], plain);
     Py_DECREF(plain);
-    return end_call(&call, result);
+    return end_call(&call, rewrap(&call, result));
 }
 
 static PyObject *try_getitem(Array *self, PyObject *key)
@@ -191,7 +217,7 @@ static int store_directly(Array *self, PyArrayObject *view, const Region *region
     if (region->ndim < 1 || region->ndim > 2 || size < 1 || size > SHORT_ROW)
         return 0;
     for (int axis = 0; axis < region->ndim; axis++) /* Repeated elements depend on the order. */
-        if (region->strides[axis] < itemsize * (axis + 1 < region->ndim ? 2 : 1))
+        if (region->strides[axis] < itemsize)
             return 0;
     if (region->ndim == 2 && region->strides[0] < region->shape[1] * region->strides[1])
         return 0;
@@ -251,7 +277,7 @@ static int try_setitem(Array *self, PyObject *key, PyObject *value)
     if (kind >= 0 && has_plain_numbers(view) && is_freely_writeable(view) &&
         convert_number(value, kind, PyArray_TYPE(view), &cell)) {
         if ((status = writable(self)) == 1)
-            copy_row(region.data, 0, cell.bytes, 0, 1, PyArray_ITEMSIZE(view));
+            copy_element(region.data, cell.bytes, PyArray_ITEMSIZE(view));
     } else {
         status = set_basic(self, view, &region, key, value);
     }

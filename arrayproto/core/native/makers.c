@@ -2,10 +2,11 @@
 #include "native.h"
 #include <math.h>
 
-/* What the hook holds, the fields of a maker's `_plan`, and `_Sizing`, all in numpy/_makers.py. */
+/* What the hook holds, the fields of a maker's `_plan`, and its enums, all in numpy/_makers.py. */
 enum { ENCLOSING, BLOCKS, HISTORY, PROTOTYPES, SETTING, WRAPPED };
-enum { FUNCTION, SIZING, IS_DISPATCHED, PLAN_FIELDS };
-enum { NEVER_RECORDED, SHAPE, SQUARE, RANGE, UNKNOWN };
+enum { FUNCTION, SIZING, FROM_OURS, PLAN_FIELDS };
+enum { NEVER_RECORDED, SHAPE, SQUARE, RANGE, ANY_SHAPE, UNKNOWN };
+enum { IN_PYTHON, DISPATCHES, CONVERTS, KEEPS };
 
 /* Return 1 if a context variable holds an empty tuple, 0 if it does not, and -1 for an error. */
 static int is_empty(PyObject *variable)
@@ -34,15 +35,16 @@ static PyObject *configured_prototype(PyObject *data)
     return prototype && is_ours(prototype) && geometry_of((Array *)prototype) ? Py_NewRef(prototype) : MISS;
 }
 
-/* Do as `_first_of_ours` does, for one value. Lists that are nested very deep count too. */
-static bool starts_with_ours(PyObject *value)
+/* Do as `_first_of_ours` does, for one value. Return None for lists that are nested too deep. */
+static PyObject *first_of_ours(PyObject *value)
 {
     for (int depth = 0; (PyList_CheckExact(value) || PyTuple_CheckExact(value)) && Py_SIZE(value); depth++) {
         if (depth == NPY_MAXDIMS)
-            return true;
+            return Py_None;
         value = PySequence_Fast_GET_ITEM(value, 0);
     }
-    return PyType_HasFeature(Py_TYPE(value), Py_TPFLAGS_HEAPTYPE) && PyObject_TypeCheck(value, SlotsType);
+    bool is_found = PyType_HasFeature(Py_TYPE(value), Py_TPFLAGS_HEAPTYPE) && PyObject_TypeCheck(value, SlotsType);
+    return is_found ? value : NULL;
 }
 
 /* Return NaN for anything but a real number. */
@@ -53,19 +55,31 @@ static double real_from(PyObject *value)
     return kind >= 0 && convert_number(value, kind, NPY_DOUBLE, &cell) ? cell.parts[0] : NAN;
 }
 
-/* Return no less than the number of elements, or NaN if that is not plain to see. */
+static double size_from(PyObject *shape)
+{
+    if (!PyTuple_CheckExact(shape) && !PyList_CheckExact(shape))
+        return real_from(shape);
+    double size = 1;
+    for (Py_ssize_t i = 0; i < Py_SIZE(shape); i++)
+        size *= real_from(PySequence_Fast_GET_ITEM(shape, i));
+    return size;
+}
+
+/* Return no less than the size that a rule would see, or NaN if that is not plain. */
 static double size_bound(Py_ssize_t sizing, PyObject *const *args, Py_ssize_t count, PyObject *keys)
 {
     if (sizing == NEVER_RECORDED || count == 0)
         return 0;
-    if (sizing == SHAPE && (PyTuple_CheckExact(args[0]) || PyList_CheckExact(args[0]))) {
-        double size = 1;
-        for (Py_ssize_t i = 0; i < Py_SIZE(args[0]); i++)
-            size *= real_from(PySequence_Fast_GET_ITEM(args[0], i));
-        return size;
+    if (sizing == SHAPE)
+        return size_from(args[0]);
+    if (sizing == ANY_SHAPE) {
+        double largest = 0;
+        for (Py_ssize_t i = 0; i < count + count_of(keys); i++)
+            largest = fmax(largest, size_from(args[i]));
+        return largest;
     }
     double first = real_from(args[0]);
-    if (sizing == SHAPE || (sizing == RANGE && count == 1))
+    if (sizing == RANGE && count == 1)
         return ceil(first);
     if (sizing == RANGE)
         return ceil((real_from(args[1]) - first) / (count > 2 ? real_from(args[2]) : 1));
@@ -75,21 +89,49 @@ static double size_bound(Py_ssize_t sizing, PyObject *const *args, Py_ssize_t co
     return sizing == SQUARE ? first * (count > 1 ? real_from(args[1]) : first) : NAN;
 }
 
-static PyObject *make(PyObject *data, PyObject *plan, PyObject *const *args, Py_ssize_t count,
-                      PyObject *keys)
+static PyObject *convert(PyObject *function, Array *prototype, PyObject *const *args,
+                         Py_ssize_t count, PyObject *keys)
 {
-    PyObject *function = PyTuple_GET_ITEM(plan, FUNCTION), *result, *prototype = NULL;
-    bool has_ours = false;
-    for (Py_ssize_t i = 0; i < count + count_of(keys); i++)
-        has_ours |= starts_with_ours(args[i]);
-    if (has_ours) {
-        if (PyTuple_GET_ITEM(plan, IS_DISPATCHED) != Py_True)
-            return MISS;
-        result = PyObject_Vectorcall(function, args, count, keys);
+    Call call;
+    PyObject *plain[MAX_ARGUMENTS], *result = MISS;
+    Py_ssize_t total = count + count_of(keys);
+    if (total > MAX_ARGUMENTS || !begin_call(&call, prototype))
+        return MISS;
+    if (unwrap_all(&call, args, total, plain)) {
+        result = PyObject_Vectorcall(function, plain, count, keys);
+        release_all(plain, total);
+    }
+    return end_call(&call, rewrap(&call, result));
+}
+
+static PyObject *make_from_ours(PyObject *data, PyObject *plan, PyObject *ours,
+                                PyObject *const *args, Py_ssize_t count, PyObject *keys)
+{
+    PyObject *function = PyTuple_GET_ITEM(plan, FUNCTION);
+    Py_ssize_t way = PyLong_AsSsize_t(PyTuple_GET_ITEM(plan, FROM_OURS));
+    if (way == DISPATCHES) {
+        PyObject *result = PyObject_Vectorcall(function, args, count, keys);
         if (result && !is_ours(result))
             Py_SETREF(result, PyObject_CallOneArg(PyTuple_GET_ITEM(data, WRAPPED), result));
         return result;
     }
+    if (way == IN_PYTHON || !is_ours(ours) || is_overridden(function))
+        return MISS;
+    Py_INCREF(ours);
+    if (way == KEEPS && count == 1 && !count_of(keys) && args[0] == ours)
+        return ours;
+    PyObject *result = convert(function, (Array *)ours, args, count, keys);
+    Py_DECREF(ours);
+    return result;
+}
+
+static PyObject *make(PyObject *data, PyObject *plan, PyObject *const *args, Py_ssize_t count,
+                      PyObject *keys)
+{
+    PyObject *function = PyTuple_GET_ITEM(plan, FUNCTION), *result, *prototype, *ours;
+    for (Py_ssize_t i = 0; i < count + count_of(keys); i++)
+        if ((ours = first_of_ours(args[i])))
+            return make_from_ours(data, plan, ours, args, count, keys);
     if (!is_result(prototype = configured_prototype(data)))
         return prototype;
     npy_intp limit = lazy_size((Array *)prototype);
@@ -100,7 +142,7 @@ static PyObject *make(PyObject *data, PyObject *plan, PyObject *const *args, Py_
         PyArrayObject *array = (PyArrayObject *)result;
         if (PyArray_CheckExact(result) && has_plain_numbers(array) && size_of(array) < limit)
             result = new_like((Array *)prototype, result);
-        else
+        else if (kind_of_number(result) < 0)
             Py_SETREF(result, PyObject_CallFunctionObjArgs(PyTuple_GET_ITEM(data, WRAPPED), result,
                                                            prototype, NULL));
     }

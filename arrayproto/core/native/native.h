@@ -118,6 +118,16 @@ bool may_overlap(const Region *region, npy_intp itemsize, PyArrayObject *array);
 void copy_row(char *to, npy_intp to_step, const char *from, npy_intp from_step, npy_intp count,
               npy_intp itemsize);
 
+static inline void copy_element(void *to, const void *from, npy_intp itemsize)
+{
+    if (itemsize == 8)
+        memcpy(to, from, 8);
+    else if (itemsize == 4)
+        memcpy(to, from, 4);
+    else
+        memcpy(to, from, itemsize);
+}
+
 static inline npy_intp product_of(const npy_intp *shape, int ndim)
 {
     npy_intp size = 1;
@@ -188,11 +198,13 @@ npy_intp itemsize_of(int type);
 
 /* calls.c */
 
+#define MAX_ARGUMENTS 16
 #define MAX_OPERANDS 32
 
 /* The arrays among one call's arguments, each with the ndarray that stands in for it. */
 typedef struct {
     Array *prototype;
+    PyObject *of_any_size; /* This operand need not be small. */
     npy_intp limit; /* Arrays with fewer elements are small. */
     bool has_storage, may_write;
     int count;
@@ -234,6 +246,7 @@ typedef PyObject *(*Shortcut)(PyObject *const *args, Py_ssize_t count);
 int prepare_shortcuts(void);
 PyObject *shortcut_names(void);
 PyObject *run_shortcut(Py_ssize_t number, PyObject *const *args, Py_ssize_t count);
+PyObject *run_method_shortcut(Py_ssize_t number, PyObject *const *args, Py_ssize_t count);
 
 /* indexing.c */
 

@@ -51,10 +51,8 @@ PyObject *scalar_from(const void *data, int type)
     if (type == NPY_BOOL)
         return Py_NewRef(PyArrayScalar_FromLong(*(const npy_bool *)data != 0));
     PyObject *scalar = PyObject_New(PyObject, scalar_types[type]);
-    if (scalar && itemsizes[type] == 8)
-        memcpy(VALUE_OF(scalar), data, 8);
-    else if (scalar)
-        copy_row(VALUE_OF(scalar), 0, data, 0, 1, itemsizes[type]);
+    if (scalar)
+        copy_element(VALUE_OF(scalar), data, itemsizes[type]);
     return scalar;
 }
 
@@ -137,7 +135,7 @@ bool convert_number(PyObject *value, int kind, int type, Cell *cell)
     if (kind == WEAK_FLOAT || kind == NPY_DOUBLE)
         return write_real(PyFloat_AS_DOUBLE(value), type, cell);
     if (kind == type && kind != NPY_BOOL) {
-        copy_row(cell->bytes, 0, VALUE_OF(value), 0, 1, itemsizes[type]);
+        copy_element(cell, VALUE_OF(value), itemsizes[type]);
         return true;
     }
     if (kind == NPY_FLOAT)

@@ -1,6 +1,6 @@
 /* The commonest functions on their simplest arguments, where NumPy's result is certain.
  * Each takes unwrapped positional arguments, and misses for anything else. */
-#include "native.h"
+#include "storage.h"
 
 #define ONE_BUFFER 8192 /* Some versions of NumPy reduce a longer row in parts. */
 
@@ -128,6 +128,15 @@ static PyObject *reshaped(PyObject *const *args, Py_ssize_t count)
     return view_over(array, &region);
 }
 
+static PyObject *raveled(PyObject *const *args, Py_ssize_t count)
+{
+    PyArrayObject *array = count == 1 ? as_numbers(args[0]) : NULL;
+    if (array == NULL || !PyArray_IS_C_CONTIGUOUS(array) || size_of(array) < 2)
+        return MISS;
+    Region region = {PyArray_BYTES(array), 1, {size_of(array)}, {PyArray_ITEMSIZE(array)}};
+    return view_over(array, &region);
+}
+
 static PyObject *concatenated(PyObject *const *args, Py_ssize_t count)
 {
     if (count != 1 || !(PyList_CheckExact(args[0]) || PyTuple_CheckExact(args[0])))
@@ -201,9 +210,11 @@ static PyObject *chosen(PyObject *const *args, Py_ssize_t count)
 static const struct {
     const char *name;
     Shortcut run;
+    bool is_view;
 } shortcuts[] = {
     {"sum", sum_of}, {"max", max_of}, {"min", min_of}, {"mean", mean_of}, {"dot", dot_of},
-    {"copy", copy_of}, {"reshape", reshaped}, {"concatenate", concatenated}, {"where", chosen},
+    {"copy", copy_of}, {"reshape", reshaped, true}, {"concatenate", concatenated}, {"where", chosen},
+    {"ravel", raveled, true},
 };
 #define SHORTCUTS ((Py_ssize_t)(sizeof shortcuts / sizeof *shortcuts))
 
@@ -223,4 +234,26 @@ PyObject *shortcut_names(void)
 PyObject *run_shortcut(Py_ssize_t number, PyObject *const *args, Py_ssize_t count)
 {
     return count && 0 <= number && number < SHORTCUTS ? shortcuts[number].run(args, count) : MISS;
+}
+
+/* Run a method whose other arguments need no unwrapping, and wrap its result. */
+PyObject *run_method_shortcut(Py_ssize_t number, PyObject *const *args, Py_ssize_t count)
+{
+    if (number < 0 || number >= SHORTCUTS || count > MAX_ARGUMENTS)
+        return MISS;
+    Array *self = (Array *)args[0];
+    bool is_view = shortcuts[number].is_view;
+    npy_intp limit = is_view ? NPY_MAX_INTP : count == 1 && geometry_of(self) ? lazy_size(self) : 0;
+    PyArrayObject *view = readable(self);
+    if (view == NULL || size_of(view) >= limit)
+        return MISS;
+    PyObject *plain[MAX_ARGUMENTS];
+    plain[0] = Py_NewRef(view);
+    for (Py_ssize_t i = 1; i < count; i++)
+        plain[i] = args[i];
+    PyObject *result = shortcuts[number].run(plain, count);
+    Py_DECREF(view);
+    if (!is_result(result) || !PyArray_CheckExact(result))
+        return result;
+    return is_view ? new_view_of(self, result) : new_like(self, result);
 }

@@ -9,24 +9,31 @@ static struct {
     PyArrayObject_fields *views[SPARES];
 } spare[MAX_AXES + 1];
 
-/* The last few results are kept with their memory, since a loop soon needs the same size again. */
-#define SPARE_RESULTS 8
-#define LARGEST_SPARE (1 << 19)
-static struct {
+/* A loop soon needs a result of the same size again. So each of the last few that had to be
+ * allocated reserves a place, where a dead result of that size is kept with its memory. */
+#define PLACES 8
+#define LARGEST_KEPT (1 << 19)
+static struct Place {
     npy_intp nbytes;
+    int ndim;
     PyArrayObject_fields *array;
-} spare_results[SPARE_RESULTS];
+} places[PLACES];
 
-static void keep_result(PyArrayObject_fields *array, npy_intp nbytes)
+static struct Place *find_place(npy_intp nbytes, int ndim, bool is_filled)
 {
-    static unsigned evicted;
-    int place = 0;
-    while (place < SPARE_RESULTS && spare_results[place].array)
-        place++;
-    if (place == SPARE_RESULTS)
-        place = evicted++ % SPARE_RESULTS;
-    spare_results[place].nbytes = nbytes;
-    Py_XSETREF(spare_results[place].array, array);
+    for (struct Place *place = places; nbytes && place < places + PLACES; place++)
+        if (place->nbytes == nbytes && place->ndim == ndim && (place->array != NULL) == is_filled)
+            return place;
+    return NULL;
+}
+
+static void reserve_place(npy_intp nbytes, int ndim)
+{
+    static unsigned reserved;
+    struct Place *place = &places[reserved++ % PLACES];
+    PyArrayObject_fields *evicted = place->array;
+    *place = (struct Place){nbytes, ndim, NULL};
+    Py_XDECREF(evicted);
 }
 
 static bool keep_if_reusable(PyArrayObject_fields *view)
@@ -36,10 +43,10 @@ static bool keep_if_reusable(PyArrayObject_fields *view)
         (view->flags & NPY_ARRAY_WRITEBACKIFCOPY) || !has_plain_numbers(array))
         return false;
     if (view->flags & NPY_ARRAY_OWNDATA) {
-        npy_intp nbytes = size_of(array) * PyArray_ITEMSIZE(array);
-        if (!nbytes || nbytes > LARGEST_SPARE || view->base || view->mem_handler != PyDataMem_DefaultHandler)
+        struct Place *place = find_place(size_of(array) * PyArray_ITEMSIZE(array), view->nd, false);
+        if (place == NULL || view->base || view->mem_handler != PyDataMem_DefaultHandler)
             return false;
-        keep_result(view, nbytes);
+        place->array = view;
         return true;
     }
     if (view->mem_handler || spare[view->nd].count == SPARES)
@@ -109,22 +116,24 @@ PyObject *empty_ndarray(int type, int ndim, const npy_intp *shape, bool is_fortr
 {
     PyArray_Descr *dtype = (PyArray_Descr *)Py_NewRef(dtype_of(type));
     npy_intp stride = PyDataType_ELSIZE(dtype), nbytes = product_of(shape, ndim) * stride;
-    for (int place = 0; place < SPARE_RESULTS && !is_fortran; place++) {
-        PyArrayObject_fields *array = spare_results[place].array;
-        if (array == NULL || spare_results[place].nbytes != nbytes || array->nd != ndim)
-            continue;
-        spare_results[place].array = NULL;
-        int long_axes = 0;
-        for (int axis = ndim - 1; axis >= 0; stride *= shape[axis--]) {
-            array->dimensions[axis] = shape[axis];
-            array->strides[axis] = stride;
-            long_axes += shape[axis] > 1;
-        }
-        array->flags = NPY_ARRAY_CARRAY | NPY_ARRAY_OWNDATA | (long_axes > 1 ? 0 : NPY_ARRAY_F_CONTIGUOUS);
-        Py_SETREF(array->descr, dtype);
-        return (PyObject *)array;
+    struct Place *place = is_fortran ? NULL : find_place(nbytes, ndim, true);
+    if (place == NULL) {
+        if (!is_fortran && nbytes <= LARGEST_KEPT)
+            reserve_place(nbytes, ndim);
+        return PyArray_NewFromDescr(&PyArray_Type, dtype, ndim, shape, NULL, NULL, is_fortran, NULL);
     }
-    return PyArray_NewFromDescr(&PyArray_Type, dtype, ndim, shape, NULL, NULL, is_fortran, NULL);
+    PyArrayObject_fields *array = place->array;
+    int long_axes = 0;
+    place->array = NULL;
+    for (int axis = ndim - 1; axis >= 0; stride *= shape[axis--]) {
+        array->dimensions[axis] = shape[axis];
+        array->strides[axis] = stride;
+        long_axes += shape[axis] > 1;
+    }
+    array->flags = NPY_ARRAY_CARRAY | NPY_ARRAY_OWNDATA;
+    array->flags |= long_axes > 1 ? 0 : NPY_ARRAY_F_CONTIGUOUS;
+    Py_SETREF(array->descr, dtype);
+    return (PyObject *)array;
 }
 
 bool is_same_region(const Region *region, PyArrayObject *array)
