@@ -70,14 +70,14 @@ class _FromOurs(IntEnum):
     KEEPS = 3  # as the last, but an array alone comes back as it is
 
 
-_FROM_OURS: dict[object, _FromOurs] = {
-    **dict.fromkeys([np.array, np.ascontiguousarray, np.asfortranarray], _FromOurs.CONVERTS),
-    **dict.fromkeys([np.asarray, np.asanyarray], _FromOurs.KEEPS),
+_FROM_OURS = {
+    **dict.fromkeys(["array", "ascontiguousarray", "asfortranarray"], _FromOurs.CONVERTS),
+    **dict.fromkeys(["asarray", "asanyarray"], _FromOurs.KEEPS),
 }
-_SIZINGS: dict[object, Sizing] = {
-    **dict.fromkeys([np.empty, np.zeros, np.ones, np.full], Sizing.SHAPE),
-    **dict.fromkeys([np.eye, np.tri, np.identity], Sizing.SQUARE),
-    np.arange: Sizing.RANGE,
+_SIZINGS = {
+    **dict.fromkeys(["empty", "zeros", "ones", "full"], Sizing.SHAPE),
+    **dict.fromkeys(["eye", "tri", "identity"], Sizing.SQUARE),
+    "arange": Sizing.RANGE,
 }
 
 
@@ -91,12 +91,15 @@ class Maker:
         is_dispatched = hasattr(function, "_implementation")
         self._has_rule = not is_dispatched and bool(registry.find(function, registry.RULES))
         from_ours = _FromOurs.DISPATCHES if is_dispatched else _FromOurs.IN_PYTHON
-        self._plan = function, self._sizing(), _FROM_OURS.get(function, from_ours)
+        if self._has_rule:
+            from_ours = _FROM_OURS.get(function.__name__, from_ours)
+        self._plan = function, self._sizing(), from_ours  # for the compiled core
 
     def _sizing(self) -> Sizing:
         """Say when `_make` only calls the function and wraps its result. Override them together."""
-        usual = Sizing.UNKNOWN if self._has_rule else Sizing.NEVER_RECORDED
-        return _SIZINGS.get(self._function, usual)
+        if not self._has_rule:
+            return Sizing.NEVER_RECORDED
+        return _SIZINGS.get(self._function.__name__, Sizing.UNKNOWN)
 
     def _call(self, /, *args: Any, **options: Any) -> Any:
         if options.get("like") is not None:

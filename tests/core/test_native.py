@@ -162,7 +162,10 @@ CALLS = """
 @pytest.mark.parametrize("call", [c.strip() for c in CALLS.strip().replace("\n", ";").split(";")])
 def test_functions_and_methods(call):
     function = eval(f"lambda x: {call}")
-    for dtype, is_wild in [*itertools.product("fd", (True, False)), *zip("?ilD", [False] * 4)]:
+    for dtype, is_wild in [
+        *itertools.product("fd", (True, False)),
+        *((code, False) for code in "?ilD"),
+    ]:
         data = sample(dtype, is_wild=is_wild)
         for number, view in enumerate(LAYOUTS):
             check(lambda x, v=view: function(v(x)), data, note=(dtype, number))

@@ -25,7 +25,7 @@ from arrayproto.protocol import OVERRIDES
 pytestmark = pytest.mark.skipif(not compiled.IS_ON, reason="needs the compiled core")
 
 HITS = """
-    a + b; 2.0 - a; a * n; n * a; -a; a**2; a**b; a > b; a @ b; m @ m; a + i; a + plain; divmod(a, b)
+    a + b; 2.0 - a; a * n; n * a; -a; a**2; a**b; a > b; a @ b; m @ m; a + i; a + plain
     a += b; a += i; m[1:, 1:] + m[:-1, :1]; a[3]; a[2:7]; a[None, ...]; m.T; a[i]; a[a > 2]; list(a)
     a[3] = 0.5; a[1:3] = n; a[:2] = b[:2]; a[:2] = [1, 2]; a[i] = b; a[1:] += b[1:]; a[1:] = a[:-1]
     big[5]; big[5] = n; big[:10] += b; big[:10] = b; big[:10] @ a; big[i]; big[i] = 1; big[:9].sum()
@@ -33,15 +33,17 @@ HITS = """
     np.add.at(a, i, 1); np.sum(m, axis=0); np.mean(a); np.dot(a, b); np.where(a > b, a, 0); a.copy()
     np.concatenate([a, b]); np.flip(big[:10]); np.split(a, 2); np.cumsum(a); a.reshape(2, 5)
     a.astype(int); a.tolist(); float(a[1, ...]); a.shape; a.dtype; len(a); a + other; a[1, ...] + 1
-    dropin.empty(3, float); dropin.array([1.0, n]); dropin.empty_like(a); dropin.arange(4); dropin.eye(2)
+    dropin.empty(3, float); dropin.array([1.0, n]); dropin.empty_like(a)
+    dropin.arange(4); dropin.eye(2); divmod(a, b)
     dropin.asarray(big); dropin.array([a, b]); dropin.array(big[:9]); dropin.random.rand(); a.base
     big.reshape(2, -1); big.ravel(); np.flip(big); big[:9].fill(1); np.cumsum(a, out=big[:10])
 """
 OTHERS = """
-    a + m; a[10]; a[1, 2]; a[::0]; a[1.0] = 1; a[:2] = b; a[0] = "x"; i += a; i ** -i; a + "x"; a @ m
+    a + m; a[10]; a[1, 2]; a[::0]; a[1.0] = 1; a[:2] = b; a[0] = "x"; i += a; i ** -i; a + "x"
     a / 0; a /= 0; frozen[0] = 1; frozen += 1; np.add(a, b, out=m); np.sum(a, axis=3); a.reshape(3)
     np.concatenate([a, m]); np.concatenate([a] * 40); np.sum([a, {}]); bool(a); int(a); del a[0]
-    len(a[0, ...]); iter(a[0, ...]); dropin.empty(-1, float); dropin.array(["x"]); a + [1] * 10
+    a @ m; len(a[0, ...]); iter(a[0, ...]); dropin.empty(-1, float); dropin.array(["x"])
+    a + [1] * 10
     np.linalg.eigh(m); np.broadcast_to(big[:1], (N,)); big[i + N] = 1; big[:10] += m; a.shape = 10
 """
 
@@ -153,7 +155,7 @@ def test_a_small_write_waits_for_an_upload_and_outdates_its_copy():
     buffer, writer = buffer_of(array), threading.Thread(target=array.__setitem__, args=(0, 1.0))
 
     class Site:  # it stands for its backend and its buffer too
-        residents = weakref.WeakSet()
+        residents = property(lambda self: set())
         backend = property(lambda self: self)
 
         def allocate_for(self, geometry):
@@ -314,8 +316,9 @@ def test_a_warning_raised_as_an_error_releases_the_lock(large):
 @pytest.mark.parametrize(
     "call",
     statements(
-        """zeros(N); ones((600, 600)); full([N], 2); arange(N); arange(0, 1, 1 / N); arange(N, 0, -1)
-        eye(600); eye(2, N); eye(2, M=N); zeros(shape=N); arange(1, step=1 / N); linspace(0, 1, N)"""
+        """zeros(N); ones((600, 600)); full([N], 2); arange(N); arange(0, 1, 1 / N)
+        eye(600); eye(2, N); eye(2, M=N); zeros(shape=N); arange(1, step=1 / N)
+        arange(N, 0, -1); linspace(0, 1, N); random.default_rng().random(N)"""
     ),
 )
 def test_the_drop_in_gives_large_results_a_storage(call):

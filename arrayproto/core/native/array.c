@@ -1,4 +1,5 @@
-/* The first base of `Array`: attributes, conversions and iteration, and the slots of other files. */
+/* The first base of `Array`: attributes, conversions and iteration, and the slots of other files.
+ */
 #include "storage.h"
 
 PyTypeObject *ArrayType, *IteratorType;
@@ -7,7 +8,8 @@ static PyArrayObject *geometry_or_error(PyObject *self)
 {
     PyArrayObject *view = geometry_of((Array *)self);
     if (view == NULL)
-        PyErr_Format(PyExc_AttributeError, "this %s has not been initialised", Py_TYPE(self)->tp_name);
+        PyErr_Format(PyExc_AttributeError, "this %s has not been initialised",
+                     Py_TYPE(self)->tp_name);
     return view;
 }
 
@@ -58,9 +60,11 @@ static int set_shape(PyObject *self, PyObject *shape, void *closure)
 
 #define ATTRIBUTE(name, setter) {#name, get_##name, setter, "As ``ndarray." #name "``.", NULL}
 static PyGetSetDef attributes[] = {
-    ATTRIBUTE(shape, set_shape), ATTRIBUTE(strides, NULL), ATTRIBUTE(dtype, NULL),
-    ATTRIBUTE(ndim, NULL), ATTRIBUTE(size, NULL), ATTRIBUTE(itemsize, NULL),
-    ATTRIBUTE(nbytes, NULL), ATTRIBUTE(base, NULL), ATTRIBUTE(T, NULL), {NULL},
+    ATTRIBUTE(shape, set_shape), ATTRIBUTE(strides, NULL),
+    ATTRIBUTE(dtype, NULL),      ATTRIBUTE(ndim, NULL),
+    ATTRIBUTE(size, NULL),       ATTRIBUTE(itemsize, NULL),
+    ATTRIBUTE(nbytes, NULL),     ATTRIBUTE(base, NULL),
+    ATTRIBUTE(T, NULL),          {NULL},
 };
 
 static PyObject *converted(PyObject *self, unaryfunc convert, PyObject *name)
@@ -161,9 +165,9 @@ static PyMethodDef iterator_methods[] = {
 };
 
 static PyType_Slot iterator_slots[] = {
-    {Py_tp_iter, PyObject_SelfIter}, {Py_tp_iternext, iterator_next},
+    {Py_tp_iter, PyObject_SelfIter},     {Py_tp_iternext, iterator_next},
     {Py_tp_traverse, iterator_traverse}, {Py_tp_dealloc, iterator_dealloc},
-    {Py_tp_methods, iterator_methods}, {0, NULL},
+    {Py_tp_methods, iterator_methods},   {0, NULL},
 };
 
 PyType_Spec iterator_spec = {
@@ -178,17 +182,28 @@ PyTypeObject *make_array_type(void)
 {
     PyType_Slot slots[64] = {
         {Py_tp_doc, "The methods of an array that try the compiled core first."},
-        {Py_tp_dealloc, slots_dealloc}, {Py_tp_traverse, slots_traverse}, {Py_tp_clear, slots_clear},
-        {Py_tp_getset, attributes}, {Py_tp_iter, array_iter}, {Py_tp_hash, PyObject_HashNotImplemented},
-        {Py_mp_subscript, array_getitem}, {Py_mp_ass_subscript, array_setitem},
-        {Py_mp_length, length_of}, {Py_sq_length, length_of}, {Py_sq_item, item_at},
-        {Py_nb_bool, to_bool}, {Py_nb_int, to_int}, {Py_nb_float, to_float}, {Py_nb_index, to_index},
+        {Py_tp_dealloc, slots_dealloc},
+        {Py_tp_traverse, slots_traverse},
+        {Py_tp_clear, slots_clear},
+        {Py_tp_getset, attributes},
+        {Py_tp_iter, array_iter},
+        {Py_tp_hash, PyObject_HashNotImplemented},
+        {Py_mp_subscript, array_getitem},
+        {Py_mp_ass_subscript, array_setitem},
+        {Py_mp_length, length_of},
+        {Py_sq_length, length_of},
+        {Py_sq_item, item_at},
+        {Py_nb_bool, to_bool},
+        {Py_nb_int, to_int},
+        {Py_nb_float, to_float},
+        {Py_nb_index, to_index},
     };
     PyType_Slot *next = slots;
     while (next->slot)
         next++;
     for (const PyType_Slot *slot = operator_slots; slot->slot; slot++)
         *next++ = *slot;
-    PyType_Spec spec = {"arrayproto.core._native.Compiled", sizeof(Array), 0, slots_spec.flags, slots};
+    PyType_Spec spec = {"arrayproto.core._native.Compiled", sizeof(Array), 0, slots_spec.flags,
+                        slots};
     return (PyTypeObject *)PyType_FromSpecWithBases(&spec, (PyObject *)SlotsType);
 }

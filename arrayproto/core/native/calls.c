@@ -184,7 +184,8 @@ static PyObject *rewrap_in_python(Call *call, PyObject *result)
         Py_XDECREF(pair);
     }
     if (originals)
-        wrapped = PyObject_CallFunctionObjArgs(linked.rewrap, call->prototype, originals, result, NULL);
+        wrapped =
+            PyObject_CallFunctionObjArgs(linked.rewrap, call->prototype, originals, result, NULL);
     Py_XDECREF(originals);
     Py_DECREF(result);
     return wrapped;

@@ -57,8 +57,9 @@ static PyObject *call_with_options(Call *call, PyObject *ufunc, PyObject *method
     }
     /* Python mends the keywords that NumPy drops or repeats on the way here. */
     if (is_profiled() || (out_at < 0 && position_of(keys, names.where) >= 0) ||
-        (!is_call && (position_of(keys, names.array) >= 0 || position_of(keys, names.indices) >= 0 ||
-                      !PyDict_GetItem(linked.loops, ufunc))))
+        (!is_call &&
+         (position_of(keys, names.array) >= 0 || position_of(keys, names.indices) >= 0 ||
+          !PyDict_GetItem(linked.loops, ufunc))))
         return MISS;
     PyObject *plain[MAX_ARGUMENTS], *result = MISS;
     if (!unwrap_all(call, args, total, plain))
@@ -108,7 +109,8 @@ static Py_ssize_t number_in(PyObject *plan, int field)
     return PyLong_AsSsize_t(PyTuple_GET_ITEM(plan, field));
 }
 
-/* Tell whether a call surely reads no element of its first argument, and so may take a large one. */
+/* Tell whether a call surely reads no element of its first argument, and so may take a large one.
+ */
 static bool only_views(Py_ssize_t action, Array *self, PyObject *const *args, Py_ssize_t count,
                        PyObject *keys)
 {
@@ -126,7 +128,8 @@ static PyObject *target_of(PyObject *plan, PyObject *const *args, Py_ssize_t cou
 {
     if (number_in(plan, ACTION) == UPDATES)
         return count ? args[0] : NULL;
-    Py_ssize_t harmless = number_in(plan, HARMLESS_POSITIONS), out_at = position_of(keys, names.out);
+    Py_ssize_t harmless = number_in(plan, HARMLESS_POSITIONS),
+               out_at = position_of(keys, names.out);
     if (!harmless || count > harmless || position_of(keys, names.overwrite_input) >= 0)
         return NULL;
     return out_at < 0 ? Py_None : PyTuple_Check(args[count + out_at]) ? NULL : args[count + out_at];
@@ -154,7 +157,8 @@ static PyObject *run_plan(Call *call, PyObject *function, PyObject *plan, PyObje
             result = run_shortcut(number_in(plan, SHORTCUT), plain, count);
         if (result == MISS)
             result = call_writing(has_method ? method : PyTuple_GET_ITEM(plan, IMPLEMENTATION),
-                                  target && is_ours(target) ? (Array *)target : NULL, plain, count, keys);
+                                  target && is_ours(target) ? (Array *)target : NULL, plain, count,
+                                  keys);
         if (is_result(result) && PyTuple_GET_ITEM(plan, IS_COUNTED) == Py_True &&
             count_fallback(call, function) < 0)
             Py_CLEAR(result);
@@ -170,9 +174,11 @@ static PyObject *call_function(PyObject *self, PyObject *function, PyObject *con
     if (count + count_of(keys) > MAX_ARGUMENTS || is_profiled() || !readable((Array *)self))
         return MISS;
     PyObject *plan = Py_XNewRef(PyDict_GetItemWithError(linked.plans, function)), *result = MISS;
-    if (plan == NULL && (PyErr_Occurred() || !(plan = PyObject_CallOneArg(linked.find_plan, function))))
+    if (plan == NULL &&
+        (PyErr_Occurred() || !(plan = PyObject_CallOneArg(linked.find_plan, function))))
         return NULL;
-    if (PyTuple_Check(plan) && PyTuple_GET_SIZE(plan) == PLAN_FIELDS && begin_call(&call, (Array *)self))
+    if (PyTuple_Check(plan) && PyTuple_GET_SIZE(plan) == PLAN_FIELDS &&
+        begin_call(&call, (Array *)self))
         result = end_call(&call, run_plan(&call, function, plan, args, count, keys));
     Py_DECREF(plan);
     return result;
@@ -227,8 +233,9 @@ PyObject *try_function(PyObject *data, PyObject *const *args, Py_ssize_t count, 
     PyObject *all[MAX_ARGUMENTS], *key, *value;
     Py_ssize_t filled = 0;
     memcpy(all, positional, given * sizeof *all);
-    for (Py_ssize_t at = 0; filled < named && PyDict_Next(args[4], &at, &key, &value) &&
-                            PyUnicode_CheckExact(key); filled++) {
+    for (Py_ssize_t at = 0;
+         filled < named && PyDict_Next(args[4], &at, &key, &value) && PyUnicode_CheckExact(key);
+         filled++) {
         PyTuple_SET_ITEM(keys, filled, Py_NewRef(key));
         all[given + filled] = Py_NewRef(value);
     }
@@ -244,7 +251,8 @@ PyObject *try_method(PyObject *data, PyObject *const *args, Py_ssize_t count, Py
     if (!count || !is_ours(args[0]) || is_overridden(PyTuple_GET_ITEM(data, 1)))
         return MISS;
     PyObject *result = count_of(keys) ? MISS : run_method_shortcut(number_in(data, 2), args, count);
-    return result == MISS ? call_function(args[0], PyTuple_GET_ITEM(data, 0), args, count, keys) : result;
+    return result == MISS ? call_function(args[0], PyTuple_GET_ITEM(data, 0), args, count, keys)
+                          : result;
 }
 
 /* `data` holds a method of ndarray whose result has no view in it. The array may be of any size. */

@@ -13,7 +13,7 @@ static const struct {
     Attempt *attempt;
     Py_ssize_t data_length;
 } kinds[] = {
-    {"ufunc", try_ufunc, 0}, {"function", try_function, 0}, {"method", try_method, 3},
+    {"ufunc", try_ufunc, 0},           {"function", try_function, 0}, {"method", try_method, 3},
     {"conversion", try_conversion, 1}, {"maker", try_maker, 6},
 };
 

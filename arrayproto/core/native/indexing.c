@@ -25,7 +25,8 @@ static bool add_slice(Region *region, PySliceObject *slice, npy_intp length, npy
                                    step > NPY_MAX_INT32 || step < -NPY_MAX_INT32))
         return false;
     npy_intp start = step < 0 ? length - 1 : 0, stop = step < 0 ? -1 : length;
-    if (!read_bound(slice->start, length, step, &start) || !read_bound(slice->stop, length, step, &stop))
+    if (!read_bound(slice->start, length, step, &start) ||
+        !read_bound(slice->stop, length, step, &stop))
         return false;
     npy_intp count = step < 0 ? start - stop : stop - start;
     if (count <= 0)
@@ -113,7 +114,8 @@ static PyObject *gathered(PyArrayObject *vector, PyObject *key)
 {
     PyArrayObject *positions = (PyArrayObject *)key;
     if (!PyArray_CheckExact(key) || PyArray_NDIM(positions) != 1 || PyArray_NDIM(vector) != 1 ||
-        PyArray_TYPE(positions) != NPY_INTP || !has_plain_numbers(positions) || !has_plain_numbers(vector))
+        PyArray_TYPE(positions) != NPY_INTP || !has_plain_numbers(positions) ||
+        !has_plain_numbers(vector))
         return MISS;
     npy_intp count = PyArray_DIM(positions, 0), length = PyArray_DIM(vector, 0);
     npy_intp itemsize = PyArray_ITEMSIZE(vector);
@@ -292,7 +294,8 @@ int array_setitem(PyObject *self, PyObject *key, PyObject *value)
         return status < 0 ? -1 : 0;
     /* Every assignment that misses goes to Python here. */
     PyObject *args[] = {self, key, value};
-    PyObject *result = call_general(value ? names.__setitem__ : names.__delitem__, args, value ? 3 : 2);
+    PyObject *result =
+        call_general(value ? names.__setitem__ : names.__delitem__, args, value ? 3 : 2);
     Py_XDECREF(result);
     return result ? 0 : -1;
 }

@@ -21,7 +21,8 @@ int find_loop(PyObject *object, int first_kind, int second_kind, Loop *loop)
     unsigned char *entry = &entries[first_kind * KINDS + second_kind];
     PyUFuncObject *ufunc = (PyUFuncObject *)object;
     if (*entry == UNKNOWN) {
-        PyObject *found = PyObject_CallFunction(linked.find_loop, "Oii", object, first_kind, second_kind);
+        PyObject *found =
+            PyObject_CallFunction(linked.find_loop, "Oii", object, first_kind, second_kind);
         long position = found ? PyLong_AsLong(found) : -1;
         Py_XDECREF(found);
         if (PyErr_Occurred())
@@ -144,7 +145,8 @@ static bool is_safe_output(const Nest *nest, PyArrayObject *out)
     }
     for (int i = 0; i < nest->inputs; i++) {
         PyArrayObject *input = nest->arrays[i];
-        bool matches = input && is_same_region(&region, input) && PyArray_TYPE(input) == PyArray_TYPE(out);
+        bool matches =
+            input && is_same_region(&region, input) && PyArray_TYPE(input) == PyArray_TYPE(out);
         if (input && !matches && may_overlap(&region, PyArray_ITEMSIZE(out), input))
             return false;
     }
@@ -172,7 +174,8 @@ static void run_rows(const Nest *nest, const Loop *loop, int outer_axes, npy_int
 }
 
 /* Find the loop, and the first element of each input. Return 1, 0 or -1. */
-static int bind_inputs(Nest *nest, PyObject *ufunc, PyObject *const *inputs, Loop *loop, Cell *cells)
+static int bind_inputs(Nest *nest, PyObject *ufunc, PyObject *const *inputs, Loop *loop,
+                       Cell *cells)
 {
     int kinds[2] = {0, 0};
     for (int i = 0; i < nest->inputs; i++) {
@@ -209,8 +212,8 @@ PyObject *run_elementwise(PyObject *object, PyObject *const *inputs, PyArrayObje
         return status ? NULL : MISS;
     int type = loop.types[last];
     nest.arrays[last] = out;
-    if (!broadcast_shapes(&nest) ||
-        (out && !(PyArray_TYPE(out) == type && has_plain_numbers(out) && is_safe_output(&nest, out))))
+    if (!broadcast_shapes(&nest) || (out && !(PyArray_TYPE(out) == type && has_plain_numbers(out) &&
+                                              is_safe_output(&nest, out))))
         return MISS;
 
     npy_intp size = product_of(nest.shape, nest.ndim), length = size, steps[3] = {0};
@@ -237,8 +240,8 @@ PyObject *run_elementwise(PyObject *object, PyObject *const *inputs, PyArrayObje
         Py_INCREF(result);
     } else {
         steps[last] = itemsize_of(type);
-        if (nest.ndim &&
-            !(result = empty_ndarray(type, nest.ndim, nest.shape, orders == NPY_ARRAY_F_CONTIGUOUS)))
+        if (nest.ndim && !(result = empty_ndarray(type, nest.ndim, nest.shape,
+                                                  orders == NPY_ARRAY_F_CONTIGUOUS)))
             return NULL;
         for (int axis = 0; axis < outer_axes; axis++)
             nest.strides[axis][last] = PyArray_STRIDE((PyArrayObject *)result, axis);

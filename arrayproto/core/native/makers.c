@@ -25,25 +25,29 @@ static PyObject *configured_prototype(PyObject *data)
     int status = is_empty(PyTuple_GET_ITEM(data, BLOCKS));
     PyObject *history = PyTuple_GET_ITEM(data, HISTORY), *device = NULL;
     if (status == 1)
-        device = Py_NewRef(PyTuple_GET_ITEM(PyList_GET_ITEM(history, PyList_GET_SIZE(history) - 1), 0));
+        device =
+            Py_NewRef(PyTuple_GET_ITEM(PyList_GET_ITEM(history, PyList_GET_SIZE(history) - 1), 0));
     else if (status == 0)
         device = PyObject_CallOneArg(PyTuple_GET_ITEM(data, SETTING), names.device);
     if (device == NULL)
         return NULL;
     PyObject *prototype = PyDict_GetItem(PyTuple_GET_ITEM(data, PROTOTYPES), device);
     Py_DECREF(device);
-    return prototype && is_ours(prototype) && geometry_of((Array *)prototype) ? Py_NewRef(prototype) : MISS;
+    return prototype && is_ours(prototype) && geometry_of((Array *)prototype) ? Py_NewRef(prototype)
+                                                                              : MISS;
 }
 
 /* Do as `_first_of_ours` does, for one value. Return None for lists that are nested too deep. */
 static PyObject *first_of_ours(PyObject *value)
 {
-    for (int depth = 0; (PyList_CheckExact(value) || PyTuple_CheckExact(value)) && Py_SIZE(value); depth++) {
+    for (int depth = 0; (PyList_CheckExact(value) || PyTuple_CheckExact(value)) && Py_SIZE(value);
+         depth++) {
         if (depth == NPY_MAXDIMS)
             return Py_None;
         value = PySequence_Fast_GET_ITEM(value, 0);
     }
-    bool is_found = PyType_HasFeature(Py_TYPE(value), Py_TPFLAGS_HEAPTYPE) && PyObject_TypeCheck(value, SlotsType);
+    bool is_found = PyType_HasFeature(Py_TYPE(value), Py_TPFLAGS_HEAPTYPE) &&
+                    PyObject_TypeCheck(value, SlotsType);
     return is_found ? value : NULL;
 }
 

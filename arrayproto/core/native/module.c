@@ -10,7 +10,8 @@ PyObject *call_general(PyObject *name, PyObject *const *args, size_t count)
 {
     PyObject *method = PyDict_GetItemWithError(linked.general, name);
     if (method == NULL)
-        return PyErr_Occurred() ? NULL : PyErr_Format(PyExc_AttributeError, "an array has no %U", name);
+        return PyErr_Occurred() ? NULL
+                                : PyErr_Format(PyExc_AttributeError, "an array has no %U", name);
     return PyObject_Vectorcall(method, args, count, NULL);
 }
 
@@ -21,9 +22,9 @@ static PyObject *link_python(PyObject *module, PyObject *args, PyObject *options
     if (options == NULL || !(given.name = PyDict_GetItemString(options, #name))) \
         return PyErr_Format(PyExc_TypeError, "link needs " #name "=");
     LINKED(TAKE)
-    if (!PyDict_Check(given.general) || !PyDict_Check(given.overrides) || !PyDict_Check(given.counts) ||
-        !PyDict_Check(given.loops) || !PyDict_Check(given.plans) || !PyList_Check(given.listeners) ||
-        !PyModule_Check(given.limits))
+    if (!PyDict_Check(given.general) || !PyDict_Check(given.overrides) ||
+        !PyDict_Check(given.counts) || !PyDict_Check(given.loops) || !PyDict_Check(given.plans) ||
+        !PyList_Check(given.listeners) || !PyModule_Check(given.limits))
         return PyErr_Format(PyExc_TypeError, "link was given a table of the wrong type");
 #define KEEP(name) linked.name = Py_NewRef(given.name);
     LINKED(KEEP)
@@ -41,7 +42,10 @@ static PyMethodDef functions[] = {
 };
 
 static PyModuleDef definition = {
-    PyModuleDef_HEAD_INIT, .m_name = "arrayproto.core._native", .m_size = -1, .m_methods = functions,
+    PyModuleDef_HEAD_INIT,
+    .m_name = "arrayproto.core._native",
+    .m_size = -1,
+    .m_methods = functions,
 };
 
 PyMODINIT_FUNC PyInit__native(void)
@@ -52,13 +56,15 @@ PyMODINIT_FUNC PyInit__native(void)
     if (!(names.name = PyUnicode_InternFromString(#name))) \
         return NULL;
     NAMES(INTERN)
-    if (!(SlotsType = (PyTypeObject *)PyType_FromSpec(&slots_spec)) || !(ArrayType = make_array_type()) ||
+    if (!(SlotsType = (PyTypeObject *)PyType_FromSpec(&slots_spec)) ||
+        !(ArrayType = make_array_type()) ||
         !(IteratorType = (PyTypeObject *)PyType_FromSpec(&iterator_spec)))
         return NULL;
     PyObject *module = PyModule_Create(&definition), *shortcuts = module ? shortcut_names() : NULL;
     if (shortcuts == NULL || PyModule_AddObjectRef(module, "SHORTCUTS", shortcuts) < 0 ||
-        PyModule_AddIntConstant(module, "KINDS", KINDS) < 0 || PyModule_AddType(module, SlotsType) < 0 ||
-        PyModule_AddType(module, ArrayType) < 0 || PyModule_AddType(module, &HookType) < 0)
+        PyModule_AddIntConstant(module, "KINDS", KINDS) < 0 ||
+        PyModule_AddType(module, SlotsType) < 0 || PyModule_AddType(module, ArrayType) < 0 ||
+        PyModule_AddType(module, &HookType) < 0)
         Py_CLEAR(module);
     Py_XDECREF(shortcuts);
     return module;

@@ -43,8 +43,12 @@ static inline bool is_result(PyObject *value) { return value != NULL && value !=
     X(__iter__) X(__bool__) X(__int__) X(__float__) X(__index__)
 
 #define AS_FIELD(name) PyObject *name;
-extern struct Linked { LINKED(AS_FIELD) } linked;
-extern struct Names { NAMES(AS_FIELD) } names;
+extern struct Linked {
+    LINKED(AS_FIELD)
+} linked;
+extern struct Names {
+    NAMES(AS_FIELD)
+} names;
 
 /* Call the Python method of some name, whose first argument is the array. */
 PyObject *call_general(PyObject *name, PyObject *const *args, size_t count);
@@ -205,7 +209,7 @@ npy_intp itemsize_of(int type);
 typedef struct {
     Array *prototype;
     PyObject *of_any_size; /* This operand need not be small. */
-    npy_intp limit; /* Arrays with fewer elements are small. */
+    npy_intp limit;        /* Arrays with fewer elements are small. */
     bool has_storage, may_write;
     int count;
     PyObject *given[MAX_OPERANDS];

@@ -61,9 +61,14 @@ static bool read_whole(PyObject *value, int kind, long long *whole)
     int overflow;
     switch (kind) {
 #define READ(type, ctype) case type: *whole = (long long)*(ctype *)VALUE_OF(value); return true;
-    READ(NPY_BYTE, npy_byte) READ(NPY_UBYTE, npy_ubyte) READ(NPY_SHORT, npy_short)
-    READ(NPY_USHORT, npy_ushort) READ(NPY_INT, npy_int) READ(NPY_UINT, npy_uint)
-    READ(NPY_LONG, npy_long) READ(NPY_LONGLONG, npy_longlong)
+        READ(NPY_BYTE, npy_byte)
+        READ(NPY_UBYTE, npy_ubyte)
+        READ(NPY_SHORT, npy_short)
+        READ(NPY_USHORT, npy_ushort)
+        READ(NPY_INT, npy_int)
+        READ(NPY_UINT, npy_uint)
+        READ(NPY_LONG, npy_long)
+        READ(NPY_LONGLONG, npy_longlong)
     case NPY_ULONG:
         *whole = (long long)*(npy_ulong *)VALUE_OF(value);
         return *whole >= 0;
@@ -115,11 +120,16 @@ static bool write_whole(long long whole, int type, Cell *cell)
         memcpy(cell, &narrow, sizeof narrow); \
         return (long long)narrow == whole && (is_signed || whole >= 0); \
     }
-    WRITE(NPY_BYTE, npy_byte, true) WRITE(NPY_UBYTE, npy_ubyte, false)
-    WRITE(NPY_SHORT, npy_short, true) WRITE(NPY_USHORT, npy_ushort, false)
-    WRITE(NPY_INT, npy_int, true) WRITE(NPY_UINT, npy_uint, false)
-    WRITE(NPY_LONG, npy_long, true) WRITE(NPY_ULONG, npy_ulong, false)
-    WRITE(NPY_LONGLONG, npy_longlong, true) WRITE(NPY_ULONGLONG, npy_ulonglong, false)
+        WRITE(NPY_BYTE, npy_byte, true)
+        WRITE(NPY_UBYTE, npy_ubyte, false)
+        WRITE(NPY_SHORT, npy_short, true)
+        WRITE(NPY_USHORT, npy_ushort, false)
+        WRITE(NPY_INT, npy_int, true)
+        WRITE(NPY_UINT, npy_uint, false)
+        WRITE(NPY_LONG, npy_long, true)
+        WRITE(NPY_ULONG, npy_ulong, false)
+        WRITE(NPY_LONGLONG, npy_longlong, true)
+        WRITE(NPY_ULONGLONG, npy_ulonglong, false)
     case NPY_BOOL:
         cell->bytes[0] = whole != 0;
         return true;

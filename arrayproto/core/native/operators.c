@@ -3,17 +3,30 @@
 
 /* Each row has the name of the slot, that of the method, the ufunc, and Python's function. */
 #define ARITHMETIC(X) \
-    X(add, add, add, Add) X(subtract, sub, subtract, Subtract) X(multiply, mul, multiply, Multiply) \
-    X(true_divide, truediv, divide, TrueDivide) X(floor_divide, floordiv, floor_divide, FloorDivide) \
-    X(remainder, mod, remainder, Remainder) X(matrix_multiply, matmul, matmul, MatrixMultiply) \
-    X(lshift, lshift, left_shift, Lshift) X(rshift, rshift, right_shift, Rshift) \
-    X(and, and, bitwise_and, And) X(or, or, bitwise_or, Or) X(xor, xor, bitwise_xor, Xor)
+    X(add, add, add, Add) \
+    X(subtract, sub, subtract, Subtract) \
+    X(multiply, mul, multiply, Multiply) \
+    X(true_divide, truediv, divide, TrueDivide) \
+    X(floor_divide, floordiv, floor_divide, FloorDivide) \
+    X(remainder, mod, remainder, Remainder) \
+    X(matrix_multiply, matmul, matmul, MatrixMultiply) \
+    X(lshift, lshift, left_shift, Lshift) \
+    X(rshift, rshift, right_shift, Rshift) \
+    X(and, and, bitwise_and, And) \
+    X(or, or, bitwise_or, Or) \
+    X(xor, xor, bitwise_xor, Xor)
 #define UNARY(X) \
-    X(negative, neg, negative, Negative) X(positive, pos, positive, Positive) \
-    X(absolute, abs, absolute, Absolute) X(invert, invert, invert, Invert)
+    X(negative, neg, negative, Negative) \
+    X(positive, pos, positive, Positive) \
+    X(absolute, abs, absolute, Absolute) \
+    X(invert, invert, invert, Invert)
 #define COMPARISONS(X) \
-    X(LT, lt, less, _) X(LE, le, less_equal, _) X(EQ, eq, equal, _) X(NE, ne, not_equal, _) \
-    X(GT, gt, greater, _) X(GE, ge, greater_equal, _)
+    X(LT, lt, less, _) \
+    X(LE, le, less_equal, _) \
+    X(EQ, eq, equal, _) \
+    X(NE, ne, not_equal, _) \
+    X(GT, gt, greater, _) \
+    X(GE, ge, greater_equal, _)
 
 typedef enum { FORWARD, REFLECTED, IN_PLACE } Form;
 
@@ -25,19 +38,37 @@ typedef struct {
 } Operator;
 
 static PyObject *plain_power(PyObject *a, PyObject *b) { return PyNumber_Power(a, b, Py_None); }
-static PyObject *plain_ipower(PyObject *a, PyObject *b) { return PyNumber_InPlacePower(a, b, Py_None); }
+
+static PyObject *plain_ipower(PyObject *a, PyObject *b)
+{
+    return PyNumber_InPlacePower(a, b, Py_None);
+}
+
 #define PLAIN_COMPARISON(op, method, ufunc, _) \
-    static PyObject *plain_##op(PyObject *a, PyObject *b) { return PyObject_RichCompare(a, b, Py_##op); }
+    static PyObject *plain_##op(PyObject *a, PyObject *b) \
+    { \
+        return PyObject_RichCompare(a, b, Py_##op); \
+    }
 COMPARISONS(PLAIN_COMPARISON)
 
 #define AS_NUMBER(slot, method, ufunc, plain) OP_##slot,
-enum { COMPARISONS(AS_NUMBER) ARITHMETIC(AS_NUMBER) UNARY(AS_NUMBER) OP_power, OP_divmod, OPERATORS };
+enum {
+    COMPARISONS(AS_NUMBER)
+    ARITHMETIC(AS_NUMBER)
+    UNARY(AS_NUMBER)
+    OP_power,
+    OP_divmod,
+    OPERATORS
+};
 
-static Operator operators[] = {
 #define COMPARISON_ROW(op, method, ufunc, _) {#method, #ufunc, plain_##op},
-#define ARITHMETIC_ROW(slot, method, ufunc, name) {#method, #ufunc, PyNumber_##name, PyNumber_InPlace##name},
+#define ARITHMETIC_ROW(slot, method, ufunc, name) \
+    {#method, #ufunc, PyNumber_##name, PyNumber_InPlace##name},
 #define UNARY_ROW(slot, method, ufunc, name) {#method, #ufunc, .plain_unary = PyNumber_##name},
-    COMPARISONS(COMPARISON_ROW) ARITHMETIC(ARITHMETIC_ROW) UNARY(UNARY_ROW)
+static Operator operators[] = {
+    COMPARISONS(COMPARISON_ROW)
+    ARITHMETIC(ARITHMETIC_ROW)
+    UNARY(UNARY_ROW)
     {"pow", "power", plain_power, plain_ipower},
     {"divmod", "divmod", PyNumber_Divmod},
 };
@@ -61,7 +92,8 @@ int prepare_operators(void)
         if ((op->ufunc = ufunc_named(op->ufunc_name)) == NULL)
             return -1;
         for (int form = FORWARD; form <= IN_PLACE; form++)
-            if (!(op->methods[form] = PyUnicode_FromFormat("__%s%s__", prefixes[form], op->method_name)))
+            if (!(op->methods[form] =
+                      PyUnicode_FromFormat("__%s%s__", prefixes[form], op->method_name)))
                 return -1;
     }
     bool are_found = (square = ufunc_named("square")) && (reciprocal = ufunc_named("reciprocal")) &&
@@ -82,7 +114,11 @@ static PyObject *ufunc_for_power(PyObject *base, PyObject *exponent)
         return operators[OP_power].ufunc;
     if (!PyArray_ISFLOAT((PyArrayObject *)base) && !PyArray_ISCOMPLEX((PyArrayObject *)base))
         return NULL;
-    return value == 0.5 ? square_root : is_float ? NULL : value == 2 ? square : value == -1 ? reciprocal : NULL;
+    return value == 0.5  ? square_root
+           : is_float    ? NULL
+           : value == 2  ? square
+           : value == -1 ? reciprocal
+                         : NULL;
 }
 
 static PyObject *update_in_numpy(const Operator *op, Array *self, PyObject *const *inputs)
@@ -101,7 +137,8 @@ static PyObject *apply(Call *call, const Operator *op, Form form, PyObject *self
 {
     PyObject *inputs[2] = {NULL, NULL}, *ufunc = op->ufunc, *result = MISS;
     int own = form == REFLECTED;
-    if (!(inputs[own] = small_operand(call, self)) || (other && !(inputs[!own] = small_operand(call, other))))
+    if (!(inputs[own] = small_operand(call, self)) ||
+        (other && !(inputs[!own] = small_operand(call, other))))
         return MISS;
     PyArrayObject *out = form == IN_PLACE ? (PyArrayObject *)inputs[0] : NULL;
     if (op == &operators[OP_matrix_multiply]) {
@@ -142,10 +179,12 @@ static PyObject *operate(int number, Form form, PyObject *self, PyObject *other)
  * so such a call comes from that method's super(). */
 static bool goes_first(int number, PyObject *left, PyObject *right)
 {
-    if (Py_IS_TYPE(right, Py_TYPE(left)) || !PyType_HasFeature(Py_TYPE(right), Py_TPFLAGS_HEAPTYPE) ||
+    if (Py_IS_TYPE(right, Py_TYPE(left)) ||
+        !PyType_HasFeature(Py_TYPE(right), Py_TPFLAGS_HEAPTYPE) ||
         !PyObject_TypeCheck(right, Py_TYPE(left)))
         return false;
-    PyObject *method = PyObject_GetAttr((PyObject *)Py_TYPE(right), operators[number].methods[REFLECTED]);
+    PyObject *method =
+        PyObject_GetAttr((PyObject *)Py_TYPE(right), operators[number].methods[REFLECTED]);
     bool is_its_own = method && !Py_IS_TYPE(method, &PyWrapperDescr_Type);
     Py_XDECREF(method);
     PyErr_Clear();
@@ -161,7 +200,10 @@ static PyObject *binary(int number, PyObject *left, PyObject *right)
 
 #define ARITHMETIC_FUNCTIONS(slot, method, ufunc, name) \
     static PyObject *nb_##slot(PyObject *a, PyObject *b) { return binary(OP_##slot, a, b); } \
-    static PyObject *nb_i##slot(PyObject *a, PyObject *b) { return operate(OP_##slot, IN_PLACE, a, b); }
+    static PyObject *nb_i##slot(PyObject *a, PyObject *b) \
+    { \
+        return operate(OP_##slot, IN_PLACE, a, b); \
+    }
 #define UNARY_FUNCTION(slot, method, ufunc, name) \
     static PyObject *nb_##slot(PyObject *a) { return operate(OP_##slot, FORWARD, a, NULL); }
 ARITHMETIC(ARITHMETIC_FUNCTIONS)
@@ -183,10 +225,12 @@ _Static_assert(OP_LT == Py_LT && OP_EQ == Py_EQ && OP_GE == Py_GE, "comparisons 
 
 static PyObject *compare(PyObject *a, PyObject *b, int op) { return operate(op, FORWARD, a, b); }
 
-const PyType_Slot operator_slots[] = {
-#define ARITHMETIC_SLOTS(slot, method, ufunc, name) {Py_nb_##slot, nb_##slot}, {Py_nb_inplace_##slot, nb_i##slot},
+#define ARITHMETIC_SLOTS(slot, method, ufunc, name) \
+    {Py_nb_##slot, nb_##slot}, {Py_nb_inplace_##slot, nb_i##slot},
 #define UNARY_SLOT(slot, method, ufunc, name) {Py_nb_##slot, nb_##slot},
-    ARITHMETIC(ARITHMETIC_SLOTS) UNARY(UNARY_SLOT)
+const PyType_Slot operator_slots[] = {
+    ARITHMETIC(ARITHMETIC_SLOTS)
+    UNARY(UNARY_SLOT)
     {Py_nb_divmod, nb_divmod},
     {Py_nb_power, nb_power},
     {Py_nb_inplace_power, nb_ipower},

@@ -44,14 +44,21 @@ PyObject *run_matmul(PyObject *left, PyObject *right)
         !(result = empty_ndarray(type, has_rows + has_columns, shape + !has_rows, false)))
         return NULL;
     char *data[] = {
-        PyArray_BYTES(a), PyArray_BYTES(b), result ? PyArray_BYTES((PyArrayObject *)result) : cell.bytes,
+        PyArray_BYTES(a),
+        PyArray_BYTES(b),
+        result ? PyArray_BYTES((PyArrayObject *)result) : cell.bytes,
     };
     npy_intp extents[] = {1, rows, inner, columns};
     npy_intp steps[] = {
-        0, 0, 0,
-        has_rows ? core_stride(a, 0) : 0, core_stride(a, has_rows),
-        core_stride(b, 0), has_columns ? core_stride(b, 1) : 0,
-        rows > 1 ? columns * itemsize : 0, columns > 1 ? itemsize : 0,
+        0,
+        0,
+        0,
+        has_rows ? core_stride(a, 0) : 0,
+        core_stride(a, has_rows),
+        core_stride(b, 0),
+        has_columns ? core_stride(b, 1) : 0,
+        rows > 1 ? columns * itemsize : 0,
+        columns > 1 ? itemsize : 0,
     };
     PyUFunc_clearfperr();
     loop.function(data, extents, steps, loop.data);
@@ -78,8 +85,8 @@ PyObject *run_dot(PyObject *left, PyObject *right)
         return MISS;
     Cell cell;
     PyUFunc_clearfperr();
-    PyDataType_GetArrFuncs(PyArray_DESCR(a))->dotfunc(
-        PyArray_BYTES(a), PyArray_STRIDE(a, 0), PyArray_BYTES(b), PyArray_STRIDE(b, 0), cell.bytes,
-        PyArray_DIM(a, 0), NULL);
+    PyDataType_GetArrFuncs(PyArray_DESCR(a))
+        ->dotfunc(PyArray_BYTES(a), PyArray_STRIDE(a, 0), PyArray_BYTES(b), PyArray_STRIDE(b, 0),
+                  cell.bytes, PyArray_DIM(a, 0), NULL);
     return PyUFunc_getfperr() ? MISS : scalar_from(cell.bytes, PyArray_TYPE(a));
 }

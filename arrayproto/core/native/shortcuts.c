@@ -88,7 +88,8 @@ static PyObject *copy_of(PyObject *const *args, Py_ssize_t count)
     PyArrayObject *array = count == 1 ? as_numbers(args[0]) : NULL;
     if (array == NULL || !PyArray_IS_C_CONTIGUOUS(array) || !size_of(array))
         return MISS;
-    PyObject *copy = empty_ndarray(PyArray_TYPE(array), PyArray_NDIM(array), PyArray_DIMS(array), false);
+    PyObject *copy =
+        empty_ndarray(PyArray_TYPE(array), PyArray_NDIM(array), PyArray_DIMS(array), false);
     if (copy)
         memcpy(PyArray_DATA((PyArrayObject *)copy), PyArray_DATA(array),
                size_of(array) * PyArray_ITEMSIZE(array));
@@ -121,7 +122,8 @@ static PyObject *reshaped(PyObject *const *args, Py_ssize_t count)
         *unknown = left;
     /* For its own shape, an array keeps its strides. */
     if ((unknown ? left == 0 : left != 1) ||
-        (ndim == PyArray_NDIM(array) && PyArray_CompareLists(region.shape, PyArray_DIMS(array), (int)ndim)))
+        (ndim == PyArray_NDIM(array) &&
+         PyArray_CompareLists(region.shape, PyArray_DIMS(array), (int)ndim)))
         return MISS;
     for (int axis = region.ndim - 1; axis >= 0; stride *= region.shape[axis--])
         region.strides[axis] = stride;
@@ -190,7 +192,8 @@ static PyObject *chosen(PyObject *const *args, Py_ssize_t count)
     for (int side = 0; side < 2; side++) {
         PyArrayObject *array = as_numbers(args[1 + side]);
         int kind = array ? PyArray_TYPE(array) : kind_of_number(args[1 + side]);
-        bool keeps_dtype = kind == type || kind == WEAK_INT || (kind == WEAK_FLOAT && PyArray_ISFLOAT(model));
+        bool keeps_dtype =
+            kind == type || kind == WEAK_INT || (kind == WEAK_FLOAT && PyArray_ISFLOAT(model));
         if (!keeps_dtype || !(array ? (steps[side] = step_along(array, mask)) != 0
                                     : convert_number(args[1 + side], kind, type, &cell)))
             return MISS;
@@ -212,8 +215,15 @@ static const struct {
     Shortcut run;
     bool is_view;
 } shortcuts[] = {
-    {"sum", sum_of}, {"max", max_of}, {"min", min_of}, {"mean", mean_of}, {"dot", dot_of},
-    {"copy", copy_of}, {"reshape", reshaped, true}, {"concatenate", concatenated}, {"where", chosen},
+    {"sum", sum_of},
+    {"max", max_of},
+    {"min", min_of},
+    {"mean", mean_of},
+    {"dot", dot_of},
+    {"copy", copy_of},
+    {"reshape", reshaped, true},
+    {"concatenate", concatenated},
+    {"where", chosen},
     {"ravel", raveled, true},
 };
 #define SHORTCUTS ((Py_ssize_t)(sizeof shortcuts / sizeof *shortcuts))

@@ -42,7 +42,8 @@ static PyObject *assemble(PyTypeObject *type, PyObject *backend, PyObject *view,
 {
     if (view == NULL)
         return NULL;
-    /* Allocating can start a collection, whose finalisers could change the array that lent these. */
+    /* Allocating can start a collection, whose finalisers could change the array that lent these.
+     */
     Py_INCREF(backend);
     Py_INCREF(storage);
     Py_INCREF(base);
@@ -73,7 +74,8 @@ PyObject *new_array(PyObject *module, PyObject *const *args, Py_ssize_t count)
 {
     if (count < 4 || count > 5 || !PyType_Check(args[0]) ||
         !PyType_IsSubtype((PyTypeObject *)args[0], SlotsType))
-        return PyErr_Format(PyExc_TypeError, "expected (array type, backend, view, storage[, base])");
+        return PyErr_Format(PyExc_TypeError,
+                            "expected (array type, backend, view, storage[, base])");
     PyObject *base = count == 5 ? args[4] : Py_None;
     return assemble((PyTypeObject *)args[0], args[1], Py_NewRef(args[2]), args[3], base);
 }

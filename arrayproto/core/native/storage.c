@@ -74,7 +74,8 @@ int unlock(void)
 static int has_no_readers(PyObject *storage)
 {
     int status = comes_to(PyObject_GetAttr(storage, names.watchers), Py_None);
-    return status == 1 ? comes_to(PyObject_CallMethodNoArgs(storage, names.source), Py_None) : status;
+    return status == 1 ? comes_to(PyObject_CallMethodNoArgs(storage, names.source), Py_None)
+                       : status;
 }
 
 static int open_while_locked(PyObject *storage)

@@ -59,7 +59,8 @@ static bool keep_if_reusable(PyArrayObject_fields *view)
 /* Give up a reference. If it was the last, nobody can tell that the object lives on. */
 void release_view(PyObject *view)
 {
-    if (Py_REFCNT(view) > 1 || !PyArray_CheckExact(view) || !keep_if_reusable((PyArrayObject_fields *)view))
+    if (Py_REFCNT(view) > 1 || !PyArray_CheckExact(view) ||
+        !keep_if_reusable((PyArrayObject_fields *)view))
         Py_DECREF(view);
 }
 
@@ -120,7 +121,8 @@ PyObject *empty_ndarray(int type, int ndim, const npy_intp *shape, bool is_fortr
     if (place == NULL) {
         if (!is_fortran && nbytes <= LARGEST_KEPT)
             reserve_place(nbytes, ndim);
-        return PyArray_NewFromDescr(&PyArray_Type, dtype, ndim, shape, NULL, NULL, is_fortran, NULL);
+        return PyArray_NewFromDescr(&PyArray_Type, dtype, ndim, shape, NULL, NULL, is_fortran,
+                                    NULL);
     }
     PyArrayObject_fields *array = place->array;
     int long_axes = 0;
