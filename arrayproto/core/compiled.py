@@ -1,6 +1,7 @@
 """Loads the compiled core, whose sources are in ``native/``. Everything also works without it."""
 
 import os
+import sys
 from collections.abc import Callable
 from functools import cache, update_wrapper
 from typing import Any, TypeVar, cast
@@ -24,7 +25,9 @@ if not IS_SWITCHED_OFF:
     except ImportError as error:
         FAULT = f"it does not load: {error}"
     else:
-        IS_ON = True
+        # It relies on the GIL, which loading it turns on unless Python was told to keep that off.
+        IS_ON = getattr(sys, "_is_gil_enabled", lambda: True)()
+        IS_SWITCHED_OFF = not IS_ON
 
 __all__ = ["FAULT", "IS_ON", "IS_SWITCHED_OFF", "REMEDY", "hooked", "native", "observed", "warn"]
 

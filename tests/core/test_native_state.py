@@ -47,6 +47,8 @@ OTHERS = """
     np.linalg.eigh(m); np.broadcast_to(big[:1], (N,)); big[i + N] = 1; big[:10] += m; a.shape = 10
 """
 
+clear_caches = getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache
+
 
 def statements(text):
     return [statement.strip() for statement in text.strip().replace("\n", ";").split(";")]
@@ -88,6 +90,7 @@ def test_nothing_leaks(statement):
             with suppress(ArithmeticError, LookupError, TypeError, ValueError):
                 program(*operands)
         gc.collect(1)
+        clear_caches()  # Python keeps each name that NumPy makes to look up a method
         return np.array([*map(sys.getrefcount, watched)]), tracemalloc.get_traced_memory()[0]
 
     tracemalloc.start()
