@@ -174,10 +174,10 @@ def test_functions_and_methods(call):
 @pytest.mark.parametrize("dtype", "fd")
 def test_sums_and_products_round_as_numpys_do_at_every_length(dtype):
     data = sample(dtype, (40_000,), is_wild=False)
-    for length, step in itertools.product((2, 7, 8, 9, 127, 129, 1000, 8192, 8193), (1, 3)):
+    for length, step in itertools.product((2, 7, 8, 9, 127, 129, 1000, 8192, 8193), (1, 3, -1)):
 
         def program(x, length=length, step=step):
-            a, b = x[: length * step : step], x[-length:]
+            a, b = x[::step][:length], x[-length:]
             return a.sum(), a.mean(), a.max(), a @ b, np.dot(a, b), b.dot(a), np.exp(a), a * b
 
         check(program, data)

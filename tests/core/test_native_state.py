@@ -34,7 +34,7 @@ HITS = """
     np.concatenate([a, b]); np.flip(big[:10]); np.split(a, 2); np.cumsum(a); a.reshape(2, 5)
     a.astype(int); a.tolist(); float(a[1, ...]); a.shape; a.dtype; len(a); a + other; a[1, ...] + 1
     dropin.empty(3, float); dropin.array([1.0, n]); dropin.empty_like(a)
-    dropin.arange(4); dropin.eye(2); divmod(a, b)
+    dropin.arange(4); dropin.eye(2); divmod(a, b); np.dot(a[::-1], b[::-1])
     dropin.asarray(big); dropin.array([a, b]); dropin.array(big[:9]); dropin.random.rand(); a.base
     big.reshape(2, -1); big.ravel(); np.flip(big); big[:9].fill(1); np.cumsum(a, out=big[:10])
 """

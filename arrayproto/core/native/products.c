@@ -69,12 +69,25 @@ PyObject *run_matmul(PyObject *left, PyObject *right)
     return result ? result : scalar_from(cell.bytes, type);
 }
 
-/* NumPy copies any other vector first, and takes a single element for a scalar. */
+/* NumPy takes a single element for a scalar, and has its own ways for odd strides. */
 static bool is_blas_vector(PyArrayObject *array)
 {
     npy_intp itemsize = PyArray_ITEMSIZE(array);
-    return PyArray_NDIM(array) == 1 && PyArray_DIM(array, 0) > 1 && PyArray_STRIDE(array, 0) > 0 &&
+    return PyArray_NDIM(array) == 1 && PyArray_DIM(array, 0) > 1 && PyArray_STRIDE(array, 0) != 0 &&
            ((PyArray_STRIDE(array, 0) | (npy_intp)PyArray_BYTES(array)) & (itemsize - 1)) == 0;
+}
+
+/* Return a new reference to a vector, or as NumPy does, to a copy of one that runs backwards. */
+static PyArrayObject *running_forwards(PyArrayObject *vector)
+{
+    if (PyArray_STRIDE(vector, 0) > 0)
+        return (PyArrayObject *)Py_NewRef(vector);
+    npy_intp length = PyArray_DIM(vector, 0), itemsize = PyArray_ITEMSIZE(vector);
+    PyArrayObject *copy = (PyArrayObject *)empty_ndarray(PyArray_TYPE(vector), 1, &length, false);
+    if (copy)
+        copy_row(PyArray_BYTES(copy), itemsize, PyArray_BYTES(vector), PyArray_STRIDE(vector, 0),
+                 length, itemsize);
+    return copy;
 }
 
 PyObject *run_dot(PyObject *left, PyObject *right)
@@ -83,10 +96,18 @@ PyObject *run_dot(PyObject *left, PyObject *right)
     if (!are_alike(left, right) || !is_blas_vector(a) || !is_blas_vector(b) ||
         PyArray_DIM(a, 0) != PyArray_DIM(b, 0))
         return MISS;
+    if (!(a = running_forwards(a)) || !(b = running_forwards(b))) {
+        Py_XDECREF(a);
+        return NULL;
+    }
     Cell cell;
+    int type = PyArray_TYPE(a);
+    PyArray_DotFunc *dot = PyDataType_GetArrFuncs(PyArray_DESCR(a))->dotfunc;
     PyUFunc_clearfperr();
-    PyDataType_GetArrFuncs(PyArray_DESCR(a))
-        ->dotfunc(PyArray_BYTES(a), PyArray_STRIDE(a, 0), PyArray_BYTES(b), PyArray_STRIDE(b, 0),
-                  cell.bytes, PyArray_DIM(a, 0), NULL);
-    return PyUFunc_getfperr() ? MISS : scalar_from(cell.bytes, PyArray_TYPE(a));
+    dot(PyArray_BYTES(a), PyArray_STRIDE(a, 0), PyArray_BYTES(b), PyArray_STRIDE(b, 0), cell.bytes,
+        PyArray_DIM(a, 0), NULL);
+    int errors = PyUFunc_getfperr();
+    release_view((PyObject *)a);
+    release_view((PyObject *)b);
+    return errors ? MISS : scalar_from(cell.bytes, type);
 }

@@ -139,6 +139,20 @@ static PyObject *raveled(PyObject *const *args, Py_ssize_t count)
     return view_over(array, &region);
 }
 
+static PyObject *flipped(PyObject *const *args, Py_ssize_t count)
+{
+    PyArrayObject *array = count == 1 ? as_numbers(args[0]) : NULL;
+    if (array == NULL || !PyArray_NDIM(array) || PyArray_NDIM(array) > MAX_AXES || !size_of(array))
+        return MISS;
+    Region region = {.data = PyArray_BYTES(array), .ndim = PyArray_NDIM(array)};
+    for (int axis = 0; axis < region.ndim; axis++) {
+        region.shape[axis] = PyArray_DIM(array, axis);
+        region.strides[axis] = -PyArray_STRIDE(array, axis);
+        region.data -= (region.shape[axis] - 1) * region.strides[axis];
+    }
+    return view_over(array, &region);
+}
+
 static PyObject *concatenated(PyObject *const *args, Py_ssize_t count)
 {
     if (count != 1 || !(PyList_CheckExact(args[0]) || PyTuple_CheckExact(args[0])))
@@ -221,10 +235,11 @@ static const struct {
     {"mean", mean_of},
     {"dot", dot_of},
     {"copy", copy_of},
-    {"reshape", reshaped, true},
     {"concatenate", concatenated},
     {"where", chosen},
+    {"reshape", reshaped, true},
     {"ravel", raveled, true},
+    {"flip", flipped, true},
 };
 #define SHORTCUTS ((Py_ssize_t)(sizeof shortcuts / sizeof *shortcuts))
 
