@@ -14,7 +14,7 @@ from arrayproto.common.providers import public
 from arrayproto.core.handle import Handle
 from arrayproto.core.registry import Function
 from arrayproto.numpy import _threaded_draws
-from arrayproto.numpy._makers import Maker
+from arrayproto.numpy._makers import Maker, Sizing
 from arrayproto.numpy._types import StandIn
 from arrayproto.ops.arguments import as_duck
 
@@ -41,6 +41,9 @@ class _Shuffle(Maker):
 @public
 class _Threaded(Maker):
     """A method of ``Generator``, whose large draws can run on several threads."""
+
+    def _sizing(self) -> Sizing:
+        return Sizing.ANY_SHAPE
 
     def _make(self, prototype: Handle, args: Sequence[Any], options: dict[str, Any]) -> object:
         name = self._function.__name__

@@ -1,6 +1,7 @@
 """NumPy's functions that make arrays, with their results wrapped."""
 
 from collections.abc import Callable, Iterable, Sequence
+from enum import IntEnum
 from functools import update_wrapper
 from typing import Any
 
@@ -13,9 +14,9 @@ from arrayproto.common import devices
 from arrayproto.common.errors import name_of
 from arrayproto.common.hooks import BRIEF_SECONDS, LISTENERS, Span
 from arrayproto.common.providers import public
-from arrayproto.common.settings import setting
+from arrayproto.common.settings import setting, sources_of
 from arrayproto.common.trees import instances_in, map_results
-from arrayproto.core import registry
+from arrayproto.core import compiled, registry
 from arrayproto.core.fallback import HostCall
 from arrayproto.core.handle import Handle, Slots, Tracer, backend_of
 from arrayproto.jit.ir.ops import DTYPES
@@ -49,6 +50,37 @@ class _Archive(NpzFile):
         return wrapped(super().__getitem__(key))
 
 
+class Sizing(IntEnum):
+    """How the compiled core can tell from a maker's arguments that only NumPy would serve them."""
+
+    NEVER_RECORDED = 0
+    SHAPE = 1  # the first argument is one
+    SQUARE = 2
+    RANGE = 3
+    ANY_SHAPE = 4  # any argument may be one
+    UNKNOWN = 5
+
+
+class _FromOurs(IntEnum):
+    """What the compiled core does for a maker that is given one of our arrays."""
+
+    IN_PYTHON = 0
+    DISPATCHES = 1
+    CONVERTS = 2
+    KEEPS = 3  # as the last, but an array alone comes back as it is
+
+
+_FROM_OURS = {
+    **dict.fromkeys(["array", "ascontiguousarray", "asfortranarray"], _FromOurs.CONVERTS),
+    **dict.fromkeys(["asarray", "asanyarray"], _FromOurs.KEEPS),
+}
+_SIZINGS = {
+    **dict.fromkeys(["empty", "zeros", "ones", "full"], Sizing.SHAPE),
+    **dict.fromkeys(["eye", "tri", "identity"], Sizing.SQUARE),
+    "arange": Sizing.RANGE,
+}
+
+
 @public
 class Maker:
     """Stands for a NumPy function, and wraps the arrays that it makes."""
@@ -58,8 +90,18 @@ class Maker:
         self._function = function
         is_dispatched = hasattr(function, "_implementation")
         self._has_rule = not is_dispatched and bool(registry.find(function, registry.RULES))
+        from_ours = _FromOurs.DISPATCHES if is_dispatched else _FromOurs.IN_PYTHON
+        if self._has_rule:
+            from_ours = _FROM_OURS.get(function.__name__, from_ours)
+        self._plan = function, self._sizing(), from_ours  # for the compiled core
 
-    def __call__(self, /, *args: object, **options: Any) -> Any:
+    def _sizing(self) -> Sizing:
+        """Say when `_make` only calls the function and wraps its result. Override them together."""
+        if not self._has_rule:
+            return Sizing.NEVER_RECORDED
+        return _SIZINGS.get(self._function.__name__, Sizing.UNKNOWN)
+
+    def _call(self, /, *args: object, **options: Any) -> Any:
         if options.get("like") is not None:
             return self._function(*args, **options)
         options.pop("like", None)
@@ -79,6 +121,10 @@ class Maker:
             return map_results(lifted, made) if is_new else made
         result = self._from_ours(ours, args, options)
         return result if device is None else map_results(lambda x: x.to_device(device), result)
+
+    __call__ = compiled.hooked(
+        "maker", _call, ENCLOSING, *sources_of("device"), devices.PROTOTYPES, setting, wrapped
+    )
 
     def _make(self, prototype: Handle, args: Sequence[Any], options: dict[str, Any]) -> object:
         if self._has_rule and args:
@@ -118,6 +164,9 @@ class Maker:
 @public
 class _Conversion(Maker):
     """A maker whose result may share its argument's memory. It then is not copied to a device."""
+
+    def _sizing(self) -> Sizing:
+        return Sizing.NEVER_RECORDED
 
     def _make(self, prototype: Handle, args: Sequence[Any], options: dict[str, Any]) -> object:
         result = self._function(*args, **options)
