@@ -13,6 +13,7 @@ from arrayproto.common import devices
 from arrayproto.common.hooks import Cause
 from arrayproto.common.providers import public
 from arrayproto.common.trees import leaves_of
+from arrayproto.core import compiled
 from arrayproto.core.handle import Handle, Proxy, Tracer, backend_of, storage_of
 from arrayproto.core.interop.dlpack import DLPACK_BACKENDS, Bits, is_bfloat16
 from arrayproto.core.storage import Storage, materialise_together
@@ -92,6 +93,7 @@ def evaluate(*arrays: Any) -> Any:
     """
     storages = list(storages_in(arrays))
     materialise_together(storages, Cause.REQUESTED)
+    compiled.run_tape()
     for backend in {storage.backend for storage in storages}:
         backend.synchronize(storage.buffer for storage in storages if storage.backend is backend)
     return arrays[0] if len(arrays) == 1 else arrays

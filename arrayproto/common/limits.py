@@ -6,6 +6,9 @@ They trade overhead against fusion. Those that cut a sum into parts can change i
 # Elements. Recording an operation costs about as much as NumPy takes for this many.
 LAZY_SIZE = 2**16
 
+# Elements from which the compiled core defers operations, so that those of an expression fuse.
+DEFERRED_SIZE = 2**9
+
 # Elements. An operation that runs at once, with nothing to fuse, repays a launch from here on.
 LAUNCH_SIZE = 2**18
 

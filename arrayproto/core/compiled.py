@@ -42,6 +42,12 @@ def warn() -> None:
     )
 
 
+def run_tape() -> None:
+    """Give their values to the results of middle size that the core has deferred."""
+    if IS_ON:
+        native.flush()
+
+
 def hooked(kind: str, general: _F, *data: object) -> _F:
     """Return a method that tries one of the core's functions first, and otherwise is `general`."""
     if not IS_ON:

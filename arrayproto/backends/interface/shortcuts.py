@@ -1,6 +1,7 @@
 """Puts the compiled core in front of `Array`'s methods, and tells it what it needs to know."""
 
 import sys
+import warnings
 from enum import IntEnum
 from inspect import getattr_static
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
@@ -11,11 +12,12 @@ from numpy.typing import NDArray
 from arrayproto.common import limits
 from arrayproto.common.hooks import LISTENERS
 from arrayproto.common.locking import LOCK
-from arrayproto.core import compiled, fallback, registry
+from arrayproto.core import compiled, fallback, registry, tape
 from arrayproto.core.handle import Handle
 from arrayproto.core.interop import quirks
 from arrayproto.core.registry import Function
 from arrayproto.core.storage import Storage
+from arrayproto.jit.ir import signals
 from arrayproto.jit.ir.ops import CODES
 from arrayproto.protocol import OVERRIDES, ArrayFunction
 
@@ -169,5 +171,11 @@ def with_compiled_core(array_type: _T) -> _T:
         find_plan=_find_plan,
         rewrap=_rewrap,
         counts_on_ndarrays=quirks.counts_on_ndarrays,
+        warnings=warnings,
+        error_state=signals.ERROR_STATE,
+        wanted_warnings=signals.wanted_warnings,
+        report=signals.report,
+        tape_kernels=tape.KERNELS,
+        compile_tape=tape.request,
     )
     return array_type

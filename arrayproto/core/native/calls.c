@@ -172,6 +172,13 @@ bool multiplies_small(const Call *call)
     return size < (double)call->limit;
 }
 
+void expose_operands(Call *call)
+{
+    for (int i = 0; i < call->count; i++)
+        if (call->given[i] != (PyObject *)call->plain[i])
+            expose((Array *)call->given[i]);
+}
+
 static PyObject *rewrap_in_python(Call *call, PyObject *result)
 {
     PyObject *originals = PyList_New(0), *wrapped = NULL;
@@ -210,6 +217,8 @@ static PyObject *rewrap_ndarray(Call *call, PyObject *result)
             (is_small || parent->storage != Py_None))
             return new_view_of(parent, result);
     }
+    if (base) /* It may be a view that we cannot trace. */
+        expose_operands(call);
     if (!is_small)
         return rewrap_in_python(call, result);
     /* Only its address can tell whether any other view lies in a storage. */

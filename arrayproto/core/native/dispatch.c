@@ -92,6 +92,11 @@ PyObject *try_ufunc(PyObject *data, PyObject *const *args, Py_ssize_t count, PyO
     Call call;
     PyObject *ufunc = args[1], *method = args[2];
     bool is_call = is_name(method, names.__call__);
+    if (is_call && count <= 5 && !count_of(keys)) {
+        PyObject *result = defer(ufunc, (Array *)args[0], args[3], count == 5 ? args[4] : NULL);
+        if (result != MISS)
+            return result;
+    }
     if ((is_call && count - 3 != ((PyUFuncObject *)ufunc)->nin) || !readable((Array *)args[0]) ||
         is_overridden(ufunc) || !begin_call(&call, (Array *)args[0]))
         return MISS;
@@ -151,6 +156,8 @@ static PyObject *run_plan(Call *call, PyObject *function, PyObject *plan, PyObje
                                             : action != BROADCASTS || broadcasts_small(call);
     /* An unknown function may also keep an argument, for which a storage must be exported. */
     if (stays_small && (target || !call->has_storage)) {
+        if (target == NULL)
+            expose_operands(call);
         PyObject *method = PyTuple_GET_ITEM(plan, METHOD);
         bool has_method = method != Py_None && count && count <= 2 && PyArray_CheckExact(plain[0]);
         if (total == count)

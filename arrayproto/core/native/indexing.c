@@ -149,25 +149,25 @@ static PyObject *get_advanced(Array *self, PyObject *key)
 
 static PyObject *try_getitem(Array *self, PyObject *key)
 {
-    PyArrayObject *view = readable(self);
-    bool is_current = view != NULL;
-    if (!is_current && geometry_of(self) && permit_for(self->storage)) {
+    PyArrayObject *view = geometry_of(self);
+    Permit *permit = view && self->storage != Py_None ? permit_for(self->storage) : NULL;
+    if (permit && permit->origin != PyArray_BASE(view)) {
         /* The values have come into being since the view was made. Unless it moves to them now,
          * each of its slices would have to. */
         PyObject *moved = PyObject_CallMethodNoArgs((PyObject *)self, names._read);
         if (moved == NULL)
             return NULL;
         Py_DECREF(moved);
-        is_current = readable(self) != NULL;
+        view = geometry_of(self);
     }
-    if ((view = geometry_of(self)) == NULL || !has_simple_elements(view))
+    if (view == NULL || !has_simple_elements(view))
         return MISS;
     Region region;
     switch (select_region(view, key, &region)) {
     case VIEW:
         return new_view_of(self, view_over(view, &region));
     case ELEMENT:
-        if (!is_current)
+        if (readable(self) != view)
             return MISS;
         if (has_plain_numbers(view))
             return scalar_from(region.data, PyArray_TYPE(view));

@@ -24,14 +24,22 @@ static PyObject *link_python(PyObject *module, PyObject *args, PyObject *options
     LINKED(TAKE)
     if (!PyDict_Check(given.general) || !PyDict_Check(given.overrides) ||
         !PyDict_Check(given.counts) || !PyDict_Check(given.loops) || !PyDict_Check(given.plans) ||
-        !PyList_Check(given.listeners) || !PyModule_Check(given.limits))
+        !PyList_Check(given.listeners) || !PyModule_Check(given.limits) ||
+        !PyModule_Check(given.warnings) || !PyDict_Check(given.tape_kernels))
         return PyErr_Format(PyExc_TypeError, "link was given a table of the wrong type");
 #define KEEP(name) linked.name = Py_NewRef(given.name);
     LINKED(KEEP)
     return prepare_operators() < 0 || prepare_shortcuts() < 0 ? NULL : Py_NewRef(Py_None);
 }
 
+static PyObject *flush(PyObject *module, PyObject *unused)
+{
+    flush_tape();
+    return raise_late_error() < 0 ? NULL : Py_NewRef(Py_None);
+}
+
 static PyMethodDef functions[] = {
+    {"flush", flush, METH_NOARGS, "Run the operations on the tape."},
     {"link", (PyCFunction)(void (*)(void))link_python, METH_VARARGS | METH_KEYWORDS,
      "Hand over the Python objects that the core needs, before any array is used."},
     {"new_array", (PyCFunction)(void (*)(void))new_array, METH_FASTCALL,

@@ -33,14 +33,16 @@ static inline bool is_result(PyObject *value) { return value != NULL && value !=
 /* What Python hands to `link`, by keyword. backends/interface/shortcuts.py describes each. */
 #define LINKED(X) \
     X(general) X(limits) X(lock) X(overrides) X(listeners) X(counts) X(loops) X(find_loop) \
-    X(plans) X(find_plan) X(rewrap) X(counts_on_ndarrays) X(ufuncs)
+    X(plans) X(find_plan) X(rewrap) X(counts_on_ndarrays) X(ufuncs) X(warnings) \
+    X(error_state) X(wanted_warnings) X(report) X(tape_kernels) X(compile_tape)
 
 #define NAMES(X) \
     X(LAZY_SIZE) X(sizes) X(origin) X(source) X(watchers) X(buffer) X(prepare_for_writing) \
     X(acquire) X(release) X(is_auto_placed) X(location) X(_read) X(_plan) X(out) \
     X(where) X(device) X(like) X(array) X(indices) X(overwrite_input) X(reduce) X(outer) X(at) \
     X(shape) X(__call__) X(__name__) X(__getitem__) X(__setitem__) X(__delitem__) \
-    X(__iter__) X(__bool__) X(__int__) X(__float__) X(__index__)
+    X(__iter__) X(__bool__) X(__int__) X(__float__) X(__index__) X(filters) X(is_shared) \
+    X(DEFERRED_SIZE) X(COMPILE_SECONDS) X(LOAD_LLVM_SECONDS)
 
 #define AS_FIELD(name) PyObject *name;
 extern struct Linked {
@@ -72,6 +74,8 @@ static inline bool is_profiled(void) { return PyList_GET_SIZE(linked.listeners) 
 typedef struct {
     PyObject_HEAD
     PyObject *view, *storage, *backend, *base, *rounding, *stored, *track, *weak_references;
+    int place_on_tape; /* It counts from one, and is zero once the array has its values. */
+    bool is_private;   /* Only this array and its views can reach the memory that it owns. */
 } Array;
 
 extern PyTypeObject *SlotsType, *ArrayType;
@@ -100,6 +104,30 @@ static inline PyArrayObject *geometry_of(Array *array)
 {
     bool is_made = array->view && array->storage && array->backend && array->base;
     return is_made && PyArray_CheckExact(array->view) ? (PyArrayObject *)array->view : NULL;
+}
+
+/* Return the array whose ndarray owns the memory of one with no storage, or NULL if none does. */
+static inline Array *owner_of_memory(Array *array)
+{
+    if (array->base == Py_None)
+        return array;
+    Array *base = (Array *)array->base;
+    bool owns = is_ours(array->base) && base->view == PyArray_BASE((PyArrayObject *)array->view);
+    return owns ? base : NULL;
+}
+
+/* Note that nothing but an array, and perhaps one new view, refers to its ndarray. */
+static inline void note_sole_owner(Array *array)
+{
+    array->is_private = PyArray_CHKFLAGS((PyArrayObject *)array->view, NPY_ARRAY_OWNDATA);
+}
+
+/* Note that other code may keep a reference to an array's memory. */
+static inline void expose(Array *array)
+{
+    array->is_private = false;
+    if (array->base && PyObject_TypeCheck(array->base, SlotsType))
+        ((Array *)array->base)->is_private = false;
 }
 
 /* views.c */
@@ -226,6 +254,7 @@ bool unwrap_all(Call *call, PyObject *const *values, Py_ssize_t count, PyObject 
 void release_all(PyObject **values, Py_ssize_t count);
 bool broadcasts_small(const Call *call);
 bool multiplies_small(const Call *call);
+void expose_operands(Call *call);
 PyObject *rewrap(Call *call, PyObject *result);
 int count_fallback(Call *call, PyObject *function);
 

@@ -162,13 +162,24 @@ static PyObject *apply(Call *call, const Operator *op, Form form, PyObject *self
     return result;
 }
 
+static PyObject *try_deferring(const Operator *op, Form form, PyObject *self, PyObject *other)
+{
+    if (form == IN_PLACE || geometry_of((Array *)self) == NULL)
+        return MISS;
+    if (op != &operators[OP_power])
+        return form == FORWARD ? defer(op->ufunc, (Array *)self, self, other)
+                               : defer(op->ufunc, (Array *)self, other, self);
+    PyObject *ufunc = form == FORWARD ? ufunc_for_power(((Array *)self)->view, other) : NULL;
+    return ufunc && !is_overridden(op->ufunc) ? defer(ufunc, (Array *)self, self, NULL) : MISS;
+}
+
 /* `other` is NULL for a unary operator. Every operator that misses goes to Python here. */
 static PyObject *operate(int number, Form form, PyObject *self, PyObject *other)
 {
     const Operator *op = &operators[number];
     Call call;
-    PyObject *result = MISS;
-    if (readable((Array *)self) && !is_overridden(op->ufunc) && begin_call(&call, (Array *)self))
+    PyObject *result = try_deferring(op, form, self, other);
+    if (result == MISS && readable((Array *)self) && !is_overridden(op->ufunc) && begin_call(&call, (Array *)self))
         result = end_call(&call, apply(&call, op, form, self, other));
     if (result != MISS)
         return result;

@@ -1,5 +1,5 @@
 /* `Slots`, the one layout of all array types, and how arrays are made and freed. */
-#include "native.h"
+#include "tape.h"
 #include <structmember.h>
 
 PyTypeObject *SlotsType;
@@ -16,6 +16,8 @@ int slots_traverse(PyObject *self, visitproc visit, void *arg)
 
 int slots_clear(PyObject *self)
 {
+    if (((Array *)self)->place_on_tape)
+        drop_result((Array *)self);
     PyObject *view = ((Array *)self)->view;
     ((Array *)self)->view = NULL;
     if (view)
@@ -67,6 +69,9 @@ PyObject *new_like(Array *prototype, PyObject *view)
 PyObject *new_view_of(Array *parent, PyObject *view)
 {
     PyObject *base = parent->base == Py_None ? (PyObject *)parent : parent->base;
+    if (view && base == (PyObject *)parent && Py_REFCNT(parent->view) == 2 &&
+        Py_REFCNT(view) == 1 && PyArray_BASE((PyArrayObject *)view) == parent->view)
+        note_sole_owner(parent);
     return assemble(Py_TYPE(parent), parent->backend, view, parent->storage, base);
 }
 
@@ -80,9 +85,40 @@ PyObject *new_array(PyObject *module, PyObject *const *args, Py_ssize_t count)
     return assemble((PyTypeObject *)args[0], args[1], Py_NewRef(args[2]), args[3], base);
 }
 
+/* Python code may do anything with a view, so the tape runs first and the memory is exposed. */
+static PyObject *get_view(PyObject *self, void *closure)
+{
+    flush_tape();
+    if (raise_late_error() < 0)
+        return NULL;
+    expose((Array *)self);
+    PyObject *view = ((Array *)self)->view;
+    return view ? Py_NewRef(view) : PyErr_Format(PyExc_AttributeError, "_view");
+}
+
+static PyObject *get_base(PyObject *self, void *closure)
+{
+    PyObject *base = ((Array *)self)->base;
+    return base ? Py_NewRef(base) : PyErr_Format(PyExc_AttributeError, "_base");
+}
+
+static int set_field(PyObject *self, PyObject *value, void *offset)
+{
+    flush_tape();
+    expose((Array *)self);
+    Py_XSETREF(*(PyObject **)((char *)self + (size_t)offset), Py_XNewRef(value));
+    return 0;
+}
+
+static PyGetSetDef guarded_fields[] = {
+    {"_view", get_view, set_field, NULL, (void *)offsetof(Array, view)},
+    {"_base", get_base, set_field, NULL, (void *)offsetof(Array, base)},
+    {NULL},
+};
+
 static PyMemberDef members[] = {
 #define MEMBER(field) {"_" #field, T_OBJECT_EX, offsetof(Array, field), 0, NULL},
-    FIELDS(MEMBER)
+    MEMBER(storage) MEMBER(backend) MEMBER(rounding) MEMBER(stored) MEMBER(track)
     {"__weaklistoffset__", T_PYSSIZET, offsetof(Array, weak_references), READONLY, NULL},
     {NULL},
 };
@@ -90,6 +126,7 @@ static PyMemberDef members[] = {
 static PyType_Slot slots[] = {
     {Py_tp_doc, "The fields of all our array types."},
     {Py_tp_members, members},
+    {Py_tp_getset, guarded_fields},
     {Py_tp_dealloc, slots_dealloc},
     {Py_tp_traverse, slots_traverse},
     {Py_tp_clear, slots_clear},

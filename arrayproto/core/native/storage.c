@@ -6,6 +6,7 @@ Permit permits[PERMITS];
 
 static int revoke_and_set(PyObject *self, PyObject *name, PyObject *value)
 {
+    flush_tape(); /* Its inputs may be about to change. */
     for (Permit *permit = permits; permit < permits + PERMITS; permit++)
         if (permit->storage == self || permit->open_buffer == self)
             *permit = (Permit){0};
@@ -43,7 +44,7 @@ Permit *issue_permit(PyObject *storage)
         permit++;
     if (permit == permits + PERMITS)
         permit = &permits[issued++ % PERMITS];
-    *permit = (Permit){storage, origin, NULL};
+    *permit = (Permit){storage, origin, NULL, 0};
     return permit;
 }
 
@@ -53,6 +54,21 @@ static int comes_to(PyObject *value, PyObject *expected)
     int answer = value ? value == expected : -1;
     Py_XDECREF(value);
     return answer;
+}
+
+int has_private_storage(Array *array)
+{
+    Permit *permit = permit_for(array->storage);
+    if (permit && !permit->is_private) {
+        PyObject *storage = Py_NewRef(array->storage);
+        int status = comes_to(PyObject_GetAttr(storage, names.is_shared), Py_False);
+        if (status >= 0 && permit->storage == storage) /* Or else it has changed meanwhile. */
+            permit->is_private = status ? 1 : -1;
+        Py_DECREF(storage);
+        if (status < 0)
+            return -1;
+    }
+    return geometry_of(array) && stays_private(array);
 }
 
 int try_lock(void)

@@ -3,13 +3,14 @@
 #ifndef ARRAYPROTO_STORAGE_H
 #define ARRAYPROTO_STORAGE_H
 
-#include "native.h"
+#include "tape.h"
 
 /* What was last found out about a storage. Looking at its attributes each time would cost more
  * than NumPy takes for a whole element. No reference is held, since their counts carry meaning. */
 typedef struct {
     PyObject *storage, *origin;
     PyObject *open_buffer; /* It is set while writes need no preparation. */
+    int is_private;        /* It is 1 if no other code can reach the memory, and -1 if some can. */
 } Permit;
 
 #define PERMITS 16
@@ -33,6 +34,7 @@ static inline Permit *permit_for(PyObject *storage)
 /* Return the view if it holds the current values, or else NULL. This never raises an error. */
 static inline PyArrayObject *readable(Array *array)
 {
+    flush_tape();
     PyArrayObject *view = geometry_of(array);
     if (view == NULL || array->storage == Py_None)
         return view;
@@ -49,6 +51,19 @@ static inline int writable(Array *array)
     if (array->storage == Py_None || permit_for(array->storage)->open_buffer)
         return 1;
     return open_storage(array->storage);
+}
+
+/* Return 1 if an array is up to date in a storage that only we can reach, or else 0 or -1. */
+int has_private_storage(Array *array);
+
+/* Tell whether that, or its like for an array with no storage, is known without asking Python. */
+static inline bool stays_private(Array *array)
+{
+    if (array->storage == Py_None)
+        return owner_of_memory(array) && owner_of_memory(array)->is_private;
+    Permit *permit = permit_for(array->storage);
+    return permit && permit->is_private == 1 &&
+           permit->origin == PyArray_BASE((PyArrayObject *)array->view);
 }
 
 /* Bracket a write that NumPy carries out, since it may release the GIL. Only a 1 needs the end. */

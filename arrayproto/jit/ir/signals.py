@@ -1,5 +1,6 @@
 """Floating-point errors: which ones the user wants to hear about, and telling them."""
 
+import re
 import sys
 import warnings
 from collections.abc import Iterable
@@ -22,7 +23,7 @@ _ERRORS = (
 
 
 # NumPy keeps its error state here, and reading it is several times faster than `np.geterr`.
-_ERROR_STATE = getattr(np._core.umath, "_extobj_contextvar", None)  # type: ignore[attr-defined]
+ERROR_STATE = getattr(np._core.umath, "_extobj_contextvar", None)  # type: ignore[attr-defined]
 
 
 def wanted_warnings(can_warn: bool = True) -> int | None:
@@ -30,7 +31,7 @@ def wanted_warnings(can_warn: bool = True) -> int | None:
 
     `can_warn` is false for a device that keeps no floating-point status.
     """
-    wanted = _warning_errors(object() if _ERROR_STATE is None else _ERROR_STATE.get())
+    wanted = _warning_errors(object() if ERROR_STATE is None else ERROR_STATE.get())
     if wanted and not can_warn:
         return 0
     for action, message, category, module, _ in warnings.filters if wanted else ():
@@ -38,9 +39,17 @@ def wanted_warnings(can_warn: bool = True) -> int | None:
             continue
         if message is None and module is None:
             return None if action == "error" else 0 if action == "ignore" else wanted
-        if action != "ignore":
-            break
+        if action != "ignore" and (message is None or may_match_an_error(message)):
+            return None if action == "error" else wanted
     return wanted
+
+
+@lru_cache(maxsize=256)
+def may_match_an_error(message: re.Pattern[str]) -> bool:
+    """Tell whether a warning filter's pattern matches the text of any floating-point error."""
+    names = ["cast", "reduce", *(f.__name__ for f in vars(np).values() if isinstance(f, np.ufunc))]
+    texts = (f"{text} encountered in {name}" for _, _, text in _ERRORS for name in names)
+    return any(map(message.match, texts))
 
 
 @lru_cache(maxsize=8)

@@ -1,33 +1,27 @@
 """The CPU backend: NumPy on blocks at first, and compiled kernels once they repay compiling."""
 
-from collections import OrderedDict
-from copy import copy
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from arrayproto.common import limits
 from arrayproto.common.errors import BackendUnavailableError, UnsupportedError
 from arrayproto.common.providers import public
 from arrayproto.common.settings import checked, setting
 from arrayproto.jit.ir.buffer import Buffer
-from arrayproto.jit.kernel import Kernel, Step
+from arrayproto.jit.kernel import Step
 from arrayproto.jit.render.cpu.renderer import render
 from arrayproto.jit.render.llvm.emitter import LlvmEmitter
-from arrayproto.jit.render.llvm.ops import OWN_LOOPS
 from arrayproto.jit.schedule import FusionLimits
 from arrayproto.runtime import overlap, views
 from arrayproto.runtime.base import Arguments, Backend, Overwrite, Place, Scope
-from arrayproto.runtime.cpu import blocks, launch, llvm, vectorize
+from arrayproto.runtime.cpu import blocks, launch, vectorize
 from arrayproto.runtime.cpu.buffer import HostBuffer
+from arrayproto.runtime.cpu.compiler import Budget, Compilation, Urgency
 from arrayproto.runtime.cpu.launch import Launch
 from arrayproto.runtime.cpu.stencil import StagedLaunch
-
-# What NumPy takes on blocks, for one unit of work and for one instruction.
-_SECONDS_PER_WORK, _SECONDS_PER_INSTRUCTION = 0.3e-9, 4e-6
-_REMEMBERED_KERNELS = 4096
 
 Prepared = Launch | StagedLaunch
 
@@ -62,29 +56,7 @@ class JITConfig:
                 checked(name, getattr(self, name))
 
 
-class _CompileBudget:
-    """The time that NumPy has spent, or is about to spend, on each kernel."""
-
-    def __init__(self) -> None:
-        self._seconds: OrderedDict[Kernel, float] = OrderedDict()
-        self._total = 0.0
-
-    def repays_compiling(self, step: Step) -> bool:
-        kernel = step.kernel
-        # One value may be computed by several kernels, which must agree to the last bit.
-        if any((instruction.op, instruction.dtype) in OWN_LOOPS for instruction in kernel.body):
-            return True
-        seconds = step.size * kernel.cost * _SECONDS_PER_WORK
-        seconds += len(kernel.body) * _SECONDS_PER_INSTRUCTION
-        self._total += seconds
-        spent = self._seconds[kernel] = self._seconds.pop(kernel, 0.0) + seconds
-        if len(self._seconds) > _REMEMBERED_KERNELS:
-            self._seconds.popitem(last=False)
-        has_llvm = llvm.is_loaded() or self._total >= limits.LOAD_LLVM_SECONDS
-        return has_llvm and spent >= limits.COMPILE_SECONDS * (1 + len(kernel.body) / 50)
-
-
-_budget = _CompileBudget()
+_budget = Budget()
 
 
 class CpuBackend(Backend):
@@ -150,26 +122,28 @@ class CpuBackend(Backend):
 
     def _prepared(self, step: Step, kind: type[Prepared]) -> Prepared | None:
         """Return the compiled form of a step, or None if NumPy should run it."""
-        if (kind, self.generator) not in step.prepared and not _budget.repays_compiling(step):
-            return None
+        if (kind, self.generator) not in step.prepared:
+            urgency = _budget.urgency(step)
+            if urgency is Urgency.SOON:
+                self._compilation(step, kind)
+            if urgency is not Urgency.NOW:
+                return None
         try:
             return self._compiled(step, kind)
         except UnsupportedError:
             return None
 
+    def _compilation(self, step: Step, kind: type[Prepared]) -> Compilation[Prepared]:
+        """Return the compilation of a step, which starts at the first call."""
+        if (key := (Compilation, kind, self.generator)) not in step.prepared:
+            step.prepared[key] = Compilation(partial(kind, step, self.generator, self.uses_cache))
+        compilation: Compilation[Prepared] = step.prepared[key]
+        return compilation
+
     def _compiled(self, step: Step, kind: type[Prepared]) -> Prepared:
-        """Return the compiled form of a step, or raise `UnsupportedError`. Either is remembered."""
-        key = kind, self.generator
-        if key not in step.prepared:
-            try:
-                step.prepared[key] = kind(step, self.generator, self.uses_cache)
-            except UnsupportedError as error:
-                # Only copies are kept and raised, or a traceback would keep arrays alive.
-                step.prepared[key] = copy(error)
-        compiled: Prepared | UnsupportedError = step.prepared[key]
-        if isinstance(compiled, UnsupportedError):
-            raise copy(compiled)
-        return compiled
+        """Return the compiled form of a step, or raise `UnsupportedError`."""
+        step.prepared[kind, self.generator] = True  # from now on it is always waited for
+        return self._compilation(step, kind).result()
 
     def source(self, step: Step) -> str:
         """Return the LLVM module that a step compiles from."""

@@ -86,8 +86,3 @@ class Toolchain:
 def toolchain() -> Toolchain:
     """Return the process's toolchain."""
     return Toolchain()
-
-
-def is_loaded() -> bool:
-    """Tell whether LLVM has been loaded."""
-    return toolchain.cache_info().currsize > 0

@@ -76,7 +76,7 @@ class Job:
         helpers = min(threads, self._chunks.count) - 1
         scratch = _scratch(self._scratch_bytes)
         try:
-            _workers.ask(self._help, helpers)
+            helpers = _workers.ask(self._help, helpers)
             while not self._work(scratch, self._chunks.allowance, waits=True):
                 pass  # Python gets to handle signals here
         except BaseException:
@@ -151,12 +151,18 @@ class _Workers:
         self._requests: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._count = 0
 
-    def ask(self, task: Callable[[], None], how_many: int) -> None:
+    def ask(self, task: Callable[[], None], how_many: int) -> int:
+        """Have up to so many threads run a task, and return their number."""
         while self._count < how_many:
-            threading.Thread(target=self._serve, name="arrayproto", daemon=True).start()
-            self._count += 1
+            try:
+                threading.Thread(target=self._serve, name="arrayproto", daemon=True).start()
+            except RuntimeError:  # there is no room for another thread
+                how_many = self._count
+            else:
+                self._count += 1
         for _ in range(how_many):
             self._requests.put(task)
+        return how_many
 
     def _serve(self) -> None:
         while True:

@@ -1,0 +1,85 @@
+"""Machine code for the compiled core's tape, on which arrays of middle size defer their operations.
+
+``native/tape.h`` describes the tape. The core asks for a kernel once it has spent as long on one
+kind of tape as compiling takes, and uses the code from whenever that is ready.
+"""
+
+import struct
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from arrayproto.common.settings import setting
+from arrayproto.jit.ir.ops import CODES, LOAD, SCALAR, DType
+from arrayproto.jit.kernel import Access, Instruction, Kernel, Operand, Step, Store
+from arrayproto.runtime.base import Backend
+from arrayproto.runtime.cpu import launch
+from arrayproto.runtime.cpu.backend import CpuBackend
+from arrayproto.runtime.cpu.compiler import Compilation
+
+# These are as in ``native/tape.h`` and ``native/replay.c``.
+_FIRST_INPUT, _FIRST_SCALAR, _SCRATCH_BYTES = 48, 80, 65536
+
+_ANY_LONG_EXTENT = 4096
+_DTYPES = {np.dtype(code).num: np.dtype(code) for code in CODES}
+_UFUNCS = {id(item): item for item in vars(np).values() if isinstance(item, np.ufunc)}
+
+# By signature, the core's state of a kind of tape. Its first word is the address of the code.
+KERNELS: dict[bytes, bytearray] = {}
+_code: list[launch.Compiled] = []
+
+
+def _step_for(words: Sequence[int]) -> Step:
+    """Return a step for the words of a signature. Its sizes stand for any."""
+    rank, input_count, *rest = words
+    operands: list[Operand] = []
+    accesses: list[Access] = []
+    body: list[Instruction] = []
+    stores: list[Store] = []
+    values: dict[int, int] = {}
+
+    def add_operand(dtype: DType, moves: int, is_contiguous: int) -> int:
+        along = tuple(bool(moves >> loop & 1) for loop in range(rank))
+        strides = (*(2 * moving for moving in along[:-1]), along[-1] * (2 - is_contiguous))
+        operands.append(Operand(dtype, along, (False,) * rank))
+        accesses.append(Access(len(accesses), 0, strides, (0,) * rank, (0,) * rank))
+        return len(operands) - 1
+
+    def add(instruction: Instruction) -> int:
+        body.append(instruction)
+        return len(body) - 1
+
+    for number in range(input_count):
+        kind, moves, is_contiguous = rest[3 * number : 3 * number + 3]
+        operand = add_operand(_DTYPES[kind], moves, is_contiguous)
+        values[_FIRST_INPUT + number] = add(Instruction(LOAD, _DTYPES[kind], (), operand))
+    for number, start in enumerate(range(3 * input_count, len(rest), 5)):
+        address, loop, *args, is_stored = rest[start : start + 5]
+        ufunc = _UFUNCS[address]
+        *inputs, dtype = map(np.dtype, ufunc.types[loop].replace("->", ""))
+        if _FIRST_SCALAR in args:
+            position = sum(instruction.op is SCALAR for instruction in body)
+            scalar = Instruction(SCALAR, inputs[args.index(_FIRST_SCALAR)], (), position)
+            values[_FIRST_SCALAR] = add(scalar)
+        values[number] = add(
+            Instruction(ufunc, dtype, tuple(values[a] for a in args[: ufunc.nin]), 0)
+        )
+        if is_stored:
+            stores.append(Store(values[number], add_operand(dtype, -1, True)))
+    kernel = Kernel((False,) * rank, False, tuple(operands), tuple(body), tuple(stores))
+    return Step(kernel, (_ANY_LONG_EXTENT,) * rank, tuple(accesses), (), {}, ())
+
+
+def _compile(signature: bytes, use_cache: bool) -> None:
+    step = _step_for(memoryview(signature).cast("n").tolist())
+    compiled = launch.LLVM.compiled(launch.LLVM.nest(step, len(step.extents) - 1), use_cache)
+    if not compiled.loops and compiled.module.tile_bytes <= _SCRATCH_BYTES:
+        _code.append(compiled)
+        struct.pack_into("P", KERNELS[signature], 0, compiled.code.address)
+
+
+def request(signature: bytes, backend: Backend) -> None:
+    """Start to compile a kind of tape. If that fails, the core goes on with NumPy's loops."""
+    use_cache = backend.uses_cache if isinstance(backend, CpuBackend) else setting("use_cache")
+    Compilation(partial(_compile, signature, use_cache))

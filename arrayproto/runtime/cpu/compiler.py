@@ -1,0 +1,115 @@
+"""When a kernel is compiled, and the thread that compiles it while the program goes on.
+
+Signal handlers run only on the main thread, so none can interrupt LLVM halfway through a module.
+"""
+
+import contextvars
+import os
+import threading
+from collections import OrderedDict
+from collections.abc import Callable
+from enum import IntEnum
+from typing import Generic, TypeVar
+
+from arrayproto.common import limits
+from arrayproto.common.errors import UnsupportedError
+from arrayproto.common.hooks import LISTENERS
+from arrayproto.common.locking import LOCK
+from arrayproto.jit.kernel import Kernel, Step
+from arrayproto.jit.render.llvm.ops import OWN_LOOPS
+
+_T = TypeVar("_T")
+
+# What NumPy takes on blocks, for one unit of work and for one instruction.
+_SECONDS_PER_WORK, _SECONDS_PER_INSTRUCTION = 0.3e-9, 4e-6
+_REMEMBERED_KERNELS = 4096
+
+
+class Urgency(IntEnum):
+    """How much a step needs its machine code."""
+
+    NONE = 0
+    SOON = 1  # compiling should start
+    NOW = 2  # NumPy has spent as long on it as compiling takes, so it is worth waiting for
+
+
+class Budget:
+    """The time that NumPy has spent, or is about to spend, on each kernel.
+
+    These are estimates, not readings of a clock, so a program's sums round alike on every run.
+    """
+
+    def __init__(self) -> None:
+        self._seconds: OrderedDict[Kernel, float] = OrderedDict()
+        self._total, self._has_llvm = 0.0, False
+
+    def urgency(self, step: Step) -> Urgency:
+        """Count a run of a step, and return what follows."""
+        kernel = step.kernel
+        seconds = step.size * kernel.cost * _SECONDS_PER_WORK
+        seconds += len(kernel.body) * _SECONDS_PER_INSTRUCTION
+        self._total += seconds
+        spent = self._seconds[kernel] = self._seconds.pop(kernel, 0.0) + seconds
+        if len(self._seconds) > _REMEMBERED_KERNELS:
+            self._seconds.popitem(last=False)
+
+        def repays(share: float) -> bool:
+            has_llvm = self._has_llvm or self._total >= share * limits.LOAD_LLVM_SECONDS
+            return has_llvm and spent >= share * limits.COMPILE_SECONDS * (
+                1 + len(kernel.body) / 50
+            )
+
+        # One value may be computed by several kernels, which must agree to the last bit.
+        if repays(1) or any((i.op, i.dtype) in OWN_LOOPS for i in kernel.body):
+            self._has_llvm = True
+            return Urgency.NOW
+        return Urgency.SOON if repays(0.5) else Urgency.NONE
+
+
+_one_at_a_time = threading.RLock()
+if hasattr(os, "register_at_fork"):  # a child must not inherit LLVM in the middle of a module
+    os.register_at_fork(
+        before=_one_at_a_time.acquire,
+        after_in_parent=_one_at_a_time.release,
+        after_in_child=_one_at_a_time.release,
+    )
+    # This hook runs first, since a thread that holds the library's lock may wait for a compile.
+    os.register_at_fork(
+        before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release
+    )
+
+
+class Compilation(Generic[_T]):
+    """A call that makes machine code, on a thread of its own."""
+
+    def __init__(self, make: Callable[[], _T]) -> None:
+        self._make, self._outcomes = make, list[_T | Exception]()
+        self._thread = threading.Thread(target=contextvars.copy_context().run, args=[self._run])
+        try:
+            if not LISTENERS:  # a profile shows a compile at the line that needs it
+                self._thread.start()
+        except RuntimeError:
+            pass  # there is no room for a thread, or Python is shutting down
+
+    def _run(self) -> None:
+        with _one_at_a_time:
+            try:
+                self._outcomes.append(self._make())
+            except (UnsupportedError, ImportError, MemoryError, OSError) as error:
+                # A new one has no traceback, which would keep arrays alive.
+                self._outcomes.append(UnsupportedError(str(error) or repr(error)))
+            except Exception as error:
+                if threading.current_thread() is not self._thread:
+                    raise
+                self._outcomes.append(error)
+
+    def result(self) -> _T:
+        """Wait for the code. Raise `UnsupportedError` if there can be none, as with no LLVM."""
+        if not self._outcomes and self._thread.ident is not None:
+            self._thread.join()
+        if not self._outcomes:  # there was no thread, or it stayed behind in a parent process
+            self._run()
+        outcome = self._outcomes[0]
+        if isinstance(outcome, Exception):
+            raise type(outcome)(*outcome.args) if type(outcome) is UnsupportedError else outcome
+        return outcome
