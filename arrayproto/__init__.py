@@ -170,4 +170,4 @@ if not TYPE_CHECKING:
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "__version__", "nn", "plugins"]
+    return [*__all__, "nn", "plugins", *(name for name in globals() if name.startswith("__"))]

@@ -45,7 +45,7 @@ class Kernel:
     Attributes
     ----------
     reduced : tuple of bool
-        For each loop, whether the reductions fold it. Later values can use their results.
+        For each loop, whether the reductions run along it. Later values can use their results.
     values : tuple of Value
     stores : tuple
         Pairs of a value's position and the number of the view that it goes to. No such view

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 from arrayproto.autodiff import tracks
 from arrayproto.autodiff.tape import IS_RECORDING
@@ -14,7 +14,6 @@ from arrayproto.core.registry import Function
 _F = TypeVar("_F", bound=Function)
 
 Operation = Callable[..., Duck]  # a function with one array as its result
-Order = Literal["K", "A", "C", "F"]
 
 # By NumPy function, what to call instead when an argument is tracked.
 HANDLERS: dict[Function, Function] = {}

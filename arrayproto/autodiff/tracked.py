@@ -10,7 +10,6 @@ from numpy.typing import DTypeLike, NDArray
 
 from arrayproto.autodiff import dispatch, leaves, writes
 from arrayproto.autodiff.backward import add_to_leaves
-from arrayproto.autodiff.primitives import Order
 from arrayproto.autodiff.rules import selection, shapes
 from arrayproto.autodiff.tape import IS_RECORDING, LEAVES
 from arrayproto.autodiff.tracks import OURS, Track, track_of, value_of, variable_of
@@ -23,6 +22,7 @@ from arrayproto.common.errors import GradientError
 from arrayproto.core.handle import Duck, Tracer
 from arrayproto.core.interop.quirks import Quirks
 from arrayproto.core.registry import Function
+from arrayproto.ops.arguments import Order
 from arrayproto.protocol import is_known
 
 
@@ -305,6 +305,3 @@ class _Flat(FlatIterator):
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
-
-    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        return np.asarray(self.base, dtype).ravel()

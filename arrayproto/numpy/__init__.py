@@ -23,4 +23,4 @@ def _stand_ins() -> dict[str, object]:
 if TYPE_CHECKING:
     from numpy import *  # noqa: F403
 else:
-    __getattr__, __dir__, __all__ = _modules.forwarding(_numpy, _stand_ins)
+    __getattr__, __dir__, __all__ = _modules.forwarding(__name__, _numpy, _stand_ins)

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from types import ModuleType
@@ -18,12 +19,14 @@ def drop_in_for(module: ModuleType) -> ModuleType:
 
 
 def forwarding(
-    module: ModuleType, stand_ins: Callable[[], dict[str, object]] = dict
+    drop_in: str, module: ModuleType, stand_ins: Callable[[], dict[str, object]] = dict
 ) -> tuple[Callable[[str], object], Callable[[], list[str]], list[str]]:
     """Return the ``__getattr__``, ``__dir__`` and ``__all__`` of the drop-in for a module.
 
     `stand_ins` returns the names that are ours. It is called only once the program uses a name.
+    After that nothing is imported, which would fail in a finaliser that runs at exit.
     """
+    names, stand_ins = vars(sys.modules[drop_in]), cache(stand_ins)
 
     def get(name: str) -> object:
         value = getattr(module, name)
@@ -31,9 +34,8 @@ def forwarding(
             return value
         if f"{module.__name__}.{name}" in _OUR_OWN:
             return drop_in_for(value)
-        value = stand_ins().get(name, value)
-        setattr(drop_in_for(module), name, value)  # so that the next look-up is a plain one
-        return value
+        names[name] = stand_ins().get(name, value)  # so that the next look-up is a plain one
+        return names[name]
 
     return get, lambda: dir(module), list(module.__all__)
 

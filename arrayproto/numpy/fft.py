@@ -10,4 +10,4 @@ if TYPE_CHECKING:
     from numpy.fft import *  # noqa: F403
 else:
     fftfreq, rfftfreq = map(_makers.Maker, [_fft.fftfreq, _fft.rfftfreq])
-    __getattr__, __dir__, __all__ = _modules.forwarding(_fft)
+    __getattr__, __dir__, __all__ = _modules.forwarding(__name__, _fft)

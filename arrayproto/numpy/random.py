@@ -10,4 +10,4 @@ if TYPE_CHECKING:
     from numpy.random import *  # noqa: F403
 else:
     globals().update(_generators.IN_RANDOM)
-    __getattr__, __dir__, __all__ = _modules.forwarding(_random)
+    __getattr__, __dir__, __all__ = _modules.forwarding(__name__, _random)

@@ -27,4 +27,4 @@ else:
     # The others convert their arguments themselves.
     assert_equal = _on_ndarrays(_testing.assert_equal)
     assert_almost_equal = _on_ndarrays(_testing.assert_almost_equal)
-    __getattr__, __dir__, __all__ = _modules.forwarding(_testing)
+    __getattr__, __dir__, __all__ = _modules.forwarding(__name__, _testing)

@@ -4,6 +4,8 @@ An implementation gets the user's arguments as they are. Its parameters are anno
 NumPy documents, or with `object` where it tests the type itself.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Literal, TypeGuard, cast
 
 import numpy as np
@@ -18,7 +20,6 @@ from arrayproto.runtime import views
 Axis = int | None
 Axes = int | tuple[int, ...] | None
 DTypeArg = DTypeLike | None
-Options = dict[str, Any]  # the keyword arguments of a call
 Order = Literal["K", "A", "C", "F"]
 
 
@@ -32,10 +33,25 @@ def as_handle(array: Handle | Duck) -> Handle:
     return cast(Handle, array)
 
 
+def as_owner(array: Duck) -> Duck:
+    """Return a view of a new array, which nothing else holds, as if it owned the memory."""
+    as_handle(array)._clear_base()
+    return array
+
+
 def decline_if(condition: object) -> None:
     """Pass the call on to the next implementation if a condition holds."""
     if condition:
         raise DeclinedError
+
+
+@contextmanager
+def declining(*errors: type[Exception]) -> Iterator[None]:
+    """Pass the call on to the next implementation if the block raises one of some errors."""
+    try:
+        yield
+    except errors:
+        raise DeclinedError from None
 
 
 def is_recordable(value: object) -> TypeGuard[Handle]:
@@ -50,10 +66,8 @@ def on_device(prototype: Handle | Duck, value: object) -> Duck:
     if not isinstance(value, Handle):
         refuse_masked(value)
         decline_if(hasattr(value, "__array_ufunc__") and not isinstance(value, np.ndarray))
-        try:
+        with declining(ValueError):
             value = prototype._adopted(np.asarray(value))
-        except ValueError:
-            raise DeclinedError from None
     data = view_of(value)
     decline_if(not data.size or data.dtype not in DTYPES or views.element_strides(data) is None)
     return as_duck(value)

@@ -6,12 +6,13 @@ from typing import Any, cast
 
 import numpy as np
 
-from arrayproto.common.errors import DeclinedError, UnsupportedError
+from arrayproto.common.errors import UnsupportedError
 from arrayproto.common.locking import LOCK
 from arrayproto.core.handle import Duck, backend_of, buffer_of, storage_of, view_of
 from arrayproto.core.storage import materialise_together
 from arrayproto.jit.ir import layout
 from arrayproto.jit.ir.ops import DType
+from arrayproto.ops.arguments import declining
 from arrayproto.ops.composed.products import dot, matmul
 from arrayproto.ops.register import in_scope
 from arrayproto.runtime import views
@@ -58,10 +59,8 @@ def _in_tiles(left: Any, right: Duck) -> Any:
             for x in factors
         ]
         extents = math.prod(stack), rows, columns, inner
-        try:
+        with declining(UnsupportedError):
             backend.multiply(dtype, extents, places, buffer_of(result))
-        except UnsupportedError:
-            raise DeclinedError from None
     return result
 
 

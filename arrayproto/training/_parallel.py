@@ -10,7 +10,7 @@ import numpy as np
 
 from arrayproto.backends.interface.array import Array
 from arrayproto.common.errors import ArrayProtoError, BackendUnavailableError
-from arrayproto.common.trees import map_instances
+from arrayproto.common.trees import leaves_like, map_instances, rebuilt
 from arrayproto.nn._context import GENERATOR
 from arrayproto.nn._module import Module
 from arrayproto.runtime.dask import active_client
@@ -58,14 +58,8 @@ def _plain(value: object) -> Any:
 
 def _concatenated(parts: list[Any]) -> object:
     """Join the members' outputs, which may be tuples, lists or dicts of arrays."""
-    first = parts[0]
-    if first is None or len(parts) == 1:
-        return first
-    if isinstance(first, dict):
-        return {key: _concatenated([part[key] for part in parts]) for key in first}
-    if isinstance(first, tuple | list):
-        return tuple(_concatenated(list(each)) for each in zip(*parts, strict=True))
-    return np.concatenate(parts)
+    by_leaf = zip(*(leaves_like(parts[0], part, "output") for part in parts), strict=True)
+    return rebuilt(parts[0], map(np.concatenate, by_leaf)) if parts[1:] else parts[0]
 
 
 def _call_pickled(pickled: bytes) -> object:

@@ -30,7 +30,7 @@ OVERLAPS = """{0}[1:]={0}[:-1] {0}[:-1]={0}[1:]+1 {0}[1:-1]={0}[2:]-{0}[:-2] {0}
     {0}[{0}>2]=1 {0}[1:-1]+={0}[2:]-{0}[:-2] {0}[0]=2 {0}.fill(1) {0}.sort()
     np.add.at({0},[0,0],1) {0}[[0,-1]]=4""".split()
 SCALARS = ["2", "3", "-1", "0", "0.5", "True", "np.float32(2)", "np.int8(3)", "1j"]
-FOLDS = ["sum", "sum", "sum", "max", "min", "any", "all", "argmax", "argmin", "mean"]
+REDUCTIONS = ["sum", "sum", "sum", "max", "min", "any", "all", "argmax", "argmin", "mean"]
 
 
 class Program:
@@ -49,7 +49,7 @@ class Program:
 
     def run(self, length):
         kinds = [self.unary, self.binary, self.binary, self.binary, self.where, self.cast]
-        kinds += [self.view, self.view, self.roll, self.fold, self.fold, self.centre, self.new]
+        kinds += [self.view, self.view, self.roll, self.reduce, self.reduce, self.centre, self.new]
         kinds += [self.assign, self.update, self.overlap, self.export, self.drop, self.drop]
         kinds += [self.evaluate, self.outer]
         try:
@@ -172,12 +172,12 @@ class Program:
         return (finite * 2 == np.round(finite * 2)).all() and np.abs(finite).sum() < room
 
     def reduction(self, name, keepdims):
-        fold = self.random.choice(FOLDS)
-        if fold in ("sum", "mean") and not self.can_sum_exactly(name):
-            fold = "max"
-        return f"{name}.{fold}(axis={self.axes(name, 'arg' not in fold)}, keepdims={keepdims})"
+        method = self.random.choice(REDUCTIONS)
+        if method in ("sum", "mean") and not self.can_sum_exactly(name):
+            method = "max"
+        return f"{name}.{method}(axis={self.axes(name, 'arg' not in method)}, keepdims={keepdims})"
 
-    def fold(self):
+    def reduce(self):
         self.define(self.reduction(self.pick(), self.random.random() < 0.4))
 
     def centre(self):

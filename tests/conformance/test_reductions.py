@@ -48,8 +48,8 @@ def test_several_axes(axis, wrap, rng):
 @pytest.mark.parametrize("code", "?bBiQefdD")
 def test_result_dtypes(code, wrap, rng):
     def program(x):
-        folds = x.sum(1), x.prod(1), x.mean(1), x.max(1), x.argmax(1), x.all(1)
-        return *folds, x.sum(1, dtype="D"), x.mean(1, dtype="D"), x.real.sum(1, dtype="b")
+        totals = x.sum(1), x.prod(1), x.mean(1), x.max(1), x.argmax(1), x.all(1)
+        return *totals, x.sum(1, dtype="D"), x.mean(1, dtype="D"), x.real.sum(1, dtype="b")
 
     check(program, wrap, rng.integers(0, 3, (5000, 8)).astype(code))
 

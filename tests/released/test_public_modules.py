@@ -42,13 +42,13 @@ def test_a_public_object_is_found_in_the_public_module_that_it_reports(module):
     import_module(module)
     lost = {}
     for (place, name), value in public_objects().items():
-        home = getattr(value, "__module__", None) or "numpy"
+        reported = getattr(value, "__module__", None) or "numpy"
         # What stands in for one of NumPy's functions takes that function's name and module.
-        stands_in = home.partition(".")[0] == "numpy" and place.startswith(
+        stands_in = reported.partition(".")[0] == "numpy" and place.startswith(
             ("arrayproto.numpy", "arrayproto.array_api")
         )
         if place == module and not stands_in:
-            found = getattr(sys.modules.get(home), value.__qualname__, None)
-            if home not in PUBLIC_MODULES or found is not value:
-                lost[name] = f"{home}.{value.__qualname__}"
+            found = getattr(sys.modules.get(reported), value.__qualname__, None)
+            if reported not in PUBLIC_MODULES or found is not value:
+                lost[name] = f"{reported}.{value.__qualname__}"
     assert lost == {}

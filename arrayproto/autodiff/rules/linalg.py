@@ -37,10 +37,7 @@ def _solve_handler(a: Duck, b: Duck) -> Any:
     return _solved(a, b[:, None])[..., 0] if b.ndim == 1 else _solved(a, b)
 
 
-@handles(np.linalg.inv)
-@primitive(a=lambda g, out: -adjoint(out) @ g @ adjoint(out))
-def _inverse(a: Duck) -> Duck:
-    return _inv(a)
+HANDLERS[_inv] = Primitive("inverse", _inv, "a", a=lambda g, out: -adjoint(out) @ g @ adjoint(out))
 
 
 def _of_det(g: Duck, a: Duck, out: Duck) -> Any:
@@ -51,10 +48,7 @@ def _of_det(g: Duck, a: Duck, out: Duck) -> Any:
     return (g * sign)[..., None, None] * ((u * products_of_others(s)[..., None, :]) @ vh)
 
 
-@handles(np.linalg.det)
-@primitive(a=_of_det)
-def _determinant(a: Duck) -> Any:
-    return np.linalg.det(a)
+HANDLERS[np.linalg.det] = Primitive("determinant", np.linalg.det, "a", a=_of_det)
 
 
 @primitive(a=lambda g, a: None if g[1] is None else g[1][..., None, None] * adjoint(_inv(a)))

@@ -12,6 +12,7 @@ from arrayproto.autodiff.tracks import value_of
 from arrayproto.core.handle import Duck
 from arrayproto.core.registry import Function
 from arrayproto.jit.ir.layout import Shape
+from arrayproto.ops.arguments import Axes
 
 _Axes = tuple[int, ...]
 
@@ -63,7 +64,7 @@ def _of_prod(g: Duck, a: Duck, axes: _Axes, keepdims: bool) -> Duck:
     return _expanded(g, axes, keepdims) * others.conj()
 
 
-def _axes(a: Duck, axis: int | _Axes | None) -> _Axes:
+def _axes(a: Duck, axis: Axes) -> _Axes:
     if axis is None or not a.ndim:
         return tuple(range(a.ndim))
     return normalize_axis_tuple(axis, a.ndim)
@@ -79,7 +80,7 @@ def _reduction(function: Function, derivative: Function, default_axis: int | Non
 
     def handler(
         a: Duck,
-        axis: int | _Axes | None = default_axis,
+        axis: Axes = default_axis,
         dtype: Any = None,
         out: None = None,
         keepdims: bool = False,
@@ -131,7 +132,7 @@ def _variance(a: Duck, axes: _Axes, keepdims: bool, ddof: float) -> Any:
 @handles(np.var)
 def _var(
     a: Duck,
-    axis: int | _Axes | None = None,
+    axis: Axes = None,
     dtype: Any = None,
     out: None = None,
     ddof: float = 0,
@@ -149,7 +150,7 @@ def _std(*args: Any, **options: Any) -> object:
 
 
 @handles(np.ptp)
-def _ptp(a: Duck, axis: int | _Axes | None = None, out: None = None, keepdims: bool = False) -> Any:
+def _ptp(a: Duck, axis: Axes = None, out: None = None, keepdims: bool = False) -> Any:
     return a.max(axis, keepdims=keepdims) - a.min(axis, keepdims=keepdims)
 
 

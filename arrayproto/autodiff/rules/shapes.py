@@ -13,13 +13,14 @@ from numpy.typing import DTypeLike
 from arrayproto.autodiff import tracks
 from arrayproto.autodiff.dispatch import NEED_PROTOTYPE, untracked
 from arrayproto.autodiff.gradients import Gradient, Patch
-from arrayproto.autodiff.primitives import HANDLERS, Order, Primitive, handles, primitive, viewed
+from arrayproto.autodiff.primitives import HANDLERS, Primitive, handles, primitive, viewed
 from arrayproto.autodiff.tape import ArraySpec
 from arrayproto.autodiff.tracks import OURS, ViewRule, as_array, holder, lifted, value_of
 from arrayproto.common.trees import instances_in
 from arrayproto.core.handle import Duck, Tracer, backend_of, storage_of, view_of
 from arrayproto.core.registry import Function
 from arrayproto.jit.ir.layout import Shape
+from arrayproto.ops.arguments import Order
 
 
 @handles(np.transpose)

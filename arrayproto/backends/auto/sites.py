@@ -54,7 +54,7 @@ class Site:
 
     Attributes
     ----------
-    like : Array
+    prototype : Array
         An empty array of the device's own type.
     compile_seconds : float
         What a new kernel takes there, beyond what it would on the CPU.
@@ -122,7 +122,7 @@ class Site:
         return self._trouble if monotonic() < self._rests_until else None
 
     def failed(self, error: Exception) -> None:
-        """Keep work away for a while."""
+        """Send no work here for a while."""
         is_full = isinstance(error, MemoryError)
         self._trouble = "out of memory" if is_full else f"it has failed: {error}"
         self._rests_until = monotonic() + (limits.FULL_SECONDS if is_full else limits.FAULT_SECONDS)
@@ -147,7 +147,9 @@ class _Gpus:
 
     def __init__(self) -> None:
         self.opened: dict[str, Site | None] = {}
-        self.is_possible = any(p in sys.modules or find_spec(p) for p in {*GPU_PACKAGES.values()})
+        has_package = any(p in sys.modules or find_spec(p) for p in {*GPU_PACKAGES.values()})
+        # This module may be first imported in the child of a fork, too late for the hooks below.
+        self.is_possible = has_package and gpu.started_by in (None, os.getpid())
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(
                 before=self._move_all_to_host,
@@ -194,7 +196,7 @@ class _Gpus:
     def _give_up(self) -> None:
         for buffer in self._residents():
             buffer.forget_copy()
-        self.is_possible &= not (gpu.is_started or self.opened)
+        self.is_possible &= not (gpu.started_by or self.opened)
         LOCK.release()
 
 
@@ -252,7 +254,7 @@ def opened_gpus() -> list[str]:
 
 def start_seconds(name: str) -> float:
     """Return about what it takes to get a device ready."""
-    return limits.GPU_START_SECONDS if name != "distributed" and not gpu.is_started else 0
+    return limits.GPU_START_SECONDS if name != "distributed" and not gpu.started_by else 0
 
 
 def calibration_seconds(name: str) -> float:

@@ -1,6 +1,7 @@
 """What is installed here, and what the kernel cache holds."""
 
 import platform
+from contextlib import suppress
 from importlib import metadata
 
 from arrayproto.common import VERSION, devices
@@ -38,10 +39,8 @@ def _backend(kind: str) -> list[str]:
 
 def _package(purpose: str, names: str, extra: str) -> list[str]:
     for name in names.split():
-        try:
+        with suppress(metadata.PackageNotFoundError):
             return [name, metadata.version(name), f"for {purpose}"]
-        except metadata.PackageNotFoundError:
-            continue
     return [names.split()[0], "missing", f"for {purpose}: pip install 'arrayproto[{extra}]'"]
 
 

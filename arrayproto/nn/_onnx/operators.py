@@ -14,10 +14,9 @@ from arrayproto.core.handle import Duck
 from arrayproto.core.registry import Function
 from arrayproto.nn import _operations, _windows
 from arrayproto.nn._onnx.graph import TRANSLATIONS, ExportError, Graph, Symbol, example
+from arrayproto.ops.arguments import Axes
 from arrayproto.ops.composed.einstein import as_subscripts
 from arrayproto.ops.composed.rebinding import call_rebound
-
-Axis = int | tuple[int, ...] | None
 
 _FAR = 2**62  # past the end of any axis
 
@@ -78,7 +77,7 @@ def _erf(graph: Graph, x: Symbol) -> Symbol:
     return graph.add("Erf", [x], np.vectorize(math.erf, [x.dtype])(x.value))
 
 
-def _spread(x: Symbol, axis: Axis = None, *, ddof: float = 0, keepdims: bool = False) -> Any:
+def _spread(x: Symbol, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Any:
     count = x.size // x.value.sum(axis).size
     return np.square(x - x.mean(axis, keepdims=True)).sum(axis, keepdims=keepdims) / (count - ddof)
 
@@ -111,7 +110,7 @@ def _logaddexp(x: Duck, y: Duck) -> Duck:
     return np.maximum(x, y) + np.log1p(np.exp(-gap))
 
 
-def _any(a: Symbol, axis: Axis = None, keepdims: bool = False) -> Any:
+def _any(a: Symbol, axis: Axes = None, keepdims: bool = False) -> Any:
     return (a != 0).astype(int).max(axis, keepdims=keepdims) > 0
 
 
@@ -186,7 +185,7 @@ for _function in (np.zeros, np.ones, np.empty, np.full, np.arange, np.eye, np.tr
 
 
 def _reduction(
-    kind: str, function: Function, graph: Graph, a: Symbol, axis: Axis = None, **options: Any
+    kind: str, function: Function, graph: Graph, a: Symbol, axis: Axes = None, **options: Any
 ) -> Symbol:
     _refuse(options.keys() - {"dtype", "keepdims"})
     value = function(a.value, axis, **options)
@@ -201,7 +200,7 @@ for _name in ("sum", "mean", "prod", "max", "min", "amax", "amin"):
 
 
 def _search(
-    function: Function, graph: Graph, a: Symbol, axis: Axis = None, *, keepdims: bool = False
+    function: Function, graph: Graph, a: Symbol, axis: Axes = None, *, keepdims: bool = False
 ) -> Any:
     if axis is None:
         position = function(a.ravel(), 0)
@@ -256,7 +255,7 @@ def _reshape(graph: Graph, a: Symbol, shape: Any) -> Symbol:
 
 
 @_translates(np.transpose)
-def _transpose(graph: Graph, a: Symbol, axes: Axis = None) -> Symbol:
+def _transpose(graph: Graph, a: Symbol, axes: Axes = None) -> Symbol:
     order = list(range(a.ndim)[::-1] if axes is None else normalize_axis_tuple(axes, a.ndim))
     if a.ndim < 2:
         return a

@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 
 from arrayproto.common.errors import DeclinedError
 from arrayproto.common.trees import map_instances
-from arrayproto.core.handle import Handle, view_of
+from arrayproto.core.handle import Handle, Options, view_of
 from arrayproto.core.registry import Function
 from arrayproto.jit.ir import layout
 from arrayproto.jit.ir.ops import DType
-from arrayproto.ops.arguments import Options
+from arrayproto.ops.arguments import declining
 from arrayproto.runtime import views
 
 _MINIATURE_EXTENT = 3
@@ -43,11 +43,8 @@ def _miniature(array: Handle) -> NDArray[Any]:
 def dry_run(function: Function, args: Iterable[object], options: Options) -> Any:
     """Return NumPy's result for a call on miniatures, or decline if NumPy raises an error."""
     args, options = map_instances(_miniature, (args, options), Handle)
-    try:
-        with np.errstate(all="ignore"):
-            model = function(*args, **options)
-    except Exception:
-        raise DeclinedError from None
+    with declining(Exception), np.errstate(all="ignore"):
+        model = function(*args, **options)
     parts = model if isinstance(model, tuple | list) else [model]
     if any(type(part) is np.ndarray and not views.is_writeable(part) for part in parts):
         raise DeclinedError  # the call returns a view, and only the fallback can keep it one

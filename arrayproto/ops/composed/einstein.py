@@ -12,7 +12,7 @@ import numpy as np
 from arrayproto.common.errors import DeclinedError
 from arrayproto.core.handle import Duck, Handle
 from arrayproto.jit.ir import layout
-from arrayproto.ops.arguments import as_handle, decline_if, on_device
+from arrayproto.ops.arguments import as_owner, decline_if, declining, on_device
 from arrayproto.ops.composed.dry_runs import dry_run
 from arrayproto.ops.register import fused
 
@@ -134,10 +134,8 @@ def _einsum(
 ) -> object:
     if options or not (isinstance(args[0], str) or all(type(x) is list for x in args[1::2])):
         raise DeclinedError
-    try:
+    with declining(IndexError, TypeError):
         subscripts, operands = as_subscripts(args)
-    except (IndexError, TypeError):
-        raise DeclinedError from None
     operands = [on_device(prototype, operand) for operand in operands]
     model = dry_run(np.einsum, (subscripts, *operands), {"optimize": optimize})
     # With more than two operands NumPy makes no intermediate array, and ours could be huge.
@@ -149,6 +147,4 @@ def _einsum(
         return result[()]
     order = layout.stride_order(model.strides)
     result = result.transpose(order).astype(model.dtype, "C", copy=False)
-    result = result.transpose(np.argsort(order))
-    as_handle(result)._clear_base()
-    return result
+    return as_owner(result.transpose(np.argsort(order)))

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from arrayproto.common.trees import map_instances
 from arrayproto.core.handle import Duck, Handle
 from arrayproto.jit.ir.layout import Shape
-from arrayproto.ops.arguments import Axis, Order, as_handle, decline_if, on_device
+from arrayproto.ops.arguments import Axis, Order, as_owner, decline_if, on_device
 from arrayproto.ops.composed.dry_runs import dry_run
 from arrayproto.ops.register import composed, fused
 
@@ -78,9 +78,7 @@ def _repeat(prototype: Handle, /, a: ArrayLike, repeats: ArrayLike, axis: Axis =
         return a.take(np.repeat(np.arange(a.shape[axis]), counts), axis)
     before, after = a.shape[: axis + 1], a.shape[axis + 1 :]
     repeated = np.broadcast_to(np.expand_dims(a, axis + 1), (*before, repeats, *after))
-    result = repeated.copy().reshape(*before[:-1], before[-1] * repeats, *after)
-    as_handle(result)._clear_base()
-    return result
+    return as_owner(repeated.copy().reshape(*before[:-1], before[-1] * repeats, *after))
 
 
 @composed(np.place)

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from arrayproto.core.handle import Handle
 from arrayproto.jit.ir import layout
 from arrayproto.jit.ir.ops import DType
-from arrayproto.ops.arguments import decline_if, into, on_device
+from arrayproto.ops.arguments import as_owner, decline_if, into, on_device
 from arrayproto.ops.composed.dry_runs import dry_run
 
 # Takes two stacks of matrices and the dtype of their product.
@@ -29,8 +29,7 @@ def matmul(
         raise ValueError(f"matmul: the shapes {a.shape} and {b.shape} do not fit together")
     left, right = (np.broadcast_to(x, stack + x.shape[-2:]) for x in (left, right))
     shape = stack + a.shape[-2:-1] + b.shape[-1:] * (b.ndim > 1)
-    result = multiply(left, right, dtype).reshape(shape)
-    result._clear_base()
+    result = as_owner(multiply(left, right, dtype).reshape(shape))
     return into(out, result) if out is not None else result if shape else result[()]
 
 

@@ -24,7 +24,7 @@ from arrayproto.common.trees import Kinds, instances_in, map_results
 from arrayproto.core.handle import Handle, Slots, Tracer, backend_of, refuse_masked, view_of
 from arrayproto.core.registry import Function
 from arrayproto.jit.ir.ops import DType
-from arrayproto.ops.arguments import Options, decline_if
+from arrayproto.ops.arguments import decline_if, declining
 
 _prototype: ContextVar[object] = ContextVar("arrayproto_prototype")
 _AN_NDARRAY = np.empty(0)
@@ -157,7 +157,7 @@ def _rebound(function: Function) -> Any:
 
 
 def call_rebound(
-    function: Function, prototype: object, args: Iterable[object], options: Options
+    function: Function, prototype: object, args: Iterable[object], options: dict[str, Any]
 ) -> Any:
     """Run the Python code of a NumPy function, whose new arrays are like `prototype`."""
     token = _prototype.set(prototype)
@@ -180,11 +180,9 @@ def run_rebound(
     arrays = [prototype, *instances_in((args, options), Handle)]
     largest = max(arrays, key=lambda array: view_of(array).size)
     prototype = largest if backend_of(largest) is backend_of(prototype) else prototype
-    try:
-        with config(fallback="raise"):  # one fallback for the whole call is cheaper than several
-            result = call_rebound(function, prototype, args, options)
-    except _REFUSALS:
-        raise DeclinedError from None
+    # One fallback for the whole call is cheaper than several.
+    with declining(*_REFUSALS), config(fallback="raise"):
+        result = call_rebound(function, prototype, args, options)
 
     given = (*args[1:], options.get("out"))
 

@@ -13,7 +13,7 @@ from arrayproto.core.handle import Duck, Handle, refuse_masked, view_of
 from arrayproto.core.recording import WEAK_SCALARS, geometry
 from arrayproto.jit.ir import layout
 from arrayproto.jit.ir.ops import DTYPES, DType
-from arrayproto.ops.arguments import Axis, as_duck, as_handle, decline_if, on_device
+from arrayproto.ops.arguments import Axis, as_duck, as_handle, as_owner, decline_if, on_device
 from arrayproto.ops.fused import assignment
 from arrayproto.ops.register import composed
 
@@ -169,9 +169,7 @@ def get(gather: Gather, prototype: Handle, array: Duck, key: Any) -> object:
     if selection.is_empty:
         nothing = np.empty(selection.picked + selection.rest, array.dtype)
         return prototype._new_like(selection.as_result(nothing), None)
-    result = selection.as_result(gather(selection))
-    as_handle(result)._clear_base()
-    return result
+    return as_owner(selection.as_result(gather(selection)))
 
 
 def put(scatter: Scatter, prototype: Handle, array: Duck, key: Any, value: object) -> Any:

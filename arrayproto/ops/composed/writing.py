@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from arrayproto.common.errors import DeclinedError
 from arrayproto.core.handle import Duck, Handle, buffer_of, storage_of, view_of
 from arrayproto.core.recording import WEAK_SCALARS
 from arrayproto.core.registry import Function
-from arrayproto.ops.arguments import Axis, decline_if, on_device
+from arrayproto.ops.arguments import Axis, decline_if, declining, on_device
 from arrayproto.ops.register import composed, fused
 from arrayproto.runtime import views
 
@@ -57,10 +56,8 @@ def _putmask(prototype: Duck, a: Duck, /, mask: ArrayLike, values: ArrayLike) ->
     decline_if(a is not prototype or np.shape(mask) != a.shape)
     decline_if(np.shape(values) not in ((), a.shape))
     casting = "same_kind" if type(values) in WEAK_SCALARS else "safe"
-    try:
+    with declining(TypeError):
         _copyto(prototype, a, values, casting, on_device(prototype, mask).astype(bool, copy=False))
-    except TypeError:
-        raise DeclinedError from None
 
 
 @composed(np.put, np.ndarray.put)

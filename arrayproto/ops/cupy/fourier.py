@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from arrayproto.common.errors import DeclinedError
 from arrayproto.core.handle import Duck, Handle
-from arrayproto.ops.arguments import on_device
+from arrayproto.ops.arguments import decline_if, on_device
 from arrayproto.ops.cupy.calls import native
 from arrayproto.ops.cupy.routine import Routine, as_given
 from arrayproto.ops.cupy.table import in_cupy
@@ -26,8 +25,7 @@ def _register_one_axis(name: str) -> None:
         prototype: Handle, a: Duck, n: Any = None, axis: int = -1, norm: Any = None, out: Any = None
     ) -> object:
         a = on_device(prototype, a)
-        if n is not None and (type(n) is not int or n < 1):
-            raise DeclinedError
+        decline_if(n is not None and (type(n) is not int or n < 1))
         if a.dtype.kind == "c":
             a = a.copy("K")
             imaginary = np.moveaxis(a.imag, normalize_axis_index(axis, a.ndim), 0)

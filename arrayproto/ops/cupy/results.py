@@ -10,6 +10,7 @@ from arrayproto.core.handle import Handle, view_of
 from arrayproto.core.recording import Recording, records
 from arrayproto.jit.ir import layout
 from arrayproto.jit.ir.ops import DTYPES, DType
+from arrayproto.ops.arguments import decline_if
 from arrayproto.ops.cupy.bridge import from_cupy
 from arrayproto.runtime import views
 from arrayproto.runtime.gpu.cuda.runtime import cupy
@@ -29,8 +30,7 @@ def conformed(prototype: Handle, result: Any, model: Any, taken: list[object]) -
     array: Any = (
         from_cupy(prototype, result) if is_cupys else prototype._adopted(np.asarray(result))
     )
-    if array.ndim != np.ndim(model) or np.asarray(model).dtype not in DTYPES:
-        raise DeclinedError
+    decline_if(array.ndim != np.ndim(model) or np.asarray(model).dtype not in DTYPES)
     if type(model) is not np.ndarray:
         return type(model)(array[()])
     if not array.size:

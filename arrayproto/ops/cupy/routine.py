@@ -1,6 +1,6 @@
 """Call a CuPy function so that the outcome is NumPy's."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -10,18 +10,15 @@ import numpy as np
 from arrayproto.common.errors import DeclinedError
 from arrayproto.common.trees import instances_in, map_instances
 from arrayproto.core import fallback
-from arrayproto.core.handle import Duck, Handle, view_of
+from arrayproto.core.handle import Args, Duck, Handle, Options, view_of
 from arrayproto.core.recording import WEAK_SCALARS
 from arrayproto.core.registry import Function
 from arrayproto.jit.ir.ops import DType
-from arrayproto.ops.arguments import into, is_understood, on_device
+from arrayproto.ops.arguments import decline_if, into, is_understood, on_device
 from arrayproto.ops.composed.dry_runs import dry_run
 from arrayproto.ops.cupy.bridge import device_buffer_of
 from arrayproto.ops.cupy.calls import call_cupy
 from arrayproto.ops.cupy.results import conformed
-
-Args = Sequence[object]
-Options = dict[str, object]
 
 # Takes one array of a call and the dtype that all of them promote to. Returns what CuPy is given.
 Preparation = Callable[[Duck, DType], Duck]
@@ -60,8 +57,7 @@ def unflushed(array: Duck, common: DType) -> Duck:
 def comparable(array: Duck, common: DType) -> Duck:
     """Prepare an array for sorting or searching. CuPy sorts NaN with the sign bit set first."""
     is_rounded = array.dtype.kind in "iu" and array.itemsize == 8 and common.kind in "fc"
-    if is_rounded and max(int(array.max()), -int(array.min())) > 2**53:
-        raise DeclinedError
+    decline_if(is_rounded and max(int(array.max()), -int(array.min())) > 2**53)
     array = unflushed(promoted(array, common), common)
     return np.where(np.isnan(array), np.nan, array) if array.dtype.kind == "f" else array
 
@@ -105,8 +101,7 @@ class Routine:
             raise DeclinedError
         args, options = self._uploaded(prototype, args, options)
         model, arrays = dry_run(function, args, options), instances_in((args, options), Handle)
-        if self.needs_finite and not all(map(_is_finite, arrays)):
-            raise DeclinedError
+        decline_if(self.needs_finite and not all(map(_is_finite, arrays)))
         common = np.result_type(*(view_of(array).dtype for array in arrays))
         options = {name: value for name, value in options.items() if name not in self.ignored}
         args, options = map_instances(lambda x: self.prepare(x, common), (args, options), Handle)
@@ -123,10 +118,8 @@ class Routine:
         leading = list(map(upload, args[: self.operands]))
         others: list[Any] = list(args[self.operands :])
         if self.joins and others and type(others[0]) in (list, tuple):
-            if any(type(part) in WEAK_SCALARS for part in others[0]):
-                raise DeclinedError
+            decline_if(any(type(part) in WEAK_SCALARS for part in others[0]))
             others[0] = list(map(upload, others[0]))
-        if not is_understood([*others, *options.values()]):
-            raise DeclinedError
+        decline_if(not is_understood([*others, *options.values()]))
         others, options = map_instances(upload, (others, options), (Handle, np.ndarray))
         return [*leading, *others], options

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from arrayproto.common.errors import DeclinedError
 from arrayproto.core.handle import Duck, storage_of
+from arrayproto.ops.arguments import decline_if
 from arrayproto.ops.composed.selection import Selection, get, put, update
 from arrayproto.ops.cupy import bridge
 from arrayproto.ops.cupy.calls import call_cupy, native
@@ -35,8 +35,7 @@ def _last_occurrences(selection: Selection) -> Any:
 
 def _scatter(selection: Selection, rows: Duck, ufunc: np.ufunc | None) -> None:
     view, indices = selection.view, selection.indices
-    if ufunc in _EXTREMES and view.dtype.kind not in "iu":
-        raise DeclinedError  # CuPy's would drop NaN
+    decline_if(ufunc in _EXTREMES and view.dtype.kind not in "iu")  # CuPy's would drop NaN
     if ufunc is None and not selection.is_distinct:
         winners = _last_occurrences(selection)
         rows, indices = rows[winners], [index[winners] for index in indices]

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from arrayproto.common.errors import DeclinedError
 from arrayproto.core.handle import Handle, backend_of, storage_of, view_of
+from arrayproto.ops.arguments import decline_if
 from arrayproto.ops.composed.rebinding import run_rebound
 from arrayproto.ops.cupy.bridge import from_cupy
 from arrayproto.ops.cupy.calls import call_cupy, native
@@ -83,8 +83,7 @@ def _register(routine: Routine, name: str) -> None:
     def call(prototype: Handle, /, *args: object, **options: object) -> object:
         if name in ("matmul", "dot") and not options and _is_plain_product(prototype, args):
             return from_cupy(prototype, call_cupy(prototype, cupy().matmul, *args))
-        if condition is not None and not condition(*args, **options):
-            raise DeclinedError
+        decline_if(condition is not None and not condition(*args, **options))
         return routine.run(prototype, function, theirs, args, options)
 
 

@@ -14,7 +14,7 @@ from arrayproto.core.handle import Duck, Handle
 from arrayproto.core.registry import Function
 from arrayproto.jit.ir import layout
 from arrayproto.jit.ir.ops import DTYPES, IDENTITIES, DType, keeps_order
-from arrayproto.ops.arguments import into, on_device
+from arrayproto.ops.arguments import decline_if, into, on_device
 from arrayproto.ops.composed.dry_runs import dry_run
 from arrayproto.ops.dask.blocks import assembled, blocks_of, edges_of, native, task, unpermuted
 from arrayproto.runtime.dask import tasks
@@ -66,8 +66,7 @@ def _register_scan(ufunc: np.ufunc, default_axis: int | None, *functions: Functi
         a = on_device(prototype, a)
         model = dry_run(functions[0], (a, axis, dtype), {})
         is_one_axis = axis is None or isinstance(axis, Integral)
-        if model.dtype not in DTYPES or not is_one_axis or not a.ndim:
-            raise DeclinedError
+        decline_if(model.dtype not in DTYPES or not is_one_axis or not a.ndim)
         result = _scan(ufunc, a.ravel() if axis is None else a, int(axis or 0), model)
         return result if out is None else into(out, result)
 
@@ -88,8 +87,7 @@ def _lines(function: Function, a: Duck, axis: object, **options: Any) -> Duck:
     call = partial(function, axis=axis, **options)
     chunks = {cell: task(function.__name__, call, b) for cell, b in blocks_of(a, edges).items()}
     length = _result_length(function, a.shape[axis], options.get("n"))
-    if not length:
-        raise DeclinedError
+    decline_if(not length)
     edges = (*edges[:axis], (0, length), *edges[axis + 1 :])
     return _in_order_of(model, assembled(a, edges, model.dtype, chunks))
 
@@ -123,8 +121,7 @@ def _register_several_axes(
         norm: object = None,
         out: object = None,
     ) -> object:
-        if s is not None or out is not None or not (axes is None or len(axes)):
-            raise DeclinedError
+        decline_if(s is not None or out is not None or not (axes is None or len(axes)))
         *leading, final = range(on_device(prototype, a).ndim) if axes is None else axes
         a = last(a, axis=final, norm=norm)
         for axis in reversed(leading):
@@ -145,8 +142,7 @@ def _register_ordering(function: Function, *methods: Function) -> None:
     def order(
         prototype: Handle, /, a: Duck, axis: Any = -1, kind: Any = None, *rest: Any, **options: Any
     ) -> object:
-        if rest or not on_device(prototype, a).ndim:
-            raise DeclinedError
+        decline_if(rest or not on_device(prototype, a).ndim)
         a, axis = (a.ravel(), 0) if axis is None else (a, axis)
         return _lines(function, a, axis, kind=kind, **options)
 
@@ -161,8 +157,7 @@ def _bincount(
 ) -> object:
     arrays = [on_device(prototype, array) for array in (x, weights) if array is not None]
     dtype = dry_run(np.bincount, arrays, {"minlength": minlength}).dtype
-    if arrays[0].shape != arrays[-1].shape or arrays[0].min() < 0:
-        raise DeclinedError
+    decline_if(arrays[0].shape != arrays[-1].shape or arrays[0].min() < 0)
     length, edges = max(int(arrays[0].max()) + 1, minlength), edges_of(arrays[0])
     blocks = zip(*(blocks_of(array, edges).values() for array in arrays), strict=True)
     counts = [task("bincount", partial(np.bincount, minlength=length), *pair) for pair in blocks]

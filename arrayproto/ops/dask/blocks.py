@@ -15,6 +15,7 @@ from arrayproto.core.handle import Duck, Handle, backend_of, buffer_of, storage_
 from arrayproto.core.registry import Function
 from arrayproto.jit.ir import layout
 from arrayproto.jit.ir.ops import DType
+from arrayproto.ops.arguments import as_duck, as_handle, as_owner
 from arrayproto.ops.composed.joining import concatenate
 from arrayproto.ops.register import in_scope
 from arrayproto.runtime import views
@@ -37,7 +38,7 @@ cluster_of = cast("Callable[[Handle | Duck], ClusterBackend]", backend_of)
 
 
 def _materialised(array: Handle | Duck) -> tuple[NDArray[Any], ChunkedBuffer]:
-    return cast("Handle", array)._materialised(), chunked(buffer_of(array))
+    return as_handle(array)._materialised(), chunked(buffer_of(array))
 
 
 def has_chunks(array: Handle) -> bool:
@@ -101,11 +102,9 @@ def assembled(
     with LOCK:
         backend.schedule(list(chunks.values()), data.nbytes)
         backend.flush()
-    return cast("Duck", cast("Handle", prototype)._placed(data, buffer, 0))
+    return as_duck(as_handle(prototype)._placed(data, buffer, 0))
 
 
 def unpermuted(array: Duck, order: Sequence[int]) -> Duck:
     """Undo ``transpose(order)`` on a temporary array. The result passes for its memory's owner."""
-    result = array.transpose(np.argsort(order))
-    cast("Handle", result)._clear_base()
-    return result
+    return as_owner(array.transpose(np.argsort(order)))

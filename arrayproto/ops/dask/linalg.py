@@ -8,10 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arrayproto.common import limits
-from arrayproto.common.errors import DeclinedError
 from arrayproto.core.handle import Duck, Handle
 from arrayproto.jit.ir.ops import DType
-from arrayproto.ops.arguments import on_device
+from arrayproto.ops.arguments import decline_if, on_device
 from arrayproto.ops.composed.dry_runs import dry_run
 from arrayproto.ops.composed.products import dot, matmul
 from arrayproto.ops.dask.blocks import assembled, blocks_of, cluster_of, edges_of, native, task
@@ -65,12 +64,10 @@ class _TallQR:
     """The R of a tall matrix, found from the R of each block of rows, and a method for its Q."""
 
     def __init__(self, a: Duck) -> None:
-        if a.ndim != 2 or len(a) < 2 * a.shape[1]:
-            raise DeclinedError
+        decline_if(a.ndim != 2 or len(a) < 2 * a.shape[1])
         self.a, width, wide = a, a.shape[1], np.promote_types(a.dtype, float)
         count = len(edges_of(a, [1])[0]) - 1
-        if count * width**2 * wide.itemsize > cluster_of(a).gather_limit:
-            raise DeclinedError
+        decline_if(count * width**2 * wide.itemsize > cluster_of(a).gather_limit)
         self.edges = partition.even_edges(len(a), min(count, len(a) // width)), (0, width)
         self.blocks = blocks_of(a, self.edges)
         triangles = [task("qr", partial(_triangle, wide), block) for block in self.blocks.values()]
@@ -96,8 +93,7 @@ def _top_of_q(dtype: DType, block: NDArray[Any]) -> object:
 
 @native(np.linalg.qr)
 def _qr(prototype: Handle, /, a: Duck, mode: str = "reduced") -> object:
-    if mode not in ("reduced", "r"):
-        raise DeclinedError
+    decline_if(mode not in ("reduced", "r"))
     model = dry_run(np.linalg.qr, (on_device(prototype, a),), {})
     factors, dtype = _TallQR(a), model.R.dtype
     r = prototype._adopted(factors.r.astype(dtype))
@@ -113,8 +109,7 @@ def _svd(
     compute_uv: bool = True,
     hermitian: bool = False,
 ) -> object:
-    if hermitian or (full_matrices and compute_uv):
-        raise DeclinedError
+    decline_if(hermitian or (full_matrices and compute_uv))
     model = dry_run(np.linalg.svd, (on_device(prototype, a),), {})
     factors = _TallQR(a)
     u, s, vh = np.linalg.svd(factors.r)

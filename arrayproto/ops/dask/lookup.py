@@ -1,7 +1,7 @@
 """Sets, and functions that look each element up in a table which every task has whole."""
 
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +10,7 @@ from arrayproto.common.errors import DeclinedError
 from arrayproto.common.trees import instances_in
 from arrayproto.core.handle import Duck, Handle
 from arrayproto.core.registry import Function
-from arrayproto.ops.arguments import on_device
+from arrayproto.ops.arguments import as_duck, decline_if, on_device
 from arrayproto.ops.composed.dry_runs import dry_run
 from arrayproto.ops.dask.blocks import assembled, blocks_of, cluster_of, edges_of, native, task
 from arrayproto.runtime.dask.buffer import Block
@@ -35,8 +35,7 @@ def _register_lookup(function: Function, operands: int, position: int = 0) -> No
     def look_up(prototype: Handle, /, *args: object, **options: object) -> Duck:
         arrays, rest = [on_device(prototype, x) for x in args[:operands]], args[operands:]
         has_other_arrays = instances_in((rest, options), Handle)
-        if len(arrays) < operands or has_other_arrays or not all(x.ndim for x in arrays):
-            raise DeclinedError
+        decline_if(len(arrays) < operands or has_other_arrays or not all(x.ndim for x in arrays))
         dtype = dry_run(function, (*arrays, *rest), options).dtype
         queries = arrays.pop(position)
         if function is np.digitize:
@@ -80,12 +79,11 @@ def _unique(
     ar = on_device(prototype, ar)
     if return_index or options.get("axis") is not None or not ar.ndim or ar.dtype.kind == "c":
         raise DeclinedError
-    if not options.get("equal_nan", True) and np.isnan(ar).any():
-        raise DeclinedError
+    decline_if(not options.get("equal_nan", True) and np.isnan(ar).any())
     count = partial(np.unique, return_counts=True)
     parts = [task("unique", count, block) for block in blocks_of(ar, edges_of(ar)).values()]
     (merged,) = cluster_of(prototype).engine.gather([tree_reduce("unique", _merged, parts)])
     values, counts = map(prototype._adopted, merged)
-    inverse = [np.searchsorted(cast("Duck", values), ar)] if return_inverse else []
+    inverse = [np.searchsorted(as_duck(values), ar)] if return_inverse else []
     results = values, *inverse, *[counts] * bool(return_counts)
     return results if results[1:] else values

@@ -2,6 +2,7 @@
 
 import pickle
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import partial, reduce
 from typing import Any
 
@@ -24,16 +25,13 @@ from arrayproto.runtime.dask.jobs import tree_reduce
 
 def _chunked_operand(prototype: Handle, value: object) -> Duck:
     """Return an operand as an array with chunks, or raise an error that says why it has none."""
-    try:
-        array: Duck | None = on_device(prototype, value)
-    except DeclinedError:
-        array = None
-    if array is None or not array.ndim:
-        raise TypeError(
-            "only an array of numbers with at least one axis and one element is held in chunks; "
-            "use np.asarray(x) for this one"
-        )
-    return array
+    with suppress(DeclinedError):
+        if (array := on_device(prototype, value)).ndim:
+            return array
+    raise TypeError(
+        "only an array of numbers with at least one axis and one element is held in chunks; "
+        "use np.asarray(x) for this one"
+    )
 
 
 def _aligned(

@@ -9,7 +9,7 @@ import operator
 from collections.abc import Callable
 from functools import partial
 from itertools import accumulate
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +18,7 @@ from arrayproto.common.errors import DeclinedError
 from arrayproto.core.handle import Duck, Handle
 from arrayproto.jit.ir.layout import Shape
 from arrayproto.jit.ir.ops import DType
-from arrayproto.ops.arguments import on_device
+from arrayproto.ops.arguments import as_duck, as_handle, decline_if, on_device
 from arrayproto.ops.composed.selection import Selection, get, put, update
 from arrayproto.ops.dask.blocks import assembled, blocks_of, cluster_of, edges_of, native, task
 from arrayproto.runtime.dask import partition
@@ -41,7 +41,7 @@ def _where_true(mask: Duck, rows: Edges, rest: Shape, dtype: DType, recipe: _Rec
     counts = cluster_of(mask).engine.gather(counting)
     found = [number for number, count in enumerate(counts) if count]
     if not found:
-        return cast("Duck", cast("Handle", mask)._new_like(np.empty((0, *rest), dtype), None))
+        return as_duck(as_handle(mask)._new_like(np.empty((0, *rest), dtype), None))
     edges = tuple(accumulate((int(counts[number]) for number in found), initial=0))
     chunks = {(at, *[0] * len(rest)): recipe(n, masks[n]) for at, n in enumerate(found)}
     return assembled(mask, (edges, *uncut(rest)), dtype, chunks)
@@ -64,8 +64,7 @@ def _flatnonzero(prototype: Handle, /, a: Duck) -> Duck:
 
 @native(np.nonzero, np.ndarray.nonzero, np.where)
 def _nonzero(prototype: Handle, /, a: Duck, *others: object) -> tuple[Duck, ...]:
-    if others or not on_device(prototype, a).ndim:
-        raise DeclinedError
+    decline_if(others or not on_device(prototype, a).ndim)
     flat, strides = _flatnonzero(prototype, a), np.cumprod((1, *a.shape[:0:-1]))[::-1].tolist()
     return tuple(flat // stride % n for stride, n in zip(strides, a.shape, strict=True))
 

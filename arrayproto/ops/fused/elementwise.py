@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from arrayproto.common.errors import DeclinedError
-from arrayproto.core.handle import Duck, Handle, backend_of, view_of
+from arrayproto.core.handle import Duck, Handle, Options, backend_of, view_of
 from arrayproto.core.recording import (
     WEAK_SCALARS,
     Loop,
@@ -24,7 +24,7 @@ from arrayproto.core.recording import (
 from arrayproto.jit.ir import signals
 from arrayproto.jit.ir.nodes import Node
 from arrayproto.jit.ir.ops import BOOL, SCALAR, WHERE, Op, is_numpys, wraps_python
-from arrayproto.ops.arguments import Options, is_recordable
+from arrayproto.ops.arguments import is_recordable
 from arrayproto.ops.register import rule
 
 _OPTIONS = frozenset(["out", "where", "dtype", "casting", "subok"])

@@ -15,12 +15,10 @@ from arrayproto.core.handle import Duck, Handle, backend_of, refuse_masked, view
 from arrayproto.core.recording import Recording, is_worth_recording, own, records
 from arrayproto.core.registry import Function
 from arrayproto.jit.ir import layout, nodes
-from arrayproto.jit.ir.ops import DTYPES
+from arrayproto.jit.ir.ops import DOUBLE, DTYPES, INT64
 from arrayproto.ops.arguments import DTypeArg, Order, as_handle
 from arrayproto.ops.fused.creation import filled
 from arrayproto.ops.register import rule
-
-_INT64, _DOUBLE = np.dtype(np.int64), np.dtype(np.float64)
 
 
 def _large_shape(prototype: Handle, shape: Any) -> layout.Shape | None:
@@ -73,8 +71,8 @@ _register_uniform(np.full, "fill_value")
 
 @records
 def _positions(prototype: Handle, length: int) -> Any:
-    positions = nodes.index((length,), (1,), _INT64)
-    return Recording(prototype, length).array(nodes.copy(positions, (length,), (1,), _INT64))
+    positions = nodes.index((length,), (1,), INT64)
+    return Recording(prototype, length).array(nodes.copy(positions, (length,), (1,), INT64))
 
 
 @rule(np.arange, grows=True)
@@ -87,13 +85,13 @@ def _arange(prototype: Handle, /, *args: Any, dtype: DTypeArg = None, **options:
     span = (stop - start) / step if step else 0
     if not 0 < span < 2**52 or _large_shape(prototype, length := math.ceil(span)) is None:
         return NotImplemented
-    inferred = _DOUBLE if float in map(type, numbers) else _INT64
+    inferred = DOUBLE if float in map(type, numbers) else INT64
     dtype = inferred if dtype is None else np.dtype(dtype)
-    if inferred == _INT64 and dtype in DTYPES and _holds_integers(dtype, start, stop):
+    if inferred == INT64 and dtype in DTYPES and _holds_integers(dtype, start, stop):
         return (_positions(prototype, length) * step + start).astype(dtype, copy=False)
     # NumPy takes the step from the first two elements, and only fills in the others.
     first, second = float(start), float(start + step)
-    if dtype != _DOUBLE or first + (second - first) != second:
+    if dtype != DOUBLE or first + (second - first) != second:
         return NotImplemented
     return _positions(prototype, length) * (second - first) + first
 

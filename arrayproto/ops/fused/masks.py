@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from arrayproto.common.errors import DeclinedError
 from arrayproto.common.hooks import Cause
 from arrayproto.core import evaluation
 from arrayproto.core.handle import Handle, backend_of, storage_of, view_of
@@ -19,6 +18,7 @@ from arrayproto.jit.ir import layout, nodes
 from arrayproto.jit.ir.buffer import Buffer
 from arrayproto.jit.ir.nodes import Node
 from arrayproto.jit.ir.ops import BOOL, CAST, DTYPES, SCALAR, SELECT, WHERE, is_numpys
+from arrayproto.ops.arguments import decline_if
 from arrayproto.ops.fused.assignment import NUMBERS, number
 from arrayproto.runtime import views
 from arrayproto.runtime.base import Backend
@@ -84,8 +84,7 @@ def _on_all_elements(value: Node, mask: Node, done: dict[Node, Node]) -> Node:
     op = value.op
     if value not in done:
         is_simple = op in (CAST, WHERE) or (type(op) is np.ufunc and op.nout == 1 and is_numpys(op))
-        if not is_simple or all(arg.op is SCALAR for arg in value.args):
-            raise DeclinedError
+        decline_if(not is_simple or all(arg.op is SCALAR for arg in value.args))
         args = [_on_all_elements(arg, mask, done) for arg in value.args]
         done[value] = nodes.elementwise(op, args, value.dtype)
     return done[value]

@@ -9,11 +9,11 @@ from arrayproto.core.handle import Handle, view_of
 from arrayproto.core.recording import Recording, records
 from arrayproto.jit.ir import nodes
 from arrayproto.jit.ir.nodes import Node
-from arrayproto.jit.ir.ops import BITCAST, CAST, DType, Op
+from arrayproto.jit.ir.ops import BITCAST, CAST, SINGLE, DType, Op
 from arrayproto.ops.arguments import is_recordable
 from arrayproto.ops.fused.creation import strides_like
 
-_UINT32, _SINGLE = np.dtype(np.uint32), np.dtype(np.float32)
+_UINT32 = np.dtype(np.uint32)
 _HALF_A_WORD = nodes.scalar(16, _UINT32)
 
 
@@ -49,7 +49,7 @@ def record_widening(bits: object, dtype: DType) -> Any:
     node = recording.node(bits)
     if data.dtype.kind == "u":
         shifted = then(np.left_shift, _UINT32, then(CAST, _UINT32, node), _HALF_A_WORD)
-        node = then(BITCAST, _SINGLE, shifted)
+        node = then(BITCAST, SINGLE, shifted)
     return recording.array(then(CAST, dtype, node))
 
 

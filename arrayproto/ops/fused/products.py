@@ -7,10 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from arrayproto.common import limits
-from arrayproto.core.handle import Duck, Handle, backend_of, view_of
+from arrayproto.core.handle import Duck, Handle, Options, backend_of, view_of
 from arrayproto.core.recording import as_operands, geometry, own
 from arrayproto.core.registry import register
-from arrayproto.ops.arguments import Options
 from arrayproto.ops.register import rule
 from arrayproto.runtime.base import Scope
 

@@ -14,11 +14,9 @@ from arrayproto.core.recording import Recording, is_pending, is_worth_recording,
 from arrayproto.core.registry import Function
 from arrayproto.jit.ir import layout, nodes
 from arrayproto.jit.ir.nodes import Node
-from arrayproto.jit.ir.ops import BOOL, DTYPES, IDENTITIES, WHERE, DType
-from arrayproto.ops.arguments import Axes, DTypeArg
+from arrayproto.jit.ir.ops import BOOL, DOUBLE, DTYPES, HALF, IDENTITIES, SINGLE, WHERE, DType
+from arrayproto.ops.arguments import Axes, DTypeArg, decline_if
 from arrayproto.ops.register import rule
-
-_HALF, _SINGLE, _DOUBLE = np.dtype(np.float16), np.dtype(np.float32), np.dtype(np.float64)
 
 # On a whole materialised array, NumPy stops these early or takes one pass where a kernel takes two.
 _BEST_IN_NUMPY = np.logical_or.reduce, np.logical_and.reduce, np.argmin, np.argmax
@@ -36,10 +34,9 @@ class _Reduction:
 
     def reduce(self, ufunc: np.ufunc, node: Node, dtype: DType) -> Node:
         """Reduce a node of the operand's shape in `dtype`, or in float32 if that is float16."""
-        if dtype.kind == "c" and ufunc is not np.add:
-            raise DeclinedError
+        decline_if(dtype.kind == "c" and ufunc is not np.add)
         node = self.recording.cast(node, dtype)
-        node = self.recording.cast(node, _SINGLE) if dtype == _HALF else node
+        node = self.recording.cast(node, SINGLE) if dtype == HALF else node
         if self.count == 1:
             if ufunc is np.add:  # which makes -0.0 positive, as NumPy's sum does
                 node = self.recording.apply(np.add, node, nodes.scalar(0, node.dtype))
@@ -52,8 +49,8 @@ class _Reduction:
         """Return a node's sum over `count`, divided in double precision as NumPy does."""
         cast, total = self.recording.cast, self.reduce(np.add, node, dtype)
         # Dividing in float32 then gives the same quotient, and some GPUs have nothing wider.
-        is_exact = total.dtype == _SINGLE and float(np.float32(count)) == count
-        wide = _SINGLE if is_exact else np.promote_types(total.dtype, _DOUBLE)
+        is_exact = total.dtype == SINGLE and float(np.float32(count)) == count
+        wide = SINGLE if is_exact else np.promote_types(total.dtype, DOUBLE)
         divisor = nodes.scalar(count, wide)
         quotient = self.recording.apply(np.divide, cast(total, divisor.dtype), divisor)
         return cast(quotient, total.dtype)
@@ -125,15 +122,14 @@ def _total(ufunc: np.ufunc, reduction: _Reduction) -> Node:
 
 
 def _mean(given_dtype: object, reduction: _Reduction) -> Node:
-    if reduction.dtype.kind not in "fc" or (reduction.dtype == _HALF and given_dtype is not None):
+    if reduction.dtype.kind not in "fc" or (reduction.dtype == HALF and given_dtype is not None):
         raise DeclinedError
     return reduction.average(reduction.operand, reduction.dtype, reduction.count)
 
 
 def _variance(ddof: float, takes_root: bool, reduction: _Reduction) -> Node:
     recording, dtype = reduction.recording, reduction.dtype
-    if dtype == _HALF or type(ddof) not in (int, float) or not ddof < reduction.count:
-        raise DeclinedError
+    decline_if(dtype == HALF or type(ddof) not in (int, float) or not ddof < reduction.count)
     values = recording.cast(reduction.operand, dtype)
     mean = reduction.with_kept_axes(reduction.average(values, dtype, reduction.count))
     deviations = reduction.in_operand_order(recording.apply(np.subtract, values, mean))

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-# Whether the process has opened any GPU.
-is_started = False
+# The id of the process that opened the first GPU: this one, or one that it was forked from.
+started_by: int | None = None
 
 # Callbacks that free cached device memory when an allocation fails.
 ON_SHORTAGE: list[Callable[[], None]] = []

@@ -1,5 +1,6 @@
 """The base of the backends for GPUs, on which every step is a compiled kernel."""
 
+import os
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import Protocol
@@ -62,7 +63,7 @@ class GpuBackend(RemoteBackend):
     def __init__(self, config: GpuOptions, gpu: Gpu, pool: _Limited) -> None:
         self.config, self.device = config, gpu.name
         self.gpu, self.pool, self.is_software = gpu, pool, gpu.is_software
-        all_gpus.is_started = True
+        all_gpus.started_by = all_gpus.started_by or os.getpid()
 
     @property
     def retained_bytes(self) -> int:

@@ -151,7 +151,7 @@ def test_the_moving_target_really_moves():
 
 
 @pytest.mark.parametrize("size", [5, N])
-def test_it_yields_to_an_explicit_type(size):
+def test_an_explicit_type_wins_over_it(size):
     x = ap.AutoDevice(np.ones(size), from_size(N)) + 1
     for device in ap.devices():
         y = ap.wrap(np.ones(size), device)

@@ -147,7 +147,7 @@ def jobs_behind(array):
     return len(seen)
 
 
-def settled_task_count(client):
+def steady_task_count(client):
     """Return how many tasks the scheduler knows, once it has heard which ones were let go."""
     gc.collect()  # the error from a lost worker holds futures in a cycle
     counts = [-1, len(client.cluster.scheduler.tasks)]
@@ -166,7 +166,7 @@ def test_history_is_bounded_over_many_steps(expendable_client, rng):
         smooth(want)
         if step % 50 == 49:
             ap.evaluate(u)
-            sizes += jobs_behind(u), settled_task_count(client)
+            sizes += jobs_behind(u), steady_task_count(client)
         if step == 900:
             kill_a_worker(client, 0)
     assert max(sizes) < 10 * limits.MAX_LINEAGE

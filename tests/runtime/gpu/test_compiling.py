@@ -117,8 +117,8 @@ def test_every_operation(code, compiles):
 def test_every_reduction(code, compiles):
     dtype = np.dtype(code)
     ufuncs = [f for f in IDENTITIES if f"{code}{code}->{code}" in f.types]
-    folds = [(REDUCE, [dtype], dtype, f) for f in (ufuncs if dtype.kind != "c" else [np.add])]
-    assert compiles(one_kernel_for(folds, reduces=True))
+    totals = [(REDUCE, [dtype], dtype, f) for f in (ufuncs if dtype.kind != "c" else [np.add])]
+    assert compiles(one_kernel_for(totals, reduces=True))
 
 
 def test_a_card_newer_than_nvrtc_gets_ptx_with_16_byte_accesses_and_exact_arithmetic():

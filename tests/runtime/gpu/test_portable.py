@@ -126,7 +126,7 @@ def through_memory(language, value, dtype, distance):
 
 @pytest.mark.parametrize("lanes", [32, 64])
 @pytest.mark.parametrize("name", ["rows in a block", "few columns"])
-def test_folds_over_warps_of_either_size(name, lanes, target, monkeypatch):
+def test_reductions_over_warps_of_either_size(name, lanes, target, monkeypatch):
     wrap, (program, shape, dtype, _) = target("opencl"), FAMILIES[name]
     monkeypatch.setattr(opencl, "OPENCL", dialects.OPENCL._replace(warp=lanes))
     monkeypatch.setattr(opencl.C, "from_partner", through_memory)

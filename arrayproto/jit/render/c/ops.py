@@ -25,7 +25,6 @@ _ROWS: list[TableRow] = [
     *((name, "biuf", f"({{0}} != 0) {sign} ({{1}} != 0)") for name, sign in _LOGIC.items()),
     ("logical_not", "biuf", "{0} == 0"),
     # Booleans and integers
-    ("conjugate floor ceil trunc", "biu", "{0}"),
     ("bitwise_xor", "biu", "{0} ^ {1}"),
     ("add", "iu", "wrapping({0}) + wrapping({1})"),
     ("subtract", "iu", "wrapping({0}) - wrapping({1})"),
@@ -47,7 +46,6 @@ _ROWS: list[TableRow] = [
     ("divide", "f", "{0} / {1}"),
     ("square", "f", "{0} * {0}"),
     ("negative", "f", "-{0}"),
-    ("conjugate", "f", "{0}"),
     ("absolute", "f", "fabs({0})"),
     ("sign", "f", "isnan({0}) ? {0} : ({0} > 0) - ({0} < 0)"),
     ("reciprocal", "f", "1 / {0}"),

@@ -19,6 +19,11 @@ _Tile = TypeVar("_Tile", contravariant=True)  # `A`, where addresses are only ta
 Integer = str | int  # a 64-bit value in the language's text, or a constant
 
 
+def by_kind(table: dict[np.ufunc, dict[str, V]]) -> dict[tuple[Op, str], V]:
+    """Return a table of templates by ufunc and dtype kind, given one by groups of kinds."""
+    return {(f, kind): x for f in table for kinds, x in table[f].items() for kind in kinds}
+
+
 @dataclass
 class Loop:
     """A running loop. Its body may choose the `step` of each iteration."""

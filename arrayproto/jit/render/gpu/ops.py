@@ -26,6 +26,8 @@ _COMMON_ROWS: list[TableRow] = [
     *((name, "m", f"compare({{0}}, {{1}}) {sign} 0") for name, sign in COMPARISONS.items()),
     *((name, "w", f"0 {sign} compare({{1}}, {{0}})") for name, sign in COMPARISONS.items()),
     ("positive", "iufc", "{0}"),
+    ("conjugate", "biuf", "{0}"),
+    ("floor ceil trunc", "biu", "{0}"),
     ("add maximum fmax", "b", "{0} | {1}"),
     ("multiply minimum fmin", "b", "{0} & {1}"),
     ("invert", "b", "!{0}"),

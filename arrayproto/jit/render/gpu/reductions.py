@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from arrayproto.jit.ir.ops import BOOL, IDENTITIES, is_float_sum
+from arrayproto.jit.ir.ops import BOOL, IDENTITIES, is_float_sum, keeps_order
 from arrayproto.jit.kernel import Instruction
 from arrayproto.jit.render.gpu.positions import Positions
 
@@ -42,13 +42,14 @@ class TeamReduction:
         values = [self.value, self.error][: len(names)]
         yield from self.for_each_lane(*(f"{value} = {self.identity};" for value in values))
 
-    def in_order(self, counts: dict[str, int], term: str, exists: str) -> list[str]:
-        """Return statements that take in a thread's terms one after another."""
-        step = f"if ({exists}) {{ {self._into(self.value, term)} }}"
-        return self.for_each_lane(*self.language.each(counts, step))
+    def take_in(self, counts: dict[str, int], term: str, exists: str) -> list[str]:
+        """Return statements that take in a thread's terms.
 
-    def in_pairs(self, counts: dict[str, int], term: str, exists: str) -> list[str]:
-        """Return statements that take them in pairwise, which keeps rounding errors small."""
+        Unless their order matters they are taken pairwise, which keeps rounding errors small.
+        """
+        if keeps_order(self.ufunc, self.dtype):
+            step = f"if ({exists}) {{ {self._into(self.value, term)} }}"
+            return self.for_each_lane(*self.language.each(counts, step))
         count, place = counts["k"], "k"
         if "lane" in counts:
             count, place = count * counts["lane"], "k * WIDTH + lane"

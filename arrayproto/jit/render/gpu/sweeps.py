@@ -9,17 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from arrayproto.jit.ir.ops import (
-    BITCAST,
-    BOOL,
-    CAST,
-    INDEX,
-    LOAD,
-    REDUCE,
-    SCALAR,
-    WHERE,
-    keeps_order,
-)
+from arrayproto.jit.ir.ops import BITCAST, BOOL, CAST, INDEX, LOAD, REDUCE, SCALAR, WHERE
 from arrayproto.jit.kernel import Instruction, Store
 from arrayproto.jit.render.gpu.language import Port, Rendering, Signature, Writer
 from arrayproto.jit.render.gpu.positions import Positions
@@ -140,12 +130,7 @@ class _Sweeps:
     def _take_in(self, accumulator: TeamReduction, term: int) -> None:
         axes = _Axes(items=True, lanes=not is_by_columns(self.kernel))
         exists = "exists[k]" + axes.lanes * f" && lane < {self.positions.lanes()}"
-        take = (
-            accumulator.in_order
-            if keeps_order(accumulator.ufunc, accumulator.dtype)
-            else accumulator.in_pairs
-        )
-        self.lines += take(self._counts(axes), self._value(term), exists)
+        self.lines += accumulator.take_in(self._counts(axes), self._value(term), exists)
 
     def _define(self, numbers: Iterable[int]) -> None:
         for number in numbers:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from arrayproto.jit.ir.ops import BITCAST, BOOL, CAST, DOUBLE, HALF, SINGLE, WHERE, DType, Op
+from arrayproto.jit.render.cpu.language import by_kind
 from arrayproto.jit.render.llvm import trig
 from arrayproto.jit.render.llvm.casts import cast
 from arrayproto.jit.render.llvm.vectors import Vector, Vectors, integer_like
@@ -125,12 +126,7 @@ _INLINE: dict[np.ufunc, dict[str, Template]] = {
     np.right_shift: {"i": _shift("ashr"), "u": _shift("lshr")},
 }
 
-_TEMPLATES: dict[tuple[Op, str], Template] = {
-    (ufunc, kind): template
-    for ufunc, templates in _INLINE.items()
-    for kinds, template in templates.items()
-    for kind in kinds
-}
+_TEMPLATES = by_kind(_INLINE)
 
 # Ours beat NumPy's loops, on a processor with fused multiply-add.
 OWN_LOOPS: dict[tuple[Op, DType], Template] = {

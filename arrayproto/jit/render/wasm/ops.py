@@ -10,6 +10,7 @@ from functools import cache
 import numpy as np
 
 from arrayproto.jit.ir.ops import BITCAST, BOOL, CAST, WHERE, DType, Op
+from arrayproto.jit.render.cpu.language import by_kind
 from arrayproto.jit.render.wasm.casts import as_booleans, as_masks, bitcast, cast
 from arrayproto.jit.render.wasm.vectors import (
     ZERO,
@@ -124,12 +125,7 @@ _SHIFTS: dict[np.ufunc, _Templates] = {
     np.right_shift: {"u": _shift("shr_u"), "i": _shift("shr_s", _binary("lt_s", _X, ZERO))},
 }
 
-_TEMPLATES: dict[tuple[Op, str], str] = {
-    (ufunc, kind): text
-    for ufunc, templates in (_ARITHMETIC | _PREDICATES | _SHIFTS).items()
-    for kinds, text in templates.items()
-    for kind in kinds
-}
+_TEMPLATES = by_kind(_ARITHMETIC | _PREDICATES | _SHIFTS)
 
 
 @cache

@@ -42,10 +42,8 @@ _ROWS: list[TableRow] = [
         for kinds, truth in _TRUTH.items()
     ),
     *(("logical_not", kinds, f"!{truth.format(n='{0}')}") for kinds, truth in _TRUTH.items()),
-    ("conjugate", "biuf", "{0}"),
     # Booleans and integers
     ("bitwise_xor", "b", "{0} != {1}"),
-    ("floor ceil trunc", "biu", "{0}"),
     ("bitwise_xor", "iu", "{0} ^ {1}"),
     ("add", "iu", "{0} + {1}"),
     ("subtract", "iu", "{0} - {1}"),
