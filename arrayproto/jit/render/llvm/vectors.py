@@ -115,8 +115,8 @@ class Vectors:
         # constant. So we compare by halves, and join the masks in the form that registers hold.
         half, masks = Vectors(self.builder, self.width // 2), []
         for lanes in (range(half.width), range(half.width, self.width)):
-            pair = (Vector(self.shuffle(operand, lanes), operand.dtype) for operand in (x, y))
-            truths = half._compare_registers(relation, *pair)
+            operands = (Vector(self.shuffle(whole, lanes), whole.dtype) for whole in (x, y))
+            truths = half._compare_registers(relation, *operands)
             masks.append(half.convert("sext", truths, integer_like(x.dtype)))
         both = Vector(half.shuffle(masks[0], range(self.width), masks[1].name), masks[0].dtype)
         return self.compare("lt", both, 0)
