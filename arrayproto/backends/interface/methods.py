@@ -1,7 +1,7 @@
 """The one table of ndarray's methods. Each array type says how it carries out each kind."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -12,8 +12,9 @@ _T = TypeVar("_T", bound=type)
 class MethodKind:
     """A kind of method. An array type that has no way to carry it out lacks those methods."""
 
-    def __get__(self, array: object, owner: type) -> Method:
-        raise AttributeError(f"a {owner.__name__} does not have this method of ndarray")
+    if TYPE_CHECKING:
+
+        def __get__(self, array: object, owner: type) -> Method: ...
 
 
 FUNCTION = MethodKind()  # NumPy has a function of that name, with the same arguments
@@ -37,6 +38,8 @@ class Methods:
 
 
 _KINDS = {name: kind for name, kind in vars(Methods).items() if isinstance(kind, MethodKind)}
+for _name in _KINDS:  # so that a type which lacks a method does not inherit the mere name
+    delattr(Methods, _name)
 
 
 def function_for(name: str) -> Any:

@@ -248,6 +248,6 @@ def roll(node: Node, axis: int, shift: int, strides: Strides) -> Node:
 
 
 def reduce(ufunc: np.ufunc, node: Node, axes: tuple[int, ...], warns: int = 0) -> Node:
-    """Return `node` folded over the sorted `axes`, which the result lacks."""
+    """Return `node` reduced over the sorted `axes`, which the result lacks."""
     shape, strides = layout.reduced_layout(node.shape, node.strides, axes)
     return Node(REDUCE, (node,), shape, strides, node.dtype, (ufunc, axes), warns)
