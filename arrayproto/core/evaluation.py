@@ -155,10 +155,9 @@ def realize(
     graph that is whole, only smaller.
     """
     if SELECTIONS:
-        roots = gather_selections(backend, roots)
-    while roots and not _attempt(backend, roots, cause, overwrite):
-        is_applied = overwrite is not None and overwrite.is_applied
-        roots = [root for root in roots if root.buffer is None and not is_applied]
+        gather_selections(backend, roots)
+    while not _attempt(backend, roots, cause, overwrite):
+        pass
 
 
 def _attempt(
@@ -166,6 +165,9 @@ def _attempt(
 ) -> bool:
     """Do as `realize` does, unless a signal handler changes the graph or its inputs meanwhile."""
     changes = PROGRESS.changes = PROGRESS.changes + 1
+    roots = [root for root in roots if root.buffer is None]
+    if not roots or (overwrite is not None and overwrite.is_applied):
+        return True
     try:
         backend, (steps, releases), arguments, receivers = _prepare(backend, roots, overwrite)
     except (AssertionError, LookupError):

@@ -92,7 +92,7 @@ static void interpret_block(const Loops *loops, char *const *starts, npy_intp co
                                              : itemsize_of(operation->loop.types[j]);
         }
         operation->loop.function(pointers, &count, steps, operation->loop.data);
-        if (operation->warns && PyTypeNum_ISFLOAT(type_of(operation)))
+        if (PyTypeNum_ISFLOAT(type_of(operation)))
             errors[i] |= PyUFunc_getfperr() & operation->warns;
     }
 }

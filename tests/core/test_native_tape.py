@@ -1,0 +1,187 @@
+"""Operations on arrays of middle size are deferred, which no program can tell from their values."""
+
+import gc
+import sys
+import threading
+import warnings
+import weakref
+
+import numpy as np
+import pytest
+from conformance.programs import Program
+from support import COMPILED, assert_same, tuned
+
+import arrayproto as ap
+from arrayproto.core import compiled, tape
+
+pytestmark = pytest.mark.skipif(not compiled.IS_ON, reason="needs the compiled core")
+
+SIZE = 4096
+EXPRESSIONS = [
+    "0.25 * a[:-2] + 0.5 * a[1:-1] - b[2:] / 3",
+    "(t := a * b, t + a, -t)",
+    "np.sqrt(abs(a)) * b**2",
+    "((a > b) & (a < 3)) | (b == 1)",
+    "a[:, 1:-1] * a[0, 1:-1] + b[:, :1] * b[:, 2:]",
+    "a[::2, ::-1] - b[1::2] * a.dtype.type(2)",
+    "(a * b)[1:] + (a - b)[:-1]",
+    "(a.T + b.T * 2, a[None] * b + 1)",
+    "(a + 1, a[:32] * b[32:] + 2, 3 - a * b)",
+]
+
+
+def wait_for_compiles():
+    for thread in threading.enumerate():
+        if not thread.daemon and thread is not threading.current_thread():
+            thread.join()
+
+
+def kernels_with_code():
+    return sum(any(state[:8]) for state in tape.KERNELS.values())
+
+
+@pytest.mark.parametrize("dtype", "dflhB")
+@pytest.mark.parametrize("expression", EXPRESSIONS)
+def test_loops_and_kernels_give_numpys_bits(expression, dtype, rng):
+    a, b = (rng.random((2, 64, 67)) * 9).astype(dtype)
+    want = eval(expression, {"np": np, "a": a, "b": b})
+    with tuned(COMPILED):
+        for _ in range(2):
+            got = eval(expression, {"np": np, "a": ap.wrap(a), "b": ap.wrap(b)})
+            assert_same(got, want)
+            wait_for_compiles()
+
+
+def test_one_kernel_serves_every_size():
+    tape.KERNELS.clear()
+    with tuned(COMPILED):
+        for size in range(SIZE, SIZE + 70):
+            x = ap.wrap(np.arange(size * 1.0))
+            assert_same(x * x + 7 * x - x, np.arange(size * 1.0) ** 2 + 6 * np.arange(size))
+            wait_for_compiles()
+    assert kernels_with_code() == len(tape.KERNELS) == 1
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_random_programs(seed):
+    with tuned(COMPILED | {"DEFERRED_SIZE": 1}):
+        for _ in range(2):
+            Program(seed, ap.wrap).run(40)
+            wait_for_compiles()
+
+
+WRITES = [
+    "x[3] = 9",
+    "x[1:] += 1",
+    "x.fill(4)",
+    "np.add(x, 1, out=x)",
+    "x.sort(); x[:] = x[::-1].copy()",
+    "x[[1, 2]] = 8",
+    "np.asarray(x)[:] = 5",
+    "x.reshape(2, -1).T[5] = 1",
+    "x.resize(10)",
+    "x.requires_grad_().detach()[:] = 0",
+]
+ESCAPES = [
+    "np.asarray(x)",
+    "np.asarray(x[1:]).base.view('d')",
+    "x.flat",
+    "x.view(np.ndarray)",
+    "np.from_dlpack(x)",
+    "np.lib.stride_tricks.as_strided(x)",
+    "np.asarray(np.broadcast_arrays(x, x)[0])",
+    "np.asarray(np.einsum('i->i', x))",
+    "np.asarray(x.real.reshape(-1).ravel())",
+]
+MAKERS = {
+    "small": lambda plain: ap.wrap(plain),
+    "result": lambda plain: ap.wrap(plain) * 1,
+    "part of a large one": lambda plain: ap.wrap(np.resize(plain, 100 * SIZE))[:SIZE],
+}
+
+
+@pytest.mark.parametrize("make", MAKERS)
+@pytest.mark.parametrize("write", WRITES)
+def test_a_later_write_does_not_change_a_result(write, make):
+    x = MAKERS[make](np.arange(SIZE * 1.0))
+    y = x[:] * 2 + 1
+    exec(write, {"np": np, "x": x if "resize" not in write or x.base is None else x.copy()})
+    assert_same(y, np.arange(SIZE) * 2.0 + 1)
+
+
+@pytest.mark.parametrize("make", MAKERS)
+@pytest.mark.parametrize("escape", ESCAPES)
+def test_memory_that_other_code_can_reach_is_read_at_once(escape, make):
+    x = MAKERS[make](np.arange(SIZE * 1.0))
+    view = x[1:]
+    assert (view + view)[0] == 2
+    alias = eval(escape, {"np": np, "x": x})
+    results = x * 2, view * 2, x[2:] * 2
+    alias[5] = -1
+    assert (x[5], results[0][5], results[1][4], results[2][3]) == (-1, 10, 10, 10)
+
+
+def test_borrowed_memory_is_read_at_once():
+    plain = np.ones(SIZE)
+    y = ap.wrap(plain, copy=False) * 2
+    plain[:] = 5
+    assert_same(y, np.full(SIZE, 2.0))
+
+
+@pytest.mark.parametrize("runs", [1, 3])
+def test_warnings_name_their_operation_and_obey_the_state_at_its_line(runs):
+    x = ap.wrap(np.zeros(SIZE))
+    with tuned(COMPILED):
+        for _ in range(runs):
+            with pytest.warns(RuntimeWarning, match="^divide by zero encountered in divide$"):
+                ap.evaluate(2 * (1 / x) + 1)
+            wait_for_compiles()
+    with np.errstate(divide="ignore"):
+        quiet = 1 / x + 1
+    assert quiet[0] == np.inf
+    with np.errstate(divide="raise"), pytest.raises(FloatingPointError):
+        1 / x
+
+
+@pytest.mark.parametrize("size", [10, SIZE, 300_000])
+@pytest.mark.parametrize("message", ["", "overflow", "overflow encountered in mul"])
+def test_a_filter_that_makes_an_error_of_a_warning_raises_at_the_line(size, message):
+    x = ap.wrap(np.full(size, 1e300), "cpu")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", message)
+        with pytest.raises(RuntimeWarning, match="overflow"):
+            x * x
+
+
+def test_nothing_is_kept_alive():
+    x = ap.wrap(np.ones(SIZE))
+    gc.collect()
+    before = sys.getrefcount(x), sys.getrefcount(x._backend), sys.getrefcount(x._view)
+    for _ in range(200):
+        y = x
+        for _ in range(70):
+            y = y * 1.0 + x[:]
+    reference = weakref.ref(y)
+    del y
+    gc.collect()
+    assert reference() is None
+    assert (sys.getrefcount(x), sys.getrefcount(x._backend), sys.getrefcount(x._view)) == before
+
+
+def test_threads_share_the_tape():
+    def relax(start, results):
+        u = ap.wrap(np.full(SIZE + start, float(start)))
+        for _ in range(3000):
+            u[1:] = 0.5 * (u[1:] + u[1:]) + 1
+        results[start] = float(u[-1])
+
+    results, interval = {}, sys.getswitchinterval()
+    threads = [threading.Thread(target=relax, args=(k, results)) for k in range(4)]
+    sys.setswitchinterval(1e-5)
+    try:
+        for thread in threads:
+            thread.start()
+        wait_for_compiles()
+    finally:
+        sys.setswitchinterval(interval)
+    assert results == {k: k + 3000 for k in range(4)}

@@ -1,0 +1,231 @@
+"""Any number of writes may wait. They fuse, and none is lost, torn or repeated."""
+
+import os
+import random
+import sys
+
+import numpy as np
+import pytest
+from support import COMPILED, EVERYTHING_LAZY, N, assert_same, kernel_count, run_python, tuned
+
+import arrayproto as ap
+
+PACKAGE = os.path.dirname(ap.__file__)
+
+pytestmark = pytest.mark.usefixtures("hidden_gpu")
+
+
+def kernels_run(program, *arrays):
+    with ap.profile() as profile:
+        program(*arrays)
+        ap.evaluate(arrays)
+    return [event.name for event in profile.events if event.kind == "kernel"]
+
+
+def test_statements_that_write_fuse_with_each_other():
+    def react(u, v):
+        growth = u * v * v
+        u += 1 - growth
+        v += growth * u
+
+    plain = np.linspace(0, 1, N), np.linspace(1, 2, N)
+    u, v = (ap.wrap(x, "cpu") for x in plain)
+    assert len(kernels_run(react, u, v)) == 1
+    react(*plain)
+    assert_same((u, v), plain)
+
+
+def test_a_store_that_is_overwritten_unread_is_dropped():
+    def overwrite(x, y):
+        x[1:] = np.exp(y[1:])
+        x[1:] = y[1:] + 1
+
+    assert kernels_run(overwrite, *(ap.wrap(np.ones(N), "cpu") for _ in "xy")) == ["add"]
+
+
+def test_named_temporaries_of_a_loop_are_never_stored():
+    def diffuse(u):
+        for _ in range(6):
+            curvature = u[:-2] - 2 * u[1:-1] + u[2:]
+            u[1:-1] += 0.1 * curvature
+
+    assert len(kernels_run(diffuse, ap.wrap(np.ones(N), "cpu"))) == 6
+
+
+def test_explain_shows_every_waiting_write():
+    u = ap.wrap(np.ones(N), "cpu")
+    kept = u[:-1] * 2
+    u[1:] += kept
+    u[:-1] += u[1:]
+    assert kernel_count(u) == 2
+
+
+STATEMENTS = """
+    {a} += {b}; {a} *= -1; {a}[...] = {b} + {c}; {a}[...] = {b}; {a} -= {b} - {c}; {a}[...] = 3
+    {a}[1:] = {b}[:-1]; {a}[1:-1] += {b}[2:] - {a}[:-2]; {a}[:, 1:] -= {b}[:, :-1]; {a}[::-1] = {b}
+    {a}[:3] = {b}[-3:]; {a}[-3:] = {c}[:3] + 1; {a}[::2] += 1; {a}[1::2] = {b}[::2]; {a}[2] = {b}[5]
+    {a} -= {b}.max(axis=1, keepdims=True); {a}[...] = np.roll({b}, 1, 0) - {a}; {a}[1, 1] = 7
+    {a}[{b} > {c}] = 2; {a}[m] = {a}[m] + 1; m = {a} > {b}; {a}[...], {b}[...] = {b} + 0, {a} + 0
+    t = {a} - {b}; t = t + {c}; s = {a}[::-1] + 1; {a} += t; {a}[...] = s - t; t += 1; s[1:] = t[:-1]
+    {a} %= 11; {a}[0, 0]; evaluate(t); {a}.sum(); plain += 1; {a} += plain
+"""
+STATEMENTS = [text.strip() for line in STATEMENTS.strip().split("\n") for text in line.split(";")]
+
+
+class Script:
+    """Random writes into a few arrays, two of which lie in one buffer."""
+
+    def __init__(self, seed, wrap):
+        self.random, rng = random.Random(seed), np.random.default_rng(seed)
+        data = rng.integers(0, 9, (5, 12, 7), np.int32)
+        self.sides = []
+        for convert, evaluate in ((np.array, id), (wrap, ap.evaluate)):
+            both, u, v = convert(data[:2].reshape(24, 7)), convert(data[2]), convert(data[3])
+            names = {"u": u, "v": v, "p": both[:12], "q": both[8:20], "t": u + v, "s": u - v}
+            extras = {"np": np, "evaluate": evaluate, "plain": data[4].copy(), "m": u > 4}
+            self.sides.append(names | extras)
+
+    def lines(self, count):
+        for _ in range(count):
+            names = {role: self.random.choice("uuvvpq") for role in "abc"}
+            yield self.random.choice(STATEMENTS).format(**names)
+
+    def run(self, count):
+        for line in self.lines(count):
+            for names in self.sides:
+                exec(line, names)
+
+    def arrays(self, side=1):
+        return [self.sides[side][name] for name in "uvpqts"]
+
+    def check(self):
+        assert_same(self.arrays(), self.arrays(0))
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_random_writes(wrap, seed):
+    script = Script(seed, wrap)
+    with tuned({"MAX_WAITING_BATCHES": 2 + seed % 8}):
+        script.run(30)
+        script.check()
+
+
+def at_event(point, handler, action):
+    """Run `action`, and `handler` at one of the package's calls, as Python runs a signal's."""
+    remaining = [point]
+
+    def trace(frame, event, arg):
+        code = frame.f_code
+        if code.co_filename.startswith(PACKAGE) and not in_a_finaliser(frame):
+            remaining[0] -= 1
+            if remaining[0] == 0:
+                handler()
+
+    sys.settrace(trace)
+    try:
+        action()
+    finally:
+        sys.settrace(None)
+    return remaining[0] <= 0
+
+
+def in_a_finaliser(frame):
+    """Python swallows what is raised there, and a context manager's exit is not guarded either."""
+    skipped = "__del__", "forget", "__enter__", "__exit__"
+    return frame is not None and (frame.f_code.co_name in skipped or in_a_finaliser(frame.f_back))
+
+
+@pytest.mark.parametrize("name", ["cpu-compiled", "cpu-blocks", "distributed", "opencl", "cuda"])
+@pytest.mark.parametrize("kind", [TimeoutError, SystemExit, "a read"])
+def test_a_signal_at_any_point_of_a_commit(name, kind, target):
+    wrap, hits = target(name), 0
+    for point in range(1, 900, 7 if name.startswith("cpu") else 45):
+        script = Script(point % 3, wrap)
+        script.run(8)
+
+        def handler(script=script):
+            if kind != "a read":
+                raise kind
+            script.check()
+
+        try:
+            hits += at_event(point, handler, lambda script=script: ap.evaluate(script.arrays()))
+        except (TimeoutError, SystemExit):
+            hits += 1
+        script.run(2)
+        script.check()
+    assert hits >= 3
+
+
+def test_a_signal_that_raises_leaves_a_stencil_at_a_whole_step():
+    assert run_python("""
+        import random, signal, numpy as np, arrayproto as ap
+        def stop(*_):
+            raise SystemExit
+        signal.signal(signal.SIGALRM, stop)
+        for trial in range(25):
+            u, done = ap.wrap(np.zeros((1000, 1000)), "cpu"), 0
+            try:
+                signal.setitimer(signal.ITIMER_REAL, random.uniform(0.001, 0.01))
+                while done < 50:
+                    u[1:] = np.maximum(u[1:], u[:-1]) + 1
+                    done += 1
+                signal.setitimer(signal.ITIMER_REAL, 0)
+            except SystemExit:
+                pass
+            assert np.unique(np.array(u[1:])).tolist() in ([done], [done + 1])
+        print("whole")
+    """) == "whole\n"  # fmt: skip
+
+
+LIMITED = """
+    import resource, warnings, numpy as np, psutil, pytest, arrayproto as ap
+    def leave(megabytes):
+        used = psutil.Process().memory_info().vms
+        resource.setrlimit(resource.RLIMIT_AS, (used + megabytes * 2**20, -1))
+"""
+
+
+def test_writes_go_on_where_there_is_no_room_to_load_llvm():
+    program = """
+    x = ap.wrap(np.zeros(1_000_000), "cpu")
+    leave(100)
+    for step in range(1, 101):
+        x += 1
+        assert x[0] == step
+    print("done")
+    """
+    assert run_python(LIMITED + program) == "done\n"
+
+
+@pytest.mark.parametrize("is_mended", [True, False])
+def test_a_write_that_does_not_fit_holds_up_only_its_own_array(is_mended):
+    program = f"""
+    big, other = ap.wrap(np.ones(20_000_000), "cpu"), ap.wrap(np.ones(100_000), "cpu")
+    ap.evaluate(np.sin(ap.wrap(np.ones(10**6), "cpu")))
+    leave(60)
+    big[:] = big[::-1] + 1
+    for _ in range(40):
+        other[1:] += other[:-1] * 0 + 1
+    assert other[-1] == 41
+    with pytest.raises(MemoryError):
+        big[0]
+    other += 1
+    assert other[-1] == 42
+    if {is_mended}:
+        leave(1000)
+        print(big[0])
+    else:
+        with pytest.warns(RuntimeWarning, match="again, and is dropped"):
+            print(big[0])
+    """
+    assert run_python(LIMITED + program) == ("2.0\n" if is_mended else "1.0\n")
+
+
+def test_a_write_that_reads_foreign_memory_does_not_wait():
+    with tuned(COMPILED | EVERYTHING_LAZY):
+        x, plain = ap.wrap(np.zeros(N), "cpu"), np.ones(N)
+        x += 1
+        x += plain
+        plain[:] = 5
+        assert_same(x, np.full(N, 2.0))
