@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 from collections.abc import Callable
 from functools import cache, update_wrapper
 from typing import Any, TypeVar, cast
@@ -53,6 +54,11 @@ def hooked(kind: str, general: _F, *data: object) -> _F:
     if not IS_ON:
         return general
     return cast(_F, update_wrapper(native.Hook(kind, general, data), general))
+
+
+def shielded(finaliser: _F) -> _F:
+    """Return a finaliser that passes on a signal handler's exception, which Python would drop."""
+    return hooked("finaliser", finaliser, finaliser, threading.main_thread().ident)
 
 
 def observed(kind: _T) -> _T:

@@ -5,6 +5,7 @@ from itertools import islice
 from typing import Protocol
 
 from arrayproto.common.hooks import Cause
+from arrayproto.core import compiled
 from arrayproto.jit.ir.nodes import Node
 from arrayproto.runtime.base import Backend
 
@@ -34,6 +35,7 @@ def remember(storage: Holder) -> Reference:
     return reference
 
 
+@compiled.shielded
 def forget(reference: Reference, storages: dict[Reference, None] = STORAGES) -> None:
     """Drop a storage that has died or has a buffer. The default argument outlives the module."""
     storages.pop(reference, None)

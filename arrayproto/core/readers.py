@@ -30,18 +30,19 @@ def overwritten_by(batch: Batch) -> IsStale:
     return is_stale
 
 
+def _waiting_values() -> set[Node]:
+    """Return the values of waiting writes. They are to become loads, so their users are safe."""
+    return {write.value for batch in QUEUE for write in batch.writes}
+
+
 def tainted_under(roots: list[Node], is_stale: IsStale) -> set[Node]:
     """Return the stale loads under some roots, and all that is computed from them."""
-    # The value of a waiting write is to become a load of its target, so its users are safe.
-    safe = {write.value for batch in QUEUE for write in batch.writes}
-    tainted: set[Node] = set()
-    for node in walk(roots):
-        if (
-            is_stale(node)
-            if node.is_data
-            else any(a in tainted and a not in safe for a in node.args)
-        ):
+    safe, tainted, spreading = _waiting_values(), set[Node](), set[Node]()
+    for node in walk(roots, safe.difference(roots)):
+        if is_stale(node) if node.is_data else not spreading.isdisjoint(node.args):
             tainted.add(node)
+            if node not in safe:
+                spreading.add(node)
     return tainted
 
 
@@ -69,7 +70,7 @@ def release(backend: Backend, buffers: set[Buffer], is_stale: IsStale, batch: Ba
 def _move_to_copies(backend: Backend, readers: list[Node], is_stale: IsStale) -> None:
     copies: dict[Buffer, Node] = {}
     moved: dict[Node, Node] = {}
-    for node in walk(readers):
+    for node in walk(readers, _waiting_values().difference(readers)):
         for load in () if node.is_data else node.args:
             if load not in moved and load.is_data and is_stale(load):
                 buffer, offset = load.place

@@ -9,6 +9,7 @@ import pytest
 from support import COMPILED, EVERYTHING_LAZY, N, assert_same, kernel_count, run_python, tuned
 
 import arrayproto as ap
+from arrayproto.core import compiled
 
 PACKAGE = os.path.dirname(ap.__file__)
 
@@ -66,8 +67,8 @@ STATEMENTS = """
     {a}[:3] = {b}[-3:]; {a}[-3:] = {c}[:3] + 1; {a}[::2] += 1; {a}[1::2] = {b}[::2]; {a}[2] = {b}[5]
     {a} -= {b}.max(axis=1, keepdims=True); {a}[...] = np.roll({b}, 1, 0) - {a}; {a}[1, 1] = 7
     {a}[{b} > {c}] = 2; {a}[m] = {a}[m] + 1; m = {a} > {b}; {a}[...], {b}[...] = {b} + 0, {a} + 0
-    t = {a} - {b}; t = t + {c}; s = {a}[::-1] + 1; {a} += t; {a}[...] = s - t; t += 1; s[1:] = t[:-1]
-    {a} %= 11; {a}[0, 0]; evaluate(t); {a}.sum(); plain += 1; {a} += plain
+    t = {a} - {b}; t = t + {c}; s = {a}[::-1] + 1; {a} += t; {a}[...] = s - t; t += 1
+    s[1:] = t[:-1]; {a} %= 11; {a}[0, 0]; evaluate(t); {a}.sum(); plain += 1; {a} += plain
 """
 STATEMENTS = [text.strip() for line in STATEMENTS.strip().split("\n") for text in line.split(";")]
 
@@ -130,8 +131,8 @@ def at_event(point, handler, action):
 
 
 def in_a_finaliser(frame):
-    """Python swallows what is raised there, and a context manager's exit is not guarded either."""
-    skipped = "__del__", "forget", "__enter__", "__exit__"
+    """Tell whether Python would drop what is raised here, as it does in closing a generator."""
+    skipped = "__del__", "forget", "__enter__", "__exit__", "<genexpr>"
     return frame is not None and (frame.f_code.co_name in skipped or in_a_finaliser(frame.f_back))
 
 
@@ -176,6 +177,26 @@ def test_a_signal_that_raises_leaves_a_stencil_at_a_whole_step():
             assert np.unique(np.array(u[1:])).tolist() in ([done], [done + 1])
         print("whole")
     """) == "whole\n"  # fmt: skip
+
+
+@pytest.mark.skipif(not compiled.IS_ON, reason="needs the compiled core")
+@pytest.mark.parametrize("finaliser", ["give_back", "forget"])
+def test_a_finaliser_does_not_swallow_a_signal(finaliser):
+    x = ap.wrap(np.ones(N), "cpu")
+    arrays = [ap.evaluate(x + 1), x + 2]
+
+    def interrupt(frame, event, arg):
+        if event == "call" and frame.f_code.co_name == finaliser:
+            raise KeyboardInterrupt
+
+    def drop_them():
+        sys.setprofile(interrupt)
+        arrays.clear()
+        for _ in range(100):
+            pass
+
+    with pytest.raises(KeyboardInterrupt):
+        drop_them()
 
 
 LIMITED = """

@@ -20,6 +20,7 @@ from arrayproto.core.storage import Storage
 from arrayproto.jit.ir import signals
 from arrayproto.jit.ir.ops import CODES
 from arrayproto.protocol import OVERRIDES, ArrayFunction
+from arrayproto.runtime.cpu.buffer import PooledBytes
 
 _T = TypeVar("_T", bound=type)
 
@@ -155,6 +156,7 @@ def with_compiled_core(array_type: _T) -> _T:
         name = f"__array_{kind}__"
         setattr(array_type, name, compiled.hooked(kind, getattr_static(array_type, name)))
     compiled.observed(Storage)
+    PooledBytes.__del__ = compiled.shielded(PooledBytes.__del__)  # type: ignore[method-assign]
     ufuncs = {name: item for name, item in vars(np).items() if isinstance(item, np.ufunc)}
     blank = bytes(compiled.native.KINDS**2)
     compiled.native.link(

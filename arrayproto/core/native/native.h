@@ -295,10 +295,11 @@ PyTypeObject *make_array_type(void);
 extern PyType_Spec iterator_spec;
 extern PyTypeObject *IteratorType;
 
-/* hook.c, and the functions in dispatch.c and makers.c that a hook tries first. */
+/* hook.c, and the functions in dispatch.c, makers.c and finalisers.c that a hook tries first. */
 
 typedef PyObject *Attempt(PyObject *data, PyObject *const *args, Py_ssize_t count, PyObject *keys);
-Attempt try_ufunc, try_function, try_method, try_conversion, try_maker;
+Attempt try_ufunc, try_function, try_method, try_conversion, try_maker, try_finaliser;
+PyObject *take_error(void);
 extern PyTypeObject HookType;
 
 static inline Py_ssize_t count_of(PyObject *keys) { return keys ? PyTuple_GET_SIZE(keys) : 0; }

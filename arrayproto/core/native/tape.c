@@ -242,18 +242,6 @@ void drop_result(Array *array)
         clear_tape();
 }
 
-static void keep_late_error(void)
-{
-    PyObject *type, *error, *traceback;
-    PyErr_Fetch(&type, &error, &traceback);
-    PyErr_NormalizeException(&type, &error, &traceback);
-    if (traceback)
-        PyException_SetTraceback(error, traceback);
-    Py_XSETREF(late_error, error);
-    Py_XDECREF(type);
-    Py_XDECREF(traceback);
-}
-
 int raise_late_error(void)
 {
     if (late_error == NULL)
@@ -266,7 +254,7 @@ int raise_late_error(void)
 static void check_call(PyObject *result)
 {
     if (result == NULL)
-        keep_late_error();
+        Py_XSETREF(late_error, take_error());
     Py_XDECREF(result);
 }
 

@@ -159,10 +159,10 @@ class Node:
         self.version, self.depth, self.since = version, 0, METER.reading
 
 
-def walk(roots: Iterable[Node]) -> list[Node]:
-    """Return every node under `roots` once, each after its arguments."""
+def walk(roots: Iterable[Node], skipped: Iterable[Node] = ()) -> list[Node]:
+    """Return every node under `roots` once, each after its arguments. It ends at `skipped` ones."""
     ordered: list[Node] = []
-    seen: set[Node] = set()
+    seen = set(skipped)
     for root in roots:
         if root in seen:
             continue

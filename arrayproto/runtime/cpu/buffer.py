@@ -26,7 +26,7 @@ def side_by_side(function: Callable[..., Any], *arguments: Sequence[Any]) -> lis
         return list(workers.map(function, *arguments))
 
 
-class _PooledBytes(views.Bytes):
+class PooledBytes(views.Bytes):
     """Goes back to the pool when the buffer and every view of it are gone."""
 
     __slots__ = ()
@@ -58,7 +58,7 @@ class HostBuffer(Buffer):
     def allocate(cls, nbytes: int) -> "HostBuffer":
         """Return aligned, uninitialised memory from the pool."""
         block = POOL.take(nbytes)
-        return cls(_PooledBytes(-(-views.address(block) // ALIGNMENT) * ALIGNMENT, nbytes, block))
+        return cls(PooledBytes(-(-views.address(block) // ALIGNMENT) * ALIGNMENT, nbytes, block))
 
     @classmethod
     def adopt(cls, array: NDArray[Any]) -> "HostBuffer":
@@ -74,7 +74,7 @@ class HostBuffer(Buffer):
         """Whether code outside the library can reach the bytes."""
         if self._exported is not None and self._exported() is not None:
             return True
-        if type(self._bytes) is _PooledBytes or self._is_borrowed:
+        if type(self._bytes) is PooledBytes or self._is_borrowed:
             return False
         return not self._bytes.keeper.flags.owndata or sys.getrefcount(self._bytes.keeper) > 2
 

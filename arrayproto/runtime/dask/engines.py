@@ -21,7 +21,7 @@ from arrayproto.runtime.dask.progress import Progress
 if TYPE_CHECKING:
     from distributed import Client
 
-_RECIPES = threading.Lock()  # keeps a job from finishing while another thread reads it
+_RECIPES = threading.RLock()  # keeps a job from finishing while another thread reads it
 
 
 def required(module: str) -> ModuleType:
@@ -98,6 +98,9 @@ def _native_threads() -> Any:
     return required("threadpoolctl").ThreadpoolController()
 
 
+_this_thread = threading.local()
+
+
 class Engine:
     """Dask's threads, in this process."""
 
@@ -162,6 +165,16 @@ class Engine:
         keys = list(map(graph.key_of, jobs))
         if len(graph.tasks) == 1:
             return [graph.tasks[keys[0]]()]
+        if getattr(_this_thread, "is_computing", False):
+            # A signal handler has called us, and the pool's locks may be held by this very thread.
+            return list(required("dask.local").get_sync(graph.tasks, keys, callbacks=[]))
+        try:
+            _this_thread.is_computing = True
+            return self._on_threads(graph, keys)
+        finally:
+            _this_thread.is_computing = False
+
+    def _on_threads(self, graph: TaskGraph, keys: list[Hashable]) -> Sequence[Any]:
         with (
             Progress(len(graph.tasks)) as progress,
             _native_threads().limit(limits=1),  # or BLAS would share out each task's core again
