@@ -53,6 +53,10 @@ CHUNK_WORK = 2**18
 # Bytes of an overlapping store that are held back at a time.
 SLAB_BYTES = 2**17
 
+# Bytes of an array from which consecutive stencil steps run tile by tile, and those of a tile.
+CHAIN_BYTES = 2**21
+WAVE_BYTES = 2**16
+
 # Outputs of this many bytes are written past the cache, which they would only flush.
 STREAM_BYTES = 2**23
 

@@ -114,7 +114,7 @@ class Batch(Overwrite):
                 kept.append(earlier)
             elif not earlier.has_place_of(store, write.offset):
                 return False
-        if len(kept) >= backend.fusion.max_writes:
+        if len(kept) >= backend.fusion.max_writes or not self.is_open:  # a handler may close it
             return False
         self.writes, self.depth = (*kept, write), depth
         return True
@@ -145,7 +145,7 @@ def versioned(load: Node) -> Node:
     """Return a new view of a buffer with its version, or else the value that a write has for it."""
     buffer, offset = load.place
     span = span_of(load, offset)
-    for batch in reversed(QUEUE):
+    for batch in QUEUE[::-1]:
         for write in reversed(batch.writes):
             if write.overlaps(buffer, span):
                 if batch.is_open and write.has_place_of(load, offset):
@@ -161,9 +161,9 @@ def enqueue(backend: Backend, source: Node, offset: int, store: Node, is_alone: 
     value, number = store.args[0], next(_numbers)
     write = Write(number, store, value, source, source.place[0], offset, span_of(store, offset))
     value.count_as_load(number)
-    if QUEUE:
-        if not is_alone and (last := QUEUE[-1]).join(backend, write):
+    for last in QUEUE[-1:]:
+        if not is_alone and last.join(backend, write):
             return last
-        QUEUE[-1].is_open = False
+        last.is_open = False
     QUEUE.append(batch := Batch(backend, write, is_open=not is_alone))
     return batch

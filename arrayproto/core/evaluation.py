@@ -123,7 +123,7 @@ def _bind(
     return binding, arguments
 
 
-def _prepare(
+def prepare(
     backend: Backend, roots: Sequence[Node], overwrite: Overwrite | None
 ) -> tuple[Backend, Plan, dict[int, Any], dict[int, Node]]:
     """Return who runs a plan, that plan, its arguments, and the nodes that receive its results."""
@@ -169,7 +169,7 @@ def _attempt(
     if not roots or (overwrite is not None and overwrite.is_applied):
         return True
     try:
-        backend, (steps, releases), arguments, receivers = _prepare(backend, roots, overwrite)
+        backend, (steps, releases), arguments, receivers = prepare(backend, roots, overwrite)
     except (AssertionError, LookupError):
         if PROGRESS.changes == changes:
             raise

@@ -22,7 +22,7 @@ from arrayproto.runtime.cpu.compiler import Compilation
 _FIRST_INPUT, _FIRST_SCALAR, _SCRATCH_BYTES = 48, 80, 65536
 
 _ANY_LONG_EXTENT = 4096
-_DTYPES = {np.dtype(code).num: np.dtype(code) for code in CODES}
+_DTYPES: dict[int, DType] = {np.dtype(code).num: np.dtype(code) for code in CODES}
 _UFUNCS = {id(item): item for item in vars(np).values() if isinstance(item, np.ufunc)}
 
 # By signature, the core's state of a kind of tape. Its first word is the address of the code.
@@ -72,7 +72,7 @@ def _step_for(words: Sequence[int]) -> Step:
 
 
 def _compile(signature: bytes, use_cache: bool) -> None:
-    step = _step_for(memoryview(signature).cast("n").tolist())
+    step = _step_for(np.frombuffer(signature, np.intp).tolist())
     compiled = launch.LLVM.compiled(launch.LLVM.nest(step, len(step.extents) - 1), use_cache)
     if not compiled.loops and compiled.module.tile_bytes <= _SCRATCH_BYTES:
         _code.append(compiled)

@@ -1,7 +1,9 @@
 """Report an evaluation to the listeners: why it happens, and each kernel with its source lines."""
 
+import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from arrayproto.common import hooks
 from arrayproto.jit.ir.nodes import Node
@@ -34,6 +36,17 @@ def traced(
         return status
 
     return run
+
+
+@contextmanager
+def chain_span(steps: list[Step], stores: list[Node], cause: hooks.Cause) -> Iterator[None]:
+    """Time a chain of steps as one kernel, unless the CPU declines it."""
+    name = f"{len(steps)} steps of {steps[0].kernel.description}"
+    with hooks.Span("kernel", name, "cpu", sum(steps[0].traffic({})), None, math.inf) as span:
+        span.sources = _shares(stores, set())
+        yield
+        span.least_seconds = 0
+        hooks.report_break(cause, "cpu")
 
 
 def _shares(results: list[Node], stored: set[Node]) -> dict[hooks.Line, float]:

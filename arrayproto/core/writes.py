@@ -14,7 +14,7 @@ from arrayproto.common.errors import (
     warn_user,
 )
 from arrayproto.common.hooks import Cause
-from arrayproto.core import evaluation, pending, readers
+from arrayproto.core import chains, evaluation, pending, readers
 from arrayproto.core.batches import QUEUE, Batch
 from arrayproto.jit.ir.buffer import Buffer
 from arrayproto.jit.ir.nodes import Node, walk
@@ -69,6 +69,8 @@ def _gives_up(batch: Batch, error: Exception) -> bool:
 def _commit(batch: Batch, cause: Cause) -> None:
     batch.is_open = False
     try:
+        if QUEUE[:1] == [batch]:
+            chains.run_if_any(cause)
         if not batch.is_applied:
             readers.release(batch.backend, batch.targets, readers.overwritten_by(batch), batch)
             batch.places = [(write.buffer, write.offset) for write in batch.writes]
@@ -92,14 +94,16 @@ def commit_now(batch: Batch, cause: Cause) -> None:
 
 def commit_early() -> None:
     """Commit the closed batches that gain nothing from waiting, or have waited long enough."""
-    while len(QUEUE) > 1:
+    while QUEUE[1:]:
         oldest, newest = QUEUE[0], QUEUE[-1]
         is_overdue = len(QUEUE) > limits.MAX_WAITING_BATCHES
         if any(batch.has_failed for batch in QUEUE):
             if is_overdue:
                 commit(newest.first, newest.targets.copy, Cause.WRITE_AFTER_WRITE)
             return
-        if not is_overdue:
+        if not is_overdue and not oldest.is_applied:
+            if chains.continues(oldest, newest):
+                return
             # A named temporary that reads the old bytes is likely to be rebound soon.
             held = pending.values()
             if not readers.tainted_under(held, readers.overwritten_by(oldest)).isdisjoint(held):

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arrayproto.common import limits
-from arrayproto.common.errors import FallbackError, FallbackWarning, warn_user
+from arrayproto.common.errors import FallbackError, FallbackWarning, UnsupportedError, warn_user
 from arrayproto.common.settings import setting
 from arrayproto.jit.ir.buffer import NOT_ON_HOST, Buffer
 from arrayproto.jit.ir.nodes import Node
@@ -77,37 +77,39 @@ class Overwrite:
     ----------
     places : sequence
         Where each store goes.
+    actions : list
+        Its first item, once there is one, is what changes the memory.
     """
 
     def __init__(self, places: Sequence[Place] = ()) -> None:
         self.places = places
-        self._actions: list[Callable[[], object]] = []
+        self.actions: list[Callable[[], object]] = []
 
     @property
     def is_applied(self) -> bool:
         """Whether memory may have begun to change, so that only `finish` is left to do."""
-        return bool(self._actions)
+        return bool(self.actions)
 
     @property
     def is_finished(self) -> bool:
         """Whether the action has run to its end."""
-        return self._actions[:1] == [_finished]
+        return self.actions[:1] == [_finished]
 
     def apply(self, action: Callable[[], object]) -> None:
         """Change the memory through `action`. Running that again must only finish what is left."""
-        self._actions.append(action)  # a signal handler's may have come first, and then wins
+        self.actions.append(action)  # a signal handler's may have come first, and then wins
         self.finish()
 
     def finish(self) -> None:
         """Run the action to its end, even if it is interrupted."""
-        action = self._actions[0]
+        action = self.actions[0]
         try:
             action()
         except BaseException:
             action()
-            self._actions[0] = _finished
+            self.actions[0] = _finished
             raise
-        self._actions[0] = _finished  # which also lets go of the action's memory
+        self.actions[0] = _finished  # which also lets go of the action's memory
 
 
 def _finished() -> None:
@@ -210,6 +212,14 @@ class Backend(ABC):
     ) -> tuple["Backend", list[str]]:
         """Return what `choose_backend` would, and lines that say why. Nothing is recorded."""
         return self, []
+
+    def runs_chains_in(self, buffer: Buffer) -> bool:
+        """Tell whether it pays to collect consecutive writes to a buffer for `run_chain`."""
+        return False
+
+    def run_chain(self, chain: Sequence[tuple[Step, Arguments]], overwrite: Overwrite) -> int:
+        """Do as `run` does, for an even number of steps that write the same elements in turn."""
+        raise UnsupportedError("it runs one step at a time")
 
     def flush(self) -> None:  # noqa: B027
         """Start the steps that `run` has only noted."""

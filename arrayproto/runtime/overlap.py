@@ -9,6 +9,7 @@ from arrayproto.jit.ir import layout
 from arrayproto.jit.ir.buffer import Buffer
 from arrayproto.jit.ir.ops import LOAD
 from arrayproto.jit.kernel import Instruction, Kernel, Step, Store
+from arrayproto.runtime import copies
 from arrayproto.runtime.base import Arguments
 
 # The slot of the memory that holds the first store's results for a while. The others count down.
@@ -30,6 +31,11 @@ def halo(step: Step, address_of: Callable[[int], int]) -> int | None:
         for loaded in kernel.loaded
     ]
     return max(halos, default=0) or None
+
+
+def addresses_in(arguments: Arguments) -> Callable[[int], int]:
+    """Return the function that gives the address of a slot."""
+    return lambda slot: int(arguments[slot][0].address + arguments[slot][1])
 
 
 def _rows_between(
@@ -86,3 +92,14 @@ def with_staging(
         for n, load in body
     }
     return {**arguments, **areas}
+
+
+@lru_cache(maxsize=256)
+def copies_of_the_rest(step: Step, stored: int, offset: int, nbytes: int) -> list[Step] | None:
+    """Return the steps that complete a new buffer around the store, if that beats copying back."""
+    access, dtype = step.accesses[stored], step.kernel.operands[stored].dtype
+    is_aligned = nbytes % dtype.itemsize == offset % dtype.itemsize == 0
+    if not is_aligned or 2 * step.operand_bytes(stored) < nbytes:
+        return None
+    size, first = nbytes // dtype.itemsize, offset // dtype.itemsize + access.offset
+    return copies.around(dtype, size, first, access.shape(step.extents), access.strides)

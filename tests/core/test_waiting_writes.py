@@ -3,6 +3,8 @@
 import os
 import random
 import sys
+from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import pytest
@@ -50,7 +52,69 @@ def test_named_temporaries_of_a_loop_are_never_stored():
             curvature = u[:-2] - 2 * u[1:-1] + u[2:]
             u[1:-1] += 0.1 * curvature
 
-    assert len(kernels_run(diffuse, ap.wrap(np.ones(N), "cpu"))) == 6
+    assert len(kernels_run(diffuse, ap.wrap(np.ones(N, "f"), "cpu"))) == 6
+
+
+STENCILS = [
+    "u[1:-1] = u[:-2] - u[2:] + step",
+    "u[2:-2] += u[:-4] - u[4:] + c[2:-2]",
+    "u[1:-1, 1:-1] = u[:-2, :-2] - u[2:, 2:] + u[1:-1, :-2] * step",
+    "u[1:-1, 1:] -= u[2:, :-1]; kept = u[5:9] + 1 if step == 4 else kept",
+    "u[::-1][1:] = u[::-1][:-1] * 3 + c[1:]",
+    "u[1:] = u[1:] * 3 + u[:-1]",
+    "u[1:] = u[:-1] + u[0]",
+    "u[1:] = u[:-1] + (c[1:] if step % 3 else np.roll(u[1:], 1, 1))",
+]
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("steps", [2, 7, 40])
+@pytest.mark.parametrize("stencil", STENCILS)
+def test_steps_of_a_stencil_that_run_tile_by_tile(stencil, steps, threads, rng):
+    data = rng.integers(0, 99, (2, 1201, 19))
+    sides = []
+    small_tiles = {"CHAIN_BYTES": 0, "WAVE_BYTES": 500}
+    with tuned(COMPILED | EVERYTHING_LAZY | small_tiles), ap.config(threads=threads):
+        for convert in (np.array, ap.JITEnabledArray, ap.AutoDevice):
+            names = {"np": np, "u": convert(data[0]), "c": convert(data[1]), "kept": 0}
+            exec(f"for step in range({steps}): {stencil}", names)
+            sides.append((names["u"], names["kept"]))
+        assert_same(sides[1:], [sides[0]] * 2)
+
+
+@pytest.mark.usefixtures("compiled")
+def test_a_stencil_on_a_large_array_makes_one_pass_for_several_steps():
+    def smooth(u):
+        for _ in range(10):
+            u[1:-1] = u[:-2] + u[2:]
+
+    assert kernels_run(smooth, ap.wrap(np.ones(2**20), "cpu")) == ["10 steps of add"]
+
+
+@pytest.mark.parametrize("kind", [TimeoutError, "a read"])
+def test_a_signal_at_any_point_of_a_chain(kind):
+    def smoothed(u):
+        for _ in range(5):
+            u[1:-1] = u[:-2] + u[2:] + 1
+        return u
+
+    want = smoothed(np.arange(3000))
+    with tuned(COMPILED | EVERYTHING_LAZY | {"CHAIN_BYTES": 0, "WAVE_BYTES": 5000}):
+        for point in range(1, 10**4, 3):
+            u = smoothed(ap.wrap(np.arange(3000), "cpu"))
+
+            def handler(u=u):
+                if kind != "a read":
+                    raise kind
+                assert_same(u, want)
+
+            is_hit = True
+            with suppress(TimeoutError):
+                is_hit = at_event(point, handler, lambda u=u: ap.evaluate(u))
+            assert_same(u, want)
+            if not is_hit:
+                break
+    assert 100 < point < 9000
 
 
 def test_explain_shows_every_waiting_write():
@@ -156,6 +220,15 @@ def test_a_signal_at_any_point_of_a_commit(name, kind, target):
         script.run(2)
         script.check()
     assert hits >= 3
+
+
+@pytest.mark.parametrize("name", ["cpu-compiled", "cpu-blocks"])
+def test_a_signal_handler_that_reads_at_any_point_of_a_program(name, target):
+    wrap = target(name)
+    for point in range(1, 1500, 5):
+        script = Script(point % 4, wrap)
+        assert at_event(point, partial(ap.evaluate, script.arrays()), partial(script.run, 25))
+        script.check()
 
 
 def test_a_signal_that_raises_leaves_a_stencil_at_a_whole_step():

@@ -47,6 +47,11 @@ class _Relayed(Overwrite):
         action()
 
 
+def _on_host(step: Step, arguments: Arguments) -> Arguments:
+    places = {s: (arguments[s][0].on_host(), arguments[s][1]) for s in step.memory_slots}
+    return {**arguments, **places}
+
+
 class AutoBackend(Backend):
     """Buffers that move, under an `AutoDeviceConfig`. Itself, it runs steps on the CPU."""
 
@@ -137,10 +142,7 @@ class AutoBackend(Backend):
 
     def run(self, step: Step, arguments: Arguments, overwrite: Overwrite | None) -> int:
         """Run a step on the CPU, and return its floating-point status."""
-        places = dict(arguments)
-        for slot in step.memory_slots:
-            buffer, offset = arguments[slot]
-            places[slot] = buffer.on_host(), offset
+        places = _on_host(step, arguments)
         results = [arguments[slot][0] for slot in step.reasons]
         if overwrite is not None:
             overwrite = _Relayed(overwrite, {buffer: buffer.host for buffer in results}, None)
@@ -150,6 +152,16 @@ class AutoBackend(Backend):
         status = self.cpu.run(step, places, overwrite)
         StepTiming.of(step).note(perf_counter() - start)
         return status
+
+    def runs_chains_in(self, buffer: Buffer) -> bool:
+        """Do as the CPU does, for a buffer in main memory."""
+        return not buffer.is_on_device and self.cpu.runs_chains_in(buffer)
+
+    def run_chain(self, chain: Sequence[tuple[Step, Arguments]], overwrite: Overwrite) -> int:
+        """Run a chain on the CPU."""
+        on_host = [(step, _on_host(step, arguments)) for step, arguments in chain]
+        copies = {buffer: buffer.on_host() for buffer, _ in overwrite.places}
+        return self.cpu.run_chain(on_host, _Relayed(overwrite, copies, None))
 
     def source(self, step: Step) -> str:
         """Return the LLVM module that a step compiles from."""

@@ -1,5 +1,6 @@
 """The CPU backend: NumPy on blocks at first, and compiled kernels once they repay compiling."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from arrayproto.common import limits
 from arrayproto.common.errors import BackendUnavailableError, UnsupportedError
 from arrayproto.common.providers import public
 from arrayproto.common.settings import checked, setting
@@ -17,7 +19,7 @@ from arrayproto.jit.render.llvm.emitter import LlvmEmitter
 from arrayproto.jit.schedule import FusionLimits
 from arrayproto.runtime import overlap, views
 from arrayproto.runtime.base import Arguments, Backend, Overwrite, Place, Scope
-from arrayproto.runtime.cpu import blocks, launch, vectorize
+from arrayproto.runtime.cpu import blocks, launch, vectorize, wavefront
 from arrayproto.runtime.cpu.buffer import HostBuffer
 from arrayproto.runtime.cpu.compiler import Budget, Compilation, Urgency
 from arrayproto.runtime.cpu.launch import Launch
@@ -104,7 +106,7 @@ class CpuBackend(Backend):
         threads = self.config.threads or setting("threads")
         halo = None
         if overwrite is not None:
-            halo = overlap.halo(step, lambda slot: arguments[slot][0].address + arguments[slot][1])
+            halo = overlap.halo(step, overlap.addresses_in(arguments))
         prepared = self._prepared(step, Launch if halo is None else StagedLaunch)
         if prepared is None:
             return blocks.run(step, arguments, overwrite)
@@ -119,6 +121,20 @@ class CpuBackend(Backend):
             for buffer, _ in overwrite.places
         )
         return prepared.run(arguments, threads, overwrite, streams)
+
+    def runs_chains_in(self, buffer: Buffer) -> bool:
+        """Tell whether a buffer is too large for the cache of a core."""
+        return self.device == "cpu" and buffer.nbytes >= limits.CHAIN_BYTES
+
+    def run_chain(self, chain: Sequence[tuple[Step, Arguments]], overwrite: Overwrite) -> int:
+        """Run the steps of a stencil tile by tile, or raise `UnsupportedError`."""
+        halo = wavefront.halo_of(chain)
+        prepared = [self._prepared(step, Launch) for step, _ in chain]
+        launches = [launch for launch in prepared if isinstance(launch, Launch)]
+        if len(launches) < len(chain):
+            raise UnsupportedError("the steps are not compiled yet")
+        threads = self.config.threads or setting("threads")
+        return wavefront.run(chain, launches, halo, threads, overwrite)
 
     def _prepared(self, step: Step, kind: type[Prepared]) -> Prepared | None:
         """Return the compiled form of a step, or None if NumPy should run it."""

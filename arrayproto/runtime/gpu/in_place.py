@@ -34,7 +34,7 @@ def _start_into_new_memory(
     rests: dict[GpuBuffer, list[Step]] = {}
     for _, stored in step.kernel.stores:
         buffer, offset = arguments[step.accesses[stored].slot]
-        rest = _copies_of_the_rest(step, stored, offset, buffer.nbytes)
+        rest = overlap.copies_of_the_rest(step, stored, offset, buffer.nbytes)
         if rest is None or buffer.is_shared or buffer in rests:
             return False
         rests[buffer] = rest
@@ -55,14 +55,3 @@ def _overlaps(step: Step, *addresses: int) -> bool:
     """Tell whether a thread would read what another writes, given where each slot lies."""
     by_slot = dict(zip(step.memory_slots, addresses, strict=True))
     return overlap.halo(step, by_slot.__getitem__) is not None
-
-
-@lru_cache(maxsize=256)
-def _copies_of_the_rest(step: Step, stored: int, offset: int, nbytes: int) -> list[Step] | None:
-    """Return the steps that complete a new buffer around the store, if that beats copying back."""
-    access, dtype = step.accesses[stored], step.kernel.operands[stored].dtype
-    is_aligned = nbytes % dtype.itemsize == offset % dtype.itemsize == 0
-    if not is_aligned or 2 * step.operand_bytes(stored) < nbytes:
-        return None
-    size, first = nbytes // dtype.itemsize, offset // dtype.itemsize + access.offset
-    return copies.around(dtype, size, first, access.shape(step.extents), access.strides)

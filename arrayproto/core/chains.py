@@ -1,0 +1,95 @@
+"""Consecutive writes to the same elements, which a backend may run tile by tile."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
+from itertools import repeat, takewhile
+
+from arrayproto.common.errors import UnsupportedError
+from arrayproto.common.hooks import LISTENERS, Cause
+from arrayproto.core import evaluation, pending
+from arrayproto.core.batches import QUEUE, Batch
+from arrayproto.core.tracing import chain_span
+from arrayproto.jit.ir import signals
+from arrayproto.jit.ir.buffer import Buffer
+from arrayproto.jit.ir.nodes import Node, walk
+from arrayproto.runtime.base import Overwrite
+
+
+def continues(first: Batch, later: Batch) -> bool:
+    """Tell whether two batches could be in one chain."""
+    write, other = first.writes[0], later.writes[0]
+    are_single = len(first.writes) == len(later.writes) == 1 and later.backend is first.backend
+    is_in_place = other.buffer is write.buffer and write.has_place_of(other.store, other.offset)
+    is_fresh = not (first.is_applied or first.has_failed)
+    return are_single and is_in_place and is_fresh and first.backend.runs_chains_in(write.buffer)
+
+
+def _oldest_load(roots: Iterable[Node], buffer: Buffer) -> float:
+    """Return the least version at which some graphs read a buffer."""
+    loads = (arg for node in walk(roots) if not node.is_data for arg in node.args if arg.is_data)
+    return min((load.version for load in loads if load.place[0] is buffer), default=math.inf)
+
+
+def _at_the_front() -> list[Batch]:
+    """Return an even number of the oldest batches, whose results only the next one reads."""
+    queue = QUEUE.copy()
+    length = len(list(takewhile(lambda batch: continues(queue[0], batch), queue)))
+    if length < 2:
+        return []
+    buffer = queue[0].writes[0].buffer
+    last = _oldest_load(pending.values(), buffer)  # no later write may be in the chain
+    for position, batch in enumerate(queue[1:], 1):
+        version = _oldest_load((write.store for write in batch.writes), buffer)
+        if position >= length or version < queue[position - 1].writes[0].number:
+            last = min(last, version)
+    chain = [batch for batch in queue[:length] if batch.writes[0].number <= last]
+    return chain[: len(chain) // 2 * 2]
+
+
+class _Chain(Overwrite):
+    """The overwrite that stands for several batches. Any one of them can then finish it."""
+
+    def __init__(self, batches: Sequence[Batch]) -> None:
+        super().__init__(batches[0].places)
+        self._batches = batches
+
+    def apply(self, action: Callable[[], object]) -> None:
+        lists = [batch.actions for batch in self._batches]
+        list(map(list.append, lists, repeat(action)))  # in C, so that all get it or none does
+        if lists[0][0] is not action:  # a signal handler has committed the first meanwhile
+            for actions in lists:
+                actions.remove(action)
+            return
+        self._batches[0].finish()
+
+
+def run_if_any(cause: Cause) -> None:
+    """Run the oldest batches together if they are a chain. They stay in the queue, applied."""
+    changes = evaluation.PROGRESS.changes
+    batches = _at_the_front()
+    if not batches or evaluation.SELECTIONS:
+        return
+    chain = []
+    try:
+        for batch in batches:
+            batch.is_open, (write,) = False, batch.writes
+            batch.places = [(write.buffer, write.offset)]
+            runner, plan, arguments, _ = evaluation.prepare(batch.backend, [write.store], batch)
+            if len(plan.steps) > 1 or runner.kernel_device != "cpu":
+                return
+            chain.append((plan.steps[0], arguments))
+    except (AssertionError, LookupError):
+        if evaluation.PROGRESS.changes == changes:
+            raise
+    if evaluation.PROGRESS.changes != changes:
+        return
+    evaluation.PROGRESS.note_overwrite(batches[0].targets)
+    try:
+        stores = [batch.writes[0].store for batch in batches]
+        with chain_span([step for step, _ in chain], stores, cause) if LISTENERS else nullcontext():
+            status = runner.run_chain(chain, _Chain(batches))
+    except (UnsupportedError, MemoryError):
+        return
+    if status:
+        signals.report(status, [suspect for step, _ in chain for suspect in step.suspects])
