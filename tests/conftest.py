@@ -25,6 +25,7 @@ from support import (
 
 import arrayproto as ap
 from arrayproto.backends.auto import sites
+from arrayproto.common import limits
 from arrayproto.core import compiled as compiled_core
 
 # By name: a function that wraps an ndarray, and the thresholds that force it down one path.
@@ -147,6 +148,13 @@ def hidden_gpu(monkeypatch):
 def compiled():
     """Compile every kernel at its first use."""
     with tuned(COMPILED):
+        yield
+
+
+@pytest.fixture
+def records_sooner():
+    """Record from 65,536 elements, for tests of the graph that repeat their work very often."""
+    with tuned({"LAZY_SIZE": min(limits.LAZY_SIZE, 2**16)}):
         yield
 
 

@@ -3,8 +3,9 @@
 They trade overhead against fusion. Those that cut a sum into parts can change its last bits.
 """
 
-# Elements. Recording an operation costs about as much as NumPy takes for this many.
-LAZY_SIZE = 2**16
+# Elements from which operations are recorded in the graph. Below this, Python's share of that
+# outweighs what threads and wider fusion save.
+LAZY_SIZE = 2**18
 
 # Elements from which the compiled core defers operations, so that those of an expression fuse.
 DEFERRED_SIZE = 2**9

@@ -174,6 +174,11 @@ class Backend(ABC):
         return self.device
 
     @property
+    def computes_on_host(self) -> bool:
+        """Whether all its work is sure to run in main memory."""
+        return not self.is_remote
+
+    @property
     def kernel_device(self) -> str:
         """Where `run` runs a step."""
         return self.device

@@ -46,8 +46,8 @@ def relax(x, y, steps):
 
 
 def long_loop():
-    print("| steps over 70,000 elements | seconds | NumPy | peak traced MB |\n|---|---|---|---|")
-    plain = np.linspace(0, 1, 70_000)
+    print("| steps over 300,000 elements | seconds | NumPy | peak traced MB |\n|---|---|---|---|")
+    plain = np.linspace(0, 1, 300_000)
     relax(ap.wrap(plain), ap.wrap(plain), 1000)
     for steps in (10_000, 100_000):
         seconds = []
@@ -65,7 +65,7 @@ def long_loop():
 
 def growing_sizes():
     print("| elements in `arithmetic` | ms | NumPy |\n|---|---|---|")
-    for size in (70_000, 700_000, 7_000_000, 70_000_000):
+    for size in (300_000, 700_000, 7_000_000, 300_000_000):
         times = []
         for convert in (ap.wrap, np.array):
             inputs = [convert(np.linspace(0, 1, size)) for _ in range(3)]

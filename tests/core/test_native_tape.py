@@ -121,6 +121,12 @@ def test_memory_that_other_code_can_reach_is_read_at_once(escape, make):
     assert (x[5], results[0][5], results[1][4], results[2][3]) == (-1, 10, 10, 10)
 
 
+@pytest.mark.parametrize("product", ["v @ m", "m.T @ v", "m[:, 0] @ m[:, 1:]", "v @ (m + 1)"])
+def test_a_vector_times_a_large_matrix(product, rng):
+    m, v = rng.random((700, 500)), rng.random(700)
+    assert_same(eval(product, {"m": ap.wrap(m, "cpu"), "v": ap.wrap(v, "cpu")}), eval(product))
+
+
 def test_borrowed_memory_is_read_at_once():
     plain = np.ones(SIZE)
     y = ap.wrap(plain, copy=False) * 2

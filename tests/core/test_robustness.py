@@ -13,7 +13,7 @@ from support import N, assert_same, run_python
 import arrayproto as ap
 from arrayproto.runtime.cpu import launch, ufunc_loops
 
-pytestmark = pytest.mark.usefixtures("hidden_gpu")
+pytestmark = pytest.mark.usefixtures("hidden_gpu", "records_sooner")
 
 PACKAGE = os.path.dirname(ap.__file__)
 
@@ -140,7 +140,7 @@ def test_kernels_load_between_large_mappings():
         import mmap, numpy as np, arrayproto as ap
         from arrayproto.common import limits
         limits.COMPILE_SECONDS = limits.LOAD_LLVM_SECONDS = 0
-        data = np.linspace(0, 1, 70_000)
+        data = np.linspace(0, 1, 300_000)
         x = ap.wrap(data, "cpu")
         np.asarray(x * x)
         # Fill the gaps in the address space, and then free single pages that are 3 GiB apart.

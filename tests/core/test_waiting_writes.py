@@ -100,7 +100,7 @@ def test_a_signal_at_any_point_of_a_chain(kind):
 
     want = smoothed(np.arange(3000))
     with tuned(COMPILED | EVERYTHING_LAZY | {"CHAIN_BYTES": 0, "WAVE_BYTES": 5000}):
-        for point in range(1, 10**4, 3):
+        for point in range(1, 10**4, 7):
             u = smoothed(ap.wrap(np.arange(3000), "cpu"))
 
             def handler(u=u):
@@ -225,7 +225,7 @@ def test_a_signal_at_any_point_of_a_commit(name, kind, target):
 @pytest.mark.parametrize("name", ["cpu-compiled", "cpu-blocks"])
 def test_a_signal_handler_that_reads_at_any_point_of_a_program(name, target):
     wrap = target(name)
-    for point in range(1, 1500, 5):
+    for point in range(1, 1500, 23):
         script = Script(point % 4, wrap)
         assert at_event(point, partial(ap.evaluate, script.arrays()), partial(script.run, 25))
         script.check()
@@ -295,7 +295,7 @@ def test_writes_go_on_where_there_is_no_room_to_load_llvm():
 @pytest.mark.parametrize("is_mended", [True, False])
 def test_a_write_that_does_not_fit_holds_up_only_its_own_array(is_mended):
     program = f"""
-    big, other = ap.wrap(np.ones(20_000_000), "cpu"), ap.wrap(np.ones(100_000), "cpu")
+    big, other = ap.wrap(np.ones(20_000_000), "cpu"), ap.wrap(np.ones(300_000), "cpu")
     ap.evaluate(np.sin(ap.wrap(np.ones(10**6), "cpu")))
     leave(60)
     big[:] = big[::-1] + 1

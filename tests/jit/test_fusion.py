@@ -160,6 +160,7 @@ def test_a_stencil_needs_no_second_array():
 @pytest.mark.parametrize(
     "statement", ["x = 0.5 * x + y", "x += y", "x = np.roll(x, 1) + y", "x[1:] = x[:-1] + y[1:]"]
 )
+@pytest.mark.usefixtures("records_sooner")
 def test_a_long_loop_runs_in_flat_memory(statement, compiled):
     def loop(steps):
         names = {"np": np, "x": ap.wrap(np.ones(70_000)), "y": ap.wrap(np.ones(70_000))}

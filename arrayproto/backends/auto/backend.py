@@ -78,6 +78,11 @@ class AutoBackend(Backend):
             least = max(min(low), 1)
             self.sizes = SimpleNamespace(LAZY_SIZE=min(least, limits.LAZY_SIZE), LAUNCH_SIZE=least)
 
+    @property
+    def computes_on_host(self) -> bool:
+        """Whether there is no other device to choose."""
+        return not sites.may_exist(self.config.devices)
+
     def is_named(self, device: object) -> bool:
         """Tell whether a name is one that an array's ``.device`` can have had."""
         return device in ("auto", "cpu", "distributed") or device in sites.opened_gpus()

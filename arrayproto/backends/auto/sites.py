@@ -7,7 +7,7 @@ import platform
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 from glob import glob
 from importlib.util import find_spec
 from time import monotonic
@@ -162,6 +162,11 @@ class _Gpus:
             self.opened[name] = self._first_real() if name == ANY_GPU else self._open(name)
         return self.opened[name]
 
+    @cached_property
+    def may_be_real(self) -> bool:
+        """Whether there is any sign of hardware. Without one, no work needs an estimate."""
+        return _may_have_a_gpu() or any(map(runtime.has_driver, ["cuda", "rocm"]))
+
     def _first_real(self) -> Site | None:
         kinds = (kind for kind, by in GPU_PACKAGES.items() if by == "cupy" or _may_have_a_gpu())
         sites = map(self.find, kinds)
@@ -237,8 +242,8 @@ _cluster = _Cluster()
 def may_exist(names: Sequence[str] | None) -> list[str]:
     """Return those of some devices, or by default of all, that are worth looking for."""
     if names is None:
-        may_have_gpu = _gpus.is_possible and _gpus.opened.get(ANY_GPU, True) is not None
-        return [ANY_GPU] * may_have_gpu + ["distributed"] * (active_client() is not None)
+        may_have_gpu = _gpus.is_possible and _gpus.opened.get(ANY_GPU, _gpus.may_be_real)
+        return [ANY_GPU] * bool(may_have_gpu) + ["distributed"] * (active_client() is not None)
     return [n for n in names if n == "distributed" or (n != "cpu" and _gpus.is_possible)]
 
 

@@ -42,7 +42,7 @@ static inline bool is_result(PyObject *value) { return value != NULL && value !=
     X(where) X(device) X(like) X(array) X(indices) X(overwrite_input) X(reduce) X(outer) X(at) \
     X(shape) X(__call__) X(__name__) X(__getitem__) X(__setitem__) X(__delitem__) \
     X(__iter__) X(__bool__) X(__int__) X(__float__) X(__index__) X(filters) X(is_shared) \
-    X(DEFERRED_SIZE) X(COMPILE_SECONDS) X(LOAD_LLVM_SECONDS)
+    X(computes_on_host) X(DEFERRED_SIZE) X(COMPILE_SECONDS) X(LOAD_LLVM_SECONDS)
 
 #define AS_FIELD(name) PyObject *name;
 extern struct Linked {

@@ -162,6 +162,26 @@ static PyObject *apply(Call *call, const Operator *op, Form form, PyObject *self
     return result;
 }
 
+/* A vector times a matrix of any size is BLAS's work, unless another device might take it. */
+static PyObject *multiply_by_vector(PyObject *left, PyObject *right)
+{
+    if (!Py_IS_TYPE(left, Py_TYPE(right)) || ((Array *)left)->backend != ((Array *)right)->backend)
+        return MISS;
+    PyArrayObject *a = geometry_of((Array *)left), *b = geometry_of((Array *)right);
+    if (!a || !b || PyArray_NDIM(a) * PyArray_NDIM(b) != 2 || is_profiled())
+        return MISS;
+    PyObject *stays = PyObject_GetAttr(((Array *)left)->backend, names.computes_on_host);
+    Py_XDECREF(stays);
+    Call call;
+    if (stays != Py_True || !begin_call(&call, (Array *)left))
+        return stays ? MISS : NULL;
+    PyObject *factors[2] = {left, right};
+    for (int i = 0; i < 2; i++)
+        if (!(factors[i] = small_operand(&call, call.of_any_size = factors[i])))
+            return end_call(&call, MISS);
+    return end_call(&call, rewrap(&call, PyNumber_MatrixMultiply(factors[0], factors[1])));
+}
+
 static PyObject *try_deferring(const Operator *op, Form form, PyObject *self, PyObject *other)
 {
     if (form == IN_PLACE || geometry_of((Array *)self) == NULL)
@@ -181,6 +201,9 @@ static PyObject *operate(int number, Form form, PyObject *self, PyObject *other)
     PyObject *result = try_deferring(op, form, self, other);
     if (result == MISS && readable((Array *)self) && !is_overridden(op->ufunc) && begin_call(&call, (Array *)self))
         result = end_call(&call, apply(&call, op, form, self, other));
+    if (result == MISS && number == OP_matrix_multiply && form == FORWARD &&
+        !is_overridden(op->ufunc))
+        result = multiply_by_vector(self, other);
     if (result != MISS)
         return result;
     return call_general(op->methods[form], (PyObject *[]){self, other}, other ? 2 : 1);
