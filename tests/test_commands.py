@@ -1,5 +1,6 @@
 """The demo, the benchmark and the built package, run as a user would."""
 
+import json
 import os
 import re
 import shutil
@@ -86,6 +87,36 @@ def test_the_benchmark_runs():
     assert done.returncode == 0, done.stderr
     assert "| NumPy, warm | 1 |" in done.stdout
     assert "wrong" not in done.stdout
+
+
+def test_the_benchmark_of_published_programs(tmp_path):
+    info = {
+        "relative_path": "double",
+        "module_name": "double",
+        "func_name": "kernel",
+        "parameters": {"S": {"N": 9}},
+        "input_args": ["N"],
+    }
+    files = {
+        "npbench/bench_info/double.json": json.dumps({"benchmark": info}),
+        "npbench/npbench/benchmarks/double/double_numpy.py": "kernel = lambda n: np.ones(n) * 2",
+        "pyhpc-benchmarks/benchmarks/noise/__init__.py": "generate_inputs = lambda n: [np.ones(n)]",
+        "pyhpc-benchmarks/benchmarks/noise/noise_numpy.py": "run = lambda x: x + np.random.rand()",
+    }
+    for name, text in files.items():
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(f"import numpy as np\n{text}\n" if path.suffix == ".py" else text)
+    command = "-m", "benchmarks.frontend.published"
+    done = run(*command, tmp_path, "--only", "double", cwd=ROOT)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "1 of 1 are right" in done.stdout
+    done = run(*command, tmp_path, "--only", "noise", cwd=ROOT)
+    assert done.returncode == 1
+    assert "| noise | FAILED: AssertionError: relative error" in done.stdout
+    done = run(*command, tmp_path / "absent", cwd=ROOT)
+    assert done.returncode == 2
+    assert done.stderr.count("git clone https://github.com/") == 2
 
 
 def built_wheel(tmp_path):
