@@ -59,10 +59,13 @@ def is_from_the_library(error: Exception) -> bool:
     import signal  # which most programs never need, like this function
     from traceback import walk_tb
 
-    codes = [frame.f_code for frame, _ in walk_tb(error.__traceback__)]
+    frames = [frame for frame, _ in walk_tb(error.__traceback__)]
+    codes = [frame.f_code for frame in frames]
     handlers = (signal.getsignal(number) for number in signal.valid_signals())
     if any(getattr(handler, "__code__", None) in codes for handler in handlers):
         return False
+    if frames[-1].f_back is None:  # Numba makes up such a frame for a user's ufunc that raises
+        return True
     # A handler may have removed itself, but its frame is then still one of the user's.
     return isinstance(error, MemoryError | ArrayProtoError) or is_installed(codes[-1].co_filename)
 

@@ -72,7 +72,7 @@ BREAKS = {
     "np.asarray(x * 2)": "it is converted to an ndarray",
     "(x * 2).tolist()": "its values are read",
     "(x * 2)[5]": "elements are picked out",
-    "(x * 2)[:500, None] + x[:500]": "a small part of a pending array is used",
+    "(x * 2)[:600, None] + x[:600]": "a small part of a pending array is used",
     "np.roots(x[:2]); np.sort(x * 2)": "numpy.sort runs in NumPy",
     "x * 2 + np.ones(N)": "an operand is memory that other code can write",
     "y = x * 2; x[0] = 1": "an input is about to be overwritten",
