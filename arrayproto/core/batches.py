@@ -8,11 +8,13 @@ one assignment.
 """
 
 import math
+import weakref
 from contextlib import suppress
 from itertools import count
 from typing import NamedTuple
 
 from arrayproto.common import limits
+from arrayproto.core import compiled
 from arrayproto.jit.ir import layout, nodes
 from arrayproto.jit.ir.buffer import Buffer
 from arrayproto.jit.ir.nodes import Node
@@ -42,6 +44,8 @@ class Write(NamedTuple):
         What it stores. While its batch is open, a load of the very same elements is this node.
     source : Node
         The node through which the target's buffer is read.
+    owner : weakref
+        The target's storage.
     """
 
     number: int
@@ -51,6 +55,7 @@ class Write(NamedTuple):
     buffer: Buffer
     offset: int
     span: Span
+    owner: weakref.ref[object]
 
     def has_place_of(self, view: Node, offset: int) -> bool:
         """Tell whether a view from a byte offset of the same buffer has just the same elements."""
@@ -156,10 +161,25 @@ def versioned(load: Node) -> Node:
     return load
 
 
-def enqueue(backend: Backend, source: Node, offset: int, store: Node, is_alone: bool) -> Batch:
+@compiled.shielded
+def _drop_if_unseen(_: object, queue: list[Batch] = QUEUE) -> None:
+    """Drop the open batch once its targets have died. Nothing has loaded what it would write."""
+    for batch in queue[-1:]:
+        writes = batch.writes
+        is_unseen = all(write.owner() is None for write in writes)
+        if is_unseen and batch.is_open and batch.writes is writes:
+            batch.is_open = False
+            queue.remove(batch)
+
+
+def enqueue(
+    storage: object, backend: Backend, source: Node, offset: int, store: Node, is_alone: bool
+) -> Batch:
     """Have a `STORE` node wait, and return its batch. With `is_alone`, that has no other."""
     value, number = store.args[0], next(_numbers)
-    write = Write(number, store, value, source, source.place[0], offset, span_of(store, offset))
+    owner = weakref.ref(storage, _drop_if_unseen)
+    span = span_of(store, offset)
+    write = Write(number, store, value, source, source.place[0], offset, span, owner)
     value.count_as_load(number)
     for last in QUEUE[-1:]:
         if not is_alone and last.join(backend, write):

@@ -227,7 +227,7 @@ class Storage:
             self.materialise(at_once or Cause.PARTLY_WRITTEN)
         self.write_count += 1
         self.origin, self.version = None, math.inf  # until its number is known
-        batch = batches.enqueue(self.backend, self.node(), offset, store, at_once is not None)
+        batch = batches.enqueue(self, self.backend, self.node(), offset, store, at_once is not None)
         self.origin, self.version = None, batch.writes[-1].number
         if at_once:
             writes.commit_now(batch, at_once)
@@ -255,11 +255,9 @@ class _Audit:
             reference() for reference in self._pending_before.intersection(pending.STORAGES.copy())
         ]
         self.due, self._pending_before = 0.0, set(pending.STORAGES.copy())
-        stores = [write.store for batch in batches.QUEUE for write in batch.writes]
-        if (
-            stores
-            and evaluation.orphaned_bytes(walk(stores)) > batches.QUEUE[0].backend.retained_bytes
-        ):
+        queue = batches.QUEUE.copy()
+        stores = [write.store for batch in queue for write in batch.writes]
+        if queue and evaluation.orphaned_bytes(walk(stores)) > queue[0].backend.retained_bytes:
             writes.commit(math.inf, set, Cause.PENDING_CAP)
         values = {s: s.value for s in lingering if s and s.is_pending and s.value is not None}
         allowed = min((storage.backend.retained_bytes for storage in values), default=0)

@@ -3,6 +3,7 @@
 import os
 import random
 import sys
+import weakref
 from contextlib import suppress
 from functools import partial
 
@@ -44,6 +45,24 @@ def test_a_store_that_is_overwritten_unread_is_dropped():
         x[1:] = y[1:] + 1
 
     assert kernels_run(overwrite, *(ap.wrap(np.ones(N), "cpu") for _ in "xy")) == ["add"]
+
+
+def test_a_write_to_an_array_that_dies_frees_its_memory_at_once():
+    x = ap.evaluate(ap.wrap(np.ones(N), "cpu") * 2)
+    buffer = weakref.ref(x._storage.buffer)
+    x += 1
+    del x
+    assert buffer() is None
+
+
+@pytest.mark.parametrize("key", [slice(None), slice(1, None)])
+def test_results_keep_the_writes_of_an_array_that_dies(key):
+    x, other = ap.evaluate(*(ap.wrap(np.ones(N), "cpu") * k for k in (2, 5)))
+    other *= 2
+    x += other
+    doubled = x[key] * 2
+    del x, other
+    assert_same(doubled, np.full(N, 24.0)[key])
 
 
 def test_named_temporaries_of_a_loop_are_never_stored():
