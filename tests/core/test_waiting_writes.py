@@ -49,10 +49,10 @@ def test_a_store_that_is_overwritten_unread_is_dropped():
 
 def test_a_write_to_an_array_that_dies_frees_its_memory_at_once():
     x = ap.evaluate(ap.wrap(np.ones(N), "cpu") * 2)
-    buffer = weakref.ref(x._storage.buffer)
+    memory = weakref.ref(x._storage.buffer.memory)
     x += 1
     del x
-    assert buffer() is None
+    assert memory() is None
 
 
 @pytest.mark.parametrize("key", [slice(None), slice(1, None)])
