@@ -26,9 +26,11 @@ def continues(first: Batch, later: Batch) -> bool:
 
 
 def _oldest_load(roots: Iterable[Node], buffer: Buffer) -> float:
-    """Return the least version at which some graphs read a buffer."""
-    loads = (arg for node in walk(roots) if not node.is_data for arg in node.args if arg.is_data)
-    return min((load.version for load in loads if load.place[0] is buffer), default=math.inf)
+    """Return the least version of a buffer that some graphs load, or are forwarded."""
+    values = {write.value for batch in QUEUE for write in batch.writes if write.buffer is buffer}
+    args = (arg for node in walk(roots) if not node.is_data for arg in node.args)
+    loads = (arg for arg in args if (arg.place[0] is buffer if arg.is_data else arg in values))
+    return min((load.version for load in loads), default=math.inf)
 
 
 def _at_the_front() -> list[Batch]:

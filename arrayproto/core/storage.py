@@ -255,11 +255,9 @@ class _Audit:
             reference() for reference in self._pending_before.intersection(pending.STORAGES.copy())
         ]
         self.due, self._pending_before = 0.0, set(pending.STORAGES.copy())
-        stores = [write.store for batch in batches.QUEUE for write in batch.writes]
-        if (
-            stores
-            and evaluation.orphaned_bytes(walk(stores)) > batches.QUEUE[0].backend.retained_bytes
-        ):
+        waiting = [write for batch in batches.QUEUE for write in batch.writes]
+        held = walk(node for write in waiting for node in (write.store, write.source))
+        if held and evaluation.orphaned_bytes(held) > batches.QUEUE[0].backend.retained_bytes:
             writes.commit(math.inf, set, Cause.PENDING_CAP)
         values = {s: s.value for s in lingering if s and s.is_pending and s.value is not None}
         allowed = min((storage.backend.retained_bytes for storage in values), default=0)

@@ -12,7 +12,9 @@ from conformance.programs import Program
 from support import COMPILED, assert_same, tuned
 
 import arrayproto as ap
+import arrayproto.numpy as anp
 from arrayproto.core import compiled, tape
+from arrayproto.runtime.cpu.buffer import HostBuffer
 
 pytestmark = pytest.mark.skipif(not compiled.IS_ON, reason="needs the compiled core")
 
@@ -121,6 +123,32 @@ def test_memory_that_other_code_can_reach_is_read_at_once(escape, make):
     assert (x[5], results[0][5], results[1][4], results[2][3]) == (-1, 10, 10, 10)
 
 
+def test_memory_that_an_array_of_objects_holds_is_read_at_once():
+    x = ap.wrap(np.ones(SIZE)) * 1
+    ragged = anp.array([x, x[:5]], dtype=object)
+    alias = ragged[0]
+    y = x * 2
+    alias[5] = -1
+    assert (x[5], y[5]) == (-1, 2)
+
+
+def test_memory_that_another_thread_is_exporting_is_not_taken_for_private(monkeypatch):
+    whole = ap.wrap(np.ones(100 * SIZE), "cpu")
+    x, export = whole[:SIZE], HostBuffer.export
+
+    def export_late(buffer):
+        thread = threading.Thread(target=lambda: (x * 2)[0])
+        thread.start()
+        thread.join()
+        return export(buffer)
+
+    monkeypatch.setattr(HostBuffer, "export", export_late)
+    alias = np.asarray(whole)
+    y = x * 2
+    alias[5] = -1
+    assert (x[5], y[5]) == (-1, 2)
+
+
 @pytest.mark.parametrize("product", ["v @ m", "m.T @ v", "m[:, 0] @ m[:, 1:]", "v @ (m + 1)"])
 def test_a_vector_times_a_large_matrix(product, rng):
     m, v = rng.random((700, 500)), rng.random(700)
@@ -157,6 +185,25 @@ def test_a_filter_that_makes_an_error_of_a_warning_raises_at_the_line(size, mess
         warnings.filterwarnings("error", message)
         with pytest.raises(RuntimeWarning, match="overflow"):
             x * x
+
+
+def test_a_signal_that_lands_in_the_report_of_a_warning_is_not_lost():
+    x = ap.wrap(np.zeros(SIZE))
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    def read():
+        (1 / x)[0]
+        for _ in range(100):
+            pass
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("always")
+        warnings.showwarning = interrupt
+        with pytest.raises(KeyboardInterrupt):
+            read()
+    assert_same(x, np.zeros(SIZE))
 
 
 def test_nothing_is_kept_alive():

@@ -3,6 +3,7 @@
 import os
 import random
 import sys
+import weakref
 from contextlib import suppress
 from functools import partial
 
@@ -80,6 +81,37 @@ def test_steps_of_a_stencil_that_run_tile_by_tile(stencil, steps, threads, rng):
             exec(f"for step in range({steps}): {stencil}", names)
             sides.append((names["u"], names["kept"]))
         assert_same(sides[1:], [sides[0]] * 2)
+
+
+@pytest.mark.parametrize("use", ["", "c[:] = kept; del kept"])
+def test_a_chain_does_not_overwrite_what_a_reader_was_forwarded(use):
+    program = f"""if True:
+        u[1:-1] = c + 1
+        kept = u[1:-1] * 2
+        for _ in range(3):
+            u[1:-1] = u[:-2] + u[2:]
+        {use}
+    """
+    sides = []
+    with tuned(COMPILED | EVERYTHING_LAZY | {"CHAIN_BYTES": 0}):
+        for convert in (np.array, ap.JITEnabledArray):
+            names = {"u": convert(np.arange(3000)), "c": convert(np.arange(2998) ** 2)}
+            exec(program, names)
+            sides.append([np.array(names[name]) for name in ("u", "c" if use else "kept")])
+    assert_same(sides[1], sides[0])
+
+
+def test_writes_do_not_keep_dead_arrays_alive():
+    memories = []
+    with tuned({"MAX_RETAINED_BYTES": N}):
+        for _ in range(6):
+            plain = np.ones(N)
+            memories.append(weakref.ref(plain))
+            x = ap.wrap(plain, "cpu", copy=False)
+            del plain
+            x[1:] = 3
+    assert [memory() is None for memory in memories] == [True] * 5 + [False]
+    assert x[1] == 3
 
 
 @pytest.mark.usefixtures("compiled")

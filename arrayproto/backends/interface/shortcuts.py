@@ -1,6 +1,7 @@
 """Puts the compiled core in front of `Array`'s methods, and tells it what it needs to know."""
 
 import sys
+import threading
 import warnings
 from enum import IntEnum
 from inspect import getattr_static
@@ -179,5 +180,6 @@ def with_compiled_core(array_type: _T) -> _T:
         report=signals.report,
         tape_kernels=tape.KERNELS,
         compile_tape=tape.request,
+        main_thread=threading.main_thread().ident,
     )
     return array_type

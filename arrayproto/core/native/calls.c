@@ -217,7 +217,7 @@ static PyObject *rewrap_ndarray(Call *call, PyObject *result)
             (is_small || parent->storage != Py_None))
             return new_view_of(parent, result);
     }
-    if (base) /* It may be a view that we cannot trace. */
+    if (base || !has_simple_elements(array)) /* It may be, or hold, a view that we cannot trace. */
         expose_operands(call);
     if (!is_small)
         return rewrap_in_python(call, result);

@@ -34,7 +34,7 @@ static inline bool is_result(PyObject *value) { return value != NULL && value !=
 #define LINKED(X) \
     X(general) X(limits) X(lock) X(overrides) X(listeners) X(counts) X(loops) X(find_loop) \
     X(plans) X(find_plan) X(rewrap) X(counts_on_ndarrays) X(ufuncs) X(warnings) \
-    X(error_state) X(wanted_warnings) X(report) X(tape_kernels) X(compile_tape)
+    X(error_state) X(wanted_warnings) X(report) X(tape_kernels) X(compile_tape) X(main_thread)
 
 #define NAMES(X) \
     X(LAZY_SIZE) X(sizes) X(origin) X(source) X(watchers) X(buffer) X(prepare_for_writing) \

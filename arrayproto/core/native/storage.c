@@ -60,12 +60,15 @@ int has_private_storage(Array *array)
 {
     Permit *permit = permit_for(array->storage);
     if (permit && !permit->is_private) {
+        int status = try_lock(); /* Another thread may be halfway through exporting it. */
+        if (status != 1)
+            return status;
         PyObject *storage = Py_NewRef(array->storage);
-        int status = comes_to(PyObject_GetAttr(storage, names.is_shared), Py_False);
+        status = comes_to(PyObject_GetAttr(storage, names.is_shared), Py_False);
         if (status >= 0 && permit->storage == storage) /* Or else it has changed meanwhile. */
             permit->is_private = status ? 1 : -1;
         Py_DECREF(storage);
-        if (status < 0)
+        if (unlock() < 0 || status < 0)
             return -1;
     }
     return geometry_of(array) && stays_private(array);

@@ -251,10 +251,16 @@ int raise_late_error(void)
     return -1;
 }
 
+static int raise_if_left(void *unused) { return raise_late_error(); }
+
+/* The error may be a signal handler's, and a loop that stays in the core would never ask for it. */
 static void check_call(PyObject *result)
 {
-    if (result == NULL)
+    if (result == NULL) {
         Py_XSETREF(late_error, take_error());
+        if (PyLong_AsUnsignedLong(linked.main_thread) == PyThread_get_thread_ident())
+            Py_AddPendingCall(raise_if_left, NULL);
+    }
     Py_XDECREF(result);
 }
 

@@ -49,7 +49,8 @@ void drop_result(Array *array);
 void run_tape(void);
 int raise_late_error(void);
 
-/* Give every result its values. An error from reporting a warning waits for `raise_late_error`. */
+/* Give every result its values. An error from reporting a warning waits for `raise_late_error`,
+ * which the main thread also calls as soon as Python goes on. */
 static inline void flush_tape(void)
 {
     if (tape.length)
