@@ -123,6 +123,18 @@ def test_memory_that_other_code_can_reach_is_read_at_once(escape, make):
     assert (x[5], results[0][5], results[1][4], results[2][3]) == (-1, 10, 10, 10)
 
 
+def test_a_bound_that_reads_the_array_sees_it_before_the_write():
+    x, seen = ap.wrap(np.ones(SIZE)) * 1, []
+
+    class Bound:
+        def __index__(self):
+            seen.append(x * 2)
+            return 3
+
+    x[Bound() :] = 0
+    assert (x[5], seen[0][5]) == (0, 2)
+
+
 def test_memory_that_an_array_of_objects_holds_is_read_at_once():
     x = ap.wrap(np.ones(SIZE)) * 1
     ragged = anp.array([x, x[:5]], dtype=object)

@@ -94,11 +94,20 @@ PyObject *small_operand(Call *call, PyObject *value)
     return is_taken ? note_operand(call, value, plain) : NULL;
 }
 
+/* Any other bound has an `__index__`, which could defer a read in the middle of a write. */
+static bool is_plain_bound(PyObject *bound)
+{
+    return bound == Py_None || kind_of_number(bound) >= 0;
+}
+
 static bool holds_no_array(PyObject *value)
 {
+    PySliceObject *slice = (PySliceObject *)value;
+    if (PySlice_Check(value))
+        return is_plain_bound(slice->start) && is_plain_bound(slice->stop) &&
+               is_plain_bound(slice->step);
     return PyLong_CheckExact(value) || PyFloat_CheckExact(value) || value == Py_None ||
-           value == Py_Ellipsis || PySlice_Check(value) || PyUnicode_CheckExact(value) ||
-           PyType_CheckExact(value);
+           value == Py_Ellipsis || PyUnicode_CheckExact(value) || PyType_CheckExact(value);
 }
 
 static PyObject *unwrap_nested(Call *call, PyObject *value, int depth)
