@@ -256,8 +256,9 @@ class _Audit:
         ]
         self.due, self._pending_before = 0.0, set(pending.STORAGES.copy())
         queue = batches.QUEUE.copy()
-        stores = [write.store for batch in queue for write in batch.writes]
-        if queue and evaluation.orphaned_bytes(walk(stores)) > queue[0].backend.retained_bytes:
+        waiting = [write for batch in queue for write in batch.writes]
+        held = walk(node for write in waiting for node in (write.store, write.source))
+        if queue and evaluation.orphaned_bytes(held) > queue[0].backend.retained_bytes:
             writes.commit(math.inf, set, Cause.PENDING_CAP)
         values = {s: s.value for s in lingering if s and s.is_pending and s.value is not None}
         allowed = min((storage.backend.retained_bytes for storage in values), default=0)

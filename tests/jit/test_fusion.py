@@ -52,7 +52,7 @@ def peak_bytes(action):
 )
 def test_kernel_count(expression, kernels, rng):
     names = {"np": np, "special": special, "workloads": workloads}
-    names |= {"x": ap.wrap(rng.random((600, 500))), "v": ap.wrap(rng.random(500))}
+    names |= {"x": ap.wrap(rng.random((1000, 600))), "v": ap.wrap(rng.random(600))}
     assert kernel_count(eval(expression, names)) == kernels
 
 
@@ -78,7 +78,8 @@ def test_a_store_fuses_with_its_value_and_with_the_next_update():
 
 
 def test_asking_for_one_sibling_computes_the_others(rng):
-    first, *others = workloads.gravity(*(ap.wrap(rng.random(500)) for _ in range(4)))
+    first, *others = workloads.gravity(*(ap.wrap(rng.random(600)) for _ in range(4)))
+    assert kernel_count(others) == 1
     np.asarray(first)
     assert kernel_count(others) == 0
 

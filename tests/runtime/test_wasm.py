@@ -34,8 +34,8 @@ CORE = {
     "arithmetic": lambda x: 2 * x - x / (1 + x * x),
     "functions": lambda x: np.where(x > 2, np.exp(x), np.log1p(x)) + np.sin(x) + x // 2,
     "casts": lambda x: x.astype("b") * x.astype("Q").astype("f") + x.astype("?"),
-    "views": lambda x: x[::-1, ::2] + x[:, 1::2] * x[0, :250],
-    "transposes": lambda x: x[:500].T + x[:500],
+    "views": lambda x: x[::-1, ::2] + x[:, 1::2] * x[0, :300],
+    "transposes": lambda x: x[:600].T + x[:600],
     "rolls": lambda x: np.roll(x, 3, 1) - np.roll(x, -1, 0),
     "stores": lambda x: operator.iadd(x[::2], x[1::2]),
     "overlapping stores": stencil,
@@ -49,7 +49,7 @@ CORE = {
 def test_core_operations_run_in_wasm(name, code, rng):
     before = fallbacks()
     with ap.profile() as profile:
-        check(CORE[name], OnWasm, rng.integers(0, 5, (600, 500)).astype(code))
+        check(CORE[name], OnWasm, rng.integers(0, 5, (1000, 600)).astype(code))
     assert fallbacks() == before
     assert {event.device for event in profile.events if event.kind == "kernel"} == {"wasm"}
 
