@@ -1,6 +1,8 @@
 """Fixtures. A backend joins the conformance suite by adding a row to `TARGETS`."""
 
 import gc
+import math
+import warnings
 import zlib
 from collections import defaultdict
 from contextlib import ExitStack, contextmanager, nullcontext
@@ -26,6 +28,8 @@ from support import (
 import arrayproto as ap
 from arrayproto.backends.auto import sites
 from arrayproto.common import limits
+from arrayproto.common.hooks import Cause
+from arrayproto.core import batches, writes
 from arrayproto.core import compiled as compiled_core
 
 # By name: a function that wraps an ndarray, and the thresholds that force it down one path.
@@ -95,6 +99,15 @@ def _private_cache(tmp_path_factory):
         patch.setenv("ARRAYPROTO_CACHE_DIR", str(folder))
         ap.config(cache_dir=folder)
         yield
+
+
+@pytest.fixture(autouse=True)
+def _no_writes_left_waiting():
+    """Keep one test's waiting writes from running in the profile of the next."""
+    yield
+    if batches.QUEUE:
+        with warnings.catch_warnings(action="ignore"):
+            writes.commit(math.inf, set, Cause.REQUESTED)
 
 
 def _on_target(name):

@@ -139,9 +139,7 @@ def built_wheel(tmp_path):
     assert done.returncode == 0, done.stderr
     with zipfile.ZipFile(next(project.glob("dist/*.whl"))) as wheel:
         wheel.extractall(installed)
-    return installed, {
-        name for name in sources if not name.endswith((".c", "native.h", "storage.h"))
-    }
+    return installed, {name for name in sources if "/core/native/" not in name}
 
 
 def files_in(folder):

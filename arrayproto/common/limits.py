@@ -58,6 +58,9 @@ SLAB_BYTES = 2**17
 CHAIN_BYTES = 2**21
 WAVE_BYTES = 2**16
 
+# Bytes of spare memory that such steps use before they go over the array in several rounds.
+WINDOW_BYTES = 2**22
+
 # Outputs of this many bytes are written past the cache, which they would only flush.
 STREAM_BYTES = 2**23
 

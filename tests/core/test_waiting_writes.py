@@ -82,6 +82,9 @@ STENCILS = [
     "u[::-1][1:] = u[::-1][:-1] * 3 + c[1:]",
     "u[1:] = u[1:] * 3 + u[:-1]",
     "u[1:] = u[:-1] + u[0]",
+    "v = u * 3; u[2:] = v[1:-1] + v[0]; del v",
+    "u[200:-100, 2:] = u[198:-102, :-2] + u[201:-99, 2:] - u[7, 2:]",
+    "u[-2:0:-1, -2:0:-1] = u[:1:-1, -2:0:-1] - u[-3::-1, :1:-1]",
     "u[1:] = u[:-1] + (c[1:] if step % 3 else np.roll(u[1:], 1, 1))",
 ]
 
@@ -92,7 +95,7 @@ STENCILS = [
 def test_steps_of_a_stencil_that_run_tile_by_tile(stencil, steps, threads, rng):
     data = rng.integers(0, 99, (2, 1201, 19))
     sides = []
-    small_tiles = {"CHAIN_BYTES": 0, "WAVE_BYTES": 500}
+    small_tiles = {"CHAIN_BYTES": 0, "WAVE_BYTES": 500, "WINDOW_BYTES": 500}
     with tuned(COMPILED | EVERYTHING_LAZY | small_tiles), ap.config(threads=threads):
         for convert in (np.array, ap.JITEnabledArray, ap.AutoDevice):
             names = {"np": np, "u": convert(data[0]), "c": convert(data[1]), "kept": 0}
@@ -149,7 +152,8 @@ def test_a_signal_at_any_point_of_a_chain(kind):
         return u
 
     want = smoothed(np.arange(3000))
-    with tuned(COMPILED | EVERYTHING_LAZY | {"CHAIN_BYTES": 0, "WAVE_BYTES": 5000}):
+    small_tiles = {"CHAIN_BYTES": 0, "WAVE_BYTES": 5000, "WINDOW_BYTES": 10_000}
+    with tuned(COMPILED | EVERYTHING_LAZY | small_tiles):
         for point in range(1, 10**4, 7):
             u = smoothed(ap.wrap(np.arange(3000), "cpu"))
 

@@ -114,8 +114,6 @@ def test_transfers_kernels_and_fallbacks_on_a_device():
 def test_a_gpus_kernel_is_timed_by_the_gpu():
     require_gpu()
     x = ap.evaluate(drop_in.ones(2**28, device="cuda"))
-    x += 1
-    ap.evaluate(x)  # which also commits any write that an earlier test has left
     with ap.profile() as p:
         x += 1
         ap.evaluate(x)
