@@ -65,7 +65,7 @@ def long_loop():
 
 def growing_sizes():
     print("| elements in `arithmetic` | ms | NumPy |\n|---|---|---|")
-    for size in (300_000, 700_000, 7_000_000, 300_000_000):
+    for size in (300_000, 3_000_000, 30_000_000):
         times = []
         for convert in (ap.wrap, np.array):
             inputs = [convert(np.linspace(0, 1, size)) for _ in range(3)]
