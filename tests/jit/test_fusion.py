@@ -150,6 +150,18 @@ def test_only_the_results_are_allocated(name):
     assert peak_bytes(lambda: ap.evaluate(program(*inputs))) < result_bytes + 2**20
 
 
+def test_a_copy_into_an_array_needs_no_third_one():
+    x, y = ap.wrap(np.zeros(2**20), "cpu"), ap.wrap(np.arange(2.0**20), "cpu")
+
+    def copy():
+        x[1:] = y[:-1]
+        ap.evaluate(x)
+
+    with tuned({"COMPILE_SECONDS": 1e9}):
+        assert peak_bytes(copy) < x.nbytes / 4
+    assert_same(x[1:], np.arange(2.0**20 - 1))
+
+
 @pytest.mark.usefixtures("compiled")
 def test_a_stencil_needs_no_second_array():
     grid = ap.wrap(np.ones((2048, 2048)), device="cpu")

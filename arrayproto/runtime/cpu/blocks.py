@@ -72,6 +72,12 @@ class _Blocks:
     def compute(self, targets: list[NDArray[Any]], staged: bool) -> list[NDArray[Any]]:
         """Return each store's values: in its target, unless they are `staged` or added up."""
         step, stores = self.step, self.step.kernel.stores
+        if staged and len(self.body) == len(stores) == 1 and self.body[0].op is LOAD:
+            ((operand, source),) = self.inputs.items()
+            if not any(step.accesses[operand].periods) and not np.may_share_memory(
+                source, *targets
+            ):
+                return [source]  # a plain copy cannot fail halfway, so it needs no staging
         pieces = list(boxes(step, -(-step.size // limits.BLOCK_SIZE)))
         results, reducers = [], []  # a reducer combines the parts of a row that is split
         for store, target in zip(stores, targets, strict=True):
