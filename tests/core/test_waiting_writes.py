@@ -1,5 +1,6 @@
 """Any number of writes may wait. They fuse, and none is lost, torn or repeated."""
 
+import ctypes
 import os
 import random
 import sys
@@ -63,6 +64,22 @@ def test_results_keep_the_writes_of_an_array_that_dies(key):
     doubled = x[key] * 2
     del x, other
     assert_same(doubled, np.full(N, 24.0)[key])
+
+
+@pytest.mark.parametrize("key", [..., slice(1, None)])
+@pytest.mark.parametrize("size", [1000, 100_000, N])
+def test_nothing_waits_on_an_array_whose_address_was_taken(size, key):
+    x = ap.wrap(np.ones(size))
+    element = ctypes.c_double.from_address(x[key].ctypes.data)
+    for _ in range(300):
+        x[:] = 1
+        result = x * 2 + 1
+        assert element.value == 1
+        element.value = 5
+        assert result[key][0] == 3
+    memory = weakref.ref(np.asarray(x).base if size == N else x._view)
+    del x, result
+    assert memory() is None
 
 
 def test_named_temporaries_of_a_loop_are_never_stored():

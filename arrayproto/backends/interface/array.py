@@ -1,6 +1,7 @@
 """`Array`: ndarray's attributes and methods."""
 
 import copy as copying
+import weakref
 from abc import ABCMeta
 from collections.abc import Sequence
 from typing import Any, Self, TypeVar
@@ -58,13 +59,22 @@ def _attribute(name: str) -> Any:
     return property(lambda self: getattr(self._view, name), doc=f"As ``ndarray.{name}``.")
 
 
+# An address may be used for as long as its array lives. So one export is kept that long, by the
+# array's id, and no work on the array waits.
+_addressed: dict[int, NDArray[Any]] = {}
+
+
 def _exported(name: str) -> Any:
     """Return a property through which the caller can reach the memory."""
 
     def get(self: "Array") -> Any:
         if self._is_remote:
             raise AttributeError(f"an array on {self.device} has no .{name}; use np.asarray(x)")
-        return getattr(self._export(), name)
+        plain, owner = self._export(), self if self._base is None else self._base
+        if name == "ctypes" and id(owner) not in _addressed:
+            weakref.finalize(owner, _addressed.pop, id(owner), None)
+            _addressed[id(owner)] = plain
+        return getattr(plain, name)
 
     return property(get, doc=f"As ``ndarray.{name}``.")
 
