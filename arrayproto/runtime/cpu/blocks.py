@@ -74,9 +74,8 @@ class _Blocks:
         step, stores = self.step, self.step.kernel.stores
         if staged and len(self.body) == len(stores) == 1 and self.body[0].op is LOAD:
             ((operand, source),) = self.inputs.items()
-            if not any(step.accesses[operand].periods) and not np.may_share_memory(
-                source, *targets
-            ):
+            wraps = any(step.accesses[operand].periods)
+            if not wraps and not np.may_share_memory(source, targets[0]):
                 return [source]  # a plain copy cannot fail halfway, so it needs no staging
         pieces = list(boxes(step, -(-step.size // limits.BLOCK_SIZE)))
         results, reducers = [], []  # a reducer combines the parts of a row that is split
