@@ -5,9 +5,10 @@ import warnings
 import numpy as np
 import pytest
 from scipy import special
-from support import N
+from support import N, assert_same
 
 import arrayproto as ap
+import arrayproto.numpy as dropin
 
 
 @pytest.mark.parametrize(
@@ -83,3 +84,13 @@ def test_a_warning_that_is_an_error_comes_from_its_line(on_cpu):
 
 def test_dividing_by_a_sign_that_is_never_zero_gives_no_warning(on_cpu):
     assert np.asarray(2 / np.sign(on_cpu(np.array([3.0, -1, 2])))).tolist() == [2, -2, 2]
+
+
+@pytest.mark.parametrize(
+    "call",
+    ["arange(N)", "arange(0, 1, 1 / N)", "eye(2, N)", "tri(2, N)", "ones(N)", "linspace(0, 1, N)"],
+)
+def test_large_arrays_can_be_made_while_errors_raise(call):
+    with np.errstate(all="raise"):
+        got, want = (eval(f"np.{call}", {"np": module, "N": N}) for module in (dropin, np))
+    assert_same(got, want)

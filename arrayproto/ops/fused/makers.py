@@ -85,15 +85,17 @@ def _arange(prototype: Handle, /, *args: Any, dtype: DTypeArg = None, **options:
     span = (stop - start) / step if step else 0
     if not 0 < span < 2**52 or _large_shape(prototype, length := math.ceil(span)) is None:
         return NotImplemented
+    if (positions := _positions(prototype, length)) is NotImplemented:
+        return NotImplemented
     inferred = DOUBLE if float in map(type, numbers) else INT64
     dtype = inferred if dtype is None else np.dtype(dtype)
     if inferred == INT64 and dtype in DTYPES and _holds_integers(dtype, start, stop):
-        return (_positions(prototype, length) * step + start).astype(dtype, copy=False)
+        return (positions * step + start).astype(dtype, copy=False)
     # NumPy takes the step from the first two elements, and only fills in the others.
     first, second = float(start), float(start + step)
     if dtype != DOUBLE or first + (second - first) != second:
         return NotImplemented
-    return _positions(prototype, length) * (second - first) + first
+    return positions * (second - first) + first
 
 
 def _holds_integers(dtype: np.dtype[Any], *ends: float) -> bool:
