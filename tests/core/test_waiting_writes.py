@@ -3,6 +3,7 @@
 import ctypes
 import os
 import random
+import subprocess
 import sys
 import weakref
 from contextlib import suppress
@@ -394,3 +395,33 @@ def test_a_write_that_reads_foreign_memory_does_not_wait():
         x += plain
         plain[:] = 5
         assert_same(x, np.full(N, 2.0))
+
+
+def test_a_signal_at_any_point_of_starting_a_compile_leaves_no_thread_stuck():
+    program = """if True:
+        import os, sys, threading, time
+        from arrayproto.runtime.cpu.compiler import Compilation
+
+        def trace(frame, event, arg):
+            global remaining
+            remaining -= event in ("call", "return")
+            if not remaining:
+                raise TimeoutError
+            return trace
+
+        for remaining in range(1, 100):
+            sys.settrace(trace)
+            try:
+                Compilation(int)
+            except TimeoutError:
+                pass
+            sys.settrace(None)
+        deadline = time.monotonic() + 10
+        while threading.active_count() > 1 and time.monotonic() < deadline:
+            time.sleep(0.01)
+        print(threading.active_count(), flush=True)
+        os._exit(0)  # a stuck thread would hold up the exit
+    """
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.stdout == "1\n"
+    assert "KeyError" not in done.stderr

@@ -3,11 +3,13 @@
 Signal handlers run only on the main thread, so none can interrupt LLVM halfway through a module.
 """
 
+import _thread
 import contextvars
 import os
 import threading
 from collections import OrderedDict
 from collections.abc import Callable
+from contextlib import suppress
 from enum import IntEnum
 from typing import Generic, TypeVar
 
@@ -79,22 +81,41 @@ if hasattr(os, "register_at_fork"):  # a child must not inherit LLVM in the midd
     )
 
 
+def _start(thread: threading.Thread) -> None:
+    """Start a thread if there is room for it, and Python is not shutting down.
+
+    A signal handler that raises inside `Thread.start` can leave the new thread stuck for good.
+    So a bare thread makes that call.
+    """
+    has_tried = threading.Lock()
+    has_tried.acquire()
+
+    def start() -> None:
+        try:
+            with suppress(RuntimeError):
+                thread.start()
+        finally:
+            has_tried.release()
+
+    with suppress(RuntimeError):
+        _thread.start_new_thread(start, ())
+        has_tried.acquire()
+
+
 class Compilation(Generic[_T]):
     """A call that makes machine code, on a thread of its own."""
 
     def __init__(self, make: Callable[[], _T]) -> None:
         self._make, self._outcomes = make, list[_T | Exception]()
         self._thread = threading.Thread(target=contextvars.copy_context().run, args=[self._run])
-        try:
-            if not LISTENERS:  # a profile shows a compile at the line that needs it
-                self._thread.start()
-        except RuntimeError:
-            pass  # there is no room for a thread, or Python is shutting down
+        if not LISTENERS:  # a profile shows a compile at the line that needs it
+            _start(self._thread)
 
     def _run(self) -> None:
         with _one_at_a_time:
             try:
-                self._outcomes.append(self._make())
+                if not self._outcomes:  # an interrupted `join` can return early the next time
+                    self._outcomes.append(self._make())
             except (UnsupportedError, ImportError, MemoryError, OSError) as error:
                 # A new one has no traceback, which would keep arrays alive.
                 self._outcomes.append(UnsupportedError(str(error) or repr(error)))
