@@ -409,6 +409,7 @@ def test_a_signal_at_any_point_of_starting_a_compile_leaves_no_thread_stuck():
                 raise TimeoutError
             return trace
 
+        Compilation(int).result()  # the first one takes many more calls
         for remaining in range(1, 100):
             sys.settrace(trace)
             try:
