@@ -5,7 +5,6 @@ Signal handlers run only on the main thread, so none can interrupt LLVM halfway 
 
 import _thread
 import contextvars
-import os
 import threading
 from collections import OrderedDict
 from collections.abc import Callable
@@ -16,7 +15,7 @@ from typing import Generic, TypeVar
 from arrayproto.common import limits
 from arrayproto.common.errors import UnsupportedError
 from arrayproto.common.hooks import LISTENERS
-from arrayproto.common.locking import LOCK
+from arrayproto.common.locking import LOCK, hold_across_fork
 from arrayproto.jit.kernel import Kernel, Step
 from arrayproto.jit.render.llvm.ops import OWN_LOOPS
 
@@ -69,16 +68,8 @@ class Budget:
 
 
 _one_at_a_time = threading.RLock()
-if hasattr(os, "register_at_fork"):  # a child must not inherit LLVM in the middle of a module
-    os.register_at_fork(
-        before=_one_at_a_time.acquire,
-        after_in_parent=_one_at_a_time.release,
-        after_in_child=_one_at_a_time.release,
-    )
-    # This hook runs first, since a thread that holds the library's lock may wait for a compile.
-    os.register_at_fork(
-        before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release
-    )
+hold_across_fork(_one_at_a_time)  # a child must not inherit LLVM in the middle of a module
+hold_across_fork(LOCK)  # again, to be taken first, since its holder may wait for a compile
 
 
 def _start(thread: threading.Thread) -> None:
