@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 CUDA ?= $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: \(1[23]\).*/cuda\1/p')
 HAS_CUDA := $(CUDA:%=$(VENV)/has-%)
 
-NATIVE_SOURCES := setup.py $(wildcard arrayproto/core/native/*.[ch])
+NATIVE_SOURCES := setup.py $(wildcard arrayproto/common/native/*.[ch])
 SANITIZED := build/sanitized
 
 .PHONY: demo test test-tools test-without-native test-sanitized coverage lint bench
@@ -29,7 +29,7 @@ test-without-native: test-tools
 test-sanitized: test-tools
 	rm -rf $(SANITIZED) && mkdir -p $(SANITIZED)
 	cp -r arrayproto tests conftest.py setup.py setup.cfg pyproject.toml README.md LICENSE $(SANITIZED)
-	cd $(SANITIZED) && rm -f arrayproto/core/*.so && \
+	cd $(SANITIZED) && rm -f arrayproto/common/*.so && \
 		CFLAGS="-O1 -g -UNDEBUG -fno-wrapv -fsanitize=address,undefined -fno-sanitize-recover=all" \
 		$(abspath $(BIN))/python setup.py --quiet build_ext --inplace
 	cd $(SANITIZED) && PYTHONPATH=. PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0 \

@@ -10,9 +10,9 @@ from setuptools import Extension, setup
 GCC_FLAGS = ["-std=c11", "-fvisibility=hidden", "-fno-tree-vectorize"]
 
 native = Extension(
-    "arrayproto.core._native",
-    sources=sorted(glob("arrayproto/core/native/*.c")),
-    depends=sorted(glob("arrayproto/core/native/*.h")),
+    "arrayproto.common._native",
+    sources=sorted(glob("arrayproto/common/native/*.c")),
+    depends=sorted(glob("arrayproto/common/native/*.h")),
     include_dirs=[numpy.get_include()],
     extra_compile_args=["/std:c11"] if sys.platform == "win32" else GCC_FLAGS,
     optional=True,

@@ -27,10 +27,10 @@ from support import (
 
 import arrayproto as ap
 from arrayproto.backends.auto import sites
+from arrayproto.common import compiled as compiled_core
 from arrayproto.common import limits
 from arrayproto.common.hooks import Cause
 from arrayproto.core import batches, writes
-from arrayproto.core import compiled as compiled_core
 
 # By name: a function that wraps an ndarray, and the thresholds that force it down one path.
 TARGETS = {

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from arrayproto.core import compiled
+from arrayproto.common import compiled
 
 ROOT = Path(__file__).parents[1]
 
@@ -139,7 +139,7 @@ def built_wheel(tmp_path):
     assert done.returncode == 0, done.stderr
     with zipfile.ZipFile(next(project.glob("dist/*.whl"))) as wheel:
         wheel.extractall(installed)
-    return installed, {name for name in sources if "/core/native/" not in name}
+    return installed, {name for name in sources if "/common/native/" not in name}
 
 
 def files_in(folder):
@@ -162,7 +162,7 @@ TWO_ARRAYS = "-Walways", "-c", "import arrayproto as ap; print(ap.wrap([1]) + ap
 def test_the_wheel_holds_the_whole_package(tmp_path, monkeypatch):
     monkeypatch.setenv("CFLAGS", "-O0")  # which is quicker to build
     folder, sources = built_wheel(tmp_path)
-    assert files_in(folder) == sources | {f"arrayproto/core/_native{EXTENSION_SUFFIXES[0]}"}
+    assert files_in(folder) == sources | {f"arrayproto/common/_native{EXTENSION_SUFFIXES[0]}"}
     done = run_installed(folder, *TWO_ARRAYS)
     assert (done.stdout, done.stderr) == ("[3]\n", "")
     assert "compiled core: ready" in run_installed(folder, "-m", "arrayproto", "info").stdout

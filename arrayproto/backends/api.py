@@ -9,11 +9,10 @@ from arrayproto.backends.interface.array import Array
 from arrayproto.backends.mixed.formats import BFLOAT16
 from arrayproto.backends.mixed.stored import Stored
 from arrayproto.backends.mixed_precision import MixedPrecisionArray
-from arrayproto.common import devices
+from arrayproto.common import compiled, devices
 from arrayproto.common.hooks import Cause
 from arrayproto.common.providers import public
 from arrayproto.common.trees import leaves_of
-from arrayproto.core import compiled
 from arrayproto.core.handle import Handle, Proxy, Tracer, backend_of, storage_of
 from arrayproto.core.interop.dlpack import DLPACK_BACKENDS, Bits, is_bfloat16
 from arrayproto.core.storage import Storage, materialise_together

@@ -13,8 +13,7 @@ from contextlib import suppress
 from itertools import count
 from typing import NamedTuple
 
-from arrayproto.common import limits
-from arrayproto.core import compiled
+from arrayproto.common import compiled, limits
 from arrayproto.jit.ir import layout, nodes
 from arrayproto.jit.ir.buffer import Buffer
 from arrayproto.jit.ir.nodes import Node

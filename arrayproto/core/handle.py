@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from arrayproto.common import compiled
 from arrayproto.common.errors import DeviceMismatchError
 from arrayproto.common.hooks import Cause
 from arrayproto.common.locking import LOCK
 from arrayproto.common.providers import provider
-from arrayproto.core import compiled
 from arrayproto.core.storage import Storage
 from arrayproto.jit.ir.buffer import NOT_ON_HOST, Buffer
 from arrayproto.jit.ir.layout import Shape, Strides

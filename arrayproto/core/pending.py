@@ -4,8 +4,8 @@ import weakref
 from itertools import islice
 from typing import Protocol
 
+from arrayproto.common import compiled
 from arrayproto.common.hooks import Cause
-from arrayproto.core import compiled
 from arrayproto.jit.ir.nodes import Node
 from arrayproto.runtime.base import Backend
 

@@ -1,7 +1,7 @@
 """Machine code for the compiled core's tape, on which arrays of middle size defer their operations.
 
-``native/tape.h`` describes the tape. The core asks for a kernel once it has spent as long on one
-kind of tape as compiling takes, and uses the code from whenever that is ready.
+``common/native/tape.h`` describes the tape. The core asks for a kernel once it has spent as long on
+one kind of tape as compiling takes, and uses the code from whenever that is ready.
 """
 
 import struct
@@ -18,7 +18,7 @@ from arrayproto.runtime.cpu import launch
 from arrayproto.runtime.cpu.backend import CpuBackend
 from arrayproto.runtime.cpu.compiler import Compilation
 
-# These are as in ``native/tape.h`` and ``native/replay.c``.
+# These are as in ``common/native/tape.h`` and ``common/native/replay.c``.
 _FIRST_INPUT, _FIRST_SCALAR, _SCRATCH_BYTES = 48, 80, 65536
 
 _ANY_LONG_EXTENT = 4096

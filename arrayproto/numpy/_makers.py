@@ -10,13 +10,13 @@ from numpy.lib.npyio import NpzFile
 
 from arrayproto.autodiff.tape import ENCLOSING
 from arrayproto.autodiff.tracks import lifted
-from arrayproto.common import devices
+from arrayproto.common import compiled, devices
 from arrayproto.common.errors import name_of
 from arrayproto.common.hooks import BRIEF_SECONDS, LISTENERS, Span
 from arrayproto.common.providers import public
 from arrayproto.common.settings import setting, sources_of
 from arrayproto.common.trees import instances_in, map_results
-from arrayproto.core import compiled, registry
+from arrayproto.core import registry
 from arrayproto.core.fallback import HostCall
 from arrayproto.core.handle import Handle, Slots, Tracer, backend_of
 from arrayproto.jit.ir.ops import DTYPES

@@ -11,7 +11,7 @@ import pytest
 import arrayproto as ap
 from arrayproto.backends.interface.indexing import Indexing
 from arrayproto.backends.interface.operators import Operators
-from arrayproto.core import compiled
+from arrayproto.common import compiled
 
 pytestmark = pytest.mark.skipif(not compiled.IS_ON, reason="needs the compiled core")
 

@@ -16,9 +16,9 @@ from support import N, tuned
 
 import arrayproto as ap
 import arrayproto.numpy as dropin
-from arrayproto.common import limits
+from arrayproto.common import compiled, limits
 from arrayproto.common.locking import LOCK
-from arrayproto.core import compiled, fallback
+from arrayproto.core import fallback
 from arrayproto.core.handle import backend_of, buffer_of, storage_of, view_of
 from arrayproto.protocol import OVERRIDES
 

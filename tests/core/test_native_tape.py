@@ -13,7 +13,8 @@ from support import COMPILED, assert_same, tuned
 
 import arrayproto as ap
 import arrayproto.numpy as anp
-from arrayproto.core import compiled, tape
+from arrayproto.common import compiled
+from arrayproto.core import tape
 from arrayproto.runtime.cpu.buffer import HostBuffer
 
 pytestmark = pytest.mark.skipif(not compiled.IS_ON, reason="needs the compiled core")

@@ -14,7 +14,7 @@ import pytest
 from support import COMPILED, EVERYTHING_LAZY, N, assert_same, kernel_count, run_python, tuned
 
 import arrayproto as ap
-from arrayproto.core import compiled
+from arrayproto.common import compiled
 
 PACKAGE = os.path.dirname(ap.__file__)
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arrayproto.backends.auto.sites import Site
-from arrayproto.core.compiled import observed
+from arrayproto.common.compiled import observed
 from arrayproto.jit.ir.buffer import NOT_ON_HOST, Buffer
 from arrayproto.jit.ir.nodes import Layout
 from arrayproto.runtime import views

@@ -22,9 +22,8 @@ from arrayproto.backends.interface.methods import (
 )
 from arrayproto.backends.interface.operators import Operators
 from arrayproto.backends.interface.shortcuts import Compiled, shortcut_for, with_compiled_core
-from arrayproto.common import devices, display
+from arrayproto.common import compiled, devices, display
 from arrayproto.common.providers import public
-from arrayproto.core import compiled
 from arrayproto.core.fallback import HostCall
 from arrayproto.core.handle import (
     Handle,

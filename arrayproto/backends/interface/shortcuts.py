@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from arrayproto.common import limits
+from arrayproto.common import compiled, limits
 from arrayproto.common.hooks import LISTENERS
 from arrayproto.common.locking import LOCK
-from arrayproto.core import compiled, fallback, registry, tape
+from arrayproto.core import fallback, registry, tape
 from arrayproto.core.handle import Handle
 from arrayproto.core.interop import quirks
 from arrayproto.core.registry import Function
@@ -76,7 +76,7 @@ _ACTIONS_BY_KIND = {"fused": Action.BROADCASTS, "view": Action.VIEWS, "native": 
 
 
 class Plan(NamedTuple):
-    """How the core calls a function on small arrays. ``native/dispatch.c`` reads it by position."""
+    """How the core calls a function on small arrays. ``dispatch.c`` reads it by position."""
 
     implementation: Function
     method: Function | None

@@ -45,7 +45,7 @@ def _package(purpose: str, names: str, extra: str) -> list[str]:
 
 
 def _compiled_core() -> str:
-    from arrayproto.core import compiled
+    from arrayproto.common import compiled
 
     if compiled.IS_ON:
         return "compiled core: ready"

@@ -20,7 +20,7 @@ FAULT: str | None = None  # why it could not be loaded
 
 if not IS_SWITCHED_OFF:
     try:
-        import arrayproto.core._native as native
+        import arrayproto.common._native as native
     except ModuleNotFoundError:
         FAULT = "it was not built"
     except ImportError as error:

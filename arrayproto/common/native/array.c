@@ -171,7 +171,7 @@ static PyType_Slot iterator_slots[] = {
 };
 
 PyType_Spec iterator_spec = {
-    .name = "arrayproto.core._native.Iterator",
+    .name = "arrayproto.common._native.Iterator",
     .basicsize = sizeof(Iterator),
     .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_DISALLOW_INSTANTIATION,
     .slots = iterator_slots,
@@ -203,7 +203,7 @@ PyTypeObject *make_array_type(void)
         next++;
     for (const PyType_Slot *slot = operator_slots; slot->slot; slot++)
         *next++ = *slot;
-    PyType_Spec spec = {"arrayproto.core._native.Compiled", sizeof(Array), 0, slots_spec.flags,
+    PyType_Spec spec = {"arrayproto.common._native.Compiled", sizeof(Array), 0, slots_spec.flags,
                         slots};
     return (PyTypeObject *)PyType_FromSpecWithBases(&spec, (PyObject *)SlotsType);
 }

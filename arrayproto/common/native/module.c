@@ -51,7 +51,7 @@ static PyMethodDef functions[] = {
 
 static PyModuleDef definition = {
     PyModuleDef_HEAD_INIT,
-    .m_name = "arrayproto.core._native",
+    .m_name = "arrayproto.common._native",
     .m_size = -1,
     .m_methods = functions,
 };

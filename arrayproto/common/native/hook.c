@@ -82,7 +82,7 @@ static PyMethodDef methods[] = {{"__reduce__", hook_reduce, METH_NOARGS, NULL}, 
 
 PyTypeObject HookType = {
     PyVarObject_HEAD_INIT(NULL, 0)
-    .tp_name = "arrayproto.core._native.Hook",
+    .tp_name = "arrayproto.common._native.Hook",
     .tp_basicsize = sizeof(Hook),
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL |
                 Py_TPFLAGS_METHOD_DESCRIPTOR,

@@ -134,7 +134,7 @@ static PyType_Slot slots[] = {
 };
 
 PyType_Spec slots_spec = {
-    .name = "arrayproto.core._native.Slots",
+    .name = "arrayproto.common._native.Slots",
     .basicsize = sizeof(Array),
     .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC,
     .slots = slots,
