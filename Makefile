@@ -30,7 +30,7 @@ test-sanitized: test-tools
 	rm -rf $(SANITIZED) && mkdir -p $(SANITIZED)
 	cp -r arrayproto tests conftest.py setup.py setup.cfg pyproject.toml README.md LICENSE $(SANITIZED)
 	cd $(SANITIZED) && rm -f arrayproto/common/*.so && \
-		CFLAGS="-O1 -g -UNDEBUG -fno-wrapv -fsanitize=address,undefined -fno-sanitize-recover=all" \
+		CFLAGS="-g -UNDEBUG -fno-wrapv -fsanitize=address,undefined -fno-sanitize-recover=all" \
 		$(abspath $(BIN))/python setup.py --quiet build_ext --inplace
 	cd $(SANITIZED) && PYTHONPATH=. PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0 \
 		LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \

@@ -6,15 +6,16 @@ from glob import glob
 import numpy
 from setuptools import Extension, setup
 
-# The loops run over a few axes, where vector code only costs time.
-GCC_FLAGS = ["-std=c11", "-fvisibility=hidden", "-fno-tree-vectorize"]
+# Setting CFLAGS drops Python's own -O. The loops run over a few axes, where vectors only cost time.
+GCC_FLAGS = ["-std=c11", "-O3", "-fvisibility=hidden", "-fno-tree-vectorize"]
+MSVC_FLAGS = ["/std:c11", "/experimental:c11atomics"]
 
 native = Extension(
     "arrayproto.common._native",
     sources=sorted(glob("arrayproto/common/native/*.c")),
     depends=sorted(glob("arrayproto/common/native/*.h")),
     include_dirs=[numpy.get_include()],
-    extra_compile_args=["/std:c11"] if sys.platform == "win32" else GCC_FLAGS,
+    extra_compile_args=MSVC_FLAGS if sys.platform == "win32" else GCC_FLAGS,
     optional=True,
 )
 

@@ -29,6 +29,8 @@ if not IS_SWITCHED_OFF:
         # It relies on the GIL, which loading it turns on unless Python was told to keep that off.
         IS_ON = getattr(sys, "_is_gil_enabled", lambda: True)()
         IS_SWITCHED_OFF = not IS_ON
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=native.forget_workers)
 
 __all__ = ["FAULT", "IS_ON", "IS_SWITCHED_OFF", "REMEDY", "hooked", "native", "observed", "warn"]
 

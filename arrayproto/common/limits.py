@@ -10,6 +10,9 @@ LAZY_SIZE = 2**18
 # Elements from which the compiled core defers operations, so that those of an expression fuse.
 DEFERRED_SIZE = 2**9
 
+# Elements of such an expression that repay each thread that shares it.
+SHARE_SIZE = 2**14
+
 # Elements. An operation that runs at once, with nothing to fuse, repays a launch from here on.
 LAUNCH_SIZE = 2**18
 

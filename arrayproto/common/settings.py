@@ -109,28 +109,24 @@ def _nobody() -> None:
     return None
 
 
-_process_wide: _Layer = {
+# The compiled core reads these two as `setting` does.
+PROCESS_WIDE: _Layer = {
     name: [(_initial_value(name, option), _nobody)] for name, option in _OPTIONS.items()
 }
-_blocks: ContextVar[tuple[_Layer, ...]] = ContextVar("arrayproto_settings", default=())
+BLOCKS: ContextVar[tuple[_Layer, ...]] = ContextVar("arrayproto_settings", default=())
 _changing = threading.RLock()
 
 
 def _history(name: str) -> _History:
-    for layer in _blocks.get():
+    for layer in BLOCKS.get():
         if name in layer:
             return layer[name]
-    return _process_wide[name]
+    return PROCESS_WIDE[name]
 
 
 def setting(name: str) -> Any:
     """Return the value of a setting in this thread or task."""
     return _history(name)[-1][0]
-
-
-def sources_of(name: str) -> tuple[ContextVar[tuple[_Layer, ...]], _History]:
-    """Return the open blocks and the process's history, for compiled code to do as `setting`."""
-    return _blocks, _process_wide[name]
 
 
 def _is_about_to_enter(caller: FrameType) -> bool:
@@ -164,15 +160,15 @@ class Settings:
     def __enter__(self) -> Self:
         if self._is_applied:
             with _changing:
-                for layer in (*_blocks.get(), _process_wide):
+                for layer in (*BLOCKS.get(), PROCESS_WIDE):
                     for history in layer.values():
                         history[:] = [entry for entry in history if entry[1]() is not self]
         block: _Layer = {name: [(value, _nobody)] for name, value in self._changes.items()}
-        _blocks.set((block, *_blocks.get()))
+        BLOCKS.set((block, *BLOCKS.get()))
         return self
 
     def __exit__(self, *exception: object) -> None:
-        _blocks.set(_blocks.get()[1:])
+        BLOCKS.set(BLOCKS.get()[1:])
 
     def __getattr__(self, name: str) -> Any:
         if name not in _OPTIONS:

@@ -11,15 +11,16 @@ from functools import partial
 import numpy as np
 
 from arrayproto.common.settings import setting
-from arrayproto.jit.ir.ops import CODES, LOAD, SCALAR, DType
+from arrayproto.jit.ir import signals
+from arrayproto.jit.ir.ops import CODES, LOAD, SCALAR, DType, traits
 from arrayproto.jit.kernel import Access, Instruction, Kernel, Operand, Step, Store
 from arrayproto.runtime.base import Backend
 from arrayproto.runtime.cpu import launch
 from arrayproto.runtime.cpu.backend import CpuBackend
 from arrayproto.runtime.cpu.compiler import Compilation
 
-# These are as in ``common/native/tape.h`` and ``common/native/replay.c``.
-_FIRST_INPUT, _FIRST_SCALAR, _SCRATCH_BYTES = 48, 80, 65536
+# These are as in ``common/native/tape.h`` and ``workers.h``.
+_FIRST_INPUT, _FIRST_SCALAR, _SCRATCH_BYTES = 48, 80, 2**18
 
 _ANY_LONG_EXTENT = 4096
 _DTYPES: dict[int, DType] = {np.dtype(code).num: np.dtype(code) for code in CODES}
@@ -32,7 +33,7 @@ _code: list[launch.Compiled] = []
 
 def _step_for(words: Sequence[int]) -> Step:
     """Return a step for the words of a signature. Its sizes stand for any."""
-    rank, input_count, *rest = words
+    rank, input_count, *rest, has_store, is_store_contiguous = words
     operands: list[Operand] = []
     accesses: list[Access] = []
     body: list[Instruction] = []
@@ -67,6 +68,8 @@ def _step_for(words: Sequence[int]) -> Step:
         )
         if is_stored:
             stores.append(Store(values[number], add_operand(dtype, -1, True)))
+    if has_store:
+        stores.append(Store(len(body) - 1, add_operand(body[-1].dtype, -1, is_store_contiguous)))
     kernel = Kernel((False,) * rank, False, tuple(operands), tuple(body), tuple(stores))
     return Step(kernel, (_ANY_LONG_EXTENT,) * rank, tuple(accesses), (), {}, ())
 
@@ -83,3 +86,15 @@ def request(signature: bytes, backend: Backend) -> None:
     """Start to compile a kind of tape. If that fails, the core goes on with NumPy's loops."""
     use_cache = backend.uses_cache if isinstance(backend, CpuBackend) else setting("use_cache")
     Compilation(partial(_compile, signature, use_cache))
+
+
+def report(operations: Sequence[tuple[np.ufunc, int, int]], are_errors_pooled: bool) -> None:
+    """Warn of floating-point errors. Each ufunc comes with those found, and those to warn of."""
+    if are_errors_pooled:
+        suspects = [
+            (ufunc.__name__, traits(ufunc).signals, warns) for ufunc, _, warns in operations
+        ]
+        signals.report(operations[0][1], suspects)
+        return
+    for ufunc, errors, warns in operations:
+        signals.report(errors, [(ufunc.__name__, errors, warns)])

@@ -14,7 +14,7 @@ from arrayproto.common import compiled, devices
 from arrayproto.common.errors import name_of
 from arrayproto.common.hooks import BRIEF_SECONDS, LISTENERS, Span
 from arrayproto.common.providers import public
-from arrayproto.common.settings import setting, sources_of
+from arrayproto.common.settings import setting
 from arrayproto.common.trees import instances_in, map_results
 from arrayproto.core import registry
 from arrayproto.core.fallback import HostCall
@@ -122,9 +122,7 @@ class Maker:
         result = self._from_ours(ours, args, options)
         return result if device is None else map_results(lambda x: x.to_device(device), result)
 
-    __call__ = compiled.hooked(
-        "maker", _call, ENCLOSING, *sources_of("device"), devices.PROTOTYPES, setting, wrapped
-    )
+    __call__ = compiled.hooked("maker", _call, ENCLOSING, devices.PROTOTYPES, wrapped)
 
     def _make(self, prototype: Handle, args: Sequence[Any], options: dict[str, Any]) -> object:
         if self._has_rule and args:

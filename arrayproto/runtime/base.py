@@ -145,6 +145,8 @@ class Backend(ABC):
         Whether it chooses among devices, so that an operand on an explicit device wins over it.
     is_software : bool
         Whether the device only imitates a GPU on the CPU.
+    threads : int or None
+        The threads of a kernel on the CPU, unless the setting decides.
     sizes : Sizes
         From how many elements operations are recorded, and launched alone.
     gather_limit : float
@@ -159,6 +161,7 @@ class Backend(ABC):
     is_remote: ClassVar[bool] = False
     is_auto_placed: ClassVar[bool] = False
     is_software = False
+    threads: int | None = None
     sizes: Sizes = limits
     gather_limit: float = math.inf
     library: ClassVar[tuple[Scope, ...]]

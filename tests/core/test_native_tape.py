@@ -1,6 +1,7 @@
 """Operations on arrays of middle size are deferred, which no program can tell from their values."""
 
 import gc
+import os
 import sys
 import threading
 import warnings
@@ -9,7 +10,7 @@ import weakref
 import numpy as np
 import pytest
 from conformance.programs import Program
-from support import COMPILED, assert_same, tuned
+from support import COMPILED, assert_same, run_python, tuned
 
 import arrayproto as ap
 import arrayproto.numpy as anp
@@ -30,7 +31,27 @@ EXPRESSIONS = [
     "(a * b)[1:] + (a - b)[:-1]",
     "(a.T + b.T * 2, a[None] * b + 1)",
     "(a + 1, a[:32] * b[32:] + 2, 3 - a * b)",
+    "np.minimum(a, np.add.outer(a[:, 3], b[2])) * np.maximum(b, 2)",
+    "np.multiply.outer(a[:2, :3], b[0]) - np.subtract.outer(a[:2, :3] * 2, b[1])",
 ]
+STORES = [
+    "a[1:] = b[:-1] * 2 + b[1:]",
+    "a[1:-1] = a[:-2] + a[2:] * 3",
+    "a[:, ::2] = a[:, ::2] * b[:, ::2] + 1",
+    "a[:] = a * b[0] + a[3]",
+    "a[::-1] = a * 2 + b",
+    "a[:] = t = a * b + 1; b += t",
+    "t = a * b; a += t * 2; b -= t + a",
+    "a[2:] += a[2:] * b[2:]; a[:-2] *= a[2:] + 1",
+    "a *= a; a **= 2; b += 1; b[1:] += b[:-1]",
+    "t = a * b; t += a * 2; t[1:] = t[:-1] + 1; a[:] = t",
+    "t = a + 1; u = a * b; a[:] = t; b[:] = u",
+    "np.add(a * b, a, out=b); np.multiply(b, 2, a)",
+    "a.T[:] = b.T * 2 + 1; b[:, :64] = a[:, :64].T * 1",
+    "a[:, 3:] = b[:, :-3]; b[1:] = b[:-1]",
+    "a[:] = (a > b) & (b > 1)",
+]
+SHARED = {"SHARE_SIZE": 64}
 
 
 def wait_for_compiles():
@@ -55,6 +76,70 @@ def test_loops_and_kernels_give_numpys_bits(expression, dtype, rng):
             wait_for_compiles()
 
 
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("rows", [64, 5000], ids=["small", "part of a large one"])
+@pytest.mark.parametrize("dtype", "dB")
+@pytest.mark.parametrize("statement", STORES)
+def test_stores_give_numpys_bits(statement, dtype, rows, threads, rng):
+    start = (rng.random((2, rows, 67)) * 9).astype(dtype)
+    want = start.copy()
+    exec(statement, {"np": np, "a": want[0, :64], "b": want[1, :64]})
+    with tuned(COMPILED | SHARED), ap.config(threads=threads):
+        for _ in range(2):
+            a, b = map(ap.wrap, start)
+            a[0, 0], b[0, 0] = start[:, 0, 0]  # a storage has to be opened before a store can wait
+            exec(statement, {"np": np, "a": a[:64], "b": b[:64]})
+            assert_same((a, b), tuple(want))
+            wait_for_compiles()
+
+
+def test_ties_and_nans_in_extremes_are_numpys():
+    a, b = np.resize([0.0, -0.0, np.nan, 1], SIZE), np.resize([-0.0, 0.0, np.nan], SIZE)
+    with tuned(COMPILED):
+        for extreme in (np.maximum, np.minimum) * 2:
+            got = -extreme(ap.wrap(a), ap.wrap(b))
+            assert got.tobytes() == (-extreme(a, b)).tobytes()
+            wait_for_compiles()
+
+
+def test_a_store_outlives_its_value_and_reaches_borrowed_memory():
+    @ap.accelerate
+    def update(u):
+        u[0] = 0
+        u[:SIZE] += u[:SIZE] * 2 + 1
+
+    plain = np.ones(100 * SIZE)
+    update(plain)
+    assert plain[[0, 1, SIZE]].tolist() == [1, 4, 1]
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_an_update_that_overflows_warns_and_happens_once(threads):
+    with tuned(COMPILED | SHARED), ap.config(threads=threads):
+        for _ in range(3):
+            x = ap.wrap(np.r_[np.ones(SIZE), 1e300])
+            with pytest.warns(RuntimeWarning, match="^overflow encountered in multiply"):
+                ap.evaluate(x.__iadd__(x * x))
+            assert x[[0, -1]].tolist() == [2, np.inf]
+            wait_for_compiles()
+
+
+def test_a_forked_child_starts_workers_of_its_own():
+    source = """
+        import os, numpy as np, arrayproto as ap
+        ap.config(threads=2)
+        x = ap.wrap(np.ones(100_000))
+        (x * 2)[0]
+        if os.fork():
+            os.wait()
+        else:
+            print((x * 3).sum(), len(os.listdir("/proc/self/task")))
+    """
+    if not os.path.isdir("/proc/self/task"):
+        pytest.skip("needs Linux")
+    assert run_python(source).split() == ["300000.0", "2"]
+
+
 def test_one_kernel_serves_every_size():
     tape.KERNELS.clear()
     with tuned(COMPILED):
@@ -67,7 +152,7 @@ def test_one_kernel_serves_every_size():
 
 @pytest.mark.parametrize("seed", range(60))
 def test_random_programs(seed):
-    with tuned(COMPILED | {"DEFERRED_SIZE": 1}):
+    with tuned(COMPILED | {"DEFERRED_SIZE": 1, "SHARE_SIZE": 2 if seed % 2 else 999}):
         for _ in range(2):
             Program(seed, ap.wrap).run(40)
             wait_for_compiles()
@@ -122,6 +207,11 @@ def test_memory_that_other_code_can_reach_is_read_at_once(escape, make):
     results = x * 2, view * 2, x[2:] * 2
     alias[5] = -1
     assert (x[5], results[0][5], results[1][4], results[2][3]) == (-1, 10, 10, 10)
+    other = ap.wrap(np.ones(SIZE))
+    x[:] = other * 2 + 1
+    assert alias[5] == 3
+    x += other * 2
+    assert alias[5] == 5
 
 
 def test_a_bound_that_reads_the_array_sees_it_before_the_write():

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from arrayproto.common import compiled, limits
+from arrayproto.common import compiled, limits, settings
 from arrayproto.common.hooks import LISTENERS
 from arrayproto.common.locking import LOCK
 from arrayproto.core import fallback, registry, tape
@@ -45,6 +45,10 @@ _EXACT = frozenset(
         *(np.logical_and, np.logical_or, np.logical_not, *_COMPARISONS),
     ]
 )
+
+# These do too where a tie between zeros goes to the second operand, as it does in our kernels.
+if np.signbit(np.maximum([0.0, -0.0], [-0.0, 0.0])).tolist() == [True, False]:
+    _EXACT |= {np.maximum, np.minimum}
 
 # Given an ndarray, these do the same as its method, but spend a microsecond in Python first.
 _AS_METHODS: dict[Function, Function] = {
@@ -177,7 +181,9 @@ def with_compiled_core(array_type: _T) -> _T:
         warnings=warnings,
         error_state=signals.ERROR_STATE,
         wanted_warnings=signals.wanted_warnings,
-        report=signals.report,
+        report=tape.report,
+        settings=settings.PROCESS_WIDE,
+        setting_blocks=settings.BLOCKS,
         tape_kernels=tape.KERNELS,
         compile_tape=tape.request,
         main_thread=threading.main_thread().ident,

@@ -3,22 +3,6 @@
 
 #define MAX_NESTING 4
 
-/* Return `backend.sizes.LAZY_SIZE`, which may change at any time, or 0 if it cannot be read. */
-npy_intp lazy_size(Array *array)
-{
-    PyObject *sizes = PyObject_GetAttr(array->backend, names.sizes), *size = NULL;
-    if (sizes == linked.limits)
-        size = Py_XNewRef(PyDict_GetItemWithError(PyModule_GetDict(sizes), names.LAZY_SIZE));
-    else if (sizes)
-        size = PyObject_GetAttr(sizes, names.LAZY_SIZE);
-    npy_intp limit = size ? PyLong_AsSsize_t(size) : -1;
-    Py_XDECREF(sizes);
-    Py_XDECREF(size);
-    if (limit < 0)
-        PyErr_Clear();
-    return limit < 0 ? 0 : limit;
-}
-
 /* Return false if no array is small for this backend. Such a call needs no end. */
 bool begin_call(Call *call, Array *prototype)
 {

@@ -83,6 +83,22 @@ static PyObject *call_with_options(Call *call, PyObject *ufunc, PyObject *method
     return rewrap(call, result);
 }
 
+static PyObject *try_deferring(PyObject *const *args, Py_ssize_t count, PyObject *keys)
+{
+    Array *self = (Array *)args[0];
+    PyObject *ufunc = args[1], *right = count == 5 ? args[4] : NULL, *out = NULL;
+    if (!is_name(args[2], names.__call__))
+        return right && !count_of(keys) && is_name(args[2], names.outer)
+                   ? defer_outer(ufunc, self, args[3], right)
+                   : MISS;
+    if (count_of(keys) == 1 && position_of(keys, names.out) == 0 &&
+        PyTuple_CheckExact(args[count]) && PyTuple_GET_SIZE(args[count]) == 1)
+        out = PyTuple_GET_ITEM(args[count], 0);
+    if (count_of(keys) && !(out && is_ours(out)))
+        return MISS;
+    return defer(ufunc, self, args[3], right, (Array *)out);
+}
+
 /* The arguments are the array, the ufunc, the name of its method, and the inputs. */
 PyObject *try_ufunc(PyObject *data, PyObject *const *args, Py_ssize_t count, PyObject *keys)
 {
@@ -92,11 +108,9 @@ PyObject *try_ufunc(PyObject *data, PyObject *const *args, Py_ssize_t count, PyO
     Call call;
     PyObject *ufunc = args[1], *method = args[2];
     bool is_call = is_name(method, names.__call__);
-    if (is_call && count <= 5 && !count_of(keys)) {
-        PyObject *result = defer(ufunc, (Array *)args[0], args[3], count == 5 ? args[4] : NULL);
-        if (result != MISS)
-            return result;
-    }
+    PyObject *result = count <= 5 ? try_deferring(args, count, keys) : MISS;
+    if (result != MISS)
+        return result;
     if ((is_call && count - 3 != ((PyUFuncObject *)ufunc)->nin) || !readable((Array *)args[0]) ||
         is_overridden(ufunc) || !begin_call(&call, (Array *)args[0]))
         return MISS;

@@ -14,7 +14,7 @@ static const struct {
     Py_ssize_t data_length;
 } kinds[] = {
     {"ufunc", try_ufunc, 0},           {"function", try_function, 0}, {"method", try_method, 3},
-    {"conversion", try_conversion, 1}, {"maker", try_maker, 6},       {"finaliser", try_finaliser, 2},
+    {"conversion", try_conversion, 1}, {"maker", try_maker, 3},       {"finaliser", try_finaliser, 2},
 };
 
 /* Every ufunc, function and method that misses goes to Python here. */

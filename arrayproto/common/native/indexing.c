@@ -216,12 +216,8 @@ static int store_directly(Array *self, PyArrayObject *view, const Region *region
     bool is_alike = PyArray_CheckExact(value) && PyArray_DESCR(source) == PyArray_DESCR(view);
     if (is_alike && is_same_region(region, source))
         return 1; /* This ends each ``a[key] += b``. */
-    if (region->ndim < 1 || region->ndim > 2 || size < 1 || size > SHORT_ROW)
-        return 0;
-    for (int axis = 0; axis < region->ndim; axis++) /* Repeated elements depend on the order. */
-        if (region->strides[axis] < itemsize)
-            return 0;
-    if (region->ndim == 2 && region->strides[0] < region->shape[1] * region->strides[1])
+    if (region->ndim < 1 || region->ndim > 2 || size < 1 || size > SHORT_ROW ||
+        !has_rows_in_order(region, view))
         return 0;
     Cell cell;
     int kind = kind_of_number(value);
@@ -264,25 +260,33 @@ static int set_advanced(Array *self, PyObject *key, PyObject *value)
     return status;
 }
 
-static int try_setitem(Array *self, PyObject *key, PyObject *value)
+static int set_in_view(Array *self, PyArrayObject *view, PyObject *key, PyObject *value)
 {
-    PyArrayObject *view = readable(self);
-    if (view == NULL || !has_simple_elements(view))
-        return 0;
     Region region;
     Cell cell;
     Selection selection = select_region(view, key, &region);
     if (selection == NOT_BASIC)
         return set_advanced(self, key, value);
-    int kind = selection == ELEMENT ? kind_of_number(value) : -1, status;
+    int kind = selection == ELEMENT ? kind_of_number(value) : -1, status = 0;
+    if (selection == VIEW && Py_IS_TYPE(value, Py_TYPE(self)))
+        status = store_by_tape(self, &region, value);
+    if (status != 0 || readable(self) != view)
+        return status;
+    if (kind < 0 || !has_plain_numbers(view) || !is_freely_writeable(view) ||
+        !convert_number(value, kind, PyArray_TYPE(view), &cell))
+        return set_basic(self, view, &region, key, value);
+    if ((status = writable(self)) == 1)
+        copy_element(region.data, cell.bytes, PyArray_ITEMSIZE(view));
+    return status;
+}
+
+static int try_setitem(Array *self, PyObject *key, PyObject *value)
+{
+    PyArrayObject *view = geometry_of(self);
+    if (view == NULL || !has_simple_elements(view))
+        return 0;
     Py_INCREF(view);
-    if (kind >= 0 && has_plain_numbers(view) && is_freely_writeable(view) &&
-        convert_number(value, kind, PyArray_TYPE(view), &cell)) {
-        if ((status = writable(self)) == 1)
-            copy_element(region.data, cell.bytes, PyArray_ITEMSIZE(view));
-    } else {
-        status = set_basic(self, view, &region, key, value);
-    }
+    int status = set_in_view(self, view, key, value);
     Py_DECREF(view);
     return status;
 }

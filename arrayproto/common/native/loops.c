@@ -132,17 +132,10 @@ static int first_axis_of_row(const Nest *nest, npy_intp *length, npy_intp *steps
 /* An output may only be an input that it matches exactly, and may not repeat its own elements. */
 static bool is_safe_output(const Nest *nest, PyArrayObject *out)
 {
-    Region region = {.data = PyArray_BYTES(out), .ndim = nest->ndim};
-    npy_intp spanned = PyArray_ITEMSIZE(out);
-    if (!nest->ndim || !fills(nest, out) || !is_freely_writeable(out))
+    Region region;
+    if (!nest->ndim || !fills(nest, out) || !is_freely_writeable(out) ||
+        !has_rows_in_order(region_of(out, &region), out))
         return false;
-    for (int axis = nest->ndim - 1; axis >= 0; axis--) {
-        region.shape[axis] = PyArray_DIM(out, axis);
-        region.strides[axis] = PyArray_STRIDE(out, axis);
-        if (region.strides[axis] < spanned && (region.shape[axis] > 1 || nest->ndim == 1))
-            return false;
-        spanned += (region.shape[axis] - 1) * region.strides[axis];
-    }
     for (int i = 0; i < nest->inputs; i++) {
         PyArrayObject *input = nest->arrays[i];
         bool matches =

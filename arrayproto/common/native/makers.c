@@ -3,7 +3,7 @@
 #include <math.h>
 
 /* What the hook holds, the fields of a maker's `_plan`, and its enums, all in numpy/_makers.py. */
-enum { ENCLOSING, BLOCKS, HISTORY, PROTOTYPES, SETTING, WRAPPED };
+enum { ENCLOSING, PROTOTYPES, WRAPPED };
 enum { FUNCTION, SIZING, FROM_OURS, PLAN_FIELDS };
 enum { NEVER_RECORDED, SHAPE, SQUARE, RANGE, ANY_SHAPE, UNKNOWN };
 enum { IN_PYTHON, DISPATCHES, CONVERTS, KEEPS };
@@ -22,13 +22,7 @@ static int is_empty(PyObject *variable)
 /* Return the array that stands for the configured device, if that is in main memory. */
 static PyObject *configured_prototype(PyObject *data)
 {
-    int status = is_empty(PyTuple_GET_ITEM(data, BLOCKS));
-    PyObject *history = PyTuple_GET_ITEM(data, HISTORY), *device = NULL;
-    if (status == 1)
-        device =
-            Py_NewRef(PyTuple_GET_ITEM(PyList_GET_ITEM(history, PyList_GET_SIZE(history) - 1), 0));
-    else if (status == 0)
-        device = PyObject_CallOneArg(PyTuple_GET_ITEM(data, SETTING), names.device);
+    PyObject *device = setting(names.device);
     if (device == NULL)
         return NULL;
     PyObject *prototype = PyDict_GetItem(PyTuple_GET_ITEM(data, PROTOTYPES), device);

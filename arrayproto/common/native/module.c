@@ -1,6 +1,7 @@
 /* The module, and its links to the Python side. */
 #define IMPORTS_NUMPY
 #include "storage.h"
+#include "workers.h"
 
 PyObject miss_marker;
 struct Linked linked;
@@ -40,6 +41,7 @@ static PyObject *flush(PyObject *module, PyObject *unused)
 
 static PyMethodDef functions[] = {
     {"flush", flush, METH_NOARGS, "Run the operations on the tape."},
+    {"forget_workers", forget_workers, METH_NOARGS, "Start new threads from now on."},
     {"link", (PyCFunction)(void (*)(void))link_python, METH_VARARGS | METH_KEYWORDS,
      "Hand over the Python objects that the core needs, before any array is used."},
     {"new_array", (PyCFunction)(void (*)(void))new_array, METH_FASTCALL,

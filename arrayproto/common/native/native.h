@@ -34,7 +34,8 @@ static inline bool is_result(PyObject *value) { return value != NULL && value !=
 #define LINKED(X) \
     X(general) X(limits) X(lock) X(overrides) X(listeners) X(counts) X(loops) X(find_loop) \
     X(plans) X(find_plan) X(rewrap) X(counts_on_ndarrays) X(ufuncs) X(warnings) \
-    X(error_state) X(wanted_warnings) X(report) X(tape_kernels) X(compile_tape) X(main_thread)
+    X(error_state) X(wanted_warnings) X(report) X(tape_kernels) X(compile_tape) X(main_thread) \
+    X(settings) X(setting_blocks)
 
 #define NAMES(X) \
     X(LAZY_SIZE) X(sizes) X(origin) X(source) X(watchers) X(buffer) X(prepare_for_writing) \
@@ -42,7 +43,8 @@ static inline bool is_result(PyObject *value) { return value != NULL && value !=
     X(where) X(device) X(like) X(array) X(indices) X(overwrite_input) X(reduce) X(outer) X(at) \
     X(shape) X(__call__) X(__name__) X(__getitem__) X(__setitem__) X(__delitem__) \
     X(__iter__) X(__bool__) X(__int__) X(__float__) X(__index__) X(filters) X(is_shared) \
-    X(computes_on_host) X(DEFERRED_SIZE) X(COMPILE_SECONDS) X(LOAD_LLVM_SECONDS)
+    X(computes_on_host) X(DEFERRED_SIZE) X(COMPILE_SECONDS) X(LOAD_LLVM_SECONDS) \
+    X(SHARE_SIZE) X(threads)
 
 #define AS_FIELD(name) PyObject *name;
 extern struct Linked {
@@ -130,6 +132,14 @@ static inline void expose(Array *array)
         ((Array *)array->base)->is_private = false;
 }
 
+/* settings.c */
+
+double limit_named(PyObject *name);
+npy_intp lazy_size(Array *array);
+PyObject *setting(PyObject *name);
+Py_ssize_t thread_count(PyObject *backend);
+int wanted_warnings(void);
+
 /* views.c */
 
 #define MAX_AXES 8 /* Arrays with more are left to NumPy. */
@@ -145,6 +155,8 @@ typedef struct {
 PyObject *view_over(PyArrayObject *parent, const Region *region);
 void release_view(PyObject *view);
 PyObject *empty_ndarray(int type, int ndim, const npy_intp *shape, bool is_fortran);
+Region *region_of(PyArrayObject *array, Region *region);
+bool has_rows_in_order(const Region *region, PyArrayObject *array);
 bool is_same_region(const Region *region, PyArrayObject *array);
 bool may_overlap(const Region *region, npy_intp itemsize, PyArrayObject *array);
 void copy_row(char *to, npy_intp to_step, const char *from, npy_intp from_step, npy_intp count,
@@ -244,7 +256,6 @@ typedef struct {
     PyArrayObject *plain[MAX_OPERANDS];
 } Call;
 
-npy_intp lazy_size(Array *array);
 bool begin_call(Call *call, Array *prototype);
 PyObject *end_call(Call *call, PyObject *result);
 PyObject *note_operand(Call *call, PyObject *given, PyArrayObject *plain);
@@ -272,6 +283,11 @@ PyObject *run_elementwise(PyObject *ufunc, PyObject *const *inputs, PyArrayObjec
                           Array *owner);
 PyObject *run_matmul(PyObject *left, PyObject *right);
 PyObject *run_dot(PyObject *left, PyObject *right);
+
+/* operands.c returns a result that lacks its values, or MISS. `right` and `out` may be NULL. */
+
+PyObject *defer(PyObject *ufunc, Array *prototype, PyObject *left, PyObject *right, Array *out);
+PyObject *defer_outer(PyObject *ufunc, Array *prototype, PyObject *left, PyObject *right);
 
 /* shortcuts.c */
 

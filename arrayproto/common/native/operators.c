@@ -184,13 +184,14 @@ static PyObject *multiply_by_vector(PyObject *left, PyObject *right)
 
 static PyObject *try_deferring(const Operator *op, Form form, PyObject *self, PyObject *other)
 {
-    if (form == IN_PLACE || geometry_of((Array *)self) == NULL)
+    Array *array = (Array *)self, *out = form == IN_PLACE ? array : NULL;
+    if (geometry_of(array) == NULL)
         return MISS;
     if (op != &operators[OP_power])
-        return form == FORWARD ? defer(op->ufunc, (Array *)self, self, other)
-                               : defer(op->ufunc, (Array *)self, other, self);
-    PyObject *ufunc = form == FORWARD ? ufunc_for_power(((Array *)self)->view, other) : NULL;
-    return ufunc && !is_overridden(op->ufunc) ? defer(ufunc, (Array *)self, self, NULL) : MISS;
+        return form == REFLECTED ? defer(op->ufunc, array, other, self, NULL)
+                                 : defer(op->ufunc, array, self, other, out);
+    PyObject *ufunc = form == REFLECTED ? NULL : ufunc_for_power(array->view, other);
+    return ufunc && !is_overridden(op->ufunc) ? defer(ufunc, array, self, NULL, out) : MISS;
 }
 
 /* `other` is NULL for a unary operator. Every operator that misses goes to Python here. */
@@ -199,7 +200,8 @@ static PyObject *operate(int number, Form form, PyObject *self, PyObject *other)
     const Operator *op = &operators[number];
     Call call;
     PyObject *result = try_deferring(op, form, self, other);
-    if (result == MISS && readable((Array *)self) && !is_overridden(op->ufunc) && begin_call(&call, (Array *)self))
+    if (result == MISS && readable((Array *)self) && !is_overridden(op->ufunc) &&
+        begin_call(&call, (Array *)self))
         result = end_call(&call, apply(&call, op, form, self, other));
     if (result == MISS && number == OP_matrix_multiply && form == FORWARD &&
         !is_overridden(op->ufunc))

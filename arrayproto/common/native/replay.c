@@ -1,18 +1,18 @@
 /* Running the tape: as one compiled kernel, or until there is one, by NumPy's loops on blocks.
  * Nothing here runs Python code or lets go of the GIL, and no failure can lose a result. */
 #include "tape.h"
+#include "workers.h"
 
 #define BLOCK 512 /* The elements of each temporary, which then stay in the cache. */
-#define MAX_PORTS (MAX_INPUTS + MAX_OPERATIONS)
-#define SCRATCH_BYTES 65536
+#define MOST_THREADS 16
+#define MAX_PORTS (MAX_INPUTS + MAX_OPERATIONS + 1)
 #define REMEMBERED_KERNELS 4096
 
 /* What NumPy's loops take for one element of one operation, and for one call. */
 #define SECONDS_PER_ELEMENT 0.3e-9
 #define SECONDS_PER_CALL 20e-9
 
-/* The tape with as few loops as its inputs allow. Its ports are the inputs, and then the results.
- */
+/* The tape with as few loops as it allows. Its ports are the inputs, the results and the store. */
 typedef struct {
     int rank, port_count;
     npy_intp extents[MAX_AXES];
@@ -22,6 +22,8 @@ typedef struct {
     bool is_needed[MAX_OPERATIONS];
 } Loops;
 
+_Static_assert(MAX_OPERATIONS * BLOCK * sizeof(double) <= SCRATCH_BYTES, "the temporaries fit");
+
 /* The state of one kind of tape, in a bytearray. `core/tape.py` fills in the code. */
 typedef struct {
     long long (*code)(const long long *frame, const long long *box, char *scratch, int (*)(void));
@@ -29,21 +31,36 @@ typedef struct {
     bool is_requested;
 } Kernel;
 
+/* One run of the tape. The threads share it in pieces of one loop. */
+typedef struct {
+    Team team;
+    Loops loops;
+    const Kernel *kernel; /* It is NULL for NumPy's loops. */
+    long long frame[MAX_PORTS * (1 + 3 * MAX_AXES) + 2 * MAX_OPERATIONS + 2];
+    int cut_loop, piece_count;
+    atomic_bool is_claimed[MOST_THREADS];
+    atomic_int errors[MAX_OPERATIONS]; /* A kernel puts all of them in the first. */
+} Run;
+
 static void merge_loops(Loops *loops)
 {
+    const npy_intp *target = tape.store.array ? tape.store.region.strides : NULL;
+    npy_intp *target_strides = loops->strides[MAX_PORTS - 1];
     loops->rank = 0;
     for (int axis = 0; axis < tape.ndim; axis++) {
         npy_intp extent = tape.shape[axis];
         if (extent == 1 && (loops->rank || axis < tape.ndim - 1))
             continue;
         int outer = loops->rank - 1;
-        bool continues = outer >= 0;
+        bool continues = outer >= 0 && (!target || target_strides[outer] == target[axis] * extent);
         for (int k = 0; continues && k < tape.input_count; k++)
             continues = loops->strides[k][outer] == tape.strides[k][axis] * extent;
         int loop = continues ? outer : loops->rank++;
         loops->extents[loop] = continues ? loops->extents[outer] * extent : extent;
         for (int k = 0; k < tape.input_count; k++)
             loops->strides[k][loop] = tape.strides[k][axis];
+        if (target)
+            target_strides[loop] = target[axis];
     }
 }
 
@@ -63,6 +80,15 @@ static void find_ports(Loops *loops)
         for (int loop = loops->rank - 1; loop >= 0; stride *= loops->extents[loop--])
             loops->strides[port - 1][loop] = stride;
     }
+    if (tape.store.array) {
+        loops->data[port] = tape.store.region.data;
+        memmove(loops->strides[port], loops->strides[MAX_PORTS - 1], sizeof *loops->strides);
+        if (tape.length && !loops->is_needed[tape.length - 1]) {
+            loops->is_needed[tape.length - 1] = true;
+            loops->port_of[tape.length - 1] = port;
+        }
+        port++;
+    }
     loops->port_count = port;
     for (int i = tape.length - 1; i >= 0; i--)
         for (int j = 0; loops->is_needed[i] && j < tape.operations[i].ufunc->nin; j++)
@@ -70,9 +96,11 @@ static void find_ports(Loops *loops)
                 loops->is_needed[tape.operations[i].args[j]] = true;
 }
 
-static void interpret_block(const Loops *loops, char *const *starts, npy_intp count, int *errors)
+static void interpret_block(Run *run, char *const *starts, npy_intp count, char *scratch)
 {
-    static double temporaries[MAX_OPERATIONS][BLOCK];
+    const Loops *loops = &run->loops;
+    double(*temporaries)[BLOCK] = (void *)scratch;
+    int last = loops->rank - 1;
     for (int i = 0; i < tape.length; i++) {
         Operation *operation = &tape.operations[i];
         if (!loops->is_needed[i])
@@ -87,21 +115,28 @@ static void interpret_block(const Loops *loops, char *const *starts, npy_intp co
             pointers[j] = port >= 0             ? starts[port]
                           : arg == FIRST_SCALAR ? operation->scalar.bytes
                                                 : (char *)temporaries[arg];
-            steps[j] = port >= 0             ? loops->strides[port][loops->rank - 1]
+            steps[j] = port >= 0             ? loops->strides[port][last]
                        : arg == FIRST_SCALAR ? 0
                                              : itemsize_of(operation->loop.types[j]);
         }
         operation->loop.function(pointers, &count, steps, operation->loop.data);
-        if (PyTypeNum_ISFLOAT(type_of(operation)))
-            errors[i] |= PyUFunc_getfperr() & operation->warns;
+        int errors = PyTypeNum_ISFLOAT(type_of(operation)) ? PyUFunc_getfperr() : 0;
+        if (errors)
+            atomic_fetch_or(&run->errors[i], errors);
     }
+    int to = loops->port_count - 1, from = tape.length ? loops->port_of[tape.length - 1] : 0;
+    if (tape.store.array && from != to)
+        copy_row(starts[to], loops->strides[to][last], starts[from], loops->strides[from][last],
+                 count, PyArray_ITEMSIZE(tape.store.array));
 }
 
-static void interpret(const Loops *loops, int *errors)
+static void interpret(Run *run, const long long *low, const long long *high, char *scratch)
 {
+    const Loops *loops = &run->loops;
     int last = loops->rank - 1;
-    npy_intp counters[MAX_AXES] = {0};
-    PyUFunc_clearfperr();
+    npy_intp counters[MAX_AXES], block = tape.length > 1 ? BLOCK : loops->extents[last];
+    for (int loop = 0; loop <= last; loop++)
+        counters[loop] = low[loop];
     for (int loop = 0; loop >= 0;) {
         char *starts[MAX_PORTS];
         for (int port = 0; port < loops->port_count; port++) {
@@ -109,17 +144,17 @@ static void interpret(const Loops *loops, int *errors)
             for (loop = 0; loop <= last; loop++)
                 starts[port] += counters[loop] * loops->strides[port][loop];
         }
-        interpret_block(loops, starts, Py_MIN(BLOCK, loops->extents[last] - counters[last]), errors);
-        for (loop = last; loop >= 0; counters[loop--] = 0)
-            if ((counters[loop] += loop == last ? BLOCK : 1) < loops->extents[loop])
-                break;
+        interpret_block(run, starts, Py_MIN(block, high[last] - counters[last]), scratch);
+        for (loop = last; loop >= 0 && (counters[loop] += loop == last ? block : 1) >= high[loop];
+             loop--)
+            counters[loop] = low[loop];
     }
 }
 
 /* Describe all that the machine code depends on, which leaves out every size and address. */
 static PyObject *signature_of(const Loops *loops)
 {
-    npy_intp words[3 + MAX_INPUTS * 3 + MAX_OPERATIONS * 6], *word = words;
+    npy_intp words[4 + MAX_INPUTS * 3 + MAX_OPERATIONS * 6], *word = words;
     *word++ = loops->rank;
     *word++ = tape.input_count;
     for (int k = 0; k < tape.input_count; k++) {
@@ -138,6 +173,10 @@ static PyObject *signature_of(const Loops *loops)
         *word++ = operation->args[operation->ufunc->nin - 1];
         *word++ = operation->result != NULL;
     }
+    PyArrayObject *target = tape.store.array;
+    *word++ = target != NULL;
+    *word++ = target && loops->strides[loops->port_count - 1][loops->rank - 1] ==
+                            PyArray_ITEMSIZE(target);
     return PyBytes_FromStringAndSize((char *)words, (word - words) * sizeof *words);
 }
 
@@ -155,12 +194,9 @@ static PyObject *state_for(PyObject *signature)
 
 static int take_status(void) { return PyUFunc_getfperr(); }
 
-/* Lay out the arguments as `Frame` in jit/render/cpu/nest.py does. Return the errors that arose. */
-static int launch(const Kernel *kernel, const Loops *loops)
+/* Lay out the arguments as `Frame` in jit/render/cpu/nest.py does. */
+static void fill_frame(long long *word, const Loops *loops)
 {
-    static long long frame[MAX_PORTS * (1 + 3 * MAX_AXES) + 2 * MAX_OPERATIONS + 2];
-    static char scratch[SCRATCH_BYTES + 64];
-    long long box[2 + 2 * MAX_AXES] = {0}, *word = frame;
     for (int port = 0; port < loops->port_count; port++)
         *word++ = (long long)(npy_intp)loops->data[port];
     for (int i = 0; i < tape.length; i++) {
@@ -176,17 +212,76 @@ static int launch(const Kernel *kernel, const Loops *loops)
     for (int port = 0; port < loops->port_count; port++)
         for (int loop = 0; loop < loops->rank; loop++, word += 3)
             word[0] = loops->strides[port][loop]; /* Its shift and period are never read. */
-    for (int loop = 0; loop < loops->rank; loop++)
-        box[2 + loops->rank + loop] = loops->extents[loop];
-    PyUFunc_clearfperr();
-    int errors = (int)kernel->code(frame, box, scratch + (-(npy_uintp)scratch & 63), take_status);
-    return errors | PyUFunc_getfperr();
 }
 
-static double seconds_in_limits(PyObject *name)
+static void run_piece(Run *run, int piece, char *scratch)
 {
-    PyObject *value = PyDict_GetItemWithError(PyModule_GetDict(linked.limits), name);
-    return value ? PyFloat_AsDouble(value) : 0;
+    const Loops *loops = &run->loops;
+    long long box[2 + 2 * MAX_AXES] = {0}, *low = box + 2, *high = low + loops->rank;
+    for (int loop = 0; loop < loops->rank; loop++)
+        high[loop] = loops->extents[loop];
+    npy_intp extent = high[run->cut_loop], grain = run->cut_loop == loops->rank - 1 ? 64 : 1;
+    low[run->cut_loop] = extent * piece / run->piece_count / grain * grain;
+    if (piece + 1 < run->piece_count)
+        high[run->cut_loop] = extent * (piece + 1) / run->piece_count / grain * grain;
+    if (low[run->cut_loop] == high[run->cut_loop])
+        return;
+    PyUFunc_clearfperr();
+    if (run->kernel == NULL) {
+        interpret(run, low, high, scratch);
+        return;
+    }
+    int errors = (int)run->kernel->code(run->frame, box, scratch, take_status);
+    if ((errors |= PyUFunc_getfperr()))
+        atomic_fetch_or(&run->errors[0], errors);
+}
+
+/* Each thread has its own piece, whose data stays in its cache. It then takes any that is left. */
+static void run_pieces(Team *team, int member, char *scratch)
+{
+    Run *run = (Run *)team;
+    for (int turn = 0; turn < run->piece_count; turn++) {
+        int piece = (member + turn) % run->piece_count;
+        if (!atomic_exchange(&run->is_claimed[piece], true))
+            run_piece(run, piece, scratch);
+    }
+}
+
+/* The number of operations does not count, or a light tape would pull the data of a heavy one into
+ * one cache. An element with a line of the cache to itself counts as several. */
+static int threads_for(const Loops *loops)
+{
+    bool is_sparse = false;
+    for (int port = 0; port < loops->port_count; port++)
+        is_sparse |= Py_ABS(loops->strides[port][loops->rank - 1]) >= CACHE_LINE;
+    double size = (double)product_of(loops->extents, loops->rank) * (is_sparse ? 4 : 1);
+    double shares = size / limit_named(names.SHARE_SIZE);
+    Py_ssize_t allowed = shares < 2 ? 1 : thread_count(tape.backend);
+    return (int)Py_MAX(Py_MIN(shares, Py_MIN(allowed, MOST_THREADS)), 1);
+}
+
+static void run_once(Run *run, const Kernel *kernel, int threads)
+{
+    static char scratch[SCRATCH_BYTES + CACHE_LINE];
+    const Loops *loops = &run->loops;
+    if ((run->kernel = kernel))
+        fill_frame(run->frame, loops);
+    for (int i = 0; i < tape.length; i++)
+        atomic_store_explicit(&run->errors[i], 0, memory_order_relaxed);
+    run->piece_count = threads;
+    run->cut_loop = 0;
+    if (threads == 1) {
+        run_piece(run, 0, cache_aligned(scratch));
+        return;
+    }
+    while (run->cut_loop < loops->rank - 1 && loops->extents[run->cut_loop] < 4 * threads)
+        run->cut_loop++;
+    for (int piece = 0; piece < run->piece_count; piece++)
+        atomic_store_explicit(&run->is_claimed[piece], false, memory_order_relaxed);
+    run->team.work = run_pieces;
+    invite(&run->team, threads - 1);
+    run_pieces(&run->team, 0, cache_aligned(scratch));
+    dismiss(&run->team);
 }
 
 /* Count the time that the loops take, and tell once when it has reached that of compiling. */
@@ -198,29 +293,33 @@ static bool repays_compiling(Kernel *kernel, const Loops *loops)
     double seconds = tape.length * (size * SECONDS_PER_ELEMENT + calls * SECONDS_PER_CALL);
     total += seconds;
     kernel->seconds += seconds;
-    if (kernel->is_requested || kernel->seconds < seconds_in_limits(names.COMPILE_SECONDS) ||
-        total < seconds_in_limits(names.LOAD_LLVM_SECONDS))
+    if (kernel->is_requested || kernel->seconds < limit_named(names.COMPILE_SECONDS) ||
+        total < limit_named(names.LOAD_LLVM_SECONDS))
         return false;
     return kernel->is_requested = true;
 }
 
-PyObject *replay(int *errors)
+void replay(Outcome *outcome)
 {
-    static Loops loops;
-    merge_loops(&loops);
-    find_ports(&loops);
-    int warns = 0;
+    static Run run;
+    merge_loops(&run.loops);
+    find_ports(&run.loops);
+    int warns = 0, threads = threads_for(&run.loops);
     for (int i = 0; i < tape.length; i++)
         warns |= tape.operations[i].warns;
     /* One operation alone has nothing to gain from a kernel. */
-    PyObject *signature = tape.length > 1 ? signature_of(&loops) : NULL;
+    PyObject *signature = tape.length > 1 ? signature_of(&run.loops) : NULL;
     PyObject *state = signature ? state_for(signature) : NULL;
     Kernel *kernel = state ? (Kernel *)PyByteArray_AS_STRING(state) : NULL;
-    /* Only the loops can tell which operation an error comes from. */
-    if (!kernel || !kernel->code || launch(kernel, &loops) & warns)
-        interpret(&loops, errors);
-    if (!kernel || kernel->code || !repays_compiling(kernel, &loops))
+    run_once(&run, kernel && kernel->code ? kernel : NULL, threads);
+    /* Only the loops can tell which operation an error comes from, if its inputs are still there. */
+    if (run.kernel && (run.errors[0] & warns) && !(tape.store.array && tape.store.is_in_place))
+        run_once(&run, NULL, threads);
+    outcome->are_errors_pooled = run.kernel != NULL;
+    for (int i = 0; i < tape.length; i++)
+        outcome->errors[i] = run.errors[run.kernel ? 0 : i];
+    if (!kernel || kernel->code || !repays_compiling(kernel, &run.loops))
         Py_CLEAR(signature);
+    outcome->request = signature;
     PyErr_Clear();
-    return signature;
 }

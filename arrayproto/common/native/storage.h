@@ -42,15 +42,19 @@ static inline PyArrayObject *readable(Array *array)
     return permit && permit->origin == PyArray_BASE(view) ? view : NULL;
 }
 
+/* Tell whether an array that is up to date can be written with no preparation. */
+static inline bool is_open(Array *array)
+{
+    return array->storage == Py_None || permit_for(array->storage)->open_buffer;
+}
+
 /* Return 1 if the view may be written, 0 if Python has to do it, and -1 for an error. The answer
  * holds until Python code runs or the GIL is released, or else for as long as the lock is held. */
 static inline int writable(Array *array)
 {
     if (readable(array) == NULL)
         return 0;
-    if (array->storage == Py_None || permit_for(array->storage)->open_buffer)
-        return 1;
-    return open_storage(array->storage);
+    return is_open(array) ? 1 : open_storage(array->storage);
 }
 
 /* Return 1 if an array is up to date in a storage that only we can reach, or else 0 or -1. */

@@ -1,47 +1,11 @@
 /* Recording on the tape, and deciding which operands are safe to read later. */
+#include "operands.h"
 #include "storage.h"
 
 #define SHORTEST_ROW 16 /* NumPy's buffers are quicker for many rows that are shorter. */
 
 Tape tape;
 static PyObject *late_error;
-
-static npy_intp deferred_size(void)
-{
-    PyObject *size = PyDict_GetItemWithError(PyModule_GetDict(linked.limits), names.DEFERRED_SIZE);
-    return size && PyLong_CheckExact(size) ? PyLong_AsSsize_t(size) : NPY_MAX_INTP;
-}
-
-/* Return what `signals.wanted_warnings` does, with -1 for None and -2 for an error. Its answer is
- * kept for as long as the error state and the filters look the same. */
-static int wanted_warnings(void)
-{
-    static PyObject *seen[3];
-    static Py_ssize_t seen_length;
-    static int answer;
-    PyObject *filters = PyDict_GetItemWithError(PyModule_GetDict(linked.warnings), names.filters);
-    PyObject *state = NULL;
-    if (filters == NULL || !PyList_CheckExact(filters) ||
-        !PyContextVar_CheckExact(linked.error_state) ||
-        PyContextVar_Get(linked.error_state, Py_None, &state) < 0)
-        return PyErr_Occurred() ? -2 : -1;
-    Py_ssize_t length = PyList_GET_SIZE(filters);
-    PyObject *now[3] = {state, filters, length ? PyList_GET_ITEM(filters, 0) : Py_None};
-    if (length != seen_length || memcmp(now, seen, sizeof now)) {
-        for (int i = 0; i < 3; i++)
-            Py_INCREF(now[i]);
-        PyObject *wanted = PyObject_CallNoArgs(linked.wanted_warnings), *before[3];
-        memcpy(before, seen, sizeof seen);
-        memcpy(seen, now, sizeof seen);
-        answer = wanted == NULL ? -2 : wanted == Py_None ? -1 : (int)PyLong_AsLong(wanted);
-        seen_length = wanted ? length : -1;
-        Py_XDECREF(wanted);
-        for (int i = 0; i < 3; i++)
-            Py_XDECREF(before[i]);
-    }
-    Py_DECREF(state);
-    return answer;
-}
 
 /* Tell whether every write to an array's memory has to pass through us. A -1 is an error. */
 static int is_private(Array *array)
@@ -54,75 +18,38 @@ static int is_private(Array *array)
     return owner && owner->is_private;
 }
 
-typedef struct {
-    int count, kinds[2], ndim;
-    PyObject *values[2];
-    PyArrayObject *views[2]; /* A number has none. */
-    npy_intp shape[MAX_AXES], strides[2][MAX_AXES];
-} Operands;
-
-static bool take_operands(Operands *given, Array *prototype)
+static bool has_long_rows(const Operands *given, bool is_target_dense)
 {
-    given->ndim = 0;
-    for (int i = 0; i < given->count; i++) {
-        Array *array = (Array *)given->values[i];
-        given->views[i] = NULL;
-        if (!Py_IS_TYPE(array, Py_TYPE(prototype))) {
-            if ((given->kinds[i] = kind_of_number(given->values[i])) < 0)
-                return false;
-            continue;
-        }
-        PyArrayObject *view = given->views[i] = geometry_of(array);
-        if (!view || array->backend != prototype->backend || !has_plain_numbers(view) ||
-            PyArray_NDIM(view) > MAX_AXES || PyArray_TYPE(view) == NPY_HALF)
-            return false;
-        given->kinds[i] = PyArray_TYPE(view);
-        given->ndim = Py_MAX(given->ndim, PyArray_NDIM(view));
-    }
-    return given->ndim > 0;
-}
-
-/* Broadcast the operands. Return false unless NumPy would give the result C's order. */
-static bool lay_out(Operands *given)
-{
-    npy_intp outer[2] = {NPY_MAX_INTP, NPY_MAX_INTP};
-    for (int axis = 0; axis < given->ndim; axis++) {
-        npy_intp extent = 1;
-        for (int i = 0; i < given->count; i++) {
-            PyArrayObject *view = given->views[i];
-            int own = view ? axis - given->ndim + PyArray_NDIM(view) : -1;
-            npy_intp length = own < 0 ? 1 : PyArray_DIM(view, own);
-            npy_intp stride = given->strides[i][axis] = length == 1 ? 0 : PyArray_STRIDE(view, own);
-            if ((length != 1 && extent != 1 && length != extent) || Py_ABS(stride) > outer[i])
-                return false;
-            extent = length == 1 ? extent : length;
-            outer[i] = stride ? Py_ABS(stride) : outer[i];
-        }
-        given->shape[axis] = extent;
-    }
-    return true;
-}
-
-static bool has_long_rows(const Operands *given, npy_intp size, npy_intp shortest)
-{
-    bool are_dense = true;
+    bool are_dense = is_target_dense;
     for (int i = 0; i < given->count; i++) {
         PyArrayObject *view = given->views[i];
-        are_dense &= !view || (PyArray_IS_C_CONTIGUOUS(view) && size_of(view) == size);
+        are_dense &= !view || (PyArray_IS_C_CONTIGUOUS(view) && size_of(view) == given->size);
     }
-    return are_dense || given->shape[given->ndim - 1] >= shortest;
+    npy_intp row = given->shape[given->ndim - 1];
+    return are_dense || row >= SHORTEST_ROW || row >= limit_named(names.DEFERRED_SIZE);
+}
+
+static bool has_shape(int ndim, const npy_intp *shape)
+{
+    return tape.ndim == ndim && !memcmp(tape.shape, shape, ndim * sizeof *shape);
+}
+
+/* Tell whether an array's memory is that of a result on the tape, its own or another's. */
+static bool lies_in_result(Array *array)
+{
+    Array *owner = array->storage == Py_None ? owner_of_memory(array) : NULL;
+    return owner && owner->place_on_tape;
 }
 
 /* Tell whether an operation can join those on the tape, rather than having to wait for them. */
 static bool fits_on_tape(const Operands *given)
 {
     if (tape.length == MAX_OPERATIONS || tape.input_count + given->count > MAX_INPUTS ||
-        tape.ndim != given->ndim || memcmp(tape.shape, given->shape, tape.ndim * sizeof(npy_intp)))
+        tape.store.array || !has_shape(given->ndim, given->shape))
         return false;
     for (int i = 0; i < given->count; i++) {
         Array *array = (Array *)given->values[i];
-        Array *owner = given->views[i] && array->storage == Py_None ? owner_of_memory(array) : NULL;
-        if (owner && owner != array && owner->place_on_tape) /* It is a view of a result. */
+        if (given->views[i] && !array->place_on_tape && lies_in_result(array))
             return false;
     }
     return true;
@@ -146,20 +73,29 @@ static int argument_for(const Operands *given, int i)
     return FIRST_INPUT + tape.input_count++;
 }
 
-/* Find the loop, and convert a number for it. Return 1, 0 or -1. */
-static int bind_loop(Operation *operation, const Operands *given)
+/* Work out an operation, unless it cannot be deferred. Return 1, 0 or -1. */
+static int prepare(Operation *operation, const Operands *given, bool is_target_dense)
 {
-    Loop *loop = &operation->loop;
-    int status = find_loop((PyObject *)operation->ufunc, given->kinds[0], given->kinds[1], loop);
+    if (!given->is_in_c_order || !has_long_rows(given, is_target_dense))
+        return 0;
+    operation->ufunc = (PyUFuncObject *)given->ufunc;
+    operation->args[1] = 0;
+    int status = bind_loop(given, &operation->loop, &operation->scalar);
+    if (status == 1 && (!operation->loop.is_exact || operation->loop.types[0] == NPY_HALF ||
+                        type_of(operation) == NPY_HALF))
+        return 0;
     for (int i = 0; status == 1 && i < given->count; i++)
-        status = loop->is_exact &&
-                 (given->views[i] ? given->kinds[i] == loop->types[i]
-                                  : convert_number(given->values[i], given->kinds[i],
-                                                   loop->types[i], &operation->scalar));
-    return status == 1 && type_of(operation) == NPY_HALF ? 0 : status;
+        if (given->views[i])
+            status = given->kinds[i] == operation->loop.types[i]
+                         ? is_private((Array *)given->values[i])
+                         : 0;
+    if (status == 1 && (operation->warns = wanted_warnings()) < 0)
+        return operation->warns + 1;
+    return status;
 }
 
-/* Tell whether the operands can still be read later. No Python code runs here. */
+/* Tell whether the operands can still be read later. A finaliser or another thread may have run
+ * since `prepare`. No Python code runs here. */
 static bool are_safe(const Operands *given)
 {
     for (int i = 0; i < given->count; i++) {
@@ -170,67 +106,161 @@ static bool are_safe(const Operands *given)
     return true;
 }
 
-static PyObject *record(Operation *operation, const Operands *given, Array *prototype)
+static void begin_tape(Array *prototype, int ndim, const npy_intp *shape)
 {
-    PyObject *result =
-        new_like(prototype, empty_ndarray(type_of(operation), given->ndim, given->shape, false));
+    tape.ndim = ndim;
+    memcpy(tape.shape, shape, ndim * sizeof *shape);
+    tape.backend = Py_NewRef(prototype->backend);
+}
+
+static void append(Operation *operation, const Operands *given, Array *result)
+{
+    if (tape.backend == NULL)
+        begin_tape(given->prototype, given->ndim, given->shape);
+    for (int i = 0; i < given->count; i++)
+        operation->args[i] = argument_for(given, i);
+    operation->result = result;
+    tape.operations[tape.length++] = *operation;
+}
+
+PyObject *put_on_tape(const Operands *given)
+{
+    Operation operation;
+    int status = prepare(&operation, given, true);
+    if (status != 1)
+        return status ? NULL : MISS;
+    PyObject *view = empty_ndarray(type_of(&operation), given->ndim, given->shape, false);
+    Array *result = (Array *)new_like(given->prototype, view);
     if (result == NULL)
         return NULL;
     while (tape.length && are_safe(given) && !fits_on_tape(given))
         run_tape();
-    if (!are_safe(given)) { /* A finaliser or another thread has run in the meantime. */
+    if (!are_safe(given)) {
         Py_DECREF(result);
         return MISS;
     }
-    if (tape.length == 0) {
-        tape.ndim = given->ndim;
-        memcpy(tape.shape, given->shape, sizeof tape.shape);
-        tape.backend = Py_NewRef(prototype->backend);
-    }
-    for (int i = 0; i < given->count; i++)
-        operation->args[i] = argument_for(given, i);
-    operation->result = (Array *)result;
-    operation->result->is_private = true;
-    operation->result->place_on_tape = ++tape.length;
-    tape.operations[tape.length - 1] = *operation;
+    append(&operation, given, result);
+    result->is_private = true;
+    result->place_on_tape = tape.length;
     tape.results_alive++;
-    return result;
+    return (PyObject *)result;
 }
 
-PyObject *defer(PyObject *object, Array *prototype, PyObject *left, PyObject *right)
+/* How a store lies against the elements that are read for it, from the best to the worst. */
+typedef enum { APART, IN_PLACE, ACROSS } Overlap;
+
+static Overlap overlap_of(const Region *target, int type, PyArrayObject *input,
+                          const npy_intp *strides)
 {
-    PyUFuncObject *ufunc = (PyUFuncObject *)object;
-    Operands given = {.count = ufunc->nin, .values = {left, right}};
-    if (ufunc->nout != 1 || ufunc->core_enabled || given.count != 1 + (right != NULL) ||
-        !take_operands(&given, prototype) || !lay_out(&given))
+    if (!may_overlap(target, itemsize_of(type), input))
+        return APART;
+    bool is_same = target->data == PyArray_BYTES(input) && type == PyArray_TYPE(input);
+    for (int axis = 0; is_same && axis < target->ndim; axis++)
+        is_same = target->shape[axis] == 1 || target->strides[axis] == strides[axis];
+    return is_same ? IN_PLACE : ACROSS;
+}
+
+static Overlap overlap_with_tape(const Region *target, int type)
+{
+    Overlap worst = APART;
+    for (int k = 0; k < tape.input_count; k++) {
+        Overlap overlap = overlap_of(target, type, tape.inputs[k], tape.strides[k]);
+        worst = Py_MAX(worst, overlap);
+    }
+    return worst;
+}
+
+static void close_with_store(PyArrayObject *view, const Region *target)
+{
+    tape.store.array = (PyArrayObject *)Py_NewRef(view);
+    tape.store.region = *target;
+    tape.store.is_in_place = overlap_with_tape(target, PyArray_TYPE(view)) == IN_PLACE;
+    tape.results_alive++;
+}
+
+/* Tell whether a store could follow the tape's operations in their kernel, whenever that runs. */
+static bool may_store_later(Array *array, const Region *target)
+{
+    return !tape.store.array && has_shape(target->ndim, target->shape) && stays_private(array) &&
+           is_open(array) && !lies_in_result(array) &&
+           overlap_with_tape(target, PyArray_TYPE((PyArrayObject *)array->view)) != ACROSS;
+}
+
+PyObject *update_on_tape(const Operands *given, Array *out)
+{
+    PyArrayObject *view = Py_IS_TYPE(out, Py_TYPE(given->prototype)) ? geometry_of(out) : NULL;
+    Region target;
+    if (!view || !has_plain_numbers(view) || !is_freely_writeable(view) ||
+        PyArray_NDIM(view) != given->ndim || !has_rows_in_order(region_of(view, &target), view) ||
+        memcmp(target.shape, given->shape, given->ndim * sizeof(npy_intp)))
         return MISS;
-    npy_intp size = product_of(given.shape, given.ndim), least = deferred_size();
-    if (size < least || size >= lazy_size(prototype) || is_profiled() || is_overridden(object) ||
-        !has_long_rows(&given, size, Py_MIN(least, SHORTEST_ROW)))
-        return MISS;
-    Operation operation = {.ufunc = ufunc};
-    int status = bind_loop(&operation, &given);
-    for (int i = 0; status == 1 && i < given.count; i++)
-        if (given.views[i])
-            status = is_private((Array *)given.values[i]);
-    if (status == 1 && (operation.warns = wanted_warnings()) < 0)
-        status = operation.warns + 1;
-    return status == 1 ? record(&operation, &given, prototype) : status ? NULL : MISS;
+    for (int i = 0; i < given->count; i++)
+        if (given->views[i] &&
+            overlap_of(&target, PyArray_TYPE(view), given->views[i], given->strides[i]) == ACROSS)
+            return MISS;
+    Operation operation;
+    int status = prepare(&operation, given, PyArray_IS_C_CONTIGUOUS(view));
+    if (status == 1)
+        status = out->view == (PyObject *)view && type_of(&operation) == PyArray_TYPE(view);
+    bool waits = status == 1 && tape.length && fits_on_tape(given) && may_store_later(out, &target);
+    if (status == 1 && !waits)
+        status = writable(out);
+    if (status != 1 || (tape.length && !waits) || !are_safe(given) || out->view != (PyObject *)view)
+        return status < 0 ? NULL : MISS;
+    append(&operation, given, NULL);
+    close_with_store(view, &target);
+    if (!waits)
+        run_tape();
+    return raise_late_error() < 0 ? NULL : Py_NewRef(out);
+}
+
+int store_by_tape(Array *array, const Region *target, PyObject *value)
+{
+    Operands given;
+    PyArrayObject *view = (PyArrayObject *)array->view;
+    if (!take_operands(name_operands(&given, NULL, array, value, NULL)) ||
+        given.size < limit_named(names.DEFERRED_SIZE) || given.ndim != target->ndim ||
+        memcmp(given.shape, target->shape, given.ndim * sizeof(npy_intp)) ||
+        given.kinds[0] != PyArray_TYPE(view) || !has_plain_numbers(view) ||
+        !is_freely_writeable(view) || !has_rows_in_order(target, view) || !given.is_in_c_order ||
+        !has_long_rows(&given, false) || is_profiled() || given.size >= lazy_size(array))
+        return 0;
+    if (tape.length && ((Array *)value)->place_on_tape == tape.length &&
+        may_store_later(array, target)) {
+        close_with_store(view, target);
+        return 1;
+    }
+    if (overlap_of(target, given.kinds[0], given.views[0], given.strides[0]) != APART ||
+        readable((Array *)value) == NULL)
+        return 0;
+    int status = writable(array);
+    if (status != 1 || tape.length || array->view != (PyObject *)view ||
+        readable((Array *)value) != given.views[0])
+        return status < 0 ? -1 : 0;
+    begin_tape(array, given.ndim, given.shape);
+    argument_for(&given, 0);
+    close_with_store(view, target);
+    run_tape();
+    return 1;
 }
 
 /* Empty the tape before letting go of what it holds, since that can run finalisers. */
 static void clear_tape(void)
 {
-    PyArrayObject *inputs[MAX_INPUTS];
+    PyArrayObject *views[MAX_INPUTS + 1];
     PyObject *backend = tape.backend;
     int count = tape.input_count;
-    memcpy(inputs, tape.inputs, count * sizeof *inputs);
+    memcpy(views, tape.inputs, count * sizeof *views);
+    if (tape.store.array)
+        views[count++] = tape.store.array;
     for (int i = 0; i < tape.length; i++)
         if (tape.operations[i].result)
             tape.operations[i].result->place_on_tape = 0;
     tape.length = tape.input_count = tape.results_alive = 0;
+    tape.store.array = NULL;
+    tape.backend = NULL;
     while (count)
-        release_view((PyObject *)inputs[--count]);
+        release_view((PyObject *)views[--count]);
     Py_DECREF(backend);
 }
 
@@ -264,23 +294,40 @@ static void check_call(PyObject *result)
     Py_XDECREF(result);
 }
 
+/* Return, for `core/tape.report`, each ufunc with its errors and those that it should warn of. */
+static PyObject *list_errors(const int *errors, PyObject *const *ufuncs, const int *warns, int count)
+{
+    PyObject *list = PyList_New(0);
+    for (int i = 0; list && i < count; i++) {
+        PyObject *item = Py_BuildValue("Oii", ufuncs[i], errors[i], warns[i]);
+        if (item == NULL || PyList_Append(list, item) < 0)
+            Py_CLEAR(list);
+        Py_XDECREF(item);
+    }
+    return list;
+}
+
 void run_tape(void)
 {
-    int errors[MAX_OPERATIONS] = {0}, length = tape.length;
-    const char *culprits[MAX_OPERATIONS];
-    PyObject *type, *error, *traceback;
+    Outcome outcome;
+    PyObject *type, *error, *traceback, *ufuncs[MAX_OPERATIONS];
+    int length = tape.length, warns[MAX_OPERATIONS], found = 0;
     PyErr_Fetch(&type, &error, &traceback);
-    PyObject *request = replay(errors), *backend = Py_NewRef(tape.backend);
-    for (int i = 0; i < length; i++)
-        culprits[i] = tape.operations[i].ufunc->name;
+    PyObject *backend = Py_NewRef(tape.backend);
+    replay(&outcome);
+    for (int i = 0; i < length; i++) {
+        ufuncs[i] = (PyObject *)tape.operations[i].ufunc;
+        warns[i] = tape.operations[i].warns;
+        found |= outcome.errors[i] & warns[i];
+    }
     clear_tape();
-    for (int i = 0; i < length; i++)
-        if (errors[i])
-            check_call(PyObject_CallFunction(linked.report, "i((sii))", errors[i], culprits[i],
-                                             errors[i], errors[i]));
-    if (request)
-        check_call(PyObject_CallFunctionObjArgs(linked.compile_tape, request, backend, NULL));
-    Py_XDECREF(request);
+    if (found)
+        check_call(PyObject_CallFunction(linked.report, "Ni",
+                                         list_errors(outcome.errors, ufuncs, warns, length),
+                                         outcome.are_errors_pooled));
+    if (outcome.request)
+        check_call(PyObject_CallFunctionObjArgs(linked.compile_tape, outcome.request, backend, NULL));
+    Py_XDECREF(outcome.request);
     Py_DECREF(backend);
     PyErr_Restore(type, error, traceback);
 }

@@ -3,7 +3,7 @@
  * A result has its memory from the start, and only lacks its values. Anything that touches the
  * elements of any array runs the whole tape first, so nothing else can tell that it exists. By then
  * the temporaries of an expression have died, and are never stored. Only exact operations are
- * deferred, so the bits do not depend on how the tape runs. */
+ * deferred, so the bits do not depend on how the tape runs. A store may be the last entry. */
 #ifndef ARRAYPROTO_TAPE_H
 #define ARRAYPROTO_TAPE_H
 
@@ -24,6 +24,13 @@ typedef struct {
     Array *result; /* It is NULL once the program has let go of it. No reference is held. */
 } Operation;
 
+/* It writes the result of the last operation, or the only input if there is no operation. */
+typedef struct {
+    PyArrayObject *array; /* It keeps the memory alive, and is NULL if there is no store. */
+    Region region;
+    bool is_in_place; /* Some input has the very same elements. */
+} Store;
+
 /* All operations have one shape. Each input has strides for that shape, in bytes. */
 typedef struct {
     int length, input_count, results_alive, ndim;
@@ -31,7 +38,8 @@ typedef struct {
     Operation operations[MAX_OPERATIONS];
     PyArrayObject *inputs[MAX_INPUTS];
     npy_intp strides[MAX_INPUTS][MAX_AXES];
-    PyObject *backend;
+    Store store;
+    PyObject *backend; /* It is NULL while the tape is empty. */
 } Tape;
 
 extern Tape tape;
@@ -43,8 +51,8 @@ static inline int type_of(const Operation *operation)
 
 /* tape.c */
 
-/* Return a result that lacks its values, or MISS. `right` is NULL for a unary ufunc. */
-PyObject *defer(PyObject *ufunc, Array *prototype, PyObject *left, PyObject *right);
+/* Assign an array to a region of another's view. Return 1, 0 for a miss, or -1. */
+int store_by_tape(Array *array, const Region *target, PyObject *value);
 void drop_result(Array *array);
 void run_tape(void);
 int raise_late_error(void);
@@ -53,13 +61,19 @@ int raise_late_error(void);
  * which the main thread also calls as soon as Python goes on. */
 static inline void flush_tape(void)
 {
-    if (tape.length)
+    while (tape.length) /* Python code can run at its end. */
         run_tape();
 }
 
 /* replay.c */
 
-/* Compute the live results. Return a new reference to a request for machine code, or NULL. */
-PyObject *replay(int *errors);
+typedef struct {
+    int errors[MAX_OPERATIONS]; /* The floating-point errors of each operation. */
+    bool are_errors_pooled;     /* Each has those of all, since they could not be told apart. */
+    PyObject *request;          /* A new reference to a signature that is worth compiling, or NULL. */
+} Outcome;
+
+/* Compute the live results, and do the store. */
+void replay(Outcome *outcome);
 
 #endif

@@ -138,6 +138,29 @@ PyObject *empty_ndarray(int type, int ndim, const npy_intp *shape, bool is_fortr
     return (PyObject *)array;
 }
 
+Region *region_of(PyArrayObject *array, Region *region)
+{
+    region->data = PyArray_BYTES(array);
+    region->ndim = PyArray_NDIM(array);
+    for (int axis = 0; axis < region->ndim; axis++) {
+        region->shape[axis] = PyArray_DIM(array, axis);
+        region->strides[axis] = PyArray_STRIDE(array, axis);
+    }
+    return region;
+}
+
+/* Tell whether the addresses of a region of an array rise in C's order, so that none repeats. */
+bool has_rows_in_order(const Region *region, PyArrayObject *array)
+{
+    npy_intp spanned = PyArray_ITEMSIZE(array);
+    for (int axis = region->ndim - 1; axis >= 0; axis--) {
+        if (region->strides[axis] < spanned && (region->shape[axis] > 1 || region->ndim == 1))
+            return false;
+        spanned += (region->shape[axis] - 1) * region->strides[axis];
+    }
+    return true;
+}
+
 bool is_same_region(const Region *region, PyArrayObject *array)
 {
     if (region->data != PyArray_BYTES(array) || region->ndim != PyArray_NDIM(array))

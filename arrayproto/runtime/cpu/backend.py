@@ -78,6 +78,7 @@ class CpuBackend(Backend):
 
     def __init__(self, config: JITConfig) -> None:
         self.config: JITConfig = config
+        self.threads = config.threads
 
     @property
     def uses_cache(self) -> bool:
@@ -103,7 +104,7 @@ class CpuBackend(Backend):
 
     def run(self, step: Step, arguments: Arguments, overwrite: Overwrite | None) -> int:
         """Run a step and return its floating-point status."""
-        threads = self.config.threads or setting("threads")
+        threads = self.threads or setting("threads")
         halo = None
         if overwrite is not None:
             halo = overlap.halo(step, overlap.addresses_in(arguments))
@@ -133,7 +134,7 @@ class CpuBackend(Backend):
         launches = [launch for launch in prepared if isinstance(launch, Launch)]
         if len(launches) < len(chain):
             raise UnsupportedError("the steps are not compiled yet")
-        threads = self.config.threads or setting("threads")
+        threads = self.threads or setting("threads")
         return wavefront.run(chain, launches, halo, threads, overwrite)
 
     def _prepared(self, step: Step, kind: type[Prepared]) -> Prepared | None:

@@ -1,0 +1,117 @@
+/* The worker threads. Each has one place for an invitation, which it watches or sleeps on. */
+#include "workers.h"
+#include <time.h>
+
+#ifdef _WIN32
+#include <windows.h>
+#define yield_processor SwitchToThread
+#else
+#include <sched.h>
+#define yield_processor sched_yield
+#endif
+
+/* Waking a thread takes as long as a small kernel, so it stays awake for the next one of a loop. */
+#define AWAKE_SECONDS 2e-4
+#define LOOKS_BETWEEN_YIELDS 1000
+
+typedef struct {
+    _Atomic(Team *) invitation; /* It is `&taken` while the thread works. */
+    atomic_bool is_asleep;      /* Whoever clears it for the thread releases `alarm`. */
+    PyThread_type_lock alarm;
+    int member;
+    char scratch[SCRATCH_BYTES + CACHE_LINE];
+} Worker;
+
+static Worker *workers[MAX_THREADS - 1];
+static int worker_count;
+static Team taken;
+
+static double now(void)
+{
+    struct timespec time;
+    timespec_get(&time, TIME_UTC);
+    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+}
+
+static Team *look_for_work(Worker *worker)
+{
+    double start = now(), waited;
+    do {
+        for (int looks = 0; looks < LOOKS_BETWEEN_YIELDS; looks++) {
+            Team *team = atomic_load(&worker->invitation);
+            if (team && atomic_compare_exchange_strong(&worker->invitation, &team, &taken))
+                return team;
+        }
+        yield_processor();
+        waited = now() - start;
+    } while (0 <= waited && waited < AWAKE_SECONDS);
+    return NULL;
+}
+
+static void serve(void *pointer)
+{
+    for (Worker *worker = pointer;;) {
+        Team *team = look_for_work(worker);
+        if (team) {
+            team->work(team, worker->member, cache_aligned(worker->scratch));
+            atomic_store(&worker->invitation, NULL);
+            atomic_fetch_add(&team->finished, 1);
+            continue;
+        }
+        atomic_store(&worker->is_asleep, true);
+        if (!atomic_load(&worker->invitation) || !atomic_exchange(&worker->is_asleep, false))
+            PyThread_acquire_lock(worker->alarm, WAIT_LOCK);
+    }
+}
+
+static bool start_worker(void)
+{
+    Worker *worker = calloc(1, sizeof *worker);
+    if (worker && (worker->alarm = PyThread_allocate_lock())) {
+        worker->member = worker_count + 1;
+        PyThread_acquire_lock(worker->alarm, WAIT_LOCK);
+        if (PyThread_start_new_thread(serve, worker) != PYTHREAD_INVALID_THREAD_ID) {
+            workers[worker_count++] = worker;
+            return true;
+        }
+        PyThread_free_lock(worker->alarm);
+    }
+    free(worker);
+    return false;
+}
+
+void invite(Team *team, Py_ssize_t helpers)
+{
+    while (worker_count < Py_MIN(helpers, MAX_THREADS - 1) && start_worker())
+        ;
+    team->helpers = (int)Py_MIN(helpers, worker_count);
+    team->invited = 0;
+    atomic_store(&team->finished, 0);
+    for (int i = 0; i < team->helpers; i++) {
+        Team *nobody = NULL;
+        if (!atomic_compare_exchange_strong(&workers[i]->invitation, &nobody, team))
+            continue;
+        team->invited++;
+        if (atomic_exchange(&workers[i]->is_asleep, false))
+            PyThread_release_lock(workers[i]->alarm);
+    }
+}
+
+void dismiss(Team *team)
+{
+    int accepted = team->invited;
+    for (int i = 0; i < team->helpers; i++) {
+        Team *ours = team;
+        accepted -= atomic_compare_exchange_strong(&workers[i]->invitation, &ours, NULL);
+    }
+    for (unsigned looks = 1; atomic_load(&team->finished) < accepted; looks++)
+        if (looks % LOOKS_BETWEEN_YIELDS == 0)
+            yield_processor();
+}
+
+/* The threads do not exist in the child of a fork. */
+PyObject *forget_workers(PyObject *module, PyObject *unused)
+{
+    worker_count = 0;
+    Py_RETURN_NONE;
+}

@@ -1,0 +1,33 @@
+/* Threads that help with a kernel. They run no Python code, and never need the GIL. */
+#ifndef ARRAYPROTO_WORKERS_H
+#define ARRAYPROTO_WORKERS_H
+
+#include "native.h"
+#include <stdatomic.h>
+
+#define CACHE_LINE 64
+#define MAX_THREADS 256
+#define SCRATCH_BYTES (1 << 18)
+
+/* Work that its caller can finish alone, so that it never waits for a helper to wake up. */
+typedef struct Team {
+    /* Each helper calls this with its number, which starts at one, and aligned memory of its own. */
+    void (*work)(struct Team *team, int member, char *scratch);
+    int helpers, invited;
+    atomic_int finished;
+} Team;
+
+/* Offer the work to so many threads, as far as they can be started and are free. It needs the GIL. */
+void invite(Team *team, Py_ssize_t helpers);
+
+/* Withdraw the offer, and wait for those that have taken it. */
+void dismiss(Team *team);
+
+PyObject *forget_workers(PyObject *module, PyObject *unused);
+
+static inline char *cache_aligned(char *memory)
+{
+    return memory + (-(npy_uintp)memory & (CACHE_LINE - 1));
+}
+
+#endif
