@@ -19,7 +19,7 @@ from arrayproto.common.errors import name_of
 from arrayproto.common.hooks import LISTENERS, Cause, Span
 from arrayproto.common.providers import public
 from arrayproto.common.trees import flattened, instances_in
-from arrayproto.core import common_case, fallback, recording, registry
+from arrayproto.core import fallback, recording, registry
 from arrayproto.core.handle import (
     Args,
     Handle,
@@ -134,13 +134,10 @@ def call_ufunc(
     prototype: Handle, ufunc: np.ufunc, inputs: Args, kwargs: Options, in_numpy: Function
 ) -> Any:
     """Call a ufunc by an override or a kernel, or else call `in_numpy` on plain arrays."""
-    result = NotImplemented
     if ufunc in OVERRIDES:
         result = call_overrides(ufunc, (*inputs, *kwargs.get("out", ())), inputs, kwargs)
-    elif not kwargs:
-        result = common_case.record(prototype, ufunc, inputs)
-    if result is not NotImplemented:
-        return result
+        if result is not NotImplemented:
+            return result
     if has_rule := registry.find(ufunc, RULES):
         result = registry.call(ufunc, RULES, prototype, inputs, kwargs)
     else:
@@ -195,11 +192,6 @@ class Dispatching(Handle):
     __slots__ = ()
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **kwargs: Any) -> Any:
-        is_plain_call = not kwargs and method == "__call__" and type(ufunc) is np.ufunc
-        if is_plain_call and ufunc not in OVERRIDES:
-            result = common_case.record(self, ufunc, inputs)
-            if result is not NotImplemented:
-                return result
         if not isinstance(ufunc, np.ufunc):
             return _call_ufunc_like(self, ufunc, method, inputs, kwargs)
         operands = (*inputs, *kwargs.get("out", ()), kwargs.get("where")) if kwargs else inputs

@@ -16,7 +16,8 @@ import arrayproto as ap
 from arrayproto.backends.auto.model import Estimate
 from arrayproto.backends.auto.sites import Site
 from arrayproto.common import limits
-from arrayproto.core.evaluation import forget_plans
+from arrayproto.core import planning
+from arrayproto.core.executables import forget_plans
 
 N = 300_000  # large enough for every operation to be recorded
 
@@ -162,6 +163,11 @@ def check(program, wrap, *arrays, ulps=0):
 
 def fallbacks():
     return sum(entry.fallbacks for entry in ap.registered_functions())
+
+
+def steps_for(roots, backend, in_place=0):
+    program, plan = planning.plan(roots, in_place, backend.fusion)
+    return plan.sized(program.statements)
 
 
 def kernel_count(*arrays):

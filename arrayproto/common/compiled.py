@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import cache, update_wrapper
 from typing import Any, TypeVar, cast
 
+from arrayproto.common import hooks, limits, locking, settings
 from arrayproto.common.errors import warn_user
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -29,8 +30,6 @@ if not IS_SWITCHED_OFF:
         # It relies on the GIL, which loading it turns on unless Python was told to keep that off.
         IS_ON = getattr(sys, "_is_gil_enabled", lambda: True)()
         IS_SWITCHED_OFF = not IS_ON
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=native.forget_workers)
 
 __all__ = ["FAULT", "IS_ON", "IS_SWITCHED_OFF", "REMEDY", "hooked", "native", "observed", "warn"]
 
@@ -58,9 +57,14 @@ def hooked(kind: str, general: _F, *data: object) -> _F:
     return cast(_F, update_wrapper(native.Hook(kind, general, data), general))
 
 
+def hook(kind: str, *data: object) -> Callable[[_F], _F]:
+    """Return `hooked` as a decorator."""
+    return lambda general: hooked(kind, general, *data)
+
+
 def shielded(finaliser: _F) -> _F:
     """Return a finaliser that passes on a signal handler's exception, which Python would drop."""
-    return hooked("finaliser", finaliser, finaliser, threading.main_thread().ident)
+    return hooked("finaliser", finaliser, finaliser)
 
 
 def observed(kind: _T) -> _T:
@@ -68,3 +72,23 @@ def observed(kind: _T) -> _T:
     if IS_ON:
         native.observe(kind)
     return kind
+
+
+def mirrored(kind: _T) -> _T:
+    """Let the core make a class's instances. ``native/graph.h`` has to list the same slots."""
+    if IS_ON:
+        native.mirror(kind)
+    return kind
+
+
+def link(**objects: object) -> None:
+    """Hand the core some of the objects that ``native/native.h`` lists."""
+    if IS_ON:
+        native.link(**objects)
+
+
+link(limits=limits, listeners=hooks.LISTENERS, main_thread=threading.main_thread().ident)
+link(settings=settings.PROCESS_WIDE, setting_blocks=settings.BLOCKS)
+link(lock=locking.LOCK, claims=locking.CLAIMS, exclusive=locking.EXCLUSIVE)
+if IS_ON and hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=native.forget_workers)

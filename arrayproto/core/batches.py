@@ -11,6 +11,7 @@ import math
 import weakref
 from contextlib import suppress
 from itertools import count
+from threading import current_thread
 from typing import NamedTuple
 
 from arrayproto.common import compiled, limits
@@ -21,9 +22,13 @@ from arrayproto.runtime.base import Backend, Overwrite
 
 Span = tuple[int, int]  # the first byte of a view in its buffer, and the one after its last
 
+# Some bytes that are about to change: the number of the write, a buffer, and a span.
+Overwritten = tuple[float, Buffer, Span]
+
 _numbers = count(1)
 
 
+@compiled.hook("span")
 def span_of(view: Node, offset: int) -> Span:
     """Return the bytes that a node's layout reaches from an offset."""
     low, high = layout.reach(view.shape, view.strides)
@@ -31,7 +36,7 @@ def span_of(view: Node, offset: int) -> Span:
 
 
 class Write(NamedTuple):
-    """One statement's store.
+    """One statement's store. ``common/native/versions.c`` reads it by position.
 
     Attributes
     ----------
@@ -48,12 +53,12 @@ class Write(NamedTuple):
     """
 
     number: int
+    buffer: Buffer
+    span: Span
     store: Node
     value: Node
-    source: Node
-    buffer: Buffer
     offset: int
-    span: Span
+    source: Node
     owner: weakref.ref[object]
 
     def has_place_of(self, view: Node, offset: int) -> bool:
@@ -88,6 +93,8 @@ class Batch(Overwrite):
         The depths of all their graphs, added up.
     is_open : bool
         Whether more may join. That ends once something needs the results from memory.
+    thread : Thread
+        The one that made the writes.
     has_failed, is_reported : bool
         Whether committing it has raised an error, and whether the program has been given that.
     """
@@ -98,17 +105,29 @@ class Batch(Overwrite):
     def __init__(self, backend: Backend, write: Write, is_open: bool) -> None:
         super().__init__()
         self.backend, self.writes, self.is_open = backend, (write,), is_open
-        self.first, self.depth = write.number, write.store.depth
+        self.first, self.depth, self.thread = write.number, write.store.depth, current_thread()
 
     @property
     def targets(self) -> set[Buffer]:
         """The buffers that it writes."""
         return {write.buffer for write in self.writes}
 
+    @property
+    def overwritten(self) -> tuple[Overwritten, ...]:
+        """The bytes that it writes."""
+        return tuple([write[:3] for write in self.writes])
+
+    @property
+    def is_anothers(self) -> bool:
+        """Whether another thread has made it, and can be left to commit it."""
+        return self.thread is not current_thread() and self.thread.is_alive()
+
     def join(self, backend: Backend, write: Write) -> bool:
         """Take in a write if it can run in the same kernel, and drop any that it replaces."""
         store, depth = write.store, self.depth + write.store.depth
         if not self.is_open or backend is not self.backend or store.after >= self.first:
+            return False
+        if self.thread is not current_thread():
             return False
         if store.shape != self.writes[0].store.shape or depth > limits.MAX_DEPTH:
             return False
@@ -131,7 +150,7 @@ class Batch(Overwrite):
 
     def leave_queue(self) -> None:
         """Stop waiting, once the writes are done or given up."""
-        for write in self.writes:
+        for write in self.writes if self in QUEUE else ():
             write.load_from_memory()
         with suppress(ValueError):
             QUEUE.remove(self)
@@ -178,7 +197,7 @@ def enqueue(
     value, number = store.args[0], next(_numbers)
     owner = weakref.ref(storage, _drop_if_unseen)
     span = span_of(store, offset)
-    write = Write(number, store, value, source, source.place[0], offset, span, owner)
+    write = Write(number, source.place[0], span, store, value, offset, source, owner)
     value.count_as_load(number)
     for last in QUEUE[-1:]:
         if not is_alone and last.join(backend, write):
@@ -186,3 +205,6 @@ def enqueue(
         last.is_open = False
     QUEUE.append(batch := Batch(backend, write, is_open=not is_alone))
     return batch
+
+
+compiled.link(queue=QUEUE, batch_type=Batch)

@@ -7,8 +7,10 @@ from itertools import repeat, takewhile
 
 from arrayproto.common.errors import UnsupportedError
 from arrayproto.common.hooks import LISTENERS, Cause
+from arrayproto.common.locking import Claim, wait_for
 from arrayproto.core import evaluation, pending
 from arrayproto.core.batches import QUEUE, Batch
+from arrayproto.core.executables import PROGRESS
 from arrayproto.core.tracing import chain_span
 from arrayproto.jit.ir import signals
 from arrayproto.jit.ir.buffer import Buffer
@@ -19,10 +21,11 @@ from arrayproto.runtime.base import Overwrite
 def continues(first: Batch, later: Batch) -> bool:
     """Tell whether two batches could be in one chain."""
     write, other = first.writes[0], later.writes[0]
+    if other.buffer is not write.buffer or not first.backend.runs_chains_in(write.buffer):
+        return False
     are_single = len(first.writes) == len(later.writes) == 1 and later.backend is first.backend
-    is_in_place = other.buffer is write.buffer and write.has_place_of(other.store, other.offset)
     is_fresh = not (first.is_applied or first.has_failed)
-    return are_single and is_in_place and is_fresh and first.backend.runs_chains_in(write.buffer)
+    return are_single and is_fresh and write.has_place_of(other.store, other.offset)
 
 
 def _oldest_load(roots: Iterable[Node], buffer: Buffer) -> float:
@@ -68,7 +71,7 @@ class _Chain(Overwrite):
 
 def run_if_any(cause: Cause) -> None:
     """Run the oldest batches together if they are a chain. They stay in the queue, applied."""
-    changes = evaluation.PROGRESS.changes
+    changes = PROGRESS.changes
     batches = _at_the_front()
     if not batches or evaluation.SELECTIONS:
         return
@@ -77,20 +80,23 @@ def run_if_any(cause: Cause) -> None:
         for batch in batches:
             batch.is_open, (write,) = False, batch.writes
             batch.places = [(write.buffer, write.offset)]
-            runner, plan, arguments, _ = evaluation.prepare(batch.backend, [write.store], batch)
-            if len(plan.steps) > 1 or runner.kernel_device != "cpu":
+            runner, (steps, _), _, arguments = evaluation.prepare(
+                batch.backend, [write.store], batch
+            )
+            if len(steps) > 1 or runner.kernel_device != "cpu":
                 return
-            chain.append((plan.steps[0], arguments))
-    except (AssertionError, LookupError):
-        if evaluation.PROGRESS.changes == changes:
+            chain.append((steps[0], arguments))
+    except evaluation.MISMATCHES:
+        if PROGRESS.changes == changes:
             raise
-    if evaluation.PROGRESS.changes != changes:
+    claim = Claim([arguments for _, arguments in chain], batches[0].targets)
+    if PROGRESS.changes != changes or wait_for(claim.results, claim.buffers):
         return
-    evaluation.PROGRESS.note_overwrite(batches[0].targets)
+    evaluation.note_overwrite(batches[0].targets)
     try:
         stores = [batch.writes[0].store for batch in batches]
         with chain_span([step for step, _ in chain], stores, cause) if LISTENERS else nullcontext():
-            status = runner.run_chain(chain, _Chain(batches))
+            status = claim.hold_during(runner.run_chain, chain, _Chain(batches))
     except (UnsupportedError, MemoryError):
         return
     if status:

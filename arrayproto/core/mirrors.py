@@ -124,9 +124,9 @@ class Mirrors:
             if not changed.any():
                 continue
             with LOCK:
-                is_stale = storage.write_count != write_count or storage.is_shared
                 storage.prepare_for_writing()
-                if is_stale:  # a thread or a callback has written there in the meantime
+                if storage.write_count > write_count + 1 or storage.is_shared:
+                    # A thread or a callback has written there in the meantime.
                     storage.buffer.read(start, before)
                     after = np.where(changed, after, before)
                 storage.buffer.write(start, after)

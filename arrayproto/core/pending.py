@@ -45,3 +45,6 @@ def values(newest: int | None = None) -> list[Node]:
     """Return the pending values that the program can still ask for, the newest first."""
     storages = (reference() for reference in islice(reversed(STORAGES.copy()), newest))
     return [s.value for s in storages if s is not None and s.is_pending and s.value is not None]
+
+
+compiled.link(pending=STORAGES, forget=forget)

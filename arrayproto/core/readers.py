@@ -1,11 +1,10 @@
 """Before bytes are overwritten, the graphs that still load them are evaluated or given a copy."""
 
-from collections.abc import Callable
-
+from arrayproto.common import compiled
 from arrayproto.common.errors import is_from_the_library
 from arrayproto.common.hooks import Cause
 from arrayproto.core import evaluation, pending
-from arrayproto.core.batches import QUEUE, Batch, first_waiting, span_of
+from arrayproto.core.batches import QUEUE, Batch, Overwritten, first_waiting, span_of
 from arrayproto.jit.ir import nodes
 from arrayproto.jit.ir.buffer import Buffer
 from arrayproto.jit.ir.nodes import Node, walk
@@ -13,21 +12,16 @@ from arrayproto.runtime.base import Backend
 
 _MOST_READERS = 16  # more than these are given a copy, rather than evaluated
 
-IsStale = Callable[[Node], bool]
 
-
-def overwritten_by(batch: Batch) -> IsStale:
-    """Return the test for a load of bytes as they were before a batch writes them."""
-    targets = batch.targets
-
-    def is_stale(load: Node) -> bool:
-        buffer, offset = load.place
-        return buffer in targets and any(
-            write.number > load.version and write.overlaps(buffer, span_of(load, offset))
-            for write in batch.writes
-        )
-
-    return is_stale
+@compiled.hook("is_stale")
+def _is_stale(load: Node, overwritten: tuple[Overwritten, ...]) -> bool:
+    """Tell whether a load is of some bytes as they were before they are overwritten."""
+    buffer, offset = load.place
+    low, high = span_of(load, offset)
+    return any(
+        target is buffer and number > load.version and low < stop and start < high
+        for number, target, (start, stop) in overwritten
+    )
 
 
 def _waiting_values() -> set[Node]:
@@ -35,23 +29,26 @@ def _waiting_values() -> set[Node]:
     return {write.value for batch in QUEUE for write in batch.writes}
 
 
-def tainted_under(roots: list[Node], is_stale: IsStale) -> set[Node]:
+def tainted_under(roots: list[Node], overwritten: tuple[Overwritten, ...]) -> set[Node]:
     """Return the stale loads under some roots, and all that is computed from them."""
+    if not roots:
+        return set()
     safe, tainted, spreading = _waiting_values(), set[Node](), set[Node]()
     for node in walk(roots, safe.difference(roots)):
-        if is_stale(node) if node.is_data else not spreading.isdisjoint(node.args):
+        if _is_stale(node, overwritten) if node.is_data else not spreading.isdisjoint(node.args):
             tainted.add(node)
             if node not in safe:
                 spreading.add(node)
     return tainted
 
 
-def release(backend: Backend, buffers: set[Buffer], is_stale: IsStale, batch: Batch | None) -> None:
-    """Leave no stale load of some buffers, except in the batch that is about to write them."""
-    evaluation.PROGRESS.note_overwrite(buffers)
+def release(backend: Backend, overwritten: tuple[Overwritten, ...], batch: Batch | None) -> None:
+    """Leave no stale load of some bytes, except in the batch that is about to write them."""
+    buffers = {buffer for _, buffer, _ in overwritten}
+    evaluation.note_overwrite(buffers)
     waiting = (write.value for other in QUEUE if other is not batch for write in other.writes)
     roots = [*pending.values(), *(value for value in waiting if value.buffer is None)]
-    tainted = tainted_under(roots, is_stale)
+    tainted = tainted_under(roots, overwritten)
     readers = [root for root in roots if root in tainted]
     if not readers:
         return
@@ -64,15 +61,17 @@ def release(backend: Backend, buffers: set[Buffer], is_stale: IsStale, batch: Ba
         except Exception as error:  # a reader that fails is left to fail when it is asked for
             if not is_from_the_library(error):
                 raise
-    _move_to_copies(backend, [reader for reader in readers if reader.buffer is None], is_stale)
+    _move_to_copies(backend, [reader for reader in readers if reader.buffer is None], overwritten)
 
 
-def _move_to_copies(backend: Backend, readers: list[Node], is_stale: IsStale) -> None:
+def _move_to_copies(
+    backend: Backend, readers: list[Node], overwritten: tuple[Overwritten, ...]
+) -> None:
     copies: dict[Buffer, Node] = {}
     moved: dict[Node, Node] = {}
     for node in walk(readers, _waiting_values().difference(readers)):
         for load in () if node.is_data else node.args:
-            if load not in moved and load.is_data and is_stale(load):
+            if load not in moved and load.is_data and _is_stale(load, overwritten):
                 buffer, offset = load.place
                 if buffer not in copies:
                     copies[buffer] = nodes.source(backend.duplicate(buffer))

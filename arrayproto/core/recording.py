@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from arrayproto.common import limits
+from arrayproto.common import compiled, limits
 from arrayproto.common.errors import DeclinedError
 from arrayproto.common.hooks import Cause
 from arrayproto.common.locking import LOCK
@@ -242,8 +242,6 @@ class Recording:
 
     def _stored(self, handle: Handle, storage: Storage) -> Node:
         data, whole = handle._view, storage.value
-        if whole is not None and data is storage.whole:
-            return whole
         strides = views.element_strides(data)
         if whole is not None and whole.buffer is None:
             if whole.shape == data.shape and whole.strides == strides:
@@ -323,3 +321,15 @@ def is_storable(target: object) -> bool:
     if strides is None or not views.is_writeable(data):
         return False
     return bool(data.flags.forc or not layout.repeats_elements(data.shape, strides))
+
+
+def _store(target: Handle, node: Node) -> None:
+    Recording(target, node.size).store(target, node)
+
+
+def _enforce_caps(storage: Storage) -> None:
+    if storage.value is not None and evaluation.exceeds_caps(storage.value, storage.backend):
+        storage.materialise(Cause.GRAPH_CAP)
+
+
+compiled.link(store=_store, enforce_caps=_enforce_caps, limit_pending=limit_pending)

@@ -8,21 +8,21 @@ import math
 import weakref
 from collections.abc import Callable, Iterable
 from enum import Enum, auto
+from functools import partial
 from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
-from arrayproto.common import limits
+from arrayproto.common import compiled, limits
 from arrayproto.common.errors import is_from_the_library
 from arrayproto.common.hooks import Cause
-from arrayproto.common.locking import LOCK
-from arrayproto.core import batches, evaluation, pending, readers, writes
+from arrayproto.common.locking import LOCK, exclusively, wait_for
+from arrayproto.core import batches, evaluation, pending, planning, readers, writes
 from arrayproto.jit.ir import nodes
 from arrayproto.jit.ir.buffer import Buffer
 from arrayproto.jit.ir.layout import Shape, Strides
 from arrayproto.jit.ir.nodes import Node, walk
 from arrayproto.jit.ir.ops import DType
-from arrayproto.runtime import views
 from arrayproto.runtime.base import Backend
 
 _SIBLING_CANDIDATES = 16
@@ -48,22 +48,8 @@ class Watcher(Protocol):
         """Take a copy, because they are about to be overwritten."""
 
 
-class InternedLayout:
-    """An array's shape, strides and dtype, as one object that is quick to look up."""
-
-    __slots__ = ("as_tuple", "dtype", "in_bytes", "is_even", "shape", "strides")
-
-    def __init__(self, shape: Shape, in_bytes: Strides, dtype: DType) -> None:
-        strides = views.divided(in_bytes, dtype.itemsize or 1)
-        self.shape, self.in_bytes, self.dtype = shape, in_bytes, dtype
-        self.is_even, self.strides = strides is not None, strides or ()
-        self.as_tuple = shape, self.strides, dtype
-
-
-def _nothing() -> None:
-    return None
-
-
+@compiled.observed
+@compiled.mirrored
 class Storage:
     """The contents of an array and its views. `State` says which attributes hold when.
 
@@ -77,31 +63,29 @@ class Storage:
         No write with a higher number has been queued for the buffer.
     origin : ndarray or None
         The buffer's memory, while it is up to date.
-    source : callable
-        Returns the node through which pending results read the buffer, or None if none does.
+    source : weak reference or None
+        The node through which pending results read the buffer, for as long as any does.
     write_count : int
         How often the buffer has been opened to a write.
     watchers : WeakSet or None
         Those to tell before the next write.
-    whole, layout
-        The view that stands for all of the contents, if that is known, and its layout.
     """
 
-    buffer: Buffer
-    layout: InternedLayout
-
-    # Defaults here, instead of slots that must be filled, make a pending result cheaper.
-    value: Node | None = None
-    version: float = 0
-    origin: NDArray[Any] | None = None
-    source: Callable[[], Node | None] = staticmethod(_nothing)
-    write_count = 0
-    watchers: weakref.WeakSet[Watcher] | None = None
-    whole: NDArray[Any] | None = None
+    __slots__ = (
+        *("__weakref__", "_self", "backend", "buffer", "origin"),
+        *("source", "value", "version", "watchers", "write_count"),
+    )
 
     def __init__(self, backend: Backend, contents: Node | Buffer) -> None:
         self.backend = backend
+        self.value: Node | None = None
+        self.origin: NDArray[Any] | None = None
+        self.source: weakref.ref[Node] | None = None
+        self.watchers: weakref.WeakSet[Watcher] | None = None
+        self.version: float = 0
+        self.write_count = 0
         self._self: pending.Reference
+        self.buffer: Buffer
         if isinstance(contents, Node):
             self.value = contents
             self._self = contents.owner = pending.remember(self)
@@ -176,20 +160,20 @@ class Storage:
         view = nodes.view(self.node(), shape, strides, offset, dtype)
         return batches.versioned(view) if self.origin is None and self.value is None else view
 
-    def node(self, layout: nodes.Layout | None = None) -> Node:
-        """Return the pending value, or else the buffer's source. A new one takes `layout`."""
+    def node(self) -> Node:
+        """Return the pending value, or else the buffer's source."""
         if self.value is not None and self.is_pending:
             return self.value
-        source: Node | None = self.source()
+        source = None if self.source is None else self.source()
         if source is None:
-            source = nodes.source(self.buffer, layout)
+            source = nodes.source(self.buffer)
             source.owner, self.source = self._self, weakref.ref(source)
             self._count_as_opened()
         return source
 
     def _count_as_opened(self) -> None:
         share = self.buffer.nbytes / self.backend.retained_bytes
-        _audit.due += share
+        nodes.METER.opened += share
         nodes.METER.reading += share
 
     def materialise(self, cause: Cause = Cause.READ) -> Buffer:
@@ -206,20 +190,26 @@ class Storage:
 
     def prepare_for_writing(self, cause: Cause = Cause.READ) -> None:
         """Make the buffer ready for a write from outside the kernels."""
-        self.detach_readers(cause)
-        if self.backend.is_auto_placed:
-            self.move_to_host(cause, to_write=True)
+        with LOCK:
+            self.detach_readers(cause)
+            if self.backend.is_auto_placed:
+                self.move_to_host(cause, to_write=True)
 
     def detach_readers(self, cause: Cause = Cause.READ) -> None:
         """Materialise, and leave no pending result that reads the buffer."""
         self.notify_watchers()
-        self.materialise(cause)
-        self.write_count += 1
-        if self.source() is not None:
-            with LOCK:
-                buffer = self.buffer
-                writes.commit(math.inf, lambda: {buffer}, Cause.WRITE_AFTER_WRITE)
-                readers.release(self.backend, {buffer}, lambda load: load.place[0] is buffer, None)
+        with LOCK:
+            if not self._try_to_detach(cause):
+                exclusively(self._try_to_detach, cause)
+            self.write_count += 1
+
+    def _try_to_detach(self, cause: Cause) -> bool:
+        """Tell whether no other thread has come to use the buffer by the end."""
+        buffer = self.materialise(cause)
+        if self.source and self.source():
+            writes.commit(math.inf, lambda: {buffer}, Cause.WRITE_AFTER_WRITE)
+            readers.release(self.backend, ((math.inf, buffer, (0, buffer.nbytes)),), None)
+        return not wait_for([buffer]) and self.origin is not None
 
     def store(self, store: Node, offset: int, at_once: Cause | None) -> None:
         """Queue a `STORE` node at a byte offset. With a cause in `at_once`, do not let it wait."""
@@ -236,16 +226,9 @@ class Storage:
 
 
 class _Audit:
-    """Keeps pending results from holding on to inputs that the program has let go of.
-
-    Attributes
-    ----------
-    due : float
-        The data that graphs have begun to read since the last audit, over what may be retained.
-    """
+    """Keeps pending results from holding on to inputs that the program has let go of."""
 
     def __init__(self) -> None:
-        self.due = 0.0
         self._pending_before: set[pending.Reference] = set()
 
     def run(self) -> None:
@@ -254,7 +237,7 @@ class _Audit:
         lingering = [
             reference() for reference in self._pending_before.intersection(pending.STORAGES.copy())
         ]
-        self.due, self._pending_before = 0.0, set(pending.STORAGES.copy())
+        nodes.METER.opened, self._pending_before = 0.0, set(pending.STORAGES.copy())
         queue = batches.QUEUE.copy()
         waiting = [write for batch in queue for write in batch.writes]
         held = walk(node for write in waiting for node in (write.store, write.source))
@@ -282,7 +265,7 @@ def _materialise_early(storage: pending.Holder) -> None:
 
 def limit_pending() -> None:
     """Evaluate old pending results if there are too many, or they keep too much memory alive."""
-    if _audit.due > 1:
+    if nodes.METER.opened > 1:
         _audit.run()
     storages = pending.STORAGES
     if len(storages) >= limits.MAX_PENDING:
@@ -300,22 +283,33 @@ def with_siblings(roots: list[Node]) -> list[Node]:
     if len(pending.STORAGES) <= len(roots):
         return roots
     ready = [v for v in pending.values(_SIBLING_CANDIDATES) if v.version < batches.first_waiting()]
-    return roots + evaluation.siblings(roots, ready)
+    return roots + planning.siblings(roots, ready)
 
 
 def materialise_together(storages: Iterable[Storage], cause: Cause = Cause.READ) -> None:
     """Materialise several storages, with as few passes over their inputs as possible."""
     with LOCK:
-        waiting = [storage for storage in dict.fromkeys(storages) if storage.origin is None]
-        written = [storage for storage in waiting if storage.value is None]
-        if batches.QUEUE:
-            commit_for([s.value for s in waiting if s.value is not None], written, cause)
-        for storage in written:
+        asked = list(dict.fromkeys(storages))
+        materialise: Callable[[list[Storage], Cause], None] = _materialise
+        while waiting := [storage for storage in asked if storage.origin is None]:
+            materialise(waiting, cause)
+            materialise = partial(exclusively, _materialise)  # another thread keeps writing
+
+
+def _materialise(storages: list[Storage], cause: Cause) -> None:
+    """Bring storages up to date, except for writes that come in the meantime."""
+    written = {storage: storage.version for storage in storages if storage.value is None}
+    if batches.QUEUE and written:
+        commit_for([s.value for s in storages if s.value is not None], list(written), cause)
+    for storage, version in written.items():
+        if storage.version == version:
             storage.origin = storage.buffer.memory
-        while waiting := [storage for storage in waiting if storage.is_pending]:
-            backend = waiting[0].backend
-            roots = [s.value for s in waiting if s.backend is backend and s.value is not None]
-            _realize_with_siblings(backend, roots, cause)
+    while storages := [storage for storage in storages if storage.is_pending]:
+        backend = storages[0].backend
+        roots = [s.value for s in storages if s.backend is backend and s.value is not None]
+        if batches.first_waiting() <= max([root.version for root in roots]):
+            commit_for(roots, [], cause)
+        _realize_with_siblings(backend, roots, cause)
 
 
 def latest_version(values: list[Node], written: list[Storage]) -> float:

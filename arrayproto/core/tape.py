@@ -76,7 +76,8 @@ def _step_for(words: Sequence[int]) -> Step:
 
 def _compile(signature: bytes, use_cache: bool) -> None:
     step = _step_for(np.frombuffer(signature, np.intp).tolist())
-    compiled = launch.LLVM.compiled(launch.LLVM.nest(step, len(step.extents) - 1), use_cache)
+    nest = launch.LLVM.nest(step, len(step.extents) - 1)
+    compiled = launch.machine_code(launch.LLVM, nest, use_cache)
     if not compiled.loops and compiled.module.tile_bytes <= _SCRATCH_BYTES:
         _code.append(compiled)
         struct.pack_into("P", KERNELS[signature], 0, compiled.code.address)

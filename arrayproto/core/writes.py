@@ -14,8 +14,10 @@ from arrayproto.common.errors import (
     warn_user,
 )
 from arrayproto.common.hooks import Cause
+from arrayproto.common.locking import wait_for
 from arrayproto.core import chains, evaluation, pending, readers
 from arrayproto.core.batches import QUEUE, Batch
+from arrayproto.core.executables import PROGRESS
 from arrayproto.jit.ir.buffer import Buffer
 from arrayproto.jit.ir.nodes import Node, walk
 
@@ -26,11 +28,16 @@ def buffers_under(roots: Iterable[Node]) -> set[Buffer]:
 
 
 def commit(version: float, wanted: Callable[[], set[Buffer]], cause: Cause) -> None:
-    """Carry out the writes up to a version. Pass over a failure unless `wanted` buffers need it."""
+    """Carry out the writes up to a version.
+
+    Those that fail, and those of other threads, are passed over unless `wanted` buffers need them.
+    """
     while QUEUE and QUEUE[0].first <= version:
         batches = [batch for batch in QUEUE if batch.first <= version]
         if any(batch.has_failed for batch in batches):
             batches = _needed(batches, wanted())
+        elif len(own := [batch for batch in batches if not batch.is_anothers]) < len(batches):
+            batches = _needed(batches, wanted().union(*(batch.targets for batch in own)))
         if not batches:
             return
         batch = batches[0]
@@ -67,18 +74,23 @@ def _gives_up(batch: Batch, error: Exception) -> bool:
 
 
 def _commit(batch: Batch, cause: Cause) -> None:
-    batch.is_open = False
+    """Carry out a batch, or else wait for a thread that is in the way."""
+    batch.is_open, targets = False, batch.targets
+    if wait_for(targets):
+        return
     try:
-        if QUEUE[:1] == [batch]:
+        if QUEUE[:1] == [batch] and batch.backend.runs_chains_in(batch.writes[0].buffer):
             chains.run_if_any(cause)
-        if not batch.is_applied:
-            readers.release(batch.backend, batch.targets, readers.overwritten_by(batch), batch)
+        if not batch.is_applied and batch in QUEUE:
+            readers.release(batch.backend, batch.overwritten, batch)
+        if not batch.is_applied and batch in QUEUE:
             batch.places = [(write.buffer, write.offset) for write in batch.writes]
             evaluation.realize(batch.backend, [write.store for write in batch.writes], cause, batch)
-        batch.finish()
+        if batch.is_applied and not batch.is_finished and not wait_for(targets):
+            batch.finish()
     finally:
         if batch.is_finished:
-            evaluation.PROGRESS.changes += 1
+            PROGRESS.changes += 1
             batch.leave_queue()
 
 
@@ -94,9 +106,9 @@ def commit_now(batch: Batch, cause: Cause) -> None:
 
 def commit_early() -> None:
     """Commit the closed batches that gain nothing from waiting, or have waited long enough."""
-    while QUEUE[1:]:
-        oldest, newest = QUEUE[0], QUEUE[-1]
-        is_overdue = len(QUEUE) > limits.MAX_WAITING_BATCHES
+    while QUEUE[1:] and (own := [batch for batch in QUEUE if not batch.is_anothers])[1:]:
+        oldest, newest = own[0], own[-1]
+        is_overdue = len(own) > limits.MAX_WAITING_BATCHES
         if any(batch.has_failed for batch in QUEUE):
             if is_overdue:
                 commit(newest.first, newest.targets.copy, Cause.WRITE_AFTER_WRITE)
@@ -106,6 +118,6 @@ def commit_early() -> None:
                 return
             # A named temporary that reads the old bytes is likely to be rebound soon.
             held = pending.values()
-            if not readers.tainted_under(held, readers.overwritten_by(oldest)).isdisjoint(held):
+            if not readers.tainted_under(held, oldest.overwritten).isdisjoint(held):
                 return
         commit(oldest.first, set, Cause.WRITE_AFTER_WRITE)

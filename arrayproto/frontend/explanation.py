@@ -8,10 +8,10 @@ from arrayproto.common.display import Text, in_units
 from arrayproto.common.hooks import Cause
 from arrayproto.common.locking import LOCK
 from arrayproto.common.providers import public
-from arrayproto.core import evaluation
+from arrayproto.core import evaluation, planning
 from arrayproto.core.batches import QUEUE
 from arrayproto.core.storage import State, commit_for, latest_version, with_siblings
-from arrayproto.jit.capture import Capture, Statement
+from arrayproto.jit.capture import Capture
 from arrayproto.jit.ir.buffer import Buffer
 from arrayproto.jit.ir.nodes import Node
 from arrayproto.jit.kernel import Step
@@ -78,11 +78,11 @@ class _Planned(NamedTuple):
 
 
 def _planned(backend: Backend, roots: list[Node], targets: list[Buffer]) -> _Planned:
-    program, plan = evaluation.plan(backend, roots, len(targets))
+    program, plan = planning.plan(roots, len(targets), backend.fusion)
     inputs = {slot: (buffer, 0) for slot, buffer in program.buffers.items()}
-    runner, reasons = backend.explain_choice(plan.steps, inputs, targets)
-    program, plan = evaluation.plan(runner, roots, len(targets))
-    return _Planned(program, plan.steps, runner, reasons)
+    runner, reasons = backend.explain_choice(plan.sized(program.statements), inputs, targets)
+    program, plan = planning.plan(roots, len(targets), runner.fusion)
+    return _Planned(program, plan.sized(program.statements), runner, reasons)
 
 
 def _describe(number: int, backend: Backend, program: Capture, step: Step) -> Iterator[str]:
@@ -94,5 +94,5 @@ def _describe(number: int, backend: Backend, program: Capture, step: Step) -> It
     yield f"kernel {number} on {backend.device}: {nest}, reads {read}, writes {written}"
     yield f"  computes {step.kernel.description}"
     for slot, reason in step.reasons.items():
-        statement = Statement(*program.statements[slot])
+        statement = program.statements[slot]
         yield f"  writes {statement.dtype}{list(statement.shape)}: {reason}"

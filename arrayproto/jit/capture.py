@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+from arrayproto.common import compiled
 from arrayproto.jit.ir.layout import Shape, Strides
 from arrayproto.jit.ir.nodes import Node
 from arrayproto.jit.ir.ops import CAST, LOAD, SCALAR, VIEW, DType, Op
@@ -36,8 +37,8 @@ class Capture:
 
     Attributes
     ----------
-    statements : list of tuple
-        The fields of each `Statement`.
+    statements : list of Statement
+        The program.
     leaves : dict
         By slot, the node of a scalar or a load.
     nodes : dict
@@ -47,7 +48,7 @@ class Capture:
     """
 
     def __init__(self, nodes: Sequence[Node], roots: Sequence[Node]) -> None:
-        self.statements: list[tuple[Any, ...]] = []
+        self.statements: list[Statement] = []
         self.leaves: dict[int, Node] = {}
         self.nodes: dict[int, Node] = {}
         self.roots: list[int] = []
@@ -70,7 +71,7 @@ class Capture:
         return {slot: (node.args[0] if node.args else node).buffer for slot, node in loads}
 
     def _append(self, statement: tuple[Any, ...]) -> int:
-        self.statements.append(statement)
+        self.statements.append(Statement(*statement))
         return len(self.statements) - 1
 
     def _operation(self, node: Node, slots: dict[Node, int]) -> int:
@@ -105,6 +106,7 @@ class Capture:
         return slot
 
 
+@compiled.hook("outline")
 def outline(roots: Sequence[Node]) -> tuple[tuple[object, ...], list[Node]]:
     """Return all that a plan for some roots depends on, and their graph in a matching order.
 
@@ -113,17 +115,17 @@ def outline(roots: Sequence[Node]) -> tuple[tuple[object, ...], list[Node]]:
     graph = list(roots)
     numbers = {node: number for number, node in enumerate(graph)}
     places: dict[tuple[Node, int], int] = {}
-    parts: list[object] = [len(graph)]
+    parts: list[object] = list(range(len(graph)))
     edges: list[Node] = []
     for node in graph:
-        op, args = node.op, node.args
-        if op is SCALAR:
+        args = node.args
+        if node.op is SCALAR:
             parts.append(node.dtype)
-        elif op is LOAD or (op is VIEW and args[0].op is LOAD):
+        elif node.is_data:
             place = (args[0], node.param) if args else (node, 0)
-            parts += _layout_of(node), places.setdefault(place, len(places))
+            parts += *_layout_of(node), places.setdefault(place, len(places))
         else:
-            parts += _recipe_of(node), node.owner is None or node.owner() is None
+            parts += *_recipe_of(node), node.is_held
             edges += args
             for arg in args:
                 if arg not in numbers:

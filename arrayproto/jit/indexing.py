@@ -6,6 +6,7 @@ from typing import NamedTuple
 from arrayproto.jit.capture import Statement
 from arrayproto.jit.ir import layout
 from arrayproto.jit.ir.layout import Shape
+from arrayproto.jit.ir.nodes import Node
 
 
 class Counter(NamedTuple):
@@ -90,7 +91,7 @@ def through_roll(index: Index, axis: int, shift: int, extent: int) -> Index | No
     return (*index[:axis], rolled, *index[axis + 1 :])
 
 
-def map_axes(view: Statement, base: Statement) -> AxisMap | None:
+def map_axes(view: Statement | Node, base: Statement | Node) -> AxisMap | None:
     """Describe a view axis by axis, or return None if it runs across axes of its base."""
 
     def unravel(offset: int) -> list[int]:

@@ -5,8 +5,7 @@ that needs it, and either computes it in each of them or stores it from an earli
 """
 
 import math
-from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from arrayproto.jit import indexing
 from arrayproto.jit.capture import Statement
@@ -16,6 +15,7 @@ from arrayproto.jit.ir.ops import INDEX, LOAD, REDUCE, ROLL, SCALAR, VIEW, keeps
 from arrayproto.jit.kernel import Step
 from arrayproto.jit.lower import Computed, lower
 from arrayproto.jit.region import Region, Row
+from arrayproto.jit.stage import Layouts, Stage
 
 # A use without an index reads the value's memory as a whole.
 _Use = tuple[Region, Index | None]
@@ -54,27 +54,33 @@ class FusionLimits(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """Steps in running order, and after each the slots that no later step needs."""
+    """Stages in running order, and after each the slots that no later stage needs.
 
-    steps: tuple[Step, ...]
+    It holds for every program that `structure.structure_of` describes alike. So whatever the
+    scheduler relies on has to be in that description.
+    """
+
+    stages: tuple[Stage, ...]
     releases: tuple[tuple[int, ...], ...]
 
+    def sized(self, layouts: Layouts) -> tuple[Step, ...]:
+        """Return the steps for one such program."""
+        return tuple([stage.sized(layouts) for stage in self.stages])
 
-@lru_cache(maxsize=1024)
+
 def schedule(
-    program: tuple[tuple[Any, ...], ...], roots: tuple[int, ...], in_place: int, fits: FusionLimits
+    program: list[Statement], roots: tuple[int, ...], in_place: int, fits: FusionLimits
 ) -> Plan:
     """Plan the kernels for a captured program.
 
     The first `in_place` roots overwrite existing memory, so only the last kernel stores them.
     """
-    statements = [Statement(*fields) for fields in program]
-    steps = _Scheduler(statements, roots, in_place, fits).run()
-    last_use = {access.slot: step for step in steps for access in step.accesses}
+    stages = _Scheduler(program, roots, in_place, fits).run()
+    last_use = {place.slot: stage for stage in stages for place in stage.places}
     releases = (
-        tuple(s for s, last in last_use.items() if last is step and s >= 0) for step in steps
+        tuple(s for s, last in last_use.items() if last is stage and s >= 0) for stage in stages
     )
-    return Plan(steps, tuple(releases))
+    return Plan(stages, tuple(releases))
 
 
 class _Scheduler:
@@ -97,7 +103,7 @@ class _Scheduler:
         for statement in program:
             self._measure(statement)
 
-    def run(self) -> tuple[Step, ...]:
+    def run(self) -> tuple[Stage, ...]:
         if self.targets:  # they have one shape
             region = self._new_region(self.targets[0])
             region.stored = dict.fromkeys(self.targets, region.stored[self.targets[0]])

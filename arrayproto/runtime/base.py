@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from arrayproto.common import limits
+from arrayproto.common import compiled, limits
 from arrayproto.common.errors import FallbackError, FallbackWarning, UnsupportedError, warn_user
 from arrayproto.common.settings import setting
 from arrayproto.jit.ir.buffer import NOT_ON_HOST, Buffer
@@ -145,7 +145,7 @@ class Backend(ABC):
         Whether it chooses among devices, so that an operand on an explicit device wins over it.
     is_software : bool
         Whether the device only imitates a GPU on the CPU.
-    threads : int or None
+    kernel_threads : int or None
         The threads of a kernel on the CPU, unless the setting decides.
     sizes : Sizes
         From how many elements operations are recorded, and launched alone.
@@ -161,7 +161,7 @@ class Backend(ABC):
     is_remote: ClassVar[bool] = False
     is_auto_placed: ClassVar[bool] = False
     is_software = False
-    threads: int | None = None
+    kernel_threads: int | None = None
     sizes: Sizes = limits
     gather_limit: float = math.inf
     library: ClassVar[tuple[Scope, ...]]
@@ -268,3 +268,6 @@ class Backend(ABC):
     @abstractmethod
     def source(self, step: Step) -> str:
         """Return the source code that a step compiles from."""
+
+
+compiled.link(computes_anything=Backend.can_compute, finished=_finished)

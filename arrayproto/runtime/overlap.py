@@ -4,16 +4,55 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
+from itertools import product
+from typing import NamedTuple
 
 from arrayproto.jit.ir import layout
 from arrayproto.jit.ir.buffer import Buffer
 from arrayproto.jit.ir.ops import LOAD
-from arrayproto.jit.kernel import Instruction, Kernel, Step, Store
+from arrayproto.jit.kernel import NO_MEMORY, Instruction, Kernel, Step, Store
 from arrayproto.runtime import copies
 from arrayproto.runtime.base import Arguments
 
 # The slot of the memory that holds the first store's results for a while. The others count down.
 STAGING = -1000
+
+
+class Hazard(NamedTuple):
+    """A stored and a loaded operand.
+
+    They overlap if the load's first element is between `low` and `high` bytes after the store's.
+    With `may_coincide`, it does no harm if they have just the same elements.
+    """
+
+    stored: int
+    loaded: int
+    low: int
+    high: int
+    may_coincide: bool
+
+
+def hazards(step: Step) -> list[Hazard]:
+    """Return all pairs of a store and a load."""
+    if Hazard not in step.prepared:
+        kernel, pairs = step.kernel, []
+        # A kernel with one pass loads all the elements of an iteration before it stores any.
+        loads_come_first = len(kernel.stores) == 1 or (not any(kernel.reduced) and step.size > 1)
+        for (_, stored), loaded in product(kernel.stores, kernel.loaded):
+            first, start, stop = step.spans[stored]
+            other_first, other_start, other_stop = step.spans[loaded]
+            low = (start - first) - (other_stop - other_first)
+            high = (stop - first) - (other_start - other_first)
+            may_coincide = loads_come_first and _move_alike(step, stored, loaded)
+            pairs.append(Hazard(stored, loaded, low, high, may_coincide))
+        step.prepared[Hazard] = pairs
+    found: list[Hazard] = step.prepared[Hazard]
+    return found
+
+
+def _move_alike(step: Step, stored: int, loaded: int) -> bool:
+    itemsizes = {step.kernel.operands[operand].dtype.itemsize for operand in (stored, loaded)}
+    return step.accesses[stored][2:] == step.accesses[loaded][2:] and len(itemsizes) == 1
 
 
 def halo(step: Step, address_of: Callable[[int], int]) -> int | None:
@@ -22,15 +61,13 @@ def halo(step: Step, address_of: Callable[[int], int]) -> int | None:
     None means that no iteration reads what another writes, and ``extents[0]`` that any may.
     `address_of` gives the address of a slot.
     """
-    kernel = step.kernel
-    # A kernel with one pass loads all the elements of an iteration before it stores any.
-    loads_come_first = len(kernel.stores) == 1 or (not any(kernel.reduced) and step.size > 1)
-    halos = [
-        _rows_between(step, stored, loaded, address_of, loads_come_first)
-        for _, stored in kernel.stores
-        for loaded in kernel.loaded
-    ]
-    return max(halos, default=0) or None
+    firsts = [address_of(slot) + start if slot != NO_MEMORY else 0 for slot, start in step.starts]
+    rows = 0
+    for stored, loaded, low, high, may_coincide in hazards(step):
+        distance = firsts[loaded] - firsts[stored]
+        if low < distance < high and (distance or not may_coincide):
+            rows = max(rows, _rows_between(step, stored, loaded, abs(distance)))
+    return rows or None
 
 
 def addresses_in(arguments: Arguments) -> Callable[[int], int]:
@@ -38,27 +75,14 @@ def addresses_in(arguments: Arguments) -> Callable[[int], int]:
     return lambda slot: int(arguments[slot][0].address + arguments[slot][1])
 
 
-def _rows_between(
-    step: Step, stored: int, loaded: int, address_of: Callable[[int], int], loads_come_first: bool
-) -> int:
-    target, access = step.accesses[stored], step.accesses[loaded]
-    shift = address_of(access.slot) - address_of(target.slot)
-    (first, start, stop), (other_first, other_start, other_stop) = (
-        step.spans[stored],
-        step.spans[loaded],
-    )
-    if other_start + shift >= stop or other_stop + shift <= start:
-        return 0
-    if access[2:] != target[2:] or other_stop - other_start != stop - start:
+@lru_cache(maxsize=256)
+def _rows_between(step: Step, stored: int, loaded: int, distance: int) -> int:
+    strides = step.accesses[stored].strides
+    if not _move_alike(step, stored, loaded) or step.kernel.reduced[0] or not strides[0]:
         return step.extents[0]
-    distance = abs(other_first + shift - first)
-    if not distance and loads_come_first:
-        return 0
-    if step.kernel.reduced[0] or not target.strides[0]:
-        return step.extents[0]
-    low, high = layout.reach(step.extents[1:], target.strides[1:])
+    low, high = layout.reach(step.extents[1:], strides[1:])
     reach = math.ceil(distance / step.kernel.operands[stored].dtype.itemsize) + high - low
-    return min(max(reach // abs(target.strides[0]), 1), step.extents[0])
+    return min(max(reach // abs(strides[0]), 1), step.extents[0])
 
 
 @lru_cache(maxsize=256)

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from arrayproto.common import compiled
 from arrayproto.jit.ir import layout
 from arrayproto.jit.ir.layout import Shape, Strides
 from arrayproto.jit.ir.ops import DType
@@ -24,11 +25,13 @@ _WRITEABLE = 0x400
 _word_at = ctypes.c_size_t.from_address
 
 
+@compiled.hook("address")
 def address(array: NDArray[Any]) -> int:
     """Return ``array.ctypes.data``, several times faster."""
     return _word_at(id(array) + _DATA_POINTER).value
 
 
+@compiled.hook("offset")
 def offset(view: NDArray[Any]) -> int:
     """Return the bytes from a view's origin to its first element."""
     return _word_at(id(view) + _DATA_POINTER).value - _word_at(id(view.base) + _DATA_POINTER).value
@@ -147,3 +150,6 @@ def _phantom_origin(nbytes: int) -> NDArray[Any]:
             raise MemoryError(f"Unable to allocate {nbytes} bytes for an array") from None
         _phantom = np.asarray(Bytes(address(zeros), size, zeros))
     return _phantom
+
+
+compiled.link(phantom_origin=_phantom_origin)

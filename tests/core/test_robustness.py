@@ -157,10 +157,10 @@ def test_kernels_load_between_large_mappings():
 @pytest.mark.usefixtures("compiled")
 def test_blocks_take_over_when_numpys_loops_are_out_of_reach(monkeypatch):
     monkeypatch.setattr(ufunc_loops, "_CALL_INFO", b"a layout that NumPy no longer has")
-    launch.compiled.cache_clear()
+    launch.machine_code.cache_clear()
     data = np.linspace(0, 1, N)
     assert_same(np.exp(ap.wrap(data) * 2) + 1, np.exp(data * 2) + 1)
-    assert launch.compiled.cache_info()[1::2] == (1, 0)  # one attempt, and nothing compiled
+    assert launch.machine_code.cache_info()[1::2] == (1, 0)  # one attempt, and nothing compiled
 
 
 def test_importing_and_small_work_load_nothing_heavy():

@@ -6,10 +6,9 @@ import tracemalloc
 import numpy as np
 import pytest
 from scipy import special
-from support import N, assert_same, kernel_count, tuned
+from support import N, assert_same, kernel_count, steps_for, tuned
 
 import arrayproto as ap
-from arrayproto.core import evaluation
 from arrayproto.runtime.cpu import launch
 from arrayproto.runtime.cpu.pool import POOL
 from benchmarks.common import workloads
@@ -129,15 +128,15 @@ def test_sizes_and_scalars_are_arguments():
         ap.evaluate(np.roll(ap.wrap(np.ones(size))[factor:] * factor + 0.5, factor))
 
     run(N, 1)
-    compiles = launch.compiled.cache_info().misses
+    compiles = launch.machine_code.cache_info().misses
     for factor in range(2, 9):
         run(N + 1000 * factor, factor)
-    assert launch.compiled.cache_info().misses == compiles
+    assert launch.machine_code.cache_info().misses == compiles
 
 
 def test_steps_pickle():
     y = workloads.softmax(special.erf(ap.wrap(np.ones((600, 500)))))
-    (step,) = evaluation.plan(y._backend, [y._storage.value], in_place=False)[1].steps
+    (step,) = steps_for([y._storage.value], y._backend)
     assert pickle.loads(pickle.dumps(step)).kernel == step.kernel
 
 

@@ -11,7 +11,7 @@ import pytest
 from support import EVERYTHING_LAZY, N, OnWasm, assert_same, check, fallbacks, run_python, tuned
 
 import arrayproto as ap
-from arrayproto.core.evaluation import forget_plans
+from arrayproto.core.executables import forget_plans
 from arrayproto.runtime.wasm import backend
 
 

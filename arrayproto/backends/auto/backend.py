@@ -15,8 +15,9 @@ from arrayproto.backends.auto.buffer import MovableBuffer, downloaded
 from arrayproto.backends.auto.kernels import StepTiming, operands_of, work_of
 from arrayproto.backends.auto.model import Choice, Chooser
 from arrayproto.backends.auto.sites import Site
-from arrayproto.common import limits
+from arrayproto.common import compiled, limits
 from arrayproto.common.hooks import LISTENERS
+from arrayproto.common.locking import LOCK
 from arrayproto.common.settings import config
 from arrayproto.jit.ir.buffer import Buffer
 from arrayproto.jit.ir.nodes import Node
@@ -39,11 +40,12 @@ class _Relayed(Overwrite):
         self._original.apply(partial(self._outdate_and_run, action))
 
     def _outdate_and_run(self, action: Callable[[], object]) -> None:
-        for buffer, _ in cast("list[tuple[MovableBuffer, int]]", self._original.places):
-            if self._site is None:
-                buffer.written_on_host()
-            else:
-                buffer.written_on(self._site, self._copies[buffer])
+        with LOCK:
+            for buffer, _ in cast("list[tuple[MovableBuffer, int]]", self._original.places):
+                if self._site is None:
+                    buffer.written_on_host()
+                else:
+                    buffer.written_on(self._site, self._copies[buffer])
         action()
 
 
@@ -58,7 +60,7 @@ class AutoBackend(Backend):
     device = "auto"
     is_auto_placed = True
     config: Any
-    fusion, library = CpuBackend.fusion, CpuBackend.library
+    fusion, library, generator = CpuBackend.fusion, CpuBackend.library, CpuBackend.generator
     kernel_device = "cpu"
 
     def __init__(self, config: Any) -> None:
@@ -128,8 +130,6 @@ class AutoBackend(Backend):
         self, steps: Sequence[Step], arguments: Arguments, targets: Sequence[Any]
     ) -> Backend:
         """Return the backend that is to run some steps. The last overwrites `targets`."""
-        if not sites.may_exist(self.config.devices):
-            return self
         work, operands = work_of(steps, arguments), operands_of(steps, arguments, targets)
         choice = self.chooser.choose(work, operands)
         model.record(choice, work, operands)
@@ -145,6 +145,7 @@ class AutoBackend(Backend):
         alone = [] if lines[1:] else ["there is no GPU or cluster to choose instead"]
         return _Placed(self, choice), lines + alone
 
+    @compiled.hook("step", StepTiming)
     def run(self, step: Step, arguments: Arguments, overwrite: Overwrite | None) -> int:
         """Run a step on the CPU, and return its floating-point status."""
         places = _on_host(step, arguments)
@@ -155,7 +156,8 @@ class AutoBackend(Backend):
             buffer.written_on_host()
         start = perf_counter()
         status = self.cpu.run(step, places, overwrite)
-        StepTiming.of(step).note(perf_counter() - start)
+        if timing := step.prepared.get(StepTiming):  # there is one if another device may exist
+            timing.note(perf_counter() - start)
         return status
 
     def runs_chains_in(self, buffer: Buffer) -> bool:

@@ -13,7 +13,7 @@ from arrayproto.backends.auto.buffer import Account, MovableBuffer
 from arrayproto.backends.auto.model import Demand, Operands, Work
 from arrayproto.backends.auto.sites import DOUBLE, Site
 from arrayproto.common.errors import FallbackError
-from arrayproto.common.locking import LOCK
+from arrayproto.common.locking import LOCK, exclusively
 from arrayproto.common.settings import config
 from arrayproto.common.trees import instances_in, map_instances, map_results
 from arrayproto.core import fallback, registry
@@ -126,7 +126,11 @@ def _call_elsewhere(
     model.record(choice, work, operands)
     if choice.site is None:
         return NotImplemented
-    return DeviceCall(prototype, choice.site, choice.account).call(function, args, options, target)
+    call = DeviceCall(prototype, choice.site, choice.account).call
+    if target is None:
+        return call(function, args, options, None)
+    # Another thread's write to other elements would be lost with the copy in main memory.
+    return exclusively(call, function, args, options, target)
 
 
 def _may_write(function: Function, args: Args, options: Options) -> bool:

@@ -19,7 +19,7 @@ import numpy as np
 from arrayproto.backends.auto.calibration import Curve, measure
 from arrayproto.common import devices, hooks, limits
 from arrayproto.common.errors import ArrayProtoError, BackendUnavailableError
-from arrayproto.common.locking import LOCK
+from arrayproto.common.locking import LOCK, acquire_for_fork, exclusively
 from arrayproto.common.settings import setting
 from arrayproto.core.handle import backend_of
 from arrayproto.jit import cache as disk
@@ -107,12 +107,12 @@ class Site:
 
     def _calibrated(self, kind: str, dtype: DType, threads: int) -> Curve:
         if not (self._hardware and setting("use_cache")):
-            return measure(self.prototype, kind, dtype)
+            return exclusively(measure, self.prototype, kind, dtype)
         machine = platform.node(), platform.machine(), threads, np.__version__
         key = f"speeds 1: {kind} of {dtype} on {self._hardware} in {machine}"
         if (saved := disk.load(key)) is not None:
             return Curve(*json.loads(saved))
-        curve = measure(self.prototype, kind, dtype)
+        curve = exclusively(measure, self.prototype, kind, dtype)
         disk.save(key, json.dumps(curve).encode())
         return curve
 
@@ -194,7 +194,7 @@ class _Gpus:
 
     def _move_all_to_host(self) -> None:
         """Save what a forked child could not reach, since no GPU works there."""
-        LOCK.acquire()  # before the hooks of thread pools, which an evaluation may be waiting for
+        acquire_for_fork()  # before the hooks of thread pools, which an evaluation may wait for
         for buffer in self._residents():
             buffer.on_host()
 

@@ -1,4 +1,4 @@
-"""Python's operators, for any operands. The compiled core takes small ones before these do."""
+"""Python's operators, for any operands. The compiled core takes the usual ones first."""
 
 import operator
 from collections.abc import Callable
@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 
 from arrayproto.core import fallback
-from arrayproto.core.common_case import record
 from arrayproto.core.fallback import SCALARS
 from arrayproto.core.handle import Handle, view_of
 from arrayproto.jit.ir.ops import DType
-from arrayproto.protocol import OVERRIDES, Dispatching, call_ufunc, is_known, override_of
+from arrayproto.protocol import Dispatching, call_ufunc, is_known, override_of
 
 _Binary = Callable[[Any, Any], Any]
 
@@ -79,25 +78,11 @@ def _promotion_depends_on_version(dtype: DType, exponent: complex) -> bool:
 
 
 def _forward(ufunc: np.ufunc, plain: _Binary) -> _Binary:
-    def method(self: Dispatching, other: object) -> Any:
-        if ufunc not in OVERRIDES:  # on a GPU, each call saved on the way to a recording counts
-            result = record(self, ufunc, (self, other))
-            if result is not NotImplemented:
-                return result
-        return _operate(self, ufunc, plain, self, other, None)
-
-    return method
+    return lambda self, other: _operate(self, ufunc, plain, self, other, None)
 
 
 def _reflected(ufunc: np.ufunc, plain: _Binary) -> _Binary:
-    def method(self: Dispatching, other: object) -> Any:
-        if ufunc not in OVERRIDES:
-            result = record(self, ufunc, (other, self))
-            if result is not NotImplemented:
-                return result
-        return _operate(self, ufunc, plain, other, self, None)
-
-    return method
+    return lambda self, other: _operate(self, ufunc, plain, other, self, None)
 
 
 def _in_place(ufunc: np.ufunc, plain: _Binary) -> _Binary:

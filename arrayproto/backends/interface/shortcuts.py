@@ -1,7 +1,6 @@
 """Puts the compiled core in front of `Array`'s methods, and tells it what it needs to know."""
 
 import sys
-import threading
 import warnings
 from enum import IntEnum
 from inspect import getattr_static
@@ -10,18 +9,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from arrayproto.common import compiled, limits, settings
-from arrayproto.common.hooks import LISTENERS
-from arrayproto.common.locking import LOCK
+from arrayproto.common import compiled
 from arrayproto.core import fallback, registry, tape
 from arrayproto.core.handle import Handle
 from arrayproto.core.interop import quirks
 from arrayproto.core.registry import Function
-from arrayproto.core.storage import Storage
 from arrayproto.jit.ir import signals
 from arrayproto.jit.ir.ops import CODES
 from arrayproto.protocol import OVERRIDES, ArrayFunction
-from arrayproto.runtime.cpu.buffer import PooledBytes
 
 _T = TypeVar("_T", bound=type)
 
@@ -160,16 +155,11 @@ def with_compiled_core(array_type: _T) -> _T:
     for kind in ("ufunc", "function"):
         name = f"__array_{kind}__"
         setattr(array_type, name, compiled.hooked(kind, getattr_static(array_type, name)))
-    compiled.observed(Storage)
-    PooledBytes.__del__ = compiled.shielded(PooledBytes.__del__)  # type: ignore[method-assign]
     ufuncs = {name: item for name, item in vars(np).items() if isinstance(item, np.ufunc)}
     blank = bytes(compiled.native.KINDS**2)
-    compiled.native.link(
+    compiled.link(
         general=general,
-        limits=limits,
-        lock=LOCK,
         overrides=OVERRIDES,
-        listeners=LISTENERS,
         counts=fallback.COUNTS,
         ufuncs=ufuncs,
         loops={ufunc: bytearray(blank + bytes([ufunc in _EXACT])) for ufunc in ufuncs.values()},
@@ -182,10 +172,7 @@ def with_compiled_core(array_type: _T) -> _T:
         error_state=signals.ERROR_STATE,
         wanted_warnings=signals.wanted_warnings,
         report=tape.report,
-        settings=settings.PROCESS_WIDE,
-        setting_blocks=settings.BLOCKS,
         tape_kernels=tape.KERNELS,
         compile_tape=tape.request,
-        main_thread=threading.main_thread().ident,
     )
     return array_type

@@ -23,11 +23,11 @@ PyObject *take_error(void)
     return error;
 }
 
-/* `data` has a function that cannot fail by itself, and the identifier of the main thread. What a
- * signal handler raises inside that function is raised again once the program goes on. */
+/* `data` has a function that cannot fail by itself. What a signal handler raises inside that
+ * function is raised again once the program goes on. */
 PyObject *try_finaliser(PyObject *data, PyObject *const *args, Py_ssize_t count, PyObject *keys)
 {
-    if (PyLong_AsUnsignedLong(PyTuple_GET_ITEM(data, 1)) != PyThread_get_thread_ident() ||
+    if (PyLong_AsUnsignedLong(linked.main_thread) != PyThread_get_thread_ident() ||
         !Py_IsInitialized())
         return MISS;
     PyObject *result = PyObject_Vectorcall(PyTuple_GET_ITEM(data, 0), args, count, keys);

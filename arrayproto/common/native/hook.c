@@ -13,8 +13,23 @@ static const struct {
     Attempt *attempt;
     Py_ssize_t data_length;
 } kinds[] = {
-    {"ufunc", try_ufunc, 0},           {"function", try_function, 0}, {"method", try_method, 3},
-    {"conversion", try_conversion, 1}, {"maker", try_maker, 3},       {"finaliser", try_finaliser, 2},
+    {"ufunc", try_ufunc, 0},
+    {"function", try_function, 0},
+    {"method", try_method, 3},
+    {"conversion", try_conversion, 1},
+    {"maker", try_maker, 3},
+    {"finaliser", try_finaliser, 1},
+    {"node", try_node, 0},
+    {"walk", try_walk, 0},
+    {"outline", try_outline, 0},
+    {"arguments", try_arguments, 0},
+    {"span", try_span, 0},
+    {"is_stale", try_is_stale, 0},
+    {"address", try_address, 0},
+    {"offset", try_offset, 0},
+    {"take", try_take, 3},
+    {"give_back", try_give_back, 3},
+    {"step", try_step, 1},
 };
 
 /* Every ufunc, function and method that misses goes to Python here. */

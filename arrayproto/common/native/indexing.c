@@ -1,4 +1,5 @@
 /* Indexing and assignment. A bad key always misses, so that NumPy words the error. */
+#include "graph.h"
 #include "storage.h"
 
 #define SHORT_ROW 512 /* NumPy fills and copies longer ones as quickly. */
@@ -268,8 +269,10 @@ static int set_in_view(Array *self, PyArrayObject *view, PyObject *key, PyObject
     if (selection == NOT_BASIC)
         return set_advanced(self, key, value);
     int kind = selection == ELEMENT ? kind_of_number(value) : -1, status = 0;
-    if (selection == VIEW && Py_IS_TYPE(value, Py_TYPE(self)))
-        status = store_by_tape(self, &region, value);
+    if (selection == VIEW && Py_IS_TYPE(value, Py_TYPE(self))) {
+        if ((status = record_assignment(self, &region, value)) == 0)
+            status = store_by_tape(self, &region, value);
+    }
     if (status != 0 || readable(self) != view)
         return status;
     if (kind < 0 || !has_plain_numbers(view) || !is_freely_writeable(view) ||

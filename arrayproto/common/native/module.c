@@ -1,5 +1,6 @@
 /* The module, and its links to the Python side. */
 #define IMPORTS_NUMPY
+#include "graph.h"
 #include "storage.h"
 #include "workers.h"
 
@@ -18,19 +19,17 @@ PyObject *call_general(PyObject *name, PyObject *const *args, size_t count)
 
 static PyObject *link_python(PyObject *module, PyObject *args, PyObject *options)
 {
-    struct Linked given;
+    Py_ssize_t taken = 0;
+    PyObject *given;
 #define TAKE(name) \
-    if (options == NULL || !(given.name = PyDict_GetItemString(options, #name))) \
-        return PyErr_Format(PyExc_TypeError, "link needs " #name "=");
+    if (options && (given = PyDict_GetItemString(options, #name)) && ++taken) \
+        linked.name = Py_NewRef(given);
     LINKED(TAKE)
-    if (!PyDict_Check(given.general) || !PyDict_Check(given.overrides) ||
-        !PyDict_Check(given.counts) || !PyDict_Check(given.loops) || !PyDict_Check(given.plans) ||
-        !PyList_Check(given.listeners) || !PyModule_Check(given.limits) ||
-        !PyModule_Check(given.warnings) || !PyDict_Check(given.tape_kernels))
-        return PyErr_Format(PyExc_TypeError, "link was given a table of the wrong type");
-#define KEEP(name) linked.name = Py_NewRef(given.name);
-    LINKED(KEEP)
-    return prepare_operators() < 0 || prepare_shortcuts() < 0 ? NULL : Py_NewRef(Py_None);
+    if (options == NULL || taken < PyDict_GET_SIZE(options))
+        return PyErr_Format(PyExc_ImportError, "the compiled core is out of date; build it again");
+    if (PyDict_GetItemString(options, "ufuncs") && (prepare_operators() < 0 || prepare_shortcuts() < 0))
+        return NULL;
+    Py_RETURN_NONE;
 }
 
 static PyObject *flush(PyObject *module, PyObject *unused)
@@ -43,11 +42,13 @@ static PyMethodDef functions[] = {
     {"flush", flush, METH_NOARGS, "Run the operations on the tape."},
     {"forget_workers", forget_workers, METH_NOARGS, "Start new threads from now on."},
     {"link", (PyCFunction)(void (*)(void))link_python, METH_VARARGS | METH_KEYWORDS,
-     "Hand over the Python objects that the core needs, before any array is used."},
+     "Hand over the Python objects that the core needs from a module."},
+    {"mirror", mirror, METH_O, "Let the core make a class's instances, and use their slots."},
     {"new_array", (PyCFunction)(void (*)(void))new_array, METH_FASTCALL,
      "Return an array of one of our types."},
     {"observe", observe, METH_O,
      "Make each assignment to an instance's attributes revoke what the core knows of it."},
+    {"run_job", run_job, METH_VARARGS, "Run the chunks of a job that are left, on several threads."},
     {NULL},
 };
 
@@ -60,7 +61,8 @@ static PyModuleDef definition = {
 
 PyMODINIT_FUNC PyInit__native(void)
 {
-    if (PyArray_ImportNumPyAPI() < 0 || PyUFunc_ImportUFuncAPI() < 0 || prepare_numbers() < 0)
+    if (PyArray_ImportNumPyAPI() < 0 || PyUFunc_ImportUFuncAPI() < 0 || prepare_numbers() < 0 ||
+        prepare_nodes() < 0)
         return NULL;
 #define INTERN(name) \
     if (!(names.name = PyUnicode_InternFromString(#name))) \

@@ -30,21 +30,26 @@ static inline bool is_result(PyObject *value) { return value != NULL && value !=
 
 /* module.c */
 
-/* What Python hands to `link`, by keyword. backends/interface/shortcuts.py describes each. */
+/* What Python's modules hand to `link`, by keyword. */
 #define LINKED(X) \
-    X(general) X(limits) X(lock) X(overrides) X(listeners) X(counts) X(loops) X(find_loop) \
-    X(plans) X(find_plan) X(rewrap) X(counts_on_ndarrays) X(ufuncs) X(warnings) \
-    X(error_state) X(wanted_warnings) X(report) X(tape_kernels) X(compile_tape) X(main_thread) \
-    X(settings) X(setting_blocks)
+    X(limits) X(listeners) X(main_thread) X(settings) X(setting_blocks) X(lock) X(claims) \
+    X(exclusive) X(meter) X(node_share) X(load_op) X(scalar_op) X(view_op) X(scalar) X(cast) \
+    X(phantom_origin) X(computes_anything) X(finished) X(pending) X(forget) X(queue) X(batch_type) \
+    X(limit_pending) X(enforce_caps) X(store) X(general) X(overrides) X(counts) X(loops) \
+    X(find_loop) X(plans) X(find_plan) X(rewrap) X(counts_on_ndarrays) X(ufuncs) X(warnings) \
+    X(error_state) X(wanted_warnings) X(report) X(tape_kernels) X(compile_tape)
 
 #define NAMES(X) \
-    X(LAZY_SIZE) X(sizes) X(origin) X(source) X(watchers) X(buffer) X(prepare_for_writing) \
-    X(acquire) X(release) X(is_auto_placed) X(location) X(_read) X(_plan) X(out) \
-    X(where) X(device) X(like) X(array) X(indices) X(overwrite_input) X(reduce) X(outer) X(at) \
-    X(shape) X(__call__) X(__name__) X(__getitem__) X(__setitem__) X(__delitem__) \
-    X(__iter__) X(__bool__) X(__int__) X(__float__) X(__index__) X(filters) X(is_shared) \
-    X(computes_on_host) X(DEFERRED_SIZE) X(COMPILE_SECONDS) X(LOAD_LLVM_SECONDS) \
-    X(SHARE_SIZE) X(threads)
+    X(LAZY_SIZE) X(LAUNCH_SIZE) X(DEFERRED_SIZE) X(SHARE_SIZE) X(COMPILE_SECONDS) \
+    X(LOAD_LLVM_SECONDS) X(MAX_DEPTH) X(MAX_PENDING) X(threads) X(pool_bytes) X(acquire) \
+    X(release) X(_is_owned) X(_release_save) X(_acquire_restore) X(sizes) X(is_auto_placed) \
+    X(is_remote) X(location) X(computes_on_host) X(kernel_threads) X(retained_bytes) \
+    X(can_compute) X(generator) X(prepare_for_writing) X(is_shared) X(is_pending) X(nbytes) \
+    X(address) X(host) X(on_host) X(site) X(account) X(is_new) X(_idle) X(prepared) X(reasons) \
+    X(actions) X(writes) X(is_open) X(filters) X(_read) X(_plan) X(out) X(where) X(device) \
+    X(like) X(array) X(indices) X(overwrite_input) X(reduce) X(outer) X(at) X(shape) X(__call__) \
+    X(__name__) X(__getitem__) X(__setitem__) X(__delitem__) X(__iter__) X(__bool__) X(__int__) \
+    X(__float__) X(__index__)
 
 #define AS_FIELD(name) PyObject *name;
 extern struct Linked {
@@ -56,6 +61,42 @@ extern struct Names {
 
 /* Call the Python method of some name, whose first argument is the array. */
 PyObject *call_general(PyObject *name, PyObject *const *args, size_t count);
+
+/* Take over a reference, and tell whether it is some object. A NULL gives -1. */
+static inline int comes_to(PyObject *value, PyObject *expected)
+{
+    int answer = value ? value == expected : -1;
+    Py_XDECREF(value);
+    return answer;
+}
+
+/* These return -1 for an error. */
+
+static inline int has_attribute(PyObject *object, PyObject *name, PyObject *expected)
+{
+    return comes_to(PyObject_GetAttr(object, name), expected);
+}
+
+static inline int is_true(PyObject *object, PyObject *name)
+{
+    PyObject *value = PyObject_GetAttr(object, name);
+    int answer = value ? PyObject_IsTrue(value) : -1;
+    Py_XDECREF(value);
+    return answer;
+}
+
+static inline double real_attribute(PyObject *object, PyObject *name)
+{
+    PyObject *value = PyObject_GetAttr(object, name);
+    double real = value ? PyFloat_AsDouble(value) : -1;
+    Py_XDECREF(value);
+    return real;
+}
+
+static inline int call_for_effect(PyObject *function, PyObject *argument)
+{
+    return comes_to(PyObject_Vectorcall(function, &argument, argument != NULL, NULL), Py_None);
+}
 
 /* Compare with an interned name. A keyword that was built at run time may not be interned. */
 static inline bool is_name(PyObject *text, PyObject *name)
@@ -135,10 +176,18 @@ static inline void expose(Array *array)
 /* settings.c */
 
 double limit_named(PyObject *name);
-npy_intp lazy_size(Array *array);
+npy_intp size_named(Array *array, PyObject *name);
+static inline npy_intp lazy_size(Array *array) { return size_named(array, names.LAZY_SIZE); }
 PyObject *setting(PyObject *name);
 Py_ssize_t thread_count(PyObject *backend);
 int wanted_warnings(void);
+
+/* locking.c */
+
+int try_lock(void);
+int unlock(void);
+PyObject *leave_lock(void);
+void return_to_lock(PyObject *levels);
 
 /* views.c */
 
@@ -152,7 +201,13 @@ typedef struct {
     npy_intp shape[MAX_AXES], strides[MAX_AXES];
 } Region;
 
-PyObject *view_over(PyArrayObject *parent, const Region *region);
+PyObject *view_as(PyArrayObject *parent, const Region *region, PyArray_Descr *dtype);
+
+static inline PyObject *view_over(PyArrayObject *parent, const Region *region)
+{
+    return view_as(parent, region, PyArray_DESCR(parent));
+}
+
 void release_view(PyObject *view);
 PyObject *empty_ndarray(int type, int ndim, const npy_intp *shape, bool is_fortran);
 Region *region_of(PyArrayObject *array, Region *region);
@@ -311,10 +366,13 @@ PyTypeObject *make_array_type(void);
 extern PyType_Spec iterator_spec;
 extern PyTypeObject *IteratorType;
 
-/* hook.c, and the functions in dispatch.c, makers.c and finalisers.c that a hook tries first. */
+/* hook.c, and the functions that a hook tries first. */
 
 typedef PyObject *Attempt(PyObject *data, PyObject *const *args, Py_ssize_t count, PyObject *keys);
 Attempt try_ufunc, try_function, try_method, try_conversion, try_maker, try_finaliser;
+Attempt try_node, try_walk, try_outline, try_arguments, try_span, try_is_stale;
+Attempt try_address, try_offset, try_take, try_give_back, try_step;
+PyObject *run_job(PyObject *module, PyObject *args);
 PyObject *take_error(void);
 extern PyTypeObject HookType;
 

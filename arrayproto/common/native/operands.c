@@ -68,13 +68,23 @@ int bind_loop(const Operands *given, Loop *loop, Cell *number)
     return status;
 }
 
+bool can_take(PyArrayObject *view, const Region *target, const Operands *given)
+{
+    return target->ndim == given->ndim && PyArray_CompareLists(target->shape, given->shape, given->ndim) &&
+           has_plain_numbers(view) && is_freely_writeable(view) && has_rows_in_order(target, view);
+}
+
 static PyObject *defer_operands(Operands *given, Array *out)
 {
-    if (!take_operands(given) || given->size < limit_named(names.DEFERRED_SIZE))
+    if (!take_operands(given))
         return MISS;
-    if (is_profiled() || is_overridden(given->ufunc) || given->size >= lazy_size(given->prototype))
+    bool is_tiny = given->size < limit_named(names.DEFERRED_SIZE);
+    if ((is_tiny && given->prototype->storage == Py_None) || is_profiled() ||
+        is_overridden(given->ufunc))
         return MISS;
-    return out ? update_on_tape(given, out) : put_on_tape(given);
+    if (given->size >= lazy_size(given->prototype))
+        return record(given, out);
+    return is_tiny ? MISS : out ? update_on_tape(given, out) : put_on_tape(given);
 }
 
 PyObject *defer(PyObject *ufunc, Array *prototype, PyObject *left, PyObject *right, Array *out)

@@ -33,7 +33,11 @@ bool take_operands(Operands *given);
 /* Find the loop, and convert a number for it. Return 1, 0 or -1. */
 int bind_loop(const Operands *given, Loop *loop, Cell *number);
 
-/* These are in tape.c. They return the result, or MISS. */
+/* Tell whether a kernel can store a result of the operands' shape in a region of a view. */
+bool can_take(PyArrayObject *view, const Region *target, const Operands *given);
+
+/* These are in record.c and tape.c. They return the result, or MISS. */
+PyObject *record(const Operands *given, Array *out);
 PyObject *put_on_tape(const Operands *given);
 PyObject *update_on_tape(const Operands *given, Array *out);
 

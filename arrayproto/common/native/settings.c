@@ -9,14 +9,14 @@ double limit_named(PyObject *name)
     return value && PyLong_Check(value) ? PyLong_AsDouble(value) : 0;
 }
 
-/* Return `backend.sizes.LAZY_SIZE`, or 0 if it cannot be read. */
-npy_intp lazy_size(Array *array)
+/* Return one of `backend.sizes`, or 0 if it cannot be read. */
+npy_intp size_named(Array *array, PyObject *name)
 {
     PyObject *sizes = PyObject_GetAttr(array->backend, names.sizes), *size = NULL;
     if (sizes == linked.limits)
-        size = Py_XNewRef(PyDict_GetItemWithError(PyModule_GetDict(sizes), names.LAZY_SIZE));
+        size = Py_XNewRef(PyDict_GetItemWithError(PyModule_GetDict(sizes), name));
     else if (sizes)
-        size = PyObject_GetAttr(sizes, names.LAZY_SIZE);
+        size = PyObject_GetAttr(sizes, name);
     npy_intp limit = size ? PyLong_AsSsize_t(size) : -1;
     Py_XDECREF(sizes);
     Py_XDECREF(size);
@@ -44,7 +44,7 @@ PyObject *setting(PyObject *name)
 /* Return the threads that a backend's kernels may use, or -1 for an error. */
 Py_ssize_t thread_count(PyObject *backend)
 {
-    PyObject *threads = PyObject_GetAttr(backend, names.threads);
+    PyObject *threads = PyObject_GetAttr(backend, names.kernel_threads);
     if (threads == Py_None)
         Py_SETREF(threads, setting(names.threads));
     Py_ssize_t count = threads ? PyNumber_AsSsize_t(threads, NULL) : -1;

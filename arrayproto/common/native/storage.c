@@ -1,15 +1,29 @@
 /* Permits to read and write storages. Assigning to any attribute of a storage, or of a buffer that
  * can move, revokes its permit. That also covers a new object at the address of a dead one. */
+#include "graph.h"
 #include "storage.h"
 
 Permit permits[PERMITS];
 
+void revoke_permit(PyObject *object)
+{
+    for (Permit *permit = permits; permit < permits + PERMITS; permit++)
+        if (permit->storage == object || permit->open_buffer == object)
+            *permit = (Permit){0};
+}
+
+void close_for_writing(PyObject *storage)
+{
+    flush_tape(); /* It may end in a store. */
+    for (Permit *permit = permits; permit < permits + PERMITS; permit++)
+        if (permit->storage == storage)
+            permit->open_buffer = NULL;
+}
+
 static int revoke_and_set(PyObject *self, PyObject *name, PyObject *value)
 {
     flush_tape(); /* Its inputs may be about to change. */
-    for (Permit *permit = permits; permit < permits + PERMITS; permit++)
-        if (permit->storage == self || permit->open_buffer == self)
-            *permit = (Permit){0};
+    revoke_permit(self);
     return PyObject_GenericSetAttr(self, name, value);
 }
 
@@ -27,17 +41,9 @@ PyObject *observe(PyObject *module, PyObject *kind)
 Permit *issue_permit(PyObject *storage)
 {
     static unsigned issued;
-    if (Py_TYPE(storage)->tp_setattro != revoke_and_set)
-        return NULL;
-    PyObject *origin = PyObject_GetAttr(storage, names.origin);
-    if (origin == NULL) {
-        PyErr_Clear();
-        return NULL;
-    }
+    PyObject *origin = Py_IS_TYPE(storage, StorageType) ? ((Storage *)storage)->origin : NULL;
     /* The origin of contents that are on a device is an empty array. */
-    bool is_on_host = PyArray_CheckExact(origin) && size_of((PyArrayObject *)origin) > 0;
-    Py_DECREF(origin);
-    if (!is_on_host)
+    if (!origin || !PyArray_CheckExact(origin) || size_of((PyArrayObject *)origin) == 0)
         return NULL;
     Permit *permit = permits;
     while (permit < permits + PERMITS && permit->storage)
@@ -48,14 +54,6 @@ Permit *issue_permit(PyObject *storage)
     return permit;
 }
 
-/* Take over a reference, and tell whether it is some object. A NULL gives -1. */
-static int comes_to(PyObject *value, PyObject *expected)
-{
-    int answer = value ? value == expected : -1;
-    Py_XDECREF(value);
-    return answer;
-}
-
 int has_private_storage(Array *array)
 {
     Permit *permit = permit_for(array->storage);
@@ -64,7 +62,7 @@ int has_private_storage(Array *array)
         if (status != 1)
             return status;
         PyObject *storage = Py_NewRef(array->storage);
-        status = comes_to(PyObject_GetAttr(storage, names.is_shared), Py_False);
+        status = has_attribute(storage, names.is_shared, Py_False);
         if (status >= 0 && permit->storage == storage) /* Or else it has changed meanwhile. */
             permit->is_private = status ? 1 : -1;
         Py_DECREF(storage);
@@ -74,27 +72,12 @@ int has_private_storage(Array *array)
     return geometry_of(array) && stays_private(array);
 }
 
-int try_lock(void)
+static int has_no_readers(PyObject *object)
 {
-    return comes_to(PyObject_CallMethodOneArg(linked.lock, names.acquire, Py_False), Py_True);
-}
-
-/* An error that has been raised already is kept. */
-int unlock(void)
-{
-    PyObject *type, *error, *traceback;
-    PyErr_Fetch(&type, &error, &traceback);
-    int status = comes_to(PyObject_CallMethodNoArgs(linked.lock, names.release), Py_None);
-    if (type)
-        PyErr_Restore(type, error, traceback);
-    return status < 0 ? -1 : 0;
-}
-
-static int has_no_readers(PyObject *storage)
-{
-    int status = comes_to(PyObject_GetAttr(storage, names.watchers), Py_None);
-    return status == 1 ? comes_to(PyObject_CallMethodNoArgs(storage, names.source), Py_None)
-                       : status;
+    Storage *storage = (Storage *)object;
+    if (storage->watchers != Py_None || storage->source == Py_None)
+        return storage->watchers == Py_None;
+    return comes_to(PyObject_CallNoArgs(storage->source), Py_None);
 }
 
 static int open_while_locked(PyObject *storage)
@@ -107,13 +90,9 @@ static int open_while_locked(PyObject *storage)
         return -1;
     if ((status = has_no_readers(storage)) != 1) /* A signal handler may have run meanwhile. */
         return status;
-    PyObject *buffer = PyObject_GetAttr(storage, names.buffer);
-    if (buffer == NULL)
-        return -1;
     Permit *permit = permit_for(storage);
     if (permit)
-        permit->open_buffer = buffer;
-    Py_DECREF(buffer);
+        permit->open_buffer = ((Storage *)storage)->buffer;
     return permit != NULL;
 }
 

@@ -19,8 +19,8 @@ extern Permit permits[PERMITS];
 PyObject *observe(PyObject *module, PyObject *type);
 Permit *issue_permit(PyObject *storage);
 int open_storage(PyObject *storage);
-int try_lock(void);
-int unlock(void);
+void revoke_permit(PyObject *object);
+void close_for_writing(PyObject *storage);
 
 /* Return NULL unless the storage is up to date in main memory. */
 static inline Permit *permit_for(PyObject *storage)

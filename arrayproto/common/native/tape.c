@@ -190,9 +190,7 @@ PyObject *update_on_tape(const Operands *given, Array *out)
 {
     PyArrayObject *view = Py_IS_TYPE(out, Py_TYPE(given->prototype)) ? geometry_of(out) : NULL;
     Region target;
-    if (!view || !has_plain_numbers(view) || !is_freely_writeable(view) ||
-        PyArray_NDIM(view) != given->ndim || !has_rows_in_order(region_of(view, &target), view) ||
-        memcmp(target.shape, given->shape, given->ndim * sizeof(npy_intp)))
+    if (!view || PyArray_NDIM(view) != given->ndim || !can_take(view, region_of(view, &target), given))
         return MISS;
     for (int i = 0; i < given->count; i++)
         if (given->views[i] &&
@@ -219,10 +217,8 @@ int store_by_tape(Array *array, const Region *target, PyObject *value)
     Operands given;
     PyArrayObject *view = (PyArrayObject *)array->view;
     if (!take_operands(name_operands(&given, NULL, array, value, NULL)) ||
-        given.size < limit_named(names.DEFERRED_SIZE) || given.ndim != target->ndim ||
-        memcmp(given.shape, target->shape, given.ndim * sizeof(npy_intp)) ||
-        given.kinds[0] != PyArray_TYPE(view) || !has_plain_numbers(view) ||
-        !is_freely_writeable(view) || !has_rows_in_order(target, view) || !given.is_in_c_order ||
+        given.size < limit_named(names.DEFERRED_SIZE) || !can_take(view, target, &given) ||
+        given.kinds[0] != PyArray_TYPE(view) || !given.is_in_c_order ||
         !has_long_rows(&given, false) || is_profiled() || given.size >= lazy_size(array))
         return 0;
     if (tape.length && ((Array *)value)->place_on_tape == tape.length &&

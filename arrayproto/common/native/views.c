@@ -90,10 +90,10 @@ static PyObject *owner_of(PyArrayObject *array)
     return (PyObject *)array;
 }
 
-PyObject *view_over(PyArrayObject *parent, const Region *region)
+PyObject *view_as(PyArrayObject *parent, const Region *region, PyArray_Descr *dtype)
 {
     int ndim = region->ndim, flags = PyArray_FLAGS(parent);
-    PyArray_Descr *dtype = (PyArray_Descr *)Py_NewRef(PyArray_DESCR(parent));
+    Py_INCREF(dtype);
     if (!spare[ndim].count || !(flags & NPY_ARRAY_ALIGNED) || ((unsigned)flags & WARNS_ON_WRITE)) {
         PyObject *view = PyArray_NewFromDescr(&PyArray_Type, dtype, ndim, region->shape,
                                               region->strides, region->data, flags, NULL);
@@ -170,6 +170,23 @@ bool is_same_region(const Region *region, PyArrayObject *array)
             region->strides[axis] != PyArray_STRIDE(array, axis))
             return false;
     return true;
+}
+
+/* These two stand in front of the functions in runtime/views.py. */
+
+PyObject *try_address(PyObject *data, PyObject *const *args, Py_ssize_t count, PyObject *keys)
+{
+    bool is_array = count == 1 && PyArray_Check(args[0]);
+    return is_array ? PyLong_FromVoidPtr(PyArray_DATA((PyArrayObject *)args[0])) : MISS;
+}
+
+PyObject *try_offset(PyObject *data, PyObject *const *args, Py_ssize_t count, PyObject *keys)
+{
+    PyArrayObject *view = count == 1 && PyArray_Check(args[0]) ? (PyArrayObject *)args[0] : NULL;
+    PyObject *origin = view ? PyArray_BASE(view) : NULL;
+    if (origin == NULL || !PyArray_Check(origin))
+        return MISS;
+    return PyLong_FromSsize_t(PyArray_BYTES(view) - PyArray_BYTES((PyArrayObject *)origin));
 }
 
 typedef struct {

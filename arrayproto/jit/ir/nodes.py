@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from arrayproto.common import limits
+from arrayproto.common import compiled, limits
 from arrayproto.common.callers import users_line
 from arrayproto.common.hooks import LISTENERS
 from arrayproto.jit.ir import layout
@@ -21,21 +21,28 @@ _BYTE = np.dtype(np.uint8)
 _NODE_SHARE = 1 / limits.MAX_NODES
 
 
-class _Meter:
+@compiled.mirrored
+class Meter:
     """Adds up the nodes made and the data opened to graphs, each as a share of its cap.
 
     A graph cannot have passed a cap unless the reading has risen by one during its life.
+
+    Attributes
+    ----------
+    opened : float
+        The part of the reading that is due to data, since dead inputs were last looked for.
     """
 
-    __slots__ = ("reading",)
+    __slots__ = ("opened", "reading")
 
     def __init__(self) -> None:
-        self.reading = 0.0
+        self.reading = self.opened = 0.0
 
 
-METER = _Meter()
+METER = Meter()
 
 
+@compiled.mirrored
 class Node:
     """An array's value: a recipe at first, and after `fulfil` the buffer that it produced.
 
@@ -86,6 +93,7 @@ class Node:
         "warns",
     )
 
+    @compiled.hook("node")
     def __init__(
         self,
         op: Op,
@@ -159,6 +167,7 @@ class Node:
         self.version, self.depth, self.since = version, 0, METER.reading
 
 
+@compiled.hook("walk")
 def walk(roots: Iterable[Node], skipped: Iterable[Node] = ()) -> list[Node]:
     """Return every node under `roots` once, each after its arguments. It ends at `skipped` ones."""
     ordered: list[Node] = []
@@ -183,22 +192,21 @@ def walk(roots: Iterable[Node], skipped: Iterable[Node] = ()) -> list[Node]:
     return ordered
 
 
-def source(buffer: Buffer, elements: Layout | None = None) -> Node:
-    """Return a node for a buffer, by default as bytes. `view` can read it in any other way."""
-    shape, strides, dtype = elements or ((buffer.nbytes,), (1,), _BYTE)
-    node = Node(LOAD, (), shape, strides, dtype)
+def source(buffer: Buffer) -> Node:
+    """Return a node for a buffer, as bytes. `view` can read it in any other way."""
+    node = Node(LOAD, (), (buffer.nbytes,), (1,), _BYTE)
     node.buffer = buffer
     return node
 
 
 def scalar(value: Any, dtype: DType) -> Node:
     """Return a node for one value. Equal ones share a node, which is how their uses get merged."""
-    plain = plain_scalar(value, dtype) if type(value) in (int, float) else None
+    plain = _plain_scalar(value, dtype) if type(value) in (int, float) else None
     return plain or _scalar_from_bytes(dtype.type(value).tobytes(), dtype)
 
 
 @lru_cache(maxsize=1024, typed=True)
-def plain_scalar(value: float, dtype: DType) -> Node | None:
+def _plain_scalar(value: float, dtype: DType) -> Node | None:
     """Return `scalar` quickly, or None for a number that NumPy may complain of."""
     if value == 0 and type(value) is float:  # the cache cannot tell its two signs apart
         return None
@@ -271,3 +279,7 @@ def reduce(ufunc: np.ufunc, node: Node, axes: tuple[int, ...], warns: int = 0) -
     """Return `node` reduced over the sorted `axes`, which the result lacks."""
     shape, strides = layout.reduced_layout(node.shape, node.strides, axes)
     return Node(REDUCE, (node,), shape, strides, node.dtype, (ufunc, axes), warns)
+
+
+compiled.link(meter=METER, node_share=_NODE_SHARE, scalar=_scalar_from_bytes, cast=cast)
+compiled.link(load_op=LOAD, scalar_op=SCALAR, view_op=VIEW)

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from arrayproto.common import limits
+from arrayproto.common import compiled, limits
 from arrayproto.common.errors import BackendUnavailableError, UnsupportedError
+from arrayproto.common.locking import unlocked
 from arrayproto.common.providers import public
 from arrayproto.common.settings import checked, setting
 from arrayproto.jit.ir.buffer import Buffer
@@ -78,7 +79,7 @@ class CpuBackend(Backend):
 
     def __init__(self, config: JITConfig) -> None:
         self.config: JITConfig = config
-        self.threads = config.threads
+        self.kernel_threads = config.threads
 
     @property
     def uses_cache(self) -> bool:
@@ -102,9 +103,13 @@ class CpuBackend(Backend):
         buffer = HostBuffer.adopt(array)
         return buffer, views.address(array) - buffer.address
 
+    @compiled.hook("step", None)
     def run(self, step: Step, arguments: Arguments, overwrite: Overwrite | None) -> int:
         """Run a step and return its floating-point status."""
-        threads = self.threads or setting("threads")
+        return unlocked(self._run, step, arguments, overwrite)
+
+    def _run(self, step: Step, arguments: Arguments, overwrite: Overwrite | None) -> int:
+        threads = self.kernel_threads or setting("threads")
         halo = None
         if overwrite is not None:
             halo = overlap.halo(step, overlap.addresses_in(arguments))
@@ -115,6 +120,9 @@ class CpuBackend(Backend):
             assert halo is not None
             assert overwrite is not None
             return prepared.run(arguments, halo, threads, overwrite)
+        if prepared.has_run and self.generator not in step.prepared:
+            step.prepared[self.generator] = prepared.recipe()
+        prepared.has_run = True
         # What has just been loaded is in the cache already, so streaming over it saves nothing.
         streams = overwrite is None or all(
             arguments[step.accesses[operand].slot][0] is not buffer
@@ -129,26 +137,41 @@ class CpuBackend(Backend):
 
     def run_chain(self, chain: Sequence[tuple[Step, Arguments]], overwrite: Overwrite) -> int:
         """Run the steps of a stencil tile by tile, or raise `UnsupportedError`."""
+        return unlocked(self._run_chain, chain, overwrite)
+
+    def _run_chain(self, chain: Sequence[tuple[Step, Arguments]], overwrite: Overwrite) -> int:
         halo = wavefront.halo_of(chain)
         prepared = [self._prepared(step, Launch) for step, _ in chain]
         launches = [launch for launch in prepared if isinstance(launch, Launch)]
         if len(launches) < len(chain):
             raise UnsupportedError("the steps are not compiled yet")
-        threads = self.threads or setting("threads")
+        threads = self.kernel_threads or setting("threads")
         return wavefront.run(chain, launches, halo, threads, overwrite)
 
     def _prepared(self, step: Step, kind: type[Prepared]) -> Prepared | None:
         """Return the compiled form of a step, or None if NumPy should run it."""
-        if (kind, self.generator) not in step.prepared:
-            urgency = _budget.urgency(step)
-            if urgency is Urgency.SOON:
-                self._compilation(step, kind)
-            if urgency is not Urgency.NOW:
-                return None
-        try:
-            return self._compiled(step, kind)
-        except UnsupportedError:
+        ready: Prepared | None = step.prepared.get((kind, self.generator))
+        if ready is not None:
+            return ready
+        urgency = _budget.urgency(step)
+        if urgency is Urgency.SOON:
+            self._compilation(step, kind)
+        if urgency < Urgency.NOW:
             return None
+        try:
+            if (
+                urgency is Urgency.COMPILED
+                and (Compilation, kind, self.generator) not in step.prepared
+            ):
+                ready = kind(step, self.generator, self.uses_cache)
+            else:
+                ready = self._compilation(step, kind).result()
+                _budget.note_compiled(step.kernel)
+        except UnsupportedError:
+            self._compilation(step, kind)  # which keeps the failure
+            return None
+        step.prepared[kind, self.generator] = ready
+        return ready
 
     def _compilation(self, step: Step, kind: type[Prepared]) -> Compilation[Prepared]:
         """Return the compilation of a step, which starts at the first call."""
@@ -156,11 +179,6 @@ class CpuBackend(Backend):
             step.prepared[key] = Compilation(partial(kind, step, self.generator, self.uses_cache))
         compilation: Compilation[Prepared] = step.prepared[key]
         return compilation
-
-    def _compiled(self, step: Step, kind: type[Prepared]) -> Prepared:
-        """Return the compiled form of a step, or raise `UnsupportedError`."""
-        step.prepared[kind, self.generator] = True  # from now on it is always waited for
-        return self._compilation(step, kind).result()
 
     def source(self, step: Step) -> str:
         """Return the LLVM module that a step compiles from."""

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from arrayproto.common import limits
+from arrayproto.common import compiled, limits
 from arrayproto.common.settings import setting
 from arrayproto.jit.ir.buffer import Buffer
 from arrayproto.runtime import views
@@ -31,6 +31,7 @@ class PooledBytes(views.Bytes):
 
     __slots__ = ()
 
+    @compiled.shielded
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         if not is_finalizing() and hasattr(self, "keeper"):  # Ctrl-C can cut __init__ short
             POOL.give_back(self.keeper)

@@ -10,12 +10,12 @@ from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
 from enum import IntEnum
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from arrayproto.common import limits
 from arrayproto.common.errors import UnsupportedError
 from arrayproto.common.hooks import LISTENERS
-from arrayproto.common.locking import LOCK, hold_across_fork
+from arrayproto.common.locking import LOCK, acquire_for_fork, hold_across_fork
 from arrayproto.jit.kernel import Kernel, Step
 from arrayproto.jit.render.llvm.ops import OWN_LOOPS
 
@@ -32,6 +32,7 @@ class Urgency(IntEnum):
     NONE = 0
     SOON = 1  # compiling should start
     NOW = 2  # NumPy has spent as long on it as compiling takes, so it is worth waiting for
+    COMPILED = 3  # the kernel has been compiled for other sizes
 
 
 class Budget:
@@ -42,7 +43,12 @@ class Budget:
 
     def __init__(self) -> None:
         self._seconds: OrderedDict[Kernel, float] = OrderedDict()
+        self._compiled: set[Kernel] = set()
         self._total, self._has_llvm = 0.0, False
+
+    def note_compiled(self, kernel: Kernel) -> None:
+        """Note that a kernel has machine code, which is likely to serve its other steps too."""
+        self._compiled.add(kernel)
 
     def urgency(self, step: Step) -> Urgency:
         """Count a run of a step, and return what follows."""
@@ -52,7 +58,7 @@ class Budget:
         self._total += seconds
         spent = self._seconds[kernel] = self._seconds.pop(kernel, 0.0) + seconds
         if len(self._seconds) > _REMEMBERED_KERNELS:
-            self._seconds.popitem(last=False)
+            self._compiled.discard(self._seconds.popitem(last=False)[0])
 
         def repays(share: float) -> bool:
             has_llvm = self._has_llvm or self._total >= share * limits.LOAD_LLVM_SECONDS
@@ -63,13 +69,15 @@ class Budget:
         # One value may be computed by several kernels, which must agree to the last bit.
         if repays(1) or any((i.op, i.dtype) in OWN_LOOPS for i in kernel.body):
             self._has_llvm = True
-            return Urgency.NOW
+            return Urgency.COMPILED if kernel in self._compiled else Urgency.NOW
         return Urgency.SOON if repays(0.5) else Urgency.NONE
 
 
 _one_at_a_time = threading.RLock()
-hold_across_fork(_one_at_a_time)  # a child must not inherit LLVM in the middle of a module
-hold_across_fork(LOCK)  # again, to be taken first, since its holder may wait for a compile
+# A child must not inherit LLVM in the middle of a module. The library's lock is named again so that
+# it is taken first, since its holder may wait for a compile.
+hold_across_fork(_one_at_a_time.acquire, _one_at_a_time.release)
+hold_across_fork(acquire_for_fork, LOCK.release)
 
 
 def _start(thread: threading.Thread) -> None:
@@ -125,3 +133,9 @@ class Compilation(Generic[_T]):
         if isinstance(outcome, Exception):
             raise type(outcome)(*outcome.args) if type(outcome) is UnsupportedError else outcome
         return outcome
+
+
+def aside(make: Callable[[], _T]) -> _T:
+    """Wait for a call that makes machine code, out of the reach of signal handlers."""
+    lock: Any = _one_at_a_time
+    return make() if lock._is_owned() else Compilation(make).result()

@@ -2,7 +2,7 @@
 
 from array import array
 from collections.abc import Callable, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,11 +15,13 @@ from arrayproto.jit.kernel import NO_MEMORY, Step
 from arrayproto.jit.render.cpu.nest import CACHE_LINE, SCALAR_BYTES, Nest
 from arrayproto.jit.render.cpu.renderer import Module, render
 from arrayproto.jit.render.llvm.emitter import LlvmEmitter
+from arrayproto.runtime import overlap
 from arrayproto.runtime.base import Arguments, Overwrite
 from arrayproto.runtime.cpu import llvm, threads, vectorize
 from arrayproto.runtime.cpu.blocks import operand_view, partial_dtype
 from arrayproto.runtime.cpu.boxes import Box, boxes
 from arrayproto.runtime.cpu.buffer import HostBuffer
+from arrayproto.runtime.cpu.compiler import aside
 from arrayproto.runtime.cpu.threads import Chunks, Job
 from arrayproto.runtime.cpu.ufunc_loops import InnerLoop, inner_loop
 
@@ -41,12 +43,31 @@ class Generator(NamedTuple):
     """A way to machine code: how it lays out a step along a vector loop, and compiles that."""
 
     nest: Callable[[Step, int], Nest]
-    compiled: Callable[[Nest, bool], Compiled]
+    compile: Callable[[Nest, bool], Compiled]
+
+
+class Recipe(NamedTuple):
+    """All that the compiled core needs to run a step. ``common/native/launch.c`` reads it."""
+
+    starts: tuple[tuple[int, int], ...]
+    scalars: tuple[int, ...]
+    fixed_words: bytes
+    job: bytes
+    hazards: bytes
+    driver: int
+    scratch_bytes: int
+    allowance: int
+    is_large: bool
+    keeper: object
 
 
 @lru_cache(maxsize=1024)
-def compiled(nest: Nest, use_cache: bool) -> Compiled:
+def machine_code(generator: Generator, nest: Nest, use_cache: bool) -> Compiled:
     """Return the machine code for a nest."""
+    return aside(partial(generator.compile, nest, use_cache))
+
+
+def _compile(nest: Nest, use_cache: bool) -> Compiled:
     toolchain = llvm.toolchain()
     if not toolchain.processor.has_half and any(i.dtype == np.half for i in nest.kernel.body):
         raise UnsupportedError("this processor has no float16")
@@ -64,7 +85,7 @@ def _nest(step: Step, vector: int) -> Nest:
     return vectorize.nest(step, vector, width, width * _TILE_VECTORS, "efdFD", processor.has_fma)
 
 
-LLVM = Generator(_nest, compiled)
+LLVM = Generator(_nest, _compile)
 
 
 def nest_for(step: Step, generator: Generator) -> tuple[Nest, Step, list[int]]:
@@ -84,8 +105,8 @@ class Launch:
 
     def __init__(self, step: Step, generator: Generator, use_cache: bool) -> None:
         self.nest, self.step, self._repacked = nest_for(step, generator)
-        self._given = step
-        self.compiled = generator.compiled(self.nest, use_cache)
+        self._given, self.has_run = step, False
+        self.compiled = machine_code(generator, self.nest, use_cache)
         self.driver = threads.driver(use_cache)
         self.work = step.size * step.kernel.cost
         kernel, module = step.kernel, self.compiled.module
@@ -127,6 +148,24 @@ class Launch:
         rows = self.step.size // self.step.row_size  # each part has its own partial results
         chunks = [[row(box, kernel, store_shift=part * rows)] for part, box in self._boxes]
         return Chunks(chunks, self.work)
+
+    def recipe(self) -> Recipe | None:
+        """Return the core's form of this launch, unless it takes more than a frame and a job."""
+        if self._repacked or self.compiled.preamble or self.may_raise or self._boxes[-1][0]:
+            return None
+        step, chunks = self.step, self._chunks
+        return Recipe(
+            tuple(step.starts),
+            step.scalars,
+            self._fixed_words.tobytes(),
+            array("q", [*chunks.header, self.compiled.code.address]).tobytes(),
+            array("q", [word for hazard in overlap.hazards(step) for word in hazard]).tobytes(),
+            self.driver.address,
+            self.scratch_bytes,
+            chunks.allowance,
+            self.is_large,
+            self,
+        )
 
     def frame(self, arguments: Arguments, streams: bool) -> tuple["array[int]", object]:
         """Return the kernel's arguments, and the temporary buffers that they point to."""

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from arrayproto.common import compiled
 from arrayproto.common.settings import setting
 
 ALIGNMENT = 64
@@ -28,6 +29,7 @@ class HostPool:
     def _blocks(self) -> list[NDArray[np.uint8]]:
         return list(self._idle.copy().values())
 
+    @compiled.hook("take", ALIGNMENT, _SMALLEST_POOLED, _MOST_BLOCKS)
     def take(self, nbytes: int) -> NDArray[np.uint8]:
         """Return a block with room for `nbytes` from its first aligned address."""
         nbytes += ALIGNMENT
@@ -42,6 +44,7 @@ class HostPool:
             self.trim(0)
             return np.empty(nbytes, np.uint8)
 
+    @compiled.hook("give_back", ALIGNMENT, _SMALLEST_POOLED, _MOST_BLOCKS)
     def give_back(self, block: NDArray[np.uint8]) -> None:
         """Keep a block for reuse, as far as the cap allows."""
         if block.nbytes >= _SMALLEST_POOLED:

@@ -10,11 +10,13 @@ from functools import cache
 from itertools import accumulate
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Any
+from typing import NamedTuple
 
+from arrayproto.common import compiled
 from arrayproto.jit.render import llvm as renderer
 from arrayproto.runtime.cpu import llvm
 from arrayproto.runtime.cpu.buffer import HostBuffer
+from arrayproto.runtime.cpu.compiler import aside
 from arrayproto.runtime.cpu.ufunc_loops import status_function
 
 _STATUS, _CANCELLED = 2, 3  # words of a job, as driver.ll lays it out
@@ -73,6 +75,11 @@ class Job:
 
     def run(self, threads: int, can_cancel: bool) -> int:
         """Return `status` once no thread is working. A second call only finishes what is left."""
+        if compiled.IS_ON and self._helpers_left is None:  # the core's threads cannot raise
+            allowance = self._chunks.allowance if can_cancel else _UNLIMITED
+            addresses = self._drive.address, words_address(self._words)
+            compiled.native.run_job(*addresses, self._scratch_bytes, threads, allowance)
+            return self.status
         helpers = min(threads, self._chunks.count) - 1
         scratch = _scratch(self._scratch_bytes)
         try:
@@ -94,7 +101,7 @@ class Job:
 
     def _work(self, scratch: int, allowance: int, waits: bool) -> bool:
         try:
-            return bool(self._drive(words_address(self._words), scratch, allowance, waits))
+            return bool(self._drive.function(words_address(self._words), scratch, allowance, waits))
         except SystemError as error:  # what Python makes of an exception set by a ufunc's loop
             self._errors.append(error.__cause__ or error)
             return False
@@ -109,17 +116,20 @@ class Job:
                 self._helpers_left.release()
 
 
-Driver = Callable[[int, int, int, bool], int]
+class Driver(NamedTuple):
+    """The native loop that runs a job's chunks."""
+
+    code: llvm.Code
+    address: int
+    function: Callable[[int, int, int, bool], int]
 
 
 @cache
 def driver(use_cache: bool) -> Driver:
-    """Return the native loop that runs a job's chunks."""
+    """Return the driver."""
     source = Path(renderer.__file__).with_name("driver.ll").read_text()
-    code = llvm.toolchain().load(source, use_cache)
-    function: Any = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 5)(code.address)
-    function.code = code
-    return function  # type: ignore[no-any-return]
+    code = aside(lambda: llvm.toolchain().load(source, use_cache))
+    return Driver(code, code.address, ctypes.CFUNCTYPE(*[ctypes.c_int64] * 5)(code.address))
 
 
 @cache
@@ -142,7 +152,7 @@ def _scratch(nbytes: int) -> int:
 
 
 class _Workers:
-    """Threads that start when they are first needed, and again in a forked child."""
+    """Python threads, which start when they are first needed, and again in a forked child."""
 
     def __init__(self) -> None:
         self.reset()

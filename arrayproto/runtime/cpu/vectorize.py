@@ -47,7 +47,7 @@ def repacked(step: Step, vector: int) -> tuple[Step, list[int]]:
             strides = layout.broadcast_strides(shape, layout.dense_strides(shape, order), 0)
             accesses[operand] = access._replace(slot=-2 - operand, offset=0, strides=strides)
             moved.append(operand)
-    return replace(step, accesses=tuple(accesses), prepared={}), moved
+    return replace(step, accesses=tuple(accesses), prepared={}) if moved else step, moved
 
 
 def _transposed_order(step: Step, vector: int) -> tuple[int, ...] | None:

@@ -6,7 +6,9 @@ from typing import Any
 
 def active_client() -> Any:
     """Return the client that new arrays would use, or None."""
+    if "distributed" not in sys.modules:
+        return None
     try:
         return sys.modules["distributed"].Client.current()
-    except (KeyError, ValueError):
+    except ValueError:
         return None

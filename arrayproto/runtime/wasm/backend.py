@@ -1,7 +1,5 @@
 """The CPU backend, with WebAssembly in place of LLVM."""
 
-from functools import lru_cache
-
 import numpy as np
 
 from arrayproto.common.errors import ArrayProtoError, UnsupportedError
@@ -27,8 +25,7 @@ def _nest(step: Step, vector: int) -> Nest:
     return vectorize.nest(step, vector, 32 // widest, _TILE_BYTES // widest, tiled_sums="d")
 
 
-@lru_cache(maxsize=1024)
-def _compiled(nest: Nest, use_cache: bool) -> Compiled:
+def _compile(nest: Nest, use_cache: bool) -> Compiled:
     module = render(WasmEmitter(nest))
     loops = tuple(map(inner_loop, module.calls))
     code, preamble = runtime.runtime(use_cache).load(module.source)
@@ -40,7 +37,7 @@ class WasmBackend(CpuBackend):
 
     device = "wasm"
     location = CpuBackend.device
-    generator = launch.Generator(_nest, _compiled)
+    generator = launch.Generator(_nest, _compile)
 
     def __init__(self, config: JITConfig) -> None:
         runtime.package()
@@ -60,7 +57,7 @@ class WasmBackend(CpuBackend):
     def _prepared(self, step: Step, kind: type[Prepared]) -> Prepared | None:
         """Compile at first use, since it is quick. What cannot be compiled is counted."""
         try:
-            return self._compiled(step, kind)
+            return self._compilation(step, kind).result()
         except UnsupportedError as error:
             self.report_fallback(step, str(error))
             return None

@@ -11,11 +11,10 @@ import numpy as np
 import pytest
 from runtime.gpu.families import FAMILIES, input_for
 from scipy import special
-from support import EVERYTHING_LAZY, tuned
+from support import EVERYTHING_LAZY, steps_for, tuned
 
 import arrayproto as ap
 from arrayproto.backends.api import storages_in
-from arrayproto.core import evaluation
 from arrayproto.core.batches import QUEUE
 from arrayproto.jit.ir.ops import BITCAST, CAST, CODES, DTYPES, IDENTITIES, LOAD, REDUCE
 from arrayproto.jit.kernel import Instruction, Kernel, Operand, Store
@@ -79,8 +78,7 @@ def tilings_of(name):
     program, shape, dtype, _ = FAMILIES[name]
     storages = list(storages_in([program(ap.JITEnabledArray(input_for(shape, dtype)))]))
     roots = [storage.value or last_store(storage) for storage in storages]
-    _, plan = evaluation.plan(CudaBackend, roots, in_place=storages[0].value is None)
-    return list(map(tiling_of, plan.steps))
+    return list(map(tiling_of, steps_for(roots, CudaBackend, in_place=storages[0].value is None)))
 
 
 @pytest.mark.parametrize("is_wide", [False, True])
@@ -156,7 +154,6 @@ def test_conversions_of_bfloat16(compiles):
         x = ap.MixedPrecisionArray(ap.JITEnabledArray(np.ones(1000)), config)
         x *= 3
         (storage,) = storages_in([x])
-        _, plan = evaluation.plan(CudaBackend, [last_store(storage)], in_place=True)
-    (step,) = plan.steps
+        (step,) = steps_for([last_store(storage)], CudaBackend, in_place=True)
     assert sum(instruction.op is BITCAST for instruction in step.kernel.body) == 2
     assert compiles(tiling_of(step))

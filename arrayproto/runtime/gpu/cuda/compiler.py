@@ -5,6 +5,7 @@ from typing import Any
 
 from arrayproto.common import hooks
 from arrayproto.common.errors import ArrayProtoError, BackendUnavailableError
+from arrayproto.common.locking import unlocked
 from arrayproto.common.settings import setting
 from arrayproto.jit import cache
 from arrayproto.runtime.gpu.cuda.runtime import INSTALL, cupy
@@ -51,7 +52,7 @@ def compile_source(source: str, architecture: int | str) -> bytes:
     if code is None:
         program = nvrtc.createProgram(source, "fused.cu", [], [])
         try:
-            nvrtc.compileProgram(program, options)
+            unlocked(nvrtc.compileProgram, program, options)
             code = bytes(get_code(program))
         except nvrtc.NVRTCError:
             log = nvrtc.getProgramLog(program)

@@ -1,0 +1,48 @@
+/* The library's lock, whose rules are in common/locking.py. */
+#include "native.h"
+
+/* Return 1 if the lock was free or this thread's, 0 if another thread has it, and -1 for an error. */
+int try_lock(void)
+{
+    return comes_to(PyObject_CallMethodOneArg(linked.lock, names.acquire, Py_False), Py_True);
+}
+
+/* Call a method of the lock. An error that has been raised already is kept. */
+static int call_lock(PyObject *name, PyObject *argument)
+{
+    PyObject *type, *error, *traceback;
+    PyErr_Fetch(&type, &error, &traceback);
+    PyObject *args[] = {linked.lock, argument};
+    int status = comes_to(PyObject_VectorcallMethod(name, args, argument ? 2 : 1, NULL), Py_None);
+    if (type)
+        PyErr_Restore(type, error, traceback);
+    return status < 0 ? -1 : 0;
+}
+
+int unlock(void) { return call_lock(names.release, NULL); }
+
+static bool has_claim(void)
+{
+    PyObject *claim, *thread;
+    for (Py_ssize_t at = 0; PyDict_Next(linked.claims, &at, &claim, &thread);)
+        if (PyLong_AsUnsignedLong(thread) == PyThread_get_thread_ident())
+            return true;
+    return false;
+}
+
+/* Do as `unlocked` does before its call. Return what `return_to_lock` takes over, or else NULL. */
+PyObject *leave_lock(void)
+{
+    if (PySet_GET_SIZE(linked.exclusive) || !has_claim() ||
+        comes_to(PyObject_CallMethodNoArgs(linked.lock, names._is_owned), Py_True) != 1)
+        return NULL;
+    PyObject *levels = PyObject_CallMethodNoArgs(linked.lock, names._release_save);
+    PyErr_Clear();
+    return levels;
+}
+
+void return_to_lock(PyObject *levels)
+{
+    call_lock(names._acquire_restore, levels);
+    Py_DECREF(levels);
+}

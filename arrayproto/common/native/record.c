@@ -1,0 +1,391 @@
+/* Recording a ufunc or an assignment in the graph, as core/recording.py does for any operands. */
+#include "graph.h"
+#include "operands.h"
+#include "storage.h"
+
+/* A view in the graph's terms. */
+typedef struct {
+    int ndim;
+    npy_intp offset, strides[MAX_AXES];
+    const npy_intp *shape;
+    PyArray_Descr *dtype;
+} Elements;
+
+static bool elements_of(PyArrayObject *view, Elements *elements)
+{
+    PyObject *origin = PyArray_BASE(view);
+    if (origin == NULL || !PyArray_CheckExact(origin))
+        return false;
+    elements->offset = PyArray_BYTES(view) - PyArray_BYTES((PyArrayObject *)origin);
+    elements->ndim = PyArray_NDIM(view);
+    elements->shape = PyArray_DIMS(view);
+    elements->dtype = PyArray_DESCR(view);
+    for (int axis = 0; axis < elements->ndim; axis++) {
+        if (PyArray_STRIDE(view, axis) % PyArray_ITEMSIZE(view))
+            return false;
+        elements->strides[axis] = PyArray_STRIDE(view, axis) / PyArray_ITEMSIZE(view);
+    }
+    return true;
+}
+
+static bool is_all_of(const Elements *elements, Node *node)
+{
+    return elements->offset == 0 && node->dtype == (PyObject *)elements->dtype &&
+           has_values(node->shape, elements->shape, elements->ndim) &&
+           has_values(node->strides, elements->strides, elements->ndim);
+}
+
+/* This takes over the reference to `args`. */
+static Node *node_of(PyObject *op, PyObject *args, const Elements *elements, int warns)
+{
+    Layout layout = {tuple_of(elements->shape, elements->ndim),
+                     tuple_of(elements->strides, elements->ndim), (PyObject *)elements->dtype};
+    PyObject *offset = PyLong_FromSsize_t(elements->offset);
+    Node *node = new_node(op, args, &layout, offset, warns);
+    Py_XDECREF(layout.shape);
+    Py_XDECREF(layout.strides);
+    Py_XDECREF(offset);
+    return node;
+}
+
+/* Do as `Storage._count_as_opened` does. */
+static int count_as_opened(Storage *storage)
+{
+    Meter *meter = (Meter *)linked.meter;
+    double share = real_attribute(storage->buffer, names.nbytes);
+    if (share < 0 || (share /= real_attribute(storage->backend, names.retained_bytes)) < 0)
+        return -1;
+    return add_to_meter(&meter->opened, share) < 0 ? -1 : add_to_meter(&meter->reading, share);
+}
+
+/* Do as `Storage.node` does for a buffer. A new node takes the layout of the first view that starts
+ * with the buffer, which then needs none of its own. */
+static Node *source_of(Storage *storage, const Elements *elements)
+{
+    PyObject *known = storage->source == Py_None ? Py_NewRef(Py_None)
+                                                 : PyObject_CallNoArgs(storage->source);
+    if (known != Py_None)
+        return (Node *)known;
+    Py_DECREF(known);
+    if (count_as_opened(storage) < 0)
+        return NULL;
+    Elements first = {.dtype = elements->dtype};
+    Node *node = node_of(linked.load_op, Py_NewRef(no_arguments),
+                         elements->offset ? &first : elements, 0);
+    PyObject *reference = node ? PyWeakref_NewRef((PyObject *)node, NULL) : NULL;
+    known = reference && storage->source != Py_None ? PyObject_CallNoArgs(storage->source) : NULL;
+    if (reference == NULL || (known && known != Py_None)) { /* A signal handler has made one. */
+        Py_XDECREF(reference);
+        Py_XDECREF(node);
+        return (Node *)known;
+    }
+    Py_XDECREF(known);
+    Py_SETREF(node->buffer, Py_NewRef(storage->buffer));
+    Py_SETREF(node->owner, Py_NewRef(storage->_self));
+    Py_SETREF(storage->source, reference);
+    close_for_writing((PyObject *)storage);
+    return node;
+}
+
+static PyObject *load_from(Storage *storage, const Elements *elements)
+{
+    Node *source = source_of(storage, elements);
+    if (source == NULL || (storage->origin != Py_None && is_all_of(elements, source)))
+        return (PyObject *)source;
+    Node *load = node_of(linked.view_op, PyTuple_Pack(1, source), elements, 0);
+    Py_DECREF(source);
+    if (load == NULL || storage->origin != Py_None)
+        return (PyObject *)load;
+    PyObject *result = versioned(load);
+    Py_DECREF(load);
+    return result;
+}
+
+static int is_reachable_by_others(Array *array)
+{
+    int status = has_private_storage(array);
+    if (status != 0)
+        return status < 0 ? -1 : 0;
+    return is_true(((Storage *)array->storage)->buffer, names.is_shared);
+}
+
+/* Return a node for an array's current values, or MISS. */
+static PyObject *node_for(Array *array, PyArrayObject *view)
+{
+    Storage *storage = (Storage *)array->storage;
+    Elements elements;
+    if (!Py_IS_TYPE(storage, StorageType) || !elements_of(view, &elements))
+        return MISS;
+    Node *whole = (Node *)storage->value;
+    if ((PyObject *)whole != Py_None && whole->buffer == Py_None) {
+        if (is_all_of(&elements, whole))
+            return Py_NewRef(whole);
+        if (size_of(view) < lazy_size(array) || whole->op == linked.view_op)
+            return MISS;
+        return (PyObject *)node_of(linked.view_op, PyTuple_Pack(1, whole), &elements, 0);
+    }
+    Py_INCREF(storage);
+    /* Asking that makes the storage take the buffer which its value has got. */
+    int status = (PyObject *)whole == Py_None ? 0 : is_true((PyObject *)storage, names.is_pending);
+    if (status == 0)
+        status = array->storage == (PyObject *)storage ? is_reachable_by_others(array) : 1;
+    PyObject *node = status == 0 ? load_from(storage, &elements) : status < 0 ? NULL : MISS;
+    Py_DECREF(storage);
+    return node;
+}
+
+static PyObject *argument_for(const Operands *given, int i, const Loop *loop, const Cell *number,
+                              int warns)
+{
+    PyArray_Descr *dtype = dtype_of(loop->types[i]);
+    if (given->views[i] == NULL) {
+        PyObject *bytes = PyBytes_FromStringAndSize(number->bytes, PyDataType_ELSIZE(dtype));
+        PyObject *node =
+            bytes ? PyObject_Vectorcall(linked.scalar, (PyObject *[]){bytes, (PyObject *)dtype}, 2, NULL)
+                  : NULL;
+        Py_XDECREF(bytes);
+        return node;
+    }
+    PyObject *node = node_for((Array *)given->values[i], given->views[i]);
+    if (is_result(node) && given->kinds[i] != loop->types[i])
+        Py_SETREF(node, PyObject_CallFunction(linked.cast, "OOi", node, dtype, warns));
+    return node;
+}
+
+static int can_compute(const Operands *given, const Loop *loop)
+{
+    PyObject *backend = given->prototype->backend;
+    PyObject *method = PyObject_GetAttr((PyObject *)Py_TYPE(backend), names.can_compute);
+    int status = method ? method == linked.computes_anything : -1;
+    if (status == 0) {
+        PyObject *answer = PyObject_CallFunction(
+            method, "OON", backend, given->ufunc,
+            PyTuple_Pack(given->count, dtype_of(loop->types[0]), dtype_of(loop->types[1])));
+        status = answer ? PyObject_IsTrue(answer) : -1;
+        Py_XDECREF(answer);
+    }
+    Py_XDECREF(method);
+    return status;
+}
+
+/* Lay the result out as `layout.elementwise_layout` does. */
+static void lay_out(const Operands *given, Elements *result)
+{
+    int inner_first[MAX_AXES], count = 0;
+    for (int axis = given->ndim - 1; axis >= 0; axis--) {
+        int place = count;
+        for (int position = count - 1; !given->is_in_c_order && position >= 0; position--) {
+            int other = inner_first[position], votes = 0, vetoes = 0;
+            for (int i = 0; i < given->count; i++)
+                if (given->strides[i][axis] && given->strides[i][other])
+                    ++*(Py_ABS(given->strides[i][axis]) < Py_ABS(given->strides[i][other]) ? &votes
+                                                                                           : &vetoes);
+            if (vetoes)
+                break;
+            place = votes ? position : place;
+        }
+        memmove(inner_first + place + 1, inner_first + place, (count++ - place) * sizeof(int));
+        inner_first[place] = axis;
+    }
+    npy_intp stride = 1;
+    for (int position = 0; position < count; stride *= given->shape[inner_first[position++]])
+        result->strides[inner_first[position]] = stride;
+}
+
+static PyObject *apply(const Operands *given, const Loop *loop, const Cell *number,
+                       const Elements *result, int warns)
+{
+    PyObject *args[2] = {NULL, NULL}, *node = NULL;
+    int made = 0;
+    while (made < given->count && is_result(node = argument_for(given, made, loop, number, warns)))
+        args[made++] = node;
+    if (made == given->count)
+        node = (PyObject *)node_of(given->ufunc, PyTuple_Pack(made, args[0], args[1]), result, warns);
+    release_all(args, made);
+    return node;
+}
+
+static PyObject *phantom_view(const Elements *elements, npy_intp size)
+{
+    static PyObject *phantom;
+    npy_intp itemsize = PyDataType_ELSIZE(elements->dtype);
+    if (phantom == NULL || size_of((PyArrayObject *)phantom) < size * itemsize) {
+        PyObject *larger = PyObject_CallFunction(linked.phantom_origin, "n", size * itemsize);
+        if (larger == NULL)
+            return NULL;
+        Py_XSETREF(phantom, larger);
+    }
+    Region region = {PyArray_BYTES((PyArrayObject *)phantom), elements->ndim};
+    for (int axis = 0; axis < region.ndim; axis++) {
+        region.shape[axis] = elements->shape[axis];
+        region.strides[axis] = elements->strides[axis] * itemsize;
+    }
+    return view_as((PyArrayObject *)phantom, &region, elements->dtype);
+}
+
+/* Do as `Storage.__init__` does. */
+static Storage *pending_storage(PyObject *backend, Node *value)
+{
+    Storage *storage = (Storage *)StorageType->tp_alloc(StorageType, 0);
+    if (storage == NULL)
+        return NULL;
+    revoke_permit((PyObject *)storage); /* It may have the address of a dead one. */
+    storage->backend = Py_NewRef(backend);
+    storage->value = Py_NewRef(value);
+    storage->origin = Py_NewRef(Py_None);
+    storage->source = Py_NewRef(Py_None);
+    storage->watchers = Py_NewRef(Py_None);
+    storage->version = Py_NewRef(zero);
+    storage->write_count = Py_NewRef(zero);
+    storage->_self = PyWeakref_NewRef((PyObject *)storage, linked.forget);
+    if (storage->_self && PyDict_SetItem(linked.pending, storage->_self, Py_None) == 0)
+        Py_SETREF(value->owner, Py_NewRef(storage->_self));
+    else
+        Py_CLEAR(storage);
+    return storage;
+}
+
+static PyObject *pending_array(Array *prototype, Node *node, const Elements *elements, npy_intp size)
+{
+    Storage *storage = pending_storage(prototype->backend, node);
+    if (storage == NULL)
+        return NULL;
+    PyObject *array = new_like(prototype, phantom_view(elements, size));
+    if (array)
+        Py_SETREF(((Array *)array)->storage, Py_NewRef(storage));
+    double age = PyFloat_AsDouble(((Meter *)linked.meter)->reading) - PyFloat_AsDouble(node->since);
+    if (array && (age > 1 || PyLong_AsLong(node->depth) > limit_named(names.MAX_DEPTH)) &&
+        call_for_effect(linked.enforce_caps, (PyObject *)storage) < 0)
+        Py_CLEAR(array);
+    Py_DECREF(storage);
+    return array;
+}
+
+/* Take the lock, and do as `Recording.__init__` does. Return 1, after which `unlock` must follow,
+ * 0 or -1. */
+static int begin_recording(Array *prototype, int *warns)
+{
+    flush_tape();
+    int status = is_true(prototype->backend, names.is_remote);
+    if (status < 0 || (*warns = wanted_warnings()) < 0)
+        return status < 0 ? -1 : *warns + 1;
+    *warns = status ? 0 : *warns;
+    if ((status = try_lock()) != 1)
+        return status;
+    bool is_due = PyFloat_AsDouble(((Meter *)linked.meter)->opened) > 1 ||
+                  PyDict_GET_SIZE(linked.pending) >= limit_named(names.MAX_PENDING);
+    if (is_due && call_for_effect(linked.limit_pending, NULL) < 0) {
+        unlock();
+        return -1;
+    }
+    return 1;
+}
+
+static PyObject *end_recording(PyObject *result)
+{
+    if (unlock() < 0) {
+        if (is_result(result))
+            Py_DECREF(result);
+        return NULL;
+    }
+    return result;
+}
+
+/* Tell whether `recording.is_storable` surely holds for a region with the operands' shape. */
+static bool is_storable(Array *array, const Region *target, const Operands *given)
+{
+    PyArrayObject *view = (PyArrayObject *)array->view;
+    bool is_even = true;
+    for (int axis = 0; axis < target->ndim; axis++)
+        is_even &= target->strides[axis] % PyArray_ITEMSIZE(view) == 0;
+    return is_even && array->storage != Py_None && array->backend == given->prototype->backend &&
+           can_take(view, target, given);
+}
+
+/* Take over a node, or pass NULL or MISS on. Return the target once the node is stored in it. */
+static PyObject *stored_in(PyObject *target, PyObject *node)
+{
+    if (!is_result(node))
+        return node;
+    PyObject *result = target ? PyObject_CallFunctionObjArgs(linked.store, target, node, NULL) : NULL;
+    Py_DECREF(node);
+    if (result)
+        Py_SETREF(result, Py_NewRef(target));
+    return result;
+}
+
+static PyObject *record_held(const Operands *given, Array *out)
+{
+    Loop loop;
+    Cell number;
+    Region target;
+    int warns, status = bind_loop(given, &loop, &number);
+    if (status == 1 && out)
+        status = geometry_of(out) && PyArray_NDIM(geometry_of(out)) == given->ndim &&
+                 is_storable(out, region_of(geometry_of(out), &target), given) &&
+                 PyArray_TYPE(geometry_of(out)) == loop.types[given->count];
+    if (status != 1 || (status = can_compute(given, &loop)) != 1 ||
+        (status = begin_recording(given->prototype, &warns)) != 1)
+        return status ? NULL : MISS;
+    Elements elements = {.ndim = given->ndim, .shape = given->shape};
+    elements.dtype = dtype_of(loop.types[given->count]);
+    lay_out(given, &elements);
+    PyObject *result = apply(given, &loop, &number, &elements, warns);
+    if (out)
+        result = stored_in((PyObject *)out, result);
+    else if (is_result(result))
+        Py_SETREF(result, pending_array(given->prototype, (Node *)result, &elements, given->size));
+    return end_recording(result);
+}
+
+PyObject *record(const Operands *given, Array *out)
+{
+    /* Python turns some powers into products, and looks for negative exponents. */
+    if (given->is_outer || !strcmp(((PyUFuncObject *)given->ufunc)->name, "power"))
+        return MISS;
+    for (int i = 0; i < given->count; i++)
+        if (given->views[i] && ((Array *)given->values[i])->storage == Py_None)
+            return MISS;
+    /* An array gets another view when its values come into being, which may happen meanwhile. */
+    for (int i = 0; i < given->count; i++)
+        Py_XINCREF(given->views[i]);
+    PyObject *result = record_held(given, out);
+    for (int i = 0; i < given->count; i++)
+        Py_XDECREF(given->views[i]);
+    return result;
+}
+
+/* Tell whether an assignment changes nothing, as the one that ends ``a[key] += b``. */
+static bool is_same_view(Array *array, const Region *target, const Operands *given)
+{
+    PyArrayObject *view = (PyArrayObject *)array->view;
+    return ((Array *)given->values[0])->storage == array->storage &&
+           PyArray_BASE(given->views[0]) == PyArray_BASE(view) &&
+           given->kinds[0] == PyArray_TYPE(view) && is_same_region(target, given->views[0]);
+}
+
+int record_assignment(Array *array, const Region *target, PyObject *value)
+{
+    Operands given;
+    int warns;
+    if (array->storage == Py_None || is_profiled() ||
+        !take_operands(name_operands(&given, NULL, array, value, NULL)) ||
+        !is_storable(array, target, &given) || given.kinds[0] != PyArray_TYPE(geometry_of(array)))
+        return 0;
+    if (is_same_view(array, target, &given))
+        return 1;
+    if (given.size < size_named(array, names.LAUNCH_SIZE))
+        return 0;
+    PyArrayObject *view = (PyArrayObject *)Py_NewRef(given.views[0]);
+    PyObject *part = new_view_of(array, view_over(geometry_of(array), target)), *result = NULL;
+    int status = part ? begin_recording(array, &warns) : -1;
+    if (status == 1) {
+        result = end_recording(stored_in(part, node_for((Array *)value, view)));
+        status = result == MISS ? 0 : result ? 1 : -1;
+    }
+    if (status == 1)
+        Py_DECREF(result);
+    Py_XDECREF(part);
+    Py_DECREF(view);
+    return status;
+}
