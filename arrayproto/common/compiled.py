@@ -89,6 +89,8 @@ def link(**objects: object) -> None:
 
 link(limits=limits, listeners=hooks.LISTENERS, main_thread=threading.main_thread().ident)
 link(settings=settings.PROCESS_WIDE, setting_blocks=settings.BLOCKS)
-link(lock=locking.LOCK, claims=locking.CLAIMS, exclusive=locking.EXCLUSIVE)
+link(acquire=locking.LOCK.acquire, release=locking.LOCK.release, is_owned=locking.is_owned)
+link(leave=locking.leave, come_back=locking.come_back)
+link(claims=locking.CLAIMS, exclusive=locking.EXCLUSIVE)
 if IS_ON and hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=native.forget_workers)

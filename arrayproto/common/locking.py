@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Collection, Iterable, Mapping
-from operator import call
+from operator import attrgetter, call
 from typing import Any, TypeVar
 
 from arrayproto.common.hooks import LISTENERS
@@ -12,7 +12,9 @@ _T = TypeVar("_T")
 
 # Held while any graph is extended or planned, and while a GPU's driver is called.
 LOCK = threading.RLock()
-_lock: Any = LOCK  # it has the methods that `threading.Condition` uses, which no stub declares
+
+# These are the methods through which `threading.Condition` gives up all levels of a lock.
+is_owned, leave, come_back = attrgetter("_is_owned", "_release_save", "_acquire_restore")(LOCK)
 
 
 class Claim:
@@ -64,17 +66,17 @@ def _without_the_lock(function: Callable[..., _T], *args: object) -> _T:
     # These iterators are consumed in C, where no signal handler can come between two calls.
     levels: list[object] = []
     outcomes: list[object] = []
-    leave, come_back = map(call, [_lock._release_save]), map(_lock._acquire_restore, levels)
+    leaving, returning = map(call, [leave]), map(come_back, levels)
     try:
-        levels += leave
+        levels += leaving
         return function(*args)
     finally:
-        outcomes += come_back
+        outcomes += returning
 
 
 def unlocked(function: Callable[..., _T], *args: object) -> _T:
     """Call a slow function. Under a claim, other threads can have the lock meanwhile."""
-    is_claimed = threading.get_ident() in CLAIMS.values() and _lock._is_owned()
+    is_claimed = threading.get_ident() in CLAIMS.values() and is_owned()
     if is_claimed and not EXCLUSIVE and not LISTENERS:  # a profile times each kernel alone
         return _without_the_lock(function, *args)
     return function(*args)

@@ -35,7 +35,7 @@ def remember(storage: Holder) -> Reference:
     return reference
 
 
-@compiled.shielded
+@compiled.hook("forget")
 def forget(reference: Reference, storages: dict[Reference, None] = STORAGES) -> None:
     """Drop a storage that has died or has a buffer. The default argument outlives the module."""
     storages.pop(reference, None)

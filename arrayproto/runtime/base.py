@@ -168,7 +168,10 @@ class Backend(ABC):
 
     @property
     def retained_bytes(self) -> int:
-        """The inputs that pending results may keep alive after the program has let go of them."""
+        """The inputs that pending results may keep alive after the program has let go of them.
+
+        The compiled core takes this default for granted, unless the backend is remote.
+        """
         return limits.MAX_RETAINED_BYTES
 
     @property

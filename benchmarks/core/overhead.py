@@ -39,6 +39,23 @@ def tiny_arrays():
     print(f"\nGeometric mean of the ratios: {statistics.geometric_mean(ratios):.1f}\n")
 
 
+RECORDED = ["a * b", "a * 2.0", "np.exp(a)", "a * b + c * a - 2.0", "part * part", "a * single"]
+
+
+def recording():
+    print(
+        "| recorded on 300,000 elements | ns for each operation | NumPy's on ten |\n|---|---|---|"
+    )
+    a, b, c = (ap.wrap(np.linspace(0, 1, 300_000)) for _ in range(3))
+    names = {"np": np, "a": a, "b": b, "c": c, "part": a[1:], "single": ap.evaluate(a.astype("f"))}
+    for statement in RECORDED:
+        timers = timeit.Timer(statement, globals=names), timer_for("a * b", np.array)
+        ours, numpys = np.min([[t.timeit(1000) / 1000 for t in timers] for _ in range(50)], axis=0)
+        ours /= max(sum(map(statement.count, "*+-")), 1)
+        print(f"| `{statement}` | {ours * 1e9:.0f} | {ours / numpys:.1f} |")
+    print()
+
+
 def relax(x, y, steps):
     for _ in range(steps):
         x = 0.5 * x + y
@@ -76,5 +93,6 @@ def growing_sizes():
 
 if __name__ == "__main__":
     tiny_arrays()
+    recording()
     long_loop()
     growing_sizes()

@@ -14,6 +14,7 @@ from support import COMPILED, assert_same, run_python, tuned
 
 import arrayproto as ap
 import arrayproto.numpy as anp
+from arrayproto.backends.interface import shortcuts
 from arrayproto.common import compiled
 from arrayproto.core import tape
 from arrayproto.runtime.cpu.buffer import HostBuffer
@@ -90,6 +91,20 @@ def test_stores_give_numpys_bits(statement, dtype, rows, threads, rng):
             a[0, 0], b[0, 0] = start[:, 0, 0]  # a storage has to be opened before a store can wait
             exec(statement, {"np": np, "a": a[:64], "b": b[:64]})
             assert_same((a, b), tuple(want))
+            wait_for_compiles()
+
+
+@pytest.mark.parametrize("dtype", "fd")
+@pytest.mark.parametrize("ufunc", shortcuts._STEADY)
+def test_transcendental_functions_give_numpys_bits(ufunc, dtype, rng):
+    def program(a):
+        a[1:, ::2] = ufunc(a[1:, ::2] * 1)
+        return ufunc(a) * a[0], ufunc(a[::-1]), ufunc(a.ravel()[3:] / 7) + 1, ufunc(a, out=a)
+
+    data = (rng.standard_normal((61, 67)) ** 5).astype(dtype)
+    with tuned(COMPILED | SHARED), ap.config(threads=3), np.errstate(all="ignore"):
+        for _ in range(2):
+            assert_same(program(ap.wrap(data)), program(data.copy()))
             wait_for_compiles()
 
 

@@ -325,10 +325,11 @@ def test_a_signal_that_raises_leaves_a_stencil_at_a_whole_step():
 
 
 @pytest.mark.skipif(not compiled.IS_ON, reason="needs the compiled core")
-@pytest.mark.parametrize("finaliser", ["__del__", "forget"])
+@pytest.mark.parametrize("finaliser", ["__del__", "_drop_if_unseen"])
 def test_a_finaliser_does_not_swallow_a_signal(finaliser):
     x = ap.wrap(np.ones(N), "cpu")
-    arrays = [ap.evaluate(x + 1), x + 2]
+    arrays = [ap.evaluate(x + 1), ap.evaluate(x + 2)]
+    arrays[1] += 1
 
     def interrupt(frame, event, arg):
         if event == "call" and frame.f_code.co_name == finaliser:

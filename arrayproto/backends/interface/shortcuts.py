@@ -32,18 +32,28 @@ else:
 
 _COMPARISONS = np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal
 
-# On real numbers, these give the same bits whichever instructions their loops choose.
-_EXACT = frozenset(
-    [
-        *(np.add, np.subtract, np.multiply, np.divide, np.sqrt, np.square, np.negative),
-        *(np.absolute, np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert),
-        *(np.logical_and, np.logical_or, np.logical_not, *_COMPARISONS),
-    ]
-)
 
-# These do too where a tie between zeros goes to the second operand, as it does in our kernels.
+class Bits(IntEnum):
+    """What the last bits of a ufunc's results depend on, for real numbers."""
+
+    VARYING = 0  # on how the elements are cut into rows, as far as we know
+    STEADY = 1  # on whether a row has gaps, by which NumPy's loop chooses its instructions
+    EXACT = 2  # on nothing, so that a kernel gives the same
+
+
+_EXACT: list[np.ufunc] = [
+    *(np.add, np.subtract, np.multiply, np.divide, np.sqrt, np.square, np.negative),
+    *(np.absolute, np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert),
+    *(np.logical_and, np.logical_or, np.logical_not, *_COMPARISONS),
+]
+# In our kernels a tie between zeros goes to the second operand, as in NumPy on most processors.
 if np.signbit(np.maximum([0.0, -0.0], [-0.0, 0.0])).tolist() == [True, False]:
-    _EXACT |= {np.maximum, np.minimum}
+    _EXACT += np.maximum, np.minimum
+_STEADY = [
+    *(np.exp, np.exp2, np.expm1, np.log, np.log2, np.log10, np.log1p, np.cbrt, np.sin, np.cos),
+    *(np.tan, np.arcsin, np.arccos, np.arctan, np.sinh, np.cosh, np.tanh, np.floor, np.ceil),
+]
+_BITS = dict.fromkeys(_EXACT, Bits.EXACT) | dict.fromkeys(_STEADY, Bits.STEADY)
 
 # Given an ndarray, these do the same as its method, but spend a microsecond in Python first.
 _AS_METHODS: dict[Function, Function] = {
@@ -162,7 +172,7 @@ def with_compiled_core(array_type: _T) -> _T:
         overrides=OVERRIDES,
         counts=fallback.COUNTS,
         ufuncs=ufuncs,
-        loops={ufunc: bytearray(blank + bytes([ufunc in _EXACT])) for ufunc in ufuncs.values()},
+        loops={f: bytearray([*blank, _BITS.get(f, Bits.VARYING)]) for f in ufuncs.values()},
         find_loop=_find_loop,
         plans=_plans,
         find_plan=_find_plan,

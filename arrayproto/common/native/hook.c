@@ -23,6 +23,7 @@ static const struct {
     {"walk", try_walk, 0},
     {"outline", try_outline, 0},
     {"arguments", try_arguments, 0},
+    {"forget", try_forget, 0},
     {"span", try_span, 0},
     {"is_stale", try_is_stale, 0},
     {"address", try_address, 0},

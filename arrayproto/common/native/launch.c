@@ -20,7 +20,8 @@ typedef struct {
 static void help(Team *team, int member, char *scratch)
 {
     Job *job = (Job *)team;
-    char *larger = job->scratch_bytes > SCRATCH_BYTES ? malloc(job->scratch_bytes + CACHE_LINE) : NULL;
+    char *larger =
+        job->scratch_bytes > SCRATCH_BYTES ? malloc(job->scratch_bytes + CACHE_LINE) : NULL;
     if (larger || job->scratch_bytes <= SCRATCH_BYTES)
         job->drive(job->words, larger ? cache_aligned(larger) : scratch, job->allowance, 0);
     free(larger);
@@ -75,8 +76,14 @@ typedef struct {
     Word frame[MAX_FRAME_WORDS], *streams;
 } Launch;
 
-static PyObject *field(const Launch *launch, int number) { return PyTuple_GET_ITEM(launch->recipe, number); }
-static Word word_in(const Launch *launch, int number) { return PyLong_AsLongLong(field(launch, number)); }
+static PyObject *field(const Launch *launch, int number)
+{
+    return PyTuple_GET_ITEM(launch->recipe, number);
+}
+static Word word_in(const Launch *launch, int number)
+{
+    return PyLong_AsLongLong(field(launch, number));
+}
 
 /* Return 1 if an `AutoDevice`'s buffer has never been a candidate for another device, 0 or -1. */
 static int stays_on_host(PyObject *buffer)
@@ -91,7 +98,8 @@ static int add_address(const Launch *launch, PyObject *buffer, Word *word)
     int status = launch->is_auto_placed ? stays_on_host(buffer) : 1;
     if (status != 1)
         return status;
-    PyObject *host = launch->is_auto_placed ? PyObject_GetAttr(buffer, names.host) : Py_NewRef(buffer);
+    PyObject *host =
+        launch->is_auto_placed ? PyObject_GetAttr(buffer, names.host) : Py_NewRef(buffer);
     if (host == Py_None)
         Py_SETREF(host, PyObject_CallMethodNoArgs(buffer, names.on_host));
     PyObject *address = host ? PyObject_GetAttr(host, names.address) : NULL;
@@ -187,7 +195,8 @@ static PyObject *run(Launch *launch, Py_ssize_t threads, PyObject *overwrite)
     Word words[JOB_WORDS];
     memcpy(words, PyBytes_AS_STRING(field(launch, JOB)), sizeof words - sizeof *words);
     words[JOB_WORDS - 1] = (Word)(npy_intp)launch->frame;
-    Job job = {.drive = (void *)(npy_intp)word_in(launch, DRIVER), .words = words, .threads = threads};
+    Job job = {
+        .drive = (void *)(npy_intp)word_in(launch, DRIVER), .words = words, .threads = threads};
     job.scratch_bytes = (Py_ssize_t)word_in(launch, SCRATCH);
     job.allowance = overwrite == Py_None ? word_in(launch, ALLOWANCE) : -1;
     char *scratch = malloc(job.scratch_bytes + CACHE_LINE);
@@ -229,7 +238,8 @@ PyObject *try_step(PyObject *data, PyObject *const *args, Py_ssize_t count, PyOb
     PyObject *generator = prepared ? PyObject_GetAttr(args[0], names.generator) : NULL;
     launch.recipe = generator ? Py_XNewRef(PyDict_GetItem(prepared, generator)) : NULL;
     PyObject *result = generator ? MISS : NULL;
-    if (launch.recipe && launch.recipe != Py_None && !(launch.is_auto_placed && PyDict_GetItem(prepared, PyTuple_GET_ITEM(data, 0))))
+    if (launch.recipe && launch.recipe != Py_None &&
+        !(launch.is_auto_placed && PyDict_GetItem(prepared, PyTuple_GET_ITEM(data, 0))))
         result = run_recipe(&launch, args[0], args[1], args[3]);
     Py_XDECREF(launch.recipe);
     Py_XDECREF(generator);

@@ -1,25 +1,25 @@
 /* The library's lock, whose rules are in common/locking.py. */
 #include "native.h"
 
-/* Return 1 if the lock was free or this thread's, 0 if another thread has it, and -1 for an error. */
+/* Return 1 if the lock was free or this thread's, 0 if another thread has it, and -1 for an error.
+ */
 int try_lock(void)
 {
-    return comes_to(PyObject_CallMethodOneArg(linked.lock, names.acquire, Py_False), Py_True);
+    return comes_to(PyObject_CallOneArg(linked.acquire, Py_False), Py_True);
 }
 
 /* Call a method of the lock. An error that has been raised already is kept. */
-static int call_lock(PyObject *name, PyObject *argument)
+static int call_lock(PyObject *method, PyObject *argument)
 {
     PyObject *type, *error, *traceback;
     PyErr_Fetch(&type, &error, &traceback);
-    PyObject *args[] = {linked.lock, argument};
-    int status = comes_to(PyObject_VectorcallMethod(name, args, argument ? 2 : 1, NULL), Py_None);
+    int status = call_for_effect(method, argument);
     if (type)
         PyErr_Restore(type, error, traceback);
     return status < 0 ? -1 : 0;
 }
 
-int unlock(void) { return call_lock(names.release, NULL); }
+int unlock(void) { return call_lock(linked.release, NULL); }
 
 static bool has_claim(void)
 {
@@ -34,15 +34,15 @@ static bool has_claim(void)
 PyObject *leave_lock(void)
 {
     if (PySet_GET_SIZE(linked.exclusive) || !has_claim() ||
-        comes_to(PyObject_CallMethodNoArgs(linked.lock, names._is_owned), Py_True) != 1)
+        comes_to(PyObject_CallNoArgs(linked.is_owned), Py_True) != 1)
         return NULL;
-    PyObject *levels = PyObject_CallMethodNoArgs(linked.lock, names._release_save);
+    PyObject *levels = PyObject_CallNoArgs(linked.leave);
     PyErr_Clear();
     return levels;
 }
 
 void return_to_lock(PyObject *levels)
 {
-    call_lock(names._acquire_restore, levels);
+    call_lock(linked.come_back, levels);
     Py_DECREF(levels);
 }

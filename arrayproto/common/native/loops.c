@@ -10,8 +10,10 @@
 #define FEW_ROWS 64
 #define LONG_ROW 32 /* NumPy's buffers are quicker for many rows that are shorter. */
 
+enum { VARYING, STEADY, EXACT }; /* This is `Bits` in backends/interface/shortcuts.py. */
+
 /* Each of NumPy's ufuncs has a table with one byte for each pair of kinds, which Python fills in as
- * they occur. One more byte says whether it is exact on real numbers. Return 1, 0 or -1. */
+ * they occur. One more byte has its `Bits` on real numbers. Return 1, 0 or -1. */
 int find_loop(PyObject *object, int first_kind, int second_kind, Loop *loop)
 {
     PyObject *table = PyDict_GetItemWithError(linked.loops, object);
@@ -37,7 +39,9 @@ int find_loop(PyObject *object, int first_kind, int second_kind, Loop *loop)
     loop->function = ufunc->functions[position];
     loop->data = ufunc->data ? ufunc->data[position] : NULL;
     loop->types = ufunc->types + position * ufunc->nargs;
-    loop->is_exact = entries[KINDS * KINDS] && !PyTypeNum_ISCOMPLEX(loop->types[0]);
+    int bits = PyTypeNum_ISCOMPLEX(loop->types[0]) ? VARYING : entries[KINDS * KINDS];
+    loop->is_exact = bits == EXACT;
+    loop->is_steady = bits != VARYING;
     return 1;
 }
 

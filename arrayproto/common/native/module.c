@@ -27,7 +27,8 @@ static PyObject *link_python(PyObject *module, PyObject *args, PyObject *options
     LINKED(TAKE)
     if (options == NULL || taken < PyDict_GET_SIZE(options))
         return PyErr_Format(PyExc_ImportError, "the compiled core is out of date; build it again");
-    if (PyDict_GetItemString(options, "ufuncs") && (prepare_operators() < 0 || prepare_shortcuts() < 0))
+    if (PyDict_GetItemString(options, "ufuncs") &&
+        (prepare_operators() < 0 || prepare_shortcuts() < 0))
         return NULL;
     Py_RETURN_NONE;
 }
@@ -48,7 +49,8 @@ static PyMethodDef functions[] = {
      "Return an array of one of our types."},
     {"observe", observe, METH_O,
      "Make each assignment to an instance's attributes revoke what the core knows of it."},
-    {"run_job", run_job, METH_VARARGS, "Run the chunks of a job that are left, on several threads."},
+    {"run_job", run_job, METH_VARARGS,
+     "Run the chunks of a job that are left, on several threads."},
     {NULL},
 };
 

@@ -32,24 +32,24 @@ static inline bool is_result(PyObject *value) { return value != NULL && value !=
 
 /* What Python's modules hand to `link`, by keyword. */
 #define LINKED(X) \
-    X(limits) X(listeners) X(main_thread) X(settings) X(setting_blocks) X(lock) X(claims) \
-    X(exclusive) X(meter) X(node_share) X(load_op) X(scalar_op) X(view_op) X(scalar) X(cast) \
-    X(phantom_origin) X(computes_anything) X(finished) X(pending) X(forget) X(queue) X(batch_type) \
-    X(limit_pending) X(enforce_caps) X(store) X(general) X(overrides) X(counts) X(loops) \
-    X(find_loop) X(plans) X(find_plan) X(rewrap) X(counts_on_ndarrays) X(ufuncs) X(warnings) \
-    X(error_state) X(wanted_warnings) X(report) X(tape_kernels) X(compile_tape)
+    X(limits) X(listeners) X(main_thread) X(settings) X(setting_blocks) X(acquire) X(release) \
+    X(is_owned) X(leave) X(come_back) X(claims) X(exclusive) X(meter) X(node_share) X(cast_op) \
+    X(load_op) X(scalar_op) X(view_op) X(scalar) X(phantom_origin) X(computes_anything) \
+    X(finished) X(pending) X(forget) X(queue) X(batch_type) X(limit_pending) X(enforce_caps) \
+    X(store) X(general) X(overrides) X(counts) X(loops) X(find_loop) X(plans) X(find_plan) \
+    X(rewrap) X(counts_on_ndarrays) X(ufuncs) X(warnings) X(error_state) X(wanted_warnings) \
+    X(report) X(tape_kernels) X(compile_tape)
 
 #define NAMES(X) \
     X(LAZY_SIZE) X(LAUNCH_SIZE) X(DEFERRED_SIZE) X(SHARE_SIZE) X(COMPILE_SECONDS) \
-    X(LOAD_LLVM_SECONDS) X(MAX_DEPTH) X(MAX_PENDING) X(threads) X(pool_bytes) X(acquire) \
-    X(release) X(_is_owned) X(_release_save) X(_acquire_restore) X(sizes) X(is_auto_placed) \
-    X(is_remote) X(location) X(computes_on_host) X(kernel_threads) X(retained_bytes) \
-    X(can_compute) X(generator) X(prepare_for_writing) X(is_shared) X(is_pending) X(nbytes) \
-    X(address) X(host) X(on_host) X(site) X(account) X(is_new) X(_idle) X(prepared) X(reasons) \
-    X(actions) X(writes) X(is_open) X(filters) X(_read) X(_plan) X(out) X(where) X(device) \
-    X(like) X(array) X(indices) X(overwrite_input) X(reduce) X(outer) X(at) X(shape) X(__call__) \
-    X(__name__) X(__getitem__) X(__setitem__) X(__delitem__) X(__iter__) X(__bool__) X(__int__) \
-    X(__float__) X(__index__)
+    X(LOAD_LLVM_SECONDS) X(MAX_DEPTH) X(MAX_PENDING) X(MAX_RETAINED_BYTES) X(threads) \
+    X(pool_bytes) X(sizes) X(is_auto_placed) X(is_remote) X(location) X(computes_on_host) \
+    X(kernel_threads) X(retained_bytes) X(can_compute) X(generator) X(prepare_for_writing) \
+    X(is_shared) X(is_pending) X(nbytes) X(address) X(host) X(on_host) X(site) X(account) \
+    X(is_new) X(_idle) X(prepared) X(reasons) X(actions) X(writes) X(is_open) X(filters) X(_read) \
+    X(_plan) X(out) X(where) X(device) X(like) X(array) X(indices) X(overwrite_input) X(reduce) \
+    X(outer) X(at) X(shape) X(__call__) X(__name__) X(__getitem__) X(__setitem__) X(__delitem__) \
+    X(__iter__) X(__bool__) X(__int__) X(__float__) X(__index__)
 
 #define AS_FIELD(name) PyObject *name;
 extern struct Linked {
@@ -330,7 +330,8 @@ typedef struct {
     PyUFuncGenericFunction function;
     void *data;
     const char *types;
-    bool is_exact; /* Its bits do not depend on how the elements are cut into rows. */
+    bool is_exact;  /* Its bits do not depend on how the elements are cut into rows. */
+    bool is_steady; /* That holds at least while the rows have no gaps. */
 } Loop;
 
 int find_loop(PyObject *ufunc, int first_kind, int second_kind, Loop *loop);
@@ -370,7 +371,7 @@ extern PyTypeObject *IteratorType;
 
 typedef PyObject *Attempt(PyObject *data, PyObject *const *args, Py_ssize_t count, PyObject *keys);
 Attempt try_ufunc, try_function, try_method, try_conversion, try_maker, try_finaliser;
-Attempt try_node, try_walk, try_outline, try_arguments, try_span, try_is_stale;
+Attempt try_node, try_walk, try_outline, try_arguments, try_forget, try_span, try_is_stale;
 Attempt try_address, try_offset, try_take, try_give_back, try_step;
 PyObject *run_job(PyObject *module, PyObject *args);
 PyObject *take_error(void);

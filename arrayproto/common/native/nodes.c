@@ -25,13 +25,14 @@ PyObject *mirror(PyObject *module, PyObject *kind)
 {
 #define CHECK_SLOT(T, name) &&has_slot(kind, #name, offsetof(T, name))
 #define CHECK_CLASS(T) \
-    if (PyType_Check(kind) && !strcmp(((PyTypeObject *)kind)->tp_name, #T) T##_SLOTS(CHECK_SLOT, T)) { \
+    if (PyType_Check(kind) && !strcmp(((PyTypeObject *)kind)->tp_name, #T) \
+                                  T##_SLOTS(CHECK_SLOT, T)) { \
         T##Type = (PyTypeObject *)Py_NewRef(kind); \
         Py_RETURN_NONE; \
     }
     MIRRORED(CHECK_CLASS)
-    return PyErr_Format(PyExc_ImportError, "the compiled core is out of date with %R; build it again",
-                        kind);
+    return PyErr_Format(PyExc_ImportError,
+                        "the compiled core is out of date with %R; build it again", kind);
 }
 
 bool has_values(PyObject *tuple, const npy_intp *values, int count)
@@ -47,21 +48,33 @@ bool has_values(PyObject *tuple, const npy_intp *values, int count)
 /* A program has few shapes and strides at a time, so the latest tuples are used again. */
 PyObject *tuple_of(const npy_intp *values, int count)
 {
-    static PyObject *recent[61];
-    npy_uintp hash = 0;
+    static struct Recent {
+        PyObject *tuple;
+        npy_intp values[MAX_AXES];
+    } recent[64];
+    npy_uint64 hash = 0;
     for (int i = 0; i < count; i++)
-        hash = hash * 31 + (npy_uintp)values[i];
-    PyObject **place = &recent[hash % Py_ARRAY_LENGTH(recent)];
-    if (has_values(*place, values, count))
-        return Py_NewRef(*place);
+        hash = (hash + (npy_uint64)values[i]) * 0x9E3779B97F4A7C15u;
+    struct Recent *place = &recent[hash >> 58];
+    bool is_known = place->tuple && PyTuple_GET_SIZE(place->tuple) == count;
+    for (int i = 0; is_known && i < count; i++)
+        is_known = place->values[i] == values[i];
+    if (is_known)
+        return Py_NewRef(place->tuple);
     PyObject *tuple = PyArray_IntTupleFromIntp(count, values);
-    Py_XSETREF(*place, Py_XNewRef(tuple));
+    for (int i = 0; i < count; i++)
+        place->values[i] = values[i];
+    Py_XSETREF(place->tuple, Py_XNewRef(tuple));
     return tuple;
 }
 
 int add_to_meter(PyObject **field, double share)
 {
-    PyObject *sum = PyFloat_FromDouble(PyFloat_AsDouble(*field) + share);
+    if (Py_REFCNT(*field) == 1) {
+        ((PyFloatObject *)*field)->ob_fval += share;
+        return 0;
+    }
+    PyObject *sum = PyFloat_FromDouble(PyFloat_AS_DOUBLE(*field) + share);
     if (sum)
         Py_SETREF(*field, sum);
     return sum ? 0 : -1;
@@ -84,7 +97,7 @@ static int fill_node(Node *node, PyObject *op, PyObject *args, const Layout *lay
         Node *arg = (Node *)PyTuple_GET_ITEM(args, i);
         long below = PyLong_AsLong(arg->depth);
         depth = Py_MAX(depth, below + 1);
-        since = PyFloat_AsDouble(arg->since) < PyFloat_AsDouble(since) ? arg->since : since;
+        since = PyFloat_AS_DOUBLE(arg->since) < PyFloat_AS_DOUBLE(since) ? arg->since : since;
         if (arg->version != zero) {
             version = later_of(version, arg->version);
             after = later_of(after, arg->after);
@@ -110,7 +123,8 @@ static int fill_node(Node *node, PyObject *op, PyObject *args, const Layout *lay
 /* This takes over the reference to `args`, and passes a NULL among its arguments on. */
 Node *new_node(PyObject *op, PyObject *args, const Layout *layout, PyObject *param, int warns)
 {
-    PyObject *mask = args && layout->shape && layout->strides && param ? PyLong_FromLong(warns) : NULL;
+    PyObject *mask =
+        args && layout->shape && layout->strides && param ? PyLong_FromLong(warns) : NULL;
     Node *node = mask ? (Node *)NodeType->tp_alloc(NodeType, 0) : NULL;
     if (node && fill_node(node, op, args, layout, param, mask) < 0)
         Py_CLEAR(node);

@@ -70,7 +70,8 @@ int bind_loop(const Operands *given, Loop *loop, Cell *number)
 
 bool can_take(PyArrayObject *view, const Region *target, const Operands *given)
 {
-    return target->ndim == given->ndim && PyArray_CompareLists(target->shape, given->shape, given->ndim) &&
+    return target->ndim == given->ndim &&
+           PyArray_CompareLists(target->shape, given->shape, given->ndim) &&
            has_plain_numbers(view) && is_freely_writeable(view) && has_rows_in_order(target, view);
 }
 

@@ -4,7 +4,10 @@
 /* What the hooks hold. The blocks are in a dict, by their identity, the oldest first. */
 enum { ALIGNMENT, SMALLEST_POOLED, MOST_BLOCKS };
 
-static npy_intp constant(PyObject *data, int field) { return PyLong_AsSsize_t(PyTuple_GET_ITEM(data, field)); }
+static npy_intp constant(PyObject *data, int field)
+{
+    return PyLong_AsSsize_t(PyTuple_GET_ITEM(data, field));
+}
 
 PyObject *try_take(PyObject *data, PyObject *const *args, Py_ssize_t count, PyObject *keys)
 {
@@ -12,7 +15,8 @@ PyObject *try_take(PyObject *data, PyObject *const *args, Py_ssize_t count, PyOb
     if (count != 2 || !read_index(args[1], &nbytes) || nbytes > NPY_MAX_INTP / 2 ||
         (nbytes += constant(data, ALIGNMENT)) < constant(data, SMALLEST_POOLED))
         return MISS;
-    PyObject *idle = PyObject_GetAttr(args[0], names._idle), *key, *block, *found = NULL, *result = MISS;
+    PyObject *idle = PyObject_GetAttr(args[0], names._idle), *key, *block, *found = NULL,
+             *result = MISS;
     if (idle == NULL)
         return NULL;
     for (Py_ssize_t at = 0; PyDict_Next(idle, &at, &key, &block);) {

@@ -11,6 +11,29 @@ typedef struct {
     PyArray_Descr *dtype;
 } Elements;
 
+/* What follows from the class of a backend. The last answer is kept. */
+typedef struct {
+    PyObject *type;
+    bool is_remote, computes_anything;
+} Traits;
+
+static Traits traits_of(PyObject *backend)
+{
+    static Traits last;
+    PyObject *type = (PyObject *)Py_TYPE(backend);
+    if (type == last.type)
+        return last;
+    Traits traits = {Py_NewRef(type), is_true(type, names.is_remote) != 0};
+    PyErr_Clear();
+    traits.computes_anything =
+        has_attribute(type, names.can_compute, linked.computes_anything) == 1;
+    PyErr_Clear();
+    PyObject *before = last.type;
+    last = traits;
+    Py_XDECREF(before);
+    return traits;
+}
+
 static bool elements_of(PyArrayObject *view, Elements *elements)
 {
     PyObject *origin = PyArray_BASE(view);
@@ -52,8 +75,11 @@ static Node *node_of(PyObject *op, PyObject *args, const Elements *elements, int
 static int count_as_opened(Storage *storage)
 {
     Meter *meter = (Meter *)linked.meter;
-    double share = real_attribute(storage->buffer, names.nbytes);
-    if (share < 0 || (share /= real_attribute(storage->backend, names.retained_bytes)) < 0)
+    double allowed = traits_of(storage->backend).is_remote
+                         ? real_attribute(storage->backend, names.retained_bytes)
+                         : limit_named(names.MAX_RETAINED_BYTES);
+    double share = allowed < 0 ? -1 : real_attribute(storage->buffer, names.nbytes) / allowed;
+    if (share < 0)
         return -1;
     return add_to_meter(&meter->opened, share) < 0 ? -1 : add_to_meter(&meter->reading, share);
 }
@@ -134,43 +160,10 @@ static PyObject *node_for(Array *array, PyArrayObject *view)
     return node;
 }
 
-static PyObject *argument_for(const Operands *given, int i, const Loop *loop, const Cell *number,
-                              int warns)
-{
-    PyArray_Descr *dtype = dtype_of(loop->types[i]);
-    if (given->views[i] == NULL) {
-        PyObject *bytes = PyBytes_FromStringAndSize(number->bytes, PyDataType_ELSIZE(dtype));
-        PyObject *node =
-            bytes ? PyObject_Vectorcall(linked.scalar, (PyObject *[]){bytes, (PyObject *)dtype}, 2, NULL)
-                  : NULL;
-        Py_XDECREF(bytes);
-        return node;
-    }
-    PyObject *node = node_for((Array *)given->values[i], given->views[i]);
-    if (is_result(node) && given->kinds[i] != loop->types[i])
-        Py_SETREF(node, PyObject_CallFunction(linked.cast, "OOi", node, dtype, warns));
-    return node;
-}
-
-static int can_compute(const Operands *given, const Loop *loop)
-{
-    PyObject *backend = given->prototype->backend;
-    PyObject *method = PyObject_GetAttr((PyObject *)Py_TYPE(backend), names.can_compute);
-    int status = method ? method == linked.computes_anything : -1;
-    if (status == 0) {
-        PyObject *answer = PyObject_CallFunction(
-            method, "OON", backend, given->ufunc,
-            PyTuple_Pack(given->count, dtype_of(loop->types[0]), dtype_of(loop->types[1])));
-        status = answer ? PyObject_IsTrue(answer) : -1;
-        Py_XDECREF(answer);
-    }
-    Py_XDECREF(method);
-    return status;
-}
-
 /* Lay the result out as `layout.elementwise_layout` does. */
-static void lay_out(const Operands *given, Elements *result)
+static void lay_out(const Operands *given, int type, Elements *result)
 {
+    *result = (Elements){.ndim = given->ndim, .shape = given->shape, .dtype = dtype_of(type)};
     int inner_first[MAX_AXES], count = 0;
     for (int axis = given->ndim - 1; axis >= 0; axis--) {
         int place = count;
@@ -178,8 +171,9 @@ static void lay_out(const Operands *given, Elements *result)
             int other = inner_first[position], votes = 0, vetoes = 0;
             for (int i = 0; i < given->count; i++)
                 if (given->strides[i][axis] && given->strides[i][other])
-                    ++*(Py_ABS(given->strides[i][axis]) < Py_ABS(given->strides[i][other]) ? &votes
-                                                                                           : &vetoes);
+                    ++*(Py_ABS(given->strides[i][axis]) < Py_ABS(given->strides[i][other])
+                            ? &votes
+                            : &vetoes);
             if (vetoes)
                 break;
             place = votes ? position : place;
@@ -192,6 +186,55 @@ static void lay_out(const Operands *given, Elements *result)
         result->strides[inner_first[position]] = stride;
 }
 
+/* Take over an operand's node, and do as `nodes.cast` does. */
+static PyObject *cast(PyObject *node, const Operands *given, int i, int type, int warns)
+{
+    Operands alone;
+    Elements elements;
+    PyObject *result = MISS;
+    if (take_operands(name_operands(&alone, NULL, given->prototype, given->values[i], NULL))) {
+        lay_out(&alone, type, &elements);
+        result = (PyObject *)node_of(linked.cast_op, PyTuple_Pack(1, node), &elements, warns);
+    }
+    Py_DECREF(node);
+    return result;
+}
+
+static PyObject *argument_for(const Operands *given, int i, const Loop *loop, const Cell *number,
+                              int warns)
+{
+    PyArray_Descr *dtype = dtype_of(loop->types[i]);
+    if (given->views[i] == NULL) {
+        PyObject *bytes = PyBytes_FromStringAndSize(number->bytes, PyDataType_ELSIZE(dtype));
+        PyObject *node =
+            bytes ? PyObject_Vectorcall(linked.scalar, (PyObject *[]){bytes, (PyObject *)dtype}, 2,
+                                        NULL)
+                  : NULL;
+        Py_XDECREF(bytes);
+        return node;
+    }
+    PyObject *node = node_for((Array *)given->values[i], given->views[i]);
+    bool is_alike = given->kinds[i] == loop->types[i] ||
+                    PyArray_EquivTypes(PyArray_DESCR(given->views[i]), dtype);
+    return is_result(node) && !is_alike ? cast(node, given, i, loop->types[i], warns) : node;
+}
+
+static int can_compute(const Operands *given, const Loop *loop)
+{
+    PyObject *backend = given->prototype->backend;
+    if (traits_of(backend).computes_anything)
+        return 1;
+    PyObject *inputs =
+        PyTuple_Pack(given->count, dtype_of(loop->types[0]), dtype_of(loop->types[1]));
+    PyObject *answer =
+        inputs ? PyObject_CallMethodObjArgs(backend, names.can_compute, given->ufunc, inputs, NULL)
+               : NULL;
+    int status = answer ? PyObject_IsTrue(answer) : -1;
+    Py_XDECREF(inputs);
+    Py_XDECREF(answer);
+    return status;
+}
+
 static PyObject *apply(const Operands *given, const Loop *loop, const Cell *number,
                        const Elements *result, int warns)
 {
@@ -200,7 +243,8 @@ static PyObject *apply(const Operands *given, const Loop *loop, const Cell *numb
     while (made < given->count && is_result(node = argument_for(given, made, loop, number, warns)))
         args[made++] = node;
     if (made == given->count)
-        node = (PyObject *)node_of(given->ufunc, PyTuple_Pack(made, args[0], args[1]), result, warns);
+        node =
+            (PyObject *)node_of(given->ufunc, PyTuple_Pack(made, args[0], args[1]), result, warns);
     release_all(args, made);
     return node;
 }
@@ -245,7 +289,18 @@ static Storage *pending_storage(PyObject *backend, Node *value)
     return storage;
 }
 
-static PyObject *pending_array(Array *prototype, Node *node, const Elements *elements, npy_intp size)
+/* The argument is that of `pending.forget`. */
+PyObject *try_forget(PyObject *data, PyObject *const *args, Py_ssize_t count, PyObject *keys)
+{
+    if (count != 1)
+        return MISS;
+    if (PyDict_DelItem(linked.pending, args[0]) < 0)
+        PyErr_Clear();
+    Py_RETURN_NONE;
+}
+
+static PyObject *pending_array(Array *prototype, Node *node, const Elements *elements,
+                               npy_intp size)
 {
     Storage *storage = pending_storage(prototype->backend, node);
     if (storage == NULL)
@@ -253,7 +308,8 @@ static PyObject *pending_array(Array *prototype, Node *node, const Elements *ele
     PyObject *array = new_like(prototype, phantom_view(elements, size));
     if (array)
         Py_SETREF(((Array *)array)->storage, Py_NewRef(storage));
-    double age = PyFloat_AsDouble(((Meter *)linked.meter)->reading) - PyFloat_AsDouble(node->since);
+    double age =
+        PyFloat_AS_DOUBLE(((Meter *)linked.meter)->reading) - PyFloat_AS_DOUBLE(node->since);
     if (array && (age > 1 || PyLong_AsLong(node->depth) > limit_named(names.MAX_DEPTH)) &&
         call_for_effect(linked.enforce_caps, (PyObject *)storage) < 0)
         Py_CLEAR(array);
@@ -266,13 +322,13 @@ static PyObject *pending_array(Array *prototype, Node *node, const Elements *ele
 static int begin_recording(Array *prototype, int *warns)
 {
     flush_tape();
-    int status = is_true(prototype->backend, names.is_remote);
-    if (status < 0 || (*warns = wanted_warnings()) < 0)
-        return status < 0 ? -1 : *warns + 1;
-    *warns = status ? 0 : *warns;
-    if ((status = try_lock()) != 1)
+    if ((*warns = wanted_warnings()) < 0)
+        return *warns + 1;
+    *warns = traits_of(prototype->backend).is_remote ? 0 : *warns;
+    int status = try_lock();
+    if (status != 1)
         return status;
-    bool is_due = PyFloat_AsDouble(((Meter *)linked.meter)->opened) > 1 ||
+    bool is_due = PyFloat_AS_DOUBLE(((Meter *)linked.meter)->opened) > 1 ||
                   PyDict_GET_SIZE(linked.pending) >= limit_named(names.MAX_PENDING);
     if (is_due && call_for_effect(linked.limit_pending, NULL) < 0) {
         unlock();
@@ -307,7 +363,8 @@ static PyObject *stored_in(PyObject *target, PyObject *node)
 {
     if (!is_result(node))
         return node;
-    PyObject *result = target ? PyObject_CallFunctionObjArgs(linked.store, target, node, NULL) : NULL;
+    PyObject *result =
+        target ? PyObject_CallFunctionObjArgs(linked.store, target, node, NULL) : NULL;
     Py_DECREF(node);
     if (result)
         Py_SETREF(result, Py_NewRef(target));
@@ -327,9 +384,8 @@ static PyObject *record_held(const Operands *given, Array *out)
     if (status != 1 || (status = can_compute(given, &loop)) != 1 ||
         (status = begin_recording(given->prototype, &warns)) != 1)
         return status ? NULL : MISS;
-    Elements elements = {.ndim = given->ndim, .shape = given->shape};
-    elements.dtype = dtype_of(loop.types[given->count]);
-    lay_out(given, &elements);
+    Elements elements;
+    lay_out(given, loop.types[given->count], &elements);
     PyObject *result = apply(given, &loop, &number, &elements, warns);
     if (out)
         result = stored_in((PyObject *)out, result);

@@ -4,6 +4,7 @@
 #include "workers.h"
 
 #define BLOCK 512 /* The elements of each temporary, which then stay in the cache. */
+#define LONG_ROW 128
 #define MOST_THREADS 16
 #define MAX_PORTS (MAX_INPUTS + MAX_OPERATIONS + 1)
 #define REMEMBERED_KERNELS 4096
@@ -11,6 +12,7 @@
 /* What NumPy's loops take for one element of one operation, and for one call. */
 #define SECONDS_PER_ELEMENT 0.3e-9
 #define SECONDS_PER_CALL 20e-9
+#define TRANSCENDENTAL_COST 16
 
 /* The tape with as few loops as it allows. Its ports are the inputs, the results and the store. */
 typedef struct {
@@ -96,6 +98,12 @@ static void find_ports(Loops *loops)
                 loops->is_needed[tape.operations[i].args[j]] = true;
 }
 
+static void add_errors(Run *run, int operation, int errors)
+{
+    if ((errors |= PyUFunc_getfperr()))
+        atomic_fetch_or(&run->errors[operation], errors);
+}
+
 static void interpret_block(Run *run, char *const *starts, npy_intp count, char *scratch)
 {
     const Loops *loops = &run->loops;
@@ -120,9 +128,8 @@ static void interpret_block(Run *run, char *const *starts, npy_intp count, char 
                                              : itemsize_of(operation->loop.types[j]);
         }
         operation->loop.function(pointers, &count, steps, operation->loop.data);
-        int errors = PyTypeNum_ISFLOAT(type_of(operation)) ? PyUFunc_getfperr() : 0;
-        if (errors)
-            atomic_fetch_or(&run->errors[i], errors);
+        if (tape.length > 1 && PyTypeNum_ISFLOAT(type_of(operation)))
+            add_errors(run, i, 0);
     }
     int to = loops->port_count - 1, from = tape.length ? loops->port_of[tape.length - 1] : 0;
     if (tape.store.array && from != to)
@@ -227,13 +234,13 @@ static void run_piece(Run *run, int piece, char *scratch)
     if (low[run->cut_loop] == high[run->cut_loop])
         return;
     PyUFunc_clearfperr();
-    if (run->kernel == NULL) {
-        interpret(run, low, high, scratch);
+    if (run->kernel) {
+        add_errors(run, 0, (int)run->kernel->code(run->frame, box, scratch, take_status));
         return;
     }
-    int errors = (int)run->kernel->code(run->frame, box, scratch, take_status);
-    if ((errors |= PyUFunc_getfperr()))
-        atomic_fetch_or(&run->errors[0], errors);
+    interpret(run, low, high, scratch);
+    if (tape.length == 1 && PyTypeNum_ISFLOAT(type_of(tape.operations)))
+        add_errors(run, 0, 0);
 }
 
 /* Each thread has its own piece, whose data stays in its cache. It then takes any that is left. */
@@ -258,6 +265,16 @@ static int threads_for(const Loops *loops)
     double shares = size / limit_named(names.SHARE_SIZE);
     Py_ssize_t allowed = shares < 2 ? 1 : thread_count(tape.backend);
     return (int)Py_MAX(Py_MIN(shares, Py_MIN(allowed, MOST_THREADS)), 1);
+}
+
+/* A brief tape wakes the other threads only if it closely follows another, as in a loop. */
+static bool repays_waking(const Loops *loops, double previous_end)
+{
+    double cost = loops->port_count;
+    for (int i = 0; i < tape.length; i++)
+        cost += tape.operations[i].loop.is_exact ? 1 : TRANSCENDENTAL_COST;
+    double seconds = (double)product_of(loops->extents, loops->rank) * cost * SECONDS_PER_ELEMENT;
+    return seconds > AWAKE_SECONDS / 2 || clock_seconds() - previous_end < AWAKE_SECONDS;
 }
 
 static void run_once(Run *run, const Kernel *kernel, int threads)
@@ -302,19 +319,28 @@ static bool repays_compiling(Kernel *kernel, const Loops *loops)
 void replay(Outcome *outcome)
 {
     static Run run;
+    static double previous_end;
     merge_loops(&run.loops);
     find_ports(&run.loops);
-    int warns = 0, threads = threads_for(&run.loops);
-    for (int i = 0; i < tape.length; i++)
+    int warns = 0, most_threads = threads_for(&run.loops);
+    int threads = most_threads > 1 && repays_waking(&run.loops, previous_end) ? most_threads : 1;
+    bool is_exact = true;
+    for (int i = 0; i < tape.length; i++) {
         warns |= tape.operations[i].warns;
-    /* One operation alone has nothing to gain from a kernel. */
-    PyObject *signature = tape.length > 1 ? signature_of(&run.loops) : NULL;
+        is_exact &= tape.operations[i].loop.is_exact;
+    }
+    /* One operation alone gains nothing from a kernel, unless it takes many calls of its loop. */
+    bool would_gain = tape.length > (run.loops.extents[run.loops.rank - 1] >= LONG_ROW);
+    PyObject *signature = is_exact && would_gain ? signature_of(&run.loops) : NULL;
     PyObject *state = signature ? state_for(signature) : NULL;
     Kernel *kernel = state ? (Kernel *)PyByteArray_AS_STRING(state) : NULL;
     run_once(&run, kernel && kernel->code ? kernel : NULL, threads);
-    /* Only the loops can tell which operation an error comes from, if its inputs are still there. */
+    /* Only the loops can tell which operation an error comes from, if its inputs are still there.
+     */
     if (run.kernel && (run.errors[0] & warns) && !(tape.store.array && tape.store.is_in_place))
         run_once(&run, NULL, threads);
+    if (most_threads > 1)
+        previous_end = clock_seconds();
     outcome->are_errors_pooled = run.kernel != NULL;
     for (int i = 0; i < tape.length; i++)
         outcome->errors[i] = run.errors[run.kernel ? 0 : i];

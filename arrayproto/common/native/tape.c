@@ -81,9 +81,10 @@ static int prepare(Operation *operation, const Operands *given, bool is_target_d
     operation->ufunc = (PyUFuncObject *)given->ufunc;
     operation->args[1] = 0;
     int status = bind_loop(given, &operation->loop, &operation->scalar);
-    if (status == 1 && (!operation->loop.is_exact || operation->loop.types[0] == NPY_HALF ||
-                        type_of(operation) == NPY_HALF))
+    if (status == 1 && (operation->loop.types[0] == NPY_HALF || type_of(operation) == NPY_HALF))
         return 0;
+    if (status == 1 && !operation->loop.is_exact)
+        status = operation->loop.is_steady && PyArray_IS_C_CONTIGUOUS(given->views[0]);
     for (int i = 0; status == 1 && i < given->count; i++)
         if (given->views[i])
             status = given->kinds[i] == operation->loop.types[i]
@@ -100,7 +101,8 @@ static bool are_safe(const Operands *given)
 {
     for (int i = 0; i < given->count; i++) {
         Array *array = (Array *)given->values[i];
-        if (given->views[i] && ((PyObject *)given->views[i] != array->view || !stays_private(array)))
+        if (given->views[i] &&
+            ((PyObject *)given->views[i] != array->view || !stays_private(array)))
             return false;
     }
     return true;
@@ -190,7 +192,8 @@ PyObject *update_on_tape(const Operands *given, Array *out)
 {
     PyArrayObject *view = Py_IS_TYPE(out, Py_TYPE(given->prototype)) ? geometry_of(out) : NULL;
     Region target;
-    if (!view || PyArray_NDIM(view) != given->ndim || !can_take(view, region_of(view, &target), given))
+    if (!view || PyArray_NDIM(view) != given->ndim ||
+        !can_take(view, region_of(view, &target), given))
         return MISS;
     for (int i = 0; i < given->count; i++)
         if (given->views[i] &&
@@ -199,7 +202,8 @@ PyObject *update_on_tape(const Operands *given, Array *out)
     Operation operation;
     int status = prepare(&operation, given, PyArray_IS_C_CONTIGUOUS(view));
     if (status == 1)
-        status = out->view == (PyObject *)view && type_of(&operation) == PyArray_TYPE(view);
+        status = out->view == (PyObject *)view && type_of(&operation) == PyArray_TYPE(view) &&
+                 operation.loop.is_exact;
     bool waits = status == 1 && tape.length && fits_on_tape(given) && may_store_later(out, &target);
     if (status == 1 && !waits)
         status = writable(out);
@@ -222,6 +226,7 @@ int store_by_tape(Array *array, const Region *target, PyObject *value)
         !has_long_rows(&given, false) || is_profiled() || given.size >= lazy_size(array))
         return 0;
     if (tape.length && ((Array *)value)->place_on_tape == tape.length &&
+        tape.operations[tape.length - 1].loop.is_exact &&
         may_store_later(array, target)) {
         close_with_store(view, target);
         return 1;
@@ -291,7 +296,8 @@ static void check_call(PyObject *result)
 }
 
 /* Return, for `core/tape.report`, each ufunc with its errors and those that it should warn of. */
-static PyObject *list_errors(const int *errors, PyObject *const *ufuncs, const int *warns, int count)
+static PyObject *list_errors(const int *errors, PyObject *const *ufuncs, const int *warns,
+                             int count)
 {
     PyObject *list = PyList_New(0);
     for (int i = 0; list && i < count; i++) {
@@ -322,7 +328,8 @@ void run_tape(void)
                                          list_errors(outcome.errors, ufuncs, warns, length),
                                          outcome.are_errors_pooled));
     if (outcome.request)
-        check_call(PyObject_CallFunctionObjArgs(linked.compile_tape, outcome.request, backend, NULL));
+        check_call(
+            PyObject_CallFunctionObjArgs(linked.compile_tape, outcome.request, backend, NULL));
     Py_XDECREF(outcome.request);
     Py_DECREF(backend);
     PyErr_Restore(type, error, traceback);

@@ -2,8 +2,8 @@
  *
  * A result has its memory from the start, and only lacks its values. Anything that touches the
  * elements of any array runs the whole tape first, so nothing else can tell that it exists. By then
- * the temporaries of an expression have died, and are never stored. Only exact operations are
- * deferred, so the bits do not depend on how the tape runs. A store may be the last entry. */
+ * the temporaries of an expression have died, and are never stored. An operation is deferred only
+ * if its bits do not depend on how the tape runs. A store may be the last entry. */
 #ifndef ARRAYPROTO_TAPE_H
 #define ARRAYPROTO_TAPE_H
 
@@ -70,7 +70,7 @@ static inline void flush_tape(void)
 typedef struct {
     int errors[MAX_OPERATIONS]; /* The floating-point errors of each operation. */
     bool are_errors_pooled;     /* Each has those of all, since they could not be told apart. */
-    PyObject *request;          /* A new reference to a signature that is worth compiling, or NULL. */
+    PyObject *request; /* A new reference to a signature that is worth compiling, or NULL. */
 } Outcome;
 
 /* Compute the live results, and do the store. */

@@ -69,7 +69,8 @@ static int append_all(PyObject *list, PyObject *const *items, int count)
 static int outline_load(Outline *outline, Node *node, Node *base)
 {
     PyObject *place = Py_BuildValue("NN", Py_NewRef(base), Py_NewRef(offset_of(node)));
-    int status = append_all(outline->parts, (PyObject *[]){node->shape, node->strides, node->dtype}, 3);
+    int status =
+        append_all(outline->parts, (PyObject *[]){node->shape, node->strides, node->dtype}, 3);
     status = status ? status : append_number(outline->parts, outline->places, place);
     Py_XDECREF(place);
     return status;
@@ -77,11 +78,13 @@ static int outline_load(Outline *outline, Node *node, Node *base)
 
 static int outline_operation(Outline *outline, Node *node)
 {
-    PyObject *owner = node->owner == Py_None ? Py_NewRef(Py_None) : PyObject_CallNoArgs(node->owner);
+    PyObject *owner =
+        node->owner == Py_None ? Py_NewRef(Py_None) : PyObject_CallNoArgs(node->owner);
     if (owner == NULL)
         return -1;
-    PyObject *recipe[] = {node->op,    node->shape, node->strides,  node->dtype,
-                          node->param, node->warns, node->computed, owner == Py_None ? Py_False : Py_True};
+    PyObject *recipe[] = {
+        node->op,    node->shape, node->strides,  node->dtype,
+        node->param, node->warns, node->computed, owner == Py_None ? Py_False : Py_True};
     int status = append_all(outline->parts, recipe, Py_ARRAY_LENGTH(recipe));
     Py_DECREF(owner);
     for (Py_ssize_t i = 0; status == 0 && i < arity(node); i++) {
@@ -97,7 +100,8 @@ static int fill_outline(Outline *outline)
     int status = 0;
     for (Py_ssize_t i = 0; status == 0 && i < PyList_GET_SIZE(outline->graph); i++) {
         PyObject *root = PyList_GET_ITEM(outline->graph, i);
-        status = Py_IS_TYPE(root, NodeType) ? append_number(outline->parts, outline->numbers, root) : 1;
+        status =
+            Py_IS_TYPE(root, NodeType) ? append_number(outline->parts, outline->numbers, root) : 1;
     }
     if (status == 0 && PyDict_GET_SIZE(outline->numbers) < PyList_GET_SIZE(outline->graph))
         return 1;
@@ -108,23 +112,28 @@ static int fill_outline(Outline *outline)
         else
             status = base ? outline_load(outline, node, base) : outline_operation(outline, node);
     }
-    return status ? status : PyList_SetSlice(outline->parts, PY_SSIZE_T_MAX, PY_SSIZE_T_MAX, outline->edges);
+    return status ? status
+                  : PyList_SetSlice(outline->parts, PY_SSIZE_T_MAX, PY_SSIZE_T_MAX, outline->edges);
 }
 
 PyObject *try_outline(PyObject *data, PyObject *const *args, Py_ssize_t count, PyObject *keys)
 {
     if (count != 1 || !is_container(args[0]))
         return MISS;
-    Outline outline = {PySequence_List(args[0]), PyList_New(0), PyList_New(0), PyDict_New(), PyDict_New()};
-    PyObject *held[] = {outline.graph, outline.parts, outline.edges, outline.numbers, outline.places};
+    Outline outline = {PySequence_List(args[0]), PyList_New(0), PyList_New(0), PyDict_New(),
+                       PyDict_New()};
+    PyObject *held[] = {outline.graph, outline.parts, outline.edges, outline.numbers,
+                        outline.places};
     int status = PyErr_Occurred() ? -1 : fill_outline(&outline);
-    PyObject *result = status ? NULL : Py_BuildValue("NO", PyList_AsTuple(outline.parts), outline.graph);
+    PyObject *result =
+        status ? NULL : Py_BuildValue("NO", PyList_AsTuple(outline.parts), outline.graph);
     for (size_t i = 0; i < Py_ARRAY_LENGTH(held); i++)
         Py_XDECREF(held[i]);
     return status > 0 ? MISS : result;
 }
 
-/* The arguments are those of `executables.arguments_from`: a graph, and slots with positions in it. */
+/* The arguments are those of `executables.arguments_from`: a graph, and slots with positions in it.
+ */
 PyObject *try_arguments(PyObject *data, PyObject *const *args, Py_ssize_t count, PyObject *keys)
 {
     if (count != 2 || !PyList_CheckExact(args[0]) || !PyTuple_CheckExact(args[1]))

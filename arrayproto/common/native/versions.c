@@ -1,4 +1,5 @@
-/* How loads lie against the writes that wait, as core/batches.py and core/readers.py work it out. */
+/* How loads lie against the writes that wait, as core/batches.py and core/readers.py work it out.
+ */
 #include "graph.h"
 
 /* The first fields of a `Write`. An `Overwritten` has only the first three. */
@@ -12,7 +13,10 @@ static bool overlaps(PyObject *write, PyObject *buffer, const Reach *span)
            PyLong_AsSsize_t(PyTuple_GET_ITEM(written, 0)) < span->high;
 }
 
-static bool are_equal(PyObject *a, PyObject *b) { return PyObject_RichCompareBool(a, b, Py_EQ) == 1; }
+static bool are_equal(PyObject *a, PyObject *b)
+{
+    return PyObject_RichCompareBool(a, b, Py_EQ) == 1;
+}
 
 static bool has_place_of(PyObject *write, Node *load)
 {
@@ -75,7 +79,8 @@ PyObject *try_is_stale(PyObject *data, PyObject *const *args, Py_ssize_t count, 
 PyObject *try_span(PyObject *data, PyObject *const *args, Py_ssize_t count, PyObject *keys)
 {
     Reach span;
-    if (count != 2 || !Py_IS_TYPE(args[0], NodeType) || !span_of_node((Node *)args[0], args[1], &span))
+    if (count != 2 || !Py_IS_TYPE(args[0], NodeType) ||
+        !span_of_node((Node *)args[0], args[1], &span))
         return MISS;
     return PyArray_IntTupleFromIntp(2, (npy_intp[]){span.low, span.high});
 }

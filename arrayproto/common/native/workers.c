@@ -10,8 +10,6 @@
 #define yield_processor sched_yield
 #endif
 
-/* Waking a thread takes as long as a small kernel, so it stays awake for the next one of a loop. */
-#define AWAKE_SECONDS 2e-4
 #define LOOKS_BETWEEN_YIELDS 1000
 
 typedef struct {
@@ -26,7 +24,7 @@ static Worker *workers[MAX_THREADS - 1];
 static int worker_count;
 static Team taken;
 
-static double now(void)
+double clock_seconds(void)
 {
     struct timespec time;
     timespec_get(&time, TIME_UTC);
@@ -35,7 +33,7 @@ static double now(void)
 
 static Team *look_for_work(Worker *worker)
 {
-    double start = now(), waited;
+    double start = clock_seconds(), waited;
     do {
         for (int looks = 0; looks < LOOKS_BETWEEN_YIELDS; looks++) {
             Team *team = atomic_load(&worker->invitation);
@@ -43,7 +41,7 @@ static Team *look_for_work(Worker *worker)
                 return team;
         }
         yield_processor();
-        waited = now() - start;
+        waited = clock_seconds() - start;
     } while (0 <= waited && waited < AWAKE_SECONDS);
     return NULL;
 }

@@ -9,20 +9,26 @@
 #define MAX_THREADS 256
 #define SCRATCH_BYTES (1 << 18)
 
+/* Waking a thread takes as long as a small kernel, so it stays awake for the next one of a loop. */
+#define AWAKE_SECONDS 2e-4
+
 /* Work that its caller can finish alone, so that it never waits for a helper to wake up. */
 typedef struct Team {
-    /* Each helper calls this with its number, which starts at one, and aligned memory of its own. */
+    /* Each helper calls this with its number, which starts at one, and aligned memory of its own.
+     */
     void (*work)(struct Team *team, int member, char *scratch);
     int helpers, invited;
     atomic_int finished;
 } Team;
 
-/* Offer the work to so many threads, as far as they can be started and are free. It needs the GIL. */
+/* Offer the work to so many threads, as far as they can be started and are free. It needs the GIL.
+ */
 void invite(Team *team, Py_ssize_t helpers);
 
 /* Withdraw the offer, and wait for those that have taken it. */
 void dismiss(Team *team);
 
+double clock_seconds(void);
 PyObject *forget_workers(PyObject *module, PyObject *unused);
 
 static inline char *cache_aligned(char *memory)

@@ -281,5 +281,5 @@ def reduce(ufunc: np.ufunc, node: Node, axes: tuple[int, ...], warns: int = 0) -
     return Node(REDUCE, (node,), shape, strides, node.dtype, (ufunc, axes), warns)
 
 
-compiled.link(meter=METER, node_share=_NODE_SHARE, scalar=_scalar_from_bytes, cast=cast)
-compiled.link(load_op=LOAD, scalar_op=SCALAR, view_op=VIEW)
+compiled.link(meter=METER, node_share=_NODE_SHARE, scalar=_scalar_from_bytes)
+compiled.link(cast_op=CAST, load_op=LOAD, scalar_op=SCALAR, view_op=VIEW)
