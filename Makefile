@@ -34,7 +34,8 @@ test-sanitized: test-tools
 		$(abspath $(BIN))/python setup.py --quiet build_ext --inplace
 	cd $(SANITIZED) && PYTHONPATH=. PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0 \
 		LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
-		$(abspath $(BIN))/python -m pytest -q --capture=sys --require native tests/core/test_native*.py
+		$(abspath $(BIN))/python -m pytest -q --capture=sys --require native tests/core/test_native*.py \
+		tests/core/test_threads.py
 
 coverage: test-tools
 	$(BIN)/python -m pytest -q -n auto --dist worksteal --cov

@@ -1,4 +1,7 @@
-"""The library's one lock, and the claims that let a kernel or a compile run without it."""
+"""The library's one lock, and the claims that let a kernel or a compile run without it.
+
+Any call that can evaluate or commit may let other threads have the lock, even inside ``with LOCK``.
+"""
 
 import os
 import threading
@@ -90,30 +93,45 @@ def _wait_for_one(is_in_the_way: Callable[[Claim], bool]) -> bool:
     return False
 
 
-def wait_for(written: Collection[object], read: Collection[object] = ()) -> bool:
-    """Wait for a thread that is in the way of using some buffers or nodes, if there is one.
+def _wait_for_all(is_in_the_way: Callable[[Claim], bool]) -> None:
+    while _wait_for_one(is_in_the_way):
+        pass
 
-    Tell whether there was, in which case anything may have changed. The caller holds the lock.
+
+def _while_exclusive(function: Callable[..., _T], *args: object) -> _T:
+    token = object()
+    try:
+        EXCLUSIVE.add(token)
+        return function(*args)
+    finally:
+        EXCLUSIVE.discard(token)
+
+
+def wait_for(written: Collection[object], read: Collection[object] = ()) -> bool:
+    """Wait until no other thread's claim is in the way of using some buffers or nodes.
+
+    Tell whether any was, in which case anything may have changed. The caller holds the lock.
     """
 
     def is_in_the_way(claim: Claim) -> bool:
         is_needed = not {*written, *read}.isdisjoint(claim.results)
         return is_needed or not claim.buffers.isdisjoint(written)
 
-    return bool(CLAIMS) and _wait_for_one(is_in_the_way)
+    if not CLAIMS or not _wait_for_one(is_in_the_way):
+        return False
+    _while_exclusive(_wait_for_all, is_in_the_way)  # or new claims could keep coming for ever
+    return True
 
 
 def exclusively(function: Callable[..., _T], *args: object) -> _T:
     """Wait for all other threads' kernels, and call a function while no other can go on."""
+
+    def call_alone() -> _T:
+        _wait_for_all(lambda _: True)
+        return function(*args)
+
     with LOCK:
-        token = object()
-        try:
-            EXCLUSIVE.add(token)
-            while _wait_for_one(lambda _: True):
-                pass
-            return function(*args)
-        finally:
-            EXCLUSIVE.discard(token)
+        return _while_exclusive(call_alone)
 
 
 def acquire_for_fork() -> None:

@@ -8,10 +8,10 @@ one assignment.
 """
 
 import math
+import threading
 import weakref
 from contextlib import suppress
 from itertools import count
-from threading import current_thread
 from typing import NamedTuple
 
 from arrayproto.common import compiled, limits
@@ -26,6 +26,18 @@ Span = tuple[int, int]  # the first byte of a view in its buffer, and the one af
 Overwritten = tuple[float, Buffer, Span]
 
 _numbers = count(1)
+
+
+class _Writer:
+    """Stands for a thread, for as long as that lives. A `Thread` cannot tell that of all."""
+
+
+class _PerThread(threading.local):
+    def __init__(self) -> None:
+        self.writer = _Writer()
+
+
+_this_thread = _PerThread()
 
 
 @compiled.hook("span")
@@ -71,14 +83,6 @@ class Write(NamedTuple):
         """Tell whether some bytes of a buffer may be among those written."""
         return buffer is self.buffer and span[0] < self.span[1] and self.span[0] < span[1]
 
-    def load_from_memory(self) -> None:
-        """Make whatever uses the value read the target instead."""
-        store, value = self.store, self.value
-        if value.buffer is None:
-            load = nodes.view(self.source, store.shape, store.strides, self.offset, store.dtype)
-            load.version = self.number
-            value.args, value.warns, value.computed = (load,), 0, False
-
 
 class Batch(Overwrite):
     """Writes that one kernel does together. All their loads see memory as it was before the first.
@@ -93,8 +97,8 @@ class Batch(Overwrite):
         The depths of all their graphs, added up.
     is_open : bool
         Whether more may join. That ends once something needs the results from memory.
-    thread : Thread
-        The one that made the writes.
+    writer : weak reference
+        The thread that made the writes.
     has_failed, is_reported : bool
         Whether committing it has raised an error, and whether the program has been given that.
     """
@@ -105,7 +109,8 @@ class Batch(Overwrite):
     def __init__(self, backend: Backend, write: Write, is_open: bool) -> None:
         super().__init__()
         self.backend, self.writes, self.is_open = backend, (write,), is_open
-        self.first, self.depth, self.thread = write.number, write.store.depth, current_thread()
+        self.first, self.depth = write.number, write.store.depth
+        self.writer = weakref.ref(_this_thread.writer)
 
     @property
     def targets(self) -> set[Buffer]:
@@ -120,14 +125,14 @@ class Batch(Overwrite):
     @property
     def is_anothers(self) -> bool:
         """Whether another thread has made it, and can be left to commit it."""
-        return self.thread is not current_thread() and self.thread.is_alive()
+        return self.writer() not in (_this_thread.writer, None)
 
     def join(self, backend: Backend, write: Write) -> bool:
         """Take in a write if it can run in the same kernel, and drop any that it replaces."""
         store, depth = write.store, self.depth + write.store.depth
         if not self.is_open or backend is not self.backend or store.after >= self.first:
             return False
-        if self.thread is not current_thread():
+        if self.writer() is not _this_thread.writer:
             return False
         if store.shape != self.writes[0].store.shape or depth > limits.MAX_DEPTH:
             return False
@@ -146,12 +151,19 @@ class Batch(Overwrite):
         """Give each write a batch of its own in the queue."""
         singles = [Batch(self.backend, write, is_open=False) for write in self.writes]
         singles[0].first = self.first
+        for single in singles:
+            single.writer = self.writer
         QUEUE[:] = [part for batch in QUEUE for part in (singles if batch is self else [batch])]
+        self.is_withdrawn = True
 
     def leave_queue(self) -> None:
-        """Stop waiting, once the writes are done or given up."""
-        for write in self.writes if self in QUEUE else ():
-            write.load_from_memory()
+        """Stop waiting, once the writes are done or given up. Their values become loads."""
+        for number, _, _, store, value, offset, source, _ in self.writes:
+            load = nodes.view(source, store.shape, store.strides, offset, store.dtype)
+            load.version = number
+            if value.buffer is None and self in QUEUE:  # or later writes may have been committed
+                value.args, value.warns, value.computed = (load,), 0, False
+        self.is_withdrawn = True
         with suppress(ValueError):
             QUEUE.remove(self)
 

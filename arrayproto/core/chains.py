@@ -14,7 +14,7 @@ from arrayproto.core.executables import PROGRESS
 from arrayproto.core.tracing import chain_span
 from arrayproto.jit.ir import signals
 from arrayproto.jit.ir.buffer import Buffer
-from arrayproto.jit.ir.nodes import Node, walk
+from arrayproto.jit.ir.nodes import Node, buffers_under, walk
 from arrayproto.runtime.base import Overwrite
 
 
@@ -36,9 +36,10 @@ def _oldest_load(roots: Iterable[Node], buffer: Buffer) -> float:
     return min((load.version for load in loads), default=math.inf)
 
 
-def _at_the_front() -> list[Batch]:
-    """Return an even number of the oldest batches, whose results only the next one reads."""
-    queue = QUEUE.copy()
+def _starting_at(first: Batch) -> list[Batch]:
+    """Return an even number of batches from one on, whose results only the next one reads."""
+    earlier = list(takewhile(lambda batch: batch is not first, queue := QUEUE.copy()))
+    del queue[: len(earlier)]
     length = len(list(takewhile(lambda batch: continues(queue[0], batch), queue)))
     if length < 2:
         return []
@@ -49,6 +50,10 @@ def _at_the_front() -> list[Batch]:
         if position >= length or version < queue[position - 1].writes[0].number:
             last = min(last, version)
     chain = [batch for batch in queue[:length] if batch.writes[0].number <= last]
+    for batch in earlier:  # it has been passed over, and must have nothing to do with the chain
+        used = buffers_under([link.writes[0].store for link in chain]) | {buffer}
+        if batch.targets & used or buffer in buffers_under([w.store for w in batch.writes]):
+            return []
     return chain[: len(chain) // 2 * 2]
 
 
@@ -69,10 +74,10 @@ class _Chain(Overwrite):
         self._batches[0].finish()
 
 
-def run_if_any(cause: Cause) -> None:
-    """Run the oldest batches together if they are a chain. They stay in the queue, applied."""
+def run_if_any(first: Batch, cause: Cause) -> None:
+    """Run the batches from one on together if they are a chain. They stay in the queue, applied."""
     changes = PROGRESS.changes
-    batches = _at_the_front()
+    batches = _starting_at(first)
     if not batches or evaluation.SELECTIONS:
         return
     chain = []
@@ -80,7 +85,7 @@ def run_if_any(cause: Cause) -> None:
         for batch in batches:
             batch.is_open, (write,) = False, batch.writes
             batch.places = [(write.buffer, write.offset)]
-            runner, (steps, _), _, arguments = evaluation.prepare(
+            runner, (steps, *_), _, arguments = evaluation.prepare(
                 batch.backend, [write.store], batch
             )
             if len(steps) > 1 or runner.kernel_device != "cpu":

@@ -9,7 +9,7 @@ from arrayproto.common import limits
 from arrayproto.common.errors import UnsupportedError
 from arrayproto.common.hooks import Cause
 from arrayproto.common.locking import CLAIMS, Claim, wait_for
-from arrayproto.core.executables import PROGRESS, Executable, executable_for
+from arrayproto.core.executables import PROGRESS, Executable, executable_for, is_unchanged
 from arrayproto.jit.capture import outline
 from arrayproto.jit.ir.buffer import Buffer
 from arrayproto.jit.ir.nodes import METER, Node, walk
@@ -81,7 +81,7 @@ def _attempt(
     """Do as `realize` does, unless other code changes the graph or its inputs meanwhile."""
     changes = PROGRESS.changes = PROGRESS.changes + 1
     roots = [root for root in roots if root.buffer is None]
-    if not roots or (overwrite is not None and overwrite.is_applied):
+    if not roots or (overwrite is not None and (overwrite.is_applied or overwrite.is_withdrawn)):
         return True
     try:
         backend, executable, graph, arguments = prepare(backend, roots, overwrite)
@@ -94,7 +94,7 @@ def _attempt(
         return False
     return claim.hold_during(
         lambda: (
-            PROGRESS.changes == changes
+            is_unchanged(changes, roots, executable.key, graph)
             and executable.run(backend, graph, arguments, overwrite, cause, claim)
         )
     )

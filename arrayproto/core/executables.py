@@ -12,6 +12,7 @@ from arrayproto.common.hooks import LISTENERS, Cause
 from arrayproto.common.locking import Claim
 from arrayproto.core.planning import plan
 from arrayproto.core.tracing import traced
+from arrayproto.jit.capture import outline
 from arrayproto.jit.ir import signals
 from arrayproto.jit.ir.nodes import Node
 from arrayproto.jit.ir.ops import SCALAR
@@ -37,6 +38,11 @@ class Progress:
 
 
 PROGRESS = Progress()
+
+
+def is_unchanged(changes: int, roots: Sequence[Node], key: Hashable, graph: list[Node]) -> bool:
+    """Tell whether some roots still have the outline that they had at an earlier count."""
+    return PROGRESS.changes == changes or outline(roots) == (key, graph)
 
 
 class _Binding(NamedTuple):
@@ -70,6 +76,7 @@ class Executable(NamedTuple):
 
     steps: tuple[Step, ...]
     binding: _Binding
+    key: Hashable
 
     def arguments(self, graph: list[Node], overwrite: Overwrite | None = None) -> dict[int, Any]:
         """Return by slot the scalars and places of a graph with this outline."""
@@ -92,7 +99,7 @@ class Executable(NamedTuple):
         Each step's results go to their nodes at once. So inputs are freed as early as possible,
         and an interruption leaves a graph that is whole, only smaller.
         """
-        steps, (plan, positions, _, computed, _) = self
+        steps, (plan, positions, _, computed, _), _ = self
         for position in computed:
             graph[position].computed = True
         receivers = {slot: graph[positions[slot]] for step in steps for slot in step.reasons}
@@ -129,18 +136,18 @@ def forget_plans() -> None:
 
 
 def executable_for(
-    outline: Hashable, graph: list[Node], roots: Sequence[Node], in_place: int, fits: FusionLimits
+    key: Hashable, graph: list[Node], roots: Sequence[Node], in_place: int, fits: FusionLimits
 ) -> Executable:
     """Return the executable for an outline. The first `in_place` of its roots are stores."""
-    executable = _executables.get(key := (outline, in_place, fits))
+    executable = _executables.get((key, in_place, fits))
     if executable is not None:
         return executable
     changes = PROGRESS.changes
 
-    def remember(cache: dict[Hashable, _T], key: Hashable, make: Callable[[], _T]) -> _T:
-        made = cache.get(key) or make()
-        if PROGRESS.changes == changes:  # or it may be for another graph than the key describes
-            cache[key] = made
+    def remember(cache: dict[Hashable, _T], under: Hashable, make: Callable[[], _T]) -> _T:
+        made = cache.get(under) or make()
+        if is_unchanged(changes, roots, key, graph):
+            cache[under] = made
             if len(cache) > _REMEMBERED:
                 del cache[next(iter(cache))]
         return made
@@ -148,7 +155,11 @@ def executable_for(
     structure = structure_of(graph, fits), len(roots), in_place, fits
     binding = remember(_bindings, structure, lambda: _bind(graph, roots, in_place, fits))
     layouts = [graph[position] for position in binding.positions]
-    return remember(_executables, key, lambda: Executable(binding.plan.sized(layouts), binding))
+    return remember(
+        _executables,
+        (key, in_place, fits),
+        lambda: Executable(binding.plan.sized(layouts), binding, key),
+    )
 
 
 def _bind(graph: list[Node], roots: Sequence[Node], in_place: int, fits: FusionLimits) -> _Binding:

@@ -42,26 +42,34 @@ def tainted_under(roots: list[Node], overwritten: tuple[Overwritten, ...]) -> se
     return tainted
 
 
+def _readers(
+    overwritten: tuple[Overwritten, ...], batch: Batch | None
+) -> tuple[list[Node], set[Node]]:
+    """Return the values outside a batch that have stale loads, and what `tainted_under` does."""
+    waiting = (write.value for other in QUEUE if other is not batch for write in other.writes)
+    roots = [*pending.values(), *(value for value in waiting if value.buffer is None)]
+    tainted = tainted_under(roots, overwritten)
+    return [root for root in roots if root in tainted], tainted
+
+
 def release(backend: Backend, overwritten: tuple[Overwritten, ...], batch: Batch | None) -> None:
     """Leave no stale load of some bytes, except in the batch that is about to write them."""
     buffers = {buffer for _, buffer, _ in overwritten}
     evaluation.note_overwrite(buffers)
-    waiting = (write.value for other in QUEUE if other is not batch for write in other.writes)
-    roots = [*pending.values(), *(value for value in waiting if value.buffer is None)]
-    tainted = tainted_under(roots, overwritten)
-    readers = [root for root in roots if root in tainted]
+    readers, tainted = _readers(overwritten, batch)
     if not readers:
         return
     work = max(sum(reader.nbytes for reader in readers), *(node.size for node in tainted))
     is_cheap = work <= sum(buffer.nbytes for buffer in buffers) and len(readers) <= _MOST_READERS
-    del roots, tainted
+    del tainted
     if is_cheap and all(reader.after < first_waiting() for reader in readers):
         try:
             evaluation.realize(backend, readers, Cause.WRITE_AFTER_READ)
         except Exception as error:  # a reader that fails is left to fail when it is asked for
             if not is_from_the_library(error):
                 raise
-    _move_to_copies(backend, [reader for reader in readers if reader.buffer is None], overwritten)
+        readers, _ = _readers(overwritten, batch)  # other threads may have added some meanwhile
+    _move_to_copies(backend, readers, overwritten)
 
 
 def _move_to_copies(

@@ -14,6 +14,7 @@ from arrayproto.common.errors import DeclinedError
 from arrayproto.common.hooks import Cause
 from arrayproto.common.locking import LOCK
 from arrayproto.core import evaluation
+from arrayproto.core.executables import PROGRESS
 from arrayproto.core.handle import Handle, refuse_masked
 from arrayproto.core.storage import Storage, limit_pending, materialise_together
 from arrayproto.jit.ir import layout, nodes, signals
@@ -183,6 +184,7 @@ class Recording:
         warns = signals.wanted_warnings(can_warn=not prototype._backend.is_remote)
         if warns is None:
             raise DeclinedError
+        self._changes = PROGRESS.changes
         limit_pending()
         self.prototype = prototype
         self.size = size
@@ -231,6 +233,12 @@ class Recording:
         """Return an elementwise operation, whose dtype is by default that of its last argument."""
         dtype = args[-1].dtype if dtype is None else dtype
         return nodes.elementwise(op, args, dtype, self.warns)
+
+    def _notice_sharing(self, node: Node) -> None:
+        """Become eager if another thread has exported an input while this one was evaluating."""
+        if PROGRESS.changes != self._changes and not self.is_eager:
+            sources = (part for part in nodes.walk([node]) if part.is_held)
+            self.is_eager = any(part.buffer and part.buffer.is_shared for part in sources)
 
     def _check_cast(self, before: DType, after: DType) -> None:
         if after not in DTYPES or (before.kind == "c" and after.kind not in "cb"):
@@ -286,6 +294,7 @@ class Recording:
             node = nodes.copy(node, node.shape, strides, node.dtype)
         array = self.prototype._deferred(node)
         arrays = (array, *map(self.prototype._deferred, others)) if others else (array,)
+        self._notice_sharing(node)
         is_scalar = not node.shape and not KEEPS_ARRAYS.get()
         if self.is_eager or is_scalar or evaluation.exceeds_caps(node, array._backend):
             cause = Cause.GRAPH_CAP if node.shape else Cause.SCALAR
@@ -301,15 +310,21 @@ class Recording:
         assert strides is not None
         storage.notify_watchers()
         value = self.copy(node, data.shape, layout.dense_like(data.shape, strides), data.dtype)
-        at_once = Cause.SHARED_MEMORY if self.is_eager or storage.is_shared else None
-        if not at_once and evaluation.exceeds_caps(value, storage.backend):
-            at_once = Cause.GRAPH_CAP
         whole = storage.value if storage.is_pending else None
-        if whole is None or (whole.shape, whole.strides) != (data.shape, strides):
-            storage.store(nodes.store(value, strides), views.offset(data), at_once)
-            return
-        value.strides = strides  # they differ along axes of length one at most
-        storage.replace(value, at_once)
+        if whole is not None and (whole.shape, whole.strides) == (data.shape, strides):
+            value.strides = strides  # they differ along axes of length one at most
+            if storage.replace(value, self._cause_not_to_wait(storage, value)):
+                return
+        if storage.value is not None:
+            storage.materialise(Cause.PARTLY_WRITTEN)
+        at_once = self._cause_not_to_wait(storage, value)
+        storage.store(nodes.store(value, strides), views.offset(data), at_once)
+
+    def _cause_not_to_wait(self, target: Storage, value: Node) -> Cause | None:
+        self._notice_sharing(value)
+        if self.is_eager or target.is_shared:
+            return Cause.SHARED_MEMORY
+        return Cause.GRAPH_CAP if evaluation.exceeds_caps(value, target.backend) else None
 
 
 def is_storable(target: object) -> bool:

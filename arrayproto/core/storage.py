@@ -140,11 +140,14 @@ class Storage:
                 for watcher in list(watchers or ()):
                     watcher.detach()
 
-    def replace(self, value: Node, at_once: Cause | None) -> None:
-        """Overwrite all of the pending contents. With a cause in `at_once`, compute them too."""
-        previous, value.owner = self.value, self._self
-        assert previous is not None
-        self.value, previous.owner = value, None
+    def replace(self, value: Node, at_once: Cause | None) -> bool:
+        """Overwrite all of the pending contents. With a cause in `at_once`, compute them too.
+
+        Tell whether they were still pending, which a signal handler may have changed.
+        """
+        if (previous := self.value) is None:
+            return False
+        self.value, value.owner, previous.owner = value, self._self, None
         if at_once:
             backup = Storage(self.backend, previous)  # so that commits keep it right
             try:
@@ -154,6 +157,7 @@ class Storage:
                     self.value, previous.owner = previous, self._self
                     backup.value = None
                 raise
+        return True
 
     def view(self, shape: Shape, strides: Strides, offset: int, dtype: DType) -> Node:
         """Return some of the current contents, from a byte offset, for a new result to read."""
@@ -213,8 +217,6 @@ class Storage:
 
     def store(self, store: Node, offset: int, at_once: Cause | None) -> None:
         """Queue a `STORE` node at a byte offset. With a cause in `at_once`, do not let it wait."""
-        if self.value is not None:
-            self.materialise(at_once or Cause.PARTLY_WRITTEN)
         self.write_count += 1
         self.origin, self.version = None, math.inf  # until its number is known
         batch = batches.enqueue(self, self.backend, self.node(), offset, store, at_once is not None)
@@ -293,7 +295,8 @@ def materialise_together(storages: Iterable[Storage], cause: Cause = Cause.READ)
         materialise: Callable[[list[Storage], Cause], None] = _materialise
         while waiting := [storage for storage in asked if storage.origin is None]:
             materialise(waiting, cause)
-            materialise = partial(exclusively, _materialise)  # another thread keeps writing
+            # If another thread has written meanwhile, it could do so for ever unless it is stopped.
+            materialise = partial(exclusively, _materialise)
 
 
 def _materialise(storages: list[Storage], cause: Cause) -> None:
@@ -307,7 +310,7 @@ def _materialise(storages: list[Storage], cause: Cause) -> None:
     while storages := [storage for storage in storages if storage.is_pending]:
         backend = storages[0].backend
         roots = [s.value for s in storages if s.backend is backend and s.value is not None]
-        if batches.first_waiting() <= max([root.version for root in roots]):
+        if batches.first_waiting() <= max([root.version for root in roots], default=0):
             commit_for(roots, [], cause)
         _realize_with_siblings(backend, roots, cause)
 
@@ -321,7 +324,7 @@ def commit_for(values: list[Node], written: list[Storage], cause: Cause) -> None
     """Commit the writes that some pending values depend on, and those to some storages."""
 
     def wanted() -> set[Buffer]:
-        return writes.buffers_under(values) | {storage.buffer for storage in written}
+        return nodes.buffers_under(values) | {storage.buffer for storage in written}
 
     writes.commit(
         latest_version(values, written), wanted, cause if written else Cause.READ_AFTER_WRITE

@@ -4,7 +4,7 @@ A commit that an exception has cut short is finished by the next one. A batch th
 the queue, where it holds up only the arrays that depend on it.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 from arrayproto.common import limits
 from arrayproto.common.errors import (
@@ -19,12 +19,7 @@ from arrayproto.core import chains, evaluation, pending, readers
 from arrayproto.core.batches import QUEUE, Batch
 from arrayproto.core.executables import PROGRESS
 from arrayproto.jit.ir.buffer import Buffer
-from arrayproto.jit.ir.nodes import Node, walk
-
-
-def buffers_under(roots: Iterable[Node]) -> set[Buffer]:
-    """Return the buffers that some graphs read."""
-    return {node.buffer for node in walk(roots) if node.buffer is not None}
+from arrayproto.jit.ir.nodes import buffers_under
 
 
 def commit(version: float, wanted: Callable[[], set[Buffer]], cause: Cause) -> None:
@@ -44,8 +39,10 @@ def commit(version: float, wanted: Callable[[], set[Buffer]], cause: Cause) -> N
         try:
             _commit(batch, cause)
         except Exception as error:
-            if not is_from_the_library(error) or batch not in QUEUE:
+            if not is_from_the_library(error) or batch.is_finished:
                 raise
+            if wait_for(batch.targets) or batch not in QUEUE:  # another thread has taken it on
+                continue
             batch.has_failed = True
             if len(batch.writes) > 1 and not batch.is_applied:
                 batch.split()  # since some of them may work alone
@@ -79,8 +76,8 @@ def _commit(batch: Batch, cause: Cause) -> None:
     if wait_for(targets):
         return
     try:
-        if QUEUE[:1] == [batch] and batch.backend.runs_chains_in(batch.writes[0].buffer):
-            chains.run_if_any(cause)
+        if batch.backend.runs_chains_in(batch.writes[0].buffer):
+            chains.run_if_any(batch, cause)
         if not batch.is_applied and batch in QUEUE:
             readers.release(batch.backend, batch.overwritten, batch)
         if not batch.is_applied and batch in QUEUE:

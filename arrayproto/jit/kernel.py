@@ -8,9 +8,9 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, NamedTuple
 
+from arrayproto.common.caching import cached_attribute
 from arrayproto.jit.ir import layout
 from arrayproto.jit.ir.ops import INDEX, LOAD, REDUCE, SCALAR, DType, Op, keeps_order, traits
 
@@ -166,22 +166,22 @@ class Step:
     suspects: tuple[tuple[str, int, int], ...]
     prepared: dict[object, Any] = field(default_factory=dict)
 
-    @cached_property
+    @cached_attribute
     def size(self) -> int:
         """Iterations of the whole nest."""
         return math.prod(self.extents)
 
-    @cached_property
+    @cached_attribute
     def row_size(self) -> int:
         """Iterations of the reduced loops."""
         return math.prod(n for n, r in zip(self.extents, self.kernel.reduced, strict=True) if r)
 
-    @cached_property
+    @cached_attribute
     def memory_slots(self) -> tuple[int, ...]:
         """The slots that it reads or writes."""
         return tuple({access.slot for access in self.accesses} - {NO_MEMORY})
 
-    @cached_property
+    @cached_attribute
     def starts(self) -> list[tuple[int, int]]:
         """For each operand, its slot and the bytes to its first element, or an index's value."""
         pairs = zip(self.accesses, self.kernel.operands, strict=True)
@@ -189,7 +189,7 @@ class Step:
             (a.slot, a.offset * (1 if a.slot == NO_MEMORY else o.dtype.itemsize)) for a, o in pairs
         ]
 
-    @cached_property
+    @cached_attribute
     def spans(self) -> list[tuple[int, int, int]]:
         """For each operand, in bytes from its slot: its first element, its lowest, and its end."""
         spans = []

@@ -94,6 +94,7 @@ def lower(
         order = [loop for loop in order if any(loop in used for used in written)]
         row = tuple(loop for loop in row if not all(loop in used for used in written))
     places = tuple(_place(*operand, program[operand[1]], order) for operand in body.places)
+    # Any axis of the same length can stand for a loop, since the key of a plan keeps them equal.
     axes = {n: (slot, axis) for slot, s in enumerate(program) for axis, n in enumerate(s.shape)}
     loops = []
     for at, loop in enumerate(order):

@@ -36,6 +36,8 @@ def structure_of(graph: Sequence[Node], fits: FusionLimits) -> tuple[Hashable, .
             place = (node.args[0], node.param) if node.args else (node, 0)
             parts.append(equals.setdefault(place, len(equals)))
             continue
+        if node.op is VIEW:  # views are merged if their offsets are equal
+            parts.append(equals.setdefault(node.param, len(equals)))
         args = tuple([positions[arg] for arg in node.args])
         parts += node.op, args, node.warns, node.computed, node.is_held, _details_of(node, fits)
     return *parts, *[extent.bit_length() // 2 for extent in extents]
@@ -49,7 +51,7 @@ def _pattern_of(strides: Strides) -> Hashable:
 def _details_of(node: Node, fits: FusionLimits) -> Hashable:
     if node.op is VIEW:
         axis_map = indexing.map_axes(node, node.args[0])
-        return node.param, None if axis_map is None else tuple(axis_map)
+        return None if axis_map is None else tuple(axis_map)
     if node.op is ROLL:
         return node.param, node.shape[node.param[0]]
     if node.op is REDUCE:

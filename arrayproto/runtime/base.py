@@ -79,7 +79,11 @@ class Overwrite:
         Where each store goes.
     actions : list
         Its first item, once there is one, is what changes the memory.
+    is_withdrawn : bool
+        Whether it has been given up or replaced, and so must not begin.
     """
+
+    is_withdrawn = False
 
     def __init__(self, places: Sequence[Place] = ()) -> None:
         self.places = places

@@ -126,9 +126,12 @@ def test_bad_array_configs():
 )
 def test_threads_take_effect(variable, option, threads):
     source = f"""
-        import threading, numpy as np, arrayproto as ap
+        import psutil, numpy as np, arrayproto as ap
+        from arrayproto.common import limits
+        limits.COMPILE_SECONDS = np.inf  # or the compiler's thread would be counted
+        others = psutil.Process().num_threads() - 1
         np.exp(ap.JITEnabledArray(np.ones(8_000_000), ap.JITConfig(threads={option}))).sum()
-        print(threading.active_count())
+        print(psutil.Process().num_threads() - others)
     """
     assert int(run_python(source, env=os.environ | {"ARRAYPROTO_THREADS": variable})) == threads
 

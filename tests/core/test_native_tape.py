@@ -2,6 +2,7 @@
 
 import gc
 import os
+import platform
 import sys
 import threading
 import warnings
@@ -144,11 +145,14 @@ def test_a_forked_child_starts_workers_of_its_own():
         import os, numpy as np, arrayproto as ap
         ap.config(threads=2)
         x = ap.wrap(np.ones(100_000))
-        (x * 2)[0]
+        from arrayproto.common import limits
+        limits.COMPILE_SECONDS = np.inf  # or the compiler's thread would be counted
+        totals = lambda: {(x * 3).sum() for _ in range(200)}
+        totals()
         if os.fork():
             os.wait()
         else:
-            print((x * 3).sum(), len(os.listdir("/proc/self/task")))
+            print(*totals(), len(os.listdir("/proc/self/task")))
     """
     if not os.path.isdir("/proc/self/task"):
         pytest.skip("needs Linux")
@@ -356,3 +360,17 @@ def test_threads_share_the_tape():
     finally:
         sys.setswitchinterval(interval)
     assert results == {k: k + 3000 for k in range(4)}
+
+
+@pytest.mark.skipif(platform.system() != "Linux" or platform.machine() != "x86_64", reason="x86")
+def test_workers_round_as_their_caller_does():
+    source = """
+        import ctypes, numpy as np, arrayproto as ap
+        ap.config(threads=2)
+        set_rounding, plain = ctypes.CDLL("libm.so.6").fesetround, np.linspace(1, 2, 200_000)
+        a = ap.wrap(plain)
+        for mode in (0x800, 0):  # upwards, and then to the nearest
+            set_rounding(mode)
+            print({np.array_equal(a * a / 3 + a, plain * plain / 3 + plain) for _ in range(40)})
+    """
+    assert run_python(source).split() == ["{True}"] * 2

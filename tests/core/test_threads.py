@@ -1,12 +1,16 @@
 """One thread's kernel or compile holds up only the work that depends on it."""
 
+import _thread
 import os
 import sys
 import threading
+import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
+from itertools import count
+from operator import itemgetter
 
 import numpy as np
 import pytest
@@ -173,6 +177,115 @@ def test_the_writes_of_a_thread_that_has_ended_are_not_left_to_pile_up(wrap):
     arrays[0] += 1
     assert len(batches.QUEUE) == 1
     assert [array[0] for array in arrays] == [2] * 4
+
+
+def test_nor_are_those_of_a_thread_that_python_did_not_start(wrap):
+    first, second, others = wrap(np.ones(N)), wrap(np.ones(N)), _thread._count()
+    has_written = threading.Event()
+    _thread.start_new_thread(lambda: (first.__iadd__(1), has_written.set()), ())
+    assert has_written.wait(PATIENCE)
+    while _thread._count() > others:
+        time.sleep(0.001)
+    time.sleep(GLANCE)  # its state is cleared just after it stops being counted
+    second += 1
+    assert len(batches.QUEUE) == 1
+    assert first[0] == second[0] == 2
+
+
+def test_the_waiting_write_of_an_idle_thread_does_not_stop_a_chain():
+    other, u = ap.wrap(np.ones(N), "cpu"), ap.wrap(np.ones(2**20), "cpu")
+    with tuned(COMPILED), ThreadPoolExecutor(1) as thread:
+        thread.submit(other.__iadd__, 1).result()
+        with ap.profile() as profile:
+            for _ in range(10):
+                u[1:-1] = u[:-2] + u[2:]
+            assert u[100] == 1024
+    assert "10 steps of add" in [event.name for event in profile.events]
+    assert other[0] == 2
+
+
+@pytest.mark.usefixtures("_on_blocks")
+def test_a_result_that_is_recorded_while_a_write_evaluates_its_readers(wrap):
+    u = wrap(np.ones(2 * N))
+    earlier = u[:N] * 2
+    with in_a_kernel(lambda: u.__setitem__(5, 9)) as threads:
+        later = threads.submit(u[:N].__mul__, 3).result(PATIENCE)
+    assert (earlier[5], u[5], later[5]) == (2, 9, 3)
+
+
+@pytest.mark.usefixtures("_on_blocks")
+def test_an_array_that_is_exported_while_an_operation_on_it_is_recorded(wrap):
+    x, pending = wrap(np.ones(N)), wrap(np.ones(N + 1)) * 2
+    with in_a_kernel(lambda: pending[1:].__iadd__(x)) as threads:  # `pending` is computed first
+        exported = threads.submit(np.asarray, x).result(PATIENCE)
+    exported[:] = 50
+    assert pending[1] == 3
+
+
+@contextmanager
+def repeated(work, times=2):
+    """Keep some other threads doing some work until the end."""
+    is_done = threading.Event()
+
+    def repeat():
+        while not is_done.is_set():
+            work()
+
+    with ThreadPoolExecutor(times + 1) as threads:
+        futures = [threads.submit(repeat) for _ in range(times)]
+        try:
+            yield threads
+        finally:
+            is_done.set()
+        for future in futures:
+            future.result()
+
+
+def test_readers_do_not_starve_a_write(wrap):
+    x = wrap(np.ones(4 * N))
+
+    def write():
+        for step in range(10):
+            x[5] = step
+        return x[5]
+
+    with repeated(lambda: np.sin(x).sum(), 3) as threads:
+        assert threads.submit(write).result(PATIENCE) == 9
+
+
+@pytest.mark.parametrize("thresholds", [COMPILED, {"COMPILE_SECONDS": np.inf}], ids=["c", "b"])
+def test_no_thread_sees_half_a_write(thresholds, wrap):
+    u = wrap(np.zeros(2 * N))
+
+    def read():
+        first, last, first_again = u[0], u[-1], u[0]
+        assert first <= last <= first_again
+
+    with tuned(thresholds), repeated(read):
+        for _ in range(100):
+            u += 1
+            ap.evaluate(u)
+    assert_same(u, np.full(2 * N, 100.0))
+
+
+@pytest.mark.usefixtures("_frequent_switches")
+def test_a_batch_that_fails_while_threads_ask_for_it_is_done_once(wrap, monkeypatch):
+    run, calls = blocks.run, count()
+
+    def run_unless_short_of_memory(*args):
+        if next(calls) == 0:
+            time.sleep(0.002)
+            raise MemoryError
+        return run(*args)
+
+    monkeypatch.setattr(blocks, "run", run_unless_short_of_memory)
+    with tuned({"COMPILE_SECONDS": np.inf}), ThreadPoolExecutor(2) as threads:
+        for _ in range(10):
+            u, v, calls = wrap(np.ones(N)), wrap(np.ones(N)), count()
+            u += 1
+            v += 2
+            assert list(threads.map(itemgetter(-1), [u, v])) == [2, 3]
+            assert_same((u, v), (np.full(N, 2.0), np.full(N, 3.0)))
 
 
 @pytest.fixture

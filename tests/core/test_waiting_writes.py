@@ -427,3 +427,54 @@ def test_a_signal_at_any_point_of_starting_a_compile_leaves_no_thread_stuck():
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.stdout == "1\n"
     assert "KeyError" not in done.stderr
+
+
+@pytest.mark.parametrize("statement", ["y = x * 2 + 1", "y = x; y += x + 1"])
+def test_a_handler_that_keeps_evaluating_other_arrays_does_not_stall_planning(statement):
+    x, other, calls = ap.wrap(np.ones(N), "cpu"), ap.wrap(np.ones(N), "cpu"), []
+
+    def interrupt(frame, event, arg):
+        if event == "call" and frame.f_code.co_name in ("schedule", "executable_for"):
+            calls.append((other * 3)[0])
+            assert len(calls) < 10
+
+    names = {"x": x}
+    with tuned({}):
+        exec(statement, names)
+        sys.setprofile(interrupt)
+        try:
+            assert names["y"][0] == 3
+        finally:
+            sys.setprofile(None)
+    assert calls
+
+
+@pytest.mark.parametrize("write", ["mask[:] = ~mask", "x += 100", "mask[::2] = False; x[1:] = 0"])
+def test_a_handler_that_writes_at_any_point_of_a_gather_does_not_change_it(write):
+    plain = np.arange(300.0)
+    with tuned(COMPILED | EVERYTHING_LAZY):
+        for point in range(1, 10**4):
+            x = ap.wrap(plain, "cpu")
+            names = {"x": x, "mask": ap.evaluate(x % 3 == 0)}
+            selected = x[names["mask"]]
+            handler = partial(exec, f"{write}; x[0]; mask[0]", names)
+            is_hit = at_event(point, handler, partial(ap.evaluate, selected))
+            assert_same(selected, plain[::3])
+            if not is_hit:
+                break
+    assert 10 < point < 9000
+
+
+@pytest.mark.parametrize("write", ["y[:] = x + 5", "y += x * 4", "y[1:] = 6; y[0] = 6"])
+def test_a_handler_that_reads_at_any_point_of_a_write_to_a_pending_array(write):
+    with tuned(COMPILED | EVERYTHING_LAZY):
+        for point in range(1, 10**4):
+            x = ap.wrap(np.ones(300), "cpu")
+            y = x * 2
+            is_hit = at_event(
+                point, partial(ap.evaluate, y), partial(exec, write, {"x": x, "y": y})
+            )
+            assert_same(y, np.full(300, 6.0))
+            if not is_hit:
+                break
+    assert 5 < point < 9000

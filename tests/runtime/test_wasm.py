@@ -12,12 +12,12 @@ from support import EVERYTHING_LAZY, N, OnWasm, assert_same, check, fallbacks, r
 
 import arrayproto as ap
 from arrayproto.core.executables import forget_plans
-from arrayproto.runtime.wasm import backend
+from arrayproto.runtime.cpu.launch import machine_code
 
 
 def forget_kernels():
     forget_plans()
-    backend._compiled.cache_clear()
+    machine_code.cache_clear()
 
 
 def stencil(x):
@@ -164,9 +164,9 @@ def test_its_arrays_mix_with_the_cpus_and_the_first_one_leads(size, code):
 def test_one_step_serves_both_generators():
     for device in ("cpu", "wasm", "cpu"):
         x = ap.wrap(np.zeros(N), device)
-        compiles = backend._compiled.cache_info().misses
+        compiles = machine_code.cache_info().misses
         assert (np.cos(x) * 3 - x).sum() == 3 * N
-        assert backend._compiled.cache_info().misses - compiles == (device == "wasm")
+        assert machine_code.cache_info().misses - compiles == (device == "wasm")
 
 
 @pytest.mark.parametrize("use_cache", [True, False])
@@ -193,21 +193,24 @@ def test_many_callers_at_once():
 
 def test_listing_threads_and_fork():
     source = """
-        import os, sys, threading
+        import os, sys
         import numpy as np
+        from psutil import Process
         import arrayproto as ap
 
         print("wasm" in ap.devices(), "wasmtime" in sys.modules)
-        for threads in (1, 3):
+        for threads in (1, 1, 3):
+            before = Process().num_threads()
             x = ap.JITEnabledArray(np.ones(2**20), ap.JITConfig("wasm", threads))
             ap.evaluate(x * 2)
-            print(threading.active_count())
+            print(Process().num_threads() - before)
         if os.fork() == 0:
             x += 1
             os._exit(int(np.exp2(x * 2).sum() != 2**24))
         print(os.wait()[1], (x * 2).max())
     """
-    assert run_python(source).split() == ["True", "False", "1", "3", "0", "2.0"]
+    listed, loaded, _, *rest = run_python(source).split()  # wasmtime starts threads of its own
+    assert (listed, loaded, *rest) == ("True", "False", "0", "2", "0", "2.0")
 
 
 def test_without_wasmtime():

@@ -1,5 +1,4 @@
-/* The first base of `Array`: attributes, conversions and iteration, and the slots of other files.
- */
+/* The first base of `Array`: attributes, conversions, iteration, and other files' slots. */
 #include "storage.h"
 
 PyTypeObject *ArrayType, *IteratorType;

@@ -128,8 +128,7 @@ static Py_ssize_t number_in(PyObject *plan, int field)
     return PyLong_AsSsize_t(PyTuple_GET_ITEM(plan, field));
 }
 
-/* Tell whether a call surely reads no element of its first argument, and so may take a large one.
- */
+/* Tell whether a call surely reads no element of its first argument, which may then be large. */
 static bool only_views(Py_ssize_t action, Array *self, PyObject *const *args, Py_ssize_t count,
                        PyObject *keys)
 {

@@ -1,5 +1,4 @@
-/* Python drops whatever is raised inside a finaliser, which would lose a Ctrl-C that lands there.
- */
+/* Python drops whatever is raised inside a finaliser, and so would lose a Ctrl-C there. */
 #include "native.h"
 
 static int raise_again(void *pointer)

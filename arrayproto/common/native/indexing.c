@@ -270,7 +270,7 @@ static int set_in_view(Array *self, PyArrayObject *view, PyObject *key, PyObject
         return set_advanced(self, key, value);
     int kind = selection == ELEMENT ? kind_of_number(value) : -1, status = 0;
     if (selection == VIEW && Py_IS_TYPE(value, Py_TYPE(self))) {
-        if ((status = record_assignment(self, &region, value)) == 0)
+        if ((status = record_assignment(self, &region, value)) == 0 && geometry_of(self) == view)
             status = store_by_tape(self, &region, value);
     }
     if (status != 0 || readable(self) != view)

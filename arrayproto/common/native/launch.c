@@ -9,10 +9,11 @@
 #define MAX_PLACES 96
 
 typedef long long Word;
+typedef Word (*Driver)(Word *words, char *scratch, Word allowance, Word waits);
 
 typedef struct {
     Team team;
-    Word (*drive)(Word *words, char *scratch, Word allowance, Word waits);
+    Driver drive;
     Word *words, allowance; /* Each thread stops after so many chunks, or never if it is -1. */
     Py_ssize_t scratch_bytes, threads;
 } Job;
@@ -28,19 +29,23 @@ static void help(Team *team, int member, char *scratch)
 }
 
 /* Signals are handled whenever the allowance is used up, at which time no thread is working. */
-static int finish(Job *job, char *scratch)
+static int finish(Job *job)
 {
+    char *scratch = malloc(job->scratch_bytes + CACHE_LINE);
+    int status = scratch ? 0 : -1;
+    if (scratch == NULL)
+        PyErr_NoMemory();
     job->team.work = help;
-    for (bool is_done = false; !is_done;) {
+    for (bool is_done = false; status == 0 && !is_done;) {
         invite(&job->team, (Py_ssize_t)Py_MIN(job->threads, job->words[CHUNKS]) - 1);
         Py_BEGIN_ALLOW_THREADS
         is_done = job->drive(job->words, cache_aligned(scratch), job->allowance, 0);
         dismiss(&job->team);
         Py_END_ALLOW_THREADS
-        if (!is_done && PyErr_CheckSignals() < 0)
-            return -1;
+        status = is_done ? 0 : PyErr_CheckSignals();
     }
-    return 0;
+    free(scratch);
+    return status;
 }
 
 PyObject *run_job(PyObject *module, PyObject *args)
@@ -50,14 +55,9 @@ PyObject *run_job(PyObject *module, PyObject *args)
     if (!PyArg_ParseTuple(args, "LLnnL", &drive, &words, &job.scratch_bytes, &job.threads,
                           &job.allowance))
         return NULL;
-    job.drive = (void *)(npy_intp)drive;
+    job.drive = (Driver)(npy_intp)drive;
     job.words = (Word *)(npy_intp)words;
-    char *scratch = malloc(job.scratch_bytes + CACHE_LINE);
-    if (scratch == NULL)
-        return PyErr_NoMemory();
-    int status = finish(&job, scratch);
-    free(scratch);
-    return status < 0 ? NULL : Py_NewRef(Py_None);
+    return finish(&job) < 0 ? NULL : Py_NewRef(Py_None);
 }
 
 /* The fields of `Recipe` in runtime/cpu/launch.py. */
@@ -176,42 +176,40 @@ static int note_results(const Launch *launch, PyObject *step)
     return PyErr_Occurred() ? -1 : status;
 }
 
-/* Take on an `Overwrite`, unless a signal handler has done it meanwhile. Return 1, 0 or -1. From
- * here on no handler can run before the memory is written, so it counts as finished at once. */
-static int take_overwrite(PyObject *overwrite)
+/* Return the `actions` of a batch that no signal handler has applied meanwhile, or else MISS. */
+static PyObject *actions_if_unapplied(PyObject *overwrite)
 {
-    PyObject *actions = Py_IS_TYPE(overwrite, (PyTypeObject *)linked.batch_type)
-                            ? PyObject_GetAttr(overwrite, names.actions)
-                            : NULL;
-    int status = actions ? PyList_GET_SIZE(actions) == 0 : PyErr_Occurred() ? -1 : 0;
-    if (status == 1 && PyList_Append(actions, linked.finished) < 0)
-        status = -1;
-    Py_XDECREF(actions);
-    return status;
+    if (!Py_IS_TYPE(overwrite, (PyTypeObject *)linked.batch_type))
+        return MISS;
+    PyObject *actions = PyObject_GetAttr(overwrite, names.actions);
+    if (actions == NULL || PyList_GET_SIZE(actions) == 0)
+        return actions;
+    Py_DECREF(actions);
+    return MISS;
 }
 
+/* No signal is handled during an overwrite, and other threads wait for its claim. So nobody sees it
+ * half done, and it only has to be marked as finished at the end. */
 static PyObject *run(Launch *launch, Py_ssize_t threads, PyObject *overwrite)
 {
     Word words[JOB_WORDS];
     memcpy(words, PyBytes_AS_STRING(field(launch, JOB)), sizeof words - sizeof *words);
     words[JOB_WORDS - 1] = (Word)(npy_intp)launch->frame;
     Job job = {
-        .drive = (void *)(npy_intp)word_in(launch, DRIVER), .words = words, .threads = threads};
+        .drive = (Driver)(npy_intp)word_in(launch, DRIVER), .words = words, .threads = threads};
     job.scratch_bytes = (Py_ssize_t)word_in(launch, SCRATCH);
     job.allowance = overwrite == Py_None ? word_in(launch, ALLOWANCE) : -1;
-    char *scratch = malloc(job.scratch_bytes + CACHE_LINE);
-    if (scratch == NULL)
-        return PyErr_NoMemory();
-    PyObject *levels = NULL;
-    int status = overwrite == Py_None ? 1 : take_overwrite(overwrite);
-    if (status == 1) {
-        levels = leave_lock();
-        status = finish(&job, scratch) < 0 ? -1 : 1;
-    }
-    free(scratch);
+    PyObject *actions = overwrite == Py_None ? Py_NewRef(Py_None) : actions_if_unapplied(overwrite);
+    if (!is_result(actions))
+        return actions;
+    PyObject *levels = leave_lock();
+    int status = finish(&job);
     if (levels)
         return_to_lock(levels);
-    return status == 1 ? PyLong_FromLongLong(words[STATUS]) : status ? NULL : MISS;
+    if (status == 0 && actions != Py_None)
+        status = PyList_Append(actions, linked.finished);
+    Py_DECREF(actions);
+    return status < 0 ? NULL : PyLong_FromLongLong(words[STATUS]);
 }
 
 static PyObject *run_recipe(Launch *launch, PyObject *backend, PyObject *step, PyObject *overwrite)

@@ -1,8 +1,7 @@
 /* The library's lock, whose rules are in common/locking.py. */
 #include "native.h"
 
-/* Return 1 if the lock was free or this thread's, 0 if another thread has it, and -1 for an error.
- */
+/* Return 1 if the lock was free or this thread's, 0 if it is another's, and -1 for an error. */
 int try_lock(void)
 {
     return comes_to(PyObject_CallOneArg(linked.acquire, Py_False), Py_True);

@@ -180,7 +180,7 @@ npy_intp size_named(Array *array, PyObject *name);
 static inline npy_intp lazy_size(Array *array) { return size_named(array, names.LAZY_SIZE); }
 PyObject *setting(PyObject *name);
 Py_ssize_t thread_count(PyObject *backend);
-int wanted_warnings(void);
+int wanted_warnings(int *warns);
 
 /* locking.c */
 

@@ -83,9 +83,18 @@ static PyObject *defer_operands(Operands *given, Array *out)
     if ((is_tiny && given->prototype->storage == Py_None) || is_profiled() ||
         is_overridden(given->ufunc))
         return MISS;
-    if (given->size >= lazy_size(given->prototype))
-        return record(given, out);
-    return is_tiny ? MISS : out ? update_on_tape(given, out) : put_on_tape(given);
+    bool is_large = given->size >= lazy_size(given->prototype);
+    if (is_tiny && !is_large)
+        return MISS;
+    /* An array gets another view when its values come into being, which may happen meanwhile. */
+    for (int i = 0; i < given->count; i++)
+        Py_XINCREF(given->views[i]);
+    PyObject *result = is_large ? record(given, out)
+                       : out    ? update_on_tape(given, out)
+                                : put_on_tape(given);
+    for (int i = 0; i < given->count; i++)
+        Py_XDECREF(given->views[i]);
+    return result;
 }
 
 PyObject *defer(PyObject *ufunc, Array *prototype, PyObject *left, PyObject *right, Array *out)

@@ -322,11 +322,11 @@ static PyObject *pending_array(Array *prototype, Node *node, const Elements *ele
 static int begin_recording(Array *prototype, int *warns)
 {
     flush_tape();
-    if ((*warns = wanted_warnings()) < 0)
-        return *warns + 1;
-    *warns = traits_of(prototype->backend).is_remote ? 0 : *warns;
-    int status = try_lock();
+    int status = wanted_warnings(warns);
     if (status != 1)
+        return status;
+    *warns = traits_of(prototype->backend).is_remote ? 0 : *warns;
+    if ((status = try_lock()) != 1)
         return status;
     bool is_due = PyFloat_AS_DOUBLE(((Meter *)linked.meter)->opened) > 1 ||
                   PyDict_GET_SIZE(linked.pending) >= limit_named(names.MAX_PENDING);
@@ -371,8 +371,14 @@ static PyObject *stored_in(PyObject *target, PyObject *node)
     return result;
 }
 
-static PyObject *record_held(const Operands *given, Array *out)
+PyObject *record(const Operands *given, Array *out)
 {
+    /* Python turns some powers into products, and looks for negative exponents. */
+    if (given->is_outer || !strcmp(((PyUFuncObject *)given->ufunc)->name, "power"))
+        return MISS;
+    for (int i = 0; i < given->count; i++)
+        if (given->views[i] && ((Array *)given->values[i])->storage == Py_None)
+            return MISS;
     Loop loop;
     Cell number;
     Region target;
@@ -392,23 +398,6 @@ static PyObject *record_held(const Operands *given, Array *out)
     else if (is_result(result))
         Py_SETREF(result, pending_array(given->prototype, (Node *)result, &elements, given->size));
     return end_recording(result);
-}
-
-PyObject *record(const Operands *given, Array *out)
-{
-    /* Python turns some powers into products, and looks for negative exponents. */
-    if (given->is_outer || !strcmp(((PyUFuncObject *)given->ufunc)->name, "power"))
-        return MISS;
-    for (int i = 0; i < given->count; i++)
-        if (given->views[i] && ((Array *)given->values[i])->storage == Py_None)
-            return MISS;
-    /* An array gets another view when its values come into being, which may happen meanwhile. */
-    for (int i = 0; i < given->count; i++)
-        Py_XINCREF(given->views[i]);
-    PyObject *result = record_held(given, out);
-    for (int i = 0; i < given->count; i++)
-        Py_XDECREF(given->views[i]);
-    return result;
 }
 
 /* Tell whether an assignment changes nothing, as the one that ends ``a[key] += b``. */

@@ -19,7 +19,7 @@ typedef struct {
     int rank, port_count;
     npy_intp extents[MAX_AXES];
     char *data[MAX_PORTS];
-    npy_intp strides[MAX_PORTS][MAX_AXES];
+    npy_intp strides[MAX_PORTS][MAX_AXES], target_strides[MAX_AXES];
     int port_of[MAX_OPERATIONS]; /* It is -1 for a temporary. */
     bool is_needed[MAX_OPERATIONS];
 } Loops;
@@ -47,14 +47,14 @@ typedef struct {
 static void merge_loops(Loops *loops)
 {
     const npy_intp *target = tape.store.array ? tape.store.region.strides : NULL;
-    npy_intp *target_strides = loops->strides[MAX_PORTS - 1];
     loops->rank = 0;
     for (int axis = 0; axis < tape.ndim; axis++) {
         npy_intp extent = tape.shape[axis];
         if (extent == 1 && (loops->rank || axis < tape.ndim - 1))
             continue;
         int outer = loops->rank - 1;
-        bool continues = outer >= 0 && (!target || target_strides[outer] == target[axis] * extent);
+        bool continues =
+            outer >= 0 && (!target || loops->target_strides[outer] == target[axis] * extent);
         for (int k = 0; continues && k < tape.input_count; k++)
             continues = loops->strides[k][outer] == tape.strides[k][axis] * extent;
         int loop = continues ? outer : loops->rank++;
@@ -62,7 +62,7 @@ static void merge_loops(Loops *loops)
         for (int k = 0; k < tape.input_count; k++)
             loops->strides[k][loop] = tape.strides[k][axis];
         if (target)
-            target_strides[loop] = target[axis];
+            loops->target_strides[loop] = target[axis];
     }
 }
 
@@ -84,7 +84,7 @@ static void find_ports(Loops *loops)
     }
     if (tape.store.array) {
         loops->data[port] = tape.store.region.data;
-        memmove(loops->strides[port], loops->strides[MAX_PORTS - 1], sizeof *loops->strides);
+        memcpy(loops->strides[port], loops->target_strides, sizeof *loops->strides);
         if (tape.length && !loops->is_needed[tape.length - 1]) {
             loops->is_needed[tape.length - 1] = true;
             loops->port_of[tape.length - 1] = port;
@@ -161,7 +161,7 @@ static void interpret(Run *run, const long long *low, const long long *high, cha
 /* Describe all that the machine code depends on, which leaves out every size and address. */
 static PyObject *signature_of(const Loops *loops)
 {
-    npy_intp words[4 + MAX_INPUTS * 3 + MAX_OPERATIONS * 6], *word = words;
+    npy_intp words[4 + MAX_INPUTS * 3 + MAX_OPERATIONS * 5], *word = words;
     *word++ = loops->rank;
     *word++ = tape.input_count;
     for (int k = 0; k < tape.input_count; k++) {
@@ -330,13 +330,13 @@ void replay(Outcome *outcome)
         is_exact &= tape.operations[i].loop.is_exact;
     }
     /* One operation alone gains nothing from a kernel, unless it takes many calls of its loop. */
-    bool would_gain = tape.length > (run.loops.extents[run.loops.rank - 1] >= LONG_ROW);
+    bool has_short_rows = run.loops.extents[run.loops.rank - 1] < LONG_ROW;
+    bool would_gain = tape.length > 1 || (tape.length == 1 && has_short_rows);
     PyObject *signature = is_exact && would_gain ? signature_of(&run.loops) : NULL;
     PyObject *state = signature ? state_for(signature) : NULL;
     Kernel *kernel = state ? (Kernel *)PyByteArray_AS_STRING(state) : NULL;
     run_once(&run, kernel && kernel->code ? kernel : NULL, threads);
-    /* Only the loops can tell which operation an error comes from, if its inputs are still there.
-     */
+    /* Only the loops can tell where an error comes from, provided that the inputs are intact. */
     if (run.kernel && (run.errors[0] & warns) && !(tape.store.array && tape.store.is_in_place))
         run_once(&run, NULL, threads);
     if (most_threads > 1)

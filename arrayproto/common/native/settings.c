@@ -52,19 +52,19 @@ Py_ssize_t thread_count(PyObject *backend)
     return count;
 }
 
-/* Return what `signals.wanted_warnings` does, with -1 for None and -2 for an error. Its answer is
- * kept for as long as the error state and the filters look the same. */
-int wanted_warnings(void)
+/* Do as `signals.wanted_warnings` does. Return 1, or 0 for its None, or -1. Its answer is kept for
+ * as long as the error state and the filters look the same. */
+int wanted_warnings(int *warns)
 {
     static PyObject *seen[3];
     static Py_ssize_t seen_length;
-    static int answer;
+    static int status, answer;
     PyObject *filters = PyDict_GetItemWithError(PyModule_GetDict(linked.warnings), names.filters);
     PyObject *state = NULL;
     if (filters == NULL || !PyList_CheckExact(filters) ||
         !PyContextVar_CheckExact(linked.error_state) ||
         PyContextVar_Get(linked.error_state, Py_None, &state) < 0)
-        return PyErr_Occurred() ? -2 : -1;
+        return PyErr_Occurred() ? -1 : 0;
     Py_ssize_t length = PyList_GET_SIZE(filters);
     PyObject *now[3] = {state, filters, length ? PyList_GET_ITEM(filters, 0) : Py_None};
     if (length != seen_length || memcmp(now, seen, sizeof now)) {
@@ -73,12 +73,14 @@ int wanted_warnings(void)
         PyObject *wanted = PyObject_CallNoArgs(linked.wanted_warnings), *before[3];
         memcpy(before, seen, sizeof seen);
         memcpy(seen, now, sizeof seen);
-        answer = wanted == NULL ? -2 : wanted == Py_None ? -1 : (int)PyLong_AsLong(wanted);
+        status = wanted ? wanted != Py_None : -1;
+        answer = status == 1 ? (int)PyLong_AsLong(wanted) : 0;
         seen_length = wanted ? length : -1;
         Py_XDECREF(wanted);
         for (int i = 0; i < 3; i++)
             Py_XDECREF(before[i]);
     }
     Py_DECREF(state);
-    return answer;
+    *warns = answer;
+    return status;
 }

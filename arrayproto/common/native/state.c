@@ -44,8 +44,7 @@ static PyObject *assemble(PyTypeObject *type, PyObject *backend, PyObject *view,
 {
     if (view == NULL)
         return NULL;
-    /* Allocating can start a collection, whose finalisers could change the array that lent these.
-     */
+    /* Allocating can start a collection, whose finalisers could change the lender of these. */
     Py_INCREF(backend);
     Py_INCREF(storage);
     Py_INCREF(base);

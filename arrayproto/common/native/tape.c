@@ -90,9 +90,7 @@ static int prepare(Operation *operation, const Operands *given, bool is_target_d
             status = given->kinds[i] == operation->loop.types[i]
                          ? is_private((Array *)given->values[i])
                          : 0;
-    if (status == 1 && (operation->warns = wanted_warnings()) < 0)
-        return operation->warns + 1;
-    return status;
+    return status == 1 ? wanted_warnings(&operation->warns) : status;
 }
 
 /* Tell whether the operands can still be read later. A finaliser or another thread may have run
@@ -201,14 +199,15 @@ PyObject *update_on_tape(const Operands *given, Array *out)
             return MISS;
     Operation operation;
     int status = prepare(&operation, given, PyArray_IS_C_CONTIGUOUS(view));
-    if (status == 1)
-        status = out->view == (PyObject *)view && type_of(&operation) == PyArray_TYPE(view) &&
-                 operation.loop.is_exact;
-    bool waits = status == 1 && tape.length && fits_on_tape(given) && may_store_later(out, &target);
-    if (status == 1 && !waits)
-        status = writable(out);
-    if (status != 1 || (tape.length && !waits) || !are_safe(given) || out->view != (PyObject *)view)
+    if (status != 1 || out->view != (PyObject *)view || !operation.loop.is_exact ||
+        type_of(&operation) != PyArray_TYPE(view))
         return status < 0 ? NULL : MISS;
+    /* Unless it joins other operations it runs at once, after `writable` has emptied the tape. */
+    bool waits = tape.length && fits_on_tape(given) && may_store_later(out, &target);
+    if (!waits && (status = writable(out)) != 1)
+        return status ? NULL : MISS;
+    if ((!waits && tape.length) || !are_safe(given) || out->view != (PyObject *)view)
+        return MISS;
     append(&operation, given, NULL);
     close_with_store(view, &target);
     if (!waits)

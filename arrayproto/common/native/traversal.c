@@ -132,8 +132,7 @@ PyObject *try_outline(PyObject *data, PyObject *const *args, Py_ssize_t count, P
     return status > 0 ? MISS : result;
 }
 
-/* The arguments are those of `executables.arguments_from`: a graph, and slots with positions in it.
- */
+/* The arguments are a graph and its leaves, as for `executables._arguments_from`. */
 PyObject *try_arguments(PyObject *data, PyObject *const *args, Py_ssize_t count, PyObject *keys)
 {
     if (count != 2 || !PyList_CheckExact(args[0]) || !PyTuple_CheckExact(args[1]))

@@ -1,5 +1,4 @@
-/* How loads lie against the writes that wait, as core/batches.py and core/readers.py work it out.
- */
+/* How loads lie against the writes that wait, as in core/batches.py and core/readers.py. */
 #include "graph.h"
 
 /* The first fields of a `Write`. An `Overwritten` has only the first three. */
@@ -61,9 +60,9 @@ PyObject *versioned(Node *load)
 /* The arguments are a node and a list or tuple of writes, as for `readers.is_stale`. */
 PyObject *try_is_stale(PyObject *data, PyObject *const *args, Py_ssize_t count, PyObject *keys)
 {
-    Node *load = (Node *)args[0], *base;
+    Node *load = count == 2 ? (Node *)args[0] : NULL, *base;
     Reach span;
-    if (count != 2 || !Py_IS_TYPE(load, NodeType) || !(base = data_of(load)) ||
+    if (!load || !Py_IS_TYPE(load, NodeType) || !(base = data_of(load)) ||
         !PyTuple_Check(args[1]) || !span_of_node(load, offset_of(load), &span))
         return MISS;
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(args[1]); i++) {

@@ -51,6 +51,7 @@ static void serve(void *pointer)
     for (Worker *worker = pointer;;) {
         Team *team = look_for_work(worker);
         if (team) {
+            fesetenv(&team->environment);
             team->work(team, worker->member, cache_aligned(worker->scratch));
             atomic_store(&worker->invitation, NULL);
             atomic_fetch_add(&team->finished, 1);
@@ -84,6 +85,7 @@ void invite(Team *team, Py_ssize_t helpers)
         ;
     team->helpers = (int)Py_MIN(helpers, worker_count);
     team->invited = 0;
+    fegetenv(&team->environment);
     atomic_store(&team->finished, 0);
     for (int i = 0; i < team->helpers; i++) {
         Team *nobody = NULL;

@@ -3,6 +3,7 @@
 #define ARRAYPROTO_WORKERS_H
 
 #include "native.h"
+#include <fenv.h>
 #include <stdatomic.h>
 
 #define CACHE_LINE 64
@@ -14,15 +15,14 @@
 
 /* Work that its caller can finish alone, so that it never waits for a helper to wake up. */
 typedef struct Team {
-    /* Each helper calls this with its number, which starts at one, and aligned memory of its own.
-     */
+    /* Each helper calls this with its number, from one up, and aligned memory of its own. */
     void (*work)(struct Team *team, int member, char *scratch);
+    fenv_t environment; /* The helpers round and flush as the caller does. */
     int helpers, invited;
     atomic_int finished;
 } Team;
 
-/* Offer the work to so many threads, as far as they can be started and are free. It needs the GIL.
- */
+/* Offer the work to so many threads, if they can be started and are free. This needs the GIL. */
 void invite(Team *team, Py_ssize_t helpers);
 
 /* Withdraw the offer, and wait for those that have taken it. */

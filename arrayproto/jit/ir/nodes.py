@@ -192,6 +192,11 @@ def walk(roots: Iterable[Node], skipped: Iterable[Node] = ()) -> list[Node]:
     return ordered
 
 
+def buffers_under(roots: Iterable[Node]) -> set[Buffer]:
+    """Return the buffers that some graphs read."""
+    return {node.buffer for node in walk(roots) if node.buffer is not None}
+
+
 def source(buffer: Buffer) -> Node:
     """Return a node for a buffer, as bytes. `view` can read it in any other way."""
     node = Node(LOAD, (), (buffer.nbytes,), (1,), _BYTE)

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arrayproto.common.hooks import Cause
+from arrayproto.common.locking import Claim, unlocked
 from arrayproto.core import evaluation
 from arrayproto.core.handle import Handle, backend_of, storage_of, view_of
 from arrayproto.core.recording import Recording, geometry, is_storable, is_worth_recording, records
@@ -59,15 +60,27 @@ def select(array: Handle, mask: object) -> object:
 def _gather(backend: Backend, node: Node) -> Buffer:
     """Gather a pending selection into a buffer, because something reads its values."""
 
-    def in_memory(arg: Node) -> NDArray[Any]:
+    def stored(arg: Node) -> Node:
         if not arg.is_data:
             arg = nodes.copy(arg, arg.shape, layout.dense_like(arg.shape, arg.strides), arg.dtype)
             evaluation.realize(backend, [arg], Cause.GATHERED)
-        buffer, start = arg.place
-        return views.lay_out(buffer.on_host().memory, arg.shape, arg.strides, arg.dtype, start)
+        return arg
 
-    values, mask = map(in_memory, node.args)
-    return backend.adopt(values[mask])[0]
+    def in_memory(load: Node) -> NDArray[Any]:
+        buffer, start = load.place
+        return views.lay_out(buffer.on_host().memory, load.shape, load.strides, load.dtype, start)
+
+    def gather_if_current(args: object, values: NDArray[Any], mask: NDArray[Any]) -> Any:
+        return unlocked(values.__getitem__, mask) if node.args is args else None
+
+    # A thread or a signal handler that overwrites an input gives the node other arguments first.
+    while args := node.args:
+        loads = list(map(stored, args))
+        claim = Claim([dict(enumerate(load.place for load in loads))], ())
+        gathered = claim.hold_during(gather_if_current, args, *map(in_memory, loads))
+        if gathered is not None and not claim.is_spoilt:
+            return backend.adopt(gathered)[0]
+    return node.place[0]
 
 
 def _identity(node: Node) -> tuple[object, ...]:

@@ -2,12 +2,13 @@
 
 from array import array
 from collections.abc import Callable, Sequence
-from functools import cached_property, lru_cache, partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from arrayproto.common import limits
+from arrayproto.common.caching import cached_attribute
 from arrayproto.common.errors import UnsupportedError
 from arrayproto.jit.ir import signals
 from arrayproto.jit.ir.ops import REDUCE, is_numpys
@@ -123,7 +124,7 @@ class Launch:
                 self._fixed_words.extend((stride * unit, *wrap))
         self._fixed_words.extend(word for loop in self.compiled.loops for word in loop.pointers)
 
-    @cached_property
+    @cached_attribute
     def is_large(self) -> bool:
         """Whether the results are too large to stay in the cache, and come in long runs."""
         step, stores = self.step, self.step.kernel.stores
@@ -134,12 +135,12 @@ class Launch:
         is_in_order = list(self.nest.order) == sorted(self.nest.order)
         return in_long_runs and is_in_order and written >= limits.STREAM_BYTES
 
-    @cached_property
+    @cached_attribute
     def _boxes(self) -> list[tuple[int, Box]]:
         count = min(self.work // limits.CHUNK_WORK, _USUAL_CHUNKS)
         return list(boxes(self.step, max(count, self.work // _LARGEST_CHUNK_WORK, 1)))
 
-    @cached_property
+    @cached_attribute
     def _chunks(self) -> Chunks:
         return self.chunks(kernel=0)
 

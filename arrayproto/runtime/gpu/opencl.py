@@ -2,6 +2,7 @@
 
 import os
 import re
+import threading
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 
 from arrayproto.common import hooks
 from arrayproto.common.errors import BackendUnavailableError, UnsupportedError
+from arrayproto.common.locking import unlocked
 from arrayproto.jit.ir.layout import Shape
 from arrayproto.jit.ir.ops import DType
 from arrayproto.jit.render.c import ops
@@ -26,6 +28,8 @@ if TYPE_CHECKING:
     from pyopencl import Buffer, CommandQueue, Device, Kernel
 
 _BLOCK = 256  # threads in a block, which every tiling assumes that a device allows
+
+_BUILDING = threading.RLock()  # `catch_warnings` is not safe in two threads at once
 
 
 _cl = cache(partial(import_driver, "pyopencl", "OpenCL needs pyopencl", "opencl"))
@@ -108,10 +112,13 @@ class OpenClDevice(Driver):
             if re.search(rf"\b{name}\b", source):
                 raise UnsupportedError(f"it has no exact {name}")
         cl = _cl()
+
+        def build() -> object:
+            with _BUILDING, warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+                return cl.Program(self._queue.context, source).build(self._options, cache_dir=False)
+
         try:
-            with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-                program = cl.Program(self._queue.context, source)
-                program = program.build(self._options, cache_dir=False)
+            program = unlocked(build)
         except cl.Error as error:
             raise self.compile_error(error) from None
         return cl.Kernel(program, ENTRY_POINT)
