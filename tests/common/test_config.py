@@ -126,11 +126,12 @@ def test_bad_array_configs():
 )
 def test_threads_take_effect(variable, option, threads):
     source = f"""
-        import psutil, numpy as np, arrayproto as ap
+        import psutil, time, numpy as np, arrayproto as ap
         from arrayproto.common import limits
-        limits.COMPILE_SECONDS = np.inf  # or the compiler's thread would be counted
+        limits.COMPILE_SECONDS = limits.LOAD_LLVM_SECONDS = 0
         others = psutil.Process().num_threads() - 1
         np.exp(ap.JITEnabledArray(np.ones(8_000_000), ap.JITConfig(threads={option}))).sum()
+        time.sleep(0.2)  # for the compiler's thread to end
         print(psutil.Process().num_threads() - others)
     """
     assert int(run_python(source, env=os.environ | {"ARRAYPROTO_THREADS": variable})) == threads

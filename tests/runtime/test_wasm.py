@@ -162,11 +162,11 @@ def test_its_arrays_mix_with_the_cpus_and_the_first_one_leads(size, code):
 
 
 def test_one_step_serves_both_generators():
-    for device in ("cpu", "wasm", "cpu"):
+    forget_kernels()
+    for device, compiles in (("cpu", 1), ("wasm", 2), ("cpu", 2)):
         x = ap.wrap(np.zeros(N), device)
-        compiles = machine_code.cache_info().misses
         assert (np.cos(x) * 3 - x).sum() == 3 * N
-        assert machine_code.cache_info().misses - compiles == (device == "wasm")
+        assert machine_code.cache_info().misses == compiles
 
 
 @pytest.mark.parametrize("use_cache", [True, False])

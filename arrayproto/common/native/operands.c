@@ -86,6 +86,11 @@ static PyObject *defer_operands(Operands *given, Array *out)
     bool is_large = given->size >= lazy_size(given->prototype);
     if (is_tiny && !is_large)
         return MISS;
+    for (int i = 0; i < given->count; i++) {
+        Array *array = (Array *)given->values[i];
+        if (given->views[i] && Py_REFCNT(array->view) == 1 && owner_of_memory(array) == array)
+            note_sole_owner(array);
+    }
     /* An array gets another view when its values come into being, which may happen meanwhile. */
     for (int i = 0; i < given->count; i++)
         Py_XINCREF(given->views[i]);

@@ -13,8 +13,6 @@ static int is_private(Array *array)
     if (array->storage != Py_None)
         return has_private_storage(array);
     Array *owner = owner_of_memory(array);
-    if (owner == array && Py_REFCNT(array->view) == 1)
-        note_sole_owner(array);
     return owner && owner->is_private;
 }
 
