@@ -7,10 +7,10 @@ _T = TypeVar("_T")
 
 
 class cached_attribute(Generic[_T]):
-    """Does as ``functools.cached_property`` does from Python 3.12.
+    """A ``functools.cached_property`` that takes no lock, and whose first value stays for good.
 
-    In 3.11 that holds one lock for all instances. A signal handler that interrupts it, and then
-    waits for another thread's kernel, would deadlock.
+    In Python 3.11 that holds one lock for all instances, on which a signal handler can deadlock.
+    Later ones let a second thread replace the value, while machine code may have its address.
     """
 
     def __init__(self, compute: Callable[[Any], _T]) -> None:
@@ -19,5 +19,5 @@ class cached_attribute(Generic[_T]):
     def __get__(self, instance: object, owner: type | None = None) -> _T:
         if instance is None:
             return self  # type: ignore[return-value]
-        value = instance.__dict__[self._compute.__name__] = self._compute(instance)
-        return value
+        first: _T = instance.__dict__.setdefault(self._compute.__name__, self._compute(instance))
+        return first

@@ -7,7 +7,9 @@ import platform
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cache, cached_property
+from functools import cache
+
+from arrayproto.common.caching import cached_attribute
 from glob import glob
 from importlib.util import find_spec
 from time import monotonic
@@ -162,7 +164,7 @@ class _Gpus:
             self.opened[name] = self._first_real() if name == ANY_GPU else self._open(name)
         return self.opened[name]
 
-    @cached_property
+    @cached_attribute
     def may_be_real(self) -> bool:
         """Whether there is any sign of hardware. Without one, no work needs an estimate."""
         return _may_have_a_gpu() or any(map(runtime.has_driver, ["cuda", "rocm"]))
