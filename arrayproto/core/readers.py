@@ -1,5 +1,7 @@
 """Before bytes are overwritten, the graphs that still load them are evaluated or given a copy."""
 
+from itertools import takewhile
+
 from arrayproto.common import compiled
 from arrayproto.common.errors import is_from_the_library
 from arrayproto.common.hooks import Cause
@@ -53,7 +55,10 @@ def _readers(
 
 
 def release(backend: Backend, overwritten: tuple[Overwritten, ...], batch: Batch | None) -> None:
-    """Leave no stale load of some bytes, except in the batch that is about to write them."""
+    """Leave no stale load of some bytes, except in the batch that is about to write them.
+
+    With no batch, the caller must try again if it then finds that a write to the buffer waits.
+    """
     buffers = {buffer for _, buffer, _ in overwritten}
     evaluation.note_overwrite(buffers)
     readers, tainted = _readers(overwritten, batch)
@@ -68,7 +73,11 @@ def release(backend: Backend, overwritten: tuple[Overwritten, ...], batch: Batch
         except Exception as error:  # a reader that fails is left to fail when it is asked for
             if not is_from_the_library(error):
                 raise
-        readers, _ = _readers(overwritten, batch)  # other threads may have added some meanwhile
+        # Other threads may have added readers meanwhile, and writes, which a copy would lack.
+        earlier = takewhile(lambda other: other is not batch, QUEUE.copy())
+        if any(not buffers.isdisjoint(other.targets) for other in earlier):
+            return
+        readers, _ = _readers(overwritten, batch)
     _move_to_copies(backend, readers, overwritten)
 
 

@@ -8,8 +8,6 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
-
-from arrayproto.common.caching import cached_attribute
 from glob import glob
 from importlib.util import find_spec
 from time import monotonic
@@ -20,6 +18,7 @@ import numpy as np
 
 from arrayproto.backends.auto.calibration import Curve, measure
 from arrayproto.common import devices, hooks, limits
+from arrayproto.common.caching import cached_attribute
 from arrayproto.common.errors import ArrayProtoError, BackendUnavailableError
 from arrayproto.common.locking import LOCK, acquire_for_fork, exclusively
 from arrayproto.common.settings import setting
