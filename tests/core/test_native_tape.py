@@ -144,10 +144,8 @@ def test_a_forked_child_starts_workers_of_its_own():
     source = """
         import os, numpy as np, arrayproto as ap
         ap.config(threads=2)
-        x = ap.wrap(np.ones(100_000))
-        from arrayproto.common import limits
-        limits.COMPILE_SECONDS = np.inf  # or the compiler's thread would be counted
-        totals = lambda: {(x * 3).sum() for _ in range(200)}
+        x = ap.wrap(np.zeros(200_000))
+        totals = lambda: {np.exp(x).sum() for _ in range(5)}  # it is worth waking a worker for
         totals()
         if os.fork():
             os.wait()
@@ -156,7 +154,7 @@ def test_a_forked_child_starts_workers_of_its_own():
     """
     if not os.path.isdir("/proc/self/task"):
         pytest.skip("needs Linux")
-    assert run_python(source).split() == ["300000.0", "2"]
+    assert run_python(source).split() == ["200000.0", "2"]
 
 
 def test_one_kernel_serves_every_size():
