@@ -299,7 +299,7 @@ def test_a_signal_handler_that_reads_at_any_point_of_a_program(name, target):
     wrap = target(name)
     for point in range(1, 1500, 23):
         script = Script(point % 4, wrap)
-        assert at_event(point, partial(ap.evaluate, script.arrays()), partial(script.run, 25))
+        assert at_event(point, partial(ap.evaluate, script.arrays()), partial(script.run, 35))
         script.check()
 
 
