@@ -15,7 +15,8 @@ from arrayproto.core.tracing import chain_span
 from arrayproto.jit.ir import signals
 from arrayproto.jit.ir.buffer import Buffer
 from arrayproto.jit.ir.nodes import Node, buffers_under, walk
-from arrayproto.runtime.base import Overwrite
+from arrayproto.jit.kernel import Step
+from arrayproto.runtime.base import Arguments, Overwrite
 
 
 def continues(first: Batch, later: Batch) -> bool:
@@ -80,15 +81,20 @@ def run_if_any(first: Batch, cause: Cause) -> None:
     batches = _starting_at(first)
     if not batches or evaluation.SELECTIONS:
         return
-    chain = []
+    chain: list[tuple[Step, Arguments]] = []
     try:
-        for batch in batches:
+        while len(chain) < len(batches):
+            batch = batches[len(chain)]
             batch.is_open, (write,) = False, batch.writes
             batch.places = [(write.buffer, write.offset)]
             runner, (steps, *_), _, arguments = evaluation.prepare(
                 batch.backend, [write.store], batch
             )
             if len(steps) > 1 or runner.kernel_device != "cpu":
+                return
+            if not chain:
+                del batches[runner.longest_chain(steps[0], arguments) // 2 * 2 :]
+            if not batches:
                 return
             chain.append((steps[0], arguments))
     except evaluation.MISMATCHES:

@@ -232,6 +232,10 @@ class Backend(ABC):
         """Tell whether it pays to collect consecutive writes to a buffer for `run_chain`."""
         return False
 
+    def longest_chain(self, step: Step, arguments: Arguments) -> int:
+        """Return the most steps that are worth giving to `run_chain`, if this is the first."""
+        return 0
+
     def run_chain(self, chain: Sequence[tuple[Step, Arguments]], overwrite: Overwrite) -> int:
         """Do as `run` does, for an even number of steps that write the same elements in turn."""
         raise UnsupportedError("it runs one step at a time")

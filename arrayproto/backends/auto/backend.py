@@ -164,6 +164,10 @@ class AutoBackend(Backend):
         """Do as the CPU does, for a buffer in main memory."""
         return not buffer.is_on_device and self.cpu.runs_chains_in(buffer)
 
+    def longest_chain(self, step: Step, arguments: Arguments) -> int:
+        """Do as the CPU does."""
+        return self.cpu.longest_chain(step, _on_host(step, arguments))
+
     def run_chain(self, chain: Sequence[tuple[Step, Arguments]], overwrite: Overwrite) -> int:
         """Run a chain on the CPU."""
         on_host = [(step, _on_host(step, arguments)) for step, arguments in chain]

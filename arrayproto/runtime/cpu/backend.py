@@ -135,6 +135,10 @@ class CpuBackend(Backend):
         """Tell whether a buffer is too large for the cache of a core."""
         return self.device == "cpu" and buffer.nbytes >= limits.CHAIN_BYTES
 
+    def longest_chain(self, step: Step, arguments: Arguments) -> int:
+        """Return the most steps that all threads can share tile by tile."""
+        return wavefront.longest_chain(step, arguments, self.kernel_threads or setting("threads"))
+
     def run_chain(self, chain: Sequence[tuple[Step, Arguments]], overwrite: Overwrite) -> int:
         """Run the steps of a stencil tile by tile, or raise `UnsupportedError`."""
         return unlocked(self._run_chain, chain, overwrite)

@@ -37,6 +37,12 @@ Chain = Sequence[tuple[Step, Arguments]]
 Stage = Callable[[], object]  # running one again is harmless, until the next has begun
 
 
+def longest_chain(step: Step, arguments: Arguments, threads: int) -> int:
+    """Return how many steps like this one fit in a chain that has a band for each thread."""
+    halo = overlap.halo(step, overlap.addresses_in(arguments)) or 1
+    return step.extents[0] // (2 * _BAND_OVER_WEDGE * halo * threads)
+
+
 def halo_of(chain: Chain) -> int:
     """Return the rows that each step reads beyond those it writes, or raise `UnsupportedError`."""
     extents, halos = chain[0][0].extents, []
