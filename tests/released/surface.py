@@ -4,7 +4,7 @@ To record a new release, check that release out, and run this from the root::
 
     PYTHONPATH=tests python -c "from released.surface import write; write()"
 
-That makes ``data/<version>/names.json``, after ``samples.write``. Never write one again.
+That makes ``data/<version>/names.json``, after ``stored.write``. Never write one again.
 In it, ``"(...)"`` is a callable whose parameters are NumPy's or Python's, and ``""`` is a value.
 """
 
@@ -17,7 +17,9 @@ from importlib import import_module
 from inspect import Parameter
 
 import numpy as np
-from released.samples import DATA, PUBLIC_MODULES, SAMPLES, public_objects
+from released.public import PUBLIC_MODULES, public_objects
+from released.samples import SAMPLES
+from released.stored import DATA
 
 import arrayproto as ap
 

@@ -6,7 +6,8 @@ from importlib import import_module
 
 import numpy as np
 import pytest
-from released.samples import DATA, PUBLIC_MODULES
+from released.public import PUBLIC_MODULES
+from released.stored import DATA
 from released.surface import accepts, broken
 from support import run_python
 

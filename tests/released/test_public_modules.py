@@ -5,15 +5,9 @@ import sys
 from importlib import import_module
 
 import pytest
-from released.samples import (
-    PUBLIC_MODULES,
-    SAMPLES,
-    by_reference,
-    is_missing,
-    names_in,
-    public_objects,
-    with_plugin,
-)
+from released.public import PUBLIC_MODULES, by_reference, public_objects
+from released.samples import SAMPLES
+from released.stored import is_missing, names_in, with_plugin
 from support import run_python
 
 

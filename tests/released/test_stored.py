@@ -4,10 +4,9 @@ import pickle
 from importlib import import_module
 
 import pytest
-from released.samples import (
-    CHECKPOINTS,
+from released.samples import CHECKPOINTS, SAMPLES
+from released.stored import (
     DATA,
-    SAMPLES,
     assert_alike,
     check,
     is_missing,
