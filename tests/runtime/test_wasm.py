@@ -193,7 +193,7 @@ def test_many_callers_at_once():
 
 def test_listing_threads_and_fork():
     source = """
-        import os, sys
+        import os, sys, time
         import numpy as np
         from psutil import Process
         import arrayproto as ap
@@ -203,6 +203,7 @@ def test_listing_threads_and_fork():
             before = Process().num_threads()
             x = ap.JITEnabledArray(np.ones(2**20), ap.JITConfig("wasm", threads))
             ap.evaluate(x * 2)
+            time.sleep(0.2)  # The system lists a thread for a moment after its work has ended.
             print(Process().num_threads() - before)
         if os.fork() == 0:
             x += 1
