@@ -169,5 +169,15 @@ if not TYPE_CHECKING:
         return globals()[name]
 
 
+def load_ipython_extension(shell: object) -> None:
+    """Do for a notebook's later cells what ``arrayproto run`` does for a script."""
+    import_module("arrayproto.frontend.notebook").load(shell)
+
+
+def unload_ipython_extension(shell: object) -> None:
+    """Give later cells NumPy's own module again."""
+    import_module("arrayproto.frontend.notebook").unload(shell)
+
+
 def __dir__() -> list[str]:
     return [*__all__, "nn", "plugins", *(name for name in globals() if name.startswith("__"))]

@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterable
 from functools import update_wrapper
 from inspect import signature
 from types import MethodType
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -30,7 +30,7 @@ from arrayproto.core.handle import (
     storage_of,
     view_of,
 )
-from arrayproto.core.interop import dlpack, quirks
+from arrayproto.core.interop import buffers, dlpack, quirks
 from arrayproto.core.registry import RULES, Function
 from arrayproto.jit.ir.ops import wraps_python
 from arrayproto.ops import composed  # noqa: F401 (it registers functions)
@@ -186,10 +186,13 @@ def _call_ufunc_like(
     return call.run(getattr(ufunc_like, method), inputs, kwargs, Handle._export)
 
 
-class Dispatching(Handle):
+class Dispatching(buffers.Buffers):
     """The hooks through which NumPy and other libraries reach an array."""
 
     __slots__ = ()
+
+    if not TYPE_CHECKING:
+        __class__ = quirks.disguise
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **kwargs: Any) -> Any:
         if not isinstance(ufunc, np.ufunc):
@@ -225,12 +228,18 @@ class Dispatching(Handle):
         return quirks.for_caller(result, sys._getframe(1))
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        caller = sys._getframe(1)
+        buffers.raise_swallowed(caller)
         if self._is_remote:
             if copy is False:
                 raise ValueError(f"an array on {self._backend.device} needs a copy to reach NumPy")
-            if sys._getframe(1).f_code.co_name == "as_strided":
+            if caller.f_code.co_name == "as_strided":
                 return self._with_its_surroundings()
-            return np.asarray(self._read(Cause.CONVERTED), dtype)
+            plain = self._read(Cause.CONVERTED)
+            may_pass_for_it = not copy and (dtype is None or plain.dtype == dtype)
+            if may_pass_for_it and buffers.is_for_a_library(caller):
+                return buffers.watched(plain, self._backend.device)
+            return np.asarray(plain, dtype)
         if copy or (dtype is not None and np.dtype(dtype) != self._view.dtype):
             return np.array(self._read(Cause.CONVERTED), dtype, copy=True if copy is None else copy)
         return self._export(Cause.CONVERTED)

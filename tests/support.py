@@ -174,12 +174,26 @@ def kernel_count(*arrays):
     return int(ap.explain(*arrays).split()[0])
 
 
+def run_interpreter(*args, timeout=120, **options):
+    command = [sys.executable, *map(str, args)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=timeout, **options)
+
+
+def run_arrayproto(*args, **options):
+    return run_interpreter("-m", "arrayproto", *args, **options)
+
+
 def run_python(source, *args, **options):
     """Run code in a new interpreter and return what it prints."""
-    command = [sys.executable, "-c", textwrap.dedent(source), *map(str, args)]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=90, **options)
+    done = run_interpreter("-c", textwrap.dedent(source), *args, **options)
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def write_files(folder, files):
+    for name, source in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(textwrap.dedent(source))
 
 
 @ap.array_function

@@ -204,7 +204,6 @@ class MixedPrecisionArray(Widening, Methods, Differentiable, Quirks):
         return self._held.__dlpack_device__()
 
     ndim, size, flags = map(_attribute, ["ndim", "size", "flags"])
-    __pandas_priority__ = _attribute("__pandas_priority__")
     T, mT, real, imag = map(_rearrangement, ["T", "mT", "real", "imag"])
     data, ctypes, getfield = map(_memory, ["data", "ctypes", "getfield"])
     __cuda_array_interface__ = _memory("__cuda_array_interface__")

@@ -41,8 +41,10 @@ def renamed(numpys_repr: str, name: str) -> str:
     return "\n".join([name + first.removeprefix("array"), *(s and indent + s for s in rest)])
 
 
-def array_as_html(array: Any) -> str:
+def array_as_html(array: Any) -> str | None:
     """Return a line of facts about an array, above the values that NumPy would print."""
+    if names_are_numpys:
+        return None
     values, held_as = str(array), getattr(array, "storage_dtype", array.dtype)
     dtype = str(array.dtype) + f" held as {held_as}" * (held_as != array.dtype)
     facts = f"shape {array.shape}, {dtype}, {in_units(array.nbytes)} on {array.device}"

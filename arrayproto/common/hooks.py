@@ -27,7 +27,9 @@ class Cause(StrEnum):
 
     READ = "its values are read"
     REQUESTED = "evaluate is called"
+    TIMED = "the end of timed code is reached"
     CONVERTED = "it is converted to an ndarray"
+    LIBRARY = "it is passed to another library"
     SCALAR = "the result is a scalar"
     INDEXED = "elements are picked out"
     ASSIGNED = "elements are assigned outside a kernel"

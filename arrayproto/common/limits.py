@@ -23,6 +23,9 @@ class OffHost:
     LAZY_SIZE = LAUNCH_SIZE = 0
 
 
+# Elements from which an array that another library returns is wrapped.
+RETURNED_SIZE = 2**12
+
 # Bytes that a fallback may bring to the host without a warning.
 QUIET_FALLBACK_BYTES = 2**20
 

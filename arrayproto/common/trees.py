@@ -50,23 +50,6 @@ def map_instances(convert: Callable[[Any], Any], arguments: object, kinds: Kinds
     return with_branches(arguments, converted)
 
 
-def map_shared(convert: Callable[[Any], Any], value: Any, done: dict[int, tuple[Any, Any]]) -> Any:
-    """Convert all the leaves of arguments whose containers may be shared, or hold themselves.
-
-    A container that needs no change is not rebuilt. `done` maps the id of each container met so
-    far to it and to what it became.
-    """
-    if id(value) in done:
-        return done[id(value)][1]
-    if not is_argument_container(value):
-        return convert(value)
-    done[id(value)], before = (value, value), list(branches_of(value))
-    after = [map_shared(convert, branch, done) for branch in before]
-    if any(new is not old for new, old in zip(after, before, strict=True)):
-        done[id(value)] = value, with_branches(value, after)
-    return done[id(value)][1]
-
-
 def map_results(convert: Callable[[Any], Any], result: object) -> Any:
     """Return a call's result converted, or each part of it if it is a list or a tuple."""
     if isinstance(result, tuple | list):

@@ -14,7 +14,7 @@ from arrayproto.common import limits
 from arrayproto.common.errors import name_of
 from arrayproto.common.hooks import BRIEF_SECONDS, LISTENERS, Cause, Span
 from arrayproto.common.trees import is_argument_container, with_branches
-from arrayproto.core.handle import Args, Handle, Options, refuse_masked
+from arrayproto.core.handle import Args, Handle, Options
 from arrayproto.core.mirrors import Mirrors
 from arrayproto.core.registry import Function
 from arrayproto.jit.ir.ops import CODES
@@ -81,9 +81,7 @@ class HostCall:
             if len(value) > 16 and _LEAVES.issuperset(map(type, value)):
                 return value
             return kind([self.unwrap(item, access) for item in value])
-        if kind is not np.ndarray:
-            refuse_masked(value)
-        elif access is not Handle._read:  # a plain `out` comes back as it is
+        if kind is np.ndarray and access is not Handle._read:  # a plain `out` comes back as it is
             self.originals.append((value, value))
         return value
 

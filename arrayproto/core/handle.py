@@ -4,6 +4,7 @@ Only this package and an array's own methods touch that state. All other code ma
 `new_array` and the methods built on it, and reads them through the accessors below.
 """
 
+import sys
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cache
@@ -353,15 +354,21 @@ class Tracer(Slots):
     ) -> Any: ...
 
 
+def has_mask(values: Collection[object]) -> bool:
+    """Tell whether there is a masked array among some values, inside lists and tuples too."""
+    masked = getattr(sys.modules.get("numpy.ma"), "MaskedArray", None)  # NumPy imports it lazily.
+    if masked is None:
+        return False
+    kinds = set(map(type, values))
+    if any(issubclass(kind, masked) for kind in kinds):
+        return True
+    is_nested = any(issubclass(kind, list | tuple) for kind in kinds)
+    return is_nested and any(isinstance(x, list | tuple) and has_mask(x) for x in values)
+
+
 def refuse_masked(value: object) -> None:
-    """Raise an error for a masked array, inside lists and tuples too: its mask would be dropped."""
-    if isinstance(value, list | tuple):
-        if any(issubclass(kind, list | tuple | np.ndarray) for kind in set(map(type, value))):
-            for item in value:
-                refuse_masked(item)
-        return
-    is_subclass = type(value) is not np.ndarray and isinstance(value, np.ndarray)
-    if is_subclass and isinstance(value, np.ma.MaskedArray):  # np.ma is imported at first use
+    """Raise an error for data that is to become one of our arrays, if it has a mask."""
+    if has_mask([value]):
         raise TypeError(
             "arrayproto cannot take a masked array, because the mask would be lost; "
             "pass a.filled(np.nan), or a.data and a.mask as two arrays"

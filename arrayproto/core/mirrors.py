@@ -52,7 +52,10 @@ def printable(
 
 
 class Mirrors:
-    """The copies for one call of `function`. Arrays that alias share a copy, and so still alias."""
+    """The copies for one call of `function`. Arrays that alias share a copy, and so still alias.
+
+    Another library's function is given as None. Calling it is no fallback, and cannot be refused.
+    """
 
     def __init__(self, function: object) -> None:
         self._function = function
@@ -67,7 +70,7 @@ class Mirrors:
         """Return an ndarray laid out like an array on a device. `fill` gives it the values."""
         data, storage = array._view, array._storage
         assert storage is not None
-        if data.size > 1 and setting("fallback") == "raise":
+        if data.size > 1 and self._function is not None and setting("fallback") == "raise":
             raise FallbackError(
                 f"{self._complaint(array)}, which config(fallback='raise') forbids; "
                 "allow it, or move the array yourself with x.to_device('cpu')"
@@ -139,7 +142,8 @@ class Mirrors:
             warn_user(f"{self._complaint(array)}; {advice}", FallbackWarning)
 
     def _complaint(self, array: Handle) -> str:
+        called = "another library" if self._function is None else name_of(self._function)
         return (
-            f"this call of {name_of(self._function)} cannot run on {array._backend.device}, "
+            f"this call of {called} cannot run on {array._backend.device}, "
             "so its data has to go to the host"
         )

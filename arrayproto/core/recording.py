@@ -15,7 +15,7 @@ from arrayproto.common.hooks import Cause
 from arrayproto.common.locking import LOCK
 from arrayproto.core import evaluation
 from arrayproto.core.executables import PROGRESS
-from arrayproto.core.handle import Handle, refuse_masked
+from arrayproto.core.handle import Handle, has_mask
 from arrayproto.core.storage import Storage, limit_pending, materialise_together
 from arrayproto.jit.ir import layout, nodes, signals
 from arrayproto.jit.ir.layout import Shape, Strides
@@ -43,9 +43,8 @@ def as_operands(values: Iterable[Any]) -> list[Any] | None:
         kind = type(value)
         if isinstance(value, Handle) or kind in _TAKEN_AS_THEY_ARE:
             continue
-        if kind not in (bool, list, tuple, np.memmap):
+        if kind not in (bool, list, tuple, np.memmap) or has_mask([value]):
             return None
-        refuse_masked(value)
         try:
             operands[position] = np.asarray(value)
         except ValueError:
@@ -55,7 +54,6 @@ def as_operands(values: Iterable[Any]) -> list[Any] | None:
 
 def own(prototype: Handle, operand: object) -> Any:
     """Return an operand as one of our arrays: itself, or else one like `prototype`."""
-    refuse_masked(operand)
     return operand if isinstance(operand, Handle) else prototype._adopted(np.asarray(operand))
 
 

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from arrayproto.common.errors import DeclinedError
-from arrayproto.core.handle import Args, Handle, Options
+from arrayproto.core.handle import Args, Handle, Options, has_mask
 from arrayproto.runtime.base import Scope
 
 Function = Callable[..., Any]
@@ -67,7 +67,8 @@ def call(
     function: Function, scopes: Iterable[Scope], prototype: Handle, args: Args, kwargs: Options
 ) -> Any:
     """Return the result of the first implementation that takes a call, or NotImplemented."""
-    if by_scope := _TABLE.get(function):
+    by_scope = _TABLE.get(function)
+    if by_scope and not has_mask((*args, *kwargs.values())):  # Only NumPy knows what a mask does.
         for scope in scopes:
             if scope in by_scope:
                 try:

@@ -59,6 +59,8 @@ class Storage:
         The contents, while they are pending.
     buffer : Buffer
         The contents, once they exist. Until then, reading the attribute is an error.
+    cause : Cause or None
+        Why the contents were last asked for while they were not up to date.
     version : int
         No write with a higher number has been queued for the buffer.
     origin : ndarray or None
@@ -72,7 +74,7 @@ class Storage:
     """
 
     __slots__ = (
-        *("__weakref__", "_self", "backend", "buffer", "origin"),
+        *("__weakref__", "_self", "backend", "buffer", "cause", "origin"),
         *("source", "value", "version", "watchers", "write_count"),
     )
 
@@ -82,6 +84,7 @@ class Storage:
         self.origin: NDArray[Any] | None = None
         self.source: weakref.ref[Node] | None = None
         self.watchers: weakref.WeakSet[Watcher] | None = None
+        self.cause: Cause | None = None
         self.version: float = 0
         self.write_count = 0
         self._self: pending.Reference
@@ -299,8 +302,23 @@ def materialise_together(storages: Iterable[Storage], cause: Cause = Cause.READ)
             materialise = partial(exclusively, _materialise)
 
 
+def materialise_all(cause: Cause) -> None:
+    """Commit every write, compute every pending result, and wait for their devices."""
+    with LOCK:
+        used = [(batch.backend, list(batch.targets)) for batch in batches.QUEUE]
+        alive = (reference() for reference in pending.STORAGES.copy())
+        storages = [storage for storage in alive if isinstance(storage, Storage)]
+        materialise_together(storages, cause)
+        if batches.QUEUE:
+            writes.commit(math.inf, set, cause)
+    for backend, buffers in (*used, *((s.backend, [s.buffer]) for s in storages)):
+        backend.synchronize(buffers)
+
+
 def _materialise(storages: list[Storage], cause: Cause) -> None:
     """Bring storages up to date, except for writes that come in the meantime."""
+    for storage in storages:
+        storage.cause = cause
     written = {storage: storage.version for storage in storages if storage.value is None}
     if batches.QUEUE and written:
         commit_for([s.value for s in storages if s.value is not None], list(written), cause)

@@ -9,13 +9,7 @@ from types import ModuleType
 
 from arrayproto.common.providers import ModuleAliases
 
-_OUR_OWN = "numpy.fft", "numpy.random", "numpy.testing"
-
-
-def drop_in_for(module: ModuleType) -> ModuleType:
-    """Return our version of one of NumPy's modules, or that module if we have none."""
-    is_ours = module.__name__ in ("numpy", *_OUR_OWN)
-    return import_module(f"arrayproto.{module.__name__}") if is_ours else module
+OUR_OWN = "numpy.fft", "numpy.random", "numpy.testing"
 
 
 def forwarding(
@@ -32,8 +26,8 @@ def forwarding(
         value = getattr(module, name)
         if name.startswith("__"):
             return value
-        if f"{module.__name__}.{name}" in _OUR_OWN:
-            return drop_in_for(value)
+        if f"{module.__name__}.{name}" in OUR_OWN:
+            return import_module(f"{drop_in}.{name}")
         names[name] = stand_ins().get(name, value)  # so that the next look-up is a plain one
         return names[name]
 
@@ -43,7 +37,7 @@ def forwarding(
 def _numpys_own(name: str) -> str | None:
     """Return which of NumPy's modules ``import arrayproto.numpy.linalg`` or the like gives."""
     original = name.removeprefix("arrayproto.")
-    is_alias = name.startswith("arrayproto.numpy.") and original not in _OUR_OWN
+    is_alias = name.startswith("arrayproto.numpy.") and original not in OUR_OWN
     return original if is_alias and find_spec(original) else None
 
 

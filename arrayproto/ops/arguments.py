@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from arrayproto.common.errors import DeclinedError
-from arrayproto.core.handle import Duck, Handle, refuse_masked, view_of
+from arrayproto.core.handle import Duck, Handle, view_of
 from arrayproto.core.recording import is_worth_recording
 from arrayproto.jit.ir.ops import DTYPES
 from arrayproto.runtime import views
@@ -64,7 +64,6 @@ def on_device(prototype: Handle | Duck, value: object) -> Duck:
     prototype = as_handle(prototype)
     value = prototype._colocated_or_plain(value)
     if not isinstance(value, Handle):
-        refuse_masked(value)
         decline_if(hasattr(value, "__array_ufunc__") and not isinstance(value, np.ndarray))
         with declining(ValueError):
             value = prototype._adopted(np.asarray(value))

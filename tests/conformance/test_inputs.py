@@ -1,5 +1,7 @@
 """Unusual data gives NumPy's result."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -111,26 +113,34 @@ def test_an_array_inside_an_object_array_comes_out_as_it_went_in(wrap):
     assert x[1] is None
 
 
-@pytest.mark.parametrize("size", [5, N])
-@pytest.mark.parametrize(
-    "statement",
-    [
-        "wrap(masked)",
-        "wrap([[masked, masked]])",
-        "x[:1] + [masked[:1]] * 2000",
-        "np.full_like(x, np.ma.masked)",
-        "x + masked",
-        "x += masked",
-        "np.add(masked, x)",
-        "x[:] = masked",
-        "np.where(x > 0, x, masked)",
-        "np.concatenate([x, masked])",
-        "ap.accelerate(np.negative)(masked)",
-    ],
-)
-def test_masked_arrays_are_refused(statement, size, wrap):
-    masked = np.ma.masked_greater(np.arange(size, dtype="d"), 2)
+@pytest.mark.parametrize("nest", [lambda masked: masked, lambda masked: [[masked, masked]]])
+def test_a_masked_array_cannot_be_wrapped(nest, wrap):
     with pytest.raises(TypeError, match="mask would be lost"):
-        exec(
-            statement, {"np": np, "ap": ap, "wrap": wrap, "masked": masked, "x": wrap(masked.data)}
-        )
+        wrap(nest(np.ma.masked_greater(np.arange(5.0), 2)))
+
+
+WITH_A_MASK = """
+    x + m; m + x; x * 2 > m; m / (x + 1); np.add(m, x); np.maximum(x, m); x.__iadd__(m)
+    m.__imul__(x)
+    x[:1] + [m[:1]] * 20; np.full_like(x, np.ma.masked); x + np.ma.masked; x.__setitem__(..., m)
+    x.__setitem__(x > 1, m[2:]); np.where(x > 0, x, m); np.concatenate([x, m]); x.dot(m)
+    np.clip(x, 0, m); np.multiply.outer(x[:3], m); np.add(x, 1, out=m); np.ma.where(m > 1, x, m)
+    np.isclose(x, m); np.stack([x, m]); np.append(x, m); np.average(x, weights=m); x[m > 1]
+    ap.accelerate(lambda a, b: a * 2 + b)(np.asarray(x), m); ap.jit.compile("a + b")(x, m)
+"""
+
+
+@pytest.mark.parametrize("text", re.split(r"; |\n +", WITH_A_MASK.strip()))
+def test_a_masked_operand_gives_numpys_result(text, wrap):
+    for size in (5, N) if wrap is ap.JITEnabledArray else (5,):
+        outcomes = []
+        for make in (np.array, wrap):
+            names = {
+                "x": make(np.arange(size) * 1.0),
+                "m": np.ma.masked_equal(np.arange(size) % 4.0, 3),
+            }
+            outcomes.append([eval(text, {"np": np, "ap": ap, **names}), *names.values()])
+        for want, got in zip(*outcomes, strict=True):
+            assert np.ma.isMaskedArray(got) == np.ma.isMaskedArray(want)
+            assert_same(np.ma.getmask(got), np.ma.getmask(want))
+            assert_same(np.ma.filled(got, 0), np.ma.filled(want, 0))

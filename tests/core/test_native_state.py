@@ -246,11 +246,9 @@ def test_an_explicit_device_wins_and_fallbacks_are_counted():
     assert fallback.COUNTS - before == {(np.cumsum, kind): 2, (np.add.accumulate, kind): 1}
 
 
-def test_masked_arrays_are_refused():
+def test_a_mask_is_kept():
     x, masked = ap.wrap([1.0, 2.0]), np.ma.array([1.0, 2.0], mask=[0, 1])
-    for call in (lambda: x + masked, lambda: x.dot(masked), lambda: x.__setitem__(..., masked)):
-        with pytest.raises(TypeError, match="masked"):
-            call()
+    assert (x + masked).tolist() == np.add(masked, x).tolist() == [2, None]
 
 
 class Custom(ap.JITEnabledArray):

@@ -2,30 +2,13 @@
 
 import json
 import os
-import subprocess
 import sys
-import textwrap
 from pathlib import Path
 
 import pytest
-from support import require_gpu
+from support import require_gpu, run_arrayproto, run_interpreter, write_files
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-
-
-def python(*args, **options):
-    command = [sys.executable, *map(str, args)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
-
-
-def arrayproto(*args, **options):
-    return python("-m", "arrayproto", *args, **options)
-
-
-def write(folder, files):
-    for name, source in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(textwrap.dedent(source))
 
 
 SCRIPTS = {
@@ -76,10 +59,10 @@ SCRIPTS = {
 
 @pytest.mark.parametrize("name", SCRIPTS)
 def test_a_script_runs_as_under_python(name, tmp_path):
-    write(tmp_path, {"in here/main.py": SCRIPTS[name]})
+    write_files(tmp_path, {"in here/main.py": SCRIPTS[name]})
     args = "in here/main.py", "--profile", "a b", "--", "-h"
     options = {"cwd": tmp_path, "input": "typed\n"}
-    ours, theirs = arrayproto("run", *args, **options), python(*args, **options)
+    ours, theirs = run_arrayproto("run", *args, **options), run_interpreter(*args, **options)
     if name == "a missing module":  # the last line names the module that was asked
         ours.stderr, theirs.stderr = (x.stderr.rpartition(" from '")[0] for x in (ours, theirs))
     assert (ours.stdout, ours.stderr) == (theirs.stdout, theirs.stderr)
@@ -105,33 +88,36 @@ def test_local_modules_get_the_drop_in_and_installed_ones_do_not(tmp_path):
     }
     others = "app/beside app/package/inner shared/appended path/on_path app/by_pip"
     names = [*others.split(), "app/.venv/site-packages/in_venv"]
-    write(tmp_path, files | {f"{name}.py": maker for name in names})
+    write_files(tmp_path, files | {f"{name}.py": maker for name in names})
     folders = str(tmp_path / "path"), str(tmp_path / "app/.venv/site-packages")
     variables = os.environ | {"PYTHONPATH": os.pathsep.join([*folders, *sys.path])}
-    done = arrayproto("run", "--device", "cpu", "app/main.py", cwd=tmp_path, env=variables)
+    done = run_arrayproto("run", "--device", "cpu", "app/main.py", cwd=tmp_path, env=variables)
     assert done.stdout.split() == ["JITEnabledArray"] * 8 + ["ndarray"] * 3, done.stderr
 
 
 def test_a_library_that_needs_an_ndarray_gets_a_hint_and_a_local_module_wins(tmp_path):
     files = {"a/a.py": "import csv\nprint(csv.mine)", "a/csv.py": "mine = 7"}
-    write(tmp_path, files | {"b/b.py": "import numpy, pandas\npandas.unique(numpy.ones(2))"})
-    assert arrayproto("run", "a/a.py", cwd=tmp_path).stdout == "7\n"
-    done = arrayproto("run", "b/b.py", cwd=tmp_path)
-    assert "Pass it x.__array__()" in done.stderr
+    write_files(
+        tmp_path,
+        files | {"b/b.py": "import numpy, pandas\nlist(map(pandas.unique, [numpy.ones(2)]))"},
+    )
+    assert run_arrayproto("run", "a/a.py", cwd=tmp_path).stdout == "7\n"
+    done = run_arrayproto("run", "b/b.py", cwd=tmp_path)
+    assert "Give it x.__array__()" in done.stderr
 
 
 def test_local_modules_with_standard_names_do_not_reach_our_later_imports(tmp_path):
     names = "bisect dataclasses glob hashlib html json tempfile".split()
     source = "import numpy as np, json\nprint(np.ones(300_000).sum(), json.mine)"
-    write(tmp_path, {f"a/{name}.py": "mine = 7" for name in names} | {"a/a.py": source})
-    done = arrayproto("run", "a/a.py", cwd=tmp_path)
+    write_files(tmp_path, {f"a/{name}.py": "mine = 7" for name in names} | {"a/a.py": source})
+    done = run_arrayproto("run", "a/a.py", cwd=tmp_path)
     assert done.stdout == "300000.0 7\n", done.stderr
 
 
 def test_profiling_a_script_that_fails(tmp_path):
     source = "import os, numpy as np\nos.chdir('..')\nprint(np.ones(300_000).sum())\nexit(4)"
-    write(tmp_path, {"main.py": source})
-    done = arrayproto("run", "--profile", "--log", "--trace", "t.json", "main.py", cwd=tmp_path)
+    write_files(tmp_path, {"main.py": source})
+    done = run_arrayproto("run", "--profile", "--log", "--trace", "t.json", "main.py", cwd=tmp_path)
     assert (done.returncode, done.stdout) == (4, "300000.0\n")
     assert "main.py:3 kernel on" in done.stderr
     assert "main.py:3  print(np.ones(300_000).sum())" in done.stderr
@@ -150,8 +136,8 @@ def test_profiling_a_script_that_fails(tmp_path):
     ],
 )
 def test_a_wrong_command_runs_nothing(args, message, tmp_path):
-    write(tmp_path, {"main.py": "print('ran')"})
-    done = arrayproto("run", *args, cwd=tmp_path)
+    write_files(tmp_path, {"main.py": "print('ran')"})
+    done = run_arrayproto("run", *args, cwd=tmp_path)
     assert (done.returncode, done.stdout) == (2, "")
     assert message in done.stderr
     assert (tmp_path / "main.py").read_text() == "print('ran')"
@@ -159,19 +145,19 @@ def test_a_wrong_command_runs_nothing(args, message, tmp_path):
 
 def test_info_says_how_to_install_what_is_missing():
     hidden = "import sys; sys.modules['dask'] = None; from arrayproto.cli import main; main()"
-    lines = python("-c", hidden, "info").stdout.splitlines()
+    lines = run_interpreter("-c", hidden, "info").stdout.splitlines()
     assert any(line.split()[:2] == ["cpu", "ready"] for line in lines)
     assert any(line.startswith("distributed  unavailable") and "pip" in line for line in lines)
     assert any(line.split()[:1] == ["numpy"] for line in lines)
 
 
 def test_the_cache_is_shown_and_cleared(tmp_path):
-    write(tmp_path, {"main.py": "import numpy as np\nnp.sin(np.ones(300_000)).sum()"})
+    write_files(tmp_path, {"main.py": "import numpy as np\nnp.sin(np.ones(300_000)).sum()"})
     options = {"cwd": tmp_path, "env": os.environ | {"ARRAYPROTO_CACHE_DIR": str(tmp_path)}}
-    arrayproto("run", "--device", "cpu", "main.py", **options)
-    assert arrayproto("cache", **options).stdout.startswith("2 entries")
-    assert arrayproto("cache", "clear", **options).stdout.startswith("Removed 2 entries")
-    assert arrayproto("cache", **options).stdout.startswith("0 entries")
+    run_arrayproto("run", "--device", "cpu", "main.py", **options)
+    assert run_arrayproto("cache", **options).stdout.startswith("2 entries")
+    assert run_arrayproto("cache", "clear", **options).stdout.startswith("Removed 2 entries")
+    assert run_arrayproto("cache", **options).stdout.startswith("0 entries")
     assert (tmp_path / "main.py").exists()
 
 
@@ -191,7 +177,7 @@ def test_the_examples_give_the_same_results(command, device, tmp_path):
     assert "arrayproto" not in (EXAMPLES / script).read_text()
     outcomes = []
     for prefix in ([], ["-m", "arrayproto", "run", "--device", device]):
-        done = python(*prefix, EXAMPLES / script, *args, cwd=tmp_path)
+        done = run_interpreter(*prefix, EXAMPLES / script, *args, cwd=tmp_path)
         assert done.returncode == 0, done.stderr
         outcomes.append((done.stdout, done.stderr, [p.read_bytes() for p in tmp_path.iterdir()]))
     assert outcomes[0] == outcomes[1]

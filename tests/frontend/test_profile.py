@@ -2,10 +2,13 @@
 
 import io
 import json
+import re
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from scipy import ndimage
 from support import N, elsewhere, require_gpu, run_python
 
 import arrayproto as ap
@@ -176,3 +179,53 @@ def test_jupyter_renders_arrays_and_explanations(x):
     explanation = shown(ap.explain(x + 1))[0]
     assert explanation["text/html"].startswith("<pre><b>1 kernel")
     assert explanation["text/plain"].startswith("1 kernel")
+
+
+def test_a_reason_names_its_operand():
+    model, x = SimpleNamespace(F=np.ones(N), fields={"g": np.ones(N)}), ap.wrap(np.ones(N), "cpu")
+    with ap.profile() as p:
+        y = x * 2 + model.F[::-1]
+        x[:] = model.fields["g"] * y
+        exported = np.asarray(y)
+        np.add(
+            y,
+            1,
+        )
+    assert exported[0] == 3
+    assert [event.name for event in p.events if event.kind == "break" and "`" in event.name] == [
+        "`model.F` is a plain ndarray: wrap it",
+        "`model.fields['g']` is a plain ndarray: wrap it",
+        "`y` shares its memory with an ndarray: free that, or use a copy",
+    ]
+
+
+def test_large_work_on_plain_ndarrays_is_reported_by_line():
+    model, x = SimpleNamespace(F=np.ones(10 * N)), ap.wrap(np.ones(10 * N), "cpu")
+    plain, small = model.F.copy(), np.ones(1000)
+    with ap.profile() as p:
+        for _ in range(10):
+            np.sqrt(model.F).sum()
+            plain += model.F
+            np.sqrt(x).sum()
+            np.sqrt(small).sum()
+            ndimage.uniform_filter1d(plain, 3)
+    rows = repr(p).partition("Large work on plain ndarrays\n")[2].splitlines()[1:]
+    assert {tuple(re.split(r"  +", row.strip())[2:]) for row in rows} == {
+        ("np.sqrt(model.F).sum()", "`model.F` is a plain ndarray: wrap it"),
+        ("plain += model.F", "`plain` and `model.F` are plain ndarrays: wrap them"),
+    }
+
+
+def test_explain_says_why_nothing_is_pending():
+    x, shared = ap.wrap(np.ones(N), "cpu"), np.ones(N)
+    reasons = {
+        "a plain ndarray": shared * 2,
+        "has 3 elements": x[:3].copy() * 2,
+        "scalar is computed at once": x.sum(),
+        "wrap each large plain ndarray": x + shared,
+        "shares this array's memory": ap.wrap(shared, "cpu", copy=False),
+        "does not fuse": np.sort(x),
+        "evaluate is called": ap.evaluate(x * 2),
+        "kernels lack <U1": ap.wrap(["a"]),
+    }
+    assert [reason for reason, value in reasons.items() if reason not in ap.explain(value)] == []

@@ -113,7 +113,7 @@ def test_explain_describes_and_runs_nothing():
     ]
     assert "fsub <" in ap.explain(y, source=True)
     assert ap.evaluate(y) is y
-    assert ap.explain(y, 3) == "0 kernels: nothing is pending"
+    assert ap.explain(y, 3).startswith("0 kernels: nothing is pending\n")
 
 
 def test_evaluate_passes_other_values_through():

@@ -173,6 +173,10 @@ def write():
         print(json.dumps(record, indent=1), file=file)
 
 
+# No program calls these. What the library does with our arrays is tested instead.
+OTHER_LIBRARIES_HOOKS = {"__pandas_priority__"}
+
+
 def broken(name, record):
     """Yield each way in which a name no longer offers what a record says."""
     if name in RESULTS:
@@ -209,6 +213,8 @@ def _broken_in_class(name, value, kind, record):
         methods |= dict.fromkeys(part.get("forwarded", "").split(), "(...)")
         methods |= part.get("methods", {})
     for key, text in methods.items():
+        if key in OTHER_LIBRARIES_HOOKS:
+            continue
         if key not in dir(kind):
             yield f"{name} lacks {key}"
         elif text and not callable(getattr(kind, key)):

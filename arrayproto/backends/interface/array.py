@@ -34,7 +34,7 @@ from arrayproto.core.handle import (
     storage_of,
     view_of,
 )
-from arrayproto.core.interop import einops
+from arrayproto.core.interop import einops, entry_points
 from arrayproto.core.interop.quirks import Quirks
 from arrayproto.core.mirrors import printable
 from arrayproto.ops.fused.creation import strides_like
@@ -312,11 +312,6 @@ class Array(Compiled, Operators, Indexing, Methods, Differentiable, Quirks, meta
         return type(self), (np.array(self._read(), order="A"), self._backend.config)
 
     @property
-    def __pandas_priority__(self) -> int | None:
-        """Makes ``frame + grid`` our operation: pandas would take a grid for a list of rows."""
-        return 5000 if self._view.ndim == 2 else None
-
-    @property
     def _numba_type_(self) -> Any:
         """What Numba asks of an argument whose type it does not know."""
         if self._is_remote:  # so Numba looks for __cuda_array_interface__ instead
@@ -327,3 +322,4 @@ class Array(Compiled, Operators, Indexing, Methods, Differentiable, Quirks, meta
 
 
 einops.register(Array)
+entry_points.register()

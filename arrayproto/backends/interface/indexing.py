@@ -134,12 +134,18 @@ class Indexing(Handle):
         return bool(np.any(self == value))
 
 
+def _comparison(name: str) -> Any:
+    return lambda self, other: getattr(self.base.reshape(-1), f"__{name}__")(other)
+
+
 class FlatIterator:
     """``x.flat`` for an array on a device, where a copy's iterator would lose writes."""
 
     def __init__(self, base: Any) -> None:
         self.base = base
         self._values: Iterator[Any] | None = None
+
+    __eq__, __ne__, __lt__, __le__, __gt__, __ge__ = map(_comparison, "eq ne lt le gt ge".split())
 
     def copy(self) -> Any:
         """Return the elements in one dimension."""

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from arrayproto.common import compiled
 from arrayproto.core import fallback, registry, tape
 from arrayproto.core.handle import Handle
-from arrayproto.core.interop import quirks
 from arrayproto.core.registry import Function
 from arrayproto.jit.ir import signals
 from arrayproto.jit.ir.ops import CODES
@@ -177,7 +176,6 @@ def with_compiled_core(array_type: _T) -> _T:
         plans=_plans,
         find_plan=_find_plan,
         rewrap=_rewrap,
-        counts_on_ndarrays=quirks.counts_on_ndarrays,
         warnings=warnings,
         error_state=signals.ERROR_STATE,
         wanted_warnings=signals.wanted_warnings,

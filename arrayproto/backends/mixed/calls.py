@@ -14,7 +14,7 @@ from arrayproto.backends.mixed.products import Args, Kwargs
 from arrayproto.backends.mixed.stored import Stored, as_duck, borrowed, rounded
 from arrayproto.common.trees import instances_in, map_instances, map_results
 from arrayproto.core import fallback, registry
-from arrayproto.core.handle import Duck, Handle, Proxy, base_of, refuse_masked, view_of
+from arrayproto.core.handle import Duck, Handle, Proxy, base_of, has_mask, view_of
 from arrayproto.core.registry import Function
 from arrayproto.ops.fused.narrow import bitcast
 from arrayproto.ops.fused.shapes import OF_EACH_ARGUMENT
@@ -102,7 +102,8 @@ class Widening(Proxy, NDArrayOperatorsMixin):
             if value._rounding.holds(value._stored.format):
                 return value
             return value._operand(value._wide())
-        refuse_masked(value)
+        if has_mask([value]):
+            return value
         array = as_duck(value)
         array = array.astype(array.dtype.newbyteorder("="), copy=False)
         if array.dtype not in NATIVE:

@@ -8,7 +8,7 @@ import numpy as np
 
 from arrayproto.backends.mixed.formats import NATIVE, Format, warn_of_overflow
 from arrayproto.common import devices
-from arrayproto.core.handle import Duck, Handle, backend_of, refuse_masked, storage_of
+from arrayproto.core.handle import Duck, Handle, backend_of, has_mask, storage_of
 from arrayproto.jit.ir.ops import DType
 
 
@@ -50,7 +50,7 @@ class Stored(NamedTuple):
         self.bits[key] = bits if bits.ndim else bits[()]
 
     def _as_floats(self, value: Any) -> Duck:
-        refuse_masked(value)
+        value = np.asarray(value) if has_mask([value]) else value  # NumPy assigns only the data.
         if isinstance(value, Handle | np.ndarray | np.floating):
             array = as_duck(value)
             return array if array.dtype in NATIVE else array.astype(self.dtype)

@@ -49,21 +49,21 @@ GETTER(nbytes, PyLong_FromSsize_t(size_of(view) * PyArray_ITEMSIZE(view)))
 GETTER(base, Py_NewRef(((Array *)self)->base))
 GETTER(T, new_view_of((Array *)self, transposed(view)))
 
-static int set_shape(PyObject *self, PyObject *shape, void *closure)
+/* The closure points to the attribute's name. */
+static int set_in_python(PyObject *self, PyObject *value, void *closure)
 {
-    PyObject *property = PyObject_GetItem(linked.general, names.shape);
-    int status = property ? Py_TYPE(property)->tp_descr_set(property, self, shape) : -1;
+    PyObject *property = PyObject_GetItem(linked.general, *(PyObject **)closure);
+    int status = property ? Py_TYPE(property)->tp_descr_set(property, self, value) : -1;
     Py_XDECREF(property);
     return status;
 }
 
-#define ATTRIBUTE(name, setter) {#name, get_##name, setter, "As ``ndarray." #name "``.", NULL}
+#define ATTRIBUTE(name) {#name, get_##name, NULL, "As ``ndarray." #name "``.", NULL}
 static PyGetSetDef attributes[] = {
-    ATTRIBUTE(shape, set_shape), ATTRIBUTE(strides, NULL),
-    ATTRIBUTE(dtype, NULL),      ATTRIBUTE(ndim, NULL),
-    ATTRIBUTE(size, NULL),       ATTRIBUTE(itemsize, NULL),
-    ATTRIBUTE(nbytes, NULL),     ATTRIBUTE(base, NULL),
-    ATTRIBUTE(T, NULL),          {NULL},
+    {"shape", get_shape, set_in_python, "As ``ndarray.shape``.", &names.shape},
+    {"__class__", get_class, set_in_python, NULL, &names.__class__},
+    ATTRIBUTE(strides), ATTRIBUTE(dtype),  ATTRIBUTE(ndim), ATTRIBUTE(size), ATTRIBUTE(itemsize),
+    ATTRIBUTE(nbytes),  ATTRIBUTE(base),   ATTRIBUTE(T),    {NULL},
 };
 
 static PyObject *converted(PyObject *self, unaryfunc convert, PyObject *name)
@@ -192,6 +192,7 @@ PyTypeObject *make_array_type(void)
         {Py_mp_length, length_of},
         {Py_sq_length, length_of},
         {Py_sq_item, item_at},
+        {Py_bf_getbuffer, array_getbuffer},
         {Py_nb_bool, to_bool},
         {Py_nb_int, to_int},
         {Py_nb_float, to_float},

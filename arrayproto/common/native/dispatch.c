@@ -204,29 +204,6 @@ static PyObject *call_function(PyObject *self, PyObject *function, PyObject *con
     return result;
 }
 
-/* Tell whether `quirks.for_caller` would unwrap a result. The last module's answer is kept. */
-static int caller_counts_on_ndarrays(void)
-{
-    static PyObject *last_name;
-    static int last_answer;
-    PyObject *globals = PyEval_GetGlobals();
-    PyObject *name = globals ? PyDict_GetItemWithError(globals, names.__name__) : NULL;
-    if (name == NULL)
-        return PyErr_Occurred() ? -1 : 0;
-    if (name != last_name) {
-        Py_INCREF(name);
-        PyObject *answer = PyObject_CallOneArg(linked.counts_on_ndarrays, name);
-        if (answer == NULL) {
-            Py_DECREF(name);
-            return -1;
-        }
-        last_answer = answer == Py_True;
-        Py_DECREF(answer);
-        Py_XSETREF(last_name, name);
-    }
-    return last_answer;
-}
-
 /* The arguments are the array, the function, the types, a tuple and a dict. */
 PyObject *try_function(PyObject *data, PyObject *const *args, Py_ssize_t count, PyObject *keys)
 {
@@ -239,9 +216,9 @@ PyObject *try_function(PyObject *data, PyObject *const *args, Py_ssize_t count, 
             !(PyType_Check(type) && PyType_IsSubtype(type, ArrayType)))
             return MISS;
     }
-    int status = caller_counts_on_ndarrays();
-    if (status != 0)
-        return status < 0 ? NULL : MISS;
+    int needs = needs_in(PyEval_GetGlobals());
+    if (needs < 0 || needs & PLAIN_RESULTS)
+        return needs < 0 ? NULL : MISS;
     PyObject **positional = ((PyTupleObject *)args[3])->ob_item;
     Py_ssize_t given = PyTuple_GET_SIZE(args[3]), named = PyDict_GET_SIZE(args[4]);
     if (named == 0)

@@ -11,8 +11,8 @@
     X(T, warns)
 #define Meter_SLOTS(X, T) X(T, opened) X(T, reading)
 #define Storage_SLOTS(X, T) \
-    X(T, _self) X(T, backend) X(T, buffer) X(T, origin) X(T, source) X(T, value) X(T, version) \
-    X(T, watchers) X(T, write_count)
+    X(T, _self) X(T, backend) X(T, buffer) X(T, cause) X(T, origin) X(T, source) X(T, value) \
+    X(T, version) X(T, watchers) X(T, write_count)
 #define MIRRORED(X) X(Node) X(Meter) X(Storage)
 
 #define AS_SLOT(T, name) PyObject *name;

@@ -78,7 +78,8 @@ PyMODINIT_FUNC PyInit__native(void)
     if (shortcuts == NULL || PyModule_AddObjectRef(module, "SHORTCUTS", shortcuts) < 0 ||
         PyModule_AddIntConstant(module, "KINDS", KINDS) < 0 ||
         PyModule_AddType(module, SlotsType) < 0 || PyModule_AddType(module, ArrayType) < 0 ||
-        PyModule_AddType(module, &HookType) < 0)
+        PyModule_AddType(module, &HookType) < 0 || PyModule_AddType(module, &SiteType) < 0 ||
+        PyType_Ready(&CrossingType) < 0)
         Py_CLEAR(module);
     Py_XDECREF(shortcuts);
     return module;

@@ -37,8 +37,9 @@ static inline bool is_result(PyObject *value) { return value != NULL && value !=
     X(load_op) X(scalar_op) X(view_op) X(scalar) X(phantom_origin) X(computes_anything) \
     X(finished) X(pending) X(forget) X(queue) X(batch_type) X(limit_pending) X(enforce_caps) \
     X(store) X(general) X(overrides) X(counts) X(loops) X(find_loop) X(plans) X(find_plan) \
-    X(rewrap) X(counts_on_ndarrays) X(ufuncs) X(warnings) X(error_state) X(wanted_warnings) \
-    X(report) X(tape_kernels) X(compile_tape)
+    X(rewrap) X(ufuncs) X(warnings) X(error_state) X(wanted_warnings) \
+    X(report) X(tape_kernels) X(compile_tape) X(needs_by_file) X(needs_in) X(openers) X(judge) \
+    X(partial) X(begin_visit) X(handed_over)
 
 #define NAMES(X) \
     X(LAZY_SIZE) X(LAUNCH_SIZE) X(DEFERRED_SIZE) X(SHARE_SIZE) X(COMPILE_SECONDS) \
@@ -48,8 +49,9 @@ static inline bool is_result(PyObject *value) { return value != NULL && value !=
     X(is_shared) X(is_pending) X(nbytes) X(address) X(host) X(on_host) X(site) X(account) \
     X(is_new) X(_idle) X(prepared) X(reasons) X(actions) X(writes) X(is_open) X(filters) X(_read) \
     X(_plan) X(out) X(where) X(device) X(like) X(array) X(indices) X(overwrite_input) X(reduce) \
-    X(outer) X(at) X(shape) X(__call__) X(__name__) X(__getitem__) X(__setitem__) X(__delitem__) \
-    X(__iter__) X(__bool__) X(__int__) X(__float__) X(__index__)
+    X(outer) X(at) X(shape) X(__call__) X(__file__) X(__getitem__) X(__setitem__) X(__delitem__) \
+    X(__iter__) X(__bool__) X(__int__) X(__float__) X(__index__) X(__class__) X(_as_buffer) \
+    X(RETURNED_SIZE) X(func) X(arguments) X(end)
 
 #define AS_FIELD(name) PyObject *name;
 extern struct Linked {
@@ -366,6 +368,14 @@ PyObject *ufunc_named(const char *name);
 PyTypeObject *make_array_type(void);
 extern PyType_Spec iterator_spec;
 extern PyTypeObject *IteratorType;
+
+/* libraries.c and boundary.c */
+
+enum { NDARRAYS = 1, PLAIN_RESULTS = 4 }; /* They are from `Needs`. */
+int needs_in(PyObject *globals);
+PyObject *get_class(PyObject *self, void *closure);
+int array_getbuffer(PyObject *self, Py_buffer *buffer, int flags);
+extern PyTypeObject SiteType, CrossingType;
 
 /* hook.c, and the functions that a hook tries first. */
 

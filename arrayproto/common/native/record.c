@@ -276,6 +276,7 @@ static Storage *pending_storage(PyObject *backend, Node *value)
     revoke_permit((PyObject *)storage); /* It may have the address of a dead one. */
     storage->backend = Py_NewRef(backend);
     storage->value = Py_NewRef(value);
+    storage->cause = Py_NewRef(Py_None);
     storage->origin = Py_NewRef(Py_None);
     storage->source = Py_NewRef(Py_None);
     storage->watchers = Py_NewRef(Py_None);

@@ -1,35 +1,43 @@
 """Attributes that one library needs of an array, and that would mislead another.
 
-Each looks at who is asking, and exists only for those that it helps.
+Each looks at who is asking, and exists only for those that it helps. `common/libraries` says who
+needs what.
 """
 
 import sys
 from collections.abc import Callable
+from opcode import opname
 from types import FrameType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from arrayproto.common.callers import package_of
+from arrayproto.common.libraries import Needs, needs_in, needs_of
 from arrayproto.common.providers import provider
 from arrayproto.core.handle import Args, Handle, Options
 from arrayproto.runtime import views
 
-# They pass what NumPy's functions return on to compiled code.
-_COUNT_ON_NDARRAYS = frozenset(["scipy", "sklearn", "pandas", "h5py"])
-
-_PANDAS_KEY_CHECKS = "is_bool_indexer", "is_array_like_deprecate_non_pandas"
-
-
-def counts_on_ndarrays(module: object) -> bool:
-    """Tell whether the code in a module, given by name, needs ndarrays from NumPy's functions."""
-    return str(module).partition(".")[0] in _COUNT_ON_NDARRAYS
-
 
 def for_caller(result: object, caller: FrameType) -> object:
-    """Return the result of a NumPy function, as an ndarray if the caller counts on one."""
-    is_wanted = isinstance(result, Handle) and counts_on_ndarrays(caller.f_globals.get("__name__"))
+    """Return the result of a NumPy function, as an ndarray if the caller needs one."""
+    is_wanted = isinstance(result, Handle) and needs_in(caller.f_globals) & Needs.PLAIN_RESULTS
     return np.asarray(result) if is_wanted else result
+
+
+def _apparent_class(array: object) -> type:
+    """Return what ``isinstance`` tries when the array's own type fails the test."""
+    caller = sys._getframe(1)
+    names, code = caller.f_globals, caller.f_code
+    if needs_in(names) & Needs.NDARRAYS:
+        needs = needs_of(f"{names.get('__name__')}.{code.co_qualname}", names["__file__"])
+        # Code that reads the attribute itself wants the real class, as to make an instance.
+        if needs & Needs.DISGUISE and "LOAD" not in opname[code.co_code[caller.f_lasti]]:
+            return np.ndarray
+    return type(array)
+
+
+disguise = property(_apparent_class, vars(object)["__class__"].__set__)
 
 
 def is_asked_by(package: str) -> bool:
@@ -63,15 +71,19 @@ def _namespace(*, api_version: str | None = None) -> ModuleType:
 
 @_ForSome
 def __array_namespace__(array: object, caller: FrameType) -> object:
-    """Not for xarray, which would give up pointwise indexing and most of NumPy's functions."""
-    return None if package_of(caller) == "xarray" else _namespace
+    """For all but the libraries that would then give up some of NumPy's features."""
+    return None if needs_in(caller.f_globals) & Needs.NO_NAMESPACE else _namespace
 
 
 @_ForSome
 def __array_interface__(array: Any, caller: FrameType) -> object:
     """For code that names it, as Pillow does. NumPy would prefer it to ``__array__``."""
-    is_named = "__array_interface__" in caller.f_code.co_names and package_of(caller) != "numpy"
-    if array is None or not is_named:
+    code = caller.f_code
+    if array is None or "__array_interface__" not in (*code.co_names, *code.co_consts):
+        return None
+    if needs_in(caller.f_globals) & Needs.ADDRESS:
+        return array.ctypes._arr.__array_interface__
+    if package_of(caller) == "numpy":
         return None
     plain = array.to_numpy()
     if plain.dtype.kind not in "biufc" or not plain.size:
@@ -83,21 +95,12 @@ def __array_interface__(array: Any, caller: FrameType) -> object:
     return plain.__array_interface__ | place
 
 
-@_ForSome
-def _typ(array: object, caller: FrameType) -> str | None:
-    """Make pandas take a mask for one, where it would look up its elements as labels."""
-    for _ in range(2):  # the question comes through two functions of an abstract class
-        caller = caller.f_back or caller
-    is_asked = caller.f_code.co_name in _PANDAS_KEY_CHECKS and package_of(caller) == "pandas"
-    return "extension" if is_asked else None
-
-
 class Quirks:
     """The base that gives arrays these attributes, and PyTorch's hook."""
 
     __slots__ = ()
 
-    __array_namespace__, __array_interface__, _typ = __array_namespace__, __array_interface__, _typ
+    __array_namespace__, __array_interface__ = __array_namespace__, __array_interface__
 
     @classmethod
     def __torch_function__(

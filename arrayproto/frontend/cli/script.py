@@ -1,77 +1,54 @@
-"""Run a script as Python does, except that it and its local modules import the drop-in."""
+"""Run a program as Python does, except that the user's own code is rewritten as it is loaded."""
 
 import builtins
 import errno
 import os
+import runpy
 import sys
-from functools import cache
+from collections.abc import Callable
 from importlib import import_module
 from importlib.machinery import SourceFileLoader
+from importlib.util import find_spec
 from pathlib import Path
 from traceback import walk_tb
 from types import ModuleType, TracebackType
-from typing import Any
 
-from arrayproto.common import callers, devices, display
+from arrayproto.common import callers, devices
 from arrayproto.common.providers import ROLES
-from arrayproto.numpy._modules import drop_in_for
+from arrayproto.frontend.source import loading
+from arrayproto.frontend.source.compiling import compile_unlinked, linked
 
 _ADVICE = (
-    "arrayproto: this library may insist on a real ndarray. Pass it x.__array__() in place of x, "
-    "which works under plain Python too."
+    "arrayproto: this library may insist on a real ndarray, and has been given a wrapped array "
+    "inside another object or through an operator. Give it x.__array__() in place of x, which "
+    "works under plain Python too."
 )
 
 
-def writable(path: str, script: str) -> str:
+def writable(path: str) -> str:
     """Return the absolute path of an output, or raise the error now that writing it would."""
-    if path.endswith(".py") or (os.path.exists(path) and os.path.samefile(path, script)):
+    is_script = os.path.realpath(path) in map(os.path.realpath, callers.INCLUDED)
+    if path.endswith(".py") or is_script:
         raise OSError(errno.EINVAL, "that is Python code; give --trace a new .json file", path)
     Path(path).open("a").close()
     return os.path.abspath(path)
 
 
-@cache
-def _installed_in(folder: Path) -> set[str]:
-    """Return the modules that pip has put in a folder, as with its option ``--target``."""
-    records = (path.read_text("utf-8") for path in folder.glob("*.dist-info/RECORD"))
-    paths = (line.partition(",")[0] for record in records for line in record.splitlines())
-    return {path.partition("/")[0].removesuffix(".py") for path in paths}
-
-
-class _Imports:
-    """Stands for ``__import__``.
-
-    A module is local if it was found beside the script, through ``PYTHONPATH``, or in a folder that
-    the program has added to ``sys.path``, unless pip has put it there.
-    """
-
-    def __init__(self, main: ModuleType) -> None:
-        self._import, self._main = builtins.__import__, vars(main)
-        users = [sys.path[0], *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
-        self._pythons_own = {*map(Path, sys.path)} - {Path(p).resolve() for p in users if p}
-
-    def _is_local(self, names: Any) -> bool:
-        name, file = str(names.get("__name__")), names.get("__file__")
-        if names is self._main or not file or callers.is_installed(file):
-            return names is self._main
-        path = Path(os.path.abspath(file))
-        folder = path.parents[
-            min(name.count(".") + (path.stem == "__init__"), len(path.parents) - 1)
-        ]
-        is_searched = folder in {Path(os.path.abspath(entry)) for entry in sys.path}
-        is_users = is_searched and folder not in self._pythons_own
-        return is_users and name.partition(".")[0] not in _installed_in(folder)
-
-    def __call__(
-        self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
-    ) -> ModuleType:
-        try:
-            module = self._import(name, globals, locals, fromlist, level)
-        except BaseException as error:
-            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
-            raise
-        is_numpy = not level and name.partition(".")[0] == "numpy"
-        return drop_in_for(module) if is_numpy and globals and self._is_local(globals) else module
+def include(package: str) -> None:
+    """Count an installed package or module as the user's own, or raise a ValueError."""
+    top, *inner = package.split(".")
+    if top in ("numpy", "arrayproto") or top in sys.stdlib_module_names:
+        raise ValueError(f"{top} cannot be included, since arrayproto itself runs on it")
+    spec = find_spec(top) if all(map(str.isidentifier, [top, *inner])) else None
+    # Finding an inner module would import the outer ones, so it is looked for among their files.
+    folders = [Path(folder, *inner) for folder in (spec and spec.submodule_search_locations) or ()]
+    paths = [f"{folder}{os.sep}" for folder in folders if folder.is_dir()]
+    paths += [f"{folder}.py" for folder in folders if os.path.isfile(f"{folder}.py")]
+    if spec and spec.origin and not folders and not inner:
+        paths.append(spec.origin)
+    if not paths:
+        raise ValueError(f"no package {package!r} to include; give the name that `import` takes")
+    callers.include(paths)
 
 
 def _without_our_frames(traceback: TracebackType | None) -> TracebackType | None:
@@ -79,6 +56,8 @@ def _without_our_frames(traceback: TracebackType | None) -> TracebackType | None
     while traceback is not None:
         if not traceback.tb_frame.f_code.co_filename.startswith(callers.OUR_FOLDER):
             kept.append(traceback)
+        while kept and kept[-1].tb_frame.f_code.co_filename.startswith("<frozen importlib"):
+            kept.pop()  # Python hides these itself, unless a frame of ours comes in between.
         traceback = traceback.tb_next
     for entry in reversed(kept):
         traceback = TracebackType(traceback, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
@@ -111,7 +90,8 @@ def _forget_shadowed(folder: Path) -> None:
     """Let a local module win over a standard one of its name that only we have imported."""
     if any(path.stem in sys.stdlib_module_names for path in folder.glob("*.py")):
         # Our own later imports would find the local module, so they happen now.
-        for module in (*devices.KINDS.values(), ROLES["tracking"], "arrayproto.numpy.random"):
+        later = "arrayproto.numpy.random", "arrayproto.frontend.boundary.visits"
+        for module in (*devices.KINDS.values(), ROLES["tracking"], *later):
             import_module(module)
     loaded = list(sys.modules)
     for name in loaded[loaded.index("site") + 1 :] if "site" in loaded else loaded:
@@ -120,19 +100,58 @@ def _forget_shadowed(folder: Path) -> None:
             del sys.modules[name]
 
 
-def run(source: bytes, arguments: list[str]) -> int:
-    """Run the script that is the first of some arguments, and return its exit code."""
-    path, main = os.path.join(os.getcwd(), arguments[0]), ModuleType("__main__")
-    vars(main).update(__file__=path, __cached__=None, __builtins__=builtins, __annotations__={})
-    main.__loader__ = SourceFileLoader("__main__", path)
+def file_program(path: str) -> Callable[[list[str]], int]:
+    """Return what runs a script, or a folder with a ``__main__.py``. Reading it may fail now."""
+    absolute = os.path.join(os.getcwd(), path)
+    if os.path.isdir(path):
+        callers.include([os.path.join(absolute, "__main__.py")])
+        return lambda arguments: _run([path, *arguments], absolute, lambda: _run_module("__main__"))
+    with open(path, "rb") as file:
+        source = file.read()
+    callers.include([absolute])
+
+    def execute() -> None:
+        names = vars(sys.modules["__main__"])
+        names.update(__file__=absolute, __cached__=None)
+        names["__loader__"] = SourceFileLoader("__main__", absolute)
+        _run_source(source, absolute)
+
+    folder = None if sys.flags.safe_path else os.path.dirname(os.path.realpath(absolute))
+    return lambda arguments: _run([path, *arguments], folder, execute)
+
+
+def run_module(name: str, arguments: list[str]) -> int:
+    """Do as ``python -m`` does, and return the exit code."""
+    folder = None if sys.flags.safe_path else os.getcwd()
+    return _run(["-m", *arguments], folder, lambda: _run_module(name))
+
+
+def run_command(source: str, arguments: list[str]) -> int:
+    """Do as ``python -c`` does, and return the exit code."""
+    folder = None if sys.flags.safe_path else ""
+    return _run(["-c", *arguments], folder, lambda: _run_source(source, "<string>"))
+
+
+def _run_source(source: str | bytes, filename: str) -> None:
+    exec(linked(compile_unlinked(source, filename)), vars(sys.modules["__main__"]))
+
+
+def _run_module(name: str) -> None:
+    # Python calls this itself. The public function would put `__main__` back before `atexit` runs.
+    runpy._run_module_as_main(name, alter_argv=name != "__main__")  # type: ignore[attr-defined]
+
+
+def _run(arguments: list[str], folder: str | None, execute: Callable[[], None]) -> int:
+    """Run a program in a new ``__main__``, with a folder first on the path unless that is None."""
+    main = ModuleType("__main__")
+    vars(main).update(__builtins__=builtins, __annotations__={})
     sys.modules["__main__"], sys.argv[:] = main, arguments
-    if not sys.flags.safe_path:
-        folder = os.path.dirname(os.path.realpath(path))
+    if folder is not None:
         _forget_shadowed(Path(folder))
-        sys.path[0] = folder
-    builtins.__import__, display.names_are_numpys = _Imports(main), True
+        sys.path[: not sys.flags.safe_path] = [folder]
+    loading.start()
     try:
-        exec(compile(source, path, "exec", dont_inherit=True), vars(main))
+        execute()
     except SystemExit:
         raise
     except KeyboardInterrupt as interruption:

@@ -7,13 +7,11 @@ from typing import Any
 import numpy as np
 
 from arrayproto.common.settings import setting
-from arrayproto.core.handle import refuse_masked
 from arrayproto.frontend.acceleration import accelerate
 from arrayproto.frontend.expressions.parsing import Step, parse
 
 
 def _as_operand(name: str, value: Any) -> Any:
-    refuse_masked(value)
     if isinstance(value, int | float | complex) or hasattr(value, "__array_ufunc__"):
         return value
     array = np.asarray(value)  # so that ``2 * a`` does not repeat a list

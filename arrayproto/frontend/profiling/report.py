@@ -7,11 +7,14 @@ from html import escape
 from time import perf_counter
 from typing import Any, Self, TextIO
 
+from arrayproto.common.callers import users_frame
 from arrayproto.common.display import in_units, table_as_html, table_as_text
-from arrayproto.common.hooks import LISTENERS, Event
+from arrayproto.common.hooks import LISTENERS, Cause, Event
 from arrayproto.common.locking import LOCK
 from arrayproto.common.providers import public
 from arrayproto.frontend.profiling import tables
+from arrayproto.frontend.profiling.operands import why_it_cannot_wait
+from arrayproto.frontend.profiling.sampling import Sampler
 
 _MOST_EVENTS = 500_000
 _USUAL_ROWS = 15
@@ -37,6 +40,7 @@ class Profile:
             if self._note in LISTENERS:
                 raise RuntimeError("this profile is on already; make another to nest them")
             LISTENERS.append(self._note)
+        self._sampler = Sampler(self._totals.add_plain_work)
         self._entered = perf_counter()
         self._origin = self._origin or self._entered
         return self
@@ -44,8 +48,11 @@ class Profile:
     def __exit__(self, *exception: object) -> None:
         self._seconds += perf_counter() - self._entered
         LISTENERS.remove(self._note)
+        self._sampler.stop()
 
     def _note(self, event: Event) -> None:
+        if event.name == Cause.SHARED_MEMORY and (frame := users_frame()):
+            event = event._replace(name=why_it_cannot_wait(frame) or event.name)
         self._totals.add(event)
         if len(self.events) < _MOST_EVENTS:
             self.events.append(event)
@@ -72,7 +79,7 @@ class Profile:
         return "\n\n".join([self._summary(), *parts])
 
     def print_stats(self, limit: int = _USUAL_ROWS, file: TextIO | None = None) -> None:
-        """Print the time by operation and by line, and what ended fusion.
+        """Print the time by operation and by line, what ended fusion, and work on plain ndarrays.
 
         Parameters
         ----------

@@ -46,6 +46,11 @@ class Totals:
             lambda: defaultdict(float)
         )
         self._breaks: Counter[tuple[Line, str]] = Counter()
+        self._plain_work: defaultdict[tuple[Line, str], float] = defaultdict(float)
+
+    def add_plain_work(self, line: Line, seconds: float, cure: str) -> None:
+        """Count time that NumPy has spent on large ndarrays which nobody has wrapped."""
+        self._plain_work[line, cure] += seconds
 
     def add(self, event: Event) -> None:
         """Count an event."""
@@ -78,10 +83,15 @@ class Totals:
             [str(count), *_source(line), cause]
             for (line, cause), count in self._breaks.most_common()
         ]
+        plain = [["ms", "line", "source", "cure"]] + [
+            [_milliseconds(seconds), *_source(line), cure]
+            for (line, cure), seconds in sorted(self._plain_work.items(), key=lambda item: -item[1])
+        ]
         tables = [
             Table("By operation", by_operation, 3),
             Table("By line", by_line, 1 + len(kinds)),
             Table("What ended fusion", breaks, 1),
+            Table("Large work on plain ndarrays", plain, 1),
         ]
         return [_cut(table, limit) for table in tables if table.rows[1:]]
 

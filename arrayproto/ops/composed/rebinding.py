@@ -21,7 +21,7 @@ from numpy.typing import ArrayLike, NDArray
 from arrayproto.common.errors import DeclinedError, FallbackError, warn_user
 from arrayproto.common.settings import config
 from arrayproto.common.trees import Kinds, instances_in, map_results
-from arrayproto.core.handle import Handle, Slots, Tracer, backend_of, refuse_masked, view_of
+from arrayproto.core.handle import Handle, Slots, Tracer, backend_of, view_of
 from arrayproto.core.registry import Function
 from arrayproto.jit.ir.ops import DType
 from arrayproto.ops.arguments import decline_if, declining
@@ -172,7 +172,6 @@ def run_rebound(
 ) -> object:
     """Run the Python code of a NumPy function on the device, or raise `DeclinedError`."""
     for value in (*args, *options.values()):
-        refuse_masked(value)
         is_plain = type(value) is np.ndarray or isinstance(value, Handle | np.generic | type)
         decline_if(hasattr(value, "__array__") and not is_plain)  # it would lose its own class
         if callable(value) and not isinstance(value, type):  # a fallback would call it again

@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import ArrayLike, NDArray
 
 from arrayproto.common.errors import DeclinedError
-from arrayproto.core.handle import Duck, Handle, refuse_masked, view_of
+from arrayproto.core.handle import Duck, Handle, view_of
 from arrayproto.core.recording import WEAK_SCALARS, geometry
 from arrayproto.jit.ir import layout
 from arrayproto.jit.ir.ops import DTYPES, DType
@@ -152,7 +152,6 @@ def _values_for(target: Duck, value: Any, key: slice | list[int]) -> Duck:
         decline_if(view_of(value).dtype not in DTYPES)
         return as_duck(value).astype(target.dtype, copy=False)
     try:
-        refuse_masked(value)
         cell = np.empty((1, *np.shape(value)), target.dtype)
         cell[key] = value
     except (TypeError, ValueError, OverflowError):

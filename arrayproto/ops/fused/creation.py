@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from arrayproto.core.fallback import HostCall
-from arrayproto.core.handle import Handle, refuse_masked, view_of
+from arrayproto.core.handle import Handle, view_of
 from arrayproto.core.recording import Recording, is_worth_recording, records
 from arrayproto.core.registry import Function
 from arrayproto.jit.ir import layout, nodes
@@ -89,7 +89,6 @@ def _register_like(function: Function, value_count: int = 0) -> None:
             return NotImplemented
         data, values, rest = view_of(prototype), args[1 : 1 + value_count], args[1 + value_count :]
         named = dict(zip(("dtype", "order", "subok", "shape"), rest, strict=False)) | options
-        refuse_masked(values)
         strides = strides_like(data, named.get("order", "K"))
         is_simple = named.keys() <= {"dtype", "order"} and not any(map(np.ndim, values))
         if is_simple and strides is not None and is_worth_recording(prototype, data.shape, ()):

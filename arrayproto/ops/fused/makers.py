@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from arrayproto.common.settings import setting
-from arrayproto.core.handle import Duck, Handle, backend_of, refuse_masked, view_of
+from arrayproto.core.handle import Duck, Handle, backend_of, view_of
 from arrayproto.core.recording import Recording, is_worth_recording, own, records
 from arrayproto.core.registry import Function
 from arrayproto.jit.ir import layout, nodes
@@ -51,7 +51,6 @@ def _register_uniform(function: Function, *value_names: str) -> None:
         value = named.get("fill_value", 0)
         if isinstance(value, Handle) or np.ndim(value):
             return _broadcast_copy(own(prototype, value), extents, named.get("dtype"), order)
-        refuse_masked(value)
         sample = function((), *args, **options)
         if sample.dtype not in DTYPES or sample.ndim:
             return NotImplemented

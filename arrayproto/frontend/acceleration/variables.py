@@ -1,0 +1,96 @@
+"""The globals and closure cells that a function can reach, also through the user's other code."""
+
+import builtins
+import dis
+from collections.abc import Iterable
+from functools import lru_cache
+from inspect import getattr_static
+from types import CellType, CodeType, FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+from arrayproto.frontend.source.compiling import all_in
+from arrayproto.frontend.source.functions import functions_in, is_users
+from arrayproto.frontend.substitution import Places
+
+
+class Fields:
+    """An object's slots, or a cell, as something that is indexed by their descriptors."""
+
+    def __init__(self, owner: object) -> None:
+        self._owner = owner
+
+    def __getitem__(self, descriptor: Any) -> object:
+        try:
+            return descriptor.__get__(self._owner)
+        except (AttributeError, ValueError):
+            raise KeyError(descriptor) from None
+
+    def __setitem__(self, descriptor: Any, value: object) -> None:
+        descriptor.__set__(self._owner, value)
+
+
+class Variables(NamedTuple):
+    """The places that some code reads or assigns, and all the names that it mentions."""
+
+    places: list[Places]
+    names: set[str]
+
+
+@lru_cache(maxsize=1024)
+def _names_in(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
+    """Return the globals that some code uses, and all its names, which include attributes."""
+    parts = list(all_in(code))
+    steps = (step for part in parts for step in dis.get_instructions(part))
+    used = frozenset(step.argval for step in steps if step.opname.endswith(("_GLOBAL", "_NAME")))
+    return used, frozenset(name for part in parts for name in part.co_names)
+
+
+def cells_of(function: FunctionType) -> list[Places]:
+    """Return the places of the variables that a function has captured."""
+    return [(Fields(cell), [CellType.cell_contents]) for cell in function.__closure__ or ()]
+
+
+def variables_of(callables: Iterable[object], classes: Iterable[type] = ()) -> Variables:
+    """Follow some functions, those that they name, and the methods of `classes` that they name."""
+    functions = dict.fromkeys(found for each in callables for found in functions_in(each))
+    waiting, owners = list(functions), [*classes]
+    variables = Variables([], set())
+    for function in waiting:
+        used, names = _names_in(function.__code__)
+        variables.names.update(names)
+        defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+        places: list[Places] = [(function.__globals__, used), (defaults, range(len(defaults)))]
+        places += cells_of(function)
+        places += [(vars(owner), names) for owner in _values_in(places) if _is_namespace(owner)]
+        members = [getattr_static(owner, name, None) for owner in owners for name in names]
+        for value in (*_values_in(places), *members):
+            waiting += (found for found in functions_in(value) if found not in functions)
+            functions.update(dict.fromkeys(waiting))
+        for holder, keys in places:
+            if kept := [key for key in keys if _may_hold_data(holder, key, function)]:
+                variables.places.append((holder, kept))
+    return variables
+
+
+def _is_namespace(value: object) -> bool:
+    return type(value) is ModuleType and is_users(value)
+
+
+def _values_in(places: Iterable[Places]) -> list[Any]:
+    values = []
+    for holder, keys in places:
+        for key in keys:
+            try:
+                values.append(holder[key])
+            except KeyError:
+                continue
+    return values
+
+
+def _may_hold_data(holder: Any, key: Any, function: FunctionType) -> bool:
+    for value in _values_in([(holder, [key])]):
+        is_object = type(value).__module__ != "builtins" and is_users(type(value))
+        return is_object or not (callable(value) or isinstance(value, ModuleType))
+    # It has yet to be assigned, unless it is a builtin or the attribute of something else.
+    is_global = holder is function.__globals__ and not hasattr(builtins, key)
+    return is_global or isinstance(holder, Fields)

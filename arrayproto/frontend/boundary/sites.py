@@ -1,0 +1,164 @@
+"""The constants through which rewritten code passes whatever it is about to call.
+
+``site @ f`` is ``f`` itself unless the call crosses the boundary. ``native/boundary.c`` does the
+same as this module, but faster, and without a frame between the caller and the library.
+"""
+
+import copyreg
+import operator
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from enum import IntEnum
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
+
+from arrayproto.common import compiled
+from arrayproto.common.libraries import Needs, needs_in
+from arrayproto.frontend.boundary.callees import is_function_type, needs_ndarrays, subject_of
+
+if TYPE_CHECKING:
+    from arrayproto.frontend.boundary.visits import Visit
+
+
+class Role(IntEnum):
+    """What a site is applied to."""
+
+    CALLEE = 0  # (site @ f)(x)
+    METHOD = 1  # (site @ owner).name(x)
+    CONTAINER = 2  # (site @ container)[key], where the name is that of the special method
+    RESULT = 3  # return site @ value
+
+
+# Sites do nothing while this is empty. It has the device of each accelerated call under way, in any
+# thread, and `WHOLE_PROGRAM` under the command line or in a notebook.
+OPENERS: list[object] = []
+WHOLE_PROGRAM = object()
+
+# The device of this thread's innermost accelerated call.
+DEVICE: ContextVar[str | None] = ContextVar("arrayproto_accelerating", default=None)
+
+# These see each of the user's functions and classes before a site first lets a call through to it.
+ON_FIRST_CALL: list[Callable[[Any], object]] = []
+
+
+@contextmanager
+def accelerating(device: str) -> Iterator[None]:
+    """Keep the sites working during a block, and put what libraries return there on a device."""
+    token = DEVICE.set(device)
+    OPENERS.append(device)
+    try:
+        yield
+    finally:
+        OPENERS.remove(device)
+        DEVICE.reset(token)
+
+
+def _judge(subject: object) -> bool | None:
+    """Tell whether calls to a function or a class cross. None means that each instance decides."""
+    if is_function_type(subject):
+        return None
+    for action in ON_FIRST_CALL:
+        action(subject)
+    return needs_ndarrays(subject)
+
+
+def _begin_visit(arguments: tuple[object, ...]) -> "Visit":
+    from arrayproto.frontend.boundary.visits import Visit  # It loads the array types.
+
+    return Visit(arguments)
+
+
+def _handed_over(result: object) -> object:
+    """Return the result of the user's callback as a library needs it."""
+    return _begin_visit((result,)).arguments[0]
+
+
+_verdicts: WeakKeyDictionary[object, bool] = WeakKeyDictionary()
+_under_way: list[None] = []
+
+
+def _crosses(callee: object) -> bool:
+    if not callable(callee) or sys.is_finalizing():
+        return False
+    subject = subject_of(callee)
+    if subject not in _verdicts:
+        _verdicts[subject] = bool(_judge(subject))
+    return _verdicts[subject]
+
+
+def _cross(function: Callable[..., object], /, *args: object, **options: object) -> object:
+    visit = _begin_visit((*args, *options.values()))
+    box: list[object] = []
+    named = dict(zip(options, visit.arguments[len(args) :], strict=True))
+    _under_way.append(None)
+    try:
+        box.append(function(*visit.arguments[: len(args)], **named))
+    finally:
+        _under_way.pop()
+        del named
+        result = visit.end(box)
+    return result
+
+
+class _Found:
+    """Has one value for every attribute, since the code looks up what a site has already found."""
+
+    def __init__(self, value: object) -> None:
+        object.__setattr__(self, "value", value)
+
+    def __getattribute__(self, name: str) -> object:
+        return object.__getattribute__(self, "value")
+
+
+class _Container:
+    """Stands for a library's container while it is indexed."""
+
+    def __init__(self, container: Any) -> None:
+        self._container = container
+
+    def __getitem__(self, key: object) -> object:
+        return _cross(partial(operator.getitem, self._container), key)
+
+    def __setitem__(self, key: object, value: object) -> None:
+        _cross(partial(operator.setitem, self._container), key, value)
+
+
+class _Site:
+    def __init__(self, role: int, name: str, /) -> None:
+        self.role, self.name = role, name
+
+    def __matmul__(self, value: Any, /) -> Any:
+        if not OPENERS:
+            return value
+        if self.role == Role.CALLEE:
+            return partial(_cross, value) if _crosses(value) else value
+        if self.role == Role.METHOD:
+            method = getattr(value, self.name)
+            return _Found(partial(_cross, method) if _crosses(method) else method)
+        if self.role == Role.CONTAINER:
+            return _Container(value) if _crosses(getattr(type(value), self.name, None)) else value
+        caller = sys._getframe(1).f_back if _under_way else None
+        is_callback = caller is not None and needs_in(caller.f_globals) & Needs.NDARRAYS
+        return _handed_over(value) if is_callback else value
+
+
+Site: Any = compiled.native.Site if compiled.IS_ON else _Site
+
+
+@cache
+def site(role: int, name: str) -> Any:
+    """Return the one site with a role and a name."""
+    return Site(role, name)
+
+
+def crossing(function: Callable[..., Any]) -> Any:
+    """Return what rewritten code would call in place of a function."""
+    return site(Role.CALLEE, "") @ function
+
+
+copyreg.pickle(Site, lambda one: (site, (one.role, one.name)))  # cloudpickle copies constants.
+compiled.link(openers=OPENERS, judge=_judge, partial=partial)
+compiled.link(begin_visit=_begin_visit, handed_over=_handed_over)

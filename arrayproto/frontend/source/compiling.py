@@ -1,0 +1,97 @@
+"""Compile the user's source with sites. Each function also keeps its code as it was written."""
+
+import ast
+import warnings
+from collections.abc import Callable, Iterator
+from types import CodeType
+from typing import Any
+
+from arrayproto.common.imports import when_imported
+from arrayproto.frontend.boundary.sites import site
+from arrayproto.frontend.source.rewriting import PLACEHOLDER, add_sites, import_drop_in
+
+# It is in the names of cached files. Raise it whenever the same source would give other code.
+FORMAT_VERSION = 1
+
+_ORIGINAL = f"{PLACEHOLDER}original"
+
+
+def nested_in(code: CodeType) -> list[CodeType]:
+    """Return the code of the functions, classes and comprehensions directly inside some code."""
+    return [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+
+
+def all_in(code: CodeType) -> Iterator[CodeType]:
+    """Yield some code, and all that is inside it."""
+    yield code
+    for inner in nested_in(code):
+        yield from all_in(inner)
+
+
+def original_of(code: CodeType) -> CodeType:
+    """Return code as Python would have compiled it, which is itself unless it was rewritten."""
+    last = code.co_consts[-1] if code.co_consts else None
+    is_noted = type(last) is tuple and len(last) == 2 and type(last[0]) is str
+    return last[1] if is_noted and last[0] == _ORIGINAL else code  # type: ignore[index]
+
+
+def unlinked(tree: Any, compile_tree: Callable[[Any], CodeType], drop_in: bool) -> CodeType:
+    """Rewrite a syntax tree in place, and return code that can be stored but not yet run."""
+    original = compile_tree(tree)
+    if drop_in:
+        import_drop_in(tree)
+    add_sites(tree)
+    with warnings.catch_warnings(action="ignore"):  # The first compile has shown them.
+        return _with_original(compile_tree(tree), original)
+
+
+def _with_original(code: CodeType, original: CodeType) -> CodeType:
+    originals = iter(nested_in(original))
+    constants = [
+        _with_original(each, next(originals)) if isinstance(each, CodeType) else each
+        for each in code.co_consts
+    ]
+    return code.replace(co_consts=(*constants, (_ORIGINAL, original)))
+
+
+def linked(code: CodeType) -> CodeType:
+    """Return code with sites in the place of their placeholders."""
+
+    def link(constant: object) -> object:
+        if isinstance(constant, CodeType):
+            return linked(constant)
+        if isinstance(constant, str) and constant.startswith(PLACEHOLDER):
+            text = constant.removeprefix(PLACEHOLDER)
+            return site(int(text[0]), text[1:])
+        return constant
+
+    return code.replace(co_consts=tuple(map(link, code.co_consts)))
+
+
+def compile_unlinked(source: str | bytes | ast.AST, filename: str, optimize: int = -1) -> CodeType:
+    """Compile one of the user's modules, in which NumPy is then the drop-in."""
+
+    def compile_module(source: Any, flags: int = 0) -> Any:
+        return compile(source, filename, "exec", flags, dont_inherit=True, optimize=optimize)
+
+    try:
+        is_parsed = isinstance(source, ast.AST)
+        tree = source if is_parsed else compile_module(source, ast.PyCF_ONLY_AST)
+        return unlinked(tree, compile_module, drop_in=True)
+    except RecursionError:  # Python takes deeper expressions as text than as a tree.
+        return compile_module(source)  # type: ignore[no-any-return]
+
+
+def _show_originals(bytecode: Any) -> None:
+    """Make Numba compile a function as it was written."""
+    get_code_object = bytecode.get_code_object
+
+    def get_original(function: object) -> CodeType | None:
+        code = get_code_object(function)
+        return code and original_of(code)
+
+    bytecode.get_code_object = get_original
+
+
+for _name in ("numba.core.bytecode", "numba.cuda.core.bytecode"):
+    when_imported(_name, _show_originals)

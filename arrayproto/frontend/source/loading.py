@@ -1,0 +1,118 @@
+"""Rewrite the user's modules as they are loaded, in this process and in those that it starts."""
+
+import os
+from collections.abc import Callable
+from functools import cache
+from importlib.machinery import SourceFileLoader
+from types import CodeType
+from typing import Any
+
+from arrayproto.common import callers, display
+from arrayproto.common.imports import when_imported
+from arrayproto.common.settings import config, setting
+from arrayproto.frontend.boundary.sites import OPENERS, WHOLE_PROGRAM
+from arrayproto.frontend.source.compiling import FORMAT_VERSION, compile_unlinked, linked
+
+_CACHE_SUFFIX = f".arrayproto-{FORMAT_VERSION}.pyc"
+_SPAWNERS = "multiprocessing.spawn", "joblib.externals.loky.backend.spawn", "loky.backend.spawn"
+
+_pythons_get_code = SourceFileLoader.get_code
+
+
+def start() -> None:
+    """From now on, give the user's modules the drop-in and sites."""
+    if WHOLE_PROGRAM not in OPENERS:
+        OPENERS.append(WHOLE_PROGRAM)
+    display.names_are_numpys = True
+    _install_hooks()
+
+
+def stop() -> None:
+    """Undo `start`. Modules that have been loaded keep the drop-in."""
+    OPENERS.remove(WHOLE_PROGRAM)
+    display.names_are_numpys = False
+
+
+def _is_rewritten(path: object) -> bool:
+    return WHOLE_PROGRAM in OPENERS and not callers.is_installed(os.path.abspath(str(path)))
+
+
+@cache
+def _install_hooks() -> None:
+    # Every finder ends at this loader, also that of an editable install.
+    SourceFileLoader.get_code = property(_get_code_of)  # type: ignore[assignment,method-assign]
+    when_imported("runpy", _hook_runpy)
+    when_imported("_pytest.assertion.rewrite", _hook_pytest)
+    # The server would import the script before a child could ask for these hooks.
+    when_imported("multiprocessing.forkserver", lambda module: module.set_forkserver_preload([]))
+    for name in _SPAWNERS:
+        when_imported(name, _hook_spawner)
+
+
+class _Loader(SourceFileLoader):
+    """Compiles with sites, and caches that code in a file of its own."""
+
+    get_code = _pythons_get_code
+
+    def source_to_code(self, data: Any, path: Any, *args: Any, **options: Any) -> CodeType:  # type: ignore[override]
+        return compile_unlinked(data, path)
+
+    def get_data(self, path: str) -> bytes:
+        return super().get_data(self._own(path))
+
+    def set_data(self, path: str, data: Any, **options: Any) -> None:
+        super().set_data(self._own(path), data, **options)
+
+    def _own(self, path: str) -> str:
+        return path if path == self.path else path.removesuffix(".pyc") + _CACHE_SUFFIX
+
+
+def _get_code_of(loader: SourceFileLoader) -> Callable[[str], CodeType | None]:
+    """Return a loader's method. For an installed module that is Python's, with no frame of ours."""
+    compiles_its_own_way = type(loader).source_to_code is not SourceFileLoader.source_to_code
+    if compiles_its_own_way or not _is_rewritten(loader.path):
+        return _pythons_get_code.__get__(loader)  # type: ignore[no-any-return]
+    return lambda name: linked(_Loader(loader.name, loader.path).get_code(name))  # type: ignore[arg-type]
+
+
+def _compile_unlinked(source: Any, filename: str, *args: Any, **options: Any) -> Any:
+    """Stand for ``compile``, where another module loads whole files."""
+    if _is_rewritten(filename):
+        return compile_unlinked(source, filename)
+    return compile(source, filename, *args, **options)
+
+
+def _hook_runpy(runpy: Any) -> None:
+    """Cover ``run_path``, with which a child of multiprocessing loads its parent's script."""
+    runpy.compile = lambda *args, **options: linked(_compile_unlinked(*args, **options))
+
+
+def _hook_pytest(rewrite: Any) -> None:
+    """Cover test modules, which pytest loads and caches itself to change their assertions."""
+    rewrite.compile = _compile_unlinked
+    rewrite.exec = lambda code, names: exec(linked(code), names)
+    rewrite.PYC_TAIL = rewrite.PYC_TAIL.removesuffix(".pyc") + _CACHE_SUFFIX
+
+
+def _start_in_child(included: list[str], device: str) -> None:
+    callers.include(included)
+    config(device=device)
+    start()
+
+
+class _Inheritance:
+    """Starts the hooks in the child that unpickles it."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _start_in_child, (callers.INCLUDED, setting("device"))
+
+
+def _hook_spawner(spawn: Any) -> None:
+    """Add to the data that a child unpickles before it loads any of the user's code."""
+    get_preparation_data = spawn.get_preparation_data
+
+    def with_inheritance(*args: object, **options: object) -> Any:
+        ours = {"arrayproto": _Inheritance()} if WHOLE_PROGRAM in OPENERS else {}
+        return get_preparation_data(*args, **options) | ours
+
+    spawn.get_preparation_data = with_inheritance

@@ -1,0 +1,139 @@
+"""Change a syntax tree so that calls pass through sites, and ``import numpy`` gives the drop-in.
+
+No name, statement or frame is added to a function, and every new node has the position of the one
+beside it. So tracebacks, debuggers, coverage, ``locals()`` and ``super()`` see no difference.
+"""
+
+import ast
+from collections.abc import Iterator
+from typing import Any
+
+from arrayproto.frontend.boundary.sites import Role
+from arrayproto.numpy._modules import OUR_OWN
+
+# A syntax tree cannot hold a site, so it has a string that starts like this in its place.
+PLACEHOLDER = "\0arrayproto "
+
+_LITERALS = ast.Constant, ast.JoinedStr
+_NESTED_SCOPES = ast.Lambda, ast.GeneratorExp, ast.ListComp, ast.DictComp, ast.SetComp
+_NEVER_A_LIBRARY = *_LITERALS, *_NESTED_SCOPES, ast.List, ast.Tuple, ast.Dict, ast.Set
+
+# A program may read these as text.
+_ANNOTATIONS = "annotation", "returns"
+
+
+def add_sites(tree: ast.AST) -> None:
+    """Put a site before each call, each index that may hold an array, and each result."""
+    # A generated expression can be too deep for recursion.
+    waiting: list[tuple[ast.AST, frozenset[str]]] = [(tree, frozenset())]
+    while waiting:
+        node, counters = waiting.pop()
+        if isinstance(node, ast.For) and _is_call_of(node.iter, "range"):
+            counters |= {getattr(node.target, "id", "")}
+        waiting += ((child, counters) for child in _children(node))
+        if isinstance(node, ast.Call):
+            _add_to_call(node)
+        elif isinstance(node, ast.Subscript):
+            _add_to_subscript(node, counters)
+        elif isinstance(node, ast.Return | ast.Yield) and node.value is not None:
+            node.value = _as_result(node.value, node)
+        elif isinstance(node, ast.Lambda):
+            node.body = _as_result(node.body, node.body)
+
+
+def _children(node: ast.AST) -> Iterator[ast.AST]:
+    for name, field in ast.iter_fields(node):
+        if name not in _ANNOTATIONS:
+            items = field if isinstance(field, list) else [field]
+            yield from (item for item in items if isinstance(item, ast.AST))
+
+
+def _is_call_of(node: ast.AST, name: str) -> bool:
+    return isinstance(node, ast.Call) and getattr(node.func, "id", None) == name
+
+
+def _through_site(role: Role, name: str, operand: ast.expr, beside: ast.AST) -> ast.expr:
+    site = ast.copy_location(ast.Constant(f"{PLACEHOLDER}{role:d}{name}"), _first_part_of(operand))
+    return ast.copy_location(ast.BinOp(site, ast.MatMult(), operand), beside)
+
+
+def _first_part_of(node: ast.AST) -> ast.AST:
+    """Return the part of an expression that Python evaluates first."""
+    while not isinstance(node, _NESTED_SCOPES):
+        parts = [part for part in _children(node) if isinstance(part, ast.expr)]
+        if not parts:
+            break
+        node = parts[0]
+    return node
+
+
+def _add_to_call(call: ast.Call) -> None:
+    callee = call.func
+    if isinstance(callee, _NEVER_A_LIBRARY) or _is_call_of(call, "super"):
+        return
+    if not isinstance(callee, ast.Attribute):
+        call.func = _through_site(Role.CALLEE, "", callee, callee)
+    elif callee.attr.startswith("__") or _is_call_of(callee.value, "super"):
+        # The compiler may mangle such a name, and has a quick way through `super`.
+        call.func = _through_site(Role.CALLEE, "", callee, _last_line_of(callee))
+    elif not isinstance(callee.value, _NEVER_A_LIBRARY):
+        callee.value = _through_site(Role.METHOD, callee.attr, callee.value, _last_line_of(callee))
+
+
+def _last_line_of(attribute: ast.Attribute) -> ast.AST:
+    """Return the position that Python gives the look-up of an attribute."""
+    line, end = attribute.end_lineno, attribute.end_col_offset
+    if line is None or end is None or line == attribute.lineno:
+        return attribute
+    start = max(end - len(attribute.attr), 0)
+    return ast.Pass(lineno=line, end_lineno=line, col_offset=start, end_col_offset=end)
+
+
+def _add_to_subscript(node: ast.Subscript, counters: frozenset[str]) -> None:
+    is_store = isinstance(node.ctx, ast.Store)
+    may_pass_an_array = is_store or not _is_never_an_array(node.slice, counters)
+    if may_pass_an_array and not isinstance(node.ctx, ast.Del):
+        name = "__setitem__" if is_store else "__getitem__"
+        if not isinstance(node.value, _NEVER_A_LIBRARY):
+            node.value = _through_site(Role.CONTAINER, name, node.value, node.value)
+
+
+def _is_never_an_array(key: ast.expr, counters: frozenset[str]) -> bool:
+    """Tell whether an index has only slices, literals, and the counters of loops over a range."""
+    if isinstance(key, ast.Tuple):
+        return all(_is_never_an_array(part, counters) for part in key.elts)
+    if isinstance(key, ast.BinOp):
+        return _is_never_an_array(key.right, counters) and _is_never_an_array(key.left, counters)
+    if isinstance(key, ast.UnaryOp):
+        return _is_never_an_array(key.operand, counters)
+    return isinstance(key, (*_LITERALS, ast.Slice)) or getattr(key, "id", None) in counters
+
+
+def _as_result(value: ast.expr, beside: ast.AST) -> ast.expr:
+    return value if isinstance(value, _LITERALS) else _through_site(Role.RESULT, "", value, beside)
+
+
+def import_drop_in(tree: ast.AST) -> None:
+    """Follow each import of NumPy with one that binds the same names to the drop-in.
+
+    The first still runs, so that submodules load and errors are Python's own.
+    """
+    for node in ast.walk(tree):
+        for name in ("body", "orelse", "finalbody"):
+            block: Any = getattr(node, name, None)
+            if isinstance(block, list):
+                block[:] = [new for old in block for new in (old, *_drop_in_imports(old))]
+
+
+def _drop_in_imports(statement: ast.stmt) -> Iterator[ast.stmt]:
+    modules = "numpy", *OUR_OWN
+    if isinstance(statement, ast.ImportFrom):
+        if not statement.level and statement.module in modules:
+            again = ast.ImportFrom(f"arrayproto.{statement.module}", statement.names, 0)
+            yield ast.copy_location(again, statement)
+    elif isinstance(statement, ast.Import):
+        for alias in statement.names:
+            bound = alias.name if alias.asname else alias.name.partition(".")[0]
+            if bound in modules:
+                ours = ast.alias(f"arrayproto.{bound}", alias.asname or bound)
+                yield ast.copy_location(ast.Import([ast.copy_location(ours, alias)]), statement)

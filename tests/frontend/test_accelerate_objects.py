@@ -1,0 +1,269 @@
+"""`accelerate` on methods, objects and generators."""
+
+import asyncio
+import dataclasses
+import warnings
+from collections import OrderedDict, UserDict, defaultdict, deque
+from concurrent.futures import ThreadPoolExecutor
+from types import MappingProxyType, SimpleNamespace
+
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.interpolate import CubicSpline
+from support import N, assert_same, elsewhere, kernel_count
+
+import arrayproto as ap
+
+
+@pytest.fixture(params=["small", "large", "elsewhere"])
+def way(request):
+    """Give a decorator, and a size of array for it."""
+    device = elsewhere() if request.param == "elsewhere" else "cpu"
+    return ap.accelerate(device=device), N if request.param == "large" else 6
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Frozen:
+    u: np.ndarray
+
+
+@dataclasses.dataclass
+class State:
+    u: np.ndarray
+
+
+# Each makes something that holds an array, and gets that array again.
+HOLDERS = {
+    "dataclass": (State, lambda x: x.u),
+    "frozen with slots": (Frozen, lambda x: x.u),
+    "namespace": (lambda u: SimpleNamespace(u=u), lambda x: x.u),
+    "ordered dict": (lambda u: OrderedDict(u=u), lambda x: x["u"]),
+    "default dict": (lambda u: defaultdict(list, u=[u]), lambda x: x["u"][0]),
+    "user dict": (lambda u: UserDict(u=u), lambda x: x["u"]),
+    "proxy": (lambda u: MappingProxyType({"u": u}), lambda x: x["u"]),
+    "deque": (lambda u: deque([u]), lambda x: x[0]),
+    "nested": (lambda u: State((1, [Frozen(u)])), lambda x: x.u[1][0].u),
+}
+
+
+@pytest.mark.parametrize("kind", HOLDERS)
+def test_arrays_inside_objects_are_borrowed_and_none_leaks(kind, way):
+    (make, get), (accelerate, size) = HOLDERS[kind], way
+
+    @accelerate
+    def program(holder):
+        get(holder)[1:] += 1
+        return isinstance(get(holder), ap.Array), make(get(holder) * 2)
+
+    data = np.ones(size)
+    was_wrapped, made = program(holder := make(data))
+    assert was_wrapped
+    assert get(holder) is data
+    assert (type(get(made)), data[-1], get(made)[-1]) == (np.ndarray, 2, 4)
+
+
+def test_a_method_fuses_at_every_step():
+    class Heat:
+        def __init__(self):
+            self.u, self.source, self.rng = np.ones(N), np.ones(N), np.random.default_rng()
+
+        @ap.accelerate(device="cpu")
+        def change(self):
+            return 0.5 * self.u + self.source
+
+        @ap.accelerate(device="cpu")
+        def step(self):
+            self.u = self.u + self.change()
+            return ap.explain(self.u)
+
+    heat = Heat()
+    for _ in range(3):
+        assert "multiply, add" in heat.step()
+    assert (type(heat.u), heat.u[0]) == (np.ndarray, 8.125)
+    assert "multiply" in ap.accelerate(Heat().step.__wrapped__.__get__(heat), device="cpu")()
+
+
+LATEST = None
+
+
+@pytest.mark.parametrize("length", [0, 500])
+def test_nothing_leaks_through_histories_globals_or_closures(length, way):
+    accelerate, size = way
+    log, last = [], None
+
+    @accelerate
+    def step(model):
+        global LATEST
+        nonlocal last
+        model.history.append((0.5, model.u * 2))
+        model.frames[-1] = model.by_step[len(model.by_step)] = model.new = model.u * 3
+        LATEST = last = model.u + 1
+        log.append(model.u)
+        raise KeyError
+
+    filler = [None] * length
+    model = SimpleNamespace(u=np.ones(size), history=[*filler], frames=[*filler, 0])
+    model.by_step = dict(enumerate(filler))
+    with pytest.raises(KeyError):
+        step(model)
+    stored = model.history[-1][1], model.frames[-1], model.by_step[length], model.new, LATEST, last
+    assert [(type(x), x[0]) for x in stored] == [(np.ndarray, v) for v in (2, 3, 3, 3, 2, 2)]
+    assert log[0] is model.u
+
+
+def test_the_callers_own_wrapped_arrays_stay_wrapped():
+    @ap.accelerate
+    def step(state):
+        state.ours, state.plain = state.ours + 1, state.plain + state.ours
+        return state.ours * 2
+
+    state = SimpleNamespace(ours=ap.wrap(np.ones(N)), plain=np.ones(N))
+    kinds = map(type, [step(state), state.ours, state.plain])
+    assert list(kinds) == [np.ndarray, ap.AutoDevice, np.ndarray]
+
+
+@pytest.mark.parametrize("alias", ["view", "library", "history"])
+def test_an_attribute_with_a_second_name_sees_every_write(alias, way):
+    accelerate, size = way
+    u = np.ones(size)
+    others = {"view": [u[1:]], "library": pd.Series(u, copy=False), "history": [u] * 500}
+
+    @accelerate
+    def step(state):
+        before = state.u * 2
+        state.u += 1
+        return before[1], np.max(state.other[0])
+
+    with warnings.catch_warnings(action="ignore"):
+        assert step(SimpleNamespace(u=u, other=others[alias])) == (2, 2)
+    assert u[0] == 2
+
+
+def test_inherited_methods_of_a_library_find_ndarrays(way):
+    accelerate, _ = way
+
+    class Curve(CubicSpline):
+        @accelerate
+        def doubled(self, x):
+            self.last = x * 2
+            return type(self.x), self(self.last)
+
+    curve = Curve([0.0, 1, 2], [0.0, 1, 2])
+    kind, values = curve.doubled(np.array([0.5]))
+    assert (kind, values.tolist(), type(curve.last)) == (np.ndarray, [1], np.ndarray)
+
+
+def test_a_generator_is_accelerated_step_by_step(way):
+    accelerate, size = way
+
+    def steps(state, rate):
+        u = state.u
+        state.total = total = u * 0
+        try:
+            while True:
+                u *= rate
+                total += u
+                rate = (yield u + 1, type(u)) or rate
+        finally:
+            u -= 100
+
+    def drive(function):
+        state = State(np.ones(size))
+        generator = function(state, 2)
+        seen = [next(generator), state.u.copy()]
+        state.u[0] = 50
+        seen += generator.send(3), state.u.copy(), next(generator), state.total.copy()
+        generator.close()
+        return [*seen, state.u]
+
+    for got, want in zip(drive(accelerate(steps)), drive(steps), strict=True):
+        if type(want) is tuple:
+            assert issubclass(got[1], ap.Array)
+            got, want = got[0], want[0]
+        assert type(got) is np.ndarray
+        assert_same(got, want)
+
+
+def test_lazy_results_and_coroutines_give_ndarrays(way):
+    accelerate, size = way
+
+    async def later(x):
+        await asyncio.sleep(0)
+        x += 1
+        return x * 2
+
+    x = np.ones(size)
+    rows, pairs, get = accelerate(lambda x: ((x * k for k in (1, 2)), zip([x + 1]), lambda: x))(x)
+    results = *rows, *next(pairs), get(), asyncio.run(accelerate(later)(x))
+    assert [(type(each), each[0]) for each in results] == [(np.ndarray, v) for v in (1, 2, 2, 2, 4)]
+
+
+def test_threads_may_share_an_object():
+    class Model:
+        weights = None
+
+        @ap.accelerate
+        def predict(self, x):
+            return x * self.weights
+
+    model = Model()
+    model.weights = weights = np.full(N, 2.0)
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(model.predict, [np.full(N, float(i)) for i in range(40)]))
+    assert [(type(x), x[-1]) for x in results] == [(np.ndarray, 2 * i) for i in range(40)]
+    assert model.weights is weights
+
+
+def fill_row(target, row):
+    target[row] = row + 1
+
+
+def test_a_memmap_stays_one(tmp_path, way):
+    accelerate, size = way
+
+    @accelerate
+    def program(mapped, x):
+        joblib.Parallel(2)(joblib.delayed(fill_row)(mapped, row) for row in range(2))
+        mapped *= x * 2
+        mapped.flush()
+        return mapped
+
+    mapped = np.memmap(tmp_path / "rows", float, "w+", shape=(2, size))
+    assert program(mapped, np.ones(size)) is mapped
+    assert np.fromfile(tmp_path / "rows")[[0, -1]].tolist() == [2, 4]
+
+
+@pytest.mark.filterwarnings("ignore:.*accelerated nothing")
+def test_shuffle_permutes(way):
+    accelerate, size = way
+
+    def program(rows):
+        np.random.seed(0)
+        np.random.shuffle(rows)
+        np.random.default_rng(0).shuffle(rows[1:])
+
+    got, want = (np.arange(size).reshape(-1, 2) for _ in range(2))
+    accelerate(program)(got)
+    program(want)
+    assert_same(got, want)
+
+
+def test_a_function_that_accelerates_nothing_says_so_once():
+    data = np.ones(N)
+    idle = [
+        (lambda: data * 2, (), "no ndarray is among its arguments"),
+        (lambda x: np.sort(x), (data,), "calls that do not fuse"),
+    ]
+    for function, args, reason in idle:
+        accelerated = ap.accelerate(function, device="cpu")
+        with pytest.warns(
+            RuntimeWarning, match=f"<lambda> accelerated nothing: .*{reason}"
+        ) as said:
+            [accelerated(*args) for _ in range(3)]
+        assert [each.filename for each in said] == [__file__]
+    with warnings.catch_warnings(record=True, action="always") as said:
+        assert ap.accelerate(lambda x: kernel_count(x * 2) + x.sum(), device="cpu")(data) == N + 1
+        ap.accelerate(lambda x: x * 2)(np.ones(3))
+    assert not said
