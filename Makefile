@@ -51,6 +51,7 @@ bench: $(VENV)/has-bench $(VENV)/has-distributed $(HAS_CUDA)
 	$(BIN)/python -m benchmarks.core.sizes
 	$(BIN)/python -m benchmarks.frontend.scripts
 	$(BIN)/python -m benchmarks.frontend.startup
+	$(BIN)/python -m benchmarks.frontend.calls
 	$(BIN)/python -m benchmarks.backends.distributed
 	$(BIN)/python -m benchmarks.backends.mixed_precision
 	$(BIN)/python -m benchmarks.autodiff.gradients

@@ -211,6 +211,20 @@ def test_callbacks_return_ndarrays_to_the_library_only(library, run):
     assert run(program) == (np.ndarray, True, 0.3679)
 
 
+def test_a_site_that_has_been_quiet_still_notices_an_array(library, run):
+    def program(x):
+        store, seen = library.Store(), []
+        for value in [1.0] * 600 + [x]:
+            pair = [value]
+            seen[:] = store.method(value), store.method(2 * value), *library.types_in(pair)
+            seen += library.call(lambda y: x, 1), store.method(pair[0])
+        for function in [abs] * 600 + [library.make]:
+            made = function(N)
+        return set(seen), type(made[0]) is type(x)
+
+    assert run(program) == ({np.ndarray}, True)
+
+
 def test_duck_libraries_and_numpy_keep_the_wrapped_array(run):
     def program(x):
         return type(xr.DataArray(x).data) is type(x) is type(np.sort(x)), type(np.asarray(x))

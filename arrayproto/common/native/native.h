@@ -369,7 +369,7 @@ PyTypeObject *make_array_type(void);
 extern PyType_Spec iterator_spec;
 extern PyTypeObject *IteratorType;
 
-/* libraries.c and boundary.c */
+/* libraries.c, and the types of boundary.h */
 
 enum { NDARRAYS = 1, PLAIN_RESULTS = 4 }; /* They are from `Needs`. */
 int needs_in(PyObject *globals);

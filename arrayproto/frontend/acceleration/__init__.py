@@ -12,8 +12,8 @@ from arrayproto.common.providers import public
 from arrayproto.core.executables import PROGRESS
 from arrayproto.core.handle import storage_of
 from arrayproto.frontend.acceleration.loans import DeviceLoan, Loan
-from arrayproto.frontend.acceleration.variables import Variables, variables_of
-from arrayproto.frontend.boundary.sites import accelerating, crossing
+from arrayproto.frontend.acceleration.variables import VariablesFinder
+from arrayproto.frontend.boundary.sites import DEVICE, OPENERS, Role, new_site
 from arrayproto.frontend.source.functions import functions_in
 
 _P = ParamSpec("_P")
@@ -77,24 +77,29 @@ class _Runner:
 
     def __init__(self, function: Callable[..., Any], device: devices.Device) -> None:
         self._function, self._device = function, device
-        self._variables: Variables | None = None
+        self._find_variables = VariablesFinder(function)
+        self._site = new_site(Role.CALLEE)
         self._is_checked = not any(functions_in(function))
 
     def call(self, args: tuple[object, ...], kwargs: dict[str, object]) -> Any:
         """Call the function on borrowed arrays."""
-        if self._variables is None:
-            self._variables = variables_of([self._function])
+
+        def run(lent: tuple[object, ...]) -> object:
+            named = kwargs and dict(zip(kwargs, lent[len(args) :], strict=False))
+            return self._site.apply(self._function)(*lent[: len(args)], **named)
+
+        arguments = *args, *kwargs.values()
+        if type(self._function) is not FunctionType:  # It may be a method, whose object has arrays.
+            arguments += (self._function,)
         kind = DeviceLoan if self._device.is_remote else Loan
-        loan = kind(self._device, self._function, self._variables)
-        # With the function among them, the attributes of a bound method's object are borrowed too.
-        is_bare = type(self._function) is FunctionType
-        arguments = args, kwargs, None if is_bare else self._function
-        return self._step(
-            loan, arguments, lambda lent: crossing(self._function)(*lent[0], **lent[1])
-        )
+        return self._step(kind(self._device, self._find_variables), arguments, run)
 
     def _step(
-        self, loan: Loan, arguments: object, run: Callable[[Any], object], is_resumed: bool = False
+        self,
+        loan: Loan,
+        arguments: tuple[object, ...],
+        run: Callable[[Any], object],
+        is_resumed: bool = False,
     ) -> Any:
         """Run the function, or one step of what it has returned, while a loan is open."""
         is_lazy, changes = False, PROGRESS.changes
@@ -108,13 +113,16 @@ class _Runner:
             return _as_coroutine(steps) if iscoroutine(value) else steps
 
         result, lent = None, loan.open(arguments, is_resumed)
+        token = DEVICE.set(self._device.name)
+        OPENERS.append(token)
         try:
-            with accelerating(self._device.name):
-                result = run(lent)
+            result = run(lent)
         except ValueError as error:
             loan.explain(error)
             raise
         finally:
+            OPENERS.remove(token)
+            DEVICE.reset(token)
             del lent
             result = loan.close(result, resumable)
         if not self._is_checked and not is_lazy and not is_resumed:
@@ -122,7 +130,9 @@ class _Runner:
             self._warn_if_idle(loan, has_run_kernels=PROGRESS.changes != changes)
         return result
 
-    def _steps(self, loan: Loan, arguments: object, source: Any) -> Generator[Any, Any, Any]:
+    def _steps(
+        self, loan: Loan, arguments: tuple[object, ...], source: Any
+    ) -> Generator[Any, Any, Any]:
         """Stand for a generator, a coroutine or an iterator, and open the loan for each step."""
         is_generator = hasattr(source, "send")
         step = first = partial(source.send, None) if is_generator else source.__next__

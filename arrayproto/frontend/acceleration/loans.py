@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,17 +11,20 @@ from arrayproto.backends.api import evaluate
 from arrayproto.backends.interface.array import Array
 from arrayproto.common import devices
 from arrayproto.core import batches, pending
-from arrayproto.core.handle import Slots, storage_of
+from arrayproto.core.handle import Handle, Slots, storage_of
 from arrayproto.core.storage import Storage
 from arrayproto.frontend.acceleration.reach import Reach
-from arrayproto.frontend.acceleration.variables import Variables, variables_of
+from arrayproto.frontend.acceleration.variables import VariablesFinder
 from arrayproto.frontend.boundary.sites import DEVICE, OPENERS, WHOLE_PROGRAM
-from arrayproto.frontend.substitution import Substitution
+from arrayproto.frontend.substitution import LEAVES, Places, Substitution
 from arrayproto.jit.ir.ops import DTYPES
 from arrayproto.runtime.views import is_writeable
 
 # The ids of the wrappers in all threads' loans. One thread may meet another's in a shared object.
 _ON_LOAN: set[int] = set()
+
+# A call on numbers and small arrays needs no survey, which would take longer than its work.
+_NOTHING_IN_REACH = Reach(())
 
 
 class Loan:
@@ -35,25 +38,38 @@ class Loan:
         Whether the call had any wrapped array besides those.
     """
 
-    def __init__(self, device: devices.Device, function: object, variables: Variables) -> None:
-        self.device, self._function, self._variables = device, function, variables
+    def __init__(self, device: devices.Device, find_variables: VariablesFinder) -> None:
+        self.device, self._find_variables = device, find_variables
         self.wrappers: dict[int, tuple[NDArray[Any], Array]] = {}
         self.has_met_wrapped = False
+        self._prototype = devices.prototype(device.name)
         self._storages: list[Storage] = []
+        self._originals: dict[int, tuple[object, object]]
+        self._changed: list[Places]
 
-    def open(self, arguments: Any, is_resumed: bool = False) -> Any:
+    def open(self, arguments: tuple[object, ...], is_resumed: bool = False) -> Any:
         """Put wrappers inside some arguments, and return what to pass in their place."""
         self._arguments, self._is_nested = arguments, bool(DEVICE.get()) or WHOLE_PROGRAM in OPENERS
+        self._variables = self._find_variables([])
+        if not is_resumed and all(map(self._is_simple, arguments)) and self._variables.are_flat():
+            self._reach, self._originals, self._changed = _NOTHING_IN_REACH, {}, []
+            return tuple(map(self._borrow, arguments))
+        return self._open_after_a_survey(arguments, is_resumed)
+
+    def _is_simple(self, value: object) -> bool:
+        if type(value) is np.ndarray:
+            return not self._prototype._needs_storage(value)
+        return type(value) in LEAVES
+
+    def _open_after_a_survey(self, arguments: tuple[object, ...], is_resumed: bool) -> Any:
+        on_loan = _ON_LOAN.copy()
         self._reach = reach = Reach(arguments)
+        self._others_loans = on_loan | _ON_LOAN
         reach.has_blind_spot |= is_resumed  # The generator has variables of its own.
         found = {key: plain for key, (plain, _) in self.wrappers.items()}
         found |= reach.given | reach.attributes
-        is_large = devices.prototype(self.device.name)._needs_storage
-        large = [plain for plain in found.values() if is_large(plain)]
-        if large or reach.objects:
-            self._variables = variables_of(
-                [self._function, *reach.objects], map(type, reach.objects)
-            )
+        large = [plain for plain in found.values() if self._prototype._needs_storage(plain)]
+        self._variables = self._find_variables(reach.objects)
         reach.add_variables(self._variables)
         self._aliased = {
             id(plain)
@@ -62,11 +78,10 @@ class Loan:
             or any(np.may_share_memory(plain, other) for other in reach.others)
             or any(x is not plain and np.may_share_memory(plain, x) for x in found.values())
         }
-        lending = Substitution(self._borrow, self._places_to_lend)
+        lending = Substitution(self._lend, self._places_to_lend)
         lent = lending(arguments)
         self._originals, self._changed = lending.reversed(), list(lending.changed.values())
         for plain, wrapper in self.wrappers.values():
-            _ON_LOAN.add(id(wrapper))
             if storage_of(wrapper) is not None:
                 self._take(plain, wrapper, is_resumed)
         return lent
@@ -74,12 +89,16 @@ class Loan:
     def _places_to_lend(self, value: object) -> Any:
         return self._reach.places_to_lend(value, None)
 
+    def _lend(self, value: object) -> object:
+        if (wrapper := self._borrow(value)) is not value:
+            _ON_LOAN.add(id(wrapper))
+        return wrapper
+
     def _borrow(self, value: Any) -> object:
         if type(value) is not np.ndarray:
             return value
         if id(value) not in self.wrappers:
-            wrapper = devices.prototype(self.device.name)._adopted(value.view())
-            self.wrappers[id(value)] = value, wrapper
+            self.wrappers[id(value)] = value, self._prototype._adopted(value.view())
         return self.wrappers[id(value)][1]
 
     def _take(self, plain: NDArray[Any], wrapper: Array, is_resumed: bool) -> None:
@@ -97,6 +116,10 @@ class Loan:
         A caller who works with wrapped arrays itself keeps them. `convert_other` sees whatever
         else the result holds.
         """
+        is_simple = type(result) in LEAVES or isinstance(result, Handle)
+        if is_simple and self._reach is _NOTHING_IN_REACH and self._variables.are_flat():
+            originals = [plain for plain, wrapper in self.wrappers.values() if wrapper is result]
+            return originals[0] if originals else self._unwrap(result)
         try:
             return self._cleaned(result, convert_other)
         finally:
@@ -105,10 +128,9 @@ class Loan:
 
     def _cleaned(self, result: object, convert_other: Callable[[Any], object]) -> Any:
         reach = self._reach
+        wrapped = reach.wrapped.items()
         stages = {
-            stage
-            for key, (_, stage) in reach.wrapped.items()
-            if self._is_nested or key not in _ON_LOAN
+            stage for key, (_, stage) in wrapped if self._is_nested or key not in self._others_loans
         }
         self.has_met_wrapped |= bool(stages)
         keeps_result = reach.GIVEN in stages or (self._is_nested and reach.ATTRIBUTES in stages)
@@ -120,7 +142,7 @@ class Loan:
         to_unwrap = self._changed if stages else state
         if pending.STORAGES or batches.QUEUE:
             self._evaluate_together([*to_unwrap, *([] if keeps_result else [([result], [0])])])
-        unwrapping = Substitution(self._unwrap, reach.places_to_clean)
+        unwrapping = Substitution(self._unwrap_unless_on_loan, reach.places_to_clean)
         unwrapping.done.update(originals | callers)
         unwrapping.go_through(to_unwrap)
         if stages and originals:
@@ -131,8 +153,8 @@ class Loan:
             return result
         finishing = Substitution(lambda x: convert_other(self._unwrap(x)), reach.places_to_clean)
         finishing.done.update(reach.opened | unwrapping.done)
-        for key in callers:
-            del finishing.done[key]
+        for key in {*callers, *_ON_LOAN} - originals.keys():
+            finishing.done.pop(key, None)
         return finishing(result)
 
     def _evaluate_together(self, places: list[Any]) -> None:
@@ -141,11 +163,14 @@ class Loan:
         found = (x for x, _ in walk.done.values() if isinstance(x, Slots))
         evaluate([array for array in found if id(array) not in self._reach.wrapped])
 
+    def _unwrap_unless_on_loan(self, value: object) -> object:
+        return value if id(value) in _ON_LOAN else self._unwrap(value)
+
     def _unwrap(self, value: object) -> object:
-        if not isinstance(value, Slots) or not isinstance(value, Array):
+        if not isinstance(value, Slots):
             return value
         self.has_met_wrapped = True
-        return value.to_numpy()
+        return cast(Array, value).to_numpy()
 
     def _give_back(self) -> None:
         storages, self._storages = self._storages, []
@@ -167,7 +192,10 @@ class Loan:
 class DeviceLoan(Loan):
     """The ndarrays of a call on a device, which works on copies of them."""
 
-    _has_aliases = False
+    def __init__(self, device: devices.Device, find_variables: VariablesFinder) -> None:
+        super().__init__(device, find_variables)
+        self._aliased, self._has_aliases = set(), False
+        self._fetched: dict[int, tuple[NDArray[Any], Array]] = {}
 
     def _places_to_lend(self, value: object) -> Any:
         """Copy only the attributes that the code names."""
@@ -184,7 +212,7 @@ class DeviceLoan(Loan):
             self.wrappers[id(value)] = value, wrapper
         return self.wrappers[id(value)][1]
 
-    def open(self, arguments: Any, is_resumed: bool = False) -> Any:
+    def open(self, arguments: tuple[object, ...], is_resumed: bool = False) -> Any:
         """Copy again what the caller may have written since the last step, and then go on."""
         for plain, wrapper in self.wrappers.values():
             if storage_of(wrapper) is not None and wrapper.flags.writeable:
@@ -203,10 +231,6 @@ class DeviceLoan(Loan):
                 f"On {self.device.name}, an argument whose memory has a second name is read-only. "
                 "Pass a copy, or pass one array and slice it inside the function."
             )
-
-    def _cleaned(self, result: object, convert_other: Callable[[Any], object]) -> Any:
-        self._fetched: dict[int, tuple[NDArray[Any], Array]] = {}
-        return super()._cleaned(result, convert_other)
 
     def _unwrap(self, value: Any) -> Any:
         plain: Any = super()._unwrap(value)

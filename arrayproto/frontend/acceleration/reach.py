@@ -16,7 +16,7 @@ from arrayproto.frontend.acceleration.variables import Fields, Variables, cells_
 from arrayproto.frontend.boundary.callees import needs_ndarrays
 from arrayproto.frontend.ownership import is_sole_owner
 from arrayproto.frontend.source.functions import is_users
-from arrayproto.frontend.substitution import LEAVES, Places, Substitution, places_in_container
+from arrayproto.frontend.substitution import Places, Substitution, places_in_container
 
 # An object may lead to all of a program's data, so the search behind it stops at these.
 _MOST_OBJECTS = 1000
@@ -100,7 +100,7 @@ class Reach:
 
     def places_to_lend(self, value: Any, names: set[str] | None) -> list[Places]:
         """Return where wrappers may go inside a value: with `names`, only into those attributes."""
-        if id(value) not in self.opened or type(value) is FunctionType:
+        if id(value) not in self.opened:
             return []
         places = places_in(value)
         if names is None or isinstance(value, list | dict | deque) or not is_users(type(value)):
@@ -147,12 +147,20 @@ class Reach:
 
     def _open(self, value: Any) -> list[Places]:
         kind: Any = type(value)
-        if issubclass(kind, _HOLD_NO_ARRAY) or kind in LEAVES or kind is tuple:
+        if kind is FunctionType and self._stage == self.VARIABLES:
+            return places_in(value)
+        if issubclass(kind, _HOLD_NO_ARRAY) or kind is tuple:
             return []
         is_container = issubclass(kind, list | dict | deque | set | frozenset)
         length = len(value) if is_container else 0
         if length > _LONGEST_CONTAINER or len(self.opened) > _MOST_OBJECTS:
             self._unopened[id(value)], self.has_blind_spot = (value, length), True
+            # Its ends show whether the caller keeps wrapped arrays of its own there.
+            items = value.values() if isinstance(value, dict) else value
+            is_ordered = length and not isinstance(value, set | frozenset)
+            for item in (next(iter(items)), next(reversed(items))) if is_ordered else ():
+                if isinstance(item, Slots):
+                    self._note(item)
             return []
         if not is_container and kind not in (MethodType, MappingProxyType):
             if _slots_of(kind) is None:

@@ -4,13 +4,16 @@ import builtins
 import dis
 from collections.abc import Iterable
 from functools import lru_cache
-from inspect import getattr_static
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from arrayproto.frontend.source.compiling import all_in
 from arrayproto.frontend.source.functions import functions_in, is_users
-from arrayproto.frontend.substitution import Places
+from arrayproto.frontend.substitution import LEAVES, Places
+
+_FLAT = LEAVES | {np.ndarray}
 
 
 class Fields:
@@ -35,6 +38,10 @@ class Variables(NamedTuple):
     places: list[Places]
     names: set[str]
 
+    def are_flat(self) -> bool:
+        """Tell whether they hold only numbers, text and ndarrays, and so no wrapper."""
+        return not self.places or _FLAT.issuperset(map(type, _values_in(self.places)))
+
 
 @lru_cache(maxsize=1024)
 def _names_in(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
@@ -50,10 +57,27 @@ def cells_of(function: FunctionType) -> list[Places]:
     return [(Fields(cell), [CellType.cell_contents]) for cell in function.__closure__ or ()]
 
 
-def variables_of(callables: Iterable[object], classes: Iterable[type] = ()) -> Variables:
+class VariablesFinder:
+    """Finds the variables of one function, given the objects among its arguments."""
+
+    def __init__(self, function: object) -> None:
+        self._function = function
+        self._by_classes: dict[frozenset[type], Variables] = {}
+
+    def __call__(self, objects: list[object]) -> Variables:
+        """Return them. They are remembered, unless a callback brings variables of its own."""
+        classes = frozenset(map(type, objects))
+        if callbacks := [each for each in objects if callable(each) and any(functions_in(each))]:
+            return _variables_of([self._function, *callbacks], classes)
+        if classes not in self._by_classes:
+            self._by_classes[classes] = _variables_of([self._function], classes)
+        return self._by_classes[classes]
+
+
+def _variables_of(callables: Iterable[object], classes: Iterable[type]) -> Variables:
     """Follow some functions, those that they name, and the methods of `classes` that they name."""
     functions = dict.fromkeys(found for each in callables for found in functions_in(each))
-    waiting, owners = list(functions), [*classes]
+    waiting, owners = list(functions), [vars(b) for c in classes for b in c.__mro__ if is_users(b)]
     variables = Variables([], set())
     for function in waiting:
         used, names = _names_in(function.__code__)
@@ -62,7 +86,9 @@ def variables_of(callables: Iterable[object], classes: Iterable[type] = ()) -> V
         places: list[Places] = [(function.__globals__, used), (defaults, range(len(defaults)))]
         places += cells_of(function)
         places += [(vars(owner), names) for owner in _values_in(places) if _is_namespace(owner)]
-        members = [getattr_static(owner, name, None) for owner in owners for name in names]
+        members = [
+            x for owner in owners for name, x in owner.items() if name in names or name[:2] == "__"
+        ]
         for value in (*_values_in(places), *members):
             waiting += (found for found in functions_in(value) if found not in functions)
             functions.update(dict.fromkeys(waiting))

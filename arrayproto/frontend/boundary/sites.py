@@ -1,17 +1,17 @@
 """The constants through which rewritten code passes whatever it is about to call.
 
-``site @ f`` is ``f`` itself unless the call crosses the boundary. ``native/boundary.c`` does the
-same as this module, but faster, and without a frame between the caller and the library.
+``site(f)`` is ``f`` itself unless the call crosses the boundary. ``native/sites.c`` does the same
+as this module, but faster, and without a frame between the caller and the library. A *guarded* site
+is also shown the variables that the arguments come from, as in ``site(f, i)(i + 1)``.
 """
 
 import copyreg
 import operator
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from contextvars import ContextVar
 from enum import IntEnum
-from functools import cache, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
@@ -26,34 +26,22 @@ if TYPE_CHECKING:
 class Role(IntEnum):
     """What a site is applied to."""
 
-    CALLEE = 0  # (site @ f)(x)
-    METHOD = 1  # (site @ owner).name(x)
-    CONTAINER = 2  # (site @ container)[key], where the name is that of the special method
-    RESULT = 3  # return site @ value
+    CALLEE = 0  # site(f)(x)
+    METHOD = 1  # site(owner).name(x)
+    CONTAINER = 2  # site(container)[key], where the name is that of the special method
+    RESULT = 3  # return site(value)
 
 
-# Sites do nothing while this is empty. It has the device of each accelerated call under way, in any
+# Sites do nothing while this is empty. It has an entry for each accelerated call under way, in any
 # thread, and `WHOLE_PROGRAM` under the command line or in a notebook.
 OPENERS: list[object] = []
 WHOLE_PROGRAM = object()
 
-# The device of this thread's innermost accelerated call.
+# The device of this thread's innermost accelerated call, where the results of libraries go.
 DEVICE: ContextVar[str | None] = ContextVar("arrayproto_accelerating", default=None)
 
 # These see each of the user's functions and classes before a site first lets a call through to it.
 ON_FIRST_CALL: list[Callable[[Any], object]] = []
-
-
-@contextmanager
-def accelerating(device: str) -> Iterator[None]:
-    """Keep the sites working during a block, and put what libraries return there on a device."""
-    token = DEVICE.set(device)
-    OPENERS.append(device)
-    try:
-        yield
-    finally:
-        OPENERS.remove(device)
-        DEVICE.reset(token)
 
 
 def _judge(subject: object) -> bool | None:
@@ -127,10 +115,10 @@ class _Container:
 
 
 class _Site:
-    def __init__(self, role: int, name: str, /) -> None:
-        self.role, self.name = role, name
+    def __init__(self, role: int, name: str, is_guarded: bool, /) -> None:
+        self.role, self.name, self.is_guarded = role, name, is_guarded
 
-    def __matmul__(self, value: Any, /) -> Any:
+    def apply(self, value: Any, /, *variables: object) -> Any:
         if not OPENERS:
             return value
         if self.role == Role.CALLEE:
@@ -145,20 +133,15 @@ class _Site:
         return _handed_over(value) if is_callback else value
 
 
-Site: Any = compiled.native.Site if compiled.IS_ON else _Site
+_KIND: Any = compiled.native.Site if compiled.IS_ON else _Site
 
 
-@cache
-def site(role: int, name: str) -> Any:
-    """Return the one site with a role and a name."""
-    return Site(role, name)
+def new_site(role: int, name: str = "", is_guarded: bool = False) -> Any:
+    """Return a site for one place in the code."""
+    return _KIND(role, name, is_guarded)
 
 
-def crossing(function: Callable[..., Any]) -> Any:
-    """Return what rewritten code would call in place of a function."""
-    return site(Role.CALLEE, "") @ function
-
-
-copyreg.pickle(Site, lambda one: (site, (one.role, one.name)))  # cloudpickle copies constants.
+# cloudpickle copies a function with its constants.
+copyreg.pickle(_KIND, lambda site: (new_site, (site.role, site.name, site.is_guarded)))
 compiled.link(openers=OPENERS, judge=_judge, partial=partial)
 compiled.link(begin_visit=_begin_visit, handed_over=_handed_over)

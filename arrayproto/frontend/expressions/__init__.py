@@ -23,6 +23,7 @@ def _as_operand(name: str, value: Any) -> Any:
 class _Expression:
     def __init__(self, text: str) -> None:
         self._text, self._items = text, parse(text)
+        self._accelerated: dict[str, Callable[..., Any]] = {}
         names = dict.fromkeys(item for item in self._items if isinstance(item, str))
         kind = Parameter.POSITIONAL_OR_KEYWORD
         self.__signature__ = Signature([Parameter(name, kind) for name in names])
@@ -33,7 +34,11 @@ class _Expression:
         arrays = {type(x) for x in values.values() if hasattr(x, "__array_function__")}
         if arrays != {np.ndarray}:
             return self._evaluate(values)
-        return accelerate(self._evaluate, device=setting("device"))(values)
+        if (device := setting("device")) not in self._accelerated:
+            self._accelerated[device] = accelerate(
+                lambda **named: self._evaluate(named), device=device
+            )
+        return self._accelerated[device](**values)
 
     def _evaluate(self, values: dict[str, Any]) -> Any:
         stack: list[Any] = []

@@ -7,7 +7,7 @@ from types import CodeType
 from typing import Any
 
 from arrayproto.common.imports import when_imported
-from arrayproto.frontend.boundary.sites import site
+from arrayproto.frontend.boundary.sites import new_site
 from arrayproto.frontend.source.rewriting import PLACEHOLDER, add_sites, import_drop_in
 
 # It is in the names of cached files. Raise it whenever the same source would give other code.
@@ -61,8 +61,8 @@ def linked(code: CodeType) -> CodeType:
         if isinstance(constant, CodeType):
             return linked(constant)
         if isinstance(constant, str) and constant.startswith(PLACEHOLDER):
-            text = constant.removeprefix(PLACEHOLDER)
-            return site(int(text[0]), text[1:])
+            role, name, is_guarded, _ = constant.removeprefix(PLACEHOLDER).split(" ")
+            return new_site(int(role), name, bool(is_guarded)).apply
         return constant
 
     return code.replace(co_consts=tuple(map(link, code.co_consts)))

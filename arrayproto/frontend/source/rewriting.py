@@ -11,6 +11,8 @@ from typing import Any
 from arrayproto.frontend.boundary.sites import Role
 from arrayproto.numpy._modules import OUR_OWN
 
+_Guard = list[ast.Name] | None
+
 # A syntax tree cannot hold a site, so it has a string that starts like this in its place.
 PLACEHOLDER = "\0arrayproto "
 
@@ -18,27 +20,35 @@ _LITERALS = ast.Constant, ast.JoinedStr
 _NESTED_SCOPES = ast.Lambda, ast.GeneratorExp, ast.ListComp, ast.DictComp, ast.SetComp
 _NEVER_A_LIBRARY = *_LITERALS, *_NESTED_SCOPES, ast.List, ast.Tuple, ast.Dict, ast.Set
 
+_ARITHMETIC = ast.Name, ast.Constant, ast.BinOp, ast.UnaryOp, ast.Tuple, ast.List
+
 # A program may read these as text.
 _ANNOTATIONS = "annotation", "returns"
 
 
 def add_sites(tree: ast.AST) -> None:
     """Put a site before each call, each index that may hold an array, and each result."""
-    # A generated expression can be too deep for recursion.
-    waiting: list[tuple[ast.AST, frozenset[str]]] = [(tree, frozenset())]
-    while waiting:
-        node, counters = waiting.pop()
+    imports = (node for node in ast.walk(tree) if isinstance(node, ast.Import | ast.ImportFrom))
+    modules = {_bound_name(alias) for node in imports for alias in node.names}
+    # Parents come before their children. A generated expression can be too deep for recursion.
+    nodes: list[tuple[ast.AST, frozenset[str]]] = [(tree, frozenset())]
+    for node, counters in nodes:
         if isinstance(node, ast.For) and _is_call_of(node.iter, "range"):
             counters |= {getattr(node.target, "id", "")}
-        waiting += ((child, counters) for child in _children(node))
+        nodes += ((child, counters) for child in _children(node))
+    for node, counters in nodes:
         if isinstance(node, ast.Call):
-            _add_to_call(node)
+            _add_to_call(node, modules)
         elif isinstance(node, ast.Subscript):
             _add_to_subscript(node, counters)
         elif isinstance(node, ast.Return | ast.Yield) and node.value is not None:
             node.value = _as_result(node.value, node)
         elif isinstance(node, ast.Lambda):
             node.body = _as_result(node.body, node.body)
+
+
+def _bound_name(alias: ast.alias) -> str:
+    return alias.asname or alias.name.partition(".")[0]
 
 
 def _children(node: ast.AST) -> Iterator[ast.AST]:
@@ -52,9 +62,15 @@ def _is_call_of(node: ast.AST, name: str) -> bool:
     return isinstance(node, ast.Call) and getattr(node.func, "id", None) == name
 
 
-def _through_site(role: Role, name: str, operand: ast.expr, beside: ast.AST) -> ast.expr:
-    site = ast.copy_location(ast.Constant(f"{PLACEHOLDER}{role:d}{name}"), _first_part_of(operand))
-    return ast.copy_location(ast.BinOp(site, ast.MatMult(), operand), beside)
+def _through_site(
+    role: Role, name: str, operand: ast.expr, beside: ast.AST, variables: _Guard = None
+) -> ast.expr:
+    """Return an expression that applies a new site. It is guarded unless `variables` is None."""
+    # The compiler merges equal constants, so the position sets each site apart.
+    place = f"{operand.lineno}:{operand.end_lineno}:{operand.end_col_offset}"
+    text = f"{PLACEHOLDER}{role:d} {name} {'' if variables is None else 'guarded'} {place}"
+    site = ast.copy_location(ast.Constant(text), _first_part_of(operand))
+    return ast.copy_location(ast.Call(site, [operand, *(variables or ())], []), beside)
 
 
 def _first_part_of(node: ast.AST) -> ast.AST:
@@ -67,17 +83,32 @@ def _first_part_of(node: ast.AST) -> ast.AST:
     return node
 
 
-def _add_to_call(call: ast.Call) -> None:
-    callee = call.func
+def _add_to_call(call: ast.Call, modules: set[str]) -> None:
+    callee, variables = call.func, _variables_in(call)
     if isinstance(callee, _NEVER_A_LIBRARY) or _is_call_of(call, "super"):
         return
     if not isinstance(callee, ast.Attribute):
-        call.func = _through_site(Role.CALLEE, "", callee, callee)
-    elif callee.attr.startswith("__") or _is_call_of(callee.value, "super"):
-        # The compiler may mangle such a name, and has a quick way through `super`.
-        call.func = _through_site(Role.CALLEE, "", callee, _last_line_of(callee))
-    elif not isinstance(callee.value, _NEVER_A_LIBRARY):
-        callee.value = _through_site(Role.METHOD, callee.attr, callee.value, _last_line_of(callee))
+        call.func = _through_site(Role.CALLEE, "", callee, callee, variables)
+        return
+    owner, beside = callee.value, _last_line_of(callee)
+    # The compiler may mangle such a name, and has quick ways through `super` and through a module.
+    is_direct = _is_call_of(owner, "super") or getattr(_first_part_of(owner), "id", "") in modules
+    if is_direct or callee.attr.startswith("__"):
+        call.func = _through_site(Role.CALLEE, "", callee, beside, variables)
+    elif not isinstance(owner, _NEVER_A_LIBRARY):
+        callee.value = _through_site(Role.METHOD, callee.attr, owner, beside, variables)
+
+
+def _variables_in(call: ast.Call) -> _Guard:
+    """Return the variables in a call's arguments, or None if those do more than arithmetic."""
+    parts = [*call.args, *(keyword.value for keyword in call.keywords)]
+    for part in parts:
+        if not isinstance(part, _ARITHMETIC) or part.lineno != call.func.end_lineno:
+            return None  # A debugger would see another line being visited twice.
+        parts += (child for child in _children(part) if isinstance(child, ast.expr))
+    return list({part.id: part for part in reversed(parts) if isinstance(part, ast.Name)}.values())[
+        ::-1
+    ]
 
 
 def _last_line_of(attribute: ast.Attribute) -> ast.AST:
@@ -135,5 +166,5 @@ def _drop_in_imports(statement: ast.stmt) -> Iterator[ast.stmt]:
         for alias in statement.names:
             bound = alias.name if alias.asname else alias.name.partition(".")[0]
             if bound in modules:
-                ours = ast.alias(f"arrayproto.{bound}", alias.asname or bound)
+                ours = ast.alias(f"arrayproto.{bound}", _bound_name(alias))
                 yield ast.copy_location(ast.Import([ast.copy_location(ours, alias)]), statement)
