@@ -15,11 +15,14 @@ import pytest
 import arrayproto as ap
 from arrayproto.backends.auto.model import Estimate
 from arrayproto.backends.auto.sites import Site
-from arrayproto.common import limits
+from arrayproto.common import compiled, limits
 from arrayproto.core import planning
 from arrayproto.core.executables import forget_plans
 
 N = 300_000  # large enough for every operation to be recorded
+
+# Before 3.12, only a class written in C can have the buffer protocol.
+HAS_BUFFERS = compiled.IS_ON or sys.version_info >= (3, 12)
 
 COMPILED = {"COMPILE_SECONDS": 0, "LOAD_LLVM_SECONDS": 0}
 ON_BLOCKS = {"COMPILE_SECONDS": math.inf, "BLOCK_SIZE": 2**11}

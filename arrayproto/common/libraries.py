@@ -48,10 +48,10 @@ _NEEDS: dict[str, Needs] = {
         "arrayproto pint einops array_api_compat array_api_extra".split(), Needs.NOTHING
     ),
     "xarray": Needs.NO_NAMESPACE,
-    # NumPy dispatches, except in these parts.
+    # NumPy dispatches, except in these parts. The methods of an ndarray are among them.
     "numpy": Needs.NOTHING,
     **dict.fromkeys("numpy.ma numpy.polynomial numpy.random".split(), Needs.NDARRAYS),
-    **dict.fromkeys("numpy.matlib numpy.matrix numpy.vectorize".split(), Needs.NDARRAYS),
+    **dict.fromkeys("numpy.matlib numpy.ndarray numpy.vectorize".split(), Needs.NDARRAYS),
     "numpy.testing": _USUAL,
     "numpy.ctypeslib": _USUAL | Needs.ADDRESS,
     # These share a GPU's memory. PyTorch's operators take our arrays through `__torch_function__`.

@@ -20,7 +20,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 from scipy import integrate, ndimage
-from support import N, assert_same, elsewhere, kernel_count
+from support import HAS_BUFFERS, N, assert_same, elsewhere, kernel_count
 
 import arrayproto as ap
 from arrayproto.common import compiled
@@ -232,6 +232,15 @@ def test_duck_libraries_and_numpy_keep_the_wrapped_array(run):
     assert run(program) == (True, np.ndarray)
 
 
+def test_the_methods_of_an_ndarray_take_wrapped_arrays(run):
+    def program(x):
+        np.eye(2).dot(x[:2] * 3, out=x[2:4])
+        plain = np.asarray(x)
+        return x[2], np.arange(2).compress(x[:2]).size, type(plain.copy()), type(np.ones(N).copy())
+
+    assert run(program) == (3, 2, np.ndarray, np.ndarray)
+
+
 def test_helpers_and_threads_cross_too(library, run):
     def helper(x, seen):
         seen.update(library.types_in(x))
@@ -372,7 +381,7 @@ def test_a_write_into_a_copy_from_a_device_is_reported(library):
 def test_the_buffer_protocol(size, device):
     plain = np.arange(size, dtype="i2")
     x = ap.wrap(plain, device) + 0
-    if not compiled.IS_ON and sys.version_info < (3, 12):
+    if not HAS_BUFFERS:
         with pytest.raises(TypeError):
             memoryview(x)
         return
@@ -388,7 +397,7 @@ def test_the_buffer_protocol(size, device):
     assert kernel_count(x * 2) == (size == N)
 
 
-@pytest.mark.skipif(not compiled.IS_ON and sys.version_info < (3, 12), reason="has no buffers")
+@pytest.mark.skipif(not HAS_BUFFERS, reason="needs the compiled core, or Python 3.12")
 def test_an_array_on_a_device_gives_its_bytes_but_no_memory():
     x = ap.wrap(np.arange(4.0), elsewhere())
     assert hashlib.md5(x).digest() == hashlib.md5(np.arange(4.0)).digest()

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from frontend.sweep.inputs import SIDES
 from frontend.sweep.outcomes import CALLS, module_source, outcomes, pending
-from support import elsewhere, run_arrayproto
+from support import HAS_BUFFERS, elsewhere, run_arrayproto
 
 import arrayproto as ap
 from arrayproto.common import limits
@@ -94,5 +94,5 @@ def test_no_silent_difference_under_wrap(size, device, folder):
     found = differences(got, folder, size)
     is_loud = {call: type(got) is str or got[2] != want[2] for call, (got, want) in found.items()}
     assert {call: found[call] for call in found if not is_loud[call]} == {}
-    if device == "auto":
+    if device == "auto" and HAS_BUFFERS:
         assert [call for call in found if not any(text in call for text in NEED_AN_NDARRAY)] == []

@@ -176,7 +176,10 @@ static PyObject *call_converting(Crossing *self, PyObject *const *args, Py_ssize
     PyObject *original = original_of(result, args, plain, total);
     if (original)
         Py_SETREF(result, Py_NewRef(original));
-    bool is_final = !result || is_scalar(result) || !needs_wrapping(result, args, plain, total);
+    /* What is made from an ndarray alone stays plain, since the program may have asked for one. */
+    PyObject *owner = PyCFunction_Check(self->target) ? PyCFunction_GET_SELF(self->target) : self->target;
+    bool is_final = !result || is_scalar(result) || (!has_arrays && owner && PyArray_Check(owner)) ||
+                    !needs_wrapping(result, args, plain, total);
     release_all(plain, total);
     if (is_final || !Py_IsInitialized())
         return result;

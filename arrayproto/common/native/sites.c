@@ -52,7 +52,7 @@ static PyObject *at_method(Site *site, PyObject *owner)
 
 static inline PyObject *at_container(Site *site, PyObject *container)
 {
-    PyObject *method = _PyType_Lookup(Py_TYPE(container), site->name);
+    PyObject *method = PyArray_CheckExact(container) ? NULL : _PyType_Lookup(Py_TYPE(container), site->name);
     return method ? crossing_if_method(site, method, container, NULL) : Py_NewRef(container);
 }
 

@@ -15,6 +15,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
+import numpy as np
+
 from arrayproto.common import compiled
 from arrayproto.common.libraries import Needs, needs_in
 from arrayproto.frontend.boundary.callees import is_function_type, needs_ndarrays, subject_of
@@ -79,6 +81,8 @@ def _crosses(callee: object) -> bool:
 
 def _cross(function: Callable[..., object], /, *args: object, **options: object) -> object:
     visit = _begin_visit((*args, *options.values()))
+    if not visit.arrays and isinstance(getattr(function, "__self__", None), np.ndarray):
+        return function(*args, **options)  # The program may have asked for a plain array.
     box: list[object] = []
     named = dict(zip(options, visit.arguments[len(args) :], strict=True))
     _under_way.append(None)
@@ -127,7 +131,8 @@ class _Site:
             method = getattr(value, self.name)
             return _Found(partial(_cross, method) if _crosses(method) else method)
         if self.role == Role.CONTAINER:
-            return _Container(value) if _crosses(getattr(type(value), self.name, None)) else value
+            method = None if type(value) is np.ndarray else getattr(type(value), self.name, None)
+            return _Container(value) if _crosses(method) else value
         caller = sys._getframe(1).f_back if _under_way else None
         is_callback = caller is not None and needs_in(caller.f_globals) & Needs.NDARRAYS
         return _handed_over(value) if is_callback else value

@@ -25,11 +25,13 @@ class Visit:
     ----------
     arguments : tuple
         What to pass. Lists and dicts are the caller's own, and hold ndarrays until the end.
+    arrays : list
+        The wrapped arrays among them.
     """
 
     def __init__(self, arguments: tuple[object, ...]) -> None:
         self._mirrors: Mirrors | None = None
-        self._arrays: list[Handle] = []
+        self.arrays: list[Handle] = []
         unwrapping = Substitution(self._stand_in)  # Keeping it would make a cycle of references.
         self.arguments: tuple[object, ...] = unwrapping(arguments)
         self._originals, self._changed = unwrapping.reversed(), list(unwrapping.changed.values())
@@ -41,7 +43,7 @@ class Visit:
     def _stand_in(self, value: object) -> object:
         if not isinstance(value, Handle):
             return value
-        self._arrays.append(value)
+        self.arrays.append(value)
         if storage_of(value) is None:
             return view_of(value)
         if not backend_of(value).is_remote:
@@ -93,7 +95,7 @@ class Visit:
         if array.base is None or array.dtype not in DTYPES:
             return array
         # A plain view would keep its array shared, or on a device would lose what is written to it.
-        in_memory = (x for x in self._arrays if storage_of(x) and not backend_of(x).is_remote)
+        in_memory = (x for x in self.arrays if storage_of(x) and not backend_of(x).is_remote)
         for view in (x._viewed_if_alias(array) for x in in_memory):
             if view is not None:
                 return view
@@ -106,7 +108,7 @@ class Visit:
         if device is None:
             return None
         return (
-            self._arrays[0]._pick_prototype(self._arrays)
-            if self._arrays
+            self.arrays[0]._pick_prototype(self.arrays)
+            if self.arrays
             else devices.prototype(device)
         )

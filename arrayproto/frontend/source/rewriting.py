@@ -5,6 +5,7 @@ beside it. So tracebacks, debuggers, coverage, ``locals()`` and ``super()`` see 
 """
 
 import ast
+import builtins
 from collections.abc import Iterator
 from typing import Any
 
@@ -22,29 +23,40 @@ _NEVER_A_LIBRARY = *_LITERALS, *_NESTED_SCOPES, ast.List, ast.Tuple, ast.Dict, a
 
 _ARITHMETIC = ast.Name, ast.Constant, ast.BinOp, ast.UnaryOp, ast.Tuple, ast.List
 
+# A call of one of these needs no site, unless the source gives its name another meaning.
+_BUILTINS = vars(builtins).keys() - {"bytearray"}
+
 # A program may read these as text.
 _ANNOTATIONS = "annotation", "returns"
 
 
 def add_sites(tree: ast.AST) -> None:
     """Put a site before each call, each index that may hold an array, and each result."""
-    imports = (node for node in ast.walk(tree) if isinstance(node, ast.Import | ast.ImportFrom))
-    modules = {_bound_name(alias) for node in imports for alias in node.names}
     # Parents come before their children. A generated expression can be too deep for recursion.
     nodes: list[tuple[ast.AST, frozenset[str]]] = [(tree, frozenset())]
     for node, counters in nodes:
         if isinstance(node, ast.For) and _is_call_of(node.iter, "range"):
             counters |= {getattr(node.target, "id", "")}
         nodes += ((child, counters) for child in _children(node))
+    modules = {_bound_name(node) for node, _ in nodes if isinstance(node, ast.alias)}
+    bound = modules | {name for node, _ in nodes if (name := _assigned_name(node))}
+    plain_calls = {"super"} if "*" in bound else _BUILTINS - bound
     for node, counters in nodes:
         if isinstance(node, ast.Call):
-            _add_to_call(node, modules)
+            if getattr(node.func, "id", None) not in plain_calls:
+                _add_to_call(node, modules)
         elif isinstance(node, ast.Subscript):
             _add_to_subscript(node, counters)
         elif isinstance(node, ast.Return | ast.Yield) and node.value is not None:
             node.value = _as_result(node.value, node)
         elif isinstance(node, ast.Lambda):
             node.body = _as_result(node.body, node.body)
+
+
+def _assigned_name(node: ast.AST) -> str | None:
+    if isinstance(node, ast.Name):
+        return None if isinstance(node.ctx, ast.Load) else node.id
+    return node.arg if isinstance(node, ast.arg) else getattr(node, "name", None)
 
 
 def _bound_name(alias: ast.alias) -> str:
@@ -85,7 +97,7 @@ def _first_part_of(node: ast.AST) -> ast.AST:
 
 def _add_to_call(call: ast.Call, modules: set[str]) -> None:
     callee, variables = call.func, _variables_in(call)
-    if isinstance(callee, _NEVER_A_LIBRARY) or _is_call_of(call, "super"):
+    if isinstance(callee, _NEVER_A_LIBRARY):
         return
     if not isinstance(callee, ast.Attribute):
         call.func = _through_site(Role.CALLEE, "", callee, callee, variables)
