@@ -37,6 +37,7 @@ _NOT_LIBRARIES = sys.stdlib_module_names | {"__main__"}
 # With this switch, SciPy and scikit-learn follow the Array API standard, and keep a duck array.
 _SWITCH = "SCIPY_ARRAY_API"
 
+_TENSOR_TYPES = [f"torch.{of}Tensor" for of in ("", *"Bool Byte Double Float Int Long".split())]
 _PANDAS_CHECKS = """common.is_bool_indexer dtypes.common.is_array_like_deprecate_non_pandas
     frame.DataFrame._align_for_op frame.DataFrame.set_index generic.NDFrame._where"""
 
@@ -56,7 +57,7 @@ _NEEDS: dict[str, Needs] = {
     "numpy.ctypeslib": _USUAL | Needs.ADDRESS,
     # These share a GPU's memory. PyTorch's operators take our arrays through `__torch_function__`.
     **dict.fromkeys("cupy cupyx torch".split(), Needs.NOTHING),
-    **dict.fromkeys("torch.from_numpy torch.Tensor.__new__".split(), Needs.NDARRAYS),
+    **dict.fromkeys(["torch.from_numpy", "torch.utils", *_TENSOR_TYPES], Needs.NDARRAYS),
     **dict.fromkeys("jax.numpy.from_dlpack jax._src.dlpack".split(), Needs.NOTHING),
     # These know of duck arrays, and would be misled by a disguise. Numba's ufuncs dispatch.
     **dict.fromkeys("dask distributed jax".split(), Needs.NDARRAYS),

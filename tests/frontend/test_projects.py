@@ -179,3 +179,24 @@ def test_unusual_source_compiles(tmp_path):
     ours = run_arrayproto("run", "main.py", cwd=tmp_path)
     theirs = run_interpreter("main.py", cwd=tmp_path)
     assert (ours.returncode, ours.stdout, ours.stderr) == (0, theirs.stdout, theirs.stderr)
+
+
+def test_a_pytorch_script_runs_unchanged(tmp_path):
+    source = """
+        import numpy as np, torch
+        def first(x):
+            return torch.relu(x).sum(0)[0]
+        def with_a_break(x):
+            return first(x).add(print("here") or 1).mul(2)
+        data, order = np.arange(6, dtype="f").reshape(3, 2), np.arange(3)[::-1].copy()
+        x = torch.from_numpy(data)
+        print(x[order], torch.Tensor(data), torch.LongTensor(order), torch.tensor(data))
+        print(*torch.utils.data.DataLoader(data, 2), *torch.utils.data.DataLoader([order]))
+        print(torch.compile(first, backend="eager", fullgraph=True)(x))
+        print(torch.compile(with_a_break, backend="eager")(x))
+    """
+    write_files(tmp_path, {"main.py": source})
+    ours = run_arrayproto("run", "--device=cpu", "main.py", cwd=tmp_path)
+    assert (ours.returncode, ours.stdout) == (0, run_interpreter("main.py", cwd=tmp_path).stdout), (
+        ours.stderr
+    )

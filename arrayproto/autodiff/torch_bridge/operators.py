@@ -17,6 +17,7 @@ from arrayproto.common.errors import GradientError
 from arrayproto.common.trees import flattened, instances_in, map_instances, map_results
 from arrayproto.core.handle import Duck, view_of
 from arrayproto.core.registry import Function
+from arrayproto.frontend.boundary.sites import OPENERS
 from arrayproto.jit.ir import layout
 
 _Tensors = list[torch.Tensor]
@@ -123,6 +124,8 @@ def call(function: Function, args: Sequence[object], options: dict[str, Any]) ->
         arrays = _linked(name, live, leaves, outputs, seen)
     elif any(tensor.requires_grad for tensor in outputs):
         arrays = outputs  # they are part of PyTorch's own graph
+    elif OPENERS and function is torch.Tensor.__getitem__ and isinstance(args[0], torch.Tensor):
+        arrays = outputs  # The program took its index for an ndarray.
     else:
         arrays = _arrays_for(outputs, seen, holder(ours), may_alias=True)
     return _replaced(result, given | dict(zip(map(id, outputs), arrays, strict=True)))

@@ -146,6 +146,11 @@ def new_site(role: int, name: str = "", is_guarded: bool = False) -> Any:
     return _KIND(role, name, is_guarded)
 
 
+def is_site(constant: object) -> bool:
+    """Tell whether a constant in some code is the method through which that applies a site."""
+    return type(getattr(constant, "__self__", None)) is _KIND
+
+
 # cloudpickle copies a function with its constants.
 copyreg.pickle(_KIND, lambda site: (new_site, (site.role, site.name, site.is_guarded)))
 compiled.link(openers=OPENERS, judge=_judge, partial=partial)

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from types import CodeType
 from typing import Any
 
-from arrayproto.common.imports import when_imported
 from arrayproto.frontend.boundary.sites import new_site
+from arrayproto.frontend.source import compilers
 from arrayproto.frontend.source.rewriting import PLACEHOLDER, add_sites, import_drop_in
 
 # It is in the names of cached files. Raise it whenever the same source would give other code.
@@ -82,16 +82,4 @@ def compile_unlinked(source: str | bytes | ast.AST, filename: str, optimize: int
         return compile_module(source)  # type: ignore[no-any-return]
 
 
-def _show_originals(bytecode: Any) -> None:
-    """Make Numba compile a function as it was written."""
-    get_code_object = bytecode.get_code_object
-
-    def get_original(function: object) -> CodeType | None:
-        code = get_code_object(function)
-        return code and original_of(code)
-
-    bytecode.get_code_object = get_original
-
-
-for _name in ("numba.core.bytecode", "numba.cuda.core.bytecode"):
-    when_imported(_name, _show_originals)
+compilers.register(original_of)
