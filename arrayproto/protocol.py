@@ -238,7 +238,7 @@ class Dispatching(buffers.Buffers):
             plain = self._read(Cause.CONVERTED)
             may_pass_for_it = not copy and (dtype is None or plain.dtype == dtype)
             if may_pass_for_it and buffers.is_for_a_library(caller):
-                return buffers.watched(plain, self._backend.device)
+                return buffers.watched(plain, f"an array on {self._backend.device}")
             return np.asarray(plain, dtype)
         if copy or (dtype is not None and np.dtype(dtype) != self._view.dtype):
             return np.array(self._read(Cause.CONVERTED), dtype, copy=True if copy is None else copy)

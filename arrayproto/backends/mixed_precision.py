@@ -1,10 +1,11 @@
 """The array type that holds floats in fewer bytes than it computes in."""
 
 import operator
+import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -22,8 +23,9 @@ from arrayproto.common import devices, display
 from arrayproto.common.providers import public
 from arrayproto.common.trees import map_instances
 from arrayproto.core.handle import Duck, Handle, Tracer, refuse_masked, storage_of
+from arrayproto.core.interop import buffers
 from arrayproto.core.interop.dlpack import BFLOAT, is_foreign_gpu_array, relabelled
-from arrayproto.core.interop.quirks import Quirks
+from arrayproto.core.interop.quirks import Quirks, disguise
 from arrayproto.core.mirrors import printable
 from arrayproto.protocol import OVERRIDES, override_of
 
@@ -139,6 +141,9 @@ class MixedPrecisionArray(Widening, Methods, Differentiable, Quirks):
 
     __slots__ = ()
 
+    if not TYPE_CHECKING:
+        __class__ = disguise
+
     def __init__(self, data: ArrayLike, config: MixedPrecisionConfig | None = None) -> None:
         config = checked_config(config, MixedPrecisionConfig())
         floats, given = _floats_of(data)
@@ -193,7 +198,11 @@ class MixedPrecisionArray(Widening, Methods, Differentiable, Quirks):
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
             self._refuse_sharing(ValueError)
-        return np.array(self._wide(), dtype, copy=copy)
+        plain = np.array(self._wide(), dtype, copy=copy)
+        is_stand_in = self._stored.is_narrow and not copy and plain.dtype == self.dtype
+        if is_stand_in and buffers.is_for_a_library(sys._getframe(1)):
+            return buffers.watched(plain, "a mixed-precision array")
+        return plain
 
     def __dlpack__(self, **options: object) -> Any:
         """Share the memory as it is held, so as `storage_dtype`."""

@@ -63,9 +63,9 @@ _NEEDS: dict[str, Needs] = {
     **dict.fromkeys("dask distributed jax".split(), Needs.NDARRAYS),
     "numba": Needs.NDARRAYS | Needs.NO_BUFFER,
     **dict.fromkeys("numba.cuda numba.np.ufunc.dufunc".split(), Needs.NO_BUFFER),
-    **dict.fromkeys("scipy sklearn skimage h5py".split(), _COMPILED),
-    # pandas converts what is no ndarray, and keeps what passes for one. A few checks only refuse.
-    "pandas": Needs.NDARRAYS | Needs.PLAIN_RESULTS,
+    **dict.fromkeys("scipy sklearn skimage".split(), _COMPILED),
+    # These convert what is no ndarray, and pass on what looks like one. A few checks only refuse.
+    **dict.fromkeys(["pandas", "h5py"], Needs.NDARRAYS | Needs.PLAIN_RESULTS),
     **{f"pandas.core.{name}": _COMPILED for name in _PANDAS_CHECKS.split()},
     # Python's own library needs nothing, except for these, which cannot reach a device's memory.
     **dict.fromkeys("ctypes.CDLL builtins.bytearray".split(), Needs.NDARRAYS),

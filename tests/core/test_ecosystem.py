@@ -111,7 +111,7 @@ def test_pandas_matplotlib_h5py_pillow_and_files(wrap, data, tmp_path):
     with h5py.File(tmp_path / "x.h5", "w") as file:
         file["x"] = x * 2
         file["x"][0] = x[1]
-        assert_same(file["x"][:2], np.stack([plain[1], plain[1] * 2]))
+        assert_same(file["x"][wrap(np.arange(2))], np.stack([plain[1], plain[1] * 2]))
     np.save(tmp_path / "x.npy", x.T)
     assert_same(np.load(tmp_path / "x.npy"), plain.T)
     assert_same(np.asarray(Image.fromarray(x > 0)), plain > 0)

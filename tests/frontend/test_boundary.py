@@ -364,8 +364,10 @@ def test_isinstance_answers_a_library_as_for_an_ndarray_and_the_user_as_before(l
         np.testing.assert_equal(x, x + 1)
 
 
-def test_a_write_into_a_copy_from_a_device_is_reported(library):
-    x = ap.wrap(np.arange(5000.0), elsewhere())
+@pytest.mark.parametrize("make", [lambda x: ap.wrap(x, elsewhere()), ap.MixedPrecisionArray])
+def test_a_write_into_a_copy_is_reported(library, make):
+    x = make(np.ones((1000, 5), "f"))
+    assert (pd.DataFrame(np.ones(x.shape)) + x).to_numpy().sum() == 10_000
     with warnings.catch_warnings(record=True, action="always") as caught:
         library.tail(np.asarray(x))
         assert ndimage.sum(x) == x.sum()

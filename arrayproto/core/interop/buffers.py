@@ -80,14 +80,14 @@ def is_for_a_library(caller: FrameType) -> bool:
     return not any(name.endswith(("array", "array__")) for name in caller.f_code.co_names)
 
 
-def watched(copy: NDArray[Any], device: str) -> NDArray[Any]:
-    """Return a copy from a device that warns, once it is freed, if it has been written."""
+def watched(copy: NDArray[Any], original: str) -> NDArray[Any]:
+    """Return a copy that warns, once it is freed, if it has been written."""
     if not copy.size or not views.is_writeable(copy):
         return copy
     low, high = views.byte_range(copy)
     memory = views.Bytes(low, high - low, copy)
     origin = np.asarray(memory)
-    weakref.finalize(origin, _warn_if_written, memory, _checksum(memory), device, users_line())
+    weakref.finalize(origin, _warn_if_written, memory, _checksum(memory), original, users_line())
     return views.moved(copy, origin, views.address(copy) - low)
 
 
@@ -100,11 +100,11 @@ def _checksum(memory: views.Bytes) -> bytes:
 
 
 def _warn_if_written(
-    memory: views.Bytes, checksum: bytes, device: str, line: tuple[str, int]
+    memory: views.Bytes, checksum: bytes, original: str, line: tuple[str, int]
 ) -> None:
     if _checksum(memory) != checksum:
         message = (
-            f"a library has written into its copy of an array on {device}. If the array itself "
-            "should change, make the call under `arrayproto run` or @accelerate"
+            f"a library has written into its copy of {original}, which has not changed. If it "
+            "should, pass an ndarray, or make the call under `arrayproto run` or @accelerate"
         )
         warnings.warn_explicit(message, RuntimeWarning, *line)
