@@ -231,7 +231,7 @@ class Handle(Slots):
             return self._view.view()
         with LOCK:
             data = self._write(cause)
-            return views.moved(data, self._storage.buffer.export(), views.offset(data))
+            return views.moved(data, self._storage.buffer.export(data.dtype), views.offset(data))
 
 
 def new_array(

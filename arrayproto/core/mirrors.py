@@ -2,6 +2,7 @@
 
 import mmap
 import sys
+import weakref
 from collections.abc import Callable, Mapping
 from itertools import product
 from typing import Any
@@ -133,6 +134,13 @@ class Mirrors:
                     storage.buffer.read(start, before)
                     after = np.where(changed, after, before)
                 storage.buffer.write(start, after)
+
+    def release(self) -> list[tuple[NDArray[Any], str]]:
+        """Let go of the copies. Return those parts that other code has kept, with their devices."""
+        kept = {key: weakref.ref(origin) for key, (_, origin) in self._origins.items()}
+        self._origins.clear()
+        spans = [(kept[storage](), start, stop, storage) for storage, start, stop in self._before]
+        return [(x[start:stop], s.backend.device) for x, start, stop, s in spans if x is not None]
 
     def warn_if_large(self) -> None:
         """Issue a warning, which Python shows once for each line of the program."""

@@ -33,9 +33,12 @@ def _finishing(*value: ast.expr) -> ast.expr:
 
 def _finish_at_the_end(block: list[ast.stmt]) -> None:
     """Make a block do its work, also for a result that nobody keeps."""
-    for statement in block:
-        if isinstance(statement, ast.Expr):
-            statement.value = _finishing(statement.value)
+    nodes: list[ast.AST] = [*block]
+    for node in nodes:
+        if isinstance(node, ast.Expr):
+            node.value = _finishing(node.value)
+        elif not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef | ast.expr):
+            nodes += ast.iter_child_nodes(node)
     if not block or not isinstance(block[-1], ast.Expr):
         block.append(ast.Expr(_finishing()))
 

@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from arrayproto.frontend.substitution import item_in
+from arrayproto.runtime import views
 from arrayproto.runtime.cpu.buffer import PooledBytes
 
 
 def _count(holder: Any, key: object) -> int:
-    return sys.getrefcount(holder[key])
+    return sys.getrefcount(item_in(holder, key))
 
 
 # The count includes the interpreter's own references, which depend on its version.
@@ -25,8 +27,10 @@ def is_sole_owner(holder: Any, key: object) -> bool:
     """Tell whether the memory of the ndarray in a place can be reached only through that place."""
     if references(holder, key) > 1:
         return False
-    link = [holder[key]]
-    while type(link[0]) is np.ndarray and not link[0].flags.owndata:
+    link: list[Any] = [item_in(holder, key)]
+    while type(link[0]) is views.Elements or (
+        type(link[0]) is np.ndarray and not link[0].flags.owndata
+    ):
         owner, link[0] = link[0], link[0].base
         if link[0] is None or references(link, 0) > 2:  # The list has one, and `owner` the other.
             return False

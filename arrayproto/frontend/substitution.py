@@ -2,12 +2,18 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable
+from operator import is_
 from typing import Any
 
 from arrayproto.core.fallback import SCALARS
 
 # Something that takes ``holder[key]`` and ``holder[key] = value``, and the keys to look at.
 Places = tuple[Any, Iterable[Any]]
+
+# By its id, an object and what takes its place.
+Replacements = dict[int, tuple[object, object]]
+
+_EMPTY = object()
 
 LEAVES = SCALARS | {str, bytes, type(None), slice, range}
 
@@ -21,32 +27,51 @@ def places_in_container(value: object) -> list[Places]:
     return []
 
 
+def item_in(holder: Any, key: object) -> object:
+    """Return what a place holds, or raise LookupError. A container's subclass has no say in it."""
+    if not isinstance(holder, dict):
+        return list.__getitem__(holder, key) if isinstance(holder, list) else holder[key]  # type: ignore[call-overload]
+    if (item := dict.get(holder, key, _EMPTY)) is _EMPTY:
+        raise KeyError(key)
+    return item
+
+
+def _put(holder: Any, key: object, item: object) -> None:
+    kind: Any = (
+        dict if isinstance(holder, dict) else list if isinstance(holder, list) else type(holder)
+    )
+    kind.__setitem__(holder, key, item)
+
+
 class Substitution:
     """One pass over some values. Tuples are built again, and all else is changed in place.
 
     Parameters
     ----------
-    convert : callable
+    convert : callable, optional
         Returns what takes the place of a value, or else that value. It sees each object once.
     places_in : callable
         Returns the places inside a value that has stayed.
+    known : dict, optional
+        Replacements that are settled already. The pass does not look into those objects.
 
     Attributes
     ----------
     done : dict
-        By its id, each object met so far, and what has taken its place.
+        The replacement of each object met so far.
     changed : dict
         By its id, each holder that has been changed, and the keys of those places.
     """
 
     def __init__(
         self,
-        convert: Callable[[Any], object],
+        convert: Callable[[Any], object] | None = None,
         places_in: Callable[[Any], Iterable[Places]] = places_in_container,
+        known: Replacements | None = None,
     ) -> None:
         self._convert, self._places_in = convert, places_in
         self._waiting: deque[Places] = deque()
-        self.done: dict[int, tuple[object, object]] = {}
+        self.done: Replacements = dict(known or ())
         self.changed: dict[int, tuple[Any, list[Any]]] = {}
 
     def __call__(self, value: object) -> Any:
@@ -62,30 +87,39 @@ class Substitution:
             holder, keys = self._waiting.popleft()
             for key in keys:
                 try:
-                    old = holder[key]
+                    old = item_in(holder, key)
                 except LookupError:
                     continue
                 # Converting can take long, and let another thread assign to the place.
-                if (new := self._replacement(old)) is not old and holder[key] is old:
-                    holder[key] = new
+                if (new := self._replacement(old)) is not old and item_in(holder, key) is old:
+                    _put(holder, key, new)
                     self.changed.setdefault(id(holder), (holder, []))[1].append(key)
 
-    def reversed(self) -> dict[int, tuple[object, object]]:
-        """Return the `done` with which another pass puts back what this one has replaced."""
+    def reversed(self) -> Replacements:
+        """Return the replacements that undo this pass."""
         return {id(new): (new, old) for old, new in self.done.values() if new is not old}
 
     def _replacement(self, value: object) -> object:
         if type(value) in LEAVES:
             return value
         if id(value) not in self.done:
-            new = self._rebuilt(value) if isinstance(value, tuple) else self._convert(value)
-            if new is value:
+            if isinstance(value, tuple):
+                new = self._rebuilt(value)
+            else:
+                new = value if self._convert is None else self._convert(value)
+            if new is value and type(value) is not tuple:
                 self._waiting.extend(self._places_in(value))
             self.done[id(value)] = value, new
         return self.done[id(value)][1]
 
     def _rebuilt(self, items: tuple[object, ...]) -> object:
-        new = [self._replacement(item) for item in items]
-        make = tuple if type(items) is tuple else getattr(items, "_make", None)
-        is_same = all(after is before for after, before in zip(new, items, strict=True))
-        return items if is_same or make is None else make(new)
+        new, kind = list(map(self._replacement, items)), type(items)
+        if all(map(is_, new, items)):
+            return items
+        try:
+            rebuilt = tuple.__new__(kind, new)
+        except TypeError:  # An extension's tuple cannot be made this way.
+            return items
+        if kind.__dictoffset__:
+            vars(rebuilt).update(vars(items))
+        return rebuilt

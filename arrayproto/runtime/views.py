@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from arrayproto.common import compiled
 from arrayproto.jit.ir import layout
 from arrayproto.jit.ir.layout import Shape, Strides
-from arrayproto.jit.ir.ops import DType
+from arrayproto.jit.ir.ops import DTYPES, DType
 
 # The data pointer is the first field of an ndarray, in NumPy's stable ABI.
 _DATA_POINTER = object.__basicsize__
@@ -112,6 +112,23 @@ class Bytes:
     def __array_interface__(self) -> dict[str, object]:
         data = self.address, not self.writeable
         return {"version": 3, "shape": (self.nbytes,), "typestr": "|u1", "data": data}
+
+
+class Elements:
+    """Bytes as an array of some dtype. SciPy copies a view whose base has many more elements."""
+
+    __slots__ = ("base", "dtype")
+
+    def __init__(self, base: Bytes, dtype: DType) -> None:
+        self.base = base
+        self.dtype = (
+            dtype if dtype in DTYPES and not base.nbytes % dtype.itemsize else np.dtype(np.uint8)
+        )
+
+    @property
+    def __array_interface__(self) -> dict[str, object]:
+        shape = (self.base.nbytes // self.dtype.itemsize,)
+        return self.base.__array_interface__ | {"shape": shape, "typestr": self.dtype.str}
 
 
 def at_address(array: NDArray[Any], address: int) -> NDArray[Any]:

@@ -20,7 +20,8 @@ class Model:
 """
 
 STATEMENTS = {
-    "a function of yours": "function(i)",
+    "a function of yours, in the same file": "function(i)",
+    "the same, from another file": "imported(i)",
     "a method of yours": "mine.method(i)",
     "a function in an attribute": "mine.stored(i)",
     "a class of yours": "Mine()",
@@ -40,6 +41,7 @@ PROGRAM = """
 import json, math, sys, time
 import numpy as np
 import library
+from neighbour import function as imported
 
 def function(x):
     return x
@@ -53,7 +55,7 @@ def best(loop, count):
     mine.stored = function
     objects = mine, theirs, {}, (1, 2), sys.modules["numpy"].random.default_rng(0), np.ones(8)
     times = []
-    for _ in range(40):
+    for _ in range(15):
         start = time.perf_counter()
         loop(count, *objects)
         times.append(time.perf_counter() - start)
@@ -77,7 +79,7 @@ def nanoseconds(launcher, folder):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--runs", type=int, default=15)
     runs = max(parser.parse_args().runs, 1)
     loops = [LOOP.format(statement, 20_000) for statement in STATEMENTS.values()]
     loops += [LOOP.format(statement, 500) for statement in WITH_AN_ARRAY.values()]
@@ -85,6 +87,7 @@ def main():
         folder = Path(name)
         (folder / "site-packages").mkdir()
         (folder / "site-packages/library.py").write_text(LIBRARY)
+        (folder / "neighbour.py").write_text(LIBRARY)
         (folder / "program.py").write_text("".join([PROGRAM, *loops]))
         launchers = [], ["-m", "arrayproto", "run"]
         rounds = [[nanoseconds(launcher, folder) for launcher in launchers] for _ in range(runs)]

@@ -118,6 +118,7 @@ def test_ties_and_nans_in_extremes_are_numpys():
             wait_for_compiles()
 
 
+@pytest.mark.filterwarnings("ignore:.*accelerated nothing")
 def test_a_store_outlives_its_value_and_reaches_borrowed_memory():
     @ap.accelerate
     def update(u):
@@ -189,7 +190,7 @@ WRITES = [
 ]
 ESCAPES = [
     "np.asarray(x)",
-    "np.asarray(x[1:]).base.view('d')",
+    "x[1:].to_numpy().base.view('d')",
     "x.flat",
     "x.view(np.ndarray)",
     "np.from_dlpack(x)",

@@ -2,19 +2,25 @@
 
 import asyncio
 import dataclasses
+import pickle
+import sys
 import warnings
 from collections import OrderedDict, UserDict, defaultdict, deque
 from concurrent.futures import ThreadPoolExecutor
+from queue import Queue
 from types import MappingProxyType, SimpleNamespace
 
 import joblib
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from scipy.interpolate import CubicSpline
+from scipy.sparse import csr_array
 from support import N, assert_same, elsewhere, kernel_count
 
 import arrayproto as ap
+from arrayproto.common import compiled
 
 
 @pytest.fixture(params=["small", "large", "elsewhere"])
@@ -113,6 +119,107 @@ def test_nothing_leaks_through_histories_globals_or_closures(length, way):
     assert log[0] is model.u
 
 
+def stored_in_odd_places(x, model, inbox, note):
+    for particle in model.particles:
+        particle.x = x * 2
+    model.by_step[5] = 0.5, x * 2
+    model.recent.appendleft(x)
+    model.matrix.data = x[:1] * 2
+    type(model).latest = stored_in_odd_places.latest = x * 2
+    inbox.put(x * 2)
+    note(x * 2)
+    cells = np.empty(1, object)
+    cells[0] = x * 2
+    raise KeyError(cells, iter([x * 2]))
+
+
+@pytest.mark.skipif(not compiled.IS_ON, reason="only the compiled core counts its arrays")
+def test_nothing_leaks_where_the_survey_does_not_look(way):
+    accelerate, size = way
+
+    class Model:
+        def __init__(self):
+            self.particles = [SimpleNamespace() for _ in range(130)]
+            self.by_step, self.recent = [None] * 200, deque([0] * 200, 200)
+            self.matrix, self.own = csr_array([[1.0]]), xr.DataArray(ap.wrap([1.0]))
+
+    x, model, inbox, notes = np.ones(min(size, 999)), Model(), Queue(), []
+    with pytest.raises(KeyError) as raised:
+        accelerate(stored_in_odd_places)(x, model, inbox, notes.append)
+    cells, rest = raised.value.args
+    found = model.particles[0].x, model.by_step[5][1], model.matrix.data, Model.latest
+    found += stored_in_odd_places.latest, inbox.get(), notes[0], cells[0], next(rest)
+    assert [(type(array), array[0]) for array in found] == [(np.ndarray, 2)] * 9
+    assert model.recent[0] is x
+    assert isinstance(model.own.data, ap.Array)
+
+
+def test_a_method_treats_its_attributes_as_ndarrays(way):
+    accelerate, size = way
+
+    class Grid:
+        shared = np.zeros(size)
+
+        def __init__(self):
+            self.u, self.v, self.frozen = self.shared, np.ones(size), Frozen(np.ones(size))
+
+        @accelerate
+        def step(self):
+            self.u += 1
+            is_array = isinstance(self.v, np.ndarray) and isinstance(self.v * 2, np.ndarray)
+            return self.shared[0], is_array, isinstance(self.v, ap.Array), self.v[1:]
+
+        @accelerate
+        def reshape(self):
+            self.v.flags.writeable = False
+            return pickle.dumps(self.frozen.u)
+
+    grid = Grid()
+    with warnings.catch_warnings(action="ignore"):
+        *facts, tail = grid.step()
+        tail[:] = 5
+        assert b"arrayproto" not in grid.reshape()
+    assert (facts, grid.v[1], grid.v.flags.writeable) == ([1, True, True], 5, False)
+
+
+def test_a_stored_view_stays_one(way):
+    accelerate, size = way
+
+    @accelerate
+    def split(state):
+        state.whole = state.u * 2
+        state.part = state.whole[:2]
+
+    split(state := State(np.ones(size)))
+    state.part[:] = 0
+    assert state.whole[:3].tolist() == [0, 0, 2]
+
+
+def test_the_subclass_of_a_container_has_no_say(way):
+    accelerate, size = way
+
+    class ReadOnly(dict):
+        def __setitem__(self, key, value):
+            raise TypeError
+
+    class Labelled(tuple):
+        pass
+
+    pair = Labelled([np.ones(size)])
+    pair.label = "kept"
+    program = accelerate(lambda table, pair: (table["u"] + pair[0], pair.label, type(pair)))
+    total, *rest = program(ReadOnly(u=np.ones(size)), pair)
+    assert (total[0], rest) == (2, ["kept", Labelled])
+
+
+def test_recursion_takes_two_frames_for_each_level():
+    @ap.accelerate
+    def down(x, depth):
+        return down(x + 1, depth - 1) if depth else x
+
+    assert down(np.zeros(1), sys.getrecursionlimit() // 3)[0] == sys.getrecursionlimit() // 3
+
+
 def test_the_callers_own_wrapped_arrays_stay_wrapped():
     @ap.accelerate
     def step(state):
@@ -194,6 +301,13 @@ def test_lazy_results_and_coroutines_give_ndarrays(way):
         x += 1
         return x * 2
 
+    async def stream(x):
+        yield x + 3
+
+    async def gather(x):
+        return [each async for each in accelerate(stream)(x)]
+
+    assert [(type(x), x[0]) for x in asyncio.run(gather(np.ones(size)))] == [(np.ndarray, 4)]
     x = np.ones(size)
     rows, pairs, get = accelerate(lambda x: ((x * k for k in (1, 2)), zip([x + 1]), lambda: x))(x)
     results = *rows, *next(pairs), get(), asyncio.run(accelerate(later)(x))
@@ -253,7 +367,8 @@ def test_shuffle_permutes(way):
 def test_a_function_that_accelerates_nothing_says_so_once():
     data = np.ones(N)
     idle = [
-        (lambda: data * 2, (), "no ndarray is among its arguments"),
+        (lambda: data * 2, (), "could borrow none of its large arrays"),
+        (lambda k: data * k[0], (np.ones(1),), "could borrow none of its large arrays"),
         (lambda x: np.sort(x), (data,), "calls that do not fuse"),
     ]
     for function, args, reason in idle:

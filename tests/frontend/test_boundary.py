@@ -19,7 +19,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from scipy import integrate, ndimage
+from scipy import integrate, ndimage, sparse
 from support import HAS_BUFFERS, N, assert_same, elsewhere, kernel_count
 
 import arrayproto as ap
@@ -211,6 +211,36 @@ def test_callbacks_return_ndarrays_to_the_library_only(library, run):
     assert run(program) == (np.ndarray, True, 0.3679)
 
 
+def test_a_list_that_a_callback_returns_stays_as_it_is(library, run):
+    def program(x):
+        state = [x]
+        library.call(lambda _: state, 0)
+        return state[0] is x
+
+    assert run(program)
+
+
+def test_a_sparse_matrix_shares_a_large_array():
+    @ap.accelerate(device="cpu")
+    def program(x):
+        data = x * 1
+        matrix = sparse.csr_array((data, np.arange(N), np.arange(N + 1)))
+        data *= 3
+        return matrix.sum()
+
+    assert program(np.ones(N)) == 3 * N
+
+
+def test_a_late_write_into_a_copy_that_the_library_kept_is_reported():
+    @ap.accelerate(device=elsewhere())
+    def program(x):
+        series = pd.Series(x, copy=False)
+        series.iloc[0] = 5
+
+    with pytest.warns(RuntimeWarning, match="written into its copy"):
+        program(np.ones(9))
+
+
 def test_a_site_that_has_been_quiet_still_notices_an_array(library, run):
     def program(x):
         store, seen = library.Store(), []
@@ -323,6 +353,14 @@ def test_locals_lines_and_errors_are_pythons(library):
     assert program.__code__ is not code
 
 
+def labelled(x):
+    return pd.factorize(x)[0]
+
+
+def test_a_function_in_the_same_module_gets_sites():
+    assert ap.accelerate(lambda x: labelled(x * 2))(np.ones(2)).tolist() == [0, 0]
+
+
 def halve(x):
     total = 0.0
     for i in range(len(x)):
@@ -422,6 +460,7 @@ def test_an_address_shares_the_memory_for_good(size):
     memset.argtypes = np.ctypeslib.ndpointer(float), ctypes.c_int, ctypes.c_size_t
     x, y, z = (ap.wrap(np.ones(size)) * 1 for _ in range(3))
     address, cells = x.ctypes.data, np.ctypeslib.as_ctypes(y)
+    assert x.__array_interface__["data"][0] == address
     before = x * 2, y * 2, z * 2
     x += 1
     assert ctypes.c_double.from_address(address).value == 2

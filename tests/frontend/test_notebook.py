@@ -53,6 +53,7 @@ def test_later_cells_run_as_a_script_does(cell):
         ("%time y = x * 2 + 1", 1),
         ("%time x * 2 + 1;", 1),
         ("%%time\ny = x * 2\nx[1:] += y[:-1]\ndel y\npass", 1),
+        ("%%timeit -n 1 -r 1\nfor k in 1, 2:\n    x * k", 2),
         ("%timeit -n 2 -r 3 x * 2 + 1", 6),
         ("%timeit -n 2 -r 1 x[1:] += 1", 2),
         ("%%timeit -n 2 -r 1 z = x * 3\ny = z + 1", 2),
@@ -77,3 +78,13 @@ def test_accelerate_finds_a_cells_source_after_unloading(cell):
         assert cell("type(np.ones(1)).__name__, f(np.ones(2))") == "('ndarray', array([0, 0]))"
     finally:
         cell("%load_ext arrayproto")
+
+
+def test_a_reloaded_function_still_crosses_the_boundary(cell):
+    module = "import numpy as np, pandas\ndef f():\n    return pandas.factorize(np.ones({}))[0]\n"
+    cell("%load_ext autoreload\n%autoreload 2\nimport os, pathlib")
+    cell(f"pathlib.Path('edited.py').write_text({module.format(1)!r})\nimport edited")
+    cell("edited.f()")
+    later = "os.utime('edited.py', (3e9, 3e9))"
+    cell(f"pathlib.Path('edited.py').write_text({module.format(2)!r})\n{later}")
+    assert cell("edited.f()") == "array([0, 0])"

@@ -172,7 +172,12 @@ def test_unusual_source_compiles(tmp_path):
                 return x is 1
             def call(self):
                 return self.__hidden(2), self.__hidden.__annotations__, self.__hidden.__doc__
-        print(Base().call(), (-1).bit_length(), f"{{len('ab')=}}", numpy.linalg.norm(np.ones(4)))
+        def dead(x):
+            if False:
+                print([v for v in x])
+            return x
+        print(dead(1), Base().call(), (-1).bit_length(), f"{{len('ab')=}}")
+        print(numpy.linalg.norm(np.ones(4)))
         print({" + ".join(["abs(1)"] * 900)})
     """
     write_files(tmp_path, {"main.py": source})

@@ -107,9 +107,9 @@ class MovableBuffer(Buffer):
         """The bytes, for views that stay inside the library."""
         return self.on_host().memory if self.is_seen else NOT_ON_HOST
 
-    def export(self) -> NDArray[Any]:
+    def export(self, dtype: np.dtype[Any]) -> NDArray[Any]:
         """Return the bytes for views that leave the library, after `move_to_host` to write."""
-        return self.on_host().export()
+        return self.on_host().export(dtype)
 
     def borrow(self, is_borrowed: bool) -> None:
         """Say whether the owner of adopted memory has promised to leave it alone for now."""

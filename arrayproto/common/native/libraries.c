@@ -21,7 +21,7 @@ int needs_in(PyObject *globals)
 PyObject *get_class(PyObject *self, void *closure)
 {
     int needs = needs_in(PyEval_GetGlobals());
-    if (needs < 0 || !(needs & NDARRAYS))
+    if (needs < 0 || !(needs & NDARRAYS || PyList_GET_SIZE(linked.disguised_for_users)))
         return needs < 0 ? NULL : Py_NewRef(Py_TYPE(self));
     PyObject *property = PyDict_GetItem(linked.general, names.__class__);
     return Py_TYPE(property)->tp_descr_get(property, self, (PyObject *)Py_TYPE(self));

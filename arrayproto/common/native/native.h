@@ -39,7 +39,7 @@ static inline bool is_result(PyObject *value) { return value != NULL && value !=
     X(store) X(general) X(overrides) X(counts) X(loops) X(find_loop) X(plans) X(find_plan) \
     X(rewrap) X(ufuncs) X(warnings) X(error_state) X(wanted_warnings) \
     X(report) X(tape_kernels) X(compile_tape) X(needs_by_file) X(needs_in) X(openers) X(judge) \
-    X(partial) X(begin_visit) X(handed_over)
+    X(partial) X(begin_visit) X(handed_over) X(disguised_for_users)
 
 #define NAMES(X) \
     X(LAZY_SIZE) X(LAUNCH_SIZE) X(DEFERRED_SIZE) X(SHARE_SIZE) X(COMPILE_SECONDS) \
@@ -121,6 +121,7 @@ typedef struct {
     PyObject *view, *storage, *backend, *base, *rounding, *stored, *track, *weak_references;
     int place_on_tape; /* It counts from one, and is zero once the array has its values. */
     bool is_private;   /* Only this array and its views can reach the memory that it owns. */
+    bool is_from_a_call; /* It was made while the boundary was open, as in an accelerated call. */
 } Array;
 
 extern PyTypeObject *SlotsType, *ArrayType;
@@ -128,6 +129,7 @@ extern PyType_Spec slots_spec;
 void slots_dealloc(PyObject *self);
 int slots_traverse(PyObject *self, visitproc visit, void *arg);
 int slots_clear(PyObject *self);
+PyObject *count_from_calls(PyObject *module, PyObject *unused);
 PyObject *new_array(PyObject *module, PyObject *const *args, Py_ssize_t count);
 
 /* These two take over the reference to `view`, and pass a NULL on. */

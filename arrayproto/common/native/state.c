@@ -4,6 +4,14 @@
 
 PyTypeObject *SlotsType;
 
+/* `accelerate` tells from this count whether it has missed a wrapper. */
+static Py_ssize_t alive_from_calls;
+
+PyObject *count_from_calls(PyObject *module, PyObject *unused)
+{
+    return PyLong_FromSsize_t(alive_from_calls);
+}
+
 #define FIELDS(X) X(view) X(storage) X(backend) X(base) X(rounding) X(stored) X(track)
 
 int slots_traverse(PyObject *self, visitproc visit, void *arg)
@@ -34,6 +42,7 @@ void slots_dealloc(PyObject *self)
     if (((Array *)self)->weak_references)
         PyObject_ClearWeakRefs(self);
     slots_clear(self);
+    alive_from_calls -= ((Array *)self)->is_from_a_call;
     type->tp_free(self);
     Py_DECREF(type);
 }
@@ -57,6 +66,8 @@ static PyObject *assemble(PyTypeObject *type, PyObject *backend, PyObject *view,
     array->storage = storage;
     array->backend = backend;
     array->base = base;
+    array->is_from_a_call = linked.openers && PyList_GET_SIZE(linked.openers);
+    alive_from_calls += array->is_from_a_call;
     return (PyObject *)array;
 }
 
@@ -118,6 +129,7 @@ static PyGetSetDef guarded_fields[] = {
 static PyMemberDef members[] = {
 #define MEMBER(field) {"_" #field, T_OBJECT_EX, offsetof(Array, field), 0, NULL},
     MEMBER(storage) MEMBER(backend) MEMBER(rounding) MEMBER(stored) MEMBER(track)
+    {"_is_from_a_call", T_BOOL, offsetof(Array, is_from_a_call), READONLY, NULL},
     {"__weaklistoffset__", T_PYSSIZET, offsetof(Array, weak_references), READONLY, NULL},
     {NULL},
 };

@@ -85,10 +85,16 @@ def watched(copy: NDArray[Any], original: str) -> NDArray[Any]:
     if not copy.size or not views.is_writeable(copy):
         return copy
     low, high = views.byte_range(copy)
-    memory = views.Bytes(low, high - low, copy)
-    origin = np.asarray(memory)
-    weakref.finalize(origin, _warn_if_written, memory, _checksum(memory), original, users_line())
+    origin = np.asarray(views.Bytes(low, high - low, copy))
+    watch(origin[:], original)
     return views.moved(copy, origin, views.address(copy) - low)
+
+
+def watch(part: NDArray[np.uint8], original: str) -> None:
+    """Warn when the origin of some bytes is freed, if they have been written."""
+    origin: Any = part.base
+    memory = views.Bytes(views.address(part), part.nbytes, origin.base)
+    weakref.finalize(origin, _warn_if_written, memory, _checksum(memory), original, users_line())
 
 
 def _checksum(memory: views.Bytes) -> bytes:
@@ -104,7 +110,7 @@ def _warn_if_written(
 ) -> None:
     if _checksum(memory) != checksum:
         message = (
-            f"a library has written into its copy of {original}, which has not changed. If it "
-            "should, pass an ndarray, or make the call under `arrayproto run` or @accelerate"
+            f"a library has written into its copy of {original}, which has not changed. "
+            "If it should, pass an ndarray instead, and copy the result back"
         )
         warnings.warn_explicit(message, RuntimeWarning, *line)

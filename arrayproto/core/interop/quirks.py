@@ -7,16 +7,22 @@ needs what.
 import sys
 from collections.abc import Callable
 from opcode import opname
+from threading import get_ident
 from types import FrameType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from arrayproto.common.callers import package_of
+from arrayproto.common import compiled
+from arrayproto.common.callers import is_installed, package_of
 from arrayproto.common.libraries import Needs, needs_in, needs_of
 from arrayproto.common.providers import provider
 from arrayproto.core.handle import Args, Handle, Options
 from arrayproto.runtime import views
+
+# The threads in which the user's own code, too, takes wrapped arrays for ndarrays.
+DISGUISED_FOR_USERS: list[int] = []
+compiled.link(disguised_for_users=DISGUISED_FOR_USERS)
 
 
 def for_caller(result: object, caller: FrameType) -> object:
@@ -31,10 +37,15 @@ def _apparent_class(array: object) -> type:
     names, code = caller.f_globals, caller.f_code
     if needs_in(names) & Needs.NDARRAYS:
         needs = needs_of(f"{names.get('__name__')}.{code.co_qualname}", names["__file__"])
-        # Code that reads the attribute itself wants the real class, as to make an instance.
-        if needs & Needs.DISGUISE and "LOAD" not in opname[code.co_code[caller.f_lasti]]:
-            return np.ndarray
-    return type(array)
+        is_disguised = Needs.DISGUISE in needs
+    else:
+        is_disguised = get_ident() in DISGUISED_FOR_USERS and not is_installed(code.co_filename)
+    return np.ndarray if is_disguised and _is_calling(caller) else type(array)
+
+
+def _is_calling(frame: FrameType) -> bool:
+    """Tell a call from code that reads the attribute itself, as to make an instance."""
+    return "LOAD" not in opname[frame.f_code.co_code[frame.f_lasti]]
 
 
 disguise = property(_apparent_class, vars(object)["__class__"].__set__)
@@ -81,7 +92,8 @@ def __array_interface__(array: Any, caller: FrameType) -> object:
     code = caller.f_code
     if array is None or "__array_interface__" not in (*code.co_names, *code.co_consts):
         return None
-    if needs_in(caller.f_globals) & Needs.ADDRESS:
+    wants_address = needs_in(caller.f_globals) & Needs.ADDRESS or not is_installed(code.co_filename)
+    if wants_address and isinstance(array, Handle) and hasattr(array, "ctypes"):
         return array.ctypes._arr.__array_interface__
     if package_of(caller) == "numpy":
         return None

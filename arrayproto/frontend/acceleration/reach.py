@@ -3,6 +3,7 @@
 import gc
 from collections import deque
 from collections.abc import Iterable
+from enum import Enum, auto
 from functools import lru_cache
 from itertools import islice
 from types import FunctionType, MappingProxyType, MemberDescriptorType, MethodType, ModuleType
@@ -16,7 +17,13 @@ from arrayproto.frontend.acceleration.variables import Fields, Variables, cells_
 from arrayproto.frontend.boundary.callees import needs_ndarrays
 from arrayproto.frontend.ownership import is_sole_owner
 from arrayproto.frontend.source.functions import is_users
-from arrayproto.frontend.substitution import Places, Substitution, places_in_container
+from arrayproto.frontend.substitution import (
+    Places,
+    Replacements,
+    Substitution,
+    item_in,
+    places_in_container,
+)
 
 # An object may lead to all of a program's data, so the search behind it stops at these.
 _MOST_OBJECTS = 1000
@@ -26,11 +33,23 @@ _RECORDS = "SimpleNamespace", "Namespace", "UserDict", "UserList", "ChainMap"
 _HOLD_NO_ARRAY = type, ModuleType, FunctionType, np.ufunc, np.generic, np.dtype, Slots, np.ndarray
 
 
+class Stage(Enum):
+    """How a survey has come to an array."""
+
+    GIVEN = auto()  # among the arguments, or in their lists, tuples and dicts
+    ATTRIBUTES = auto()  # through an object among those
+    VARIABLES = auto()  # by name
+
+
 @lru_cache(maxsize=1024)
-def _slots_of(kind: type) -> list[Any] | None:
-    """Return the slots of one of the user's classes or Python's records, and None for any other."""
-    if not (is_users(kind) or kind.__name__ in _RECORDS):
-        return None
+def _is_open(kind: type) -> bool:
+    """Tell whether a class is one of the user's, or one of Python's records."""
+    return is_users(kind) or kind.__name__ in _RECORDS
+
+
+@lru_cache(maxsize=1024)
+def slots_of(kind: type) -> list[Any]:
+    """Return the descriptors of a class's slots."""
     members = (x for base in kind.__mro__ if "__slots__" in vars(base) for x in vars(base).values())
     return [member for member in members if type(member) is MemberDescriptorType]
 
@@ -45,9 +64,9 @@ def places_in(value: Any) -> list[Places]:
     if issubclass(kind, set | frozenset):
         return places_in_container(list(value))
     places = places_in_container(value)
-    if not issubclass(kind, _HOLD_NO_ARRAY) and (slots := _slots_of(kind)) is not None:
+    if not issubclass(kind, _HOLD_NO_ARRAY) and _is_open(kind):
         places += places_in_container(vars(value)) if kind.__dictoffset__ else []
-        places += [(Fields(value), slots)] if slots else []
+        places += [(Fields(value), slots_of(kind))] if slots_of(kind) else []
     return places
 
 
@@ -61,46 +80,55 @@ class Reach:
     others : list
         The memory that has a name which cannot be given to a wrapper, such as a global.
     wrapped : dict
-        By id, the arrays that are wrapped already, each with the number of the stage that found it.
+        By id, the arrays that are wrapped already, each with the stage that found it.
     objects : list
         Whatever else the arguments lead to, apart from lists and dicts.
     opened : dict
-        The containers and objects that it has looked into, in the form of `Substitution.done`.
+        The containers and objects that it has looked into, each as its own replacement.
     has_blind_spot : bool
         Whether there are any that it has not.
     """
-
-    GIVEN, ATTRIBUTES, VARIABLES = range(3)
 
     def __init__(self, arguments: object) -> None:
         self.given: dict[int, NDArray[Any]] = {}
         self.attributes: dict[int, NDArray[Any]] = {}
         self.others: list[NDArray[Any]] = []
-        self.wrapped: dict[int, tuple[object, int]] = {}
+        self.wrapped: dict[int, tuple[object, Stage]] = {}
         self.objects: list[Any] = []
         self.has_blind_spot = False
         self._sole_owners: set[int] = set()
-        self.opened: dict[int, tuple[object, object]] = {}
+        self.opened: Replacements = {}
         self._unopened: dict[int, tuple[Any, int]] = {}
         self._closed_to_wrappers: list[Places] = []
 
-        self._stage = self.GIVEN
+        self._stage = Stage.GIVEN
         Substitution(self._note, self._open_container)(arguments)
-        self._stage = self.ATTRIBUTES
+        self._given_containers, self._stage = set(self.opened), Stage.ATTRIBUTES
         self._survey([(behind := self.objects.copy(), range(len(behind)))] if self.objects else [])
+        self._lendable = set(self.opened)
 
     def add_variables(self, variables: Variables) -> None:
         """Go on to what a function reaches by name, which may be a second name for an argument."""
-        self._stage = self.VARIABLES
+        self._stage = Stage.VARIABLES
         self._survey([*variables.places, *self._closed_to_wrappers])
 
-    def may_have_unseen_name(self, array: NDArray[Any]) -> bool:
-        """Tell whether something that the survey could not look into may share an attribute."""
-        return self.has_blind_spot and id(array) not in self._sole_owners
+    def leave_objects_alone(self) -> None:
+        """Borrow no attribute."""
+        self.others += self.attributes.values()
+        self.attributes.clear()
+        self._lendable = self._given_containers
+
+    def may_have_second_name(self, array: NDArray[Any]) -> bool:
+        """Tell whether an array's memory can be reached by a name that gets no wrapper."""
+        # The caller has promised not to touch an argument, but knows of no such rule for the rest.
+        may_be_hidden = id(array) in self.attributes and id(array) not in self._sole_owners
+        if may_be_hidden and self.has_blind_spot:
+            return True
+        return any(np.may_share_memory(array, other) for other in self.others)
 
     def places_to_lend(self, value: Any, names: set[str] | None) -> list[Places]:
         """Return where wrappers may go inside a value: with `names`, only into those attributes."""
-        if id(value) not in self.opened:
+        if id(value) not in self._lendable:
             return []
         places = places_in(value)
         if names is None or isinstance(value, list | dict | deque) or not is_users(type(value)):
@@ -108,34 +136,31 @@ class Reach:
         return [(holder, [k for k in keys if _name(k) in names]) for holder, keys in places]
 
     def places_to_clean(self, value: Any) -> list[Places]:
-        """Return where a call may have left wrappers inside a value."""
+        """Return where a call is likely to leave wrappers. In a long container, that is the end."""
         if id(value) not in self._unopened:
             return places_in(value)
         if not isinstance(value, list | dict | deque):
             return []
         keys = value if isinstance(value, dict) else range(len(value))
-        if (added := len(value) - self._unopened[id(value)][1]) > 0:
-            return [(value, list(islice(reversed(keys), added)))]
-        items = value.values() if isinstance(value, dict) else value
-        has_wrapper = any(issubclass(kind, Slots) for kind in set(map(type, items)))
-        return [(value, list(keys))] if has_wrapper else []
+        added = len(value) - self._unopened[id(value)][1]
+        return [(value, list(islice(reversed(keys), max(added, 1))))]
 
     def _survey(self, places: Iterable[Places]) -> None:
-        walk = Substitution(self._note, self._open)
-        walk.done.update(self.opened)
-        walk.go_through(places)
+        Substitution(self._note, self._open, self.opened).go_through(places)
 
     def _note(self, value: Any) -> object:
         kind = type(value)
-        if issubclass(kind, np.ndarray):
-            if kind is not np.ndarray or self._stage == self.VARIABLES:
+        if kind is memoryview:
+            self.others += [value.obj] * isinstance(value.obj, np.ndarray)
+        elif issubclass(kind, np.ndarray):
+            if kind is not np.ndarray or self._stage is Stage.VARIABLES:
                 self.others.append(value)
             elif id(value) not in self.given:
-                (self.given if self._stage == self.GIVEN else self.attributes)[id(value)] = value
+                (self.given if self._stage is Stage.GIVEN else self.attributes)[id(value)] = value
         elif issubclass(kind, Slots):
             self.wrapped.setdefault(id(value), (value, self._stage))
             self.others += _memory_of(value)
-        elif self._stage != self.VARIABLES and kind not in (list, dict):
+        elif self._stage is not Stage.VARIABLES and kind not in (list, dict):
             self.objects.append(value)
         return value
 
@@ -147,9 +172,9 @@ class Reach:
 
     def _open(self, value: Any) -> list[Places]:
         kind: Any = type(value)
-        if kind is FunctionType and self._stage == self.VARIABLES:
+        if kind is FunctionType and self._stage is Stage.VARIABLES:
             return places_in(value)
-        if issubclass(kind, _HOLD_NO_ARRAY) or kind is tuple:
+        if issubclass(kind, _HOLD_NO_ARRAY):
             return []
         is_container = issubclass(kind, list | dict | deque | set | frozenset)
         length = len(value) if is_container else 0
@@ -163,12 +188,12 @@ class Reach:
                     self._note(item)
             return []
         if not is_container and kind not in (MethodType, MappingProxyType):
-            if _slots_of(kind) is None:
+            if not _is_open(kind):
                 self.has_blind_spot = True
                 attributes = getattr(value, "__dict__", {}).values()
                 self.others += (memory for item in attributes for memory in _memory_of(item))
                 return []
-            if self._stage != self.VARIABLES and _is_read_by_a_library(kind):
+            if self._stage is not Stage.VARIABLES and _is_read_by_a_library(kind):
                 self._closed_to_wrappers += places_in(value)
                 return []
         self.opened[id(value)], places = (value, value), places_in(value)
@@ -188,8 +213,8 @@ def _name(key: Any) -> object:
 def _sole_owners_in(holder: Any, keys: Iterable[Any]) -> Iterable[int]:
     for key in keys:
         try:
-            if type(holder[key]) is np.ndarray and is_sole_owner(holder, key):
-                yield id(holder[key])
+            if type(item_in(holder, key)) is np.ndarray and is_sole_owner(holder, key):
+                yield id(item_in(holder, key))
         except LookupError:
             continue
 

@@ -7,13 +7,9 @@ from functools import lru_cache
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from arrayproto.frontend.source.compiling import all_in
 from arrayproto.frontend.source.functions import functions_in, is_users
-from arrayproto.frontend.substitution import LEAVES, Places
-
-_FLAT = LEAVES | {np.ndarray}
+from arrayproto.frontend.substitution import Places
 
 
 class Fields:
@@ -32,24 +28,49 @@ class Fields:
         descriptor.__set__(self._owner, value)
 
 
+class ClassAttributes:
+    """A class's own attributes, as something that is indexed by their names."""
+
+    def __init__(self, kind: type) -> None:
+        self._kind = kind
+
+    def __getitem__(self, name: str) -> object:
+        return vars(self._kind)[name]
+
+    def __setitem__(self, name: str, value: object) -> None:
+        type.__setattr__(self._kind, name, value)
+
+
 class Variables(NamedTuple):
-    """The places that some code reads or assigns, and all the names that it mentions."""
+    """What some code uses.
+
+    Attributes
+    ----------
+    places : list
+        The variables that it reads or assigns, apart from functions, classes and modules.
+    callees : list
+        The values of those others.
+    names : set
+        All the names in it. An attribute that it assigns is there once more, followed by "=".
+    """
 
     places: list[Places]
+    callees: list[object]
     names: set[str]
 
-    def are_flat(self) -> bool:
-        """Tell whether they hold only numbers, text and ndarrays, and so no wrapper."""
-        return not self.places or _FLAT.issuperset(map(type, _values_in(self.places)))
+    def values(self) -> list[object]:
+        """Return what the places hold now."""
+        return _values_in(self.places)
 
 
 @lru_cache(maxsize=1024)
 def _names_in(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
-    """Return the globals that some code uses, and all its names, which include attributes."""
+    """Return the globals that some code uses, and its `Variables.names`."""
     parts = list(all_in(code))
-    steps = (step for part in parts for step in dis.get_instructions(part))
+    steps = [step for part in parts for step in dis.get_instructions(part)]
     used = frozenset(step.argval for step in steps if step.opname.endswith(("_GLOBAL", "_NAME")))
-    return used, frozenset(name for part in parts for name in part.co_names)
+    assigned = (f"{step.argval}=" for step in steps if step.opname == "STORE_ATTR")
+    return used, frozenset([*assigned, *(name for part in parts for name in part.co_names)])
 
 
 def cells_of(function: FunctionType) -> list[Places]:
@@ -66,7 +87,7 @@ class VariablesFinder:
 
     def __call__(self, objects: list[object]) -> Variables:
         """Return them. They are remembered, unless a callback brings variables of its own."""
-        classes = frozenset(map(type, objects))
+        classes = frozenset(each if isinstance(each, type) else type(each) for each in objects)
         if callbacks := [each for each in objects if callable(each) and any(functions_in(each))]:
             return _variables_of([self._function, *callbacks], classes)
         if classes not in self._by_classes:
@@ -77,8 +98,7 @@ class VariablesFinder:
 def _variables_of(callables: Iterable[object], classes: Iterable[type]) -> Variables:
     """Follow some functions, those that they name, and the methods of `classes` that they name."""
     functions = dict.fromkeys(found for each in callables for found in functions_in(each))
-    waiting, owners = list(functions), [vars(b) for c in classes for b in c.__mro__ if is_users(b)]
-    variables = Variables([], set())
+    waiting, variables = list(functions), Variables([], [], set())
     for function in waiting:
         used, names = _names_in(function.__code__)
         variables.names.update(names)
@@ -86,16 +106,26 @@ def _variables_of(callables: Iterable[object], classes: Iterable[type]) -> Varia
         places: list[Places] = [(function.__globals__, used), (defaults, range(len(defaults)))]
         places += cells_of(function)
         places += [(vars(owner), names) for owner in _values_in(places) if _is_namespace(owner)]
-        members = [
-            x for owner in owners for name, x in owner.items() if name in names or name[:2] == "__"
-        ]
-        for value in (*_values_in(places), *members):
+        for kind in (*classes, *(value for value in _values_in(places) if isinstance(value, type))):
+            for base in filter(is_users, kind.__mro__):
+                named = [
+                    k for k, member in vars(base).items() if k in names or _is_special(k, member)
+                ]
+                places.append((ClassAttributes(base), named))
+        for value in _values_in(places):
             waiting += (found for found in functions_in(value) if found not in functions)
             functions.update(dict.fromkeys(waiting))
         for holder, keys in places:
-            if kept := [key for key in keys if _may_hold_data(holder, key, function)]:
-                variables.places.append((holder, kept))
+            kept = [key for key in keys if _may_hold_data(holder, key, function)]
+            variables.places.extend([(holder, kept)] * bool(kept))
+            variables.callees.extend(_values_in([(holder, set(keys).difference(kept))]))
+    variables.callees.extend(classes)
     return variables
+
+
+def _is_special(name: str, member: object) -> bool:
+    """Tell whether a member is a method that an operator or a builtin may call."""
+    return name.startswith("__") and name != "__init__" and isinstance(member, FunctionType)
 
 
 def _is_namespace(value: object) -> bool:
@@ -116,7 +146,10 @@ def _values_in(places: Iterable[Places]) -> list[Any]:
 def _may_hold_data(holder: Any, key: Any, function: FunctionType) -> bool:
     for value in _values_in([(holder, [key])]):
         is_object = type(value).__module__ != "builtins" and is_users(type(value))
-        return is_object or not (callable(value) or isinstance(value, ModuleType))
+        is_code = (
+            callable(value) or isinstance(value, ModuleType) or hasattr(type(value), "__get__")
+        )
+        return is_object or not is_code
     # It has yet to be assigned, unless it is a builtin or the attribute of something else.
     is_global = holder is function.__globals__ and not hasattr(builtins, key)
     return is_global or isinstance(holder, Fields)

@@ -62,8 +62,9 @@ def _begin_visit(arguments: tuple[object, ...]) -> "Visit":
 
 
 def _handed_over(result: object) -> object:
-    """Return the result of the user's callback as a library needs it."""
-    return _begin_visit((result,)).arguments[0]
+    from arrayproto.frontend.boundary.visits import handed_over
+
+    return handed_over(result)
 
 
 _verdicts: WeakKeyDictionary[object, bool] = WeakKeyDictionary()
@@ -75,7 +76,7 @@ def _crosses(callee: object) -> bool:
         return False
     subject = subject_of(callee)
     if subject not in _verdicts:
-        _verdicts[subject] = bool(_judge(subject))
+        _verdicts[subject] = _judge(subject) is True
     return _verdicts[subject]
 
 

@@ -1,5 +1,6 @@
 """The arrays of one call into a library: unwrapped on the way in, and wrapped on the way out."""
 
+from operator import is_
 from typing import Any
 
 import numpy as np
@@ -7,8 +8,9 @@ import numpy as np
 from arrayproto.common import devices, limits
 from arrayproto.common.hooks import Cause
 from arrayproto.common.settings import setting
-from arrayproto.common.trees import is_argument_container, with_branches
+from arrayproto.common.trees import branches_of, is_argument_container, with_branches
 from arrayproto.core.handle import Handle, backend_of, storage_of, view_of
+from arrayproto.core.interop.buffers import watch
 from arrayproto.core.mirrors import Mirrors
 from arrayproto.frontend.boundary.sites import DEVICE, OPENERS, WHOLE_PROGRAM
 from arrayproto.frontend.ownership import is_sole_owner, references
@@ -16,6 +18,17 @@ from arrayproto.frontend.substitution import Substitution, places_in_container
 from arrayproto.jit.ir.ops import DTYPES
 
 _MOST_RESULTS = 64  # A longer list is the library's data, and no set of results.
+
+
+def handed_over(result: Any, levels: int = 2) -> object:
+    """Return a callback's result with ndarrays. Containers are copied, since they may be kept."""
+    if isinstance(result, Handle):
+        return result._export(Cause.LIBRARY)
+    if not levels or not is_argument_container(result):
+        return result
+    parts = [handed_over(part, levels - 1) for part in branches_of(result)]
+    is_same = all(map(is_, parts, branches_of(result)))
+    return result if is_same else with_branches(result, parts)
 
 
 class Visit:
@@ -63,12 +76,19 @@ class Visit:
             self._mirrors.write_back()
         if self._changed:
             self._restore_containers(has_failed=not box)
-        return self._result(box, 0) if box else None
+        result = self._result(box, 0) if box else None
+        if self._mirrors is not None:
+            self.arguments, self._originals, box[:] = (), {}, ()
+            for copy, device in self._mirrors.release():
+                watch(copy, f"an array on {device}")
+        return result
 
     def _restore_containers(self, has_failed: bool) -> None:
         """Put the wrapped arrays back, unless the library has kept the list and shares them."""
-        counts, restoring = self._count_references(), Substitution(lambda x: x, lambda x: ())
-        restoring.done.update(self._originals)
+        counts, restoring = (
+            self._count_references(),
+            Substitution(None, lambda x: (), self._originals),
+        )
         for (container, _), before, after in zip(self._changed, self._counts, counts, strict=True):
             if after <= before or has_failed or self._mirrors is not None:
                 restoring.go_through(places_in_container(container))

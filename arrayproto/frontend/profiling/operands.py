@@ -85,7 +85,7 @@ def arrays_in(node: ast.AST, frame: FrameType) -> Iterator[tuple[str, object]]:
 
 def is_large_and_plain(value: object) -> bool:
     """Tell whether a value is an ndarray on which kernels would gain."""
-    is_numeric = isinstance(value, np.ndarray) and value.dtype.kind in "biufc"
+    is_numeric = type(value) is np.ndarray and value.dtype.kind in "biufc"
     return is_numeric and value.size >= limits.LAZY_SIZE  # type: ignore[attr-defined]
 
 

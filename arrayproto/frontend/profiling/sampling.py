@@ -67,7 +67,7 @@ def _cure(frame: FrameType, offset: int) -> str | None:
         return None
     arrays = list(operands.arrays_in(node, frame))
     plain = [name for name, value in arrays if operands.is_large_and_plain(value)]
-    is_all_plain = all(isinstance(value, np.ndarray) for _, value in arrays)
+    is_all_plain = all(type(value) is np.ndarray for _, value in arrays)
     return operands.cure_for_plain(plain) if plain and is_all_plain else None
 
 

@@ -46,11 +46,14 @@ def unlinked(tree: Any, compile_tree: Callable[[Any], CodeType], drop_in: bool) 
 
 
 def _with_original(code: CodeType, original: CodeType) -> CodeType:
-    originals = iter(nested_in(original))
-    constants = [
-        _with_original(each, next(originals)) if isinstance(each, CodeType) else each
-        for each in code.co_consts
-    ]
+    originals, constants = nested_in(original), []
+    for each in code.co_consts:
+        if isinstance(each, CodeType):
+            # Python drops some unreachable code, which a site after it may have kept.
+            place = each.co_qualname, each.co_firstlineno
+            at = [i for i, x in enumerate(originals) if (x.co_qualname, x.co_firstlineno) == place]
+            each = _with_original(each, originals.pop(at[0])) if at else each
+        constants.append(each)
     return code.replace(co_consts=(*constants, (_ORIGINAL, original)))
 
 

@@ -52,10 +52,15 @@ def _stored(value: object, name: str) -> object:
 def add_sites_to(value: Any) -> None:
     """Rewrite the user's functions in a callable or a class, where their source can be found."""
     classes = filter(is_users, value.__mro__) if isinstance(value, type) else ()
-    for member in (value, *(member for kind in classes for member in list(vars(kind).values()))):
-        for function in functions_in(member):
-            if original_of(function.__code__) is function.__code__:
-                function.__code__ = _rewritten(function)
+    members = value, *(member for kind in classes for member in list(vars(kind).values()))
+    waiting = [function for member in members for function in functions_in(member)]
+    for function in waiting:
+        code, names = function.__code__, function.__globals__
+        if original_of(code) is code and (rewritten := _rewritten(function)) is not code:
+            function.__code__ = rewritten
+            # A call of a function in the same module has no site that could bring us there.
+            named = (names.get(name) for part in all_in(code) for name in part.co_names)
+            waiting += (x for x in named if type(x) is FunctionType and x.__globals__ is names)
 
 
 def _source_of(function: FunctionType) -> str:

@@ -14,6 +14,8 @@ from arrayproto.frontend.boundary.sites import OPENERS, WHOLE_PROGRAM
 from arrayproto.frontend.source.compiling import FORMAT_VERSION, compile_unlinked, linked
 
 _CACHE_SUFFIX = f".arrayproto-{FORMAT_VERSION}.pyc"
+# With these, a child of multiprocessing loads its parent's script, and %autoreload a function.
+_COMPILERS = "runpy", "IPython.extensions.deduperreload.deduperreload"
 _SPAWNERS = "multiprocessing.spawn", "joblib.externals.loky.backend.spawn", "loky.backend.spawn"
 
 _pythons_get_code = SourceFileLoader.get_code
@@ -40,8 +42,9 @@ def _is_rewritten(path: object) -> bool:
 @cache
 def _install_hooks() -> None:
     # Every finder ends at this loader, also that of an editable install.
-    SourceFileLoader.get_code = property(_get_code_of)  # type: ignore[assignment,method-assign]
-    when_imported("runpy", _hook_runpy)
+    SourceFileLoader.get_code = _GetCode()  # type: ignore[assignment,method-assign]
+    for name in _COMPILERS:
+        when_imported(name, _hook_compiler)
     when_imported("_pytest.assertion.rewrite", _hook_pytest)
     # The server would import the script before a child could ask for these hooks.
     when_imported("multiprocessing.forkserver", lambda module: module.set_forkserver_preload([]))
@@ -67,12 +70,14 @@ class _Loader(SourceFileLoader):
         return path if path == self.path else path.removesuffix(".pyc") + _CACHE_SUFFIX
 
 
-def _get_code_of(loader: SourceFileLoader) -> Callable[[str], CodeType | None]:
-    """Return a loader's method. For an installed module that is Python's, with no frame of ours."""
-    compiles_its_own_way = type(loader).source_to_code is not SourceFileLoader.source_to_code
-    if compiles_its_own_way or not _is_rewritten(loader.path):
-        return _pythons_get_code.__get__(loader)  # type: ignore[no-any-return]
-    return lambda name: linked(_Loader(loader.name, loader.path).get_code(name))  # type: ignore[arg-type]
+class _GetCode:
+    """Stands for that method. For an installed module it is Python's, with no frame of ours."""
+
+    def __get__(self, loader: SourceFileLoader | None, kind: type) -> Callable[..., Any]:
+        is_usual = getattr(kind, "source_to_code", None) is SourceFileLoader.source_to_code
+        if loader is None or not is_usual or not _is_rewritten(loader.path):
+            return _pythons_get_code.__get__(loader, kind)  # type: ignore[no-any-return]
+        return lambda name: linked(_Loader(loader.name, loader.path).get_code(name))  # type: ignore[arg-type]
 
 
 def _compile_unlinked(source: Any, filename: str, *args: Any, **options: Any) -> Any:
@@ -82,9 +87,8 @@ def _compile_unlinked(source: Any, filename: str, *args: Any, **options: Any) ->
     return compile(source, filename, *args, **options)
 
 
-def _hook_runpy(runpy: Any) -> None:
-    """Cover ``run_path``, with which a child of multiprocessing loads its parent's script."""
-    runpy.compile = lambda *args, **options: linked(_compile_unlinked(*args, **options))
+def _hook_compiler(module: Any) -> None:
+    module.compile = lambda *args, **options: linked(_compile_unlinked(*args, **options))
 
 
 def _hook_pytest(rewrite: Any) -> None:

@@ -6,6 +6,7 @@ beside it. So tracebacks, debuggers, coverage, ``locals()`` and ``super()`` see 
 
 import ast
 import builtins
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -23,7 +24,7 @@ _NEVER_A_LIBRARY = *_LITERALS, *_NESTED_SCOPES, ast.List, ast.Tuple, ast.Dict, a
 
 _ARITHMETIC = ast.Name, ast.Constant, ast.BinOp, ast.UnaryOp, ast.Tuple, ast.List
 
-# A call of one of these needs no site, unless the source gives its name another meaning.
+# The exception cannot read an array on a device.
 _BUILTINS = vars(builtins).keys() - {"bytearray"}
 
 # A program may read these as text.
@@ -39,8 +40,7 @@ def add_sites(tree: ast.AST) -> None:
             counters |= {getattr(node.target, "id", "")}
         nodes += ((child, counters) for child in _children(node))
     modules = {_bound_name(node) for node, _ in nodes if isinstance(node, ast.alias)}
-    bound = modules | {name for node, _ in nodes if (name := _assigned_name(node))}
-    plain_calls = {"super"} if "*" in bound else _BUILTINS - bound
+    plain_calls = _surely_not_libraries(tree, [node for node, _ in nodes])
     for node, counters in nodes:
         if isinstance(node, ast.Call):
             if getattr(node.func, "id", None) not in plain_calls:
@@ -53,9 +53,21 @@ def add_sites(tree: ast.AST) -> None:
             node.body = _as_result(node.body, node.body)
 
 
-def _assigned_name(node: ast.AST) -> str | None:
+def _surely_not_libraries(tree: ast.AST, nodes: list[ast.AST]) -> set[str]:
+    """Return the builtins and the module's own functions whose names get no other meaning."""
+    bindings = Counter(map(_name_bound_by, nodes))
+    if "*" in bindings:
+        return {"super"}
+    statements = tree.body if isinstance(tree, ast.Module) else []
+    own = (x.name for x in statements if isinstance(x, ast.FunctionDef) and not x.decorator_list)
+    return (_BUILTINS - bindings.keys()) | {name for name in own if bindings[name] == 1}
+
+
+def _name_bound_by(node: ast.AST) -> str | None:
     if isinstance(node, ast.Name):
         return None if isinstance(node.ctx, ast.Load) else node.id
+    if isinstance(node, ast.alias):
+        return _bound_name(node)
     return node.arg if isinstance(node, ast.arg) else getattr(node, "name", None)
 
 
@@ -118,9 +130,10 @@ def _variables_in(call: ast.Call) -> _Guard:
         if not isinstance(part, _ARITHMETIC) or part.lineno != call.func.end_lineno:
             return None  # A debugger would see another line being visited twice.
         parts += (child for child in _children(part) if isinstance(child, ast.expr))
-    return list({part.id: part for part in reversed(parts) if isinstance(part, ast.Name)}.values())[
-        ::-1
-    ]
+    first_uses: dict[str, ast.Name] = {}
+    for name in (part for part in parts if isinstance(part, ast.Name)):
+        first_uses.setdefault(name.id, name)
+    return list(first_uses.values())
 
 
 def _last_line_of(attribute: ast.Attribute) -> ast.AST:

@@ -46,7 +46,7 @@ class Buffer(ABC):
         """Copy bytes to main memory."""
         into[...] = self.on_host().memory[start : start + into.size]
 
-    def export(self) -> NDArray[Any]:
+    def export(self, dtype: np.dtype[Any]) -> NDArray[Any]:
         """Return `memory` for views that leave the library. They make the buffer shared."""
         raise BufferError("these bytes are not in main memory")
 

@@ -103,10 +103,10 @@ class HostBuffer(Buffer):
         """Return the elements that a view stands for."""
         return views.moved(view, self.memory, views.offset(view))
 
-    def export(self) -> NDArray[Any]:
+    def export(self, dtype: np.dtype[Any]) -> NDArray[Any]:
         """Return the bytes for views that leave the library. They make the buffer shared."""
         origin = None if self._exported is None else self._exported()
         if origin is None:
-            origin = np.asarray(self._bytes)
+            origin = np.asarray(views.Elements(self._bytes, dtype))
             self._exported = weakref.ref(origin)
         return origin
