@@ -175,7 +175,7 @@ def test_unusual_source_compiles(tmp_path):
         def dead(x):
             if False:
                 print([v for v in x])
-            return x
+            return x, (lambda: -1)(), (lambda: __debug__)(), (lambda: (*"ab", 2))()
         print(dead(1), Base().call(), (-1).bit_length(), f"{{len('ab')=}}")
         print(numpy.linalg.norm(np.ones(4)))
         print({" + ".join(["abs(1)"] * 900)})

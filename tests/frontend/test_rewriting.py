@@ -17,7 +17,7 @@ def test_the_cache_format_changes_with_the_rewriting():
     rewriting.import_drop_in(tree)
     rewriting.add_sites(tree)
     stored = DATA / f"rewritten-{compiling.FORMAT_VERSION}.txt"
-    assert ast.dump(tree) == ast.dump(ast.parse(stored.read_text()))
+    assert ast.dump(ast.parse(ast.unparse(tree))) == ast.dump(ast.parse(stored.read_text()))
 
 
 @pytest.mark.parametrize("module", ["argparse", "dataclasses", "typing", "asyncio/tasks"])

@@ -105,13 +105,9 @@ Py_NO_INLINE static PyObject *apply(Site *site, PyObject *const *args, Py_ssize_
     return result;
 }
 
-/* The interpreter has a quick way to call such a method, and none for an operator or `__call__`.
- * The commonest cases end here, where no register has to be saved. */
-static PyObject *site_apply(PyObject *self, PyObject *const *args, Py_ssize_t count)
+/* The commonest cases end here, where no register has to be saved. */
+static inline PyObject *apply_quickly(Site *site, PyObject *const *args, Py_ssize_t count)
 {
-    if (count == 0)
-        return PyErr_Format(PyExc_TypeError, "a site is applied to a value");
-    Site *site = (Site *)self;
     PyObject *value = args[0];
     if (site->role == RESULT ? !crossings_under_way || is_scalar(value)
                              : site->version && site->version == Py_TYPE(value)->tp_version_tag)
@@ -122,6 +118,20 @@ static PyObject *site_apply(PyObject *self, PyObject *const *args, Py_ssize_t co
         if (!is_scalar(args[i]))
             return apply(site, args, count);
     return Py_NewRef(value);
+}
+
+/* Indexing is the quickest way for bytecode to reach C with one value. */
+static PyObject *site_index(PyObject *self, PyObject *value)
+{
+    return apply_quickly((Site *)self, &value, 1);
+}
+
+/* With several it is a method of this kind, for which `__call__` would be too general. */
+static PyObject *site_guard(PyObject *self, PyObject *const *args, Py_ssize_t count)
+{
+    if (count == 0)
+        return PyErr_Format(PyExc_TypeError, "a site is applied to a value");
+    return apply_quickly((Site *)self, args, count);
 }
 
 static PyObject *site_new(PyTypeObject *type, PyObject *args, PyObject *options)
@@ -145,8 +155,9 @@ static void site_dealloc(Site *self)
     Py_TYPE(self)->tp_free(self);
 }
 
+static PyMappingMethods mapping = {.mp_subscript = site_index};
 static PyMethodDef methods[] = {
-    {"apply", (PyCFunction)(void (*)(void))site_apply, METH_FASTCALL, NULL},
+    {"guard", (PyCFunction)(void (*)(void))site_guard, METH_FASTCALL, NULL},
     {NULL},
 };
 static PyMemberDef members[] = {
@@ -163,6 +174,7 @@ PyTypeObject SiteType = {
     .tp_flags = Py_TPFLAGS_DEFAULT,
     .tp_new = site_new,
     .tp_dealloc = (destructor)site_dealloc,
+    .tp_as_mapping = &mapping,
     .tp_methods = methods,
     .tp_members = members,
 };

@@ -53,12 +53,12 @@ def accelerate(function: Any = None, /, *, device: str = "auto") -> Any:
     if not callable(function):
         raise TypeError(f"accelerate decorates a function, not {function!r}; name the device=")
 
-    calls, site = Accelerated(function, target), new_site(Role.CALLEE).apply
+    calls, site = Accelerated(function, target), new_site(Role.CALLEE)
 
     @wraps(function)
     def accelerated(*args: object, **kwargs: object) -> Any:
         with calls.call((*args, *kwargs.values())) as step:
-            step.outcome[0] = site(function)(
+            step.outcome[0] = site[function](
                 *step.lent[: len(args)], **dict(zip(kwargs, step.lent[len(args) :], strict=False))
             )
         return step.outcome[0]

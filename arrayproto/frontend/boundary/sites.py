@@ -1,8 +1,8 @@
 """The constants through which rewritten code passes whatever it is about to call.
 
-``site(f)`` is ``f`` itself unless the call crosses the boundary. ``native/sites.c`` does the same
+``site[f]`` is ``f`` itself unless the call crosses the boundary. ``native/sites.c`` does the same
 as this module, but faster, and without a frame between the caller and the library. A *guarded* site
-is also shown the variables that the arguments come from, as in ``site(f, i)(i + 1)``.
+is also shown the variables that the arguments come from, as in ``guard(f, i)(i + 1)``.
 """
 
 import copyreg
@@ -28,10 +28,10 @@ if TYPE_CHECKING:
 class Role(IntEnum):
     """What a site is applied to."""
 
-    CALLEE = 0  # site(f)(x)
-    METHOD = 1  # site(owner).name(x)
-    CONTAINER = 2  # site(container)[key], where the name is that of the special method
-    RESULT = 3  # return site(value)
+    CALLEE = 0  # site[f](x)
+    METHOD = 1  # site[owner].name(x)
+    CONTAINER = 2  # site[container][key], where the name is that of the special method
+    RESULT = 3  # return site[value]
 
 
 # Sites do nothing while this is empty. It has an entry for each accelerated call under way, in any
@@ -123,7 +123,10 @@ class _Site:
     def __init__(self, role: int, name: str, is_guarded: bool, /) -> None:
         self.role, self.name, self.is_guarded = role, name, is_guarded
 
-    def apply(self, value: Any, /, *variables: object) -> Any:
+    def guard(self, value: object, /, *variables: object) -> Any:
+        return self[value]
+
+    def __getitem__(self, value: Any, /) -> Any:
         if not OPENERS:
             return value
         if self.role == Role.CALLEE:
@@ -148,8 +151,8 @@ def new_site(role: int, name: str = "", is_guarded: bool = False) -> Any:
 
 
 def is_site(constant: object) -> bool:
-    """Tell whether a constant in some code is the method through which that applies a site."""
-    return type(getattr(constant, "__self__", None)) is _KIND
+    """Tell whether a constant in some code is a site, or the guard of one."""
+    return type(getattr(constant, "__self__", constant)) is _KIND
 
 
 # cloudpickle copies a function with its constants.

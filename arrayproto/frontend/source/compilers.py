@@ -21,9 +21,17 @@ def _show_numba(original_of: Callable[[CodeType], CodeType], bytecode: Any) -> N
     bytecode.get_code_object = get_original
 
 
-def no_site(value: object, *variables: object) -> object:
-    """Stand for a site while ``torch.compile`` traces a function."""
-    return value
+class _NoSite:
+    """Stands for a site or its guard while ``torch.compile`` traces a function."""
+
+    def __call__(self, value: object, *variables: object) -> object:
+        return value
+
+    def __getitem__(self, value: object) -> object:
+        return value
+
+
+NO_SITE = _NoSite()
 
 
 def _show_dynamo(tracing: Any) -> None:
@@ -34,8 +42,8 @@ def _show_dynamo(tracing: Any) -> None:
         if not is_site(instruction.argval):
             return load_constant(tracer, instruction)
         sources = sys.modules["torch._dynamo.source"]
-        source = sources.AttrSource(tracer.import_source(__name__), no_site.__name__)
-        return tracing.VariableTracker.build(tracer, no_site, source)
+        source = sources.AttrSource(tracer.import_source(__name__), "NO_SITE")
+        return tracing.VariableTracker.build(tracer, NO_SITE, source)
 
     tracing.InstructionTranslatorBase._load_const = load
 

@@ -13,7 +13,7 @@ from arrayproto.frontend.source.rewriting import PLACEHOLDER, add_sites, import_
 # It is in the names of cached files. Raise it whenever the same source would give other code.
 FORMAT_VERSION = 1
 
-_ORIGINAL = f"{PLACEHOLDER}original"
+_ORIGINAL = f"{PLACEHOLDER} original"
 
 
 def nested_in(code: CodeType) -> list[CodeType]:
@@ -63,9 +63,12 @@ def linked(code: CodeType) -> CodeType:
     def link(constant: object) -> object:
         if isinstance(constant, CodeType):
             return linked(constant)
-        if isinstance(constant, str) and constant.startswith(PLACEHOLDER):
-            role, name, is_guarded, _ = constant.removeprefix(PLACEHOLDER).split(" ")
-            return new_site(int(role), name, bool(is_guarded)).apply
+        if type(constant) is frozenset and len(constant) == 1:
+            marker, *fields = str(*constant).split(" ")
+            if marker == PLACEHOLDER:
+                role, name, guard, _ = fields
+                site = new_site(int(role), name, is_guarded=bool(guard))
+                return site.guard if guard == "variables" else site
         return constant
 
     return code.replace(co_consts=tuple(map(link, code.co_consts)))

@@ -15,8 +15,9 @@ from arrayproto.numpy._modules import OUR_OWN
 
 _Guard = list[ast.Name] | None
 
-# A syntax tree cannot hold a site, so it has a string that starts like this in its place.
-PLACEHOLDER = "\0arrayproto "
+# A syntax tree cannot hold a site. In its place is a set with one string, which starts with this
+# word. Unlike the string alone, the compiler cannot index that and so fold it away.
+PLACEHOLDER = "\0arrayproto"
 
 _LITERALS = ast.Constant, ast.JoinedStr
 _NESTED_SCOPES = ast.Lambda, ast.GeneratorExp, ast.ListComp, ast.DictComp, ast.SetComp
@@ -26,6 +27,9 @@ _ARITHMETIC = ast.Name, ast.Constant, ast.BinOp, ast.UnaryOp, ast.Tuple, ast.Lis
 
 # The exception cannot read an array on a device.
 _BUILTINS = vars(builtins).keys() - {"bytearray"}
+
+# A guard costs a little, and gains only where a call crosses.
+_RARELY_CROSS = "np", "numpy"
 
 # A program may read these as text.
 _ANNOTATIONS = "annotation", "returns"
@@ -92,9 +96,12 @@ def _through_site(
     """Return an expression that applies a new site. It is guarded unless `variables` is None."""
     # The compiler merges equal constants, so the position sets each site apart.
     place = f"{operand.lineno}:{operand.end_lineno}:{operand.end_col_offset}"
-    text = f"{PLACEHOLDER}{role:d} {name} {'' if variables is None else 'guarded'} {place}"
-    site = ast.copy_location(ast.Constant(text), _first_part_of(operand))
-    return ast.copy_location(ast.Call(site, [operand, *(variables or ())], []), beside)
+    guard = "" if variables is None else "variables" if variables else "constants"
+    placeholder: Any = frozenset([f"{PLACEHOLDER} {role:d} {name} {guard} {place}"])
+    site = ast.copy_location(ast.Constant(placeholder), _first_part_of(operand))
+    if variables:
+        return ast.copy_location(ast.Call(site, [operand, *variables], []), beside)
+    return ast.copy_location(ast.Subscript(site, operand, ast.Load()), beside)
 
 
 def _first_part_of(node: ast.AST) -> ast.AST:
@@ -108,7 +115,9 @@ def _first_part_of(node: ast.AST) -> ast.AST:
 
 
 def _add_to_call(call: ast.Call, modules: set[str]) -> None:
-    callee, variables = call.func, _variables_in(call)
+    callee = call.func
+    is_likely_to_stay = getattr(_first_part_of(callee), "id", None) in _RARELY_CROSS
+    variables = None if is_likely_to_stay else _variables_in(call)
     if isinstance(callee, _NEVER_A_LIBRARY):
         return
     if not isinstance(callee, ast.Attribute):
