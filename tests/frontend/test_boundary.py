@@ -78,7 +78,7 @@ def is_ndarray(x):
     return isinstance(x, np.ndarray), x.__class__ is np.ndarray
 
 def double_in_place(x):
-    np.asarray(x)[...] *= 2
+    np.asarray_chkfinite(x)[...] *= 2
 
 class Store:
     def __init__(self, x=None):

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from arrayproto.common.callers import is_installed, users_line
+from arrayproto.common.callers import is_installed, package_of, users_line
 from arrayproto.common.hooks import Cause
 from arrayproto.common.libraries import Needs, needs_in
 from arrayproto.core.handle import Handle
@@ -75,9 +75,11 @@ class Buffers(Handle):
 
 def is_for_a_library(caller: FrameType) -> bool:
     """Tell whether a library asks for an ndarray. A compiled one has no frame of its own."""
-    if is_installed(caller.f_code.co_filename):
-        return bool(needs_in(caller.f_globals) & Needs.NDARRAYS)
-    return not any(name.endswith(("array", "array__")) for name in caller.f_code.co_names)
+    if not is_installed(caller.f_code.co_filename):
+        return not any(name.endswith(("array", "array__")) for name in caller.f_code.co_names)
+    while package_of(caller) == "numpy" and not needs_in(caller.f_globals) and caller.f_back:
+        caller = caller.f_back  # It is a helper such as `asarray_chkfinite`.
+    return Needs.NDARRAYS in needs_in(caller.f_globals)
 
 
 def watched(copy: NDArray[Any], original: str) -> NDArray[Any]:

@@ -2,6 +2,7 @@
 
 import builtins
 import errno
+import linecache
 import os
 import runpy
 import sys
@@ -129,6 +130,8 @@ def run_module(name: str, arguments: list[str]) -> int:
 def run_command(source: str, arguments: list[str]) -> int:
     """Do as ``python -c`` does, and return the exit code."""
     folder = None if sys.flags.safe_path else ""
+    if sys.version_info >= (3, 13):  # From then on, a traceback shows the lines of a command.
+        linecache.cache["<string>"] = len(source), None, source.splitlines(True), "<string>"
     return _run(["-c", *arguments], folder, lambda: _run_source(source, "<string>"))
 
 
