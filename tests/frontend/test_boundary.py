@@ -20,7 +20,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 from scipy import integrate, ndimage, sparse
-from support import HAS_BUFFERS, N, assert_same, elsewhere, kernel_count
+from support import HAS_BUFFERS, N, assert_same, elsewhere, kernel_count, require_gpu
 
 import arrayproto as ap
 from arrayproto.common import compiled
@@ -473,3 +473,17 @@ def test_an_address_shares_the_memory_for_good(size):
 def test_comparing_flat_on_a_device():
     x = ap.wrap(np.eye(2), elsewhere())
     assert ((x.flat == 1).tolist(), (x.flat < 1).tolist()) == ([1, 0, 0, 1], [0, 1, 1, 0])
+
+
+def test_cupy_still_shares_the_memory_of_a_gpu():
+    require_gpu()
+    import cupy
+
+    @ap.accelerate(device="cuda")
+    def program(x):
+        y = x * 2
+        cupy.from_dlpack(y)[0] = cupy.asarray(y)[1] = 7
+        return y[:3], ndimage.gaussian_filter(x, 1).device
+
+    values, device = program(np.ones(N))
+    assert (values.tolist(), device) == ([7, 7, 2], "cuda:0")
