@@ -257,11 +257,11 @@ def test_memory_that_another_thread_is_exporting_is_not_taken_for_private(monkey
     whole = ap.wrap(np.ones(100 * SIZE), "cpu")
     x, export = whole[:SIZE], HostBuffer.export
 
-    def export_late(buffer):
+    def export_late(buffer, dtype):
         thread = threading.Thread(target=lambda: (x * 2)[0])
         thread.start()
         thread.join()
-        return export(buffer)
+        return export(buffer, dtype)
 
     monkeypatch.setattr(HostBuffer, "export", export_late)
     alias = np.asarray(whole)

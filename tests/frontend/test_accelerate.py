@@ -80,6 +80,7 @@ def test_an_argument_that_the_function_also_names():
     assert program(data)[0] == 2
 
 
+@pytest.mark.filterwarnings("ignore:.*accelerated nothing")
 def test_nested_calls_go_on_fusing():
     inner = ap.accelerate(lambda x: x * 2)
     assert ap.accelerate(lambda x: kernel_count(inner(x)))(np.ones(N)) == 1
