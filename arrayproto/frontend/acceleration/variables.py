@@ -1,6 +1,5 @@
 """The globals and closure cells that a function can reach, also through the user's other code."""
 
-import builtins
 import dis
 from collections.abc import Iterable
 from functools import lru_cache
@@ -10,6 +9,8 @@ from typing import Any, NamedTuple
 from arrayproto.frontend.source.compiling import all_in
 from arrayproto.frontend.source.functions import functions_in, is_users
 from arrayproto.frontend.substitution import Places
+
+_STORES = frozenset([dis.opmap["STORE_ATTR"], dis.opmap["STORE_GLOBAL"]])
 
 
 class Fields:
@@ -65,12 +66,13 @@ class Variables(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def _names_in(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
-    """Return the globals that some code uses, and its `Variables.names`."""
+    """Return the `Variables.names` of some code, and the globals that it assigns."""
     parts = list(all_in(code))
-    steps = [step for part in parts for step in dis.get_instructions(part)]
-    used = frozenset(step.argval for step in steps if step.opname.endswith(("_GLOBAL", "_NAME")))
-    assigned = (f"{step.argval}=" for step in steps if step.opname == "STORE_ATTR")
-    return used, frozenset([*assigned, *(name for part in parts for name in part.co_names)])
+    storing = (part for part in parts if not _STORES.isdisjoint(part.co_code[::2]))
+    stores = [x for part in storing for x in dis.get_instructions(part) if x.opcode in _STORES]
+    names = [name for part in parts for name in part.co_names]
+    names += (f"{store.argval}=" for store in stores if store.opname == "STORE_ATTR")
+    return frozenset(names), frozenset(x.argval for x in stores if x.opname == "STORE_GLOBAL")
 
 
 def cells_of(function: FunctionType) -> list[Places]:
@@ -100,7 +102,8 @@ def _variables_of(callables: Iterable[object], classes: Iterable[type]) -> Varia
     functions = dict.fromkeys(found for each in callables for found in functions_in(each))
     waiting, variables = list(functions), Variables([], [], set())
     for function in waiting:
-        used, names = _names_in(function.__code__)
+        names, assigned = _names_in(function.__code__)
+        used = (names & function.__globals__.keys()) | assigned
         variables.names.update(names)
         defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
         places: list[Places] = [(function.__globals__, used), (defaults, range(len(defaults)))]
@@ -150,6 +153,4 @@ def _may_hold_data(holder: Any, key: Any, function: FunctionType) -> bool:
             callable(value) or isinstance(value, ModuleType) or hasattr(type(value), "__get__")
         )
         return is_object or not is_code
-    # It has yet to be assigned, unless it is a builtin or the attribute of something else.
-    is_global = holder is function.__globals__ and not hasattr(builtins, key)
-    return is_global or isinstance(holder, Fields)
+    return holder is function.__globals__ or isinstance(holder, Fields)  # It is yet to be assigned.

@@ -31,8 +31,8 @@ _BUILTINS = vars(builtins).keys() - {"bytearray"}
 # A guard costs a little, and gains only where a call crosses.
 _RARELY_CROSS = "np", "numpy"
 
-# A program may read these as text.
-_ANNOTATIONS = "annotation", "returns"
+# A program may read annotations as text. The other fields hold no expression.
+_PASSED_OVER = frozenset(["annotation", "returns", "ctx", "op", "ops", "id", "attr"])
 
 
 def add_sites(tree: ast.AST) -> None:
@@ -42,7 +42,7 @@ def add_sites(tree: ast.AST) -> None:
     for node, counters in nodes:
         if isinstance(node, ast.For) and _is_call_of(node.iter, "range"):
             counters |= {getattr(node.target, "id", "")}
-        nodes += ((child, counters) for child in _children(node))
+        nodes += [(child, counters) for child in _children(node)]
     modules = {_bound_name(node) for node, _ in nodes if isinstance(node, ast.alias)}
     plain_calls = _surely_not_libraries(tree, [node for node, _ in nodes])
     for node, counters in nodes:
@@ -79,11 +79,13 @@ def _bound_name(alias: ast.alias) -> str:
     return alias.asname or alias.name.partition(".")[0]
 
 
-def _children(node: ast.AST) -> Iterator[ast.AST]:
-    for name, field in ast.iter_fields(node):
-        if name not in _ANNOTATIONS:
-            items = field if isinstance(field, list) else [field]
-            yield from (item for item in items if isinstance(item, ast.AST))
+def _children(node: ast.AST) -> list[ast.AST]:
+    children: list[object] = []
+    for name in node._fields:
+        if name not in _PASSED_OVER:
+            field = getattr(node, name, None)
+            children += field if type(field) is list else [field]
+    return [child for child in children if isinstance(child, ast.AST)]
 
 
 def _is_call_of(node: ast.AST, name: str) -> bool:
@@ -183,10 +185,12 @@ def import_drop_in(tree: ast.AST) -> None:
 
     The first still runs, so that submodules load and errors are Python's own.
     """
-    for node in ast.walk(tree):
-        for name in ("body", "orelse", "finalbody"):
+    nodes = [tree]
+    for node in nodes:
+        for name in ("body", "orelse", "finalbody", "handlers", "cases"):
             block: Any = getattr(node, name, None)
             if isinstance(block, list):
+                nodes += block
                 block[:] = [new for old in block for new in (old, *_drop_in_imports(old))]
 
 
