@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from operator import is_
 from typing import Any
 
+from arrayproto.common.objects import attributes_of, is_a
 from arrayproto.core.fallback import SCALARS
 
 # Something that takes ``holder[key]`` and ``holder[key] = value``, and the keys to look at.
@@ -14,32 +15,31 @@ Places = tuple[Any, Iterable[Any]]
 Replacements = dict[int, tuple[object, object]]
 
 _EMPTY = object()
+_DEEPEST_TUPLE = 32  # A linked list of them could exhaust the stack.
 
 LEAVES = SCALARS | {str, bytes, type(None), slice, range}
 
 
 def places_in_container(value: object) -> list[Places]:
     """Return the places of a list, a deque or a dict, and none for anything else."""
-    if isinstance(value, dict):
+    if is_a(value, dict):
         return [] if LEAVES.issuperset(map(type, dict.values(value))) else [(value, list(value))]
-    if isinstance(value, list | deque) and not LEAVES.issuperset(map(type, value)):
+    if is_a(value, list | deque) and not LEAVES.issuperset(map(type, value)):
         return [(value, range(len(value)))]
     return []
 
 
 def item_in(holder: Any, key: object) -> object:
     """Return what a place holds, or raise LookupError. A container's subclass has no say in it."""
-    if not isinstance(holder, dict):
-        return list.__getitem__(holder, key) if isinstance(holder, list) else holder[key]  # type: ignore[call-overload]
+    if not is_a(holder, dict):
+        return list.__getitem__(holder, key) if is_a(holder, list) else holder[key]  # type: ignore[call-overload]
     if (item := dict.get(holder, key, _EMPTY)) is _EMPTY:
         raise KeyError(key)
     return item
 
 
 def _put(holder: Any, key: object, item: object) -> None:
-    kind: Any = (
-        dict if isinstance(holder, dict) else list if isinstance(holder, list) else type(holder)
-    )
+    kind: Any = dict if is_a(holder, dict) else list if is_a(holder, list) else type(holder)
     kind.__setitem__(holder, key, item)
 
 
@@ -71,6 +71,7 @@ class Substitution:
     ) -> None:
         self._convert, self._places_in = convert, places_in
         self._waiting: deque[Places] = deque()
+        self._depth = 0
         self.done: Replacements = dict(known or ())
         self.changed: dict[int, tuple[Any, list[Any]]] = {}
 
@@ -103,7 +104,7 @@ class Substitution:
         if type(value) in LEAVES:
             return value
         if id(value) not in self.done:
-            if isinstance(value, tuple):
+            if is_a(value, tuple):
                 new = self._rebuilt(value)
             else:
                 new = value if self._convert is None else self._convert(value)
@@ -113,13 +114,17 @@ class Substitution:
         return self.done[id(value)][1]
 
     def _rebuilt(self, items: tuple[object, ...]) -> object:
-        new, kind = list(map(self._replacement, items)), type(items)
-        if all(map(is_, new, items)):
+        if self._depth >= _DEEPEST_TUPLE:
+            return items
+        old, kind = list(tuple.__iter__(items)), type(items)
+        self._depth += 1
+        new = list(map(self._replacement, old))
+        self._depth -= 1
+        if all(map(is_, new, old)):
             return items
         try:
             rebuilt = tuple.__new__(kind, new)
         except TypeError:  # An extension's tuple cannot be made this way.
             return items
-        if kind.__dictoffset__:
-            vars(rebuilt).update(vars(items))
+        attributes_of(rebuilt).update(attributes_of(items))
         return rebuilt

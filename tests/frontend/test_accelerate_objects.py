@@ -5,10 +5,12 @@ import dataclasses
 import pickle
 import sys
 import warnings
+import weakref
 from collections import OrderedDict, UserDict, defaultdict, deque
 from concurrent.futures import ThreadPoolExecutor
 from queue import Queue
 from types import MappingProxyType, SimpleNamespace
+from unittest import mock
 
 import joblib
 import numpy as np
@@ -193,6 +195,81 @@ def test_a_stored_view_stays_one(way):
     split(state := State(np.ones(size)))
     state.part[:] = 0
     assert state.whole[:3].tolist() == [0, 0, 2]
+
+
+@pytest.mark.filterwarnings("ignore:.*accelerated nothing")
+def test_a_second_name_in_code_that_is_found_only_at_run_time(way):
+    accelerate, size = way
+    u, hook = np.ones(size), lambda: 0
+
+    class Solver:
+        @accelerate
+        def by_name(self):
+            self.u *= 2
+            return getattr(self, "pe" + "ek")()
+
+        @accelerate
+        def by_hook(self):
+            self.u *= 2
+            return hook()
+
+        def peek(self):
+            return u[0]
+
+    solver = Solver()
+    solver.u = u
+    seen = [solver.by_name(), solver.by_hook()]
+    hook = lambda: u[0]  # noqa: E731
+    assert [*seen, solver.by_hook()] == [2, 0, 8]
+
+
+def test_a_method_may_store_a_tracked_array():
+    class Solver:
+        @ap.accelerate
+        def step(self, rate):
+            self.u = self.u * rate
+
+    def loss(rate):
+        solver = Solver()
+        solver.u = np.full(3, 2.0)
+        solver.step(rate)
+        return solver.u.sum()
+
+    assert ap.grad(loss)(np.ones(1)).tolist() == [6]
+
+
+def test_proxies_and_mocks_are_left_alone(way):
+    accelerate, size = way
+    table, chain = OrderedDict(), None
+    for number in range(2000):
+        chain = number, chain
+    odd = weakref.proxy(table), weakref.proxy(OrderedDict()), mock.Mock(spec=list), chain
+    state = SimpleNamespace(u=np.ones(size), odd=odd)
+    assert accelerate(lambda state: state.u * 2)(state)[0] == 2
+    assert state.odd is odd
+
+
+@pytest.mark.skipif(not compiled.IS_ON, reason="only the compiled core counts its arrays")
+def test_a_wide_search_passes_over_the_arrays_of_earlier_calls():
+    inbox = Queue()
+    inbox.put(ap.accelerate(lambda x: x * 2)(ap.wrap([1.0])))
+    ap.accelerate(lambda x, inbox: inbox.put(x * 2))(np.ones(1), inbox)
+    assert [type(inbox.get()) for _ in range(2)] == [ap.AutoDevice, np.ndarray]
+
+
+def test_it_may_stand_above_staticmethod_and_classmethod():
+    class Tools:
+        @ap.accelerate
+        @staticmethod
+        def double(x):
+            return x * 2
+
+        @ap.accelerate
+        @classmethod
+        def triple(cls, x):
+            return cls.double(x) + x
+
+    assert Tools().triple(Tools().double(np.ones(1))).tolist() == [6]
 
 
 def test_the_subclass_of_a_container_has_no_say(way):

@@ -40,8 +40,8 @@ static PyObject *flush(PyObject *module, PyObject *unused)
 }
 
 static PyMethodDef functions[] = {
-    {"count_from_calls", count_from_calls, METH_NOARGS,
-     "Return how many arrays are alive that were made while the boundary was open."},
+    {"census", census, METH_NOARGS,
+     "Return how many arrays were made while the boundary was open, and how many still live."},
     {"flush", flush, METH_NOARGS, "Run the operations on the tape."},
     {"forget_workers", forget_workers, METH_NOARGS, "Start new threads from now on."},
     {"link", (PyCFunction)(void (*)(void))link_python, METH_VARARGS | METH_KEYWORDS,

@@ -121,7 +121,7 @@ typedef struct {
     PyObject *view, *storage, *backend, *base, *rounding, *stored, *track, *weak_references;
     int place_on_tape; /* It counts from one, and is zero once the array has its values. */
     bool is_private;   /* Only this array and its views can reach the memory that it owns. */
-    bool is_from_a_call; /* It was made while the boundary was open, as in an accelerated call. */
+    Py_ssize_t serial; /* It counts from one if the array was made while the boundary was open. */
 } Array;
 
 extern PyTypeObject *SlotsType, *ArrayType;
@@ -129,7 +129,7 @@ extern PyType_Spec slots_spec;
 void slots_dealloc(PyObject *self);
 int slots_traverse(PyObject *self, visitproc visit, void *arg);
 int slots_clear(PyObject *self);
-PyObject *count_from_calls(PyObject *module, PyObject *unused);
+PyObject *census(PyObject *module, PyObject *unused);
 PyObject *new_array(PyObject *module, PyObject *const *args, Py_ssize_t count);
 
 /* These two take over the reference to `view`, and pass a NULL on. */

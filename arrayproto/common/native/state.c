@@ -4,12 +4,12 @@
 
 PyTypeObject *SlotsType;
 
-/* `accelerate` tells from this count whether it has missed a wrapper. */
-static Py_ssize_t alive_from_calls;
+/* `accelerate` tells from these counts whether it has missed a wrapper. */
+static Py_ssize_t made_in_calls, alive_from_calls;
 
-PyObject *count_from_calls(PyObject *module, PyObject *unused)
+PyObject *census(PyObject *module, PyObject *unused)
 {
-    return PyLong_FromSsize_t(alive_from_calls);
+    return Py_BuildValue("nn", made_in_calls, alive_from_calls);
 }
 
 #define FIELDS(X) X(view) X(storage) X(backend) X(base) X(rounding) X(stored) X(track)
@@ -42,7 +42,7 @@ void slots_dealloc(PyObject *self)
     if (((Array *)self)->weak_references)
         PyObject_ClearWeakRefs(self);
     slots_clear(self);
-    alive_from_calls -= ((Array *)self)->is_from_a_call;
+    alive_from_calls -= ((Array *)self)->serial != 0;
     type->tp_free(self);
     Py_DECREF(type);
 }
@@ -66,8 +66,10 @@ static PyObject *assemble(PyTypeObject *type, PyObject *backend, PyObject *view,
     array->storage = storage;
     array->backend = backend;
     array->base = base;
-    array->is_from_a_call = linked.openers && PyList_GET_SIZE(linked.openers);
-    alive_from_calls += array->is_from_a_call;
+    if (linked.openers && PyList_GET_SIZE(linked.openers)) {
+        array->serial = ++made_in_calls;
+        alive_from_calls++;
+    }
     return (PyObject *)array;
 }
 
@@ -129,7 +131,7 @@ static PyGetSetDef guarded_fields[] = {
 static PyMemberDef members[] = {
 #define MEMBER(field) {"_" #field, T_OBJECT_EX, offsetof(Array, field), 0, NULL},
     MEMBER(storage) MEMBER(backend) MEMBER(rounding) MEMBER(stored) MEMBER(track)
-    {"_is_from_a_call", T_BOOL, offsetof(Array, is_from_a_call), READONLY, NULL},
+    {"_serial", T_PYSSIZET, offsetof(Array, serial), READONLY, NULL},
     {"__weaklistoffset__", T_PYSSIZET, offsetof(Array, weak_references), READONLY, NULL},
     {NULL},
 };

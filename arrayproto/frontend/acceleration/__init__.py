@@ -50,6 +50,8 @@ def accelerate(function: Any = None, /, *, device: str = "auto") -> Any:
     target = devices.find(device)
     if function is None:
         return partial(accelerate, device=device)
+    if isinstance(function, classmethod | staticmethod):
+        return type(function)(accelerate(function.__func__, device=device))
     if not callable(function):
         raise TypeError(f"accelerate decorates a function, not {function!r}; name the device=")
 

@@ -22,6 +22,7 @@ from typing import Any
 import numpy as np
 
 from arrayproto.backends.api import evaluate
+from arrayproto.common.objects import attributes_of, is_a
 from arrayproto.core import batches, pending
 from arrayproto.core.handle import Slots
 from arrayproto.frontend.acceleration.reach import Reach, places_in, slots_of
@@ -65,7 +66,7 @@ class Cleaning:
         if pending.STORAGES or batches.QUEUE:
             walk = Substitution(places_in=self._reach.places_to_clean)
             walk.go_through(places)
-            found = (value for value, _ in walk.done.values() if isinstance(value, Slots))
+            found = (value for value, _ in walk.done.values() if is_a(value, Slots))
             evaluate([array for array in found if id(array) not in self._reach.wrapped])
 
     def clean(self, places: list[Places], on_loan: set[int]) -> None:
@@ -81,7 +82,7 @@ class Cleaning:
         self._known |= {
             key: pair
             for key, pair in walk.done.items()
-            if pair[0] is not pair[1] or not isinstance(pair[0], Slots)
+            if pair[0] is not pair[1] or not is_a(pair[0], Slots)
         }
 
     def restore(self, places: list[Places]) -> None:
@@ -93,11 +94,16 @@ class Cleaning:
         return Substitution(lambda x: convert_other(self._unwrap(x)), places_in, self._known)(value)
 
 
-def clean_everywhere(places: list[Places], originals: Replacements, unwrap: Convert) -> bool:
-    """Search with no limit, also in other libraries' objects. Tell whether anything was found."""
+def clean_everywhere(
+    places: list[Places], originals: Replacements, unwrap: Convert, since: int
+) -> bool:
+    """Search with no limit for the arrays whose serial numbers are above `since`.
 
-    def convert(value: object) -> object:
-        return unwrap(value) if isinstance(value, Slots) and value._is_from_a_call else value  # type: ignore[attr-defined]
+    That goes into other libraries' objects too. Tell whether anything was found.
+    """
+
+    def convert(value: Any) -> object:
+        return unwrap(value) if is_a(value, Slots) and value._serial > since else value  # type: ignore[attr-defined]
 
     walk = Substitution(convert, _all_places_in, originals)
     walk.go_through(places)
@@ -121,7 +127,7 @@ def _all_places_in(value: Any) -> list[Places]:
     if kind in (list, dict):
         return places_in(value)
     places = [*places_in(value), (Fields(value), slots_of(kind))]
-    places += places_in(vars(value)) if kind.__dictoffset__ else []
+    places += places_in(attributes_of(value))
     # What only the collector can see cannot be assigned, but may be a list or a dict that can.
-    inner = [part for part in gc.get_referents(value) if not isinstance(part, Slots)]
+    inner = [part for part in gc.get_referents(value) if not is_a(part, Slots)]
     return [*places, (inner, range(len(inner)))]

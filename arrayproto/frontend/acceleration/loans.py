@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from arrayproto.backends.interface.array import Array
 from arrayproto.common import devices
-from arrayproto.core.handle import Handle, Slots, storage_of, view_of
+from arrayproto.common.objects import is_a
+from arrayproto.core.handle import Handle, Proxy, storage_of, view_of
 from arrayproto.core.storage import Storage
 from arrayproto.frontend.acceleration.cleaning import Cleaning, Convert, clean_everywhere
 from arrayproto.frontend.acceleration.reach import Reach, Stage
@@ -65,7 +66,7 @@ class Loan:
         self, device: devices.Device, arguments: tuple[object, ...], finder: VariablesFinder
     ) -> None:
         self.device, self._arguments, self._find_variables = device, arguments, finder
-        self.variables = finder([])
+        self.variables = finder([], must_be_current=False)
         self.wrappers: dict[int, tuple[NDArray[Any], Array]] = {}
         self.has_attributes = self.has_met_wrapped = self.has_met_large_plain = False
         self._prototype, self._survey = devices.prototype(device.name), _NO_SURVEY
@@ -148,7 +149,7 @@ class Loan:
 
         `convert_other` sees whatever the result holds besides wrappers.
         """
-        is_simple = type(result) in LEAVES or isinstance(result, Handle)
+        is_simple = type(result) in LEAVES or is_a(result, Handle)
         if is_simple and self._survey is _NO_SURVEY and self._has_simple_variables():
             originals = [plain for plain, wrapper in self.wrappers.values() if wrapper is result]
             return originals[0] if originals else self._unwrap(result)
@@ -177,7 +178,7 @@ class Loan:
         return {id(wrapper): (wrapper, plain) for plain, wrapper in self.wrappers.values()}
 
     def _unwrap(self, value: object) -> object:
-        if not isinstance(value, Slots):
+        if not is_a(value, Handle | Proxy):  # A tracked array would lose its gradient.
             return value
         self.has_met_wrapped = True
         return cast(Array, value).to_numpy()
@@ -199,11 +200,11 @@ class Loan:
                 self.wrappers[id(plain)] = plain, wrapper
         return has_its_own
 
-    def clean_everywhere(self, outcome: list[Places]) -> bool:
+    def clean_everywhere(self, outcome: list[Places], since: int) -> bool:
         """Look for wrappers that `close` has missed, and tell whether there were any."""
         callees = list(self.variables.callees)
         places = [*self._roots(), *outcome, (callees, range(len(callees)))]
-        return clean_everywhere(places, self._originals(), self._unwrap)
+        return clean_everywhere(places, self._originals(), self._unwrap, since)
 
 
 class DeviceLoan(Loan):
@@ -260,7 +261,7 @@ class DeviceLoan(Loan):
 
     def _unwrap(self, value: Any) -> Any:
         """Return a copy, or if an ndarray has the same memory already, a view of that."""
-        if isinstance(value, Handle) and (storage := storage_of(value)):
+        if is_a(value, Handle) and (storage := storage_of(value)):
             view = view_of(value)
             for plain, wrapper in (self.wrappers | self._fetched).values():
                 is_alike = plain.flags.forc and plain.strides == wrapper.strides

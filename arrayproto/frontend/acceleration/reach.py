@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from arrayproto.common.objects import attributes_of, is_a
 from arrayproto.core.handle import Handle, Proxy, Slots, view_of
 from arrayproto.frontend.acceleration.variables import Fields, Variables, cells_of
 from arrayproto.frontend.boundary.callees import needs_ndarrays
@@ -65,7 +66,7 @@ def places_in(value: Any) -> list[Places]:
         return places_in_container(list(value))
     places = places_in_container(value)
     if not issubclass(kind, _HOLD_NO_ARRAY) and _is_open(kind):
-        places += places_in_container(vars(value)) if kind.__dictoffset__ else []
+        places += places_in_container(attributes_of(value))
         places += [(Fields(value), slots_of(kind))] if slots_of(kind) else []
     return places
 
@@ -131,7 +132,7 @@ class Reach:
         if id(value) not in self._lendable:
             return []
         places = places_in(value)
-        if names is None or isinstance(value, list | dict | deque) or not is_users(type(value)):
+        if names is None or is_a(value, list | dict | deque) or not is_users(type(value)):
             return places
         return [(holder, [k for k in keys if _name(k) in names]) for holder, keys in places]
 
@@ -139,9 +140,9 @@ class Reach:
         """Return where a call is likely to leave wrappers. In a long container, that is the end."""
         if id(value) not in self._unopened:
             return places_in(value)
-        if not isinstance(value, list | dict | deque):
+        if not is_a(value, list | dict | deque):
             return []
-        keys = value if isinstance(value, dict) else range(len(value))
+        keys = value if is_a(value, dict) else range(len(value))
         added = len(value) - self._unopened[id(value)][1]
         return [(value, list(islice(reversed(keys), max(added, 1))))]
 
@@ -151,7 +152,7 @@ class Reach:
     def _note(self, value: Any) -> object:
         kind = type(value)
         if kind is memoryview:
-            self.others += [value.obj] * isinstance(value.obj, np.ndarray)
+            self.others += [value.obj] * is_a(value.obj, np.ndarray)
         elif issubclass(kind, np.ndarray):
             if kind is not np.ndarray or self._stage is Stage.VARIABLES:
                 self.others.append(value)
@@ -181,16 +182,16 @@ class Reach:
         if length > _LONGEST_CONTAINER or len(self.opened) > _MOST_OBJECTS:
             self._unopened[id(value)], self.has_blind_spot = (value, length), True
             # Its ends show whether the caller keeps wrapped arrays of its own there.
-            items = value.values() if isinstance(value, dict) else value
-            is_ordered = length and not isinstance(value, set | frozenset)
+            items = value.values() if is_a(value, dict) else value
+            is_ordered = length and not is_a(value, set | frozenset)
             for item in (next(iter(items)), next(reversed(items))) if is_ordered else ():
-                if isinstance(item, Slots):
+                if is_a(item, Slots):
                     self._note(item)
             return []
         if not is_container and kind not in (MethodType, MappingProxyType):
             if not _is_open(kind):
                 self.has_blind_spot = True
-                attributes = getattr(value, "__dict__", {}).values()
+                attributes = attributes_of(value).values()
                 self.others += (memory for item in attributes for memory in _memory_of(item))
                 return []
             if self._stage is not Stage.VARIABLES and _is_read_by_a_library(kind):
@@ -221,7 +222,7 @@ def _sole_owners_in(holder: Any, keys: Iterable[Any]) -> Iterable[int]:
 
 def _memory_of(value: object) -> list[NDArray[Any]]:
     """Return the ndarray that lies where an array's values do, or none for anything else."""
-    held = value._held if isinstance(value, Proxy) else value
-    if isinstance(held, Handle):
+    held = value._held if is_a(value, Proxy) else value
+    if is_a(held, Handle):
         return [view_of(held)]
-    return [held] if isinstance(held, np.ndarray) else []
+    return [held] if is_a(held, np.ndarray) else []

@@ -2,7 +2,9 @@
 
 from collections.abc import AsyncGenerator, Callable, Generator
 from functools import partial
+from math import inf
 from threading import get_ident
+from time import perf_counter
 from types import AsyncGeneratorType, CoroutineType, FunctionType, GeneratorType, coroutine
 from typing import Any, Self, TypeVar
 
@@ -21,13 +23,14 @@ _R = TypeVar("_R")
 # Their work happens after the function has returned them.
 _LAZY_ITERATORS = GeneratorType, map, zip, filter, enumerate
 
-# A search everywhere is slow, and stops for good once so many in a row have found nothing.
-_MOST_VAIN_SEARCHES = 3
+# A search everywhere is slow. Those that find nothing may take so long at first, and then a share
+# of the program's time.
+_VAIN_SECONDS, _VAIN_SHARE = 0.1, 0.02
 
 
-def _arrays_from_calls() -> int:
-    """Return how many arrays from accelerated calls are alive. Only the compiled core knows."""
-    return compiled.native.count_from_calls() if compiled.IS_ON else 0
+def _census() -> tuple[int, int]:
+    """Return how many arrays accelerated calls have made, and how many of those are alive."""
+    return compiled.native.census() if compiled.IS_ON else (0, 0)
 
 
 class Accelerated:
@@ -37,7 +40,7 @@ class Accelerated:
         self.function, self._device = function, device
         self._find_variables = VariablesFinder(function)
         self.is_checked = not any(functions_in(function))
-        self.vain_searches = 0 if compiled.IS_ON else _MOST_VAIN_SEARCHES
+        self.next_search = perf_counter() - _VAIN_SECONDS / _VAIN_SHARE if compiled.IS_ON else inf
 
     def call(self, arguments: tuple[object, ...]) -> "Step":
         """Return the context in which to call it."""
@@ -61,7 +64,7 @@ class Step:
     def __init__(self, accelerated: Accelerated, loan: Loan, is_resumed: bool) -> None:
         self._accelerated, self._loan, self._is_resumed = accelerated, loan, is_resumed
         self._is_nested = DEVICE.get() is not None or WHOLE_PROGRAM in OPENERS
-        self._changes, self._count = PROGRESS.changes, _arrays_from_calls()
+        self._changes, (self._made, self._alive) = PROGRESS.changes, _census()
         self._is_lazy = False
         self.lent: tuple[object, ...] = ()
         self.outcome: list[Any] = [None]
@@ -95,16 +98,14 @@ class Step:
             self._warn_if_idle()
         caller_has_its_own = loan.release() or self._is_nested
         has_stray_loans = loan.wrappers and not (self._is_lazy or self._is_resumed)
-        if not caller_has_its_own and (has_stray_loans or _arrays_from_calls() > self._count):
+        if not caller_has_its_own and (has_stray_loans or _census()[1] > self._alive):
             self._search_everywhere(error)
 
     def _search_everywhere(self, error: BaseException | None) -> None:
-        accelerated = self._accelerated
-        if accelerated.vain_searches < _MOST_VAIN_SEARCHES:
-            if self._loan.clean_everywhere([(self.outcome, [0]), ([error], [0])]):
-                accelerated.vain_searches = 0
-            elif error is None:  # A traceback keeps the function's own variables alive.
-                accelerated.vain_searches += 1
+        start = perf_counter()
+        if start >= self._accelerated.next_search:
+            if not self._loan.clean_everywhere([(self.outcome, [0]), ([error], [0])], self._made):
+                self._accelerated.next_search += (perf_counter() - start) / _VAIN_SHARE
             self._loan.release()
 
     def _resumable(self, value: Any) -> object:
@@ -115,7 +116,10 @@ class Step:
         self._is_lazy = True
         if kind is AsyncGeneratorType:
             return _as_async_generator(resume, value)
-        return _as_coroutine(resume(value)) if kind is CoroutineType else resume(value)
+        steps: Any = _as_coroutine(resume(value)) if kind is CoroutineType else resume(value)
+        if kind in (GeneratorType, CoroutineType):
+            steps.__name__, steps.__qualname__ = value.__name__, value.__qualname__
+        return steps
 
     def _warn_if_idle(self) -> None:
         loan = self._loan

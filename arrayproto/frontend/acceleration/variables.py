@@ -3,13 +3,16 @@
 import dis
 from collections.abc import Iterable
 from functools import lru_cache
+from operator import is_
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
+from arrayproto.common.objects import is_a
 from arrayproto.frontend.source.compiling import all_in
 from arrayproto.frontend.source.functions import functions_in, is_users
 from arrayproto.frontend.substitution import Places
 
+_MOST_REMEMBERED = 64
 _STORES = frozenset([dis.opmap["STORE_ATTR"], dis.opmap["STORE_GLOBAL"]])
 
 
@@ -49,15 +52,21 @@ class Variables(NamedTuple):
     ----------
     places : list
         The variables that it reads or assigns, apart from functions, classes and modules.
-    callees : list
-        The values of those others.
+    callees, callee_places : list
+        Those others, and where they were found.
     names : set
         All the names in it. An attribute that it assigns is there once more, followed by "=".
     """
 
     places: list[Places]
     callees: list[object]
+    callee_places: list[Places]
     names: set[str]
+
+    def are_current(self) -> bool:
+        """Tell whether the code would still call the same functions."""
+        found = _values_in(self.callee_places)
+        return len(found) <= len(self.callees) and all(map(is_, found, self.callees))
 
     def values(self) -> list[object]:
         """Return what the places hold now."""
@@ -87,20 +96,23 @@ class VariablesFinder:
         self._function = function
         self._by_classes: dict[frozenset[type], Variables] = {}
 
-    def __call__(self, objects: list[object]) -> Variables:
+    def __call__(self, objects: list[object], must_be_current: bool = True) -> Variables:
         """Return them. They are remembered, unless a callback brings variables of its own."""
-        classes = frozenset(each if isinstance(each, type) else type(each) for each in objects)
+        classes = frozenset(each if is_a(each, type) else type(each) for each in objects)
         if callbacks := [each for each in objects if callable(each) and any(functions_in(each))]:
             return _variables_of([self._function, *callbacks], classes)
-        if classes not in self._by_classes:
-            self._by_classes[classes] = _variables_of([self._function], classes)
-        return self._by_classes[classes]
+        variables = self._by_classes.get(classes)
+        if variables is None or (must_be_current and not variables.are_current()):
+            if len(self._by_classes) >= _MOST_REMEMBERED:
+                self._by_classes.clear()
+            variables = self._by_classes[classes] = _variables_of([self._function], classes)
+        return variables
 
 
 def _variables_of(callables: Iterable[object], classes: Iterable[type]) -> Variables:
     """Follow some functions, those that they name, and the methods of `classes` that they name."""
     functions = dict.fromkeys(found for each in callables for found in functions_in(each))
-    waiting, variables = list(functions), Variables([], [], set())
+    waiting, variables = list(functions), Variables([], [], [], set())
     for function in waiting:
         names, assigned = _names_in(function.__code__)
         used = (names & function.__globals__.keys()) | assigned
@@ -108,11 +120,17 @@ def _variables_of(callables: Iterable[object], classes: Iterable[type]) -> Varia
         defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
         places: list[Places] = [(function.__globals__, used), (defaults, range(len(defaults)))]
         places += cells_of(function)
-        places += [(vars(owner), names) for owner in _values_in(places) if _is_namespace(owner)]
-        for kind in (*classes, *(value for value in _values_in(places) if isinstance(value, type))):
+        places += [
+            (vars(owner), names & vars(owner).keys())
+            for owner in _values_in(places)
+            if _is_namespace(owner)
+        ]
+        for kind in (*classes, *(value for value in _values_in(places) if is_a(value, type))):
             for base in filter(is_users, kind.__mro__):
                 named = [
-                    k for k, member in vars(base).items() if k in names or _is_special(k, member)
+                    k
+                    for k, member in vars(base).items()
+                    if k in names or _may_run(k, member, names)
                 ]
                 places.append((ClassAttributes(base), named))
         for value in _values_in(places):
@@ -121,14 +139,15 @@ def _variables_of(callables: Iterable[object], classes: Iterable[type]) -> Varia
         for holder, keys in places:
             kept = [key for key in keys if _may_hold_data(holder, key, function)]
             variables.places.extend([(holder, kept)] * bool(kept))
-            variables.callees.extend(_values_in([(holder, set(keys).difference(kept))]))
-    variables.callees.extend(classes)
+            variables.callee_places.append((holder, [key for key in keys if key not in kept]))
+    variables.callees.extend([*_values_in(variables.callee_places), *classes])
     return variables
 
 
-def _is_special(name: str, member: object) -> bool:
-    """Tell whether a member is a method that an operator or a builtin may call."""
-    return name.startswith("__") and name != "__init__" and isinstance(member, FunctionType)
+def _may_run(name: str, member: object, names: frozenset[str]) -> bool:
+    """Tell whether code with some names may call a method that it does not name."""
+    is_unnamed = name.startswith("__") or "getattr" in names
+    return is_unnamed and name != "__init__" and is_a(member, FunctionType)
 
 
 def _is_namespace(value: object) -> bool:
@@ -149,8 +168,6 @@ def _values_in(places: Iterable[Places]) -> list[Any]:
 def _may_hold_data(holder: Any, key: Any, function: FunctionType) -> bool:
     for value in _values_in([(holder, [key])]):
         is_object = type(value).__module__ != "builtins" and is_users(type(value))
-        is_code = (
-            callable(value) or isinstance(value, ModuleType) or hasattr(type(value), "__get__")
-        )
+        is_code = callable(value) or is_a(value, ModuleType) or hasattr(type(value), "__get__")
         return is_object or not is_code
-    return holder is function.__globals__ or isinstance(holder, Fields)  # It is yet to be assigned.
+    return holder is function.__globals__ or is_a(holder, Fields)  # It is yet to be assigned.

@@ -7,6 +7,7 @@ import numpy as np
 
 from arrayproto.common import devices, limits
 from arrayproto.common.hooks import Cause
+from arrayproto.common.objects import is_a
 from arrayproto.common.settings import setting
 from arrayproto.common.trees import branches_of, is_argument_container, with_branches
 from arrayproto.core.handle import Handle, backend_of, storage_of, view_of
@@ -22,7 +23,7 @@ _MOST_RESULTS = 64  # A longer list is the library's data, and no set of results
 
 def handed_over(result: Any, levels: int = 2) -> object:
     """Return a callback's result with ndarrays. Containers are copied, since they may be kept."""
-    if isinstance(result, Handle):
+    if is_a(result, Handle):
         return result._export(Cause.LIBRARY)
     if not levels or not is_argument_container(result):
         return result
@@ -54,7 +55,7 @@ class Visit:
             self._mirrors.fill()
 
     def _stand_in(self, value: object) -> object:
-        if not isinstance(value, Handle):
+        if not is_a(value, Handle):
             return value
         self.arrays.append(value)
         if storage_of(value) is None:

@@ -13,6 +13,7 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from arrayproto.common import callers
+from arrayproto.common.objects import is_a
 from arrayproto.frontend.boundary.sites import ON_FIRST_CALL
 from arrayproto.frontend.source.compiling import all_in, linked, original_of, unlinked
 
@@ -24,9 +25,9 @@ _INNER = "__wrapped__", "__func__", "func", "fget", "fset"
 
 def is_users(value: object) -> bool:
     """Tell whether a value is a function, a class or a module of the user's."""
-    if isinstance(value, FunctionType):
+    if is_a(value, FunctionType):
         return not callers.is_installed(value.__code__.co_filename)
-    module = sys.modules.get(value.__module__) if isinstance(value, type) else value
+    module = sys.modules.get(value.__module__) if is_a(value, type) else value
     name, file = getattr(module, "__name__", None), getattr(module, "__file__", None)
     return not callers.is_installed(file) if file else name not in sys.stdlib_module_names
 
@@ -35,9 +36,9 @@ def functions_in(value: Any) -> Iterator[FunctionType]:
     """Yield the user's functions that a value is or wraps, as a method or a property does."""
     found = [value]
     for each in found:
-        if isinstance(each, FunctionType) and is_users(each):
+        if is_a(each, FunctionType) and is_users(each):
             yield each
-        if callable(each) or isinstance(each, property | classmethod):
+        if callable(each) or is_a(each, property | classmethod):
             inner = (_stored(each, name) for name in _INNER)
             found += (x for x in inner if x is not None and all(x is not seen for seen in found))
 
@@ -51,7 +52,7 @@ def _stored(value: object, name: str) -> object:
 
 def add_sites_to(value: Any) -> None:
     """Rewrite the user's functions in a callable or a class, where their source can be found."""
-    classes = filter(is_users, value.__mro__) if isinstance(value, type) else ()
+    classes = filter(is_users, value.__mro__) if is_a(value, type) else ()
     members = value, *(member for kind in classes for member in list(vars(kind).values()))
     waiting = [function for member in members for function in functions_in(member)]
     for function in waiting:
