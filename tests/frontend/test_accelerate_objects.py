@@ -401,10 +401,12 @@ def test_threads_may_share_an_object():
 
     model = Model()
     model.weights = weights = np.full(N, 2.0)
-    with ThreadPoolExecutor(4) as pool:
-        results = list(pool.map(model.predict, [np.full(N, float(i)) for i in range(40)]))
-    assert [(type(x), x[-1]) for x in results] == [(np.ndarray, 2 * i) for i in range(40)]
-    assert model.weights is weights
+    inputs = [np.full(N, float(i)) for i in range(8)]
+    for _ in range(15):
+        with ThreadPoolExecutor(4) as pool:
+            results = list(pool.map(model.predict, inputs))
+        assert [(type(x), x[-1]) for x in results] == [(np.ndarray, 2 * i) for i in range(8)]
+        assert model.weights is weights
 
 
 def fill_row(target, row):

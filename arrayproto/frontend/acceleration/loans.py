@@ -204,7 +204,11 @@ class Loan:
         """Look for wrappers that `close` has missed, and tell whether there were any."""
         callees = list(self.variables.callees)
         places = [*self._roots(), *outcome, (callees, range(len(callees)))]
-        return clean_everywhere(places, self._originals(), self._unwrap, since)
+
+        def unwrap(value: object) -> object:
+            return value if id(value) in _ON_LOAN else self._unwrap(value)
+
+        return clean_everywhere(places, self._originals(), unwrap, since)
 
 
 class DeviceLoan(Loan):
