@@ -97,7 +97,7 @@ __all__ = [
 ]
 
 # By module, the names that it gives this one. A module is imported when one of them is first used.
-# Those that `__all__` lacks are private classes, which pickles find here.
+# Those that `__all__` lacks are private, and pickles find them here.
 _NAMES = {
     "autodiff.checking": "check_grad",
     "autodiff.checkpoints": "checkpoint",
@@ -124,6 +124,7 @@ _NAMES = {
     "frontend.explanation": "explain",
     "frontend.expressions.parsing": "ExpressionError",
     "frontend.profiling.report": "profile",
+    "frontend.source.compiling": "new_site",
     "nn._onnx": "export_onnx",
     "nn._onnx.graph": "ExportError",
     "nn._persistence": "load save CheckpointError",

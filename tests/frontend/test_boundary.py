@@ -378,7 +378,10 @@ def test_numba_and_cloudpickle_take_a_function_that_has_sites():
     def local(x):
         return max(x.sum(), 0)
 
-    assert ap.accelerate(local)(np.ones(3)) == pickle.loads(cloudpickle.dumps(local))(np.ones(3))
+    total, stored = ap.accelerate(local)(np.ones(3)), cloudpickle.dumps(local)
+    assert pickle.loads(stored)(np.ones(3)) == total
+    assert b"new_site" in stored
+    assert b"arrayproto.frontend" not in stored
 
 
 def test_a_function_whose_file_has_changed_keeps_its_code(tmp_path, monkeypatch):

@@ -41,7 +41,8 @@ static bool search(PyObject *value, bool (*test)(PyObject *), int levels)
         return false;
     if (PyDict_Check(value)) {
         PyObject *item;
-        for (Py_ssize_t at = 0, i = 0; i < ITEMS_SEARCHED && PyDict_Next(value, &at, NULL, &item); i++)
+        for (Py_ssize_t at = 0, i = 0; i < ITEMS_SEARCHED && PyDict_Next(value, &at, NULL, &item);
+             i++)
             if (search(item, test, levels - 1))
                 return true;
         return false;
@@ -70,7 +71,8 @@ static PyObject *call_target(Crossing *self, PyObject **args, Py_ssize_t count, 
         result = PyObject_VectorcallMethod(self->name, args - 1, count + 1, keys);
         args[-1] = before;
     } else {
-        result = PyObject_Vectorcall(self->target, args, count | PY_VECTORCALL_ARGUMENTS_OFFSET, keys);
+        result =
+            PyObject_Vectorcall(self->target, args, count | PY_VECTORCALL_ARGUMENTS_OFFSET, keys);
     }
     crossings_under_way--;
     return result;
@@ -105,7 +107,8 @@ static PyObject *begin_visit(PyObject *const *args, Py_ssize_t total)
     return visit;
 }
 
-static PyObject *call_in_a_visit(Crossing *self, PyObject *const *args, Py_ssize_t count, PyObject *keys)
+static PyObject *call_in_a_visit(Crossing *self, PyObject *const *args, Py_ssize_t count,
+                                 PyObject *keys)
 {
     Py_ssize_t total = count + count_of(keys);
     PyObject *visit = begin_visit(args, total);
@@ -129,7 +132,8 @@ static bool has_no_storage(PyObject *value)
 }
 
 /* Return the argument that a value stands in for, or NULL if there is none. */
-static PyObject *original_of(PyObject *value, PyObject *const *args, PyObject **plain, Py_ssize_t total)
+static PyObject *original_of(PyObject *value, PyObject *const *args, PyObject **plain,
+                             Py_ssize_t total)
 {
     for (Py_ssize_t i = 0; i < total; i++)
         if (value == plain[i] && value != args[i])
@@ -137,7 +141,8 @@ static PyObject *original_of(PyObject *value, PyObject *const *args, PyObject **
     return NULL;
 }
 
-static bool needs_wrapping(PyObject *result, PyObject *const *args, PyObject **plain, Py_ssize_t total)
+static bool needs_wrapping(PyObject *result, PyObject *const *args, PyObject **plain,
+                           Py_ssize_t total)
 {
     bool is_sequence = PyTuple_Check(result) || PyList_Check(result);
     Py_ssize_t count = is_sequence ? Py_MIN(PySequence_Fast_GET_SIZE(result), ITEMS_SEARCHED) : 0;
@@ -148,7 +153,8 @@ static bool needs_wrapping(PyObject *result, PyObject *const *args, PyObject **p
 }
 
 /* Small arrays need no preparation, so Python comes in only if the result has to be wrapped. */
-static PyObject *call_converting(Crossing *self, PyObject *const *args, Py_ssize_t count, PyObject *keys)
+static PyObject *call_converting(Crossing *self, PyObject *const *args, Py_ssize_t count,
+                                 PyObject *keys)
 {
     Py_ssize_t total = count + count_of(keys);
     bool has_arrays = false;
@@ -177,8 +183,10 @@ static PyObject *call_converting(Crossing *self, PyObject *const *args, Py_ssize
     if (original)
         Py_SETREF(result, Py_NewRef(original));
     /* What is made from an ndarray alone stays plain, since the program may have asked for one. */
-    PyObject *owner = PyCFunction_Check(self->target) ? PyCFunction_GET_SELF(self->target) : self->target;
-    bool is_final = !result || is_scalar(result) || (!has_arrays && owner && PyArray_Check(owner)) ||
+    PyObject *owner =
+        PyCFunction_Check(self->target) ? PyCFunction_GET_SELF(self->target) : self->target;
+    bool is_final = !result || is_scalar(result) ||
+                    (!has_arrays && owner && PyArray_Check(owner)) ||
                     !needs_wrapping(result, args, plain, total);
     release_all(plain, total);
     if (is_final || !Py_IsInitialized())

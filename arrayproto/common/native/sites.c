@@ -52,7 +52,8 @@ static PyObject *at_method(Site *site, PyObject *owner)
 
 static inline PyObject *at_container(Site *site, PyObject *container)
 {
-    PyObject *method = PyArray_CheckExact(container) ? NULL : _PyType_Lookup(Py_TYPE(container), site->name);
+    PyObject *method =
+        PyArray_CheckExact(container) ? NULL : _PyType_Lookup(Py_TYPE(container), site->name);
     return method ? crossing_if_method(site, method, container, NULL) : Py_NewRef(container);
 }
 
@@ -99,7 +100,8 @@ Py_NO_INLINE static PyObject *apply(Site *site, PyObject *const *args, Py_ssize_
     }
     if (site->role == METHOD)
         return at_method(site, value);
-    PyObject *result = Py_TYPE(value)->tp_call ? crossing_if(site, value, value, NULL) : Py_NewRef(value);
+    PyObject *result =
+        Py_TYPE(value)->tp_call ? crossing_if(site, value, value, NULL) : Py_NewRef(value);
     if (result == value && site->quiet_calls < QUIET_CALLS)
         site->quiet_calls++;
     return result;
@@ -112,7 +114,8 @@ static inline PyObject *apply_quickly(Site *site, PyObject *const *args, Py_ssiz
     if (site->role == RESULT ? !crossings_under_way || is_scalar(value)
                              : site->version && site->version == Py_TYPE(value)->tp_version_tag)
         return Py_NewRef(value);
-    if (site->quiet_calls < QUIET_CALLS || !site->is_guarded || site->callee != callee_of(site, value))
+    if (site->quiet_calls < QUIET_CALLS || !site->is_guarded ||
+        site->callee != callee_of(site, value))
         return apply(site, args, count);
     for (Py_ssize_t i = 1; i < count; i++)
         if (!is_scalar(args[i]))

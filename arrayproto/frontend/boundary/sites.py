@@ -19,6 +19,7 @@ import numpy as np
 
 from arrayproto.common import compiled
 from arrayproto.common.libraries import Needs, needs_in
+from arrayproto.common.providers import public
 from arrayproto.frontend.boundary.callees import is_function_type, needs_ndarrays, subject_of
 
 if TYPE_CHECKING:
@@ -145,6 +146,7 @@ class _Site:
 _KIND: Any = compiled.native.Site if compiled.IS_ON else _Site
 
 
+@public
 def new_site(role: int, name: str = "", is_guarded: bool = False) -> Any:
     """Return a site for one place in the code."""
     return _KIND(role, name, is_guarded)
