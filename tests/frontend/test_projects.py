@@ -128,7 +128,8 @@ def test_pytest_and_coverage_see_what_they_do_under_python(tmp_path):
     """
     write_files(tmp_path, {"test_it.py": tests, "model.py": model})
     args = "-m pytest -q --tb=short --cov=model --cov-branch --cov-report=term-missing".split()
-    options = {"cwd": tmp_path, "env": os.environ | {"PYTHONDONTWRITEBYTECODE": ""}}
+    variables = dict.fromkeys(["PYTHONDONTWRITEBYTECODE", "PYTEST_ADDOPTS"], "")
+    options = {"cwd": tmp_path, "env": os.environ | variables}
     reports = {}
     for start in (["-m", "arrayproto", "run"], []):
         lines = run_interpreter(*start, *args, **options).stdout.splitlines()

@@ -11,8 +11,7 @@ typedef struct {
     PyObject *name;
     int role;
     bool is_guarded;      /* It is shown all the variables that the call's arguments come from. */
-    unsigned int
-        version; /* The class with this tag has a method of that name which does not cross. */
+    unsigned int version; /* The class with this tag has such a method, which does not cross. */
     void *callee;         /* It is only compared, and so holds no reference. */
     int quiet_calls;      /* So many calls of it in a row have had no need to cross. */
 } Site;
