@@ -6,6 +6,7 @@ built-in ones and named tuples do, since a subclass may mean something else to N
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import wraps
 from typing import Any
 
 Kinds = type | tuple[type, ...]
@@ -48,6 +49,19 @@ def map_instances(convert: Callable[[Any], Any], arguments: object, kinds: Kinds
         return arguments
     converted = [map_instances(convert, branch, kinds) for branch in branches_of(arguments)]
     return with_branches(arguments, converted)
+
+
+def with_converted_arguments(
+    function: Callable[..., Any], convert: Callable[[Any], Any], kinds: Kinds
+) -> Callable[..., Any]:
+    """Return a function that first does as `map_instances` does to its arguments."""
+
+    @wraps(function)
+    def convert_and_call(*args: object, **options: object) -> object:
+        args, options = map_instances(convert, (args, options), kinds)
+        return function(*args, **options)
+
+    return convert_and_call
 
 
 def map_results(convert: Callable[[Any], Any], result: object) -> Any:

@@ -359,10 +359,11 @@ def has_mask(values: Collection[object]) -> bool:
     masked = getattr(sys.modules.get("numpy.ma"), "MaskedArray", None)  # NumPy imports it lazily.
     if masked is None:
         return False
-    kinds = set(map(type, values))
-    if any(issubclass(kind, masked) for kind in kinds):
-        return True
-    is_nested = any(issubclass(kind, list | tuple) for kind in kinds)
+    is_nested = False
+    for kind in set(map(type, values)):
+        if issubclass(kind, masked):
+            return True
+        is_nested = is_nested or issubclass(kind, (list, tuple))
     return is_nested and any(isinstance(x, list | tuple) and has_mask(x) for x in values)
 
 

@@ -60,7 +60,7 @@ bool holds_ours(PyObject *value) { return search(value, is_ours, LEVELS_SEARCHED
 /* The arguments have a free place before them, which a method needs for its object. */
 static PyObject *call_target(Crossing *self, PyObject **args, Py_ssize_t count, PyObject *keys)
 {
-    PyObject *result, *before = args[-1];
+    PyObject *result;
     crossings_under_way++;
     if (self->name == names.__getitem__) {
         result = PyObject_GetItem(self->target, args[0]);
@@ -69,7 +69,6 @@ static PyObject *call_target(Crossing *self, PyObject **args, Py_ssize_t count, 
     } else if (self->name) {
         args[-1] = self->target;
         result = PyObject_VectorcallMethod(self->name, args - 1, count + 1, keys);
-        args[-1] = before;
     } else {
         result =
             PyObject_Vectorcall(self->target, args, count | PY_VECTORCALL_ARGUMENTS_OFFSET, keys);
@@ -239,15 +238,14 @@ static PyObject *crossing_getattr(Crossing *self, PyObject *name)
 static PyObject *crossing_getitem(Crossing *self, PyObject *key)
 {
     self->name = names.__getitem__;
-    PyObject *args[] = {NULL, key};
-    return cross((PyObject *)self, args + 1, 1 | PY_VECTORCALL_ARGUMENTS_OFFSET, NULL);
+    return cross((PyObject *)self, &key, 1, NULL);
 }
 
 static int crossing_setitem(Crossing *self, PyObject *key, PyObject *value)
 {
     self->name = names.__setitem__;
-    PyObject *args[] = {NULL, key, value};
-    PyObject *result = cross((PyObject *)self, args + 1, 2 | PY_VECTORCALL_ARGUMENTS_OFFSET, NULL);
+    PyObject *args[] = {key, value};
+    PyObject *result = cross((PyObject *)self, args, 2, NULL);
     Py_XDECREF(result);
     return result ? 0 : -1;
 }

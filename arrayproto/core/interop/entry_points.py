@@ -5,26 +5,15 @@ Nothing that an array does can pass such a test, and the libraries do not conver
 
 import ctypes
 import gc
-from collections.abc import Callable
-from functools import partial, wraps
+from functools import partial
 from types import ModuleType
-from typing import Any
 
 import numpy as np
 
 from arrayproto.common.imports import when_imported
 from arrayproto.common.libraries import COMPILED_ENTRY_POINTS
-from arrayproto.common.trees import map_instances
+from arrayproto.common.trees import with_converted_arguments
 from arrayproto.core.handle import Handle
-
-
-def _converting(function: Callable[..., object]) -> Callable[..., object]:
-    @wraps(function)
-    def convert_and_call(*args: Any, **options: Any) -> object:
-        args, options = map_instances(np.asarray, (args, options), Handle)
-        return function(*args, **options)
-
-    return convert_and_call
 
 
 def _convert_at(path: str, module: ModuleType) -> None:
@@ -32,7 +21,7 @@ def _convert_at(path: str, module: ModuleType) -> None:
     owner = getattr(module, kind, None) if kind else module
     if not hasattr(owner, name):  # The library has changed, and its own error will be clear.
         return
-    converting = _converting(getattr(owner, name))
+    converting = with_converted_arguments(getattr(owner, name), np.asarray, Handle)
     converting.__module__ = module.__name__  # A call to it still crosses the boundary.
     if owner is module:
         setattr(module, name, converting)

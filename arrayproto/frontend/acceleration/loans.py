@@ -218,7 +218,7 @@ class DeviceLoan(Loan):
         self, device: devices.Device, arguments: tuple[object, ...], finder: VariablesFinder
     ) -> None:
         super().__init__(device, arguments, finder)
-        self._given: set[int] = set()
+        self._left_plain: set[int] = set()
         self._has_aliases = False
         self._fetched: dict[int, tuple[NDArray[Any], Array]] = {}
 
@@ -231,7 +231,7 @@ class DeviceLoan(Loan):
 
     def _surveyed(self, is_resumed: bool) -> Reach:
         reach = super()._surveyed(is_resumed)
-        self._given = set(reach.given)
+        self._left_plain = self._aliased - reach.given.keys()  # Attributes with a second name.
         return reach
 
     def _places_to_lend(self, reach: Reach, value: object) -> list[Places]:
@@ -243,7 +243,7 @@ class DeviceLoan(Loan):
         if type(value) is not np.ndarray:
             return value
         if id(value) not in self.wrappers:
-            if id(value) in self._aliased - self._given:
+            if id(value) in self._left_plain:
                 return value
             wrapper = self.device.make(value, copy=bool(value.size) and value.dtype in DTYPES)
             wrapper.setflags(write=views.is_writeable(value))

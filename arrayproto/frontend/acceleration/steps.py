@@ -21,7 +21,7 @@ from arrayproto.frontend.source.functions import functions_in
 _R = TypeVar("_R")
 
 # Their work happens after the function has returned them.
-_LAZY_ITERATORS = GeneratorType, map, zip, filter, enumerate
+_LAZY = GeneratorType, CoroutineType, AsyncGeneratorType, map, zip, filter, enumerate
 
 # A search everywhere is slow. Those that find nothing may take so long at first, and then a share
 # of the program's time.
@@ -110,10 +110,9 @@ class Step:
 
     def _resumable(self, value: Any) -> object:
         """Return what stands for a result whose work is yet to come, and any other as it is."""
-        kind, resume = type(value), partial(_steps, self._accelerated, self._loan)
-        if kind not in (*_LAZY_ITERATORS, CoroutineType, AsyncGeneratorType):
+        if (kind := type(value)) not in _LAZY:
             return value
-        self._is_lazy = True
+        self._is_lazy, resume = True, partial(_steps, self._accelerated, self._loan)
         if kind is AsyncGeneratorType:
             return _as_async_generator(resume, value)
         steps: Any = _as_coroutine(resume(value)) if kind is CoroutineType else resume(value)

@@ -74,11 +74,11 @@ def linked(code: CodeType) -> CodeType:
     return code.replace(co_consts=tuple(map(link, code.co_consts)))
 
 
-def compile_unlinked(source: str | bytes | ast.AST, filename: str, optimize: int = -1) -> CodeType:
+def compile_unlinked(source: str | bytes | ast.AST, filename: str) -> CodeType:
     """Compile one of the user's modules, in which NumPy is then the drop-in."""
 
     def compile_module(source: Any, flags: int = 0) -> Any:
-        return compile(source, filename, "exec", flags, dont_inherit=True, optimize=optimize)
+        return compile(source, filename, "exec", flags, dont_inherit=True)
 
     try:
         is_parsed = isinstance(source, ast.AST)

@@ -25,7 +25,7 @@ _NEVER_A_LIBRARY = *_LITERALS, *_NESTED_SCOPES, ast.List, ast.Tuple, ast.Dict, a
 
 _ARITHMETIC = ast.Name, ast.Constant, ast.BinOp, ast.UnaryOp, ast.Tuple, ast.List
 
-# The exception cannot read an array on a device.
+# A builtin needs no site, except `bytearray`, which cannot read an array on a device.
 _BUILTINS = vars(builtins).keys() - {"bytearray"}
 
 # A guard costs a little, and gains only where a call crosses.
