@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 CUDA ?= $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: \(1[23]\).*/cuda\1/p')
 HAS_CUDA := $(CUDA:%=$(VENV)/has-%)
 
-NATIVE_SOURCES := setup.py $(wildcard arrayproto/common/native/*.[ch])
+NATIVE_SOURCES := setup.py $(wildcard arrayproto/common/native/*.[ch] arrayproto/common/native/*/*.[ch])
 SANITIZED := build/sanitized
 
 .PHONY: demo test test-tools test-without-native test-sanitized coverage lint bench

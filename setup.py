@@ -12,8 +12,8 @@ MSVC_FLAGS = ["/std:c11", "/experimental:c11atomics"]
 
 native = Extension(
     "arrayproto.common._native",
-    sources=sorted(glob("arrayproto/common/native/*.c")),
-    depends=sorted(glob("arrayproto/common/native/*.h")),
+    sources=sorted(glob("arrayproto/common/native/**/*.c", recursive=True)),
+    depends=sorted(glob("arrayproto/common/native/**/*.h", recursive=True)),
     include_dirs=[numpy.get_include()],
     extra_compile_args=MSVC_FLAGS if sys.platform == "win32" else GCC_FLAGS,
     optional=True,

@@ -18,7 +18,7 @@ Line = tuple[str, int]
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
-TIMED_KINDS = "kernel", "library", "compile", "transfer", "fallback"
+TIMED_KINDS = "kernel", "loop", "library", "compile", "transfer", "fallback"
 BRIEF_SECONDS = 1e-4  # NumPy's calls on small arrays take less, and would swamp the record
 
 
@@ -53,8 +53,9 @@ class Event(NamedTuple):
     Attributes
     ----------
     kind : str
-        ``"kernel"``, ``"library"``, ``"compile"``, ``"transfer"``, ``"fallback"``, or ``"break"``
-        for the reason that fusion ended.
+        ``"kernel"``, ``"loop"``, ``"library"``, ``"compile"``, ``"transfer"`` or ``"fallback"``. It
+        is ``"break"`` for the reason that fusion ended, and ``"refusal"`` for the reason that a hot
+        loop was left to the interpreter.
     name : str
         The operations of a kernel, the function, the compiler, the direction, or the reason.
     device : str
@@ -187,3 +188,10 @@ def report_break(cause: str, device: str, line: Line | None = None) -> None:
     """Tell the listeners why fusion has ended."""
     stated = (outer.cause for outer in reversed(_thread.spans) if outer.cause)
     Span("break", str(next(stated, cause) if cause is Cause.READ else cause), device).emit(0, line)
+
+
+def report_refusal(reason: str, cause: Line, loop: Line, seconds: float) -> None:
+    """Tell the listeners why the interpreter has spent some time on a loop."""
+    span = Span("refusal", reason, "cpu")
+    span.sources = {loop: 1.0}
+    span.emit(seconds, cause)

@@ -51,6 +51,23 @@ COMPILE_SECONDS = 0.003
 # The same for loading LLVM, over all kernels.
 LOAD_LLVM_SECONDS = 0.02
 
+# Seconds in the interpreter from which one of the user's loops is looked at, and that it has to take
+# in all to repay compiling it. With none, every loop is compiled at once.
+HOT_LOOP_SECONDS = 0.002
+LOOP_COMPILE_SECONDS = 0.03
+
+# Operations that a compiled loop runs between two stops for signals and other threads.
+LOOP_FUEL = 2**21
+
+# Operations that it runs, for each line of its LLVM text, before that is compiled with full effort.
+FUEL_PER_OPTIMISED_LINE = 300
+
+# Operations that it may lose on stops for the interpreter before it is given up.
+MOST_LOOP_DEBT = 2**17
+
+# Units of work in one of its statements that repay each thread that shares it.
+SHARE_WORK = 2**15
+
 # Elements in a block that NumPy evaluates without leaving the cache.
 BLOCK_SIZE = 2**15
 

@@ -69,11 +69,14 @@ class _Option(NamedTuple):
     expected: str
 
 
+_ON_BY_DEFAULT = _Option(lambda: True, _flag, lambda t: _FLAG_WORDS[t.lower()], "True or False")
+
 _OPTIONS = {
     "device": _Option(lambda: "auto", _name, str, "the name of a device, such as 'cpu'"),
     "fallback": _Option(lambda: "warn", _policy, str, "'allow', 'warn' or 'raise'"),
     "threads": _Option(_usable_cores, _at_least(1), int, "a positive integer"),
-    "use_cache": _Option(lambda: True, _flag, lambda t: _FLAG_WORDS[t.lower()], "True or False"),
+    "compile_loops": _ON_BY_DEFAULT,
+    "use_cache": _ON_BY_DEFAULT,
     "cache_dir": _Option(_default_cache_dir, _folder, str, "the path of a folder"),
     "cache_bytes": _Option(lambda: 2**26, _at_least(0), int, "a whole number of bytes"),
     "pool_bytes": _Option(lambda: 2**30, _at_least(0), int, "a whole number of bytes"),
@@ -198,6 +201,8 @@ def config(**changes: Any) -> Settings:
         What happens when a function has to move data to the host to run in NumPy.
     threads : int
         Threads that run a CPU kernel. The default is the number of usable cores.
+    compile_loops : bool
+        Whether hot loops in your own code run as native code. The default is True.
     use_cache : bool
         Whether compiled kernels are kept on disk. The default is True.
     cache_dir : path-like

@@ -142,6 +142,11 @@ static PyObject *iterator_reduce(Iterator *self, PyObject *unused)
                          PySequence_GetSlice(self->array, self->position, self->length));
 }
 
+static PyObject *iterator_length(Iterator *self, PyObject *unused)
+{
+    return PyLong_FromSsize_t(self->length - self->position);
+}
+
 static int iterator_traverse(Iterator *self, visitproc visit, void *arg)
 {
     Py_VISIT(self->array);
@@ -159,6 +164,7 @@ static void iterator_dealloc(Iterator *self)
 }
 
 static PyMethodDef iterator_methods[] = {
+    {"__length_hint__", (PyCFunction)iterator_length, METH_NOARGS, NULL},
     {"__reduce__", (PyCFunction)iterator_reduce, METH_NOARGS, NULL},
     {NULL},
 };

@@ -1,6 +1,7 @@
 /* The module, and its links to the Python side. */
 #define IMPORTS_NUMPY
 #include "graph.h"
+#include "looping/looping.h"
 #include "storage.h"
 #include "workers.h"
 
@@ -40,19 +41,28 @@ static PyObject *flush(PyObject *module, PyObject *unused)
 }
 
 static PyMethodDef functions[] = {
+    {"blame_instruction", blame_instruction, METH_VARARGS,
+     "Have the traceback of a loop's frame show the instruction at an offset."},
     {"census", census, METH_NOARGS,
      "Return how many arrays were made while the boundary was open, and how many still live."},
+    {"fetch_variable", fetch_variable, METH_VARARGS,
+     "Return the value of a loop's variable in a tuple, or None if it has no such place."},
     {"flush", flush, METH_NOARGS, "Run the operations on the tape."},
     {"forget_workers", forget_workers, METH_NOARGS, "Start new threads from now on."},
     {"link", (PyCFunction)(void (*)(void))link_python, METH_VARARGS | METH_KEYWORDS,
      "Hand over the Python objects that the core needs from a module."},
+    {"loop_helpers", loop_helpers, METH_NOARGS, "Return the addresses that compiled loops call."},
     {"mirror", mirror, METH_O, "Let the core make a class's instances, and use their slots."},
     {"new_array", (PyCFunction)(void (*)(void))new_array, METH_FASTCALL,
      "Return an array of one of our types."},
     {"observe", observe, METH_O,
      "Make each assignment to an instance's attributes revoke what the core knows of it."},
+    {"read_locals", read_locals, METH_VARARGS, "Return cells with the variables of a frame."},
     {"run_job", run_job, METH_VARARGS,
      "Run the chunks of a job that are left, on several threads."},
+    {"run_loop", (PyCFunction)(void (*)(void))run_loop, METH_FASTCALL,
+     "Run a compiled loop until it stops, or say which variable does not fit it."},
+    {"write_locals", write_locals, METH_VARARGS, "Put the values from some cells into a frame."},
     {NULL},
 };
 
@@ -81,6 +91,8 @@ PyMODINIT_FUNC PyInit__native(void)
         PyModule_AddIntConstant(module, "KINDS", KINDS) < 0 ||
         PyModule_AddType(module, SlotsType) < 0 || PyModule_AddType(module, ArrayType) < 0 ||
         PyModule_AddType(module, &HookType) < 0 || PyModule_AddType(module, &SiteType) < 0 ||
+        PyModule_AddIntConstant(module, "REACHES_FRAMES", reaches_frames) < 0 ||
+        PyModule_AddType(module, &LoopSiteType) < 0 || PyType_Ready(&WatcherType) < 0 ||
         PyType_Ready(&CrossingType) < 0)
         Py_CLEAR(module);
     Py_XDECREF(shortcuts);

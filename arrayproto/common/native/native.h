@@ -39,7 +39,8 @@ static inline bool is_result(PyObject *value) { return value != NULL && value !=
     X(store) X(general) X(overrides) X(counts) X(loops) X(find_loop) X(plans) X(find_plan) \
     X(rewrap) X(ufuncs) X(warnings) X(error_state) X(wanted_warnings) \
     X(report) X(tape_kernels) X(compile_tape) X(needs_by_file) X(needs_in) X(openers) X(judge) \
-    X(partial) X(begin_visit) X(handed_over) X(disguised_for_users)
+    X(partial) X(begin_visit) X(handed_over) X(disguised_for_users) X(at_hot_loop) \
+    X(reports_underflow)
 
 #define NAMES(X) \
     X(LAZY_SIZE) X(LAUNCH_SIZE) X(DEFERRED_SIZE) X(SHARE_SIZE) X(COMPILE_SECONDS) \
@@ -51,7 +52,8 @@ static inline bool is_result(PyObject *value) { return value != NULL && value !=
     X(_plan) X(out) X(where) X(device) X(like) X(array) X(indices) X(overwrite_input) X(reduce) \
     X(outer) X(at) X(shape) X(__call__) X(__file__) X(__getitem__) X(__setitem__) X(__delitem__) \
     X(__iter__) X(__bool__) X(__int__) X(__float__) X(__index__) X(__class__) X(_as_buffer) \
-    X(RETURNED_SIZE) X(func) X(arguments) X(end)
+    X(RETURNED_SIZE) X(func) X(arguments) X(end) X(start) X(stop) X(step) X(SHARE_WORK) \
+    X(LOOP_FUEL) X(HOT_LOOP_SECONDS)
 
 #define AS_FIELD(name) PyObject *name;
 extern struct Linked {

@@ -64,7 +64,7 @@ class Step:
     def __init__(self, accelerated: Accelerated, loan: Loan, is_resumed: bool) -> None:
         self._accelerated, self._loan, self._is_resumed = accelerated, loan, is_resumed
         self._is_nested = DEVICE.get() is not None or WHOLE_PROGRAM in OPENERS
-        self._changes, (self._made, self._alive) = PROGRESS.changes, _census()
+        self._changes, (self._made, self._alive) = PROGRESS.total, _census()
         self._is_lazy = False
         self.lent: tuple[object, ...] = ()
         self.outcome: list[Any] = [None]
@@ -123,7 +123,7 @@ class Step:
     def _warn_if_idle(self) -> None:
         loan = self._loan
         wrappers = [wrapper for _, wrapper in loan.wrappers.values()]
-        if PROGRESS.changes != self._changes or (wrappers and loan.device.is_remote):
+        if PROGRESS.total != self._changes or (wrappers and loan.device.is_remote):
             return
         if any(map(storage_of, wrappers)):
             if self._is_resumed:  # The work may come in a later step.

@@ -21,6 +21,7 @@ from arrayproto.common import compiled
 from arrayproto.common.libraries import Needs, needs_in
 from arrayproto.common.providers import public
 from arrayproto.frontend.boundary.callees import is_function_type, needs_ndarrays, subject_of
+from arrayproto.frontend.loops.sites import LoopSite
 
 if TYPE_CHECKING:
     from arrayproto.frontend.boundary.visits import Visit
@@ -33,6 +34,7 @@ class Role(IntEnum):
     METHOD = 1  # site[owner].name(x)
     CONTAINER = 2  # site[container][key], where the name is that of the special method
     RESULT = 3  # return site[value]
+    LOOP = 4  # It is one of `loops.sites`, whose name is the loop's position.
 
 
 # Sites do nothing while this is empty. It has an entry for each accelerated call under way, in any
@@ -149,15 +151,16 @@ _KIND: Any = compiled.native.Site if compiled.IS_ON else _Site
 @public
 def new_site(role: int, name: str = "", is_guarded: bool = False) -> Any:
     """Return a site for one place in the code."""
-    return _KIND(role, name, is_guarded)
+    return LoopSite(name) if role == Role.LOOP else _KIND(role, name, is_guarded)
 
 
 def is_site(constant: object) -> bool:
     """Tell whether a constant in some code is a site, or the guard of one."""
-    return type(getattr(constant, "__self__", constant)) is _KIND
+    return type(getattr(constant, "__self__", constant)) in (_KIND, LoopSite)
 
 
 # cloudpickle copies a function with its constants.
 copyreg.pickle(_KIND, lambda site: (new_site, (site.role, site.name, site.is_guarded)))
+copyreg.pickle(LoopSite, lambda site: (new_site, (int(Role.LOOP), site.name)))
 compiled.link(openers=OPENERS, judge=_judge, partial=partial)
 compiled.link(begin_visit=_begin_visit, handed_over=_handed_over)

@@ -24,11 +24,16 @@ def _show_numba(original_of: Callable[[CodeType], CodeType], bytecode: Any) -> N
 class _NoSite:
     """Stands for a site or its guard while ``torch.compile`` traces a function."""
 
+    has_returned = has_broken = False
+
     def __call__(self, value: object, *variables: object) -> object:
         return value
 
     def __getitem__(self, value: object) -> object:
         return value
+
+    def __pos__(self) -> bool:
+        return True
 
 
 NO_SITE = _NoSite()

@@ -3,15 +3,17 @@
 import ast
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import CodeType
 from typing import Any
 
 from arrayproto.frontend.boundary.sites import new_site
 from arrayproto.frontend.source import compilers
+from arrayproto.frontend.source.loops import Place, add_loop_sites, pickled_trees, place_of
 from arrayproto.frontend.source.rewriting import PLACEHOLDER, add_sites, import_drop_in
 
 # It is in the names of cached files. Raise it whenever the same source would give other code.
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _ORIGINAL = f"{PLACEHOLDER} original"
 
@@ -28,11 +30,33 @@ def all_in(code: CodeType) -> Iterator[CodeType]:
         yield from all_in(inner)
 
 
+def _note_in(code: CodeType) -> tuple[Any, ...]:
+    """Return the last constant of rewritten code: a marker, the original, and the pickled tree."""
+    last = code.co_consts[-1] if code.co_consts else None
+    is_noted = type(last) is tuple and len(last) > 1 and type(last[0]) is str
+    return last if is_noted and last[0] == _ORIGINAL else ()  # type: ignore[index,return-value]
+
+
 def original_of(code: CodeType) -> CodeType:
     """Return code as Python would have compiled it, which is itself unless it was rewritten."""
-    last = code.co_consts[-1] if code.co_consts else None
-    is_noted = type(last) is tuple and len(last) == 2 and type(last[0]) is str
-    return last[1] if is_noted and last[0] == _ORIGINAL else code  # type: ignore[index]
+    return note[1] if (note := _note_in(code)) else code  # type: ignore[no-any-return]
+
+
+def pickled_tree_of(code: CodeType) -> bytes:
+    """Return the syntax that rewritten code has kept for the compiler of loops, if any."""
+    return b"".join(_note_in(code)[2:])
+
+
+@contextmanager
+def without_syntax_warnings() -> Iterator[None]:
+    """Keep the compiler quiet. `catch_warnings` would have earlier warnings shown again."""
+    entry = "ignore", None, SyntaxWarning, None, 0
+    filters: Any = warnings.filters
+    filters.insert(0, entry)
+    try:
+        yield
+    finally:
+        filters[:] = [other for other in filters if other is not entry]
 
 
 def unlinked(tree: Any, compile_tree: Callable[[Any], CodeType], drop_in: bool) -> CodeType:
@@ -40,21 +64,24 @@ def unlinked(tree: Any, compile_tree: Callable[[Any], CodeType], drop_in: bool) 
     original = compile_tree(tree)
     if drop_in:
         import_drop_in(tree)
+    trees = pickled_trees(tree)
     add_sites(tree)
-    with warnings.catch_warnings(action="ignore"):  # The first compile has shown them.
-        return _with_original(compile_tree(tree), original)
+    add_loop_sites(tree)
+    with without_syntax_warnings():  # The first compile has shown them.
+        return _with_note(compile_tree(tree), original, trees)
 
 
-def _with_original(code: CodeType, original: CodeType) -> CodeType:
+def _with_note(code: CodeType, original: CodeType, trees: dict[Place, bytes]) -> CodeType:
     originals, constants = nested_in(original), []
     for each in code.co_consts:
         if isinstance(each, CodeType):
             # Python drops some unreachable code, which a site after it may have kept.
             place = each.co_qualname, each.co_firstlineno
             at = [i for i, x in enumerate(originals) if (x.co_qualname, x.co_firstlineno) == place]
-            each = _with_original(each, originals.pop(at[0])) if at else each
+            each = _with_note(each, originals.pop(at[0]), trees) if at else each
         constants.append(each)
-    return code.replace(co_consts=(*constants, (_ORIGINAL, original)))
+    tree = trees.get(place_of(code), b"")
+    return code.replace(co_consts=(*constants, (_ORIGINAL, original, tree)))
 
 
 def linked(code: CodeType) -> CodeType:

@@ -92,6 +92,12 @@ def _is_call_of(node: ast.AST, name: str) -> bool:
     return isinstance(node, ast.Call) and getattr(node.func, "id", None) == name
 
 
+def placeholder(role: Role, name: str, guard: str = "", place: str = "") -> ast.Constant:
+    """Return what stands for a site. Equal ones in one function become one site."""
+    marker: Any = frozenset([f"{PLACEHOLDER} {role:d} {name} {guard} {place}"])
+    return ast.Constant(marker)
+
+
 def _through_site(
     role: Role, name: str, operand: ast.expr, beside: ast.AST, variables: _Guard = None
 ) -> ast.expr:
@@ -99,14 +105,13 @@ def _through_site(
     # The compiler merges equal constants, so the position sets each site apart.
     place = f"{operand.lineno}:{operand.end_lineno}:{operand.end_col_offset}"
     guard = "" if variables is None else "variables" if variables else "constants"
-    placeholder: Any = frozenset([f"{PLACEHOLDER} {role:d} {name} {guard} {place}"])
-    site = ast.copy_location(ast.Constant(placeholder), _first_part_of(operand))
+    site = ast.copy_location(placeholder(role, name, guard, place), first_part_of(operand))
     if variables:
         return ast.copy_location(ast.Call(site, [operand, *variables], []), beside)
     return ast.copy_location(ast.Subscript(site, operand, ast.Load()), beside)
 
 
-def _first_part_of(node: ast.AST) -> ast.AST:
+def first_part_of(node: ast.AST) -> ast.AST:
     """Return the part of an expression that Python evaluates first."""
     while not isinstance(node, _NESTED_SCOPES):
         parts = [part for part in _children(node) if isinstance(part, ast.expr)]
@@ -118,7 +123,7 @@ def _first_part_of(node: ast.AST) -> ast.AST:
 
 def _add_to_call(call: ast.Call, modules: set[str]) -> None:
     callee = call.func
-    is_likely_to_stay = getattr(_first_part_of(callee), "id", None) in _RARELY_CROSS
+    is_likely_to_stay = getattr(first_part_of(callee), "id", None) in _RARELY_CROSS
     variables = None if is_likely_to_stay else _variables_in(call)
     if isinstance(callee, _NEVER_A_LIBRARY):
         return
@@ -127,7 +132,7 @@ def _add_to_call(call: ast.Call, modules: set[str]) -> None:
         return
     owner, beside = callee.value, _last_line_of(callee)
     # The compiler may mangle such a name, and has quick ways through `super` and through a module.
-    is_direct = _is_call_of(owner, "super") or getattr(_first_part_of(owner), "id", "") in modules
+    is_direct = _is_call_of(owner, "super") or getattr(first_part_of(owner), "id", "") in modules
     if is_direct or callee.attr.startswith("__"):
         call.func = _through_site(Role.CALLEE, "", callee, beside, variables)
     elif not isinstance(owner, _NEVER_A_LIBRARY):

@@ -5,11 +5,13 @@ Signal handlers run only on the main thread, so none can interrupt LLVM halfway 
 
 import _thread
 import contextvars
+import sys
 import threading
 from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
 from enum import IntEnum
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 from arrayproto.common import limits
@@ -24,6 +26,7 @@ _T = TypeVar("_T")
 # What NumPy takes on blocks, for one unit of work and for one instruction.
 _SECONDS_PER_WORK, _SECONDS_PER_INSTRUCTION = 0.3e-9, 4e-6
 _REMEMBERED_KERNELS = 4096
+_EAGER_SWITCH_SECONDS = 2e-5
 
 
 class Urgency(IntEnum):
@@ -101,14 +104,35 @@ def _start(thread: threading.Thread) -> None:
         has_tried.acquire()
 
 
-class Compilation(Generic[_T]):
-    """A call that makes machine code, on a thread of its own."""
+def _switching_often(make: Callable[[], _T]) -> _T:
+    before = sys.getswitchinterval()
+    sys.setswitchinterval(min(before, _EAGER_SWITCH_SECONDS))
+    ours = sys.getswitchinterval()
+    try:
+        return make()
+    finally:
+        if sys.getswitchinterval() == ours:  # Otherwise the program has set its own.
+            sys.setswitchinterval(before + 1e-9)  # Python rounds it down to microseconds.
 
-    def __init__(self, make: Callable[[], _T]) -> None:
-        self._make, self._outcomes = make, list[_T | Exception]()
+
+class Compilation(Generic[_T]):
+    """A call that makes machine code, on a thread of its own.
+
+    With `is_eager`, the program goes on in pure Python meanwhile. That would keep the GIL for 5 ms
+    after each call into LLVM, so Python is told to switch threads sooner.
+    """
+
+    def __init__(self, make: Callable[[], _T], is_eager: bool = False) -> None:
+        self._make = partial(_switching_often, make) if is_eager else make
+        self._outcomes = list[_T | Exception]()
         self._thread = threading.Thread(target=contextvars.copy_context().run, args=[self._run])
         if not LISTENERS:  # a profile shows a compile at the line that needs it
             _start(self._thread)
+
+    @property
+    def is_running(self) -> bool:
+        """Whether `result` would wait for another thread."""
+        return not self._outcomes and self._thread.is_alive()
 
     def _run(self) -> None:
         with _one_at_a_time:

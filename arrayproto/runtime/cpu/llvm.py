@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable
+from enum import Enum
 from functools import cache
 from typing import NamedTuple
 
@@ -17,6 +18,14 @@ class Processor(NamedTuple):
     vector_bytes: int
     has_fma: bool
     has_half: bool
+
+
+class Effort(Enum):
+    """How hard LLVM works on a module. The value is part of its key in the cache."""
+
+    LEAST = "least\n"  # It takes a tenth of the time of the last, for code several times slower.
+    AS_WRITTEN = ""  # The instructions are chosen already, and only need good registers.
+    FULL = "full\n"
 
 
 class Code(NamedTuple):
@@ -41,6 +50,7 @@ class Toolchain:
         options = {"cpu": name, "features": features.flatten(), "reloc": "pic", "jit": True}
         self._binding = binding
         self._machine = target.create_target_machine(opt=2, codemodel="small", **options)
+        self._hasty = target.create_target_machine(opt=0, codemodel="small", **options)
         # JITLink keeps a kernel's code and constants together. The older linker maps them apart,
         # and aborts the process if large mappings leave them over 2 GiB from each other.
         self._linker = binding.create_lljit_compiler(
@@ -54,14 +64,19 @@ class Toolchain:
         )
 
     @hooks.compiling("LLVM", "cpu")
-    def load(self, source: str, use_cache: bool, imports: Iterable[tuple[str, int]] = ()) -> Code:
+    def load(
+        self,
+        source: str,
+        use_cache: bool,
+        imports: Iterable[tuple[str, int]] = (),
+        effort: Effort = Effort.AS_WRITTEN,
+    ) -> Code:
         """Return the symbol ``kernel`` of a module. `imports` are names with their addresses."""
-        key = self.identity + source
-        machine_code = disk.load(key) if use_cache else None
+        machine_code = disk.load(self._key(source, effort)) if use_cache else None
         if machine_code is None:
-            machine_code = self.compile(source)
+            machine_code = self.compile(source, effort)
             if use_cache:
-                disk.save(key, machine_code)
+                disk.save(self._key(source, effort), machine_code)
         builder = self._binding.JITLibraryBuilder().add_object_img(machine_code)
         for name, address in imports:
             builder.import_symbol(name, address)
@@ -69,17 +84,27 @@ class Toolchain:
         library = builder.link(self._linker, f"kernel{next(_library_numbers)}")
         return Code(library["kernel"], library)
 
-    def compile(self, source: str) -> bytes:
+    def _key(self, source: str, effort: Effort) -> str:
+        return self.identity + effort.value + source
+
+    def is_cached(self, source: str, effort: Effort) -> bool:
+        """Tell whether the machine code for a module is on disk."""
+        return disk.load(self._key(source, effort)) is not None
+
+    def compile(self, source: str, effort: Effort = Effort.AS_WRITTEN) -> bytes:
         """Return the object file for a module."""
-        binding = self._binding
+        binding, machine = self._binding, self._hasty if effort is Effort.LEAST else self._machine
         # A context of its own frees the module's constants and types along with it.
         with binding.create_context() as context, binding.parse_assembly(source, context) as module:
-            module.data_layout = str(self._machine.target_data)
-            passes = binding.create_new_module_pass_manager()
-            passes.add_sroa_pass()  # turns the renderer's variables into registers
-            options = binding.create_pipeline_tuning_options()
-            passes.run(module, binding.create_pass_builder(self._machine, options))
-            return bytes(self._machine.emit_object(module))
+            module.data_layout = str(machine.target_data)
+            builder = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options())
+            if effort is Effort.FULL:
+                builder.getFunctionPassManager().run(module.get_function("kernel"), builder)
+            elif effort is Effort.AS_WRITTEN:
+                passes = binding.create_new_module_pass_manager()
+                passes.add_sroa_pass()  # turns the renderer's variables into registers
+                passes.run(module, builder)
+            return bytes(machine.emit_object(module))
 
 
 @cache

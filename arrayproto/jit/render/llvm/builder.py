@@ -100,7 +100,11 @@ class LlvmBuilder(Builder[str]):
         again = self.integer("icmp slt", following, stop)
         self.do(f"br i1 {again}, label %{body}, label %{after}\n{after}:")
 
-    def module(self) -> str:
+    def declarations(self) -> list[str]:
+        """Return the declarations of the functions that it calls."""
+        return list(self._declarations)
+
+    def module(self, signature: str = _SIGNATURE) -> str:
         """Return a module that defines the function."""
-        opening = f'define {_SIGNATURE} nounwind "min-legal-vector-width"="512" {{'
-        return "\n".join([*self._declarations, opening, *self._entry, *self._lines, "}\n"])
+        opening = f'define {signature} nounwind "min-legal-vector-width"="512" {{'
+        return "\n".join([*self.declarations(), opening, *self._entry, *self._lines, "}\n"])

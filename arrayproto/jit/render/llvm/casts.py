@@ -8,21 +8,19 @@ from arrayproto.jit.render.llvm.vectors import Vector, Vectors
 
 def cast(v: Vectors, x: Vector, dtype: DType) -> Vector:
     """Return `x` as `dtype`. A complex value can only become complex or boolean."""
-    before, after = x.dtype.kind, dtype.kind
+    before, after, halves = x.dtype.kind, dtype.kind, v.lanes_of("half")
     if x.dtype == dtype:
         return x
     if x.dtype == HALF:
-        half = v.builder.value(f"bitcast {v.typed(x)} to <{v.width} x half>")
-        return cast(
-            v, v.emit(SINGLE, f"fpext <{v.width} x half> {half} to {v.type(SINGLE)}"), dtype
-        )
+        half = v.builder.value(f"bitcast {v.typed(x)} to {halves}")
+        return cast(v, v.emit(SINGLE, f"fpext {halves} {half} to {v.type(SINGLE)}"), dtype)
     if dtype == HALF:
         single = _round_to_odd(v, x) if x.dtype == DOUBLE else cast(v, x, SINGLE)
-        half = v.builder.value(f"fptrunc {v.typed(single)} to <{v.width} x half>")
-        return v.emit(HALF, f"bitcast <{v.width} x half> {half} to {v.type(HALF)}")
+        half = v.builder.value(f"fptrunc {v.typed(single)} to {halves}")
+        return v.emit(HALF, f"bitcast {halves} {half} to {v.type(HALF)}")
     if after == "b" and before == "c":
-        halves = (v.shuffle(x, range(first, 2 * v.width, 2)) for first in (0, 1))
-        real, imaginary = (cast(v, Vector(half, part_of(x.dtype)), BOOL) for half in halves)
+        pair = (v.shuffle(x, range(first, 2 * v.width, 2)) for first in (0, 1))
+        real, imaginary = (cast(v, Vector(half, part_of(x.dtype)), BOOL) for half in pair)
         return v.binary("or", real, imaginary)
     if after == "b":
         return v.compare("ne", x, 0)

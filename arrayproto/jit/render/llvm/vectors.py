@@ -46,9 +46,13 @@ class Vectors:
         self.builder = builder
         self.width = width
 
+    def lanes_of(self, lane: str, count: int = 1) -> str:
+        """Return the LLVM type of a vector with so many lanes for each element."""
+        return f"<{self.width * count} x {lane}>"
+
     def type(self, dtype: DType) -> str:
         """Return the LLVM type of a vector."""
-        return f"<{self.width * parts(dtype)} x {lane_type(dtype)}>"
+        return self.lanes_of(lane_type(dtype), parts(dtype))
 
     def suffix(self, dtype: DType) -> str:
         """Return the type as the name of an intrinsic spells it."""

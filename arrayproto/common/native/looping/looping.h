@@ -1,0 +1,194 @@
+/* What the user's compiled loops run on. `frontend/loops` writes the code that calls it. */
+#ifndef ARRAYPROTO_LOOPING_H
+#define ARRAYPROTO_LOOPING_H
+
+#include "../native.h"
+#include <fenv.h>
+
+typedef npy_int64 Word;
+
+/* An array as compiled code holds it. Only `ndim` of the axes exist, so it is never copied whole. */
+typedef struct {
+    Word owner; /* It has the flags below, and from `OWNER_SHIFT` up, a place in `Run.owners`. */
+    char *data;
+    Word form; /* It has NumPy's number for the dtype, and from the second byte up, `ndim`. */
+    struct {
+        Word extent, stride;
+    } axes[MAX_AXES];
+} View;
+
+/* Joining the flags of operands gives those of their result, where an explicit device wins. */
+enum { WRAPPED = 1, EXPLICIT = 2, WRAPPER_FLAGS = 3, READ_ONLY = 4, IS_VIEW = 8 };
+
+/* Between the flags and the owner, a view in a variable has a serial number, for its identity. */
+#define OWNER_SHIFT 24
+
+static inline int element_type(const View *view) { return view->form & 0xFF; }
+static inline int ndim_of(const View *view) { return (int)(view->form >> 8); }
+static inline Word words_in(const View *view) { return 3 + 2 * ndim_of(view); }
+
+/* Compiled code passes the operands of a helper one after another, with the result first. */
+static inline View *view_after(const View *view) { return (View *)((Word *)view + words_in(view)); }
+
+static inline void copy_view(View *to, const View *from)
+{
+    memcpy(to, from, words_in(from) * sizeof(Word));
+}
+
+static inline Word elements_in(const View *view)
+{
+    Word size = 1;
+    for (int axis = 0; axis < ndim_of(view); axis++)
+        size *= view->axes[axis].extent;
+    return size;
+}
+
+/* Memory for an array that compiled code has made. Python sees only a copy, made on the way out. */
+typedef struct Block {
+    struct Block *next;
+    int size_class;
+    char *data;
+    View array;
+} Block;
+
+typedef struct {
+    PyObject *object;       /* The user's array. A block has none until it is boxed. */
+    PyArrayObject *ndarray; /* The same, or the one inside it. */
+    Block *block;
+    bool is_marked;
+    Word next_vacancy;
+} Owner;
+
+/* One stay in compiled code, which uses the first three fields itself. */
+typedef struct {
+    Word debt;       /* Once this is positive, it is time to `collect`. */
+    Word wanted;     /* The floating-point errors to leave to the interpreter, as NumPy's bits. */
+    Word fuel;       /* What is left of it on the way out. */
+    int exceptions;  /* The same errors, as C's bits. */
+    bool may_raise;  /* NumPy would raise an exception for one. */
+    bool met_large;  /* A statement was left to the graph's kernels. */
+    Word large_size, threads, share_work;
+    Array *prototypes[WRAPPER_FLAGS + 1];
+    Owner *owners;
+    Word owner_count, owner_capacity, vacancy;
+    const Word *roots; /* For each array in the frame: where its tag is, that tag, and where it is. */
+    Word root_count;
+} Run;
+
+/* A helper returns the fuel that it has used, or this if the interpreter has to do the statement.
+ * Nothing has then been changed that the statement reads. */
+#define DECLINED (-1)
+
+static inline bool has_error(const Run *run)
+{
+    return run->exceptions && fetestexcept(run->exceptions);
+}
+
+/* owners.c */
+
+Word add_owner(Run *run, PyObject *object, PyArrayObject *ndarray);
+bool allocate(Run *run, View *array, const int *order);
+void collect(Run *run, const Word *frame);
+void release_owners(Run *run);
+
+/* boxing.c */
+
+int unbox(Run *run, PyObject *value, PyObject *type, PyObject **objects, bool writes, Word **words);
+PyObject *box(Run *run, PyObject *type, PyObject **objects, PyObject *views, const Word **words);
+bool unbox_number(PyObject *value, int kind, void *cell);
+PyObject *box_number(const void *cell, int kind);
+
+/* places.c */
+
+/* This is `Place`. */
+enum { IN_CELL, IN_NAMESPACE, IN_ATTRIBUTE, NAMESPACE_OF, DERIVED_FROM };
+
+PyObject *fetch(int place, PyObject *parent, PyObject *key, bool is_assigned);
+int assign(int place, PyObject *parent, PyObject *key, PyObject *value);
+PyObject *fetch_variable(PyObject *module, PyObject *args);
+
+/* frames.c */
+
+extern const int reaches_frames;
+PyObject *read_locals(PyObject *module, PyObject *args);
+PyObject *blame_instruction(PyObject *module, PyObject *args);
+PyObject *write_locals(PyObject *module, PyObject *args);
+
+/* nests.c */
+
+#define MOST_OPERANDS 32
+
+/* This is the signature of NumPy's inner loops, whose last operand is the output. */
+typedef int Sweep(void *context, char **data, const npy_intp *counts, const npy_intp *strides,
+                  void *extra);
+
+/* This is `Trait`. The number of inputs is in the third byte, and an element's cost above that. */
+enum {
+    TAKES_ROWS = 1,  /* It runs two loops, and finds the outer strides `MOST_OPERANDS` further on. */
+    SIGNALS = 2,     /* It can cause a floating-point error. */
+    IN_SEQUENCE = 4, /* It must see the elements in C's order, on the calling thread. */
+    MAY_RAISE = 8,   /* It can set a Python exception. */
+    PAIRWISE = 16,   /* It is a sum whose bits depend on the order. */
+    COMPOSITE = 32,  /* It stands for several of NumPy's operations. */
+    C_ORDER = 64,    /* Its result has that layout, whatever the inputs have. */
+    HAS_READ = 128,  /* Earlier parts of the statement may have read its target. */
+    NEEDS_ELEMENTS = 256, /* It is a reduction that has no result for none. */
+};
+
+typedef struct {
+    Sweep *function;
+    void *context, *extra;
+    Word traits;
+} Routine;
+
+static inline int inputs_of(const Routine *routine) { return routine->traits >> 16 & 0xFF; }
+static inline Word cost_of(const Routine *routine) { return routine->traits >> 24; }
+
+/* The loops over some operands, the innermost first. */
+typedef struct {
+    int ndim, count;
+    int order[MAX_AXES]; /* Until they are merged, this is the axis that each loop runs along. */
+    npy_intp extents[MAX_AXES], strides[MAX_AXES][MOST_OPERANDS];
+    char *data[MOST_OPERANDS];
+} Nest;
+
+void begin_nest(Nest *nest, int ndim);
+bool add_operand(Nest *nest, const View *view);
+void set_operand(Nest *nest, int operand, const View *view);
+bool sort_loops(Nest *nest);
+void merge_loops(Nest *nest);
+Word run_nest(Run *run, const Routine *routine, Nest *nest);
+
+static inline Word size_of_nest(const Nest *nest) { return product_of(nest->extents, nest->ndim); }
+
+/* Tell whether some work belongs to the graph, which fuses across statements and can use a GPU. */
+static inline bool is_large(Run *run, Word flags, Word size)
+{
+    return run->met_large |= flags & WRAPPED && size >= run->large_size;
+}
+
+/* moves.c */
+
+Sweep copy_elements, gather_elements, scatter_elements, offsets_of_indices;
+Word offsets_of_mask(Run *run, View *result);
+
+/* sweeps.c */
+
+Word sweep_new(Run *run, const Routine *routine, View *result);
+Word sweep_into(Run *run, const Routine *routine, View *target);
+Word sweep_reduce(Run *run, const Routine *routine, View *result, Word axes, char *identity);
+Word new_empty(Run *run, View *result, Word is_like);
+Word copy_of(Run *run, const View *source, View *copy, Word traits);
+
+/* products.c */
+
+Word multiply_matrices(Run *run, View *result, Word is_dot);
+Word find_extreme(Run *run, View *result, Word is_greatest);
+
+/* helpers.c, runs.c and ticks.c */
+
+PyObject *loop_helpers(PyObject *module, PyObject *unused);
+PyObject *run_loop(PyObject *module, PyObject *const *args, Py_ssize_t count);
+extern PyTypeObject LoopSiteType, WatcherType;
+
+#endif

@@ -1,0 +1,122 @@
+/* Who owns the memory of the arrays in compiled code. That code counts no references: a block is
+ * freed when no variable is found to refer to it, between two statements. */
+#include "looping.h"
+
+#define ALIGNMENT 64
+#define SIZE_CLASSES 48
+#define MOST_DEBT (1 << 14)       /* Blocks are used again while they are still in the cache. */
+#define MOST_KEPT_BYTES (1 << 25) /* So much may stay in the free lists between runs. */
+
+static Block *free_blocks[SIZE_CLASSES];
+static Word free_bytes;
+
+static Word bytes_of_class(int size_class) { return (Word)(8 * ALIGNMENT) << size_class; }
+
+static Block *take_block(Word nbytes)
+{
+    int size_class = 0;
+    while (bytes_of_class(size_class) < nbytes)
+        size_class++;
+    Block *block = free_blocks[size_class];
+    if (block) {
+        free_blocks[size_class] = block->next;
+        free_bytes -= bytes_of_class(size_class);
+    } else if ((block = malloc(sizeof *block + ALIGNMENT + bytes_of_class(size_class)))) {
+        char *start = (char *)(block + 1);
+        block->data = start + (-(npy_uintp)start & (ALIGNMENT - 1));
+        block->size_class = size_class;
+    }
+    return block;
+}
+
+static void give_back(Block *block)
+{
+    block->next = free_blocks[block->size_class];
+    free_blocks[block->size_class] = block;
+    free_bytes += bytes_of_class(block->size_class);
+}
+
+/* Return the place of a new owner, which takes references of its own, or -1 for want of memory. */
+Word add_owner(Run *run, PyObject *object, PyArrayObject *ndarray)
+{
+    Word place = run->vacancy - 1;
+    if (place >= 0) {
+        run->vacancy = run->owners[place].next_vacancy;
+    } else {
+        if (run->owner_count == run->owner_capacity) {
+            Word capacity = 2 * run->owner_capacity + 16;
+            Owner *owners = PyMem_Realloc(run->owners, capacity * sizeof *owners);
+            if (owners == NULL)
+                return -1;
+            run->owners = owners;
+            run->owner_capacity = capacity;
+        }
+        place = run->owner_count++;
+    }
+    run->owners[place] = (Owner){Py_XNewRef(object), (PyArrayObject *)Py_XNewRef(ndarray)};
+    return place;
+}
+
+/* Give memory to a view that has its flags, form and extents. `order` lists its axes from the
+ * innermost, and NULL means C's order. */
+bool allocate(Run *run, View *array, const int *order)
+{
+    int ndim = ndim_of(array);
+    Word stride = itemsize_of(element_type(array)), is_empty = false;
+    double roughly = (double)stride;
+    for (int loop = 0; loop < ndim; loop++) {
+        int axis = order ? order[loop] : ndim - 1 - loop;
+        Word extent = array->axes[axis].extent;
+        roughly *= (double)Py_MAX(extent, 1);
+        if (extent < 0 || roughly > (double)bytes_of_class(SIZE_CLASSES - 1))
+            return false;
+        array->axes[axis].stride = stride;
+        stride *= Py_MAX(extent, 1);
+        is_empty |= extent == 0;
+    }
+    for (int axis = 0; is_empty && axis < ndim; axis++)
+        array->axes[axis].stride = 0; /* NumPy does the same. */
+    Block *block = take_block(is_empty ? 0 : stride);
+    Word place = block ? add_owner(run, NULL, NULL) : -1;
+    if (place < 0) {
+        free(block);
+        return false;
+    }
+    array->owner = (array->owner & WRAPPER_FLAGS) | place << OWNER_SHIFT;
+    array->data = block->data;
+    copy_view(&block->array, array);
+    run->owners[place].block = block;
+    run->debt += bytes_of_class(block->size_class);
+    return true;
+}
+
+void collect(Run *run, const Word *frame)
+{
+    for (const Word *root = run->roots; root < run->roots + 3 * run->root_count; root += 3)
+        if (frame[root[0]] == root[1])
+            run->owners[frame[root[2]] >> OWNER_SHIFT].is_marked = true;
+    for (Word place = 0; place < run->owner_count; place++) {
+        Owner *owner = &run->owners[place];
+        if (owner->block && !owner->is_marked) {
+            give_back(owner->block);
+            *owner = (Owner){.next_vacancy = run->vacancy};
+            run->vacancy = place + 1;
+        }
+        owner->is_marked = false;
+    }
+    run->debt = -MOST_DEBT;
+}
+
+void release_owners(Run *run)
+{
+    for (Owner *owner = run->owners; owner < run->owners + run->owner_count; owner++) {
+        if (owner->block)
+            give_back(owner->block);
+        Py_XDECREF(owner->ndarray);
+        Py_XDECREF(owner->object);
+    }
+    PyMem_Free(run->owners);
+    for (int size_class = SIZE_CLASSES - 1; free_bytes > MOST_KEPT_BYTES; size_class--)
+        while (free_blocks[size_class])
+            free(take_block(bytes_of_class(size_class)));
+}

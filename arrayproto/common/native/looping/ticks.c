@@ -1,0 +1,203 @@
+/* The site of a loop, which the interpreter passes at the top of each iteration. It adds up the
+ * loop's time, and calls Python once that reaches a threshold. */
+#include "../workers.h"
+#include "looping.h"
+#include <math.h>
+#include <structmember.h>
+
+/* Of each so many iterations, the first few are timed. The quickest of them stands for the rest,
+ * since the time between two ticks may have been spent outside the loop. */
+#define PERIOD 64
+#define TIMED 4
+
+typedef struct {
+    PyObject_HEAD
+    PyObject *name, *state;
+    double heat, threshold, pace, last_time;
+    Py_ssize_t ticks;
+} LoopSite;
+
+/* It stands for the iterator of a `for` loop. */
+typedef struct {
+    PyObject_HEAD
+    LoopSite *site;
+    PyObject *iterator, *sequences;
+    Py_ssize_t position;
+} Watcher;
+
+/* How compiled code has left a loop of this thread, until that loop's `else` clause has asked.
+ * It is a tuple with what the function returns, or None after a `break`. */
+static _Thread_local struct {
+    LoopSite *site;
+    PyObject *how;
+} ending;
+
+static inline bool is_watched(LoopSite *site)
+{
+    return (site->threshold < INFINITY || is_profiled()) && PyList_GET_SIZE(linked.openers);
+}
+
+static Py_NO_INLINE int call_python(LoopSite *site, PyObject *watcher)
+{
+    PyObject *frame = (PyObject *)PyEval_GetFrame();
+    if (frame == NULL)
+        return 1;
+    PyObject *args[] = {(PyObject *)site, frame, watcher};
+    PyObject *how = PyObject_Vectorcall(linked.at_hot_loop, args, 3, NULL);
+    site->last_time = clock_seconds();
+    if (how == NULL || PyBool_Check(how))
+        return comes_to(how, Py_True);
+    ending.site = site;
+    Py_XSETREF(ending.how, how);
+    return 0;
+}
+
+/* Return 1 if the interpreter goes on, 0 if compiled code has finished the loop, and -1 for an error. */
+static inline int tick(LoopSite *site, PyObject *watcher, bool is_first)
+{
+    Py_ssize_t phase = site->ticks % PERIOD;
+    if (phase < TIMED) {
+        double now = clock_seconds(), seconds = fmax(now - site->last_time, 0);
+        site->last_time = now;
+        if (phase && !is_first)
+            site->pace = phase == 1 ? seconds : fmin(seconds, site->pace);
+    }
+    site->ticks += !is_first || phase == 0;
+    site->heat += is_first ? 0 : site->pace;
+    bool is_due = site->heat >= site->threshold || (phase == TIMED && is_profiled());
+    return is_due ? call_python(site, watcher) : 1;
+}
+
+static PyObject *watcher_next(Watcher *self)
+{
+    if (is_watched(self->site) && tick(self->site, (PyObject *)self, self->position == 0) != 1)
+        return NULL;
+    self->position++;
+    return Py_TYPE(self->iterator)->tp_iternext(self->iterator);
+}
+
+static int watcher_traverse(Watcher *self, visitproc visit, void *arg)
+{
+    Py_VISIT(self->iterator);
+    Py_VISIT(self->sequences);
+    return 0;
+}
+
+static void watcher_dealloc(Watcher *self)
+{
+    PyObject_GC_UnTrack(self);
+    Py_XDECREF(self->site);
+    Py_XDECREF(self->iterator);
+    Py_XDECREF(self->sequences);
+    PyObject_GC_Del(self);
+}
+
+static PyMemberDef watcher_members[] = {
+    {"iterator", T_OBJECT, offsetof(Watcher, iterator), 0, NULL},
+    {"sequences", T_OBJECT, offsetof(Watcher, sequences), 0, NULL},
+    {"position", T_PYSSIZET, offsetof(Watcher, position), 0, NULL},
+    {NULL},
+};
+
+PyTypeObject WatcherType = {
+    PyVarObject_HEAD_INIT(NULL, 0)
+    .tp_name = "arrayproto.common._native.Watcher",
+    .tp_basicsize = sizeof(Watcher),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC,
+    .tp_dealloc = (destructor)watcher_dealloc,
+    .tp_traverse = (traverseproc)watcher_traverse,
+    .tp_iter = PyObject_SelfIter,
+    .tp_iternext = (iternextfunc)watcher_next,
+    .tp_members = watcher_members,
+};
+
+/* This is `for x in site[iterable]`. */
+static PyObject *watch(LoopSite *site, PyObject *iterable)
+{
+    if (!is_watched(site))
+        return Py_NewRef(iterable);
+    PyObject *iterator = PyObject_GetIter(iterable);
+    Watcher *watcher = iterator ? (Watcher *)PyType_GenericAlloc(&WatcherType, 0) : NULL;
+    if (watcher == NULL) {
+        Py_XDECREF(iterator);
+        return NULL;
+    }
+    watcher->site = (LoopSite *)Py_NewRef(site);
+    watcher->iterator = iterator;
+    return (PyObject *)watcher;
+}
+
+/* This is `while +site and test`. */
+static PyObject *goes_on(LoopSite *site)
+{
+    int status = is_watched(site) ? tick(site, Py_None, false) : 1;
+    return status < 0 ? NULL : Py_NewRef(status ? Py_True : Py_False);
+}
+
+static PyObject *has_returned(LoopSite *site, void *closure)
+{
+    return PyBool_FromLong(ending.site == site && ending.how != Py_None);
+}
+
+static PyObject *take_ending(LoopSite *site, void *wants_result)
+{
+    if (ending.site != site)
+        Py_RETURN_FALSE;
+    PyObject *how = ending.how;
+    ending.site = NULL;
+    ending.how = NULL;
+    Py_SETREF(how, wants_result ? PySequence_GetItem(how, 0) : Py_NewRef(Py_True));
+    return how;
+}
+
+static PyObject *site_new(PyTypeObject *type, PyObject *args, PyObject *options)
+{
+    PyObject *name;
+    bool is_parsed = PyArg_ParseTuple(args, "U:LoopSite", &name);
+    LoopSite *self = is_parsed ? (LoopSite *)type->tp_alloc(type, 0) : NULL;
+    if (self) {
+        self->name = Py_NewRef(name);
+        self->threshold = limit_named(names.HOT_LOOP_SECONDS);
+    }
+    return (PyObject *)self;
+}
+
+static void site_dealloc(LoopSite *self)
+{
+    if (ending.site == self)
+        ending.site = NULL;
+    Py_DECREF(self->name);
+    Py_XDECREF(self->state);
+    Py_TYPE(self)->tp_free(self);
+}
+
+static PyMappingMethods mapping = {.mp_subscript = (binaryfunc)watch};
+static PyNumberMethods number = {.nb_positive = (unaryfunc)goes_on};
+static PyMemberDef members[] = {
+    {"name", T_OBJECT, offsetof(LoopSite, name), READONLY, NULL},
+    {"state", T_OBJECT, offsetof(LoopSite, state), 0, NULL},
+    {"heat", T_DOUBLE, offsetof(LoopSite, heat), READONLY, NULL},
+    {"pace", T_DOUBLE, offsetof(LoopSite, pace), READONLY, NULL},
+    {"ticks", T_PYSSIZET, offsetof(LoopSite, ticks), READONLY, NULL},
+    {"threshold", T_DOUBLE, offsetof(LoopSite, threshold), 0, NULL},
+    {NULL},
+};
+static PyGetSetDef properties[] = {
+    {"has_returned", (getter)has_returned},
+    {"has_broken", (getter)take_ending},
+    {"result", (getter)take_ending, NULL, NULL, (void *)1},
+    {NULL},
+};
+
+PyTypeObject LoopSiteType = {
+    PyVarObject_HEAD_INIT(NULL, 0)
+    .tp_name = "arrayproto.common._native.LoopSite",
+    .tp_basicsize = sizeof(LoopSite),
+    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_new = site_new,
+    .tp_dealloc = (destructor)site_dealloc,
+    .tp_as_mapping = &mapping,
+    .tp_as_number = &number,
+    .tp_members = members,
+    .tp_getset = properties,
+};

@@ -1,0 +1,236 @@
+"""Subscripts of arrays, tuples and ranges."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from arrayproto.common.errors import UnsupportedError
+from arrayproto.frontend.loops.compiler import arrays, choices, views
+from arrayproto.frontend.loops.compiler import values as v
+from arrayproto.frontend.loops.compiler.conversions import as_index
+from arrayproto.frontend.loops.compiler.routines import Trait, own_loop
+from arrayproto.frontend.loops.compiler.values import Items, Lazy, Number, Range, Step, Value, View
+from arrayproto.frontend.loops.compiler.views import NEW_AXIS, Axis, axes_of, with_axes
+from arrayproto.frontend.loops.compiler.writer import Condition, Writer
+from arrayproto.frontend.loops.types import KINDS, NONE, Constant
+from arrayproto.jit.render.cpu.language import Integer
+
+_WHOLE = Items(slice, (NONE, NONE, NONE))
+
+
+class Selection(NamedTuple):
+    """The elements that arrays of indices pick. NumPy lays them out with the picked axes first.
+
+    Attributes
+    ----------
+    offsets : View
+        Where each lies, with an axis of one element for each axis of `rest`.
+    rest : View
+        The axes that were sliced, from which the offsets count.
+    position : int
+        How many of those come before the picked axes in the result.
+    """
+
+    offsets: View
+    rest: View
+    position: int
+
+    @property
+    def order(self) -> list[int]:
+        """For each axis of the result, its place in that layout."""
+        picked = self.offsets.ndim - self.rest.ndim
+        sliced = list(range(picked, self.offsets.ndim))
+        return [*sliced[: self.position], *range(picked), *sliced[self.position :]]
+
+
+def _is_array(part: Value) -> bool:
+    return isinstance(part, View | Lazy)
+
+
+def _axes_taken(part: Any) -> int:
+    if _is_array(part) and part.dtype.kind == "b":
+        return part.ndim  # type: ignore[no-any-return]
+    return not isinstance(part, Constant)
+
+
+def _expanded(key: Value, ndim: int) -> list[Any]:
+    """Return the parts of a key, with whole slices for the axes that it leaves out."""
+    parts = list(key.items) if isinstance(key, Items) and key.kind is tuple else [key]
+    missing, gaps = (
+        ndim - sum(map(_axes_taken, parts)),
+        [getattr(x, "value", None) is ... for x in parts],
+    )
+    if missing < 0 or sum(gaps) > 1 or (any(gaps) and not missing):
+        raise UnsupportedError("the index does not match the array's axes")
+    at = gaps.index(True) if any(gaps) else len(parts)
+    return [*parts[:at], *[_WHOLE] * missing, *parts[at + 1 :]]
+
+
+def _offsets(w: Writer, index: View, axes: Sequence[Axis], array: View) -> View:
+    if index.dtype.kind == "b":
+        result = arrays.blank(np.int64, (Step.NEXT,))
+        return arrays.call_on(w, "offsets_of_mask", [result, index, with_axes(w, array, axes)])
+    if index.dtype.kind not in "iu":
+        raise UnsupportedError(f"{v.describe(index)} is used as an index")
+    ((extent, stride, _),) = axes
+    w.put(w.number_cell(0), "i64", extent)
+    w.put(w.offset(w.number_cell(0), 8), "i64", stride)
+    routine = own_loop(w, "offsets_of_indices", KINDS[index.kind], Trait(0), "%numbers")
+    result = arrays.blank(np.int64, arrays.guessed_steps(index))
+    return arrays.sweep(w, "sweep_new", routine, [result, index])
+
+
+def locate(w: Writer, array: View, key: Value) -> View | Selection:
+    """Return the elements under a key. A single one is a view with no axes."""
+    parts, remaining, kept = _expanded(key, array.ndim), axes_of(array), []
+    offset: Integer = 0
+    in_range: list[Condition] = []
+    picks: list[tuple[View, list[Axis]]] = []
+    places = []
+    for part in parts:
+        axes, remaining = remaining[: _axes_taken(part)], remaining[_axes_taken(part) :]
+        if part is NONE:
+            kept.append(NEW_AXIS)
+        elif isinstance(part, Items) and part.kind is slice:
+            start, axis = views.sliced(w, axes[0], part)
+            offset, kept = w.integer("add", offset, start), [*kept, axis]
+        elif _is_array(part):
+            picks.append((arrays.computed(w, part), axes))
+            places.append(len(kept))
+        else:
+            index = as_index(w, part)
+            index, fits = views.wrapped_index(w, index, axes[0][0])
+            offset = w.integer("add", offset, w.integer("mul", index, axes[0][1]))
+            in_range.append(fits)
+            places.append(len(kept))
+    w.require(*in_range)
+    if not picks and not kept:
+        return array._replace(data=w.offset(array.data, offset), shape=(), strides=(), steps=())
+    rest = with_axes(w, array, kept, offset)
+    if not picks:
+        return rest
+    offsets, *others = (_offsets(w, index, axes, array) for index, axes in picks)
+    total: Any = offsets
+    for other in others:
+        total = arrays.apply(w, np.add, [total, other])
+    # A plain array gives a plain result, whatever its indices are.
+    offsets = arrays.computed(w, total)._replace(owner=0)
+    offsets = with_axes(w, offsets, axes_of(offsets) + [NEW_AXIS] * len(kept))
+    return Selection(offsets, rest, places[0] if len(set(places)) == 1 else 0)
+
+
+def read(w: Writer, place: View | Selection) -> Number | View:
+    """Return the elements that `locate` has found."""
+    if isinstance(place, View):
+        return place if place.ndim else views.element_of(w, place)
+    offsets, rest, position = place
+    result = arrays.blank(rest.kind, v.steps_in_c_order(offsets.ndim))
+    routine = own_loop(w, "gather_elements", rest.dtype.itemsize, Trait(0))
+    picked = arrays.sweep(w, "sweep_new", routine, [result, offsets, rest])
+    return views.transposed(w, picked, place.order) if position else picked
+
+
+def write(w: Writer, place: View | Selection, x: Value) -> None:
+    """Assign to the elements that `locate` has found."""
+    if isinstance(x, Items) and x.kind is not slice:
+        x = from_items(w, x, (place.rest if isinstance(place, Selection) else place).dtype)
+    is_element = isinstance(place, View) and not place.ndim
+    if not isinstance(x, Number if is_element else Number | View | Lazy):
+        raise UnsupportedError(f"{v.describe(x)} is stored in an array")
+    if isinstance(place, Selection):
+        _scatter(w, place, x)  # type: ignore[arg-type]
+    elif isinstance(x, Number) and is_element:
+        views.set_element(w, place, x)
+    else:
+        arrays.store(w, place, x)  # type: ignore[arg-type]
+
+
+def _scatter(w: Writer, place: Selection, x: v.Operand) -> None:
+    offsets, rest, _ = place
+    x = arrays.as_dtype(w, x, rest.dtype)
+    if isinstance(x, Number):
+        source = arrays.in_cell(w, x)
+    elif x.ndim > offsets.ndim:
+        raise UnsupportedError("the value has more axes than its target")
+    else:
+        is_new = isinstance(x, View) and not x.origins
+        source = x if is_new else arrays.copied(w, x)  # type: ignore[assignment]
+        axes = [NEW_AXIS] * (offsets.ndim - x.ndim) + axes_of(source)
+        source = with_axes(w, source, [axes[place.order.index(at)] for at in range(offsets.ndim)])
+    picked = [(extent, 0, Step.SAME) for extent in offsets.shape[: offsets.ndim - rest.ndim]]
+    target = with_axes(w, rest, picked + axes_of(rest))
+    routine = own_loop(w, "scatter_elements", rest.dtype.itemsize, Trait.IN_SEQUENCE)
+    arrays.sweep(w, "sweep_into", routine, [target, offsets, source])
+    w.has_effect = True
+    w.written |= rest.origins
+
+
+def new_empty(w: Writer, kind: type, shape: Sequence[Integer], flags: Integer = 0) -> View:
+    """Return a new array in C's order."""
+    if not shape:
+        raise UnsupportedError("an array has no axes")
+    result = arrays.blank(kind, v.steps_in_c_order(len(shape)), flags)._replace(shape=tuple(shape))
+    made = arrays.call_on(w, "new_empty", [result], after=[("i64", 0)])
+    return made._replace(shape=tuple(shape))
+
+
+def leaves_of(items: Value) -> tuple[tuple[int, ...], list[Number]]:
+    """Return the shape of nested lists of numbers, and those numbers."""
+    if isinstance(items, Number):
+        return (), [items]
+    if not isinstance(items, Items) or items.kind not in (list, tuple) or not items.items:
+        raise UnsupportedError(f"an array is made from {v.describe(items)}")
+    shapes, leaves = zip(*map(leaves_of, items.items), strict=True)
+    if len(set(shapes)) > 1:
+        raise UnsupportedError("an array is made from lists of several lengths")
+    return (len(shapes), *shapes[0]), [x for some in leaves for x in some]
+
+
+def from_items(w: Writer, items: Value, dtype: np.dtype[Any], flags: Integer = 0) -> View:
+    """Return a new array with the numbers in nested lists."""
+    shape, leaves = leaves_of(items)
+    numbers: Any = [arrays.as_dtype(w, x._replace(literal=None), dtype) for x in leaves]
+    result = new_empty(w, dtype.type, shape, flags)
+    for position, x in enumerate(numbers):
+        w.scalars.store(w.offset(result.data, position, dtype.itemsize), x.register)
+    return result
+
+
+def length_of(w: Writer, items: Value) -> Integer:
+    """Return the length of a sequence."""
+    if isinstance(items, Range):
+        return items.length
+    if isinstance(items, View | Lazy):
+        return arrays.computed(w, items).shape[0]
+    if not isinstance(items, Items) or items.kind not in (tuple, list):
+        raise UnsupportedError(f"{v.describe(items)} is used as a sequence")
+    return len(items.items)
+
+
+def item_at(w: Writer, items: Any, position: Integer) -> Value:
+    """Return an item of a sequence, at a position that is known to be in range."""
+    if isinstance(items, Range):
+        return v.whole(w.integer("add", items.start, w.integer("mul", position, items.step)))
+    if isinstance(items, Items):
+        return choices.switch(
+            w, position, {at: partial(lambda x: x, x) for at, x in enumerate(items.items)}
+        )
+    offset, others = w.integer("mul", position, items.strides[0]), axes_of(items)[1:]
+    return read(w, with_axes(w, items, others, offset))
+
+
+def subscript(w: Writer, container: Value, key: Value) -> Value:
+    """Return ``container[key]``."""
+    if isinstance(container, View | Lazy):
+        return read(w, locate(w, arrays.computed(w, container), key))
+    length = length_of(w, container)
+    if isinstance(container, Items) and isinstance(key, Items) and key.kind is slice:
+        bounds = [None if bound is NONE else as_index(w, bound) for bound in key.items]
+        if any(isinstance(bound, str) for bound in bounds) or bounds[2] == 0:
+            raise UnsupportedError("a tuple is sliced at varying places")
+        return container._replace(items=container.items[slice(*bounds)])
+    position, fits = views.wrapped_index(w, as_index(w, key), length)
+    w.require(fits, length != 0)
+    return item_at(w, container, position)

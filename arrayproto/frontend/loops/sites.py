@@ -1,0 +1,81 @@
+"""The constants through which rewritten code shows each iteration of a loop.
+
+A ``for`` loop runs over ``site[iterable]``, and a ``while`` loop tests ``+site`` first. Compiled code
+runs inside one of those, and the loop then seems to be exhausted. If it was left by ``return`` or
+``break``, the site says so to the ``else`` clause. ``native/looping/ticks.c`` has the real sites.
+"""
+
+import operator
+from contextlib import suppress
+from types import FrameType, TracebackType
+from typing import Any
+
+from arrayproto.common import compiled, limits
+from arrayproto.common.callers import OUR_FOLDER
+from arrayproto.common.settings import setting
+
+# A loop's pace is trusted for a forecast after so many iterations.
+_FEWEST_TICKS = 2
+
+
+class InertSite:
+    """Leaves a loop to the interpreter, where there is no compiled core."""
+
+    has_returned = has_broken = False
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __getitem__(self, iterable: object) -> object:
+        return iterable
+
+    def __pos__(self) -> bool:
+        return True
+
+
+LoopSite: Any = compiled.native.LoopSite if compiled.IS_ON else InertSite
+
+
+def _would_repay(site: Any, watcher: Any) -> bool:
+    """Tell whether the time that a loop has taken, and is going to, is worth a compile."""
+    iterator, remaining = watcher and watcher.iterator, 0
+    if type(iterator).__module__ == "builtins" and site.ticks > _FEWEST_TICKS:
+        with suppress(OverflowError):  # A range can be longer than any container.
+            remaining = operator.length_hint(iterator)
+    return bool(site.heat + remaining * site.pace >= limits.LOOP_COMPILE_SECONDS)
+
+
+def _as_if_raised_in(frame: FrameType, traceback: TracebackType | None) -> TracebackType | None:
+    """Drop our frames from a traceback, and have the loop's own frame stand for its fragment's."""
+    while traceback and traceback.tb_frame.f_code.co_filename.startswith(OUR_FOLDER):
+        traceback = traceback.tb_next
+    code = frame.f_code
+    if traceback is None or traceback.tb_frame.f_code.co_qualname != code.co_qualname:
+        return traceback
+    failed = list(traceback.tb_frame.f_code.co_positions())[traceback.tb_lasti // 2]
+    places = list(code.co_positions())
+    on_its_line = [at for at, place in enumerate(places) if place[0] == failed[0]]
+    if not on_its_line:
+        return traceback
+    instruction = places.index(failed) if failed in places else on_its_line[0]
+    compiled.native.blame_instruction(frame, 2 * instruction)
+    return traceback.tb_next
+
+
+def _at_hot_loop(site: Any, frame: FrameType, watcher: Any) -> object:
+    """Return True if the interpreter is to go on, or else how compiled code has left the loop."""
+    try:
+        if site.state is None:
+            if not (setting("compile_loops") and _would_repay(site, watcher)):
+                site.threshold = 1.5 * site.heat + limits.HOT_LOOP_SECONDS
+                return True
+            from arrayproto.frontend.loops import tiers  # Most programs never need the compiler.
+
+            tiers.attach(site, frame.f_code)
+        return site.state.visit(site, frame, watcher)
+    except BaseException as error:
+        error.__traceback__ = _as_if_raised_in(frame, error.__traceback__)
+        raise
+
+
+compiled.link(at_hot_loop=_at_hot_loop)

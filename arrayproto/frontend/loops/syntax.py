@@ -1,0 +1,113 @@
+"""Questions about a syntax tree that do not depend on any value."""
+
+import ast
+import pickle
+from collections.abc import Iterable, Iterator
+from types import CodeType
+from typing import Any
+
+from arrayproto.frontend.loops.graph import Jump
+from arrayproto.frontend.source.compiling import pickled_tree_of
+
+# A statement with one of these needs the very frame that it was written in.
+_NEED_THE_FRAME: dict[type, str] = {
+    **dict.fromkeys([ast.Yield, ast.YieldFrom], "it yields"),
+    **dict.fromkeys([ast.Await, ast.AsyncFor, ast.AsyncWith], "it awaits"),
+    **dict.fromkeys([ast.FunctionDef, ast.AsyncFunctionDef], "it defines a function"),
+    ast.ClassDef: "it defines a class",
+}
+_SEE_THE_FRAME = frozenset(
+    "locals vars dir eval exec super breakpoint set_trace settrace _getframe currentframe "
+    "UnboundLocalError NameError".split()
+)
+
+# These are done with a generator or a key function when they return.
+_CONSUMERS = frozenset("sum min max any all list tuple set dict sorted join fsum sort".split())
+
+
+def tree_of(code: CodeType) -> Any:
+    """Return a function's definition, or a list of a module's outermost loops, or else None."""
+    pickled = pickled_tree_of(code)
+    return pickle.loads(pickled) if pickled else None
+
+
+def copy_of(tree: Any) -> Any:
+    """Return a deep copy of some syntax."""
+    return pickle.loads(pickle.dumps(tree))
+
+
+def walk(trees: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    """Yield all the nodes in several trees."""
+    return (node for tree in trees for node in ast.walk(tree))
+
+
+def bound_names(trees: Iterable[ast.AST]) -> list[str]:
+    """Return the names that some statements may bind or unbind in their own scope."""
+    nodes, names = list(trees), {}
+    for node in nodes:
+        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
+            names[node.id] = None
+        elif isinstance(node, ast.alias):
+            names[node.asname or node.name.partition(".")[0]] = None
+        elif isinstance(name := getattr(node, "name", getattr(node, "rest", None)), str):
+            names[name] = None
+        if isinstance(node, ast.comprehension):
+            nodes += (node.iter, *node.ifs)
+        elif not isinstance(node, ast.Lambda):
+            nodes += ast.iter_child_nodes(node)
+    return list(names)
+
+
+def local_names(code: CodeType, tree: ast.AST) -> list[str]:
+    """Return a function's own variables. From Python 3.12, its code lists a comprehension's too."""
+    parameters = (node.arg for node in ast.walk(tree) if isinstance(node, ast.arg))
+    bound = {*parameters, *bound_names([tree])}
+    return [name for name in dict.fromkeys(code.co_varnames + code.co_cellvars) if name in bound]
+
+
+def _obstacle(node: ast.AST, is_module: bool) -> str | None:
+    name = getattr(node, "id", None) or getattr(node, "attr", "")
+    if name in _SEE_THE_FRAME:
+        return f"it uses `{name}`"
+    if name.startswith("__") and not name.endswith("__"):
+        return f"`{name}` may be private to a class"
+    if isinstance(node, ast.AnnAssign) and is_module:
+        return "it annotates a global"
+    if isinstance(node, ast.alias) and node.name == "*":
+        return "it imports `*`"
+    return _NEED_THE_FRAME.get(type(node))
+
+
+def obstacle_in(trees: Iterable[ast.AST], is_module: bool) -> tuple[str, int] | None:
+    """Return why and at which line some statements cannot run outside their own frame, if so."""
+    for node in walk(trees):
+        if reason := _obstacle(node, is_module):
+            return reason, node.lineno  # type: ignore[attr-defined]
+    return None
+
+
+def makes_closure(trees: Iterable[ast.AST]) -> bool:
+    """Tell whether some statements make a function or a generator that may outlive them."""
+    consumed: set[ast.AST] = set()
+    for node in walk(trees):
+        if isinstance(node, ast.Call):
+            if getattr(node.func, "id", getattr(node.func, "attr", None)) in _CONSUMERS:
+                consumed.update(node.args, (keyword.value for keyword in node.keywords))
+        elif isinstance(node, ast.Lambda | ast.GeneratorExp) and node not in consumed:
+            return True
+    return False
+
+
+_JUMPS = {ast.Break: Jump.BREAK, ast.Continue: Jump.CONTINUE, ast.Return: Jump.RETURN}
+
+
+def escapes_from(statements: Iterable[ast.AST]) -> Iterator[tuple[ast.stmt, Jump]]:
+    """Yield each ``break``, ``continue`` and ``return`` that leaves some statements."""
+    for node in statements:
+        if isinstance(node, ast.Break | ast.Continue | ast.Return):
+            yield node, _JUMPS[type(node)]
+        elif isinstance(node, ast.For | ast.While):
+            yield from (each for each in escapes_from(node.body) if each[1] is Jump.RETURN)
+            yield from escapes_from(node.orelse)
+        elif not isinstance(node, ast.expr):
+            yield from escapes_from(ast.iter_child_nodes(node))
