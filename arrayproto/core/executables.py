@@ -32,16 +32,9 @@ class Progress:
     ----------
     changes : int
         It rises whenever graphs are about to change.
-    loops : int
-        How often compiled loops have run.
     """
 
-    changes = loops = 0
-
-    @property
-    def total(self) -> int:
-        """A number that rises with any work that has been accelerated."""
-        return self.changes + self.loops
+    changes = 0
 
 
 PROGRESS = Progress()

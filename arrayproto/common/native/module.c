@@ -52,6 +52,8 @@ static PyMethodDef functions[] = {
     {"link", (PyCFunction)(void (*)(void))link_python, METH_VARARGS | METH_KEYWORDS,
      "Hand over the Python objects that the core needs from a module."},
     {"loop_helpers", loop_helpers, METH_NOARGS, "Return the addresses that compiled loops call."},
+    {"may_enter_loops", may_enter_loops, METH_NOARGS,
+     "Tell whether compiled loops may run in this thread now."},
     {"mirror", mirror, METH_O, "Let the core make a class's instances, and use their slots."},
     {"new_array", (PyCFunction)(void (*)(void))new_array, METH_FASTCALL,
      "Return an array of one of our types."},

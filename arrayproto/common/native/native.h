@@ -40,7 +40,7 @@ static inline bool is_result(PyObject *value) { return value != NULL && value !=
     X(rewrap) X(ufuncs) X(warnings) X(error_state) X(wanted_warnings) \
     X(report) X(tape_kernels) X(compile_tape) X(needs_by_file) X(needs_in) X(openers) X(judge) \
     X(partial) X(begin_visit) X(handed_over) X(disguised_for_users) X(at_hot_loop) \
-    X(reports_underflow)
+    X(reports_underflow) X(get_tool) X(enclosing_grads) X(sequences_of) X(loop_prototypes)
 
 #define NAMES(X) \
     X(LAZY_SIZE) X(LAUNCH_SIZE) X(DEFERRED_SIZE) X(SHARE_SIZE) X(COMPILE_SECONDS) \
@@ -53,7 +53,7 @@ static inline bool is_result(PyObject *value) { return value != NULL && value !=
     X(outer) X(at) X(shape) X(__call__) X(__file__) X(__getitem__) X(__setitem__) X(__delitem__) \
     X(__iter__) X(__bool__) X(__int__) X(__float__) X(__index__) X(__class__) X(_as_buffer) \
     X(RETURNED_SIZE) X(func) X(arguments) X(end) X(start) X(stop) X(step) X(SHARE_WORK) \
-    X(LOOP_FUEL) X(HOT_LOOP_SECONDS)
+    X(LOOP_FUEL) X(HOT_LOOP_SECONDS) X(MOST_LOOP_DEBT) X(compile_loops)
 
 #define AS_FIELD(name) PyObject *name;
 extern struct Linked {

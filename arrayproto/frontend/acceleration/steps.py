@@ -16,6 +16,7 @@ from arrayproto.core.interop.quirks import DISGUISED_FOR_USERS
 from arrayproto.frontend.acceleration.loans import DeviceLoan, Loan
 from arrayproto.frontend.acceleration.variables import VariablesFinder
 from arrayproto.frontend.boundary.sites import DEVICE, OPENERS, WHOLE_PROGRAM
+from arrayproto.frontend.loops.sites import HotLoops
 from arrayproto.frontend.source.functions import functions_in
 
 _R = TypeVar("_R")
@@ -31,6 +32,11 @@ _VAIN_SECONDS, _VAIN_SHARE = 0.1, 0.02
 def _census() -> tuple[int, int]:
     """Return how many arrays accelerated calls have made, and how many of those are alive."""
     return compiled.native.census() if compiled.IS_ON else (0, 0)
+
+
+def _progress() -> int:
+    """Return a number that rises with each kernel, and with each loop that is or will be compiled."""
+    return PROGRESS.changes + HotLoops.visits
 
 
 class Accelerated:
@@ -64,7 +70,7 @@ class Step:
     def __init__(self, accelerated: Accelerated, loan: Loan, is_resumed: bool) -> None:
         self._accelerated, self._loan, self._is_resumed = accelerated, loan, is_resumed
         self._is_nested = DEVICE.get() is not None or WHOLE_PROGRAM in OPENERS
-        self._changes, (self._made, self._alive) = PROGRESS.total, _census()
+        self._changes, (self._made, self._alive) = _progress(), _census()
         self._is_lazy = False
         self.lent: tuple[object, ...] = ()
         self.outcome: list[Any] = [None]
@@ -123,7 +129,7 @@ class Step:
     def _warn_if_idle(self) -> None:
         loan = self._loan
         wrappers = [wrapper for _, wrapper in loan.wrappers.values()]
-        if PROGRESS.total != self._changes or (wrappers and loan.device.is_remote):
+        if _progress() != self._changes or (wrappers and loan.device.is_remote):
             return
         if any(map(storage_of, wrappers)):
             if self._is_resumed:  # The work may come in a later step.

@@ -41,6 +41,8 @@ class Activation:
         The loop that is entered. The activation ends when that does.
     watcher : object or None
         What a ``for`` loop takes its items from.
+    cells : list, optional
+        The variables, if the compiled core has begun the run.
 
     Attributes
     ----------
@@ -48,13 +50,13 @@ class Activation:
         Whether anything has run.
     """
 
-    def __init__(self, graph: Graph, loop: Loop, frame: FrameType, watcher: Any) -> None:
+    def __init__(self, graph: Graph, loop: Loop, frame: FrameType, watcher: Any, cells: Any = None) -> None:
         self.graph, self.loop, self._frame, self._watcher = graph, loop, frame, watcher
-        self.cells = compiled.native.read_locals(frame, graph.locals, graph.cell_count)
+        self.cells = cells or compiled.native.read_locals(frame, graph.locals, graph.cell_count)
         self.namespace, self.has_begun = frame.f_globals, False
         self._misfits: dict[Loop, int] = {}
         self._functions: dict[object, Callable[[], Any]] = {}
-        if watcher is not None:
+        if watcher is not None and cells is None:
             if watcher.sequences is None:
                 watcher.sequences = iteration.sequences_of([watcher.iterator], watcher.position, 1)
             self._bind(graph.root, loop.sequences, watcher.sequences)

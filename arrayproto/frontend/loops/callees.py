@@ -112,10 +112,6 @@ class Callees:
                 return f"it has `{ast.unparse(part)[:_LONGEST_QUOTE]}`"
         return None
 
-    def has_effect(self, call: ast.Call) -> bool:
-        """Tell whether a call must be a step of its own, because it could not be repeated."""
-        return bool(self.inlining(call)) or library.has_effect(self.value_of(call.func))
-
     def _is_compiled(self, call: ast.Call) -> bool:
         is_method = getattr(call.func, "attr", None) in library.METHOD_NAMES
         if is_method and not is_a(self.value_of(call.func.value), ModuleType):  # type: ignore[attr-defined]

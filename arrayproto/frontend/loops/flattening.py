@@ -33,6 +33,9 @@ _hidden_numbers = itertools.count()
 def flatten(tree: ast.For | ast.While, frame: FrameType, variables: list[str]) -> Graph:
     """Return the graph of a loop in a frame's code, which has some local and free `variables`."""
     code = frame.f_code
+    is_plain = code.co_flags & syntax.IS_FUNCTION or frame.f_locals is frame.f_globals
+    if not (is_plain and type(frame.f_globals) is dict and compiled.native.REACHES_FRAMES):
+        raise RefusedError("its variables are out of reach", (code.co_filename, tree.lineno))
     graph = Graph(Scope(code, None))
     graph.root.own = set(variables).difference(code.co_freevars)
     for name in variables:
@@ -176,6 +179,7 @@ class _Flattener:
         if isinstance(tree, ast.For):
             loop.sequences, loop.position = self._hidden(), self._hidden()
             loop.turns = self._constant_turns(tree)
+            self._scope.counters.update(syntax.counter_of(tree))
             items = tree.iter
             if isinstance(items, ast.List):  # Nothing else can reach the list.
                 items = _at(ast.Tuple(items.elts, ast.Load()), items)
@@ -222,7 +226,7 @@ class _Flattener:
     def _simple(self, tree: ast.Assign | ast.AugAssign | ast.Expr) -> None:
         """Add a statement that may compile, in as many steps as it has effects."""
         if isinstance(tree, ast.Expr):
-            if not isinstance(value := self._hoisted(tree.value, is_last=True), ast.Name):
+            if not isinstance(value := self._hoisted(tree.value), ast.Name):
                 self._whole(_with(tree, value=value))
             elif value is tree.value:
                 self._whole(tree)
@@ -234,11 +238,11 @@ class _Flattener:
                 self._simple(_at(ast.Assign([target], value), target))
         elif isinstance(target := tree.targets[0], ast.Tuple | ast.List):
             self._unpacking(tree, target.elts)
-        elif self._has_effect(target):
+        elif self._has_inlined_call(target):
             value = self._held(tree.value)
             self._whole(_with(tree, targets=[self._hoisted(target)], value=value))
         else:
-            value = self._hoisted(tree.value, is_last=isinstance(target, ast.Name))
+            value = self._hoisted(tree.value)
             self._whole(_with(tree, value=value))
 
     def _unpacking(self, tree: ast.Assign, targets: list[ast.expr]) -> None:
@@ -253,7 +257,7 @@ class _Flattener:
             self._simple(_at(ast.Assign([target], _name(name, target)), target))
 
     def _augmented(self, tree: ast.AugAssign) -> None:
-        if not self._has_effect(tree):
+        if not self._has_inlined_call(tree):
             self._whole(tree)
             return
         target = tree.target
@@ -279,9 +283,9 @@ class _Flattener:
         self._bind(name := self._hidden(), value)
         return _name(name, value)
 
-    def _has_effect(self, tree: ast.AST) -> bool:
+    def _has_inlined_call(self, tree: ast.AST) -> bool:
         calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call))
-        return any(map(self._callees.has_effect, calls))
+        return any(map(self._callees.inlining, calls))
 
     def _parts(self, tree: ast.expr) -> list[ast.expr]:
         """Return the operands of an expression, in the order of their evaluation."""
@@ -309,25 +313,19 @@ class _Flattener:
         node.obstacle = obstacle
         return self._add(node, *assigned, *syntax.bound_names([tree]))
 
-    def _hoisted(self, tree: ast.expr, is_last: bool = False) -> ast.expr:
-        """Add the calls with effects as steps of their own, and return what is left.
-
-        With `is_last`, nothing that could fail follows the expression in its statement.
-        """
-        if not self._has_effect(tree):
+    def _hoisted(self, tree: ast.expr) -> ast.expr:
+        """Add the inlined calls in an expression as steps of their own, and return what is left."""
+        if not self._has_inlined_call(tree):
             return tree
         if isinstance(tree, ast.IfExp | ast.BoolOp) or len(getattr(tree, "ops", ())) > 1:
             return self._short_circuit(tree)
         parts = self._parts(tree)
-        last = max((at for at, part in enumerate(parts) if self._has_effect(part)), default=-1)
+        last = max((at for at, part in enumerate(parts) if self._has_inlined_call(part)), default=-1)
         if last >= 0:
             parts[: last + 1] = [*map(self._held, parts[:last]), self._hoisted(parts[last])]
         rest = self._with_parts(tree, parts)
-        if not isinstance(tree, ast.Call) or not self._callees.has_effect(tree):
-            return rest  # type: ignore[no-any-return]
-        if inlining := self._callees.inlining(tree):
-            return self._inline(rest, inlining)
-        return rest if is_last else self._held(rest)  # type: ignore[no-any-return]
+        inlining = isinstance(tree, ast.Call) and self._callees.inlining(tree)
+        return self._inline(rest, inlining) if inlining else rest  # type: ignore[no-any-return]
 
     def _short_circuit(self, tree: ast.expr) -> ast.expr:
         name = self._hidden()

@@ -37,6 +37,8 @@ class Scope:
         For each local variable, the number of the cell that holds it. Some are hidden ones of ours.
     own : set
         The local variables that the user has written.
+    counters : set
+        Those that run over a range which does not seem to go below zero.
     function : str
         For a call, the hidden variable with the function, which has its globals and its closure.
     result : str
@@ -51,6 +53,7 @@ class Scope:
         self.code, self.call = code, call
         self.cells: dict[str, int] = {}
         self.own: set[str] = set()
+        self.counters: set[str] = set()
         self.function = self.result = ""
 
 

@@ -58,6 +58,11 @@ class MachineCode:
         imports += ((name, code.address) for name, code in kernels.items())
         return toolchain.load(self._text, self._use_cache, imports, effort)
 
+    @property
+    def is_final(self) -> bool:
+        """Whether no better code is going to come."""
+        return self._is_full and self._compilation is None
+
     def poll(self, waits: bool = False) -> None:
         """Take the code that is being made, if it is done. Raise `UnsupportedError` if that failed."""
         compilation = self._compilation
@@ -72,5 +77,5 @@ class MachineCode:
         if self._compilation is not None:
             with suppress(UnsupportedError):
                 self.poll()
-        elif self._fuel_until_full < 0 and not self._is_full:
+        elif self._fuel_until_full <= 0 and not self._is_full:
             self._start(Effort.FULL)

@@ -36,6 +36,12 @@ class InertSite:
 LoopSite: Any = compiled.native.LoopSite if compiled.IS_ON else InertSite
 
 
+class HotLoops:
+    """Counts the times that a loop which may be compiled has been found to be hot."""
+
+    visits = 0
+
+
 def _would_repay(site: Any, watcher: Any) -> bool:
     """Tell whether the time that a loop has taken, and is going to, is worth a compile."""
     iterator, remaining = watcher and watcher.iterator, 0
@@ -62,17 +68,18 @@ def _as_if_raised_in(frame: FrameType, traceback: TracebackType | None) -> Trace
     return traceback.tb_next
 
 
-def _at_hot_loop(site: Any, frame: FrameType, watcher: Any) -> object:
+def _at_hot_loop(site: Any, frame: FrameType, watcher: Any, begun: Any) -> object:
     """Return True if the interpreter is to go on, or else how compiled code has left the loop."""
     try:
         if site.state is None:
             if not (setting("compile_loops") and _would_repay(site, watcher)):
                 site.threshold = 1.5 * site.heat + limits.HOT_LOOP_SECONDS
+                HotLoops.visits += setting("compile_loops")
                 return True
             from arrayproto.frontend.loops import tiers  # Most programs never need the compiler.
 
             tiers.attach(site, frame.f_code)
-        return site.state.visit(site, frame, watcher)
+        return site.state.visit(site, frame, watcher, begun)
     except BaseException as error:
         error.__traceback__ = _as_if_raised_in(frame, error.__traceback__)
         raise

@@ -6,8 +6,10 @@ from collections.abc import Iterable, Iterator
 from types import CodeType
 from typing import Any
 
-from arrayproto.frontend.loops.graph import Jump
+from arrayproto.frontend.loops.graph import Jump, Position, position_of
 from arrayproto.frontend.source.compiling import pickled_tree_of
+
+IS_FUNCTION = 1  # This is `inspect.CO_OPTIMIZED`.
 
 # A statement with one of these needs the very frame that it was written in.
 _NEED_THE_FRAME: dict[type, str] = {
@@ -39,6 +41,19 @@ def copy_of(tree: Any) -> Any:
 def walk(trees: Iterable[ast.AST]) -> Iterator[ast.AST]:
     """Yield all the nodes in several trees."""
     return (node for tree in trees for node in ast.walk(tree))
+
+
+def loops_around(position: Position, statements: list[ast.stmt]) -> list[Any]:
+    """Return the loop at a position, and then those that it is in with only ``if`` in between."""
+    paths: list[tuple[ast.AST, list[Any]]] = [(statement, []) for statement in statements]
+    for node, around in paths:
+        if isinstance(node, ast.For | ast.While):
+            if position_of(node) == position:
+                return [node, *around]
+            paths += [(x, [node, *around]) for x in node.body] + [(x, around) for x in node.orelse]
+        elif not isinstance(node, ast.expr):
+            paths += [(x, around * isinstance(node, ast.If)) for x in ast.iter_child_nodes(node)]
+    return []
 
 
 def bound_names(trees: Iterable[ast.AST]) -> list[str]:
@@ -84,6 +99,16 @@ def obstacle_in(trees: Iterable[ast.AST], is_module: bool) -> tuple[str, int] | 
         if reason := _obstacle(node, is_module):
             return reason, node.lineno  # type: ignore[attr-defined]
     return None
+
+
+def counter_of(loop: ast.For) -> list[str]:
+    """Return a loop's variable, if that counts through a range with no minus sign at its low end."""
+    name, bounds = getattr(getattr(loop.iter, "func", None), "id", None), getattr(loop.iter, "args", [])
+    if name == "enumerate" and isinstance(loop.target, ast.Tuple):
+        return bound_names(loop.target.elts[:1])
+    lows = bounds[:2] if bounds[2:] and ast.unparse(bounds[1]) != "-1" else bounds[:-1][:1]
+    is_natural = name == "range" and not any(isinstance(node, ast.USub) for node in walk(lows))
+    return bound_names([loop.target]) if is_natural else []
 
 
 def makes_closure(trees: Iterable[ast.AST]) -> bool:

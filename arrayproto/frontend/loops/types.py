@@ -38,7 +38,7 @@ class ArrayType(NamedTuple):
     @property
     def form(self) -> int:
         """The word with which the compiled core knows both."""
-        return KINDS[self.kind] | self.ndim << 8
+        return KINDS[self.kind] | np.dtype(self.kind).itemsize << 8 | self.ndim << 16
 
 
 class SequenceType(NamedTuple):

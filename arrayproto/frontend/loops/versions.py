@@ -1,24 +1,29 @@
-"""A nest compiled for one set of types, and the way into its machine code."""
+"""A nest compiled for one set of types, and the ways into its machine code."""
 
+import sys
 from array import array
-from types import FrameType
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from arrayproto.autodiff.tape import ENCLOSING
 from arrayproto.common import compiled
 from arrayproto.common.errors import UnsupportedError
 from arrayproto.common.objects import is_a
 from arrayproto.common.settings import setting
 from arrayproto.core.handle import Handle
 from arrayproto.frontend.loops import graph as g
-from arrayproto.frontend.loops import types
+from arrayproto.frontend.loops import iteration, types
 from arrayproto.frontend.loops.activation import Activation
 from arrayproto.frontend.loops.compiler import assembly
+from arrayproto.frontend.loops.compiler.access import shown
 from arrayproto.frontend.loops.compiler.program import Observations, Program
 from arrayproto.frontend.loops.compiler.variables import Variables
-from arrayproto.frontend.loops.flattening import flatten
 from arrayproto.frontend.loops.machine_code import MachineCode
+
+# What ``run_loop`` returns: the node, the fuel and whether a large array was met, or else the number
+# and the value of a variable that does not fit.
+Outcome = tuple[Any, ...]
 
 
 class Image(NamedTuple):
@@ -38,104 +43,114 @@ class Entry(NamedTuple):
     masks: bytes
 
 
-class Stop(NamedTuple):
-    """Where compiled code has stopped, the fuel that it has used, and whether for a large array."""
-
-    node: g.Node
-    fuel: int
-    is_large: bool
-
-
-class Version:
-    """A nest, typed from the values that its variables have at the top of one of its loops.
+class Shortcut(NamedTuple):
+    """What ``native/looping/entries.c`` needs to enter a loop with no help from Python.
 
     Attributes
     ----------
-    misfit : str
-        Why the latest entry was not possible.
+    cursor : tuple
+        The cells for the sequences and the position of a ``for`` loop.
+    endings : dict
+        For each node at which the loop ends, what its site then says, or the cell with the result.
+    cost : int
+        The fuel that an entry is worth.
     """
 
-    def __init__(
-        self,
-        tree: Any,
-        position: g.Position,
-        frame: FrameType,
-        variables: list[str],
-        watcher: Any,
-        seen: Observations,
-    ) -> None:
-        self.graph = flatten(tree, frame, variables)
-        if position not in self.graph.loops:
-            raise g.RefusedError(
-                "it is inside a statement that is not compiled", self.graph.nodes[0].line
-            )
-        loop = self.graph.loops[position]
-        cells = Activation(self.graph, loop, frame, watcher).cells
+    image: Image
+    entry: Entry
+    address: int
+    locals: object
+    cell_count: int
+    cursor: tuple[int, ...]
+    endings: dict[int, object]
+    cost: int
+    device: str | None
+    version: "Version"
+
+
+class Version:
+    """A nest, typed from the values that its variables have at the top of one of its loops."""
+
+    def __init__(self, activation: Activation, seen: Observations) -> None:
+        self.graph, loop = activation.graph, activation.loop
+        variables = Variables(activation.cells, activation.namespace)
         start = self.graph.nodes[0] if loop.outer else loop.top
-        self.program = Program(self.graph, start, Variables(cells, frame.f_globals), seen)
-        self.program.variables.forget_values()
+        self.program = Program(self.graph, start, variables, seen)
+        variables.forget_values()
         for node, written in self.program.nodes.items():
             node.reason = written.reason
-        self.misfit = ""
-        self._points = set(self.program.resume_points())
+        self._points: set[g.Node] = set()
         self._entries: dict[tuple[g.Node, g.Loop], Entry] = {}
-        self._image: Image | None = None
 
     def compile(self) -> None:
         """Start to make the machine code."""
         program = self.program
-        self._code = MachineCode(assembly.module_of(program), program.writer.kernels)
+        self.code = MachineCode(assembly.module_of(program), program.writer.kernels)
+        links = array("Q", [address for _, address, _ in program.writer.links.values()] + [0])
+        tables = assembly.bindings_of(program), assembly.roots_of(program)
+        self._image = Image(links.tobytes(), program.variables.frame_words + 1, *tables)
 
     def is_ready(self, waits: bool) -> bool:
         """Tell whether the machine code is there. Raise `RefusedError` if there can be none."""
         try:
-            self._code.poll(waits)
+            self.code.poll(waits)
         except UnsupportedError as error:
             raise g.RefusedError(f"LLVM fails: {error}", self.graph.nodes[0].line) from None
-        if self._image is None and self._code.address:
-            program = self.program
-            links = array("Q", [address for _, address, _ in program.writer.links.values()] + [0])
-            tables = assembly.bindings_of(program), assembly.roots_of(program)
-            self._image = Image(links.tobytes(), program.variables.frame_words + 1, *tables)
-        return self._image is not None
+        if self.code.address:
+            self._points = set(self.program.resume_points())
+        return bool(self.code.address)
 
     def can_resume(self, node: g.Node) -> bool:
         """Tell whether the machine code has a way in at a node."""
-        return node in self._points and self._image is not None
+        return node in self._points
 
-    def run(self, activation: Activation, node: g.Node) -> Stop | None:
+    def _entry(self, node: g.Node, loop: g.Loop) -> Entry:
+        if (node, loop) not in self._entries:
+            masks = assembly.masks_at(self.program, node, assembly.used_in(self.program, loop))
+            self._entries[node, loop] = Entry(node.number, loop.top.number, masks)
+        return self._entries[node, loop]
+
+    def run(self, activation: Activation, node: g.Node) -> Outcome:
         """Run the machine code from such a node, if the variables have the types that it needs."""
-        loop, program = activation.loop, self.program
-        entry = self._entries.get((node, loop))
-        if entry is None:
-            masks = assembly.masks_at(program, node, assembly.used_in(program, loop))
-            entry = self._entries[node, loop] = Entry(node.number, loop.top.number, masks)
-        if program.writer.device and program.writer.device != setting("device"):
-            self.misfit = "the default device has changed"
-            return None
-        fetched = None
+        if (device := self.program.writer.device) and device != setting("device"):
+            return -1, None
+        self.code.count(0)
+        entry, fetched = self._entry(node, activation.loop), None
+        state = activation.cells, activation.namespace, types.PROTOTYPES
         while True:
-            outcome = compiled.native.run_loop(
-                self._image, entry, activation.cells, activation.namespace, types.PROTOTYPES, self._code.address
-            )
+            outcome = compiled.native.run_loop(self._image, entry, *state, self.code.address)
             if len(outcome) == 3:
-                self._code.count(outcome[1])
-                return Stop(self.graph.nodes[outcome[0]], outcome[1], outcome[2])
+                return outcome
             number, value = outcome
-            # A wrapped array may only have been pending, or on a GPU that has no use for such a loop.
+            # A wrapped array may only be pending, or on a GPU that has no use for such a loop.
             if number == fetched or not is_a(value, Handle) or types.ndarray_of(value) is None:
-                self.misfit = self._misfit(number)
-                return None
+                return outcome
             value._read()
             fetched = number
 
-    def _misfit(self, number: int) -> str:
-        if number < 0:
-            return "underflow has to be reported"
-        name = list(self.program.variables.all.values())[number].name
-        return (
-            "an earlier result changes its type" if name[0] == "." else f"`{name}` changes its type"
-        )
+    def explain(self, misfit: Outcome) -> str:
+        """Say why the machine code could not be entered."""
+        if misfit[0] < 0:
+            return "underflow is to be reported, or the default device has changed"
+        name = list(self.program.variables.all.values())[misfit[0]].name
+        return f"{shown(name)} changes its type"
+
+    def shortcut(self, loop: g.Loop) -> Shortcut:
+        """Return the way into a loop for the compiled core."""
+        graph, cells = self.graph, self.graph.root.cells
+        endings = {
+            loop.exhausted.number: False,
+            loop.broken.number: None if loop.tree.orelse else False,
+            graph.root.end.number: cells[graph.root.result],
+        }
+        cursor = tuple(cells[name] for name in (loop.sequences, loop.position) if name)
+        cost = 20 + graph.cell_count + len(self._image.bindings)
+        code = self._image, self._entry(loop.top, loop), self.code.address
+        frame = graph.locals, graph.cell_count, cursor, endings
+        return Shortcut(*code, *frame, cost, self.program.writer.device, self)
 
 
 compiled.link(reports_underflow=lambda: np.geterr()["under"] != "ignore")
+compiled.link(get_tool=getattr(getattr(sys, "monitoring", None), "get_tool", None))
+compiled.link(enclosing_grads=ENCLOSING, loop_prototypes=types.PROTOTYPES)
+compiled.link(sequences_of=iteration.sequences_of)

@@ -19,8 +19,8 @@ import numpy as np
 import arrayproto as ap
 import arrayproto.numpy as drop_in
 from arrayproto.common import limits
-from arrayproto.core.executables import PROGRESS
 from arrayproto.frontend.boundary.sites import OPENERS
+from arrayproto.frontend.loops.versions import Version
 from arrayproto.frontend.source.compiling import linked, unlinked
 from frontend.loops.random_programs import PARAMETERS, arguments_of, source_of
 
@@ -39,12 +39,27 @@ def is_array(value):
     return hasattr(value, "strides") and not isinstance(value, np.generic)
 
 
+class Bits:
+    """An array's elements. They are equal to those with the same bits, but for a NaN's."""
+
+    def __init__(self, plain):
+        self.parts = np.array(plain, order="C").ravel().view(plain.real.dtype)
+        if self.parts.dtype.kind == "f":
+            self.parts[np.isnan(self.parts)] = np.nan
+
+    def __eq__(self, other):
+        return self.parts.tobytes() == other.parts.tobytes()
+
+    def __repr__(self):
+        return repr(self.parts.tolist())
+
+
 def picture(value):
-    """Return something that is equal for values with the same types and bits, but for a NaN's."""
+    """Return something that is equal for values with the same types and bits."""
     if is_array(value):
         plain = np.asarray(value)
         strides = [s for n, s in zip(plain.shape, plain.strides, strict=True) if n > 1 and plain.size]
-        return type(value).__name__, plain.dtype.str, plain.shape, strides, repr(plain.tolist())
+        return type(value).__name__, plain.dtype.str, plain.shape, strides, Bits(plain)
     if isinstance(value, tuple | list):
         return type(value), [picture(item) for item in value]
     if isinstance(value, np.generic):
@@ -56,12 +71,13 @@ def picture(value):
 
 def sharing(variables):
     """Return which arrays are one object, and which have memory in common."""
-    arrays = {name: value for name, value in sorted(variables.items()) if is_array(value)}
-    return [
-        (first, second, arrays[first] is arrays[second])
-        for first, second in itertools.combinations(arrays, 2)
-        if np.shares_memory(np.asarray(arrays[first]), np.asarray(arrays[second]))
-    ]
+    names = {}
+    for name, value in sorted(variables.items()):
+        if is_array(value):
+            names.setdefault(id(value), (np.asarray(value), []))[1].append(name)
+    pairs = itertools.combinations(names.values(), 2)
+    shared = [(first, second) for (x, first), (y, second) in pairs if np.shares_memory(x, y)]
+    return [group for _, group in names.values()], shared
 
 
 def place_of(error):
@@ -151,11 +167,11 @@ def main(start, stop):
     ap.config(use_cache=False)
     failures = compiled = 0
     for seed in range(start, stop):
-        before = PROGRESS.loops
-        if found := differences(seed):
-            failures += 1
-            print(*(line[:1500] for line in found[:3]), sep="\n", flush=True)
-        compiled += PROGRESS.loops > before
+        with mock.patch.object(Version, "run", autospec=True, side_effect=Version.run) as entered:
+            if found := differences(seed):
+                failures += 1
+                print(*(line[:1500] for line in found[:3]), sep="\n", flush=True)
+        compiled += entered.called
     print(f"{stop - start} programs, {compiled} of them compiled, {failures} with a difference")
     return failures > 0
 

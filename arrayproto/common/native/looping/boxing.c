@@ -72,7 +72,7 @@ static int unbox_array(Run *run, PyObject *value, Word form, bool writes, View *
         flags |= ndarray && (can_write || ((Array *)value)->storage == Py_None) ? 0 : READ_ONLY;
     }
     if (!ndarray || !has_plain_numbers(ndarray) ||
-        form != (PyArray_TYPE(ndarray) | PyArray_NDIM(ndarray) << 8))
+        form != with_ndim(PyArray_TYPE(ndarray) | PyArray_ITEMSIZE(ndarray) << 8, PyArray_NDIM(ndarray)))
         return 0;
     Word place = add_owner(run, value, ndarray);
     if (place < 0)

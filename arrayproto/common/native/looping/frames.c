@@ -60,13 +60,9 @@ static Py_ssize_t slot_of(PyObject *locals, Py_ssize_t i, int *holds_cell)
 }
 
 /* Return so many cells, the first of which have the variables that `Graph.locals` lists. */
-PyObject *read_locals(PyObject *module, PyObject *args)
+PyObject *load_locals(PyObject *object, PyObject *locals, Py_ssize_t count)
 {
-    PyFrameObject *frame;
-    PyObject *locals;
-    Py_ssize_t count;
-    if (!PyArg_ParseTuple(args, "O!O!n", &PyFrame_Type, &frame, &PyTuple_Type, &locals, &count))
-        return NULL;
+    PyFrameObject *frame = (PyFrameObject *)object;
     PyObject *cells = PyList_New(count);
     for (Py_ssize_t i = 0; cells && i < count; i++) {
         int holds_cell = 0, is_local = i < PyTuple_GET_SIZE(locals);
@@ -80,13 +76,9 @@ PyObject *read_locals(PyObject *module, PyObject *args)
     return cells;
 }
 
-PyObject *write_locals(PyObject *module, PyObject *args)
+void store_locals(PyObject *object, PyObject *locals, PyObject *cells)
 {
-    PyFrameObject *frame;
-    PyObject *locals, *cells;
-    if (!PyArg_ParseTuple(args, "O!O!O!", &PyFrame_Type, &frame, &PyTuple_Type, &locals,
-                          &PyList_Type, &cells))
-        return NULL;
+    PyFrameObject *frame = (PyFrameObject *)object;
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(locals); i++) {
         int holds_cell;
         Py_ssize_t slot = slot_of(locals, i, &holds_cell);
@@ -94,6 +86,24 @@ PyObject *write_locals(PyObject *module, PyObject *args)
         if (!holds_cell && value != get_slot(frame, slot))
             set_slot(frame, slot, value);
     }
+}
+
+PyObject *read_locals(PyObject *module, PyObject *args)
+{
+    PyObject *frame, *locals;
+    Py_ssize_t count;
+    if (!PyArg_ParseTuple(args, "O!O!n", &PyFrame_Type, &frame, &PyTuple_Type, &locals, &count))
+        return NULL;
+    return load_locals(frame, locals, count);
+}
+
+PyObject *write_locals(PyObject *module, PyObject *args)
+{
+    PyObject *frame, *locals, *cells;
+    if (!PyArg_ParseTuple(args, "O!O!O!", &PyFrame_Type, &frame, &PyTuple_Type, &locals,
+                          &PyList_Type, &cells))
+        return NULL;
+    store_locals(frame, locals, cells);
     Py_RETURN_NONE;
 }
 

@@ -1,9 +1,8 @@
 /* The functions that compiled loops call for scalars, and the table of all that they call. */
-#include "looping.h"
+#include "nests.h"
 #include <math.h>
 
 #define CELL_BYTES 64 /* Operands lie so far apart that no loop takes them to overlap. */
-#define FUEL_PER_CALL 16
 
 /* The value is an argument so that it is computed before the status is read. */
 static Word is_reported(Run *run, double real, double imaginary) { return has_error(run); }
@@ -62,7 +61,7 @@ DIVISIONS(float, f)
 
 #define HELPERS(X) \
     X(collect) X(is_reported) X(call_loop) X(call_function) X(sweep_new) X(sweep_into) \
-    X(sweep_reduce) X(new_empty) X(multiply_matrices) X(find_extreme) X(offsets_of_mask) \
+    X(sweep_reduce) X(new_empty) X(multiply_vectors) X(multiply_matrices) X(find_extreme) X(take_elements) X(offsets_of_mask) X(select_elements) X(place_elements) \
     X(offsets_of_indices) X(copy_elements) X(gather_elements) X(scatter_elements) X(modulo) \
     X(modulof) X(floor_quotient) X(floor_quotientf) X(pow) X(powf) X(hypot) X(hypotf) X(fmod) \
     X(sin) X(cos) X(tan) X(asin) X(acos) X(atan) X(sinh) X(cosh) X(tanh) X(exp) X(expm1) X(log) \

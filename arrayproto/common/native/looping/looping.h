@@ -11,7 +11,7 @@ typedef npy_int64 Word;
 typedef struct {
     Word owner; /* It has the flags below, and from `OWNER_SHIFT` up, a place in `Run.owners`. */
     char *data;
-    Word form; /* It has NumPy's number for the dtype, and from the second byte up, `ndim`. */
+    Word form; /* Its bytes are NumPy's number for the dtype, the size of an element, and `ndim`. */
     struct {
         Word extent, stride;
     } axes[MAX_AXES];
@@ -24,7 +24,9 @@ enum { WRAPPED = 1, EXPLICIT = 2, WRAPPER_FLAGS = 3, READ_ONLY = 4, IS_VIEW = 8 
 #define OWNER_SHIFT 24
 
 static inline int element_type(const View *view) { return view->form & 0xFF; }
-static inline int ndim_of(const View *view) { return (int)(view->form >> 8); }
+static inline Word element_bytes(const View *view) { return view->form >> 8 & 0xFF; }
+static inline int ndim_of(const View *view) { return (int)(view->form >> 16); }
+static inline Word with_ndim(Word form, int ndim) { return (form & 0xFFFF) | ndim << 16; }
 static inline Word words_in(const View *view) { return 3 + 2 * ndim_of(view); }
 
 /* Compiled code passes the operands of a helper one after another, with the result first. */
@@ -32,7 +34,9 @@ static inline View *view_after(const View *view) { return (View *)((Word *)view 
 
 static inline void copy_view(View *to, const View *from)
 {
-    memcpy(to, from, words_in(from) * sizeof(Word));
+    memcpy(to, from, offsetof(View, axes));
+    for (int axis = 0; axis < ndim_of(from); axis++)
+        to->axes[axis] = from->axes[axis];
 }
 
 static inline Word elements_in(const View *view)
@@ -110,83 +114,38 @@ PyObject *fetch_variable(PyObject *module, PyObject *args);
 /* frames.c */
 
 extern const int reaches_frames;
+PyObject *load_locals(PyObject *frame, PyObject *locals, Py_ssize_t count);
+void store_locals(PyObject *frame, PyObject *locals, PyObject *cells);
 PyObject *read_locals(PyObject *module, PyObject *args);
 PyObject *blame_instruction(PyObject *module, PyObject *args);
 PyObject *write_locals(PyObject *module, PyObject *args);
 
-/* nests.c */
-
-#define MOST_OPERANDS 32
-
-/* This is the signature of NumPy's inner loops, whose last operand is the output. */
-typedef int Sweep(void *context, char **data, const npy_intp *counts, const npy_intp *strides,
-                  void *extra);
-
-/* This is `Trait`. The number of inputs is in the third byte, and an element's cost above that. */
-enum {
-    TAKES_ROWS = 1,  /* It runs two loops, and finds the outer strides `MOST_OPERANDS` further on. */
-    SIGNALS = 2,     /* It can cause a floating-point error. */
-    IN_SEQUENCE = 4, /* It must see the elements in C's order, on the calling thread. */
-    MAY_RAISE = 8,   /* It can set a Python exception. */
-    PAIRWISE = 16,   /* It is a sum whose bits depend on the order. */
-    COMPOSITE = 32,  /* It stands for several of NumPy's operations. */
-    C_ORDER = 64,    /* Its result has that layout, whatever the inputs have. */
-    HAS_READ = 128,  /* Earlier parts of the statement may have read its target. */
-    NEEDS_ELEMENTS = 256, /* It is a reduction that has no result for none. */
-};
-
-typedef struct {
-    Sweep *function;
-    void *context, *extra;
-    Word traits;
-} Routine;
-
-static inline int inputs_of(const Routine *routine) { return routine->traits >> 16 & 0xFF; }
-static inline Word cost_of(const Routine *routine) { return routine->traits >> 24; }
-
-/* The loops over some operands, the innermost first. */
-typedef struct {
-    int ndim, count;
-    int order[MAX_AXES]; /* Until they are merged, this is the axis that each loop runs along. */
-    npy_intp extents[MAX_AXES], strides[MAX_AXES][MOST_OPERANDS];
-    char *data[MOST_OPERANDS];
-} Nest;
-
-void begin_nest(Nest *nest, int ndim);
-bool add_operand(Nest *nest, const View *view);
-void set_operand(Nest *nest, int operand, const View *view);
-bool sort_loops(Nest *nest);
-void merge_loops(Nest *nest);
-Word run_nest(Run *run, const Routine *routine, Nest *nest);
-
-static inline Word size_of_nest(const Nest *nest) { return product_of(nest->extents, nest->ndim); }
-
-/* Tell whether some work belongs to the graph, which fuses across statements and can use a GPU. */
-static inline bool is_large(Run *run, Word flags, Word size)
-{
-    return run->met_large |= flags & WRAPPED && size >= run->large_size;
-}
-
-/* moves.c */
-
-Sweep copy_elements, gather_elements, scatter_elements, offsets_of_indices;
-Word offsets_of_mask(Run *run, View *result);
-
-/* sweeps.c */
-
-Word sweep_new(Run *run, const Routine *routine, View *result);
-Word sweep_into(Run *run, const Routine *routine, View *target);
-Word sweep_reduce(Run *run, const Routine *routine, View *result, Word axes, char *identity);
-Word new_empty(Run *run, View *result, Word is_like);
-Word copy_of(Run *run, const View *source, View *copy, Word traits);
-
 /* products.c */
 
+Word multiply_vectors(Run *run, View *result, Word is_dot);
 Word multiply_matrices(Run *run, View *result, Word is_dot);
 Word find_extreme(Run *run, View *result, Word is_greatest);
 
-/* helpers.c, runs.c and ticks.c */
+/* ticks.c, entries.c, runs.c and helpers.c */
 
+typedef struct {
+    PyObject_HEAD
+    PyObject *name, *state, *shortcut;
+    double heat, threshold, pace, last_time;
+    Py_ssize_t ticks, misses;
+    long long balance;
+} LoopSite;
+
+/* It stands for the iterator of a `for` loop. */
+typedef struct {
+    PyObject_HEAD
+    LoopSite *site;
+    PyObject *iterator, *sequences;
+    Py_ssize_t position;
+} Watcher;
+
+PyObject *enter_loop(LoopSite *site, PyObject *frame, PyObject *watcher);
+PyObject *may_enter_loops(PyObject *module, PyObject *unused);
 PyObject *loop_helpers(PyObject *module, PyObject *unused);
 PyObject *run_loop(PyObject *module, PyObject *const *args, Py_ssize_t count);
 extern PyTypeObject LoopSiteType, WatcherType;

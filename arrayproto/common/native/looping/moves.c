@@ -1,18 +1,9 @@
 /* Operations that only move elements, and so need no kernel. Their `extra` is an element's size.
  * Indexing by arrays first finds the offset of each element, so a bad index has no effect. */
-#include "looping.h"
-
-/* Repeat a statement for each size of element, so that its `memcpy` becomes one move. */
-#define FOR_EACH_SIZE(itemsize, statement) \
-    switch ((npy_intp)(itemsize)) { \
-    case 1: { enum { SIZE = 1 }; statement; break; } \
-    case 2: { enum { SIZE = 2 }; statement; break; } \
-    case 4: { enum { SIZE = 4 }; statement; break; } \
-    case 8: { enum { SIZE = 8 }; statement; break; } \
-    default: { enum { SIZE = 16 }; statement; } \
-    }
+#include "nests.h"
 
 #define SHORTEST_MEMCPY 8
+#define BATCH 256
 
 int copy_elements(void *context, char **data, const npy_intp *counts, const npy_intp *strides,
                   void *extra)
@@ -89,39 +80,22 @@ int offsets_of_indices(void *context, char **data, const npy_intp *counts, const
     return -1;
 }
 
-/* The context says where the next offset goes, and `extra` is the address that they count from. */
-static int note_selected(void *context, char **data, const npy_intp *counts,
-                         const npy_intp *strides, void *extra)
+/* Index a vector by a vector, which is the commonest case. They follow the result in that order. */
+Word take_elements(Run *run, View *result)
 {
-    Word **next = context, *to = *next, offset = data[1] - (char *)extra, step = strides[1];
-    const char *mask = data[0];
-    for (npy_intp left = counts[0], mask_step = strides[0]; left--; mask += mask_step) {
-        *to = offset;
-        to += *mask != 0;
-        offset += step;
-    }
-    *next = to;
-    return 0;
-}
-
-/* The result is followed by a mask, and by the axes that it indexes. */
-Word offsets_of_mask(Run *run, View *result)
-{
-    const View *mask = view_after(result), *indexed = view_after(mask);
-    for (int axis = 0; axis < ndim_of(mask); axis++)
-        if (mask->axes[axis].extent != indexed->axes[axis].extent)
-            return DECLINED;
-    result->axes[0].extent = elements_in(mask) + 1; /* Each offset is written before it is tested. */
-    if (is_large(run, mask->owner | indexed->owner, elements_in(mask)) ||
-        !allocate(run, result, NULL))
+    const View *source = view_after(result), *indices = view_after(source);
+    Word offsets[BATCH], axis[] = {source->axes[0].extent, source->axes[0].stride};
+    Word length = result->axes[0].extent = indices->axes[0].extent, size = element_bytes(source);
+    if (is_large(run, result->owner = source->owner, length) || !allocate(run, result, NULL))
         return DECLINED;
-    Nest nest;
-    Word *next = (Word *)result->data;
-    Routine routine = {note_selected, &next, indexed->data, IN_SEQUENCE | 2 << 16 | 8 << 24};
-    begin_nest(&nest, ndim_of(mask));
-    add_operand(&nest, mask);
-    add_operand(&nest, indexed);
-    Word fuel = run_nest(run, &routine, &nest);
-    result->axes[0].extent = next - (Word *)result->data;
-    return fuel;
+    for (npy_intp done = 0, count; done < length; done += count) {
+        npy_intp strides[] = {indices->axes[0].stride, sizeof(Word), 0, size};
+        char *data[] = {indices->data + done * strides[0], (char *)offsets, source->data,
+                        result->data + done * size};
+        count = Py_MIN(length - done, BATCH);
+        if (offsets_of_indices(axis, data, &count, strides, (void *)(npy_intp)element_type(indices)) < 0)
+            return DECLINED;
+        gather_elements(NULL, data + 1, &count, strides + 1, (void *)size);
+    }
+    return FUEL_PER_CALL + length / 2;
 }

@@ -1,48 +1,9 @@
 /* The loops over an operation's elements: their order, which is NumPy's, and their threads. */
 #include "../workers.h"
-#include "looping.h"
+#include "nests.h"
 
-#define WORK_PER_FUEL 16
-#define FUEL_PER_CALL 12
 #define WORK_WITHOUT_GIL (1 << 22) /* Taking the GIL back can cost more than less work does. */
 #define PIECE_GRAIN 64
-
-void begin_nest(Nest *nest, int ndim)
-{
-    nest->ndim = ndim;
-    nest->count = 0;
-    for (int loop = 0; loop < ndim; loop++) {
-        nest->extents[loop] = 1;
-        nest->order[loop] = ndim - 1 - loop;
-    }
-}
-
-void set_operand(Nest *nest, int operand, const View *view)
-{
-    nest->data[operand] = view->data;
-    for (int loop = 0, missing = nest->ndim - ndim_of(view); loop < nest->ndim; loop++) {
-        int axis = nest->order[loop] - missing;
-        bool moves = axis >= 0 && view->axes[axis].extent != 1;
-        nest->strides[loop][operand] = moves ? view->axes[axis].stride : 0;
-    }
-}
-
-/* Tell whether an operand broadcasts with those before it. The loops must not be sorted yet. */
-bool add_operand(Nest *nest, const View *view)
-{
-    int operand = nest->count++;
-    nest->data[operand] = view->data;
-    for (int loop = 0, axis = ndim_of(view) - 1; loop < nest->ndim; loop++, axis--) {
-        Word extent = axis < 0 ? 1 : view->axes[axis].extent;
-        nest->strides[loop][operand] = extent == 1 ? 0 : view->axes[axis].stride;
-        if (extent != 1 && nest->extents[loop] != extent) {
-            if (nest->extents[loop] != 1)
-                return false;
-            nest->extents[loop] = extent;
-        }
-    }
-    return true;
-}
 
 /* Return 1 if all operands that move along both loops want them swapped, -1 if any does not. */
 static int vote(const Nest *nest, int outer, int inner)
@@ -170,7 +131,7 @@ static Py_NO_INLINE bool run_shared(Run *run, const Routine *routine, Nest *nest
     return !atomic_load(&job.has_failed);
 }
 
-Word run_nest(Run *run, const Routine *routine, Nest *nest)
+Word run_any_nest(Run *run, const Routine *routine, Nest *nest)
 {
     Word size = size_of_nest(nest), work = size * cost_of(routine), traits = routine->traits;
     /* Some of NumPy's loops clear the status, which may hold an error from earlier arithmetic. */

@@ -4,6 +4,7 @@
 
 #define ALIGNMENT 64
 #define SIZE_CLASSES 48
+#define SMALL (1 << 24)           /* The product of two such numbers is a size that can be tried. */
 #define MOST_DEBT (1 << 14)       /* Blocks are used again while they are still in the cache. */
 #define MOST_KEPT_BYTES (1 << 25) /* So much may stay in the free lists between runs. */
 
@@ -12,7 +13,7 @@ static Word free_bytes;
 
 static Word bytes_of_class(int size_class) { return (Word)(8 * ALIGNMENT) << size_class; }
 
-static Block *take_block(Word nbytes)
+static inline Block *take_block(Word nbytes)
 {
     int size_class = 0;
     while (bytes_of_class(size_class) < nbytes)
@@ -62,13 +63,12 @@ Word add_owner(Run *run, PyObject *object, PyArrayObject *ndarray)
 bool allocate(Run *run, View *array, const int *order)
 {
     int ndim = ndim_of(array);
-    Word stride = itemsize_of(element_type(array)), is_empty = false;
-    double roughly = (double)stride;
+    Word stride = element_bytes(array), is_empty = false;
     for (int loop = 0; loop < ndim; loop++) {
         int axis = order ? order[loop] : ndim - 1 - loop;
         Word extent = array->axes[axis].extent;
-        roughly *= (double)Py_MAX(extent, 1);
-        if (extent < 0 || roughly > (double)bytes_of_class(SIZE_CLASSES - 1))
+        bool is_small = (npy_uint64)(extent | stride) < SMALL;
+        if (!is_small && (extent < 0 || extent > bytes_of_class(SIZE_CLASSES - 1) / stride))
             return false;
         array->axes[axis].stride = stride;
         stride *= Py_MAX(extent, 1);

@@ -1,14 +1,13 @@
 /* Products and `argmax`, through the functions that NumPy itself would reach, and so with its bits. */
-#include "looping.h"
+#include "nests.h"
 
-#define FUEL_PER_CALL 20
 #define PRODUCTS_PER_FUEL 32
 #define MOST_PRODUCTS 0x1p28    /* A longer call could keep Ctrl-C waiting for another like it. */
 #define PRODUCTS_WITHOUT_GIL 0x1p21
 
 static bool is_contiguous(const View *view, bool is_fortran)
 {
-    Word stride = itemsize_of(element_type(view));
+    Word stride = element_bytes(view);
     for (int loop = 0, ndim = ndim_of(view); loop < ndim; loop++) {
         int axis = is_fortran ? loop : ndim - 1 - loop;
         if (view->axes[axis].extent != 1 && view->axes[axis].stride != stride)
@@ -60,48 +59,68 @@ static const Loop *matmul_loop(int type)
     return loops[type].function ? &loops[type] : NULL;
 }
 
-/* The operands have one or two axes, and one dtype. A result with no axes has its memory. */
+/* Between these two, other threads may run if the work is long. */
+static PyThreadState *begin_work(double products)
+{
+    return products >= PRODUCTS_WITHOUT_GIL ? PyEval_SaveThread() : NULL;
+}
+
+static Word end_work(Run *run, double products, PyThreadState *state)
+{
+    if (state)
+        PyEval_RestoreThread(state);
+    return has_error(run) ? DECLINED : FUEL_PER_CALL + (Word)products / PRODUCTS_PER_FUEL;
+}
+
+/* Two vectors of one dtype follow the result, which has its memory. */
+Word multiply_vectors(Run *run, View *result, Word is_dot)
+{
+    static PyArray_DotFunc *functions[NPY_NTYPES_LEGACY];
+    View *a = view_after(result), *b = view_after(a);
+    npy_intp length = a->axes[0].extent;
+    int type = element_type(a);
+    if (length != b->axes[0].extent || (double)length > MOST_PRODUCTS ||
+        (is_dot && !(prepare_for_dot(run, a) && prepare_for_dot(run, b))))
+        return DECLINED;
+    if (functions[type] == NULL)
+        functions[type] = PyDataType_GetArrFuncs(dtype_of(type))->dotfunc;
+    PyThreadState *state = begin_work((double)length);
+    if (length == 0)
+        memset(result->data, 0, element_bytes(a));
+    else if (length > 1 || !is_dot || !multiply_scalars(type, a->data, b->data, result->data))
+        functions[type](a->data, core_stride(a, 0), b->data, core_stride(b, 0), result->data, length, NULL);
+    return end_work(run, (double)length, state);
+}
+
+/* Two operands of one dtype follow the result. One has two axes, and the other one or two. */
 Word multiply_matrices(Run *run, View *result, Word is_dot)
 {
     View *a = view_after(result), *b = view_after(a);
-    int has_rows = ndim_of(a) - 1, has_columns = ndim_of(b) - 1, type = element_type(a);
+    int has_rows = ndim_of(a) - 1, has_columns = ndim_of(b) - 1;
     npy_intp rows = has_rows ? a->axes[0].extent : 1, columns = has_columns ? b->axes[1].extent : 1;
-    npy_intp inner = b->axes[0].extent, itemsize = itemsize_of(type);
-    double work = (double)rows * (double)inner * (double)columns;
-    const Loop *loop = matmul_loop(type);
-    if (inner != a->axes[has_rows].extent || work > MOST_PRODUCTS || loop == NULL)
+    npy_intp inner = b->axes[0].extent, itemsize = element_bytes(a);
+    double products = (double)rows * (double)inner * (double)columns;
+    const Loop *loop = matmul_loop(element_type(a));
+    result->owner = a->owner | b->owner;
+    result->axes[0].extent = has_rows ? rows : columns;
+    result->axes[ndim_of(result) - 1].extent = has_columns ? columns : rows;
+    if (inner != a->axes[has_rows].extent || products > MOST_PRODUCTS || loop == NULL ||
+        !allocate(run, result, NULL) || is_large(run, result->owner, rows * columns) ||
+        (is_dot && !(prepare_for_dot(run, a) && prepare_for_dot(run, b))))
         return DECLINED;
-    if (ndim_of(result)) {
-        result->owner = a->owner | b->owner;
-        result->axes[0].extent = has_rows ? rows : columns;
-        result->axes[ndim_of(result) - 1].extent = has_columns ? columns : rows;
-        if (!allocate(run, result, NULL) || is_large(run, result->owner, rows * columns))
-            return DECLINED;
-    }
-    if (is_dot && !(prepare_for_dot(run, a) && prepare_for_dot(run, b)))
-        return DECLINED;
-
-    PyThreadState *state = work >= PRODUCTS_WITHOUT_GIL ? PyEval_SaveThread() : NULL;
-    npy_intp a_step = core_stride(a, has_rows), b_step = core_stride(b, 0);
-    if (inner == 0) {
-        memset(result->data, 0, rows * columns * itemsize);
-    } else if (is_dot && ndim_of(result) == 0) {
-        if (inner > 1 || !multiply_scalars(type, a->data, b->data, result->data))
-            PyDataType_GetArrFuncs(dtype_of(type))
-                ->dotfunc(a->data, a_step, b->data, b_step, result->data, inner, NULL);
-    } else if (work) {
-        char *data[] = {a->data, b->data, result->data};
-        npy_intp extents[] = {1, rows, inner, columns};
-        npy_intp steps[] = {0, 0, 0, has_rows ? core_stride(a, 0) : 0, a_step, b_step,
-                            has_columns ? core_stride(b, 1) : 0, rows > 1 ? columns * itemsize : 0,
-                            columns > 1 ? itemsize : 0};
+    char *data[] = {a->data, b->data, result->data};
+    npy_intp extents[] = {1, rows, inner, columns};
+    npy_intp steps[] = {0, 0, 0, has_rows ? core_stride(a, 0) : 0, core_stride(a, has_rows),
+                        core_stride(b, 0), has_columns ? core_stride(b, 1) : 0,
+                        rows > 1 ? columns * itemsize : 0, columns > 1 ? itemsize : 0};
+    PyThreadState *state = begin_work(products);
+    if (products)
         loop->function(data, extents, steps, loop->data);
-    }
-    if (state)
-        PyEval_RestoreThread(state);
-    if (PyErr_Occurred()) /* The loop may have wanted memory for a copy. */
-        return PyErr_Clear(), DECLINED;
-    return has_error(run) ? DECLINED : FUEL_PER_CALL + (Word)work / PRODUCTS_PER_FUEL;
+    else
+        memset(result->data, 0, rows * columns * itemsize);
+    Word fuel = end_work(run, products, state);
+    /* The loop may have wanted memory for a copy. */
+    return PyErr_Occurred() ? (PyErr_Clear(), DECLINED) : fuel;
 }
 
 /* Find the position in C's order of the least or the greatest element. The result has its memory. */

@@ -1,10 +1,10 @@
 /* An operation over whole arrays: into a new one, into a view, or reduced along some axes. */
-#include "looping.h"
+#include "nests.h"
 
 #define COPY_COST 2
 
 /* Return the joined flags of the inputs that follow a view, or -1 if they do not broadcast. */
-static inline Word add_inputs(Nest *nest, const Routine *routine, const View *view)
+static inline Py_ALWAYS_INLINE Word add_inputs(Nest *nest, const Routine *routine, const View *view)
 {
     Word flags = 0;
     for (int left = inputs_of(routine); left--;) {
@@ -18,7 +18,7 @@ static inline Word add_inputs(Nest *nest, const Routine *routine, const View *vi
 
 /* Tell whether NumPy, taking one operation at a time, might choose another layout or find an error
  * in a part whose elements the whole does not need. */
-static bool depends_on_steps(const Routine *routine, const Nest *nest, const View *view,
+static inline bool depends_on_steps(const Routine *routine, const Nest *nest, const View *view,
                              bool is_permuted)
 {
     Word size = size_of_nest(nest);
@@ -30,7 +30,7 @@ static bool depends_on_steps(const Routine *routine, const Nest *nest, const Vie
     return false;
 }
 
-static void take_extents(View *view, const Nest *nest)
+static inline void take_extents(View *view, const Nest *nest)
 {
     for (int loop = 0; loop < nest->ndim; loop++)
         view->axes[nest->order[loop]].extent = nest->extents[loop];
@@ -39,7 +39,7 @@ static void take_extents(View *view, const Nest *nest)
 static Routine copying(const View *source, Word traits)
 {
     traits |= TAKES_ROWS | 1 << 16 | COPY_COST << 24;
-    return (Routine){copy_elements, NULL, (void *)itemsize_of(element_type(source)), traits};
+    return (Routine){copy_elements, NULL, (void *)element_bytes(source), traits};
 }
 
 static Word copy_into(Run *run, const View *source, const View *target)
@@ -79,10 +79,10 @@ Word new_empty(Run *run, View *result, Word is_like)
     return 0;
 }
 
-Word sweep_new(Run *run, const Routine *routine, View *result)
+static inline Py_ALWAYS_INLINE Word new_with_axes(Run *run, const Routine *routine, View *result, int ndim)
 {
     Nest nest;
-    begin_nest(&nest, ndim_of(result));
+    begin_nest(&nest, ndim);
     Word flags = add_inputs(&nest, routine, result);
     if (flags < 0 || is_large(run, result->owner |= flags, size_of_nest(&nest)))
         return DECLINED;
@@ -93,6 +93,13 @@ Word sweep_new(Run *run, const Routine *routine, View *result)
         return DECLINED;
     set_operand(&nest, nest.count++, result);
     return run_nest(run, routine, &nest);
+}
+
+/* This has the C compiler make a copy for vectors, in which the loops over axes are gone. */
+Word sweep_new(Run *run, const Routine *routine, View *result)
+{
+    return ndim_of(result) == 1 ? new_with_axes(run, routine, result, 1)
+                                : new_with_axes(run, routine, result, ndim_of(result));
 }
 
 typedef struct {
@@ -141,14 +148,14 @@ static Overlap overlap_of(const Nest *nest, int input, npy_intp input_bytes, npy
 enum { DIRECT, BACKED_UP, STAGED };
 
 /* Return one of those or `DECLINED`, after copying the small inputs that are in the way. */
-static inline int protect_inputs(Run *run, const Routine *routine, Nest *nest, const View *target)
+static inline Py_ALWAYS_INLINE int protect_inputs(Run *run, const Routine *routine, Nest *nest, const View *target)
 {
-    npy_intp itemsize = itemsize_of(element_type(target));
+    npy_intp itemsize = element_bytes(target);
     Span written = span_of(nest, nest->count - 1, itemsize);
     bool is_read = run->may_raise || routine->traits & HAS_READ;
     const View *input = target;
     for (int operand = 0; operand < inputs_of(routine); operand++) {
-        npy_intp input_bytes = itemsize_of(element_type(input = view_after(input)));
+        npy_intp input_bytes = element_bytes(input = view_after(input));
         Span read = span_of(nest, operand, input_bytes);
         if (read.high <= written.low || written.high <= read.low)
             continue;
@@ -181,10 +188,10 @@ static Word run_protected(Run *run, const Routine *routine, Nest *nest, const Vi
     return fuel < 0 ? DECLINED : fuel + copying;
 }
 
-Word sweep_into(Run *run, const Routine *routine, View *target)
+static inline Py_ALWAYS_INLINE Word into_axes(Run *run, const Routine *routine, View *target, int ndim)
 {
     Nest nest;
-    begin_nest(&nest, ndim_of(target));
+    begin_nest(&nest, ndim);
     Word flags = add_inputs(&nest, routine, target);
     if (flags < 0 || target->owner & READ_ONLY || !add_operand(&nest, target))
         return DECLINED;
@@ -208,13 +215,19 @@ Word sweep_into(Run *run, const Routine *routine, View *target)
                          : run_protected(run, routine, &nest, target, way);
 }
 
+Word sweep_into(Run *run, const Routine *routine, View *target)
+{
+    return ndim_of(target) == 1 ? into_axes(run, routine, target, 1)
+                                : into_axes(run, routine, target, ndim_of(target));
+}
+
 /* `axes` has a bit for each of the `ndim` axes that is reduced, and that number from its second
  * byte up. A result with no axes is left in `identity`. */
 Word sweep_reduce(Run *run, const Routine *routine, View *result, Word axes, char *identity)
 {
     Nest nest;
     int ndim = (int)(axes >> 8), is_numpys = !(routine->traits & TAKES_ROWS);
-    View total = {0, identity, element_type(result)}, start = total;
+    View total = {0, identity, with_ndim(result->form, 0)}, start = total;
     begin_nest(&nest, ndim);
     if (is_numpys) /* Such a loop takes the total as its first input too. */
         add_operand(&nest, &total);
@@ -226,7 +239,7 @@ Word sweep_reduce(Run *run, const Routine *routine, View *result, Word axes, cha
         return DECLINED;
 
     int order[MAX_AXES], kept[MAX_AXES], kept_count = 0, keeps_axes = ndim_of(result) == ndim;
-    total.form |= ndim << 8;
+    total.form = with_ndim(total.form, ndim);
     take_extents(&total, &nest);
     for (int axis = 0; axis < ndim; axis++) {
         if (axes >> axis & 1) {

@@ -1,5 +1,5 @@
 /* The site of a loop, which the interpreter passes at the top of each iteration. It adds up the
- * loop's time, and calls Python once that reaches a threshold. */
+ * loop's time, and tries to enter compiled code once that reaches a threshold. */
 #include "../workers.h"
 #include "looping.h"
 #include <math.h>
@@ -9,21 +9,6 @@
  * since the time between two ticks may have been spent outside the loop. */
 #define PERIOD 64
 #define TIMED 4
-
-typedef struct {
-    PyObject_HEAD
-    PyObject *name, *state;
-    double heat, threshold, pace, last_time;
-    Py_ssize_t ticks;
-} LoopSite;
-
-/* It stands for the iterator of a `for` loop. */
-typedef struct {
-    PyObject_HEAD
-    LoopSite *site;
-    PyObject *iterator, *sequences;
-    Py_ssize_t position;
-} Watcher;
 
 /* How compiled code has left a loop of this thread, until that loop's `else` clause has asked.
  * It is a tuple with what the function returns, or None after a `break`. */
@@ -37,14 +22,14 @@ static inline bool is_watched(LoopSite *site)
     return (site->threshold < INFINITY || is_profiled()) && PyList_GET_SIZE(linked.openers);
 }
 
-static Py_NO_INLINE int call_python(LoopSite *site, PyObject *watcher)
+static Py_NO_INLINE int enter(LoopSite *site, PyObject *watcher)
 {
     PyObject *frame = (PyObject *)PyEval_GetFrame();
     if (frame == NULL)
         return 1;
-    PyObject *args[] = {(PyObject *)site, frame, watcher};
-    PyObject *how = PyObject_Vectorcall(linked.at_hot_loop, args, 3, NULL);
-    site->last_time = clock_seconds();
+    PyObject *how = enter_loop(site, frame, watcher);
+    if (how == Py_True)
+        site->last_time = clock_seconds();
     if (how == NULL || PyBool_Check(how))
         return comes_to(how, Py_True);
     ending.site = site;
@@ -65,7 +50,7 @@ static inline int tick(LoopSite *site, PyObject *watcher, bool is_first)
     site->ticks += !is_first || phase == 0;
     site->heat += is_first ? 0 : site->pace;
     bool is_due = site->heat >= site->threshold || (phase == TIMED && is_profiled());
-    return is_due ? call_python(site, watcher) : 1;
+    return is_due ? enter(site, watcher) : 1;
 }
 
 static PyObject *watcher_next(Watcher *self)
@@ -124,6 +109,8 @@ static PyObject *watch(LoopSite *site, PyObject *iterable)
     }
     watcher->site = (LoopSite *)Py_NewRef(site);
     watcher->iterator = iterator;
+    if (PyRange_Check(iterable) || PyArray_CheckExact(iterable))
+        watcher->sequences = Py_NewRef(iterable);
     return (PyObject *)watcher;
 }
 
@@ -168,6 +155,7 @@ static void site_dealloc(LoopSite *self)
         ending.site = NULL;
     Py_DECREF(self->name);
     Py_XDECREF(self->state);
+    Py_XDECREF(self->shortcut);
     Py_TYPE(self)->tp_free(self);
 }
 
@@ -176,6 +164,8 @@ static PyNumberMethods number = {.nb_positive = (unaryfunc)goes_on};
 static PyMemberDef members[] = {
     {"name", T_OBJECT, offsetof(LoopSite, name), READONLY, NULL},
     {"state", T_OBJECT, offsetof(LoopSite, state), 0, NULL},
+    {"shortcut", T_OBJECT, offsetof(LoopSite, shortcut), 0, NULL},
+    {"balance", T_LONGLONG, offsetof(LoopSite, balance), 0, NULL},
     {"heat", T_DOUBLE, offsetof(LoopSite, heat), READONLY, NULL},
     {"pace", T_DOUBLE, offsetof(LoopSite, pace), READONLY, NULL},
     {"ticks", T_PYSSIZET, offsetof(LoopSite, ticks), READONLY, NULL},

@@ -120,12 +120,10 @@ def _entry(program: Program) -> Iterator[str]:
         yield f"  %{name} = load i64, ptr %{name}.at"
     yield "  store i64 %given, ptr %fuel"
     for position, (variable, kind) in sorted(w.words.items()):
-        address = f"getelementptr inbounds i64, ptr %frame, i64 {position}"
-        if not variable.is_assigned:
-            yield f"  %word{position} = {address}"
-            continue
-        yield f"  %frame{position} = {address}\n  %word{position} = alloca {kind}, align 8"
-        yield f"  %first{position} = load {kind}, ptr %frame{position}, align 8"
+        steady = "" if variable.is_assigned else ", !invariant.load !{}"
+        yield f"  %frame{position} = getelementptr inbounds i64, ptr %frame, i64 {position}"
+        yield f"  %first{position} = load {kind}, ptr %frame{position}, align 8{steady}"
+        yield f"  %word{position} = alloca {kind}, align 8"
         yield f"  store {kind} %first{position}, ptr %word{position}, align 8"
     yield from w.entry()
 

@@ -9,7 +9,7 @@ from arrayproto.frontend.loops.compiler import arrays
 from arrayproto.frontend.loops.compiler import values as v
 from arrayproto.frontend.loops.compiler.conversions import checked
 from arrayproto.frontend.loops.compiler.values import Either, Items, Lazy, Number, Value
-from arrayproto.frontend.loops.compiler.writer import Condition, Writer
+from arrayproto.frontend.loops.compiler.writer import UNPREDICTABLE, Condition, Writer
 from arrayproto.frontend.loops.types import Type
 from arrayproto.jit.render.cpu.language import Integer
 
@@ -65,7 +65,7 @@ def switch(w: Writer, selector: Integer, arms: dict[int, Arm]) -> Value:
     junction, after, labels = _Junction(w), w.label(), {key: w.label() for key in arms}
     *listed, (_, default) = labels.items()
     cases = " ".join(f"i64 {key}, label %{label}" for key, label in listed)
-    w.do(f"switch i64 {selector}, label %{default} [{cases}]")
+    w.do(f"switch i64 {selector}, label %{default} [{cases}]{UNPREDICTABLE}")
     had_effect, effects, faults = w.has_effect, [], []
     for key, arm in arms.items():
         w.place(labels[key])

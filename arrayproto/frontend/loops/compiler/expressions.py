@@ -109,7 +109,13 @@ class Expressions:
         cases = value.cases.values() if isinstance(value, Either) else ()
         if cases and all(isinstance(x, Number) and x.dtype.kind in "iu" for x in cases):
             return self.each(lambda w, x: whole(as_index(w, x)), value)
-        return value
+        is_counter = isinstance(value, Number) and self._counts(tree)
+        return value._replace(is_counter=True) if is_counter else value  # type: ignore[union-attr,call-arg]
+
+    def _counts(self, tree: ast.expr | None) -> bool:
+        if isinstance(tree, ast.BinOp) and isinstance(tree.op, ast.Add | ast.Mult):
+            return self._counts(tree.left) and self._counts(tree.right)
+        return isinstance(tree, ast.Constant) or getattr(tree, "id", None) in self.scope.counters
 
     def _items(self, kind: type, items: Sequence[Value]) -> Value:
         return self.each(lambda w, *known: choices.finished(w, Items(kind, known)), *items)

@@ -45,6 +45,16 @@ class Selection(NamedTuple):
         return [*sliced[: self.position], *range(picked), *sliced[self.position :]]
 
 
+class Masked(NamedTuple):
+    """The elements under a mask that covers all of an array's axes."""
+
+    mask: View
+    rest: View
+
+
+Place = View | Selection | Masked
+
+
 def _is_array(part: Value) -> bool:
     return isinstance(part, View | Lazy)
 
@@ -82,8 +92,10 @@ def _offsets(w: Writer, index: View, axes: Sequence[Axis], array: View) -> View:
     return arrays.sweep(w, "sweep_new", routine, [result, index])
 
 
-def locate(w: Writer, array: View, key: Value) -> View | Selection:
+def locate(w: Writer, array: View, key: Value) -> Place:
     """Return the elements under a key. A single one is a view with no axes."""
+    if isinstance(key, View | Lazy) and key.dtype.kind == "b" and key.ndim == array.ndim:
+        return Masked(arrays.computed(w, key), array)
     parts, remaining, kept = _expanded(key, array.ndim), axes_of(array), []
     offset: Integer = 0
     in_range: list[Condition] = []
@@ -100,8 +112,7 @@ def locate(w: Writer, array: View, key: Value) -> View | Selection:
             picks.append((arrays.computed(w, part), axes))
             places.append(len(kept))
         else:
-            index = as_index(w, part)
-            index, fits = views.wrapped_index(w, index, axes[0][0])
+            index, fits = views.wrapped_index(w, part, axes[0][0])
             offset = w.integer("add", offset, w.integer("mul", index, axes[0][1]))
             in_range.append(fits)
             places.append(len(kept))
@@ -121,10 +132,12 @@ def locate(w: Writer, array: View, key: Value) -> View | Selection:
     return Selection(offsets, rest, places[0] if len(set(places)) == 1 else 0)
 
 
-def read(w: Writer, place: View | Selection) -> Number | View:
+def read(w: Writer, place: Place) -> Number | View:
     """Return the elements that `locate` has found."""
     if isinstance(place, View):
         return place if place.ndim else views.element_of(w, place)
+    if isinstance(place, Masked):
+        return arrays.call_on(w, "select_elements", [arrays.blank(place.rest.kind, (Step.NEXT,)), *place])
     offsets, rest, position = place
     result = arrays.blank(rest.kind, v.steps_in_c_order(offsets.ndim))
     routine = own_loop(w, "gather_elements", rest.dtype.itemsize, Trait(0))
@@ -132,32 +145,48 @@ def read(w: Writer, place: View | Selection) -> Number | View:
     return views.transposed(w, picked, place.order) if position else picked
 
 
-def write(w: Writer, place: View | Selection, x: Value) -> None:
+def write(w: Writer, place: Place, x: Value) -> None:
     """Assign to the elements that `locate` has found."""
     if isinstance(x, Items) and x.kind is not slice:
-        x = from_items(w, x, (place.rest if isinstance(place, Selection) else place).dtype)
+        x = from_items(w, x, (place if isinstance(place, View) else place.rest).dtype)
     is_element = isinstance(place, View) and not place.ndim
     if not isinstance(x, Number if is_element else Number | View | Lazy):
         raise UnsupportedError(f"{v.describe(x)} is stored in an array")
     if isinstance(place, Selection):
         _scatter(w, place, x)  # type: ignore[arg-type]
+    elif isinstance(place, Masked):
+        _place(w, place, x)  # type: ignore[arg-type]
     elif isinstance(x, Number) and is_element:
         views.set_element(w, place, x)
     else:
         arrays.store(w, place, x)  # type: ignore[arg-type]
 
 
+def _apart(w: Writer, x: v.Operand, dtype: np.dtype[Any], most_axes: int) -> View:
+    """Return values in memory that no variable can reach, so that a store cannot change them."""
+    x = arrays.as_dtype(w, x, dtype)
+    if isinstance(x, Number):
+        return arrays.in_cell(w, x)
+    if x.ndim > most_axes:
+        raise UnsupportedError("the value has more axes than its target")
+    return x if isinstance(x, View) and not x.origins else arrays.copied(w, x)
+
+
+def _place(w: Writer, place: Masked, x: v.Operand) -> None:
+    mask, array = place
+    source = _apart(w, x, array.dtype, 1)
+    if array.dtype == mask.dtype:
+        mask = _apart(w, mask, mask.dtype, mask.ndim)
+    arrays.call_on(w, "place_elements", [with_axes(w, source, axes_of(source) or [NEW_AXIS]), mask, array])
+    w.has_effect = True
+    w.written |= array.origins
+
+
 def _scatter(w: Writer, place: Selection, x: v.Operand) -> None:
     offsets, rest, _ = place
-    x = arrays.as_dtype(w, x, rest.dtype)
-    if isinstance(x, Number):
-        source = arrays.in_cell(w, x)
-    elif x.ndim > offsets.ndim:
-        raise UnsupportedError("the value has more axes than its target")
-    else:
-        is_new = isinstance(x, View) and not x.origins
-        source = x if is_new else arrays.copied(w, x)  # type: ignore[assignment]
-        axes = [NEW_AXIS] * (offsets.ndim - x.ndim) + axes_of(source)
+    source = _apart(w, x, rest.dtype, offsets.ndim)
+    if source.ndim:
+        axes = [NEW_AXIS] * (offsets.ndim - source.ndim) + axes_of(source)
         source = with_axes(w, source, [axes[place.order.index(at)] for at in range(offsets.ndim)])
     picked = [(extent, 0, Step.SAME) for extent in offsets.shape[: offsets.ndim - rest.ndim]]
     target = with_axes(w, rest, picked + axes_of(rest))
@@ -224,13 +253,17 @@ def item_at(w: Writer, items: Any, position: Integer) -> Value:
 def subscript(w: Writer, container: Value, key: Value) -> Value:
     """Return ``container[key]``."""
     if isinstance(container, View | Lazy):
-        return read(w, locate(w, arrays.computed(w, container), key))
+        array = arrays.computed(w, container)
+        if isinstance(key, View | Lazy) and key.dtype.kind in "iu" and array.ndim == key.ndim == 1:
+            result = arrays.blank(array.kind, (Step.NEXT,))
+            return arrays.call_on(w, "take_elements", [result, array, arrays.computed(w, key)])
+        return read(w, locate(w, array, key))
     length = length_of(w, container)
     if isinstance(container, Items) and isinstance(key, Items) and key.kind is slice:
         bounds = [None if bound is NONE else as_index(w, bound) for bound in key.items]
         if any(isinstance(bound, str) for bound in bounds) or bounds[2] == 0:
             raise UnsupportedError("a tuple is sliced at varying places")
         return container._replace(items=container.items[slice(*bounds)])
-    position, fits = views.wrapped_index(w, as_index(w, key), length)
+    position, fits = views.wrapped_index(w, key, length)
     w.require(fits, length != 0)
     return item_at(w, container, position)

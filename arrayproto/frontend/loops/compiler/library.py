@@ -50,11 +50,6 @@ def is_compiled(value: object) -> bool:
     )
 
 
-def has_effect(value: object) -> bool:
-    """Tell whether a call of an object could not be repeated."""
-    return False
-
-
 def _drop_in_flags(w: Writer) -> int:
     w.device = setting("device")
     if w.device not in types.DEVICES:

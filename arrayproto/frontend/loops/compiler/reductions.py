@@ -127,7 +127,8 @@ def product(w: Writer, left: Value, right: Value, is_dot: bool) -> Number | View
     ndim = a.ndim + b.ndim - 2
     cell = arrays.in_cell(w, converted(w, literal(w, 0), dtype, is_operand=True))
     result = arrays.blank(dtype.type, v.steps_in_c_order(ndim)) if ndim else cell
-    result = arrays.call_on(w, "multiply_matrices", [result, a, b], after=[("i64", int(is_dot))])
+    helper = "multiply_matrices" if ndim else "multiply_vectors"
+    result = arrays.call_on(w, helper, [result, a, b], after=[("i64", int(is_dot))])
     return result if ndim else views.element_of(w, cell)
 
 

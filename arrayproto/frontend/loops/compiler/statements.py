@@ -13,7 +13,7 @@ from arrayproto.frontend.loops.compiler.access import Environment
 from arrayproto.frontend.loops.compiler.expressions import Expressions, combine, truth
 from arrayproto.frontend.loops.compiler.values import Items, Lazy, Number, Value, View
 from arrayproto.frontend.loops.compiler.variables import Variable
-from arrayproto.frontend.loops.compiler.writer import Condition, Writer
+from arrayproto.frontend.loops.compiler.writer import UNPREDICTABLE, Condition, Writer
 from arrayproto.frontend.loops.types import NONE, Constant, Instance
 
 # For each node that can follow, the variables that have been assigned on the way.
@@ -46,7 +46,7 @@ def _update(w: Writer, op: ast.operator, old: Value, operand: Value) -> Value:
     return old
 
 
-def _place_in(w: Writer, array: Value, key: Value) -> View | indexing.Selection:
+def _place_in(w: Writer, array: Value, key: Value) -> indexing.Place:
     if not isinstance(array, View | Lazy):
         raise UnsupportedError(f"an item of {v.describe(array)} is assigned")
     return indexing.locate(w, arrays.computed(w, array), key)
@@ -80,7 +80,7 @@ class Statements(Expressions):
             w.do(f"br label %node{targets[0].number}")
         else:
             targets = [node, otherwise]
-            w.do(f"br i1 {condition}, label %node{node.number}, label %node{otherwise.number}")
+            w.do(f"br i1 {condition}, label %node{node.number}, label %node{otherwise.number}{UNPREDICTABLE}")
         return [(target, self.access.writes) for target in targets]
 
     def _variable(self, target: ast.expr) -> Variable:

@@ -32,12 +32,15 @@ class Number(NamedTuple):
         Its value, if the source says that.
     is_unchecked : bool
         Whether it may be the infinity or the NaN from an error that nothing has looked for yet.
+    is_counter : bool
+        Whether it is an index that is hardly ever negative.
     """
 
     kind: type
     name: Integer
     literal: Any = None
     is_unchecked: bool = False
+    is_counter: bool = False
 
     @property
     def dtype(self) -> DType:

@@ -58,9 +58,11 @@ def size_of(w: Writer, shape: Sequence[Integer]) -> Integer:
     return size
 
 
-def wrapped_index(w: Writer, index: Integer, extent: Integer) -> tuple[Integer, Condition]:
-    """Return an index as counted from the start, and whether it is in range."""
-    index = w.pick(w.test("slt", index, 0), w.integer("add", index, extent), index)
+def wrapped_index(w: Writer, key: Any, extent: Integer) -> tuple[Integer, Condition]:
+    """Return an index as counted from the start, and whether the code can use that."""
+    index = as_index(w, key)
+    if not key.is_counter:
+        index = w.pick(w.test("slt", index, 0), w.integer("add", index, extent), index)
     return index, w.test("ult", index, extent)
 
 
@@ -70,6 +72,9 @@ def _clamped(w: Writer, bound: Any, extent: Integer, low: int, high: Integer) ->
         if index >= 0:
             return 0 if index == 0 == low else w.extreme("min", index, high)
         return w.extreme("max", w.integer("add", index, extent), low)
+    if bound.is_counter:
+        w.require(w.test("sle", 0, index))
+        return w.extreme("min", index, high)
     from_end = w.extreme("max", w.integer("add", index, extent), low)
     return w.pick(w.test("slt", index, 0), from_end, w.extreme("min", index, high))
 
