@@ -54,7 +54,7 @@ LOAD_LLVM_SECONDS = 0.02
 # Seconds in the interpreter from which one of the user's loops is looked at, and that it has to take
 # in all to repay compiling it. With none, every loop is compiled at once.
 HOT_LOOP_SECONDS = 0.002
-LOOP_COMPILE_SECONDS = 0.03
+LOOP_COMPILE_SECONDS = 0.005
 
 # Operations that a compiled loop runs between two stops for signals and other threads.
 LOOP_FUEL = 2**21

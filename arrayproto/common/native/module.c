@@ -47,6 +47,8 @@ static PyMethodDef functions[] = {
      "Return how many arrays were made while the boundary was open, and how many still live."},
     {"fetch_variable", fetch_variable, METH_VARARGS,
      "Return the value of a loop's variable in a tuple, or None if it has no such place."},
+    {"fill_histogram", fill_histogram, METH_VARARGS,
+     "Add some values, or their weights, to the counts of equal bins."},
     {"flush", flush, METH_NOARGS, "Run the operations on the tape."},
     {"forget_workers", forget_workers, METH_NOARGS, "Start new threads from now on."},
     {"link", (PyCFunction)(void (*)(void))link_python, METH_VARARGS | METH_KEYWORDS,

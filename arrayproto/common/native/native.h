@@ -351,6 +351,10 @@ PyObject *run_dot(PyObject *left, PyObject *right);
 PyObject *defer(PyObject *ufunc, Array *prototype, PyObject *left, PyObject *right, Array *out);
 PyObject *defer_outer(PyObject *ufunc, Array *prototype, PyObject *left, PyObject *right);
 
+/* histograms.c */
+
+PyObject *fill_histogram(PyObject *module, PyObject *args);
+
 /* shortcuts.c */
 
 typedef PyObject *(*Shortcut)(PyObject *const *args, Py_ssize_t count);

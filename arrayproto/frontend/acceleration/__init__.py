@@ -8,6 +8,7 @@ from arrayproto.common import devices
 from arrayproto.common.providers import public
 from arrayproto.frontend.acceleration.steps import Accelerated
 from arrayproto.frontend.boundary.sites import Role, new_site
+from arrayproto.frontend.loops.sites import load_compiler
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -55,6 +56,7 @@ def accelerate(function: Any = None, /, *, device: str = "auto") -> Any:
     if not callable(function):
         raise TypeError(f"accelerate decorates a function, not {function!r}; name the device=")
 
+    load_compiler()
     calls, site = Accelerated(function, target), new_site(Role.CALLEE)
 
     @wraps(function)

@@ -150,6 +150,7 @@ class Loan:
         `convert_other` sees whatever the result holds besides wrappers.
         """
         is_simple = type(result) in LEAVES or is_a(result, Handle)
+        is_simple |= type(result) is np.ndarray and not result.dtype.hasobject
         if is_simple and self._survey is _NO_SURVEY and self._has_simple_variables():
             originals = [plain for plain, wrapper in self.wrappers.values() if wrapper is result]
             return originals[0] if originals else self._unwrap(result)

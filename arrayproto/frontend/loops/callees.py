@@ -20,8 +20,8 @@ UNKNOWN: Any = object()
 _MOST_DEPTH, _LONGEST_QUOTE = 6, 30
 _VARIADIC = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
-_OPERATIONS = ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare, ast.IfExp, ast.Call
-_OPERANDS = ast.Name, ast.Constant, ast.Attribute, ast.Subscript, ast.Slice, ast.Tuple, ast.List
+_COMPILED: tuple[type, ...] = ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare, ast.IfExp, ast.Call
+_COMPILED += ast.Name, ast.Constant, ast.Attribute, ast.Subscript, ast.Slice, ast.Tuple, ast.List
 
 
 class Inlining(NamedTuple):
@@ -88,6 +88,7 @@ class Callees:
     ) -> None:
         self._known, self._namespace = known, namespace
         self._rebound, self._callers = rebound, callers
+        self._surveys: dict[ast.AST, tuple[str | None, bool]] = {}
         self._inlinings: dict[ast.Call, Inlining | None] = {}
 
     def value_of(self, expression: ast.expr) -> object:
@@ -101,16 +102,27 @@ class Callees:
         homes = self._known, self._namespace, vars(builtins)
         return next((home[name] for home in homes if name in home), UNKNOWN)
 
+    def _survey(self, tree: ast.AST) -> tuple[str | None, bool]:
+        if tree not in self._surveys:
+            obstacle, has_call = None, False
+            for part in syntax.walk([tree]):
+                if isinstance(part, ast.Call):
+                    is_spread = any(keyword.arg is None for keyword in part.keywords)
+                    if is_spread or not (self._is_compiled(part) or self.inlining(part)):
+                        obstacle = obstacle or f"it calls `{ast.unparse(part.func)}`"
+                    has_call = has_call or bool(self._inlinings.get(part))
+                elif isinstance(part, ast.expr) and not isinstance(part, _COMPILED):
+                    obstacle = obstacle or f"it has `{ast.unparse(part)[:_LONGEST_QUOTE]}`"
+            self._surveys[tree] = obstacle, has_call
+        return self._surveys[tree]
+
     def obstacle_in(self, tree: ast.AST) -> str | None:
         """Return why an expression or a simple statement cannot be compiled, if that is so."""
-        for part in ast.walk(tree):
-            if isinstance(part, ast.Call):
-                is_spread = any(keyword.arg is None for keyword in part.keywords)
-                if is_spread or not (self._is_compiled(part) or self.inlining(part)):
-                    return f"it calls `{ast.unparse(part.func)}`"
-            elif isinstance(part, ast.expr) and not isinstance(part, _OPERATIONS + _OPERANDS):
-                return f"it has `{ast.unparse(part)[:_LONGEST_QUOTE]}`"
-        return None
+        return self._survey(tree)[0]
+
+    def has_inlined_call(self, tree: ast.AST) -> bool:
+        """Tell whether there is a call to inline in an expression or a simple statement."""
+        return self._survey(tree)[1]
 
     def _is_compiled(self, call: ast.Call) -> bool:
         is_method = getattr(call.func, "attr", None) in library.METHOD_NAMES

@@ -225,11 +225,13 @@ class _Flattener:
 
     def _simple(self, tree: ast.Assign | ast.AugAssign | ast.Expr) -> None:
         """Add a statement that may compile, in as many steps as it has effects."""
-        if isinstance(tree, ast.Expr):
+        targets = getattr(tree, "targets", [])
+        has_one_store = not targets[1:] and not any(isinstance(x, ast.Tuple | ast.List) for x in targets)
+        if has_one_store and not self._callees.has_inlined_call(tree):
+            self._whole(tree)
+        elif isinstance(tree, ast.Expr):
             if not isinstance(value := self._hoisted(tree.value), ast.Name):
                 self._whole(_with(tree, value=value))
-            elif value is tree.value:
-                self._whole(tree)
         elif isinstance(tree, ast.AugAssign):
             self._augmented(tree)
         elif len(tree.targets) > 1:
@@ -238,7 +240,7 @@ class _Flattener:
                 self._simple(_at(ast.Assign([target], value), target))
         elif isinstance(target := tree.targets[0], ast.Tuple | ast.List):
             self._unpacking(tree, target.elts)
-        elif self._has_inlined_call(target):
+        elif self._callees.has_inlined_call(target):
             value = self._held(tree.value)
             self._whole(_with(tree, targets=[self._hoisted(target)], value=value))
         else:
@@ -257,9 +259,6 @@ class _Flattener:
             self._simple(_at(ast.Assign([target], _name(name, target)), target))
 
     def _augmented(self, tree: ast.AugAssign) -> None:
-        if not self._has_inlined_call(tree):
-            self._whole(tree)
-            return
         target = tree.target
         if not isinstance(target, ast.Name):
             target = self._with_parts(target, [self._held(x) for x in self._parts(target)])
@@ -282,10 +281,6 @@ class _Flattener:
             return value
         self._bind(name := self._hidden(), value)
         return _name(name, value)
-
-    def _has_inlined_call(self, tree: ast.AST) -> bool:
-        calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call))
-        return any(map(self._callees.inlining, calls))
 
     def _parts(self, tree: ast.expr) -> list[ast.expr]:
         """Return the operands of an expression, in the order of their evaluation."""
@@ -315,12 +310,12 @@ class _Flattener:
 
     def _hoisted(self, tree: ast.expr) -> ast.expr:
         """Add the inlined calls in an expression as steps of their own, and return what is left."""
-        if not self._has_inlined_call(tree):
+        if not self._callees.has_inlined_call(tree):
             return tree
         if isinstance(tree, ast.IfExp | ast.BoolOp) or len(getattr(tree, "ops", ())) > 1:
             return self._short_circuit(tree)
         parts = self._parts(tree)
-        last = max((at for at, part in enumerate(parts) if self._has_inlined_call(part)), default=-1)
+        last = max((at for at, part in enumerate(parts) if self._callees.has_inlined_call(part)), default=-1)
         if last >= 0:
             parts[: last + 1] = [*map(self._held, parts[:last]), self._hoisted(parts[last])]
         rest = self._with_parts(tree, parts)

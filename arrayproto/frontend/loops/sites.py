@@ -6,7 +6,9 @@ runs inside one of those, and the loop then seems to be exhausted. If it was lef
 """
 
 import operator
+import sys
 from contextlib import suppress
+from importlib import import_module
 from types import FrameType, TracebackType
 from typing import Any
 
@@ -16,6 +18,9 @@ from arrayproto.common.settings import setting
 
 # A loop's pace is trusted for a forecast after so many iterations.
 _FEWEST_TICKS = 2
+
+# It is imported at first use, which makes the first compile cost so many times the usual.
+_COMPILER, _LOADING_FACTOR = "arrayproto.frontend.loops.tiers", 10
 
 
 class InertSite:
@@ -48,7 +53,14 @@ def _would_repay(site: Any, watcher: Any) -> bool:
     if type(iterator).__module__ == "builtins" and site.ticks > _FEWEST_TICKS:
         with suppress(OverflowError):  # A range can be longer than any container.
             remaining = operator.length_hint(iterator)
-    return bool(site.heat + remaining * site.pace >= limits.LOOP_COMPILE_SECONDS)
+    cost = limits.LOOP_COMPILE_SECONDS * (1 if _COMPILER in sys.modules else _LOADING_FACTOR)
+    return bool(site.heat + remaining * site.pace >= cost)
+
+
+def load_compiler() -> None:
+    """Import the compiler and LLVM now, which the first hot loop or kernel would otherwise do."""
+    if compiled.IS_ON and setting("compile_loops"):
+        import_module(_COMPILER).load_llvm()
 
 
 def _as_if_raised_in(frame: FrameType, traceback: TracebackType | None) -> TracebackType | None:
@@ -76,9 +88,7 @@ def _at_hot_loop(site: Any, frame: FrameType, watcher: Any, begun: Any) -> objec
                 site.threshold = 1.5 * site.heat + limits.HOT_LOOP_SECONDS
                 HotLoops.visits += setting("compile_loops")
                 return True
-            from arrayproto.frontend.loops import tiers  # Most programs never need the compiler.
-
-            tiers.attach(site, frame.f_code)
+            import_module(_COMPILER).attach(site, frame.f_code)
         return site.state.visit(site, frame, watcher, begun)
     except BaseException as error:
         error.__traceback__ = _as_if_raised_in(frame, error.__traceback__)

@@ -2,6 +2,7 @@
 
 import ast
 import pickle
+import sys
 from collections.abc import Iterable, Iterator
 from types import CodeType
 from typing import Any
@@ -9,7 +10,11 @@ from typing import Any
 from arrayproto.frontend.loops.graph import Jump, Position, position_of
 from arrayproto.frontend.source.compiling import pickled_tree_of
 
+_PASSED_OVER, _LEAVES = {"ctx", "op", "ops"}, {ast.Name, ast.Constant}
+
 IS_FUNCTION = 1  # This is `inspect.CO_OPTIMIZED`.
+
+_NAMING = ast.stmt, ast.ExceptHandler, ast.pattern  # Some of these bind their `name` or `rest`.
 
 # A statement with one of these needs the very frame that it was written in.
 _NEED_THE_FRAME: dict[type, str] = {
@@ -38,9 +43,25 @@ def copy_of(tree: Any) -> Any:
     return pickle.loads(pickle.dumps(tree))
 
 
-def walk(trees: Iterable[ast.AST]) -> Iterator[ast.AST]:
-    """Yield all the nodes in several trees."""
-    return (node for tree in trees for node in ast.walk(tree))
+def children_of(node: ast.AST) -> list[Any]:
+    """Return a node's children, without operators and contexts. `ast`'s own way is far slower."""
+    children = []
+    for name in node._fields:
+        if name not in _PASSED_OVER:
+            if type(field := getattr(node, name, None)) is list:
+                children += [item for item in field if isinstance(item, ast.AST)]
+            elif isinstance(field, ast.AST):
+                children.append(field)
+    return children
+
+
+def walk(trees: Iterable[ast.AST]) -> list[ast.AST]:
+    """Return all such nodes in several trees, with parents before their children."""
+    nodes = list(trees)
+    for node in nodes:
+        if type(node) not in _LEAVES:
+            nodes += children_of(node)
+    return nodes
 
 
 def loops_around(position: Position, statements: list[ast.stmt]) -> list[Any]:
@@ -60,24 +81,26 @@ def bound_names(trees: Iterable[ast.AST]) -> list[str]:
     """Return the names that some statements may bind or unbind in their own scope."""
     nodes, names = list(trees), {}
     for node in nodes:
-        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
-            names[node.id] = None
+        if isinstance(node, ast.Name):
+            names.update({} if isinstance(node.ctx, ast.Load) else {node.id: None})
         elif isinstance(node, ast.alias):
             names[node.asname or node.name.partition(".")[0]] = None
-        elif isinstance(name := getattr(node, "name", getattr(node, "rest", None)), str):
-            names[name] = None
-        if isinstance(node, ast.comprehension):
+        elif isinstance(node, ast.comprehension):
             nodes += (node.iter, *node.ifs)
-        elif not isinstance(node, ast.Lambda):
-            nodes += ast.iter_child_nodes(node)
+        elif not isinstance(node, ast.Lambda | ast.Constant):
+            if isinstance(node, _NAMING) and (name := getattr(node, "name", None) or getattr(node, "rest", None)):
+                names[name] = None
+            nodes += children_of(node)
     return list(names)
 
 
 def local_names(code: CodeType, tree: ast.AST) -> list[str]:
     """Return a function's own variables. From Python 3.12, its code lists a comprehension's too."""
-    parameters = (node.arg for node in ast.walk(tree) if isinstance(node, ast.arg))
-    bound = {*parameters, *bound_names([tree])}
-    return [name for name in dict.fromkeys(code.co_varnames + code.co_cellvars) if name in bound]
+    variables = list(dict.fromkeys(code.co_varnames + code.co_cellvars))
+    if sys.version_info < (3, 12):
+        return variables
+    bound = {node.arg for node in walk([tree]) if isinstance(node, ast.arg)}.union(bound_names([tree]))
+    return [name for name in variables if name in bound]
 
 
 def _obstacle(node: ast.AST, is_module: bool) -> str | None:

@@ -9,11 +9,14 @@ import ast
 import threading
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
 from math import inf
 from types import CodeType, FrameType
 from typing import Any
 
 from arrayproto.common import compiled, hooks, limits
+from arrayproto.common.errors import UnsupportedError
 from arrayproto.frontend.loops import accounts, syntax
 from arrayproto.frontend.loops.accounts import Account, Cause, Lessons
 from arrayproto.frontend.loops.activation import Activation
@@ -22,13 +25,15 @@ from arrayproto.frontend.loops.graph import Position, RefusedError
 from arrayproto.frontend.loops.sites import HotLoops, LoopSite
 from arrayproto.frontend.loops.versions import Outcome, Version
 from arrayproto.jit.ir.nodes import METER
+from arrayproto.runtime.cpu import llvm
+from arrayproto.runtime.cpu.compiler import aside
 
 _MOST_VERSIONS = 8
 _SECONDS_BETWEEN_LOOKS = 3e-4
 _FREE_RETRIES = 2
 
 # The interpreter waits for the compiler once it has spent so many times the usual compile meanwhile.
-_PATIENCE = 30
+_PATIENCE = 200
 
 
 class Nest:
@@ -38,6 +43,13 @@ class Nest:
         self.variables, self.lessons, self.lock = variables, Lessons(), threading.Lock()
         self.versions: list[Version] = []
         self.pending: Version | None = None
+
+
+@cache
+def load_llvm() -> None:
+    """Set up LLVM, if it is there."""
+    with suppress(UnsupportedError):
+        aside(llvm.toolchain)
 
 
 def _sites_in(code: CodeType) -> Iterator[Any]:

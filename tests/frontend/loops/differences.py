@@ -164,15 +164,20 @@ def differences(seed):
 
 
 def main(start, stop):
+    """Print the programs that differ, and tell whether there are any."""
     ap.config(use_cache=False)
-    failures = compiled = 0
-    for seed in range(start, stop):
-        with mock.patch.object(Version, "run", autospec=True, side_effect=Version.run) as entered:
+    failures, entered, run = 0, set(), Version.run
+
+    def noting(*args):
+        entered.add(seed)
+        return run(*args)
+
+    with mock.patch.object(Version, "run", noting):
+        for seed in range(start, stop):
             if found := differences(seed):
                 failures += 1
                 print(*(line[:1500] for line in found[:3]), sep="\n", flush=True)
-        compiled += entered.called
-    print(f"{stop - start} programs, {compiled} of them compiled, {failures} with a difference")
+    print(f"{stop - start} programs, {len(entered)} of them compiled, {failures} with a difference")
     return failures > 0
 
 

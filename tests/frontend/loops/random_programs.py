@@ -167,12 +167,16 @@ class Generator:
                 lambda: self.pick(f"({part(2)} @ {part(1)})", f"np.dot({part(1)}, {part(2)})"),
                 lambda: f"np.flip({part()})",
                 lambda: f"np.linalg.norm({part(2)}, axis={axis})",
-                lambda: f"np.roll({part()}, 1)",
+                lambda: f"np.sort({part()})",
+                lambda: f"np.{self.pick('hstack', 'concatenate')}([{part()}, {part()}])[::2]",
+                lambda: f"np.arange(n)[{key}]",
             ],
             2: [
                 lambda: f"np.{self.pick('outer', 'add.outer')}({part(1)}, {part(1)})",
                 lambda: self.pick(f"({part()} @ {part()})", f"np.dot({part()}, {part()})"),
                 lambda: f"{part()}.T",
+                lambda: f"np.{self.pick('triu', 'tril')}({part()}, {self.pick('0', '-1', self.counter)})",
+                lambda: f"np.vstack(({part()}, {part()}))[1::2]",
                 lambda: self.pick(f"m[idx[{key}], {key}]", f"w[{key}, idx[{key}]]"),
                 lambda: f"np.{reduction}(cube[{key}, :, {key}] * {self.bounded()}, axis=1)",
             ],
@@ -188,6 +192,7 @@ class Generator:
             lambda: f"np.clip({part()}, {self.pick('0', '-1.5', 'None')}, 3)",
             lambda: f"{part()}.{self.pick('copy()', 'real', f'astype({self.pick(*CASTS)})')}",
             lambda: f"np.{self.pick('zeros', 'ones')}_like({part()})",
+            lambda: f"np.roll({part()}, {self.pick('1', '-2', 'k')}, {self.pick('0', '-1')})",
             *by_rank[ndim],
         )
 
@@ -224,6 +229,7 @@ class Generator:
             lambda: f"{name} = np.{self.pick('zeros(n', 'ones(n', 'full(n, x')}{self.pick('', ', int', ', dtype=a.dtype')})",
             lambda: f"r = np.array([{self.number(1)}, {self.number(0)}])",
             lambda: f"a[:2] = {self.number(1)}, {self.number(0)}",
+            lambda: f"r = np.{self.pick('column_stack', 'vstack', 'hstack')}(({self.view(keys)}, {self.array(keys)}))",
             "a, u = u, a",
             "r = u",
         )

@@ -118,7 +118,8 @@ def _dot(w: Writer, a: Value, b: Value) -> Value:
     return reductions.product(w, a, b, is_dot=True)
 
 
-def _where(w: Writer, condition: Value, x: Value, y: Value, /) -> Value:
+def where(w: Writer, condition: Value, x: Value, y: Value, /) -> Value:
+    """Return ``np.where``."""
     test, *choices = arithmetic.operands([as_array(condition), x, y], "where")
     dtype = np.result_type(*(x.kind(0) if isinstance(x, Number) else x.dtype for x in choices))
     args = [arrays.as_dtype(w, test, BOOL), *(arrays.as_dtype(w, x, dtype) for x in choices)]
@@ -221,7 +222,7 @@ FUNCTIONS: dict[Any, Handler] = {
     np.linalg.norm: _norm,
     np.matmul: lambda w, a, b, /: reductions.product(w, a, b, is_dot=False),
     np.outer: _outer_product,
-    np.where: _where,
+    np.where: where,
     np.flip: _flip,
     np.transpose: _transpose,
     np.reshape: _reshape,

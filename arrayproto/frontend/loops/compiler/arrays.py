@@ -181,3 +181,10 @@ def store(w: Writer, target: View, x: Operand) -> None:
     if not (x is target and w.has_effect):
         routine, inputs = kernel_for(w, as_dtype(w, x, target.dtype), target.steps)
         _write(w, routine, target, inputs)
+
+
+def initialise(w: Writer, target: View, x: Operand) -> None:
+    """Do as `store` does for a new array, which nothing else can see yet."""
+    had_effect, had_read, w.has_read = w.has_effect, w.has_read, False
+    store(w, target, x)
+    w.has_effect, w.has_read = had_effect, had_read or w.has_read

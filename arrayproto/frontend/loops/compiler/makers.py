@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from arrayproto.common.errors import UnsupportedError
-from arrayproto.frontend.loops.compiler import arrays, indexing
+from arrayproto.frontend.loops.compiler import arrays, indexing, sequences
 from arrayproto.frontend.loops.compiler.array_functions import dtype_in, in_memory, shape_in
 from arrayproto.frontend.loops.compiler.builtin_functions import Handler, as_number
-from arrayproto.frontend.loops.compiler.conversions import literal
+from arrayproto.frontend.loops.compiler.conversions import is_within, literal
 from arrayproto.frontend.loops.compiler.reductions import as_array
 from arrayproto.frontend.loops.compiler.values import Items, Value, View
 from arrayproto.frontend.loops.compiler.writer import Writer
@@ -19,9 +19,7 @@ from arrayproto.jit.render.cpu.language import Integer
 
 def _filled(w: Writer, array: View, value: Value | int | None) -> View:
     if value is not None:
-        had_effect = w.has_effect
-        arrays.store(w, array, literal(w, value) if isinstance(value, int) else as_number(value))
-        w.has_effect = had_effect  # Nobody else can see the array yet.
+        arrays.initialise(w, array, literal(w, value) if isinstance(value, int) else as_number(value))
     return array
 
 
@@ -40,7 +38,8 @@ def _flags_like(w: Writer, model: View, flags: int) -> Integer:
     return w.pick(w.test("eq", own, 0), flags, own) if flags else own  # type: ignore[no-any-return]
 
 
-def _like(value: Any, flags: int, w: Writer, a: Value, /, dtype: Value = NONE) -> View:
+def like(value: Any, flags: int, w: Writer, a: Value, /, dtype: Value = NONE) -> View:
+    """Return an array with the shape and the layout of another, filled unless `value` is None."""
     model = in_memory(w, a)
     result = arrays.blank(dtype_in(dtype, model.dtype).type, arrays.guessed_steps(model))
     result = result._replace(
@@ -74,16 +73,32 @@ def _list_as_array(flags: int, w: Writer, a: Value, dtype: Value = NONE) -> View
     return _array(flags, w, a, dtype)
 
 
+def arange(flags: int, w: Writer, first: Value, /, *others: Value) -> View:
+    """Return ``np.arange`` of Python's integers."""
+    if len(others) > 2 or any(getattr(x, "kind", None) is not int for x in (first, *others)):
+        raise UnsupportedError("`arange` has other arguments than integers")
+    numbers = sequences.new_range(w, first, *others)
+    # NumPy finds the length in floating point.
+    w.require(*(is_within(w, bound, -(2**50), 2**50) for bound in numbers[:3]))
+    result = indexing.new_empty(w, np.int64, [numbers.length], flags)
+    with w.apart(), w.when(w.value(f"icmp ne i64 {numbers.length}, 0")), w.loop(0, numbers.length) as loop:
+        number: Any = indexing.item_at(w, numbers, loop.counter)
+        w.scalars.store(w.offset(result.data, loop.counter, 8), number.register)
+    w.burn(w.integer("lshr", numbers.length, 2))
+    return result
+
+
 FUNCTIONS: dict[Any, Handler] = {
     np.empty: partial(_new, None),
     np.zeros: partial(_new, 0),
     np.ones: partial(_new, 1),
     np.full: _full,
-    np.empty_like: partial(_like, None),
-    np.zeros_like: partial(_like, 0),
-    np.ones_like: partial(_like, 1),
-    np.full_like: lambda flags, w, a, fill_value, dtype=NONE: _like(fill_value, flags, w, a, dtype),
+    np.empty_like: partial(like, None),
+    np.zeros_like: partial(like, 0),
+    np.ones_like: partial(like, 1),
+    np.full_like: lambda flags, w, a, fill_value, dtype=NONE: like(fill_value, flags, w, a, dtype),
     np.array: _array,
     np.asarray: _list_as_array,
     np.copy: _copy,
+    np.arange: arange,
 }

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from arrayproto.common.errors import UnsupportedError
 from arrayproto.frontend.loops import graph as g
+from arrayproto.frontend.loops import syntax
 from arrayproto.frontend.loops.compiler.access import (
     INITIAL,
     Access,
@@ -134,7 +135,7 @@ class Program:
             if isinstance(node, g.Advance):
                 edges[1] = node.otherwise, {}
             return Written([], access.reads, edges, str(error), 0, 0, set())
-        parts = ast.walk(node.tree) if isinstance(node, g.Statement | g.Branch | g.Start) else ()
+        parts = syntax.walk([node.tree]) if isinstance(node, g.Statement | g.Branch | g.Start) else ()
         cost = 1 + sum(isinstance(part, _OPERATIONS) for part in parts)
         return Written(lines, access.reads, edges, None, cost, w.attempts, w.written)
 

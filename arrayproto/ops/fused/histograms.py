@@ -1,0 +1,49 @@
+"""Histograms with equal bins in main memory."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from arrayproto.common import compiled
+from arrayproto.core.handle import Handle, view_of
+from arrayproto.core.registry import register
+from arrayproto.jit.ir.ops import DOUBLE
+from arrayproto.runtime.base import Scope
+
+_SAFE_WIDTHS = 1e-290, 1e290  # Between these, finding a value's bin cannot overflow.
+
+
+def _as_doubles(array: Any, shape: tuple[int, ...]) -> NDArray[Any] | None:
+    geometry = view_of(array) if isinstance(array, Handle) else array
+    if type(geometry) is not np.ndarray or geometry.dtype != DOUBLE or geometry.shape != shape:
+        return None
+    return np.require(array._read() if isinstance(array, Handle) else array, requirements="CA")
+
+
+@register(Scope.CPU, np.histogram)
+def _histogram(
+    prototype: Handle,
+    /,
+    a: Any,
+    bins: object = 10,
+    range: Any = None,
+    density: object = None,
+    weights: object = None,
+) -> object:
+    is_usual = compiled.IS_ON and isinstance(a, Handle) and type(bins) is int and not density
+    values = _as_doubles(a, view_of(a).shape) if is_usual and view_of(a).size else None
+    if values is None:
+        return NotImplemented
+    amounts = None if weights is None else _as_doubles(weights, values.shape)
+    if amounts is None and weights is not None:
+        return NotImplemented
+    extremes = [np.min(a), np.max(a)] if range is None else []  # type: ignore[call-overload]
+    edges = np.histogram_bin_edges(extremes, bins, range)  # type: ignore[arg-type]
+    if edges.dtype != DOUBLE or not _SAFE_WIDTHS[0] < edges[-1] - edges[0] < _SAFE_WIDTHS[1]:
+        return NotImplemented
+    counts = np.zeros(len(edges) - 1, np.intp if amounts is None else DOUBLE)
+    compiled.native.fill_histogram(values, edges, counts, amounts)
+    if not np.isfinite(counts).all():  # NumPy may have an error to report.
+        return NotImplemented
+    return prototype._adopted(counts), prototype._adopted(edges)
