@@ -47,6 +47,12 @@ def run_job(
     driver: int, words: int, scratch_bytes: int, threads: int, allowance: int, /
 ) -> None: ...
 def run_loop(
-    image: object, entry: object, cells: object, namespace: object, prototypes: object, address: int, /
+    image: object,
+    entry: object,
+    cells: object,
+    namespace: object,
+    prototypes: object,
+    address: int,
+    /,
 ) -> tuple[Any, ...]: ...
 def write_locals(frame: FrameType, slots: object, cells: list[CellType], /) -> None: ...

@@ -4,13 +4,13 @@ import os
 import sys
 from collections.abc import Iterable
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from types import FrameType
 
-import numpy as np
-
 OUR_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
-LIBRARY_FOLDERS = OUR_FOLDER, os.path.dirname(np.__file__) + os.sep
+_NUMPY = find_spec("numpy")  # Importing it would slow down a program that has no use for it.
+LIBRARY_FOLDERS = OUR_FOLDER, os.path.dirname(str(_NUMPY and _NUMPY.origin)) + os.sep
 
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep, "<frozen "
 

@@ -5,8 +5,6 @@ import warnings
 from types import FrameType
 from typing import Any
 
-import numpy as np
-
 from arrayproto.common.callers import LIBRARY_FOLDERS, is_installed
 from arrayproto.common.providers import public
 
@@ -81,7 +79,7 @@ def warn_user(message: str, category: type[Warning]) -> None:
 
 def name_of(function: Any) -> str:
     """Return the full name of a function, a ufunc or a method of one."""
-    owner = getattr(function, "__self__", None)
+    np, owner = sys.modules["numpy"], getattr(function, "__self__", None)
     if isinstance(owner, np.ufunc):
         return f"{name_of(owner)}.{function.__name__}"
     name = getattr(function, "__qualname__", None) or getattr(function, "__name__", repr(function))

@@ -51,8 +51,8 @@ COMPILE_SECONDS = 0.003
 # The same for loading LLVM, over all kernels.
 LOAD_LLVM_SECONDS = 0.02
 
-# Seconds in the interpreter from which one of the user's loops is looked at, and that it has to take
-# in all to repay compiling it. With none, every loop is compiled at once.
+# Seconds in the interpreter from which one of the user's loops is looked at, and that it has to
+# take in all to repay compiling it. With none, every loop is compiled at once.
 HOT_LOOP_SECONDS = 0.002
 LOOP_COMPILE_SECONDS = 0.005
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from arrayproto.frontend.source import compiling, rewriting
+from arrayproto.frontend.source import compiling, loading, loops, rewriting
 
 DATA = Path(__file__).parent / "data"
 
@@ -16,7 +16,8 @@ def test_the_cache_format_changes_with_the_rewriting():
     tree = ast.parse((DATA / "source.txt").read_text())
     rewriting.import_drop_in(tree)
     rewriting.add_sites(tree)
-    stored = DATA / f"rewritten-{compiling.FORMAT_VERSION}.txt"
+    loops.add_loop_sites(tree)
+    stored = DATA / f"rewritten-{loading.FORMAT_VERSION}.txt"
     assert ast.dump(ast.parse(ast.unparse(tree))) == ast.dump(ast.parse(stored.read_text()))
 
 
@@ -24,7 +25,7 @@ def test_the_cache_format_changes_with_the_rewriting():
 def test_each_function_keeps_its_original_and_its_names(module):
     path = Path(sysconfig.get_path("stdlib"), f"{module}.py")
     source = path.read_bytes()
-    ours = compiling.linked(compiling.compile_unlinked(source, str(path)))
+    ours = loading.linked(loading.compile_unlinked(source, str(path)))
     pythons = compile(source, str(path), "exec", dont_inherit=True)
     for new, old in zip(compiling.all_in(ours), compiling.all_in(pythons), strict=True):
         assert compiling.original_of(new) == old

@@ -17,7 +17,7 @@ from arrayproto.common.errors import GradientError
 from arrayproto.common.trees import flattened, instances_in, map_instances, map_results
 from arrayproto.core.handle import Duck, view_of
 from arrayproto.core.registry import Function
-from arrayproto.frontend.boundary.sites import OPENERS
+from arrayproto.frontend.boundary.openers import OPENERS
 from arrayproto.jit.ir import layout
 
 _Tensors = list[torch.Tensor]

@@ -24,7 +24,8 @@ PyObject *fill_histogram(PyObject *module, PyObject *args)
         return NULL;
     npy_intp size = PyArray_SIZE(values), bins = PyArray_SIZE(counts);
     const double *data = PyArray_DATA(values), *edges = PyArray_DATA(borders);
-    const double *weights = given_weights == Py_None ? NULL : PyArray_DATA((PyArrayObject *)given_weights);
+    const double *weights =
+        given_weights == Py_None ? NULL : PyArray_DATA((PyArrayObject *)given_weights);
     double low = edges[0], high = edges[bins], scale = (double)bins / (high - low);
     double *sums = PyMem_Calloc(weights ? bins : 1, sizeof(double));
     if (sums == NULL)

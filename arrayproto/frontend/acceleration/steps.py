@@ -15,7 +15,8 @@ from arrayproto.core.handle import storage_of
 from arrayproto.core.interop.quirks import DISGUISED_FOR_USERS
 from arrayproto.frontend.acceleration.loans import DeviceLoan, Loan
 from arrayproto.frontend.acceleration.variables import VariablesFinder
-from arrayproto.frontend.boundary.sites import DEVICE, OPENERS, WHOLE_PROGRAM
+from arrayproto.frontend.boundary.openers import OPENERS, WHOLE_PROGRAM
+from arrayproto.frontend.boundary.sites import DEVICE
 from arrayproto.frontend.loops.sites import HotLoops
 from arrayproto.frontend.source.functions import functions_in
 
@@ -35,7 +36,7 @@ def _census() -> tuple[int, int]:
 
 
 def _progress() -> int:
-    """Return a number that rises with each kernel, and with each loop that is or will be compiled."""
+    """Return a number that rises with each kernel, and each loop that is or will be compiled."""
     return PROGRESS.changes + HotLoops.visits
 
 

@@ -21,6 +21,7 @@ from arrayproto.common import compiled
 from arrayproto.common.libraries import Needs, needs_in
 from arrayproto.common.providers import public
 from arrayproto.frontend.boundary.callees import is_function_type, needs_ndarrays, subject_of
+from arrayproto.frontend.boundary.openers import OPENERS
 from arrayproto.frontend.loops.sites import LoopSite
 
 if TYPE_CHECKING:
@@ -36,11 +37,6 @@ class Role(IntEnum):
     RESULT = 3  # return site[value]
     LOOP = 4  # It is one of `loops.sites`, whose name is the loop's position.
 
-
-# Sites do nothing while this is empty. It has an entry for each accelerated call under way, in any
-# thread, and `WHOLE_PROGRAM` under the command line or in a notebook.
-OPENERS: list[object] = []
-WHOLE_PROGRAM = object()
 
 # The device of this thread's innermost accelerated call, where the results of libraries go.
 DEVICE: ContextVar[str | None] = ContextVar("arrayproto_accelerating", default=None)

@@ -13,7 +13,8 @@ from arrayproto.common.trees import branches_of, is_argument_container, with_bra
 from arrayproto.core.handle import Handle, backend_of, storage_of, view_of
 from arrayproto.core.interop.buffers import watch
 from arrayproto.core.mirrors import Mirrors
-from arrayproto.frontend.boundary.sites import DEVICE, OPENERS, WHOLE_PROGRAM
+from arrayproto.frontend.boundary.openers import OPENERS, WHOLE_PROGRAM
+from arrayproto.frontend.boundary.sites import DEVICE
 from arrayproto.frontend.ownership import is_sole_owner, references
 from arrayproto.frontend.substitution import Substitution, places_in_container
 from arrayproto.jit.ir.ops import DTYPES

@@ -17,7 +17,6 @@ from types import ModuleType, TracebackType
 from arrayproto.common import callers, devices
 from arrayproto.common.providers import ROLES
 from arrayproto.frontend.source import loading
-from arrayproto.frontend.source.compiling import compile_unlinked, linked
 
 _ADVICE = (
     "arrayproto: this library may insist on a real ndarray, and has been given a wrapped array "
@@ -136,7 +135,7 @@ def run_command(source: str, arguments: list[str]) -> int:
 
 
 def _run_source(source: str | bytes, filename: str) -> None:
-    exec(linked(compile_unlinked(source, filename)), vars(sys.modules["__main__"]))
+    exec(loading.compile_script(source, filename), vars(sys.modules["__main__"]))
 
 
 def _run_module(name: str) -> None:

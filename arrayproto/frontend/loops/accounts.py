@@ -83,7 +83,12 @@ class Account:
     """
 
     def __init__(
-        self, site: Any, version: Version, lessons: Lessons, causes: Counter[Cause], first: Outcome | None
+        self,
+        site: Any,
+        version: Version,
+        lessons: Lessons,
+        causes: Counter[Cause],
+        first: Outcome | None,
     ) -> None:
         self._site, self._version, self._lessons, self._causes = site, version, lessons, causes
         self._first = first

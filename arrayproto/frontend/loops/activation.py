@@ -50,7 +50,9 @@ class Activation:
         Whether anything has run.
     """
 
-    def __init__(self, graph: Graph, loop: Loop, frame: FrameType, watcher: Any, cells: Any = None) -> None:
+    def __init__(
+        self, graph: Graph, loop: Loop, frame: FrameType, watcher: Any, cells: Any = None
+    ) -> None:
         self.graph, self.loop, self._frame, self._watcher = graph, loop, frame, watcher
         self.cells = cells or compiled.native.read_locals(frame, graph.locals, graph.cell_count)
         self.namespace, self.has_begun = frame.f_globals, False
@@ -69,7 +71,7 @@ class Activation:
         return self._globals_of(scope).get(name, UNKNOWN)
 
     def _globals_of(self, scope: Scope) -> dict[str, Any]:
-        return self.value_of(scope, scope.function).__globals__ if scope.call else self.namespace  # type: ignore[no-any-return]
+        return self.value_of(scope, scope.function).__globals__ if scope.call else self.namespace
 
     def _bind(self, scope: Scope, name: str, value: object) -> None:
         if name in scope.cells:

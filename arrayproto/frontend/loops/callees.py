@@ -51,7 +51,7 @@ def _attribute(owner: object, name: str) -> object:
 
 
 def _positions(function: FunctionType, call: ast.Call, is_method: bool) -> dict[str, int] | None:
-    """Return where the value of each parameter comes from, or None if the call is not that simple."""
+    """Return where each parameter comes from, or None if the call is not that simple."""
     code, given = function.__code__, is_method + len(call.args)
     names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
     if given > code.co_argcount:

@@ -18,6 +18,7 @@ from arrayproto.frontend.loops.callees import UNKNOWN, Callees, Inlining, conten
 from arrayproto.frontend.loops.graph import Graph, Jump, Loop, Node, RefusedError, Scope
 
 _N = TypeVar("_N", bound=Node)
+_E = TypeVar("_E", bound=ast.expr)
 _T = TypeVar("_T", bound=ast.AST)
 
 # The edges that are waiting for a node to lead to, each as a node and the name of its field.
@@ -164,7 +165,7 @@ class _Flattener:
         if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
             fails, holds = self._condition(test.operand)
         elif isinstance(test, ast.BoolOp):
-            goes_on, decided = isinstance(test.op, ast.Or), []
+            goes_on, decided = isinstance(test.op, ast.Or), _Ends()
             for operand in test.values:
                 edges = self._condition(operand)
                 self._ends, decided = edges[goes_on], decided + edges[not goes_on]
@@ -226,7 +227,9 @@ class _Flattener:
     def _simple(self, tree: ast.Assign | ast.AugAssign | ast.Expr) -> None:
         """Add a statement that may compile, in as many steps as it has effects."""
         targets = getattr(tree, "targets", [])
-        has_one_store = not targets[1:] and not any(isinstance(x, ast.Tuple | ast.List) for x in targets)
+        has_one_store = not targets[1:] and not any(
+            isinstance(x, ast.Tuple | ast.List) for x in targets
+        )
         if has_one_store and not self._callees.has_inlined_call(tree):
             self._whole(tree)
         elif isinstance(tree, ast.Expr):
@@ -272,11 +275,10 @@ class _Flattener:
 
     def _held(self, value: ast.expr) -> ast.expr:
         """Evaluate an expression now, and return one that gives the same value later."""
-        if isinstance(value, ast.Slice) or any(
-            isinstance(x, ast.Slice) for x in self._parts(value)
-        ):
-            if not isinstance(value, ast.Subscript):  # A slice is no expression on its own.
-                return self._with_parts(value, [self._held(part) for part in self._parts(value)])
+        parts = self._parts(value)
+        is_key = isinstance(value, ast.Tuple) and any(isinstance(x, ast.Slice) for x in parts)
+        if is_key or isinstance(value, ast.Slice):  # A slice is no expression on its own.
+            return self._with_parts(value, list(map(self._held, parts)))
         if isinstance(value, ast.Constant):
             return value
         self._bind(name := self._hidden(), value)
@@ -290,8 +292,8 @@ class _Flattener:
         owner = [] if is_named else self._parts(tree.func)
         return [*owner, *tree.args, *(keyword.value for keyword in tree.keywords)]
 
-    def _with_parts(self, tree: Any, parts: list[ast.expr]) -> Any:
-        replacements = dict(zip(self._parts(tree), parts, strict=True))
+    def _with_parts(self, tree: _E, parts: list[ast.expr]) -> _E:
+        replacements: dict[ast.AST, ast.expr] = dict(zip(self._parts(tree), parts, strict=True))
 
         def replaced(field: Any) -> Any:
             if isinstance(field, list):
@@ -315,12 +317,15 @@ class _Flattener:
         if isinstance(tree, ast.IfExp | ast.BoolOp) or len(getattr(tree, "ops", ())) > 1:
             return self._short_circuit(tree)
         parts = self._parts(tree)
-        last = max((at for at, part in enumerate(parts) if self._callees.has_inlined_call(part)), default=-1)
+        last = max(
+            (at for at, part in enumerate(parts) if self._callees.has_inlined_call(part)),
+            default=-1,
+        )
         if last >= 0:
             parts[: last + 1] = [*map(self._held, parts[:last]), self._hoisted(parts[last])]
-        rest = self._with_parts(tree, parts)
-        inlining = isinstance(tree, ast.Call) and self._callees.inlining(tree)
-        return self._inline(rest, inlining) if inlining else rest  # type: ignore[no-any-return]
+        if isinstance(tree, ast.Call) and (inlining := self._callees.inlining(tree)):
+            return self._inline(self._with_parts(tree, parts), inlining)
+        return self._with_parts(tree, parts)
 
     def _short_circuit(self, tree: ast.expr) -> ast.expr:
         name = self._hidden()

@@ -102,7 +102,7 @@ def of_remainder(loop: g.Loop) -> CodeType:
 
 
 def of_position(node: g.Node) -> CodeType:
-    """Return code that calls its first argument with the others, from a node's place in the source."""
+    """Return code that calls its first argument with the others, from a node's position."""
     tree = ast.parse("lambda call, *args: call(*args)", mode="eval")
     for part in ast.walk(tree.body):
         ast.copy_location(part, node.tree.iter if isinstance(node.tree, ast.For) else node.tree)

@@ -16,7 +16,7 @@ def position_of(tree: ast.stmt | ast.expr) -> Position:
 
 
 class RefusedError(Exception):
-    """A loop cannot be compiled. The arguments are the reason, and the file and line of its cause."""
+    """A loop cannot be compiled. The arguments are the reason and the line of its cause."""
 
 
 class Jump(Enum):

@@ -73,5 +73,5 @@ def iterator_from(sequences: Any, position: int) -> Iterator[Any]:
     if type(sequences) is tuple and sequences and sequences[0] is zip:
         return zip(*(iterator_from(part, position) for part in sequences[1:]), strict=False)
     if type(sequences) in (range, tuple):
-        return iter(sequences[position:])
+        return iter(sequences[position:])  # type: ignore[no-any-return]
     return map(sequences.__getitem__, range(position, len(sequences)))

@@ -1,7 +1,7 @@
 """The machine code for a program, which is made twice, on another thread.
 
-The first takes LLVM's least effort, and is already far quicker than the interpreter. Once that has run
-for a while, fully optimised code takes its place. Both have one text, and so one frame.
+The first takes LLVM's least effort, and is already far quicker than the interpreter. Once that has
+run for a while, fully optimised code takes its place. Both have one text, and so one frame.
 """
 
 from contextlib import suppress
@@ -17,7 +17,9 @@ from arrayproto.runtime.cpu.llvm import Code, Effort
 
 @lru_cache(maxsize=1024)
 def _kernel(text: str, use_cache: bool, is_full: bool) -> Code:
-    return llvm.toolchain().load(text, use_cache, (), Effort.AS_WRITTEN if is_full else Effort.LEAST)
+    return llvm.toolchain().load(
+        text, use_cache, (), Effort.AS_WRITTEN if is_full else Effort.LEAST
+    )
 
 
 class MachineCode:
@@ -51,7 +53,10 @@ class MachineCode:
         toolchain = llvm.toolchain()
         if self._use_cache and toolchain.is_cached(self._text, Effort.FULL):
             effort, self._is_full = Effort.FULL, True
-        kernels = {name: _kernel(text, self._use_cache, self._is_full) for name, text in self._kernels.items()}
+        kernels = {
+            name: _kernel(text, self._use_cache, self._is_full)
+            for name, text in self._kernels.items()
+        }
         self._codes += kernels.values()
         helpers = compiled.native.loop_helpers().items()
         imports = [(f"ap_{name}", at) for name, at in helpers if f"@ap_{name}(" in self._text]
@@ -64,7 +69,7 @@ class MachineCode:
         return self._is_full and self._compilation is None
 
     def poll(self, waits: bool = False) -> None:
-        """Take the code that is being made, if it is done. Raise `UnsupportedError` if that failed."""
+        """Take the code that is being made, if it is done, or raise `UnsupportedError`."""
         compilation = self._compilation
         if compilation is not None and (waits or not compilation.is_running):
             self._compilation, code = None, compilation.result()

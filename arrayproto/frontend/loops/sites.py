@@ -1,8 +1,9 @@
 """The constants through which rewritten code shows each iteration of a loop.
 
-A ``for`` loop runs over ``site[iterable]``, and a ``while`` loop tests ``+site`` first. Compiled code
-runs inside one of those, and the loop then seems to be exhausted. If it was left by ``return`` or
-``break``, the site says so to the ``else`` clause. ``native/looping/ticks.c`` has the real sites.
+A ``for`` loop runs over ``site[iterable]``, and a ``while`` loop tests ``+site`` first. Compiled
+code runs inside one of those, and the loop then seems to be exhausted. If it was left by ``return``
+or ``break``, the site says so to the ``else`` clause. ``native/looping/ticks.c`` has the real
+sites.
 """
 
 import operator

@@ -79,7 +79,7 @@ def loops_around(position: Position, statements: list[ast.stmt]) -> list[Any]:
 
 def bound_names(trees: Iterable[ast.AST]) -> list[str]:
     """Return the names that some statements may bind or unbind in their own scope."""
-    nodes, names = list(trees), {}
+    nodes, names = list(trees), dict[str, None]()
     for node in nodes:
         if isinstance(node, ast.Name):
             names.update({} if isinstance(node.ctx, ast.Load) else {node.id: None})
@@ -88,7 +88,9 @@ def bound_names(trees: Iterable[ast.AST]) -> list[str]:
         elif isinstance(node, ast.comprehension):
             nodes += (node.iter, *node.ifs)
         elif not isinstance(node, ast.Lambda | ast.Constant):
-            if isinstance(node, _NAMING) and (name := getattr(node, "name", None) or getattr(node, "rest", None)):
+            if isinstance(node, _NAMING) and (
+                name := getattr(node, "name", None) or getattr(node, "rest", None)
+            ):
                 names[name] = None
             nodes += children_of(node)
     return list(names)
@@ -99,7 +101,9 @@ def local_names(code: CodeType, tree: ast.AST) -> list[str]:
     variables = list(dict.fromkeys(code.co_varnames + code.co_cellvars))
     if sys.version_info < (3, 12):
         return variables
-    bound = {node.arg for node in walk([tree]) if isinstance(node, ast.arg)}.union(bound_names([tree]))
+    bound = {node.arg for node in walk([tree]) if isinstance(node, ast.arg)}.union(
+        bound_names([tree])
+    )
     return [name for name in variables if name in bound]
 
 
@@ -125,8 +129,11 @@ def obstacle_in(trees: Iterable[ast.AST], is_module: bool) -> tuple[str, int] | 
 
 
 def counter_of(loop: ast.For) -> list[str]:
-    """Return a loop's variable, if that counts through a range with no minus sign at its low end."""
-    name, bounds = getattr(getattr(loop.iter, "func", None), "id", None), getattr(loop.iter, "args", [])
+    """Return a loop's variable, if it counts through a range with no minus at its low end."""
+    name, bounds = (
+        getattr(getattr(loop.iter, "func", None), "id", None),
+        getattr(loop.iter, "args", []),
+    )
     if name == "enumerate" and isinstance(loop.target, ast.Tuple):
         return bound_names(loop.target.elts[:1])
     lows = bounds[:2] if bounds[2:] and ast.unparse(bounds[1]) != "-1" else bounds[:-1][:1]

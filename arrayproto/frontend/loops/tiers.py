@@ -1,8 +1,8 @@
 """When to compile a loop, when to enter its code, and when to give that up.
 
-Whichever loop grows hot first has its whole nest compiled, on another thread. Each loop of that nest
-then enters the code at its next iteration. A loop whose types do not fit gets another version. One
-that runs into debt is compiled again if more is known by then, and is otherwise left alone.
+Whichever loop grows hot first has its whole nest compiled, on another thread. Each loop of that
+nest then enters the code at its next iteration. A loop whose types do not fit gets another version.
+One that runs into debt is compiled again if more is known by then, and is otherwise left alone.
 """
 
 import ast
@@ -32,7 +32,7 @@ _MOST_VERSIONS = 8
 _SECONDS_BETWEEN_LOOKS = 3e-4
 _FREE_RETRIES = 2
 
-# The interpreter waits for the compiler once it has spent so many times the usual compile meanwhile.
+# The interpreter waits for the compiler once it has run for so many times the usual compile.
 _PATIENCE = 200
 
 
@@ -60,7 +60,9 @@ def attach(site: Any, code: CodeType) -> None:
     """Give a state to the site of a loop, and to the others in its code."""
     tree, is_module = syntax.tree_of(code), not code.co_flags & syntax.IS_FUNCTION
     statements = (tree if is_module else tree.body) if tree else []
-    variables = [*syntax.local_names(code, tree), *code.co_freevars] if tree and not is_module else []
+    variables = (
+        [*syntax.local_names(code, tree), *code.co_freevars] if tree and not is_module else []
+    )
     nests: dict[ast.AST | None, Nest] = {}
     for other in (x for x in (site, *_sites_in(code)) if x.state is None):
         line, column = map(int, other.name.split(":"))
@@ -115,7 +117,7 @@ class Tier:
         try:
             return self._try(site, frame, watcher)
         except RefusedError as refusal:
-            self.refusal, site.threshold = refusal.args, 0  # type: ignore[assignment]
+            self.refusal, site.threshold = refusal.args, 0
             return True
 
     def _try(self, site: Any, frame: FrameType, watcher: Any) -> object:
@@ -136,14 +138,21 @@ class Tier:
         HotLoops.visits += bool(nest.pending)
         has_waited = site.heat - self._heat_at_compile >= limits.LOOP_COMPILE_SECONDS
         is_due = (has_waited or not (self._compiles or nest.versions)) and not self.refusal
-        if is_due and not nest.pending and self._is_free_of_kernels(site) and nest.lock.acquire(False):
+        if (
+            is_due
+            and not nest.pending
+            and self._is_free_of_kernels(site)
+            and nest.lock.acquire(False)
+        ):
             try:
                 return self._compile(site, frame, watcher)
             finally:
                 nest.lock.release()
         return True
 
-    def _run(self, site: Any, version: Version, activation: Activation, first: Outcome | None = None) -> object:
+    def _run(
+        self, site: Any, version: Version, activation: Activation, first: Outcome | None = None
+    ) -> object:
         account = Account(site, version, self.nest.lessons, self._causes, first)
         with hooks.span("loop", "compiled loop", "cpu") as span:
             try:
@@ -199,7 +208,11 @@ class Tier:
                 self._compiles, self._has_entered = self._compiles + 1, False
                 accounts.check_worth(version, activation.loop)
                 version.compile()
-                nest.pending, nest.lessons.has_news, self._heat_at_compile = version, False, site.heat
+                nest.pending, nest.lessons.has_news, self._heat_at_compile = (
+                    version,
+                    False,
+                    site.heat,
+                )
                 HotLoops.visits += 1
                 return True
         # One iteration runs a node at a time, to see what the interpreter's statements give.
@@ -211,7 +224,9 @@ class Tier:
         nest, version = self.nest, self.nest.pending
         waited = site.heat - self._heat_at_compile if self._compiles else 0
         try:
-            if version is None or not version.is_ready(waited >= _PATIENCE * limits.LOOP_COMPILE_SECONDS):
+            if version is None or not version.is_ready(
+                waited >= _PATIENCE * limits.LOOP_COMPILE_SECONDS
+            ):
                 return
         except RefusedError:
             nest.pending = None
@@ -229,12 +244,13 @@ class Tier:
         try:
             accounts.check_worth(version, loop)
         except RefusedError as refusal:
-            self.refusal = refusal.args  # type: ignore[assignment]
+            self.refusal = refusal.args
         self._failures = site.balance = site.threshold = 0
         self._heat_at_compile, site.shortcut = site.heat, None
 
     def _report(self, site: Any, cause: Cause) -> None:
         """Tell a profile how long the interpreter has spent on the loop since the last time."""
-        seconds, self._reported_heat = site.heat - self._reported_heat, site.heat
         if hooks.LISTENERS:
+            seconds = site.heat - self._reported_heat
+            self._reported_heat = site.heat
             hooks.report_refusal(*cause, self._line, seconds)

@@ -21,8 +21,8 @@ from arrayproto.frontend.loops.compiler.program import Observations, Program
 from arrayproto.frontend.loops.compiler.variables import Variables
 from arrayproto.frontend.loops.machine_code import MachineCode
 
-# What ``run_loop`` returns: the node, the fuel and whether a large array was met, or else the number
-# and the value of a variable that does not fit.
+# What ``run_loop`` returns: the node, the fuel and whether a large array was met, or else the
+# number and the value of a variable that does not fit.
 Outcome = tuple[Any, ...]
 
 
@@ -138,16 +138,25 @@ class Version:
     def shortcut(self, loop: g.Loop) -> Shortcut:
         """Return the way into a loop for the compiled core."""
         graph, cells = self.graph, self.graph.root.cells
-        endings = {
+        endings: dict[int, object] = {
             loop.exhausted.number: False,
             loop.broken.number: None if loop.tree.orelse else False,
             graph.root.end.number: cells[graph.root.result],
         }
         cursor = tuple(cells[name] for name in (loop.sequences, loop.position) if name)
         cost = 20 + graph.cell_count + len(self._image.bindings)
-        code = self._image, self._entry(loop.top, loop), self.code.address
-        frame = graph.locals, graph.cell_count, cursor, endings
-        return Shortcut(*code, *frame, cost, self.program.writer.device, self)
+        return Shortcut(
+            image=self._image,
+            entry=self._entry(loop.top, loop),
+            address=self.code.address,
+            locals=graph.locals,
+            cell_count=graph.cell_count,
+            cursor=cursor,
+            endings=endings,
+            cost=cost,
+            device=self.program.writer.device,
+            version=self,
+        )
 
 
 compiled.link(reports_underflow=lambda: np.geterr()["under"] != "ignore")

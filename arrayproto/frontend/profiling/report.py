@@ -53,6 +53,9 @@ class Profile:
     def _note(self, event: Event) -> None:
         if event.name == Cause.SHARED_MEMORY and (frame := users_frame()):
             event = event._replace(name=why_it_cannot_wait(frame) or event.name)
+        if event.kind == "refusal":  # The loop may have begun before this profile did.
+            seconds = min(event.seconds, event.start - self._entered)
+            event = event._replace(start=event.start - seconds, duration=seconds, seconds=seconds)
         self._totals.add(event)
         if len(self.events) < _MOST_EVENTS:
             self.events.append(event)
@@ -79,7 +82,7 @@ class Profile:
         return "\n\n".join([self._summary(), *parts])
 
     def print_stats(self, limit: int = _USUAL_ROWS, file: TextIO | None = None) -> None:
-        """Print the time by operation and by line, what ended fusion, and work on plain ndarrays.
+        """Print the time by operation and by line, hot loops, and what kept work from fusing.
 
         Parameters
         ----------
@@ -138,8 +141,8 @@ class Profile:
 def profile(*, log: TextIO | bool = False) -> Profile:
     """Return a context manager that records where the time goes, in all threads.
 
-    It sees kernels, library calls, compiles, transfers, fallbacks, and what ends fusion. Work that
-    is still pending at the end of the block is not seen, so end it with `evaluate`.
+    It sees kernels, loops, library calls, compiles, transfers, fallbacks, and what ends fusion.
+    Work that is still pending at the end of the block is not seen, so end it with `evaluate`.
 
     Parameters
     ----------

@@ -47,6 +47,7 @@ class Totals:
         )
         self._breaks: Counter[tuple[Line, str]] = Counter()
         self._plain_work: defaultdict[tuple[Line, str], float] = defaultdict(float)
+        self._loops: defaultdict[tuple[Line, str], float] = defaultdict(float)
 
     def add_plain_work(self, line: Line, seconds: float, cure: str) -> None:
         """Count time that NumPy has spent on large ndarrays which nobody has wrapped."""
@@ -57,6 +58,13 @@ class Totals:
         if event.kind == "break":
             self._breaks[(event.file, event.line), event.name] += 1
             return
+        if event.kind in ("loop", "refusal"):
+            (loop,), cause = event.sources, (event.file, event.line)
+            where = "" if cause == loop else f"{place(cause)}: "
+            state = "compiled" if event.kind == "loop" else f"not compiled: {where}{event.name}"
+            self._loops[loop, state] += event.duration
+            if event.kind == "refusal":
+                return
         self.by_kind[event.kind] += event.seconds
         sums = self._operations[event.kind, event.device, event.name]
         seconds, calls, nbytes = sums or (0, 0, 0)
@@ -87,9 +95,14 @@ class Totals:
             [_milliseconds(seconds), *_source(line), cure]
             for (line, cure), seconds in sorted(self._plain_work.items(), key=lambda item: -item[1])
         ]
+        loops = [["ms", "line", "source", "state"]] + [
+            [_milliseconds(seconds), *_source(line), state]
+            for (line, state), seconds in sorted(self._loops.items(), key=lambda item: -item[1])
+        ]
         tables = [
             Table("By operation", by_operation, 3),
             Table("By line", by_line, 1 + len(kinds)),
+            Table("Hot loops", loops, 1),
             Table("What ended fusion", breaks, 1),
             Table("Large work on plain ndarrays", plain, 1),
         ]

@@ -2,7 +2,7 @@
 
 import ast
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from types import CodeType
 from typing import Any
@@ -11,9 +11,6 @@ from arrayproto.frontend.boundary.sites import new_site
 from arrayproto.frontend.source import compilers
 from arrayproto.frontend.source.loops import Place, add_loop_sites, pickled_trees, place_of
 from arrayproto.frontend.source.rewriting import PLACEHOLDER, add_sites, import_drop_in
-
-# It is in the names of cached files. Raise it whenever the same source would give other code.
-FORMAT_VERSION = 2
 
 _ORIGINAL = f"{PLACEHOLDER} original"
 
@@ -39,7 +36,7 @@ def _note_in(code: CodeType) -> tuple[Any, ...]:
 
 def original_of(code: CodeType) -> CodeType:
     """Return code as Python would have compiled it, which is itself unless it was rewritten."""
-    return note[1] if (note := _note_in(code)) else code  # type: ignore[no-any-return]
+    return note[1] if (note := _note_in(code)) else code
 
 
 def pickled_tree_of(code: CodeType) -> bytes:
@@ -59,14 +56,23 @@ def without_syntax_warnings() -> Iterator[None]:
         filters[:] = [other for other in filters if other is not entry]
 
 
-def unlinked(tree: Any, compile_tree: Callable[[Any], CodeType], drop_in: bool) -> CodeType:
-    """Rewrite a syntax tree in place, and return code that can be stored but not yet run."""
+def unlinked(
+    tree: Any,
+    compile_tree: Callable[[Any], CodeType],
+    drop_in: bool,
+    only: Collection[ast.AST] = (),
+) -> CodeType:
+    """Rewrite a syntax tree in place, and return code that can be stored but not yet run.
+
+    If `only` has some of its loops, nothing else gets a site.
+    """
     original = compile_tree(tree)
     if drop_in:
         import_drop_in(tree)
     trees = pickled_trees(tree)
-    add_sites(tree)
-    add_loop_sites(tree)
+    if not only:
+        add_sites(tree)
+    add_loop_sites(tree, only)
     with without_syntax_warnings():  # The first compile has shown them.
         return _with_note(compile_tree(tree), original, trees)
 
@@ -99,20 +105,6 @@ def linked(code: CodeType) -> CodeType:
         return constant
 
     return code.replace(co_consts=tuple(map(link, code.co_consts)))
-
-
-def compile_unlinked(source: str | bytes | ast.AST, filename: str) -> CodeType:
-    """Compile one of the user's modules, in which NumPy is then the drop-in."""
-
-    def compile_module(source: Any, flags: int = 0) -> Any:
-        return compile(source, filename, "exec", flags, dont_inherit=True)
-
-    try:
-        is_parsed = isinstance(source, ast.AST)
-        tree = source if is_parsed else compile_module(source, ast.PyCF_ONLY_AST)
-        return unlinked(tree, compile_module, drop_in=True)
-    except RecursionError:  # Python takes deeper expressions as text than as a tree.
-        return compile_module(source)  # type: ignore[no-any-return]
 
 
 compilers.register(original_of)

@@ -1,24 +1,75 @@
 """Rewrite the user's modules as they are loaded, in this process and in those that it starts."""
 
+import ast
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from importlib.machinery import SourceFileLoader
 from types import CodeType
-from typing import Any
+from typing import Any, cast
 
 from arrayproto.common import callers, display
 from arrayproto.common.imports import when_imported
 from arrayproto.common.settings import config, setting
-from arrayproto.frontend.boundary.sites import OPENERS, WHOLE_PROGRAM
-from arrayproto.frontend.source.compiling import FORMAT_VERSION, compile_unlinked, linked
+from arrayproto.frontend.boundary.openers import OPENERS, WHOLE_PROGRAM
+from arrayproto.frontend.source import array_free
+
+# It is in the names of cached files. Raise it whenever the same source would give other code.
+FORMAT_VERSION = 2
 
 _CACHE_SUFFIX = f".arrayproto-{FORMAT_VERSION}.pyc"
+_ARRAY_FREE_SUFFIX = f".arrayproto-{FORMAT_VERSION}-array-free.pyc"
+
 # With these, a child of multiprocessing loads its parent's script, and %autoreload a function.
 _COMPILERS = "runpy", "IPython.extensions.deduperreload.deduperreload"
 _SPAWNERS = "multiprocessing.spawn", "joblib.externals.loky.backend.spawn", "loky.backend.spawn"
 
 _pythons_get_code = SourceFileLoader.get_code
+
+
+class _Program:
+    """What is known of the whole program."""
+
+    is_array_free = False
+
+
+def compile_unlinked(source: str | bytes | ast.AST, filename: str) -> CodeType:
+    """Compile one of the user's modules, in which NumPy is then the drop-in.
+
+    The code can be stored, and has to be `linked` before it runs.
+    """
+
+    def compile_module(source: Any, flags: int = 0) -> Any:
+        return compile(source, filename, "exec", flags, dont_inherit=True)
+
+    with suppress(RecursionError):  # Python takes deeper expressions as text than as a tree.
+        tree = source if isinstance(source, ast.AST) else compile_module(source, ast.PyCF_ONLY_AST)
+        loops = array_free.arithmetic_loops(tree) if _Program.is_array_free else ()
+        if loops or not _Program.is_array_free:
+            from arrayproto.frontend.source import compiling  # It imports NumPy.
+
+            return compiling.unlinked(tree, compile_module, drop_in=not loops, only=loops)
+        return cast(CodeType, compile_module(tree))
+    return cast(CodeType, compile_module(source))
+
+
+def linked(code: CodeType) -> CodeType:
+    """Return such code with its sites in place. If it has any, its last constant is our note."""
+    last = code.co_consts[-1] if code.co_consts else None
+    if type(last) is not tuple or not any(type(part) is CodeType for part in last):
+        return code
+    from arrayproto.frontend.source import compiling
+
+    return compiling.linked(code)
+
+
+def compile_script(source: bytes | str, filename: str) -> CodeType:
+    """Return the code of the program's main module, after seeing whether that can meet arrays."""
+    text = source if isinstance(source, bytes) else source.encode(errors="replace")
+    with suppress(OSError):  # The import of a module that cannot be read says so.
+        _Program.is_array_free = array_free.is_array_free(text)
+    return linked(compile_unlinked(source, filename))
 
 
 def start() -> None:
@@ -67,7 +118,8 @@ class _Loader(SourceFileLoader):
         super().set_data(self._own(path), data, **options)
 
     def _own(self, path: str) -> str:
-        return path if path == self.path else path.removesuffix(".pyc") + _CACHE_SUFFIX
+        suffix = _ARRAY_FREE_SUFFIX if _Program.is_array_free else _CACHE_SUFFIX
+        return path if path == self.path else path.removesuffix(".pyc") + suffix
 
 
 class _GetCode:

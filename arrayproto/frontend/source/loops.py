@@ -1,11 +1,12 @@
 """Give each loop a site, and keep the syntax that compiling it will need.
 
-A loop's ``else`` clause learns from the site whether compiled code has met a ``return`` or a ``break``.
+A loop's ``else`` clause learns from the site whether compiled code has met a ``return`` or a
+``break``.
 """
 
 import ast
 import pickle
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from types import CodeType
 from typing import Any
@@ -78,11 +79,12 @@ def pickled_trees(tree: ast.AST) -> dict[Place, bytes]:
     return trees
 
 
-def add_loop_sites(tree: ast.AST) -> None:
+def add_loop_sites(tree: ast.AST, only: Collection[ast.AST] = ()) -> None:
     """Put a site in each loop of a module and of its functions. A class's own loops get none."""
     for scope in (tree, *_functions_in(tree)):
         for loop in _loops_in(scope):
-            _add_site(loop)
+            if not only or loop in only:
+                _add_site(loop)
 
 
 def _breaks(statements: list[Any]) -> bool:

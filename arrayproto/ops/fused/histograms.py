@@ -18,7 +18,9 @@ def _as_doubles(array: Any, shape: tuple[int, ...]) -> NDArray[Any] | None:
     geometry = view_of(array) if isinstance(array, Handle) else array
     if type(geometry) is not np.ndarray or geometry.dtype != DOUBLE or geometry.shape != shape:
         return None
-    return np.require(array._read() if isinstance(array, Handle) else array, requirements="CA")
+    return np.require(
+        array._read() if isinstance(array, Handle) else array, requirements=["C", "A"]
+    )
 
 
 @register(Scope.CPU, np.histogram)
@@ -38,7 +40,7 @@ def _histogram(
     amounts = None if weights is None else _as_doubles(weights, values.shape)
     if amounts is None and weights is not None:
         return NotImplemented
-    extremes = [np.min(a), np.max(a)] if range is None else []  # type: ignore[call-overload]
+    extremes = [np.min(a), np.max(a)] if range is None else []
     edges = np.histogram_bin_edges(extremes, bins, range)  # type: ignore[arg-type]
     if edges.dtype != DOUBLE or not _SAFE_WIDTHS[0] < edges[-1] - edges[0] < _SAFE_WIDTHS[1]:
         return NotImplemented

@@ -5,6 +5,7 @@ As a script, this does so for the random programs in a range of seeds:
 """
 
 import ast
+import gc
 import itertools
 import math
 import random
@@ -15,14 +16,14 @@ from functools import partial
 from unittest import mock
 
 import numpy as np
+from frontend.loops.random_programs import PARAMETERS, arguments_of, source_of
 
 import arrayproto as ap
 import arrayproto.numpy as drop_in
 from arrayproto.common import limits
-from arrayproto.frontend.boundary.sites import OPENERS
+from arrayproto.frontend.boundary.openers import OPENERS
 from arrayproto.frontend.loops.versions import Version
 from arrayproto.frontend.source.compiling import linked, unlinked
-from frontend.loops.random_programs import PARAMETERS, arguments_of, source_of
 
 FILE = "<program>"
 AT_ONCE = {"HOT_LOOP_SECONDS": 0, "LOOP_COMPILE_SECONDS": 0, "MOST_LOOP_DEBT": 2**60}
@@ -58,7 +59,11 @@ def picture(value):
     """Return something that is equal for values with the same types and bits."""
     if is_array(value):
         plain = np.asarray(value)
-        strides = [s for n, s in zip(plain.shape, plain.strides, strict=True) if n > 1 and plain.size]
+        if plain.dtype == object:
+            return picture(plain.tolist())
+        strides = [
+            s for n, s in zip(plain.shape, plain.strides, strict=True) if n > 1 and plain.size
+        ]
         return type(value).__name__, plain.dtype.str, plain.shape, strides, Bits(plain)
     if isinstance(value, tuple | list):
         return type(value), [picture(item) for item in value]
@@ -82,8 +87,9 @@ def sharing(variables):
 
 def place_of(error):
     """Return the functions and the lines that an error has come through."""
-    frames = [(f.name, f.lineno) for f in traceback.extract_tb(error.__traceback__) if f.filename == FILE]
-    return frames
+    return [
+        (f.name, f.lineno) for f in traceback.extract_tb(error.__traceback__) if f.filename == FILE
+    ]
 
 
 def opaque(p, q=1):
@@ -115,7 +121,11 @@ def outcome(code, names, errors):
             result = type(error).__name__, str(error), str(place_of(error))
     variables = {f"local {name}": value for name, value in names.pop("left").items()}
     variables |= {f"box.{name}": value for name, value in vars(names["box"]).items()}
-    variables |= {name: value for name, value in names.items() if name not in ("__builtins__", "__warningregistry__")}
+    variables |= {
+        name: value
+        for name, value in names.items()
+        if name not in ("__builtins__", "__warningregistry__")
+    }
     found = {name: picture(value) for name, value in variables.items()}
     heard = [(w.category, str(w.message), w.filename, w.lineno) for w in caught]
     return found | {"result": picture(result), "warnings": heard, "sharing": sharing(variables)}
@@ -123,8 +133,12 @@ def outcome(code, names, errors):
 
 def _mostly_valid(seed, errors, choose):
     """Return a seed's program. Most random ones raise at once, so few of those are taken."""
-    for attempt in itertools.count():
-        source, names = source_of(f"{seed} {attempt}"), _namespace(seed, 0, np.asarray) | {"np": np}
+    attempts = itertools.count()
+    while True:
+        source, names = (
+            source_of(f"{seed} {next(attempts)}"),
+            _namespace(seed, 0, np.asarray) | {"np": np},
+        )
         try:
             with np.errstate(**errors):
                 _run(compile(source, FILE, "exec"), names)
@@ -166,6 +180,7 @@ def differences(seed):
 def main(start, stop):
     """Print the programs that differ, and tell whether there are any."""
     ap.config(use_cache=False)
+    gc.set_threshold(100_000)  # The collector would take a good part of the time.
     failures, entered, run = 0, set(), Version.run
 
     def noting(*args):

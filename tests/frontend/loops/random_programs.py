@@ -12,12 +12,20 @@ VECTORS = "a", "b", "u", "box.v"
 PARAMETERS = "a, b, u, m, w, cube, idx, box, x, y, k, n"
 
 LITERALS = [*"0 1 1 2 2 3 7 (-1) (-3) 100 0.5 1.5 (-2.25) 0.0 1e-3 True 2.0".split()]
-RARE_LITERALS = "300 70000 2**40 2**62 2**63 1e308 1e40 1e-320 (-0.0) 1j (2-0.5j) np.inf np.nan".split()
+RARE_LITERALS = (
+    "300 70000 2**40 2**62 2**63 1e308 1e40 1e-320 (-0.0) 1j (2-0.5j) np.inf np.nan".split()
+)
 CASTS = "float int bool np.float64 np.float32 np.int64 np.int32 np.uint8 complex".split()
 MATH = "sqrt sin exp log floor ceil fabs tanh isnan atan erf trunc".split()
 UNARY = "sqrt exp sin tanh abs negative square floor sign log isnan logical_not conj".split()
 BINARY = "minimum maximum add multiply subtract hypot arctan2 logical_and power fmax mod".split()
 REDUCTIONS = "sum sum sum max min mean prod any all std var argmax argmin".split()
+FLATTENINGS = "ravel()", "reshape(-1)", "flatten()"
+MAKERS = "zeros(n", "ones(n", "full(n, x"
+STACKS = "column_stack", "vstack", "hstack"
+SURPRISES = "x = None", "del y", "u = list(u)", "k = 0.5", "helper = opaque", "box.t = 2j"
+RANGES = "4", "5", "min(n, 5)", "{}", "{}, 5", "4, 0, -1", "0, 5, 2"
+ITERABLES = "idx[:4]", "(0, 3, 1, 2)", "[2, 1, 0]", "iter([1, 2, 3, 4])"
 RELATIONS = "< <= > >= == !=".split()
 
 # Both sides of `*` could double an integer's length in every iteration, so one is always bounded.
@@ -95,10 +103,13 @@ class Generator:
             return self.reduced(depth - 1)
         return self.pick(
             *[lambda: f"({part()} {self.pick(*ARITHMETIC)} {part()})"] * 6,
-            *[lambda: self.pick(f"({part()} * {self.bounded()})", f"({self.bounded()} * {part()})")] * 3,
+            *[lambda: self.pick(f"({part()} * {self.bounded()})", f"({self.bounded()} * {part()})")]
+            * 3,
             lambda: f"({self.bounded()} ** {self.pick('2', '2', '3', '0.5', '-1', self.counter)})",
             lambda: f"({self.whole()} {self.pick(*BITWISE)} {self.whole()})",
-            lambda: f"({self.whole()} {self.pick('<<', '>>')} {self.pick('1', '30', self.counter)})",
+            lambda: (
+                f"({self.whole()} {self.pick('<<', '>>')} {self.pick('1', '30', self.counter)})"
+            ),
             lambda: f"({self.pick('-', '+', 'not ')}{part()})",
             lambda: f"{self.pick('min', 'max')}({part()}, {part()})",
             lambda: f"{self.pick('abs', 'abs', 'round', *CASTS)}({part()})",
@@ -175,7 +186,7 @@ class Generator:
                 lambda: f"np.{self.pick('outer', 'add.outer')}({part(1)}, {part(1)})",
                 lambda: self.pick(f"({part()} @ {part()})", f"np.dot({part()}, {part()})"),
                 lambda: f"{part()}.T",
-                lambda: f"np.{self.pick('triu', 'tril')}({part()}, {self.pick('0', '-1', self.counter)})",
+                lambda: f"np.{self.pick('triu', 'tril')}({part()}, {self.counter()} - 2)",
                 lambda: f"np.vstack(({part()}, {part()}))[1::2]",
                 lambda: self.pick(f"m[idx[{key}], {key}]", f"w[{key}, idx[{key}]]"),
                 lambda: f"np.{reduction}(cube[{key}, :, {key}] * {self.bounded()}, axis=1)",
@@ -208,7 +219,7 @@ class Generator:
             lambda: self.pick(f"({vector()} @ {vector()})", f"np.dot({vector()}, {vector()})"),
             lambda: f"np.{self.pick('linalg.norm', 'count_nonzero')}({vector()})",
             lambda: f"{vector()}[{vector()} > 0].sum()",
-            lambda: f"{self.array(keys, 2, depth)}.{self.pick('ravel()', 'reshape(-1)', 'flatten()')}.size",
+            lambda: f"{self.array(keys, 2, depth)}.{self.pick(*FLATTENINGS)}.size",
         )
 
     def on_arrays(self):
@@ -222,14 +233,16 @@ class Generator:
             *[lambda: f"{name} = {self.array(whole, 1, self.pick(0, 1, 2))}"] * 3,
             lambda: f"{self.pick(*self.vectors)} {sign} {self.array(whole)}",
             lambda: f"{self.pick('w', 'r', 'r')} = {self.array(whole, 2)}",
-            lambda: f"{self.pick('a', 'm', 'u')}[idx] {sign} {self.pick(self.array(whole), self.bounded)}",
+            lambda: f"{self.pick(*'amu')}[idx] {sign} {self.pick(self.array(whole), self.bounded)}",
             lambda: f"b[{mask}] {sign} {self.pick(f'a[{mask}]', self.bounded)}",
             lambda: f"{self.view(keys)} = {self.view(keys)} = {self.array(keys, 1, 1)}",
-            lambda: f"np.{self.pick(*BINARY)}({self.view(keys)}, {self.view(keys)}, {self.view(keys)})",
-            lambda: f"{name} = np.{self.pick('zeros(n', 'ones(n', 'full(n, x')}{self.pick('', ', int', ', dtype=a.dtype')})",
+            lambda: (
+                f"np.{self.pick(*BINARY)}({self.view(keys)}, {self.view(keys)}, {self.view(keys)})"
+            ),
+            lambda: f"{name} = np.{self.pick(*MAKERS)}{self.pick('', ', int', ', dtype=a.dtype')})",
             lambda: f"r = np.array([{self.number(1)}, {self.number(0)}])",
             lambda: f"a[:2] = {self.number(1)}, {self.number(0)}",
-            lambda: f"r = np.{self.pick('column_stack', 'vstack', 'hstack')}(({self.view(keys)}, {self.array(keys)}))",
+            lambda: f"r = np.{self.pick(*STACKS)}(({self.view(keys)}, {self.array(keys)}))",
             "a, u = u, a",
             "r = u",
         )
@@ -262,17 +275,34 @@ class Generator:
         if chance < 0.15 and depth < 3:
             return self.loop(depth)
         if chance < 0.3:
-            jumps = ["break", "continue"] * bool(depth) + [f"return {self.number(1)}"] * self.may_return
-            body = self.block(depth, 1) + [self.pick(*jumps)] * (bool(jumps) and self.pick(0, 0, 1)) if jumps else self.block(depth, 1)
+            jumps = ["break", "continue"] * bool(depth) + [
+                f"return {self.number(1)}"
+            ] * self.may_return
+            body = (
+                self.block(depth, 1) + [self.pick(*jumps)] * (bool(jumps) and self.pick(0, 0, 1))
+                if jumps
+                else self.block(depth, 1)
+            )
             other = ["else:", *indented(self.block(depth, 1))] * self.pick(0, 1)
             return [f"if {self.test()}:", *indented(body), *other]
         if self.rarely():
             line = self.on_numbers()
             return self.pick(
-                ["try:", f"    {line}", "except (ArithmeticError, IndexError):", f"    {self.pick('x = 0', 'continue' if depth else 'pass')}"],
-                ["with np.errstate(all='ignore'):", *indented(self.loop(depth) if depth < 2 else [line])],
+                [
+                    "try:",
+                    f"    {line}",
+                    "except (ArithmeticError, IndexError):",
+                    f"    {self.pick('x = 0', 'continue' if depth else 'pass')}",
+                ],
+                [
+                    "with np.errstate(all='ignore'):",
+                    *indented(self.loop(depth) if depth < 2 else [line]),
+                ],
                 [f"assert {self.test()}, 'no'"],
-                [f"if {self.counter()} == 3:", f"    {self.pick('x = None', 'del y', 'u = list(u)', 'k = 0.5', 'helper = opaque', 'box.t = 2j')}"],
+                [
+                    f"if {self.counter()} == 3:",
+                    f"    {self.pick(*SURPRISES)}",
+                ],
             )
         return [self.on_arrays() if self.random.random() < self.array_share else self.on_numbers()]
 
@@ -283,9 +313,9 @@ class Generator:
     def loop(self, depth):
         i, item, outer = "ijl"[depth] + "h" * self.is_helper, f"e{depth}", self.counter()
         header, *first = self.pick(
-            *[[f"for {i} in range({self.pick('4', '5', 'min(n, 5)', outer, f'{outer}, 5', '4, 0, -1', '0, 5, 2')}):"]] * 8,
+            *[[f"for {i} in range({self.pick(*RANGES).format(outer)}):"]] * 8,
             [f"for {i} in reversed(range(4)):"],
-            [f"for {i} in {self.pick('idx[:4]', '(0, 3, 1, 2)', '[2, 1, 0]', 'iter([1, 2, 3, 4])')}:"],
+            [f"for {i} in {self.pick(*ITERABLES)}:"],
             [f"for {i}, {item} in enumerate({self.pick('a[:5]', 'm[1, :4]', 'reversed(b[:4])')}):"],
             [f"for {i}, {item} in zip(range(5), {self.pick('a', 'u', 'b * 2')}):"],
             [f"for {i}, (_, {item}) in enumerate(zip(m[:4], b), 1):"],
@@ -320,7 +350,13 @@ class Generator:
             lines += ["type(box).method = method"]
         if not is_function:
             return "\n".join([*lines, *loop, ""])
-        guarded = ["global SCALE, helper", "try:", *indented(loop), "finally:", "    left.update(locals())"]
+        guarded = [
+            "global SCALE, helper",
+            "try:",
+            *indented(loop),
+            "finally:",
+            "    left.update(locals())",
+        ]
         return "\n".join([*lines, f"def main({PARAMETERS}):", *indented(guarded), ""])
 
 
@@ -347,7 +383,9 @@ def arguments_of(seed, variant):
             data.flat[values.integers(data.size)] = values.choice(specials)
         if dtype.kind in "biu":
             largest = np.iinfo(dtype).max if has_specials and dtype.kind != "b" else 9
-            return values.integers(-5 * (dtype.kind == "i"), largest, shape, dtype.char.replace("?", "b")).astype(dtype)
+            return values.integers(
+                -5 * (dtype.kind == "i"), largest, shape, dtype.char.replace("?", "b")
+            ).astype(dtype)
         return (data if dtype.kind == "c" else data.real).astype(dtype)
 
     def number():

@@ -54,7 +54,8 @@ static Word wrapper_flags(Run *run, Array *array)
 {
     for (Word flags = WRAPPED; flags <= WRAPPER_FLAGS; flags += EXPLICIT) {
         Array *prototype = run->prototypes[flags];
-        if (prototype && Py_TYPE(prototype) == Py_TYPE(array) && prototype->backend == array->backend)
+        if (prototype && Py_TYPE(prototype) == Py_TYPE(array) &&
+            prototype->backend == array->backend)
             return flags;
     }
     return 0;
@@ -72,7 +73,8 @@ static int unbox_array(Run *run, PyObject *value, Word form, bool writes, View *
         flags |= ndarray && (can_write || ((Array *)value)->storage == Py_None) ? 0 : READ_ONLY;
     }
     if (!ndarray || !has_plain_numbers(ndarray) ||
-        form != with_ndim(PyArray_TYPE(ndarray) | PyArray_ITEMSIZE(ndarray) << 8, PyArray_NDIM(ndarray)))
+        form != with_ndim(PyArray_TYPE(ndarray) | PyArray_ITEMSIZE(ndarray) << 8,
+                          PyArray_NDIM(ndarray)))
         return 0;
     Word place = add_owner(run, value, ndarray);
     if (place < 0)
@@ -133,8 +135,9 @@ int unbox(Run *run, PyObject *value, PyObject *type, PyObject **objects, bool wr
                                  : PyTuple_CheckExact(value) && PyTuple_GET_SIZE(value) == count;
     for (Py_ssize_t i = 0; status == 1 && i < count; i++) {
         PySliceObject *slice = (PySliceObject *)value;
-        PyObject *item = layout == TUPLE ? PyTuple_GET_ITEM(value, i)
-                                         : (PyObject *[]){slice->start, slice->stop, slice->step}[i];
+        PyObject *item = layout == TUPLE
+                             ? PyTuple_GET_ITEM(value, i)
+                             : (PyObject *[]){slice->start, slice->stop, slice->step}[i];
         status = unbox(run, item, PyTuple_GET_ITEM(detail, i), objects, writes, words);
     }
     return status;

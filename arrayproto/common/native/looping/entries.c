@@ -43,8 +43,8 @@ static PyObject *cell_at(PyObject *cells, PyObject *number)
 static int set_cursor(Watcher *watcher, PyObject *cells, PyObject *numbers)
 {
     if (watcher->sequences == NULL &&
-        !(watcher->sequences = PyObject_CallFunction(linked.sequences_of, "[O]ni", watcher->iterator,
-                                                     watcher->position, 1)))
+        !(watcher->sequences = PyObject_CallFunction(linked.sequences_of, "[O]ni",
+                                                     watcher->iterator, watcher->position, 1)))
         return -1;
     PyObject *position = PyLong_FromSsize_t(watcher->position);
     if (position == NULL)
@@ -58,7 +58,8 @@ static int set_cursor(Watcher *watcher, PyObject *cells, PyObject *numbers)
 /* Return how the loop has ended, or `MISS` if Python has to go on from the outcome. */
 static PyObject *ending_of(LoopSite *site, PyObject *shortcut, PyObject *cells, PyObject *outcome)
 {
-    PyObject *how = PyDict_GetItem(PyTuple_GET_ITEM(shortcut, ENDINGS), PyTuple_GET_ITEM(outcome, 0));
+    PyObject *how =
+        PyDict_GetItem(PyTuple_GET_ITEM(shortcut, ENDINGS), PyTuple_GET_ITEM(outcome, 0));
     long long most = (long long)limit_named(names.MOST_LOOP_DEBT);
     long long balance = site->balance + PyLong_AsLongLong(PyTuple_GET_ITEM(outcome, 1)) -
                         PyLong_AsLongLong(PyTuple_GET_ITEM(shortcut, COST)) * (site->misses + 1);
@@ -66,7 +67,8 @@ static PyObject *ending_of(LoopSite *site, PyObject *shortcut, PyObject *cells, 
     if (how == NULL || balance < -most)
         return MISS;
     site->balance = Py_MIN(balance, most);
-    return PyLong_CheckExact(how) ? PyTuple_Pack(1, PyCell_GET(cell_at(cells, how))) : Py_NewRef(how);
+    return PyLong_CheckExact(how) ? PyTuple_Pack(1, PyCell_GET(cell_at(cells, how)))
+                                  : Py_NewRef(how);
 }
 
 static PyObject *ask_python(LoopSite *site, PyObject *frame, PyObject *watcher, PyObject *begun)
@@ -78,15 +80,21 @@ static PyObject *ask_python(LoopSite *site, PyObject *frame, PyObject *watcher, 
 static PyObject *run_shortcut_with(LoopSite *site, PyObject *shortcut, PyObject *frame,
                                    PyObject *watcher, PyObject *cells)
 {
-    if (watcher != Py_None && set_cursor((Watcher *)watcher, cells, PyTuple_GET_ITEM(shortcut, CURSOR)) < 0)
+    if (watcher != Py_None &&
+        set_cursor((Watcher *)watcher, cells, PyTuple_GET_ITEM(shortcut, CURSOR)) < 0)
         return NULL;
-    PyObject *args[] = {PyTuple_GET_ITEM(shortcut, IMAGE), PyTuple_GET_ITEM(shortcut, ENTRY), cells,
-                        PyEval_GetGlobals(), linked.loop_prototypes, PyTuple_GET_ITEM(shortcut, ADDRESS)};
+    PyObject *args[] = {PyTuple_GET_ITEM(shortcut, IMAGE),
+                        PyTuple_GET_ITEM(shortcut, ENTRY),
+                        cells,
+                        PyEval_GetGlobals(),
+                        linked.loop_prototypes,
+                        PyTuple_GET_ITEM(shortcut, ADDRESS)};
     PyObject *outcome = run_loop(NULL, args, 6), *how;
     if (outcome == NULL)
         return NULL;
     if (PyTuple_GET_SIZE(outcome) == 2) {
-        how = site->misses++ < MOST_MISSES ? Py_NewRef(Py_True) : ask_python(site, frame, watcher, Py_None);
+        how = site->misses++ < MOST_MISSES ? Py_NewRef(Py_True)
+                                           : ask_python(site, frame, watcher, Py_None);
     } else {
         store_locals(frame, PyTuple_GET_ITEM(shortcut, LOCALS), cells);
         if ((how = ending_of(site, shortcut, cells, outcome)) == MISS) {

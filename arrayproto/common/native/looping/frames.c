@@ -67,7 +67,8 @@ PyObject *load_locals(PyObject *object, PyObject *locals, Py_ssize_t count)
     for (Py_ssize_t i = 0; cells && i < count; i++) {
         int holds_cell = 0, is_local = i < PyTuple_GET_SIZE(locals);
         PyObject *value = is_local ? get_slot(frame, slot_of(locals, i, &holds_cell)) : NULL;
-        PyObject *cell = holds_cell && value && PyCell_Check(value) ? Py_NewRef(value) : PyCell_New(value);
+        PyObject *cell =
+            holds_cell && value && PyCell_Check(value) ? Py_NewRef(value) : PyCell_New(value);
         if (cell)
             PyList_SET_ITEM(cells, i, cell);
         else

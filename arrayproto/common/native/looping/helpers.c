@@ -8,13 +8,13 @@
 static Word is_reported(Run *run, double real, double imaginary) { return has_error(run); }
 
 /* Run one of NumPy's loops on scalars, which are followed by the result. */
-static Word call_loop(Run *run, const Routine *routine, char *cells, Word result_bytes)
+static Word call_loop(Run *run, const Routine *routine, char *cells, Word result_stride)
 {
     char *data[4];
     npy_intp strides[4] = {0}, count = 1, inputs = inputs_of(routine);
     for (int operand = 0; operand <= inputs; operand++)
         data[operand] = cells + operand * CELL_BYTES;
-    strides[inputs] = result_bytes;
+    strides[inputs] = result_stride;
     if (has_error(run))
         return DECLINED;
     int status = routine->function(routine->context, data, &count, strides, routine->extra);
@@ -23,19 +23,21 @@ static Word call_loop(Run *run, const Routine *routine, char *cells, Word result
     return has_error(run) ? DECLINED : FUEL_PER_CALL;
 }
 
-/* Call a function that has had no effect if it raises. `kinds` has a byte for each argument and then
- * for the result, which follows them in the cells. */
+/* Call a function that has had no effect if it raises. `kinds` has a byte for each argument, and
+ * then for the result, which follows them in the cells. */
 static Word call_function(PyObject *function, char *cells, Word count, Word kinds)
 {
     PyObject *args[7] = {NULL}, *result = NULL;
     Word made = 0;
-    while (made < count && (args[made] = box_number(cells + made * CELL_BYTES, kinds >> 8 * made & 0xFF)))
+    while (made < count &&
+           (args[made] = box_number(cells + made * CELL_BYTES, kinds >> 8 * made & 0xFF)))
         made++;
     if (made == count)
         result = PyObject_Vectorcall(function, args, count, NULL);
     while (made--)
         Py_DECREF(args[made]);
-    bool fits = result && unbox_number(result, kinds >> 8 * count & 0xFF, cells + count * CELL_BYTES);
+    bool fits =
+        result && unbox_number(result, kinds >> 8 * count & 0xFF, cells + count * CELL_BYTES);
     Py_XDECREF(result);
     return fits ? FUEL_PER_CALL : (PyErr_Clear(), DECLINED);
 }
@@ -61,11 +63,12 @@ DIVISIONS(float, f)
 
 #define HELPERS(X) \
     X(collect) X(is_reported) X(call_loop) X(call_function) X(sweep_new) X(sweep_into) \
-    X(sweep_reduce) X(new_empty) X(multiply_vectors) X(multiply_matrices) X(find_extreme) X(take_elements) X(offsets_of_mask) X(select_elements) X(place_elements) \
+    X(sweep_reduce) X(new_empty) X(multiply_vectors) X(multiply_matrices) X(find_extreme) \
+    X(take_elements) X(offsets_of_mask) X(select_elements) X(place_elements) \
     X(offsets_of_indices) X(copy_elements) X(gather_elements) X(scatter_elements) X(modulo) \
-    X(modulof) X(floor_quotient) X(floor_quotientf) X(pow) X(powf) X(hypot) X(hypotf) X(fmod) \
-    X(sin) X(cos) X(tan) X(asin) X(acos) X(atan) X(sinh) X(cosh) X(tanh) X(exp) X(expm1) X(log) \
-    X(log2) X(log10)
+    X(modulof) X(floor_quotient) X(floor_quotientf) X(pow) X(powf) X(hypot) X(hypotf) X(sin) \
+    X(cos) X(tan) X(asin) X(acos) X(atan) X(sinh) X(cosh) X(tanh) X(exp) X(expm1) X(log) X(log2) \
+    X(log10)
 
 PyObject *loop_helpers(PyObject *module, PyObject *unused)
 {

@@ -7,7 +7,7 @@
 
 typedef npy_int64 Word;
 
-/* An array as compiled code holds it. Only `ndim` of the axes exist, so it is never copied whole. */
+/* An array as compiled code holds it. Only `ndim` axes exist, so it is never copied whole. */
 typedef struct {
     Word owner; /* It has the flags below, and from `OWNER_SHIFT` up, a place in `Run.owners`. */
     char *data;
@@ -65,17 +65,17 @@ typedef struct {
 
 /* One stay in compiled code, which uses the first three fields itself. */
 typedef struct {
-    Word debt;       /* Once this is positive, it is time to `collect`. */
-    Word wanted;     /* The floating-point errors to leave to the interpreter, as NumPy's bits. */
-    Word fuel;       /* What is left of it on the way out. */
-    int exceptions;  /* The same errors, as C's bits. */
-    bool may_raise;  /* NumPy would raise an exception for one. */
-    bool met_large;  /* A statement was left to the graph's kernels. */
+    Word debt;      /* Once this is positive, it is time to `collect`. */
+    Word wanted;    /* The floating-point errors to leave to the interpreter, as NumPy's bits. */
+    Word fuel;      /* What is left of it on the way out. */
+    int exceptions; /* The same errors, as C's bits. */
+    bool may_raise; /* NumPy would raise an exception for one. */
+    bool met_large; /* A statement was left to the graph's kernels. */
     Word large_size, threads, share_work;
     Array *prototypes[WRAPPER_FLAGS + 1];
     Owner *owners;
     Word owner_count, owner_capacity, vacancy;
-    const Word *roots; /* For each array in the frame: where its tag is, that tag, and where it is. */
+    const Word *roots; /* For each array in the frame: the place of its tag, that tag, its own. */
     Word root_count;
 } Run;
 

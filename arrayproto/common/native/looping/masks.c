@@ -17,7 +17,8 @@ typedef struct {
     do { \
         Cursor *cursor = context; \
         char *next = cursor->next, *mask = data[0], *element = data[1]; \
-        npy_intp step = cursor->step, left = counts[0], mask_step = strides[0], stride = strides[1]; \
+        npy_intp step = cursor->step, left = counts[0], mask_step = strides[0], \
+                 stride = strides[1]; \
         while (left) { \
             npy_uint64 group = 1; \
             npy_intp count = Py_MIN(left, GROUP); \
@@ -85,7 +86,7 @@ static Word sweep_mask(Run *run, const View *vector, Sweep *function, Cursor *cu
     return run_nest(run, &routine, &nest);
 }
 
-/* The result gets room for all elements and one more, and is then cut to those that were selected. */
+/* The result gets room for all elements and one more, and is then cut to those selected. */
 static Word fill_from_mask(Run *run, View *result, Sweep *function, void *extra)
 {
     result->axes[0].extent = elements_in(view_after(result)) + 1;
@@ -113,7 +114,8 @@ Word select_elements(Run *run, View *result)
 Word place_elements(Run *run, View *values)
 {
     Word count = values->axes[0].extent;
-    Cursor counter = {values->data, 1}, cursor = {values->data, count == 1 ? 0 : values->axes[0].stride};
+    Cursor counter = {values->data, 1},
+           cursor = {values->data, count == 1 ? 0 : values->axes[0].stride};
     if (view_after(view_after(values))->owner & READ_ONLY ||
         (count != 1 && (sweep_mask(run, values, count_selected, &counter, NULL) < 0 ||
                         counter.next - values->data != count)))

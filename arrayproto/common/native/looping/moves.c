@@ -8,7 +8,8 @@
 int copy_elements(void *context, char **data, const npy_intp *counts, const npy_intp *strides,
                   void *extra)
 {
-    npy_intp count = counts[0], from_step = strides[0], to_step = strides[1], size = (npy_intp)extra;
+    npy_intp count = counts[0], from_step = strides[0], to_step = strides[1],
+             size = (npy_intp)extra;
     for (npy_intp row = 0; row < counts[1]; row++) {
         const char *from = data[0] + (row ? row * strides[MOST_OPERANDS] : 0);
         char *to = data[1] + (row ? row * strides[MOST_OPERANDS + 1] : 0);
@@ -93,7 +94,8 @@ Word take_elements(Run *run, View *result)
         char *data[] = {indices->data + done * strides[0], (char *)offsets, source->data,
                         result->data + done * size};
         count = Py_MIN(length - done, BATCH);
-        if (offsets_of_indices(axis, data, &count, strides, (void *)(npy_intp)element_type(indices)) < 0)
+        if (offsets_of_indices(axis, data, &count, strides,
+                               (void *)(npy_intp)element_type(indices)) < 0)
             return DECLINED;
         gather_elements(NULL, data + 1, &count, strides + 1, (void *)size);
     }

@@ -77,8 +77,7 @@ static int run_loops(const Routine *routine, const Nest *nest, int loop, char *c
         data[operand] = origins[operand] + start * nest->strides[loop][operand];
     if (loop <= (routine->traits & TAKES_ROWS)) {
         npy_intp counts[] = {loop ? nest->extents[0] : stop - start, loop ? stop - start : 1};
-        return routine->function(routine->context, data, counts, nest->strides[0],
-                                   routine->extra);
+        return routine->function(routine->context, data, counts, nest->strides[0], routine->extra);
     }
     for (npy_intp index = start; index < stop; index++) {
         if (run_loops(routine, nest, loop - 1, data, 0, nest->extents[loop - 1]) < 0)

@@ -14,14 +14,14 @@ typedef int Sweep(void *context, char **data, const npy_intp *counts, const npy_
 
 /* This is `Trait`. The number of inputs is in the third byte, and an element's cost above that. */
 enum {
-    TAKES_ROWS = 1,  /* It runs two loops, and finds the outer strides `MOST_OPERANDS` further on. */
-    SIGNALS = 2,     /* It can cause a floating-point error. */
-    IN_SEQUENCE = 4, /* It must see the elements in C's order, on the calling thread. */
-    MAY_RAISE = 8,   /* It can set a Python exception. */
-    PAIRWISE = 16,   /* It is a sum whose bits depend on the order. */
-    COMPOSITE = 32,  /* It stands for several of NumPy's operations. */
-    C_ORDER = 64,    /* Its result has that layout, whatever the inputs have. */
-    HAS_READ = 128,  /* Earlier parts of the statement may have read its target. */
+    TAKES_ROWS = 1,       /* It runs two loops. The outer strides are `MOST_OPERANDS` on. */
+    SIGNALS = 2,          /* It can cause a floating-point error. */
+    IN_SEQUENCE = 4,      /* It must see the elements in C's order, on the calling thread. */
+    MAY_RAISE = 8,        /* It can set a Python exception. */
+    PAIRWISE = 16,        /* It is a sum whose bits depend on the order. */
+    COMPOSITE = 32,       /* It stands for several of NumPy's operations. */
+    C_ORDER = 64,         /* Its result has that layout, whatever the inputs have. */
+    HAS_READ = 128,       /* Earlier parts of the statement may have read its target. */
     NEEDS_ELEMENTS = 256, /* It is a reduction that has no result for none. */
 };
 
@@ -88,7 +88,7 @@ Word run_any_nest(Run *run, const Routine *routine, Nest *nest);
 
 static inline Word size_of_nest(const Nest *nest) { return product_of(nest->extents, nest->ndim); }
 
-/* Most statements in loops are on short vectors, for which all else would take longer than the work. */
+/* Most statements in loops are on short vectors, where all else takes longer than the work. */
 static inline Word run_nest(Run *run, const Routine *routine, Nest *nest)
 {
     Word work = nest->extents[0] * cost_of(routine);
@@ -96,9 +96,11 @@ static inline Word run_nest(Run *run, const Routine *routine, Nest *nest)
         (routine->traits & (SIGNALS | TAKES_ROWS)) == SIGNALS)
         return run_any_nest(run, routine, nest);
     npy_intp counts[] = {nest->extents[0], 1};
-    if (counts[0] && routine->function(routine->context, nest->data, counts, nest->strides[0], routine->extra) < 0)
+    if (counts[0] && routine->function(routine->context, nest->data, counts, nest->strides[0],
+                                       routine->extra) < 0)
         return DECLINED;
-    return routine->traits & SIGNALS && has_error(run) ? DECLINED : FUEL_PER_CALL + work / WORK_PER_FUEL;
+    return routine->traits & SIGNALS && has_error(run) ? DECLINED
+                                                       : FUEL_PER_CALL + work / WORK_PER_FUEL;
 }
 
 /* Tell whether some work belongs to the graph, which fuses across statements and can use a GPU. */

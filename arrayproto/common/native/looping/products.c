@@ -1,8 +1,8 @@
-/* Products and `argmax`, through the functions that NumPy itself would reach, and so with its bits. */
+/* Products and `argmax`, through the functions that NumPy would reach, and so with its bits. */
 #include "nests.h"
 
 #define PRODUCTS_PER_FUEL 32
-#define MOST_PRODUCTS 0x1p28    /* A longer call could keep Ctrl-C waiting for another like it. */
+#define MOST_PRODUCTS 0x1p28 /* A longer call could keep Ctrl-C waiting for another like it. */
 #define PRODUCTS_WITHOUT_GIL 0x1p21
 
 static bool is_contiguous(const View *view, bool is_fortran)
@@ -17,7 +17,7 @@ static bool is_contiguous(const View *view, bool is_fortran)
     return true;
 }
 
-/* `np.dot` copies an operand that BLAS cannot take as it is, where `matmul` would do without BLAS. */
+/* `np.dot` copies an operand that BLAS cannot take as it is. `matmul` does without BLAS. */
 static bool prepare_for_dot(Run *run, View *view)
 {
     bool fits = ndim_of(view) == 1 ? view->axes[0].stride > 0
@@ -88,7 +88,8 @@ Word multiply_vectors(Run *run, View *result, Word is_dot)
     if (length == 0)
         memset(result->data, 0, element_bytes(a));
     else if (length > 1 || !is_dot || !multiply_scalars(type, a->data, b->data, result->data))
-        functions[type](a->data, core_stride(a, 0), b->data, core_stride(b, 0), result->data, length, NULL);
+        functions[type](a->data, core_stride(a, 0), b->data, core_stride(b, 0), result->data,
+                        length, NULL);
     return end_work(run, (double)length, state);
 }
 
@@ -110,9 +111,15 @@ Word multiply_matrices(Run *run, View *result, Word is_dot)
         return DECLINED;
     char *data[] = {a->data, b->data, result->data};
     npy_intp extents[] = {1, rows, inner, columns};
-    npy_intp steps[] = {0, 0, 0, has_rows ? core_stride(a, 0) : 0, core_stride(a, has_rows),
-                        core_stride(b, 0), has_columns ? core_stride(b, 1) : 0,
-                        rows > 1 ? columns * itemsize : 0, columns > 1 ? itemsize : 0};
+    npy_intp steps[] = {0,
+                        0,
+                        0,
+                        has_rows ? core_stride(a, 0) : 0,
+                        core_stride(a, has_rows),
+                        core_stride(b, 0),
+                        has_columns ? core_stride(b, 1) : 0,
+                        rows > 1 ? columns * itemsize : 0,
+                        columns > 1 ? itemsize : 0};
     PyThreadState *state = begin_work(products);
     if (products)
         loop->function(data, extents, steps, loop->data);
@@ -123,7 +130,7 @@ Word multiply_matrices(Run *run, View *result, Word is_dot)
     return PyErr_Occurred() ? (PyErr_Clear(), DECLINED) : fuel;
 }
 
-/* Find the position in C's order of the least or the greatest element. The result has its memory. */
+/* Find the flat position of the least or the greatest element. The result has its memory. */
 Word find_extreme(Run *run, View *result, Word is_greatest)
 {
     View *array = view_after(result);

@@ -104,7 +104,8 @@ static int store_variable(Stay *stay, PyObject *binding, PyObject *views)
     const Word *words = stay->frame + start;
     if (tag == stay->before[at] && !memcmp(words, stay->before + start, nbytes))
         return 0;
-    PyObject *value = box(&stay->run, PyTuple_GET_ITEM(alternative, 2), stay->objects, views, &words);
+    PyObject *value =
+        box(&stay->run, PyTuple_GET_ITEM(alternative, 2), stay->objects, views, &words);
     if (value == NULL)
         return -1;
     int status = assign((int)field(binding, PLACE), parent_of(stay, binding),
@@ -199,7 +200,8 @@ PyObject *run_loop(PyObject *module, PyObject *const *args, Py_ssize_t count)
     };
     stay.before = stay.frame + words;
     Code *code = (Code *)(npy_uintp)PyLong_AsSize_t(args[5]);
-    PyObject *outcome = stay.frame ? stay_in(&stay, image, args[1], args[4], code) : PyErr_NoMemory();
+    PyObject *outcome =
+        stay.frame ? stay_in(&stay, image, args[1], args[4], code) : PyErr_NoMemory();
     PyMem_Free(stay.frame);
     release_owners(&stay.run);
     for (Word number = 0; number < stay.object_count; number++)

@@ -19,7 +19,7 @@ static inline Py_ALWAYS_INLINE Word add_inputs(Nest *nest, const Routine *routin
 /* Tell whether NumPy, taking one operation at a time, might choose another layout or find an error
  * in a part whose elements the whole does not need. */
 static inline bool depends_on_steps(const Routine *routine, const Nest *nest, const View *view,
-                             bool is_permuted)
+                                    bool is_permuted)
 {
     Word size = size_of_nest(nest);
     if (!(routine->traits & COMPOSITE) || (size && !is_permuted))
@@ -79,7 +79,8 @@ Word new_empty(Run *run, View *result, Word is_like)
     return 0;
 }
 
-static inline Py_ALWAYS_INLINE Word new_with_axes(Run *run, const Routine *routine, View *result, int ndim)
+static inline Py_ALWAYS_INLINE Word new_with_axes(Run *run, const Routine *routine, View *result,
+                                                  int ndim)
 {
     Nest nest;
     begin_nest(&nest, ndim);
@@ -88,8 +89,7 @@ static inline Py_ALWAYS_INLINE Word new_with_axes(Run *run, const Routine *routi
         return DECLINED;
     bool is_permuted = nest.ndim > 1 && !(routine->traits & C_ORDER) && sort_loops(&nest);
     take_extents(result, &nest);
-    if (depends_on_steps(routine, &nest, result, is_permuted) ||
-        !allocate(run, result, nest.order))
+    if (depends_on_steps(routine, &nest, result, is_permuted) || !allocate(run, result, nest.order))
         return DECLINED;
     set_operand(&nest, nest.count++, result);
     return run_nest(run, routine, &nest);
@@ -143,12 +143,26 @@ static Overlap overlap_of(const Nest *nest, int input, npy_intp input_bytes, npy
     return phase >= output_bytes && phase + input_bytes <= period ? APART : ENTANGLED;
 }
 
+/* NumPy assigns one vector to another with no copy, whatever their strides. Tell whether the order
+ * in which it goes could show, because an element is at two different places in them. */
+static bool crosses_over(const Nest *nest)
+{
+    npy_intp from_step = nest->strides[0][0], to_step = nest->strides[0][1];
+    for (npy_intp i = 0; from_step && from_step != to_step && i < nest->extents[0]; i++) {
+        npy_intp distance = nest->data[1] + i * to_step - nest->data[0], j = distance / from_step;
+        if (j * from_step == distance && j != i && 0 <= j && j < nest->extents[0])
+            return (from_step < 0) == (to_step < 0);
+    }
+    return false;
+}
+
 /* A result is staged in other memory if it would spoil an input. A target is backed up if the
  * interpreter may have to repeat the statement, and has to find what that reads as it was. */
 enum { DIRECT, BACKED_UP, STAGED };
 
 /* Return one of those or `DECLINED`, after copying the small inputs that are in the way. */
-static inline Py_ALWAYS_INLINE int protect_inputs(Run *run, const Routine *routine, Nest *nest, const View *target)
+static inline Py_ALWAYS_INLINE int protect_inputs(Run *run, const Routine *routine, Nest *nest,
+                                                  const View *target)
 {
     npy_intp itemsize = element_bytes(target);
     Span written = span_of(nest, nest->count - 1, itemsize);
@@ -163,6 +177,8 @@ static inline Py_ALWAYS_INLINE int protect_inputs(Run *run, const Routine *routi
         is_read |= overlap != APART;
         if (overlap != ENTANGLED)
             continue;
+        if (routine->function == copy_elements && nest->ndim == 1 && crosses_over(nest))
+            return DECLINED;
         View copy;
         if (!(routine->traits & TAKES_ROWS) || 4 * elements_in(input) > size_of_nest(nest))
             return routine->traits & TAKES_ROWS ? STAGED : DECLINED;
@@ -188,7 +204,8 @@ static Word run_protected(Run *run, const Routine *routine, Nest *nest, const Vi
     return fuel < 0 ? DECLINED : fuel + copying;
 }
 
-static inline Py_ALWAYS_INLINE Word into_axes(Run *run, const Routine *routine, View *target, int ndim)
+static inline Py_ALWAYS_INLINE Word into_axes(Run *run, const Routine *routine, View *target,
+                                              int ndim)
 {
     Nest nest;
     begin_nest(&nest, ndim);

@@ -37,7 +37,7 @@ static Py_NO_INLINE int enter(LoopSite *site, PyObject *watcher)
     return 0;
 }
 
-/* Return 1 if the interpreter goes on, 0 if compiled code has finished the loop, and -1 for an error. */
+/* Return 1 if the interpreter goes on, 0 if compiled code has finished the loop, or else -1. */
 static inline int tick(LoopSite *site, PyObject *watcher, bool is_first)
 {
     Py_ssize_t phase = site->ticks % PERIOD;

@@ -28,7 +28,7 @@ class UnknownError(UnsupportedError):
 
 
 class TagStore(NamedTuple):
-    """A store of a variable's tag, which is not needed if the variable already has only that type."""
+    """A store of a variable's tag, which is left out if it already has only that type."""
 
     variable: Variable
     kind: Type

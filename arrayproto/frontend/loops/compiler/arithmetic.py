@@ -1,4 +1,4 @@
-"""Operators and ufuncs on any operands: which of Python, NumPy's scalars and its arrays has the say."""
+"""Operators and ufuncs, by the rules of Python, of NumPy's scalars or of its arrays."""
 
 import ast
 import operator

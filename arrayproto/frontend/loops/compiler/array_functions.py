@@ -31,9 +31,9 @@ def in_memory(w: Writer, value: Value) -> View:
 
 def dtype_in(value: Value, default: Any) -> DType:
     """Return the dtype that an argument names."""
-    given = value.value if isinstance(value, Constant) else ...
+    given: Any = value.value if isinstance(value, Constant) else ...
     try:
-        dtype = np.dtype(default if given is None else given)
+        dtype: DType = np.dtype(default if given is None else given)
     except TypeError:
         raise UnsupportedError(f"{v.describe(value)} is used as a dtype") from None
     if dtype.type not in KINDS or not dtype.isnative or dtype.metadata:
@@ -64,6 +64,10 @@ def _reduce(
 ) -> Value:
     array = as_array(a)
     return reductions.reduce(w, ufunc, array, axes_in(w, axis, array.ndim), known(keepdims))
+
+
+def _reduce_first_axis(ufunc: np.ufunc, w: Writer, array: Value, axis: Value = _ZERO) -> Value:
+    return _reduce(ufunc, w, array, axis)
 
 
 def _mean(w: Writer, a: Value, axis: Value = NONE, *, keepdims: Value = FALSE) -> Any:
@@ -244,7 +248,7 @@ METHODS |= dict.fromkeys(["conj", "conjugate"], _conjugate)
 
 UFUNC_METHODS: dict[str, Callable[..., Value]] = {
     "outer": _outer,
-    "reduce": lambda ufunc, w, a, axis=_ZERO: _reduce(ufunc, w, a, axis),
+    "reduce": _reduce_first_axis,
 }
 
 ATTRIBUTES: dict[str, Callable[[Writer, Any], Value]] = {

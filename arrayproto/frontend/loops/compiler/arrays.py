@@ -1,4 +1,4 @@
-"""Elementwise operations on arrays. They fuse into one kernel, which runs when its result is needed."""
+"""Elementwise operations on arrays. They fuse into a kernel, which runs when it is needed."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -152,7 +152,7 @@ def _leaves_in(x: Operand) -> int:
 def apply(w: Writer, ufunc: np.ufunc, args: Sequence[Operand], out: View | None = None) -> Array:
     """Apply a ufunc to operands of which at least one is an array.
 
-    With `out`, the result is that very view if it has been written, and is otherwise yet to be stored.
+    With `out`, the result is that view if it has been written. Any other is yet to be stored.
     """
     *inputs, output = dtypes = resolved(ufunc, args, out and out.dtype)
     args = [as_dtype(w, x, dtype) for x, dtype in zip(args, inputs, strict=True)]

@@ -1,4 +1,4 @@
-"""Put a program's nodes together as one LLVM module, and describe its frame to the compiled core."""
+"""Put a program's nodes together as one LLVM module, and describe its frame to the core."""
 
 from array import array
 from collections.abc import Iterator
@@ -87,7 +87,7 @@ def used_in(program: Program, loop: g.Loop) -> set[Variable]:
 
 
 def masks_at(program: Program, node: g.Node, used: set[Variable]) -> bytes:
-    """Return for each variable the bits of the tags that it may have before a node, or 0 if unused."""
+    """Return the bits of the tags that each variable may have before a node, or 0 if unused."""
     masks, before = array("q"), program.before[node]
     for variable in program.variables.all.values():
         kinds = resolved(variable, before.get(variable, INITIAL)) if variable in used else ()

@@ -116,7 +116,9 @@ def for_each(w: Writer, function: Callable[..., Value], values: Sequence[Value])
     first = unions[0]
 
     def arm(tag: int) -> Arm:
-        known = [x.cases.get(tag) if getattr(x, "tag", None) == first.tag else x for x in values]
+        known = [
+            x.cases.get(tag) if isinstance(x, Either) and x.tag == first.tag else x for x in values
+        ]
         return lambda: for_each(w, function, known)  # type: ignore[arg-type]
 
     return switch(w, first.tag, {tag: arm(tag) for tag in first.cases})

@@ -118,8 +118,8 @@ def _fits_silently(value: Any, dtype: DType) -> bool:
 def converted(w: Writer, x: Number, dtype: DType, is_operand: bool = False) -> Number:
     """Return a number as a scalar of some dtype. Whatever NumPy would refuse or wrap is left to it.
 
-    LLVM would fold arithmetic on constants, and lose its errors. So it is not shown the value of any
-    of NumPy's floats, except that of a literal which `is_operand` beside one of those.
+    LLVM would fold arithmetic on constants, and lose its errors. So it is not shown the value of
+    any of NumPy's floats, except that of a literal which `is_operand` beside one of those.
     """
     s = w.scalars
     if x.kind is dtype.type or (x.dtype == dtype and not x.is_pythons):

@@ -109,8 +109,9 @@ class Expressions:
         cases = value.cases.values() if isinstance(value, Either) else ()
         if cases and all(isinstance(x, Number) and x.dtype.kind in "iu" for x in cases):
             return self.each(lambda w, x: whole(as_index(w, x)), value)
-        is_counter = isinstance(value, Number) and self._counts(tree)
-        return value._replace(is_counter=True) if is_counter else value  # type: ignore[union-attr,call-arg]
+        if isinstance(value, Number) and self._counts(tree):
+            return value._replace(is_counter=True)
+        return value
 
     def _counts(self, tree: ast.expr | None) -> bool:
         if isinstance(tree, ast.BinOp) and isinstance(tree.op, ast.Add | ast.Mult):

@@ -137,7 +137,9 @@ def read(w: Writer, place: Place) -> Number | View:
     if isinstance(place, View):
         return place if place.ndim else views.element_of(w, place)
     if isinstance(place, Masked):
-        return arrays.call_on(w, "select_elements", [arrays.blank(place.rest.kind, (Step.NEXT,)), *place])
+        return arrays.call_on(
+            w, "select_elements", [arrays.blank(place.rest.kind, (Step.NEXT,)), *place]
+        )
     offsets, rest, position = place
     result = arrays.blank(rest.kind, v.steps_in_c_order(offsets.ndim))
     routine = own_loop(w, "gather_elements", rest.dtype.itemsize, Trait(0))
@@ -153,13 +155,13 @@ def write(w: Writer, place: Place, x: Value) -> None:
     if not isinstance(x, Number if is_element else Number | View | Lazy):
         raise UnsupportedError(f"{v.describe(x)} is stored in an array")
     if isinstance(place, Selection):
-        _scatter(w, place, x)  # type: ignore[arg-type]
+        _scatter(w, place, x)
     elif isinstance(place, Masked):
-        _place(w, place, x)  # type: ignore[arg-type]
+        _place(w, place, x)
     elif isinstance(x, Number) and is_element:
         views.set_element(w, place, x)
     else:
-        arrays.store(w, place, x)  # type: ignore[arg-type]
+        arrays.store(w, place, x)
 
 
 def _apart(w: Writer, x: v.Operand, dtype: np.dtype[Any], most_axes: int) -> View:
@@ -177,7 +179,9 @@ def _place(w: Writer, place: Masked, x: v.Operand) -> None:
     source = _apart(w, x, array.dtype, 1)
     if array.dtype == mask.dtype:
         mask = _apart(w, mask, mask.dtype, mask.ndim)
-    arrays.call_on(w, "place_elements", [with_axes(w, source, axes_of(source) or [NEW_AXIS]), mask, array])
+    arrays.call_on(
+        w, "place_elements", [with_axes(w, source, axes_of(source) or [NEW_AXIS]), mask, array]
+    )
     w.has_effect = True
     w.written |= array.origins
 
@@ -260,7 +264,7 @@ def subscript(w: Writer, container: Value, key: Value) -> Value:
         return read(w, locate(w, array, key))
     length = length_of(w, container)
     if isinstance(container, Items) and isinstance(key, Items) and key.kind is slice:
-        bounds = [None if bound is NONE else as_index(w, bound) for bound in key.items]
+        bounds: list[Any] = [None if bound is NONE else as_index(w, bound) for bound in key.items]
         if any(isinstance(bound, str) for bound in bounds) or bounds[2] == 0:
             raise UnsupportedError("a tuple is sliced at varying places")
         return container._replace(items=container.items[slice(*bounds)])

@@ -1,7 +1,7 @@
 """The function that runs a fused expression over two loops of its arrays.
 
-The helper that calls it has picked those loops. Their strides are guessed when it is written. If the
-guess is right, it runs on vectors, and whatever is left goes one element at a time.
+The helper that calls it has picked those loops. Their strides are guessed when it is written. If
+the guess is right, it runs on vectors, and whatever is left goes one element at a time.
 """
 
 from collections.abc import Sequence

@@ -11,7 +11,13 @@ import numpy as np
 from arrayproto.common.errors import UnsupportedError
 from arrayproto.common.settings import setting
 from arrayproto.frontend.loops import types
-from arrayproto.frontend.loops.compiler import array_functions, arrays, builtin_functions, joining, makers
+from arrayproto.frontend.loops.compiler import (
+    array_functions,
+    arrays,
+    builtin_functions,
+    joining,
+    makers,
+)
 from arrayproto.frontend.loops.compiler.builtin_functions import Handler
 from arrayproto.frontend.loops.compiler.values import Lazy, Number, Value, View, describe
 from arrayproto.frontend.loops.compiler.writer import Writer
@@ -20,9 +26,14 @@ from arrayproto.jit.ir.ops import is_numpys
 
 # They are found by identity, since the user's objects may hash or compare in any way.
 _FUNCTIONS = {
-    id(f): h for f, h in (builtin_functions.FUNCTIONS | array_functions.FUNCTIONS | joining.FUNCTIONS).items()
+    id(f): h
+    for f, h in (
+        builtin_functions.FUNCTIONS | array_functions.FUNCTIONS | joining.FUNCTIONS
+    ).items()
 }
-_MAKERS = {id(function): handler for function, handler in (makers.FUNCTIONS | joining.MAKERS).items()}
+_MAKERS = {
+    id(function): handler for function, handler in (makers.FUNCTIONS | joining.MAKERS).items()
+}
 
 METHOD_NAMES = {
     *array_functions.METHODS,
@@ -59,7 +70,7 @@ def _drop_in_flags(w: Writer) -> int:
 
 def _handler_of(w: Writer, owner: Value, name: str | None) -> tuple[Handler | None, list[Value]]:
     """Return what compiles a function or a method, and the arguments that come before the given."""
-    function = owner.value if isinstance(owner, Constant) else None
+    function: Any = owner.value if isinstance(owner, Constant) else None
     if name and _is_ufunc(function) and name in array_functions.UFUNC_METHODS:
         return partial(array_functions.UFUNC_METHODS[name], function), []
     if name:

@@ -19,7 +19,9 @@ from arrayproto.jit.render.cpu.language import Integer
 
 def _filled(w: Writer, array: View, value: Value | int | None) -> View:
     if value is not None:
-        arrays.initialise(w, array, literal(w, value) if isinstance(value, int) else as_number(value))
+        arrays.initialise(
+            w, array, literal(w, value) if isinstance(value, int) else as_number(value)
+        )
     return array
 
 
@@ -35,7 +37,7 @@ def _full(flags: int, w: Writer, shape: Value, fill_value: Value, dtype: Value =
 
 def _flags_like(w: Writer, model: View, flags: int) -> Integer:
     own = w.integer("and", model.owner, arrays.WRAPPER_FLAGS)
-    return w.pick(w.test("eq", own, 0), flags, own) if flags else own  # type: ignore[no-any-return]
+    return w.pick(w.test("eq", own, 0), flags, own) if flags else own
 
 
 def like(value: Any, flags: int, w: Writer, a: Value, /, dtype: Value = NONE) -> View:
@@ -81,7 +83,11 @@ def arange(flags: int, w: Writer, first: Value, /, *others: Value) -> View:
     # NumPy finds the length in floating point.
     w.require(*(is_within(w, bound, -(2**50), 2**50) for bound in numbers[:3]))
     result = indexing.new_empty(w, np.int64, [numbers.length], flags)
-    with w.apart(), w.when(w.value(f"icmp ne i64 {numbers.length}, 0")), w.loop(0, numbers.length) as loop:
+    with (
+        w.apart(),
+        w.when(w.value(f"icmp ne i64 {numbers.length}, 0")),
+        w.loop(0, numbers.length) as loop,
+    ):
         number: Any = indexing.item_at(w, numbers, loop.counter)
         w.scalars.store(w.offset(result.data, loop.counter, 8), number.register)
     w.burn(w.integer("lshr", numbers.length, 2))

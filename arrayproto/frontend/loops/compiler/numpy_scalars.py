@@ -1,5 +1,8 @@
-"""NumPy's operations on scalars. An operator is not quite its ufunc: it warns when an integer wraps,
-and it has C's own ``pow``, ``hypot`` and complex product."""
+"""NumPy's operations on scalars.
+
+An operator is not quite its ufunc: it warns when an integer wraps, and it has C's own ``pow``,
+``hypot`` and complex product.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -21,8 +24,11 @@ from arrayproto.jit.render.llvm.vectors import Vector
 RELATIONS = {np.equal: "eq", np.not_equal: "ne", np.less: "lt", np.less_equal: "le"}
 RELATIONS |= {np.greater: "gt", np.greater_equal: "ge"}
 
+# From this version, a loop of one scalar gets no stride for its result. That can change its bits.
+_HAS_SCALAR_PATH = tuple(map(int, np.__version__.split(".")[:2])) >= (2, 4)
+
 # The operands in which an infinity or a NaN cannot vanish, and so need not be checked yet.
-_PASSES_ON = dict.fromkeys([np.add, np.subtract, np.multiply], 2)
+_PASSES_ON: dict[object, int] = dict.fromkeys([np.add, np.subtract, np.multiply], 2)
 _PASSES_ON |= dict.fromkeys([np.divide, np.negative, np.absolute, np.sqrt, np.square], 1)
 
 
@@ -55,10 +61,6 @@ def _negative(w: Writer, x: Vector) -> Vector:
     return _reported(w, *python.with_overflow(w, "sub", w.scalars.constant(0, x.dtype), x))
 
 
-def _product(w: Writer, x: Vector, y: Vector) -> Vector:
-    return python.complex_product(w, x, y)
-
-
 def _divisor(w: Writer, y: Vector) -> Vector:
     w.require(w.scalars.compare("ne", y, 0).name)
     return y
@@ -79,19 +81,18 @@ _DIVISIONS: dict[np.ufunc, dict[str, Callable[..., Vector]]] = {
     },
 }
 _UFUNCS = by_kind(_DIVISIONS)
-_OPERATORS = _UFUNCS | by_kind(
-    {
-        np.add: _wrapping("add"),
-        np.subtract: _wrapping("sub"),
-        np.multiply: _wrapping("mul") | {"c": _product},
-        np.negative: {"iu": _negative},
-        np.power: {"f": python.real_power},
-        np.absolute: {
-            "i": lambda w, x: w.scalars.call("smax", x, _negative(w, x)),
-            "c": lambda w, x: python.call_libm(w, "hypot", *w.scalars.parts(x)),
-        },
-    }
-)
+_OWN_OPERATORS: dict[np.ufunc, dict[str, Callable[..., Vector]]] = {
+    np.add: _wrapping("add"),
+    np.subtract: _wrapping("sub"),
+    np.multiply: _wrapping("mul") | {"c": python.complex_product},
+    np.negative: {"iu": _negative},
+    np.power: {"f": python.real_power},
+    np.absolute: {
+        "i": lambda w, x: w.scalars.call("smax", x, _negative(w, x)),
+        "c": lambda w, x: python.call_libm(w, "hypot", *w.scalars.parts(x)),
+    },
+}
+_OPERATORS = _UFUNCS | by_kind(_OWN_OPERATORS)
 
 
 def _compare_integers(w: Writer, relation: str, x: Number, y: Number) -> Number:
@@ -106,6 +107,8 @@ def _compare_integers(w: Writer, relation: str, x: Number, y: Number) -> Number:
 
 def _call_loop(w: Writer, routine: Routine, args: Sequence[Number], kind: type) -> Number:
     result, itemsize = python.in_cells(w, args), np.dtype(kind).itemsize
+    if len(args) == 1 and _HAS_SCALAR_PATH:
+        itemsize = 0
     words = routine.argument(w, len(args)), ("ptr", w.pack(0)), ("i64", itemsize)
     w.attempt("call_loop", ("ptr", "%run"), *words)
     return Number(kind, w.get(result, register_type(kind)))
@@ -119,7 +122,8 @@ def apply(
     if ufunc in RELATIONS and all(x.dtype.kind in "biu" for x in args):
         return _compare_integers(w, RELATIONS[ufunc], *args)
     *inputs, output = dtypes = resolved(ufunc, args)
-    if output != np.dtype(kind):
+    orders_complex = inputs[0].kind == "c" and RELATIONS.get(ufunc) in ("lt", "le", "gt", "ge")
+    if output != np.dtype(kind) or orders_complex:
         raise UnsupportedError(f"{ufunc.__name__} has a rule of its own for these operands")
     # An operator leaves it to the ufunc if both operands have to be promoted.
     is_operator = is_operator and any(x.dtype == inputs[0] and not x.is_pythons for x in args)

@@ -1,4 +1,4 @@
-"""Follow the types of the variables through a graph, and write each node for those that reach it."""
+"""Follow the types of variables through a graph, and write each node for those that reach it."""
 
 import ast
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ from arrayproto.frontend.loops.compiler.variables import Variable, Variables
 from arrayproto.frontend.loops.compiler.writer import Writer
 from arrayproto.frontend.loops.types import Absent, Instance, Type
 
-# The types that the interpreter has been seen to give each name that a node assigns, by the node's key.
+# The types that the interpreter has given to each name that a node assigns, by the node's key.
 Observations = dict[tuple[object, int], set[Type]]
 
 _MOST_PASSES = 30
@@ -93,7 +93,7 @@ class Program:
         raise g.RefusedError("the types of its variables do not settle", start.line)
 
     def _go_through(self, start: g.Node, carried: dict[g.Node, Environment]) -> bool:
-        """Make one pass in the order of the source. Tell whether a loop has carried back new types."""
+        """Pass over the nodes in order, and tell whether a loop has carried back new types."""
         self.before, self.nodes, has_changed = {start: {}}, {}, False
         for node in self.graph.nodes[start.number :]:
             if node in carried and node in self.before:
@@ -135,12 +135,14 @@ class Program:
             if isinstance(node, g.Advance):
                 edges[1] = node.otherwise, {}
             return Written([], access.reads, edges, str(error), 0, 0, set())
-        parts = syntax.walk([node.tree]) if isinstance(node, g.Statement | g.Branch | g.Start) else ()
+        parts = (
+            syntax.walk([node.tree]) if isinstance(node, g.Statement | g.Branch | g.Start) else ()
+        )
         cost = 1 + sum(isinstance(part, _OPERATIONS) for part in parts)
         return Written(lines, access.reads, edges, None, cost, w.attempts, w.written)
 
     def _results(self, node: g.Node, access: Access) -> Iterator[tuple[Variable, frozenset[Type]]]:
-        """Yield the variables that the interpreter assigns in a node, with a guess of their types."""
+        """Yield the variables that the interpreter assigns in a node, with their likely types."""
         for position, name in enumerate(node.assigned):
             variable = access.named(node.scope, name)
             kinds = set(self._seen.get((node.key, position), ()))
@@ -161,7 +163,7 @@ class Program:
             yield variable, frozenset(kinds)
 
     def cost_of(self, loop: g.Loop) -> int:
-        """Return the cost of one iteration of a loop, apart from inner loops that count themselves."""
+        """Return the cost of one iteration of a loop, without the loops that count themselves."""
         total = 0.0
         for node in self.graph.nodes[loop.nodes.start : loop.nodes.stop]:
             inner: Any = node.loop
@@ -181,7 +183,9 @@ class Program:
 
     def resume_points(self) -> list[g.Node]:
         """Return the nodes at which the code can be entered."""
-        points = {node for node in self.nodes if isinstance(node, g.Top) and not node.loop.turns}
+        points: set[g.Node] = {
+            node for node in self.nodes if isinstance(node, g.Top) and not node.loop.turns
+        }
         for written in self.nodes.values():
             points.update(target for target, _ in written.edges if written.reason)
         usable = (x for x in points if x in self.nodes and self.nodes[x].lines)

@@ -66,7 +66,7 @@ def call_function(w: Writer, function: Any, args: Sequence[Number], kind: type) 
 
 
 def call_libm(w: Writer, name: str, *args: Vector) -> Vector:
-    """Call the C library's function for a dtype. LLVM must not know it, or it would round itself."""
+    """Call the C library's function for a dtype, under a name that LLVM cannot fold."""
     dtype, kind = args[0].dtype, w.scalars.type(args[0].dtype)
     words = ((kind, x.name) for x in args)
     w.burn(8)

@@ -1,4 +1,4 @@
-"""What a helper runs on the elements of arrays: a kernel, one of NumPy's loops, or one of its own."""
+"""What a helper runs on the elements of arrays: a kernel, or a loop of NumPy's or of ours."""
 
 from enum import IntFlag
 from typing import NamedTuple
@@ -46,11 +46,11 @@ def numpys_loop(w: Writer, ufunc: np.ufunc, dtypes: tuple[DType, ...], extra: Tr
     """Return NumPy's own loop for a ufunc."""
     loop = inner_loop((ufunc, dtypes))
     key = ufunc, "".join(dtype.char for dtype in dtypes)
-    pointers = (w.link((key, part), address, loop) for part, address in enumerate(loop.pointers))
+    function, context, data = (w.link((key, at), x, loop) for at, x in enumerate(loop.pointers))
     may_raise = ufunc is np.power and dtypes[0].kind in "iu"
     found = Trait.SIGNALS | extra | (Trait.MAY_RAISE if may_raise else 0)
     cost = 2 * traits(ufunc).cost * (2 if dtypes[0].kind == "c" else 1) + len(dtypes)
-    return Routine(*pointers, found, cost)  # type: ignore[call-arg]
+    return Routine(function, context, data, found, cost)
 
 
 def own_loop(w: Writer, name: str, extra: int, found: Trait, context: str = "null") -> Routine:

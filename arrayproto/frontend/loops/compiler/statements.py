@@ -11,7 +11,7 @@ from arrayproto.frontend.loops.compiler import values as v
 from arrayproto.frontend.loops.compiler import variables as places
 from arrayproto.frontend.loops.compiler.access import Environment
 from arrayproto.frontend.loops.compiler.expressions import Expressions, combine, truth
-from arrayproto.frontend.loops.compiler.values import Items, Lazy, Number, Value, View
+from arrayproto.frontend.loops.compiler.values import Items, Lazy, Value, View
 from arrayproto.frontend.loops.compiler.variables import Variable
 from arrayproto.frontend.loops.compiler.writer import UNPREDICTABLE, Condition, Writer
 from arrayproto.frontend.loops.types import NONE, Constant, Instance
@@ -21,7 +21,7 @@ Edges = list[tuple[g.Node, Environment]]
 
 
 class Charge(NamedTuple):
-    """The use of fuel for one iteration of a loop, which is known once all its nodes are written."""
+    """The fuel for one iteration of a loop, which is known once all its nodes are written."""
 
     loop: g.Loop
 
@@ -71,16 +71,16 @@ class Statements(Expressions):
     ) -> Edges:
         w = self.w
         if w.allocates:
-            with w.unless(w.test("sle", w.get("%run", "i64"), 0)):
-                w.do(
-                    f"call void {w.helper('collect', 'void', ['ptr', 'ptr nocapture readonly'])}(ptr %run, ptr %frame)"
-                )
+            collect = w.helper("collect", "void", ["ptr", "ptr nocapture readonly"])
+            with w.unless(w.test("sle", w.get("%run", "i64"), 0)):  # That word is the run's debt.
+                w.do(f"call void {collect}(ptr %run, ptr %frame)")
         if isinstance(condition, bool) or otherwise is None:
-            targets: Any = [node if condition else otherwise]
+            targets = [node if condition or otherwise is None else otherwise]
             w.do(f"br label %node{targets[0].number}")
         else:
             targets = [node, otherwise]
-            w.do(f"br i1 {condition}, label %node{node.number}, label %node{otherwise.number}{UNPREDICTABLE}")
+            labels = ", ".join(f"label %node{target.number}" for target in targets)
+            w.do(f"br i1 {condition}, {labels}{UNPREDICTABLE}")
         return [(target, self.access.writes) for target in targets]
 
     def _variable(self, target: ast.expr) -> Variable:

@@ -120,7 +120,7 @@ class Lazy(NamedTuple):
 
 
 class Items(NamedTuple):
-    """A tuple, a list or a slice. With `zip` as its kind, it is an iterator that nothing has used."""
+    """A tuple, a list or a slice. With `zip` as its kind, it is a new iterator."""
 
     kind: type
     items: tuple[Any, ...]
@@ -175,7 +175,7 @@ def type_of_value(value: Value) -> Type:
         case Items(kind, items):
             return SequenceType(kind, tuple(map(type_of_value, items)))
         case Range(step=step):
-            return RangeType(step if step in (1, -1) else 0)  # type: ignore[arg-type]
+            return RangeType(step if step in (1, -1) else 0)
         case Constant() | Instance():
             return value
     raise UnsupportedError(f"{describe(value)} is kept")
@@ -217,7 +217,7 @@ def layout_of(kind: Type) -> list[str]:
 
 
 def value_from(kind: Type, words: Iterator[Any], models: Iterator[View]) -> Value:
-    """Return a value, given its words and for each array in it, one with its guesses and origins."""
+    """Return a value, given its words, and the guesses and origins of each array in it."""
     match kind:
         case type():
             return Number(kind, next(words))

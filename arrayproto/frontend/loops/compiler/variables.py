@@ -1,7 +1,8 @@
 """The variables of a nest: where the interpreter keeps each, and its words in the frame.
 
-A variable has a tag, and words of its own for each type that it can have. Code works on local copies
-of those, and also stores each new value in the frame. So it can stop anywhere with nothing to save.
+A variable has a tag, and words of its own for each type that it can have. Code works on local
+copies of those, and also stores each new value in the frame. So it can stop anywhere with nothing
+to save.
 """
 
 from collections.abc import Callable
@@ -180,13 +181,10 @@ def closure_getter(position: int) -> Callable[[Any], object]:
     """Return what gives the value in one cell of a function's closure."""
 
     def get(function: Any) -> object:
+        cells = (function.__closure__ or ()) if type(function) is FunctionType else ()
         try:
-            return (
-                function.__closure__[position].cell_contents
-                if type(function) is FunctionType
-                else NotImplemented
-            )
-        except (IndexError, TypeError, ValueError):
+            return cells[position].cell_contents
+        except (IndexError, ValueError):
             return NotImplemented
 
     return get

@@ -19,7 +19,9 @@ from arrayproto.jit.render.llvm.vectors import Vector, Vectors, lane_type
 Condition = str | bool
 
 LIKELY = ', !prof !{!"branch_weights", i32 100000, i32 1}'
-UNPREDICTABLE = ", !unpredictable !{}"  # Without it, LLVM turns a choice of values back into a jump.
+UNPREDICTABLE = (
+    ", !unpredictable !{}"  # Without it, LLVM turns a choice of values back into a jump.
+)
 CELL_BYTES = 64
 
 _FOLDS: dict[str, Callable[[int, int], Any]] = {
