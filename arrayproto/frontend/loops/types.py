@@ -22,7 +22,8 @@ PYTHON_NUMBERS = int, float, complex, bool
 
 # The compiled core's number for each class of numbers.
 KINDS: dict[type, int] = {np.dtype(code).type: np.dtype(code).num for code in CODES}
-KINDS |= {kind: compiled.native.KINDS - 3 + at for at, kind in enumerate(PYTHON_NUMBERS)}
+_FIRST_OF_PYTHONS = compiled.native.KINDS - 3 if compiled.IS_ON else 0
+KINDS |= {kind: number for number, kind in enumerate(PYTHON_NUMBERS, _FIRST_OF_PYTHONS)}
 
 # Results are wrapped like one of these: an empty array on "auto", and one on "cpu".
 DEVICES = "auto", "cpu"

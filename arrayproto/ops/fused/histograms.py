@@ -18,9 +18,8 @@ def _as_doubles(array: Any, shape: tuple[int, ...]) -> NDArray[Any] | None:
     geometry = view_of(array) if isinstance(array, Handle) else array
     if type(geometry) is not np.ndarray or geometry.dtype != DOUBLE or geometry.shape != shape:
         return None
-    return np.require(
-        array._read() if isinstance(array, Handle) else array, requirements=["C", "A"]
-    )
+    values: NDArray[Any] = array._read() if isinstance(array, Handle) else geometry
+    return np.require(values, requirements=["C", "A"])
 
 
 @register(Scope.CPU, np.histogram)

@@ -21,7 +21,12 @@ from arrayproto.jit.render.cpu.language import by_kind
 from arrayproto.jit.render.llvm import ops
 from arrayproto.jit.render.llvm.vectors import Vector
 
-RELATIONS = {np.equal: "eq", np.not_equal: "ne", np.less: "lt", np.less_equal: "le"}
+RELATIONS: dict[np.ufunc, str] = {
+    np.equal: "eq",
+    np.not_equal: "ne",
+    np.less: "lt",
+    np.less_equal: "le",
+}
 RELATIONS |= {np.greater: "gt", np.greater_equal: "ge"}
 
 # From this version, a loop of one scalar gets no stride for its result. That can change its bits.
