@@ -7,7 +7,7 @@ from importlib.util import cache_from_source
 import pytest
 from support import run_arrayproto, run_interpreter, write_files
 
-from arrayproto.frontend.source.compiling import FORMAT_VERSION
+from arrayproto.frontend.source.loading import FORMAT_VERSION
 
 REPORT = """
     import sys, numpy as np

@@ -31,4 +31,6 @@ def test_each_function_keeps_its_original_and_its_names(module):
         assert compiling.original_of(new) == old
         for field in ("co_varnames", "co_names", "co_cellvars", "co_freevars"):
             assert set(getattr(new, field)) == set(getattr(old, field))
-        assert {line for *_, line in new.co_lines()} == {line for *_, line in old.co_lines()}
+        # A jump that the compiler adds has no line, and so gives a debugger no event.
+        new_lines, old_lines = ({line for *_, line in x.co_lines()} - {None} for x in (new, old))
+        assert new_lines == old_lines

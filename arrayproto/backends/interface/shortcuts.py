@@ -1,7 +1,6 @@
 """Puts the compiled core in front of `Array`'s methods, and tells it what it needs to know."""
 
 import sys
-import warnings
 from enum import IntEnum
 from inspect import getattr_static
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
@@ -13,7 +12,6 @@ from arrayproto.common import compiled
 from arrayproto.core import fallback, registry, tape
 from arrayproto.core.handle import Handle
 from arrayproto.core.registry import Function
-from arrayproto.jit.ir import signals
 from arrayproto.jit.ir.ops import CODES
 from arrayproto.protocol import OVERRIDES, ArrayFunction
 
@@ -176,9 +174,6 @@ def with_compiled_core(array_type: _T) -> _T:
         plans=_plans,
         find_plan=_find_plan,
         rewrap=_rewrap,
-        warnings=warnings,
-        error_state=signals.ERROR_STATE,
-        wanted_warnings=signals.wanted_warnings,
         report=tape.report,
         tape_kernels=tape.KERNELS,
         compile_tape=tape.request,

@@ -22,7 +22,7 @@ LARGE = "its large arrays run as fused kernels"
 _UNUSUAL = "this often meets an error, an overflow or another rare case"
 
 # What it costs to enter a loop from Python, to go on after a stop, and to run a node as a fragment.
-_ENTRY_COST, _RESUME_COST, _STEP_COST = 300, 70, 30
+_ENTRY_COST, _RESUME_COST, _STEP_COST = 300, 130, 50
 
 # A large statement that stops compiled code would rather have fused with its neighbours.
 _LARGE_COST = 2**14

@@ -96,6 +96,8 @@ class Activation:
                 elif stop is not None and (isinstance(stop, g.Top) or self._is_end(stop)):
                     node = stop  # It stops at a top only to let signals and other threads in.
                 else:
+                    # The frame would keep the old values of its variables alive.
+                    compiled.native.write_locals(self._frame, self.graph.locals, self.cells)
                     node = _STEPS[type(stop := stop or node)](self, stop)
                     runner.note(self, stop)
         finally:
@@ -227,7 +229,7 @@ class Activation:
             self._bind(scope, name, values[position])
         return node.next
 
-    def _leave(self, node: g.Leave) -> Node:
+    def _leave(self, node: g.Leave | g.End) -> Node:
         for name in node.assigned:
             del self.cells[node.scope.cells[name]].cell_contents
         return node.next
@@ -244,5 +246,5 @@ _STEPS: dict[type, Callable[[Activation, Any], Node]] = {
     g.Enter: Activation._enter,
     g.Leave: Activation._leave,
     g.Top: Activation._pass,
-    g.End: Activation._pass,
+    g.End: Activation._leave,
 }

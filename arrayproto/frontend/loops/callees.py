@@ -47,7 +47,7 @@ def _attribute(owner: object, name: str) -> object:
     is_inherited = found is inspect.getattr_static(type(owner), name, None)
     if is_a(found, FunctionType) and is_inherited:
         return MethodType(found, owner)
-    return found.__get__(owner) if inspect.ismemberdescriptor(found) else found
+    return found.__get__(owner) if is_inherited and inspect.ismemberdescriptor(found) else found
 
 
 def _positions(function: FunctionType, call: ast.Call, is_method: bool) -> dict[str, int] | None:
@@ -110,7 +110,7 @@ class Callees:
                     is_spread = any(keyword.arg is None for keyword in part.keywords)
                     if is_spread or not (self._is_compiled(part) or self.inlining(part)):
                         obstacle = obstacle or f"it calls `{ast.unparse(part.func)}`"
-                    has_call = has_call or bool(self._inlinings.get(part))
+                    has_call = has_call or self.is_step(part)
                 elif isinstance(part, ast.expr) and not isinstance(part, _COMPILED):
                     obstacle = obstacle or f"it has `{ast.unparse(part)[:_LONGEST_QUOTE]}`"
             self._surveys[tree] = obstacle, has_call
@@ -120,9 +120,14 @@ class Callees:
         """Return why an expression or a simple statement cannot be compiled, if that is so."""
         return self._survey(tree)[0]
 
-    def has_inlined_call(self, tree: ast.AST) -> bool:
-        """Tell whether there is a call to inline in an expression or a simple statement."""
+    def has_step(self, tree: ast.AST) -> bool:
+        """Tell whether there is a call that needs a step of its own in some syntax."""
         return self._survey(tree)[1]
+
+    def is_step(self, call: ast.Call) -> bool:
+        """Tell whether a call needs a step of its own, since it could not be repeated."""
+        is_named = getattr(call.func, "attr", None) in library.EFFECT_NAMES
+        return is_named or library.is_draw(self.value_of(call.func)) or bool(self.inlining(call))
 
     def _is_compiled(self, call: ast.Call) -> bool:
         is_method = getattr(call.func, "attr", None) in library.METHOD_NAMES

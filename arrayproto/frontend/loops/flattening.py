@@ -196,9 +196,10 @@ class _Flattener:
         self._ends += self._jumps[Jump.CONTINUE]
         self._lead_to(loop.top)
         self._ends = self._jumps[Jump.BREAK]
-        loop.broken = self._add(g.End(tree, loop, Jump.BREAK))
+        iterators = [loop.sequences] if loop.sequences else []
+        loop.broken = self._add(g.End(tree, loop, Jump.BREAK), *iterators)
         self._ends = done
-        loop.exhausted = self._add(g.End(tree, loop, Jump.EXHAUSTION))
+        loop.exhausted = self._add(g.End(tree, loop, Jump.EXHAUSTION), *iterators)
         loop.nodes = range(loop.top.number, len(self._graph.nodes))
         self._loop, (self._share, self._jumps) = loop.outer, outer
         if self._scope.call is None:
@@ -230,10 +231,10 @@ class _Flattener:
         has_one_store = not targets[1:] and not any(
             isinstance(x, ast.Tuple | ast.List) for x in targets
         )
-        if has_one_store and not self._callees.has_inlined_call(tree):
+        if has_one_store and not self._callees.has_step(tree):
             self._whole(tree)
         elif isinstance(tree, ast.Expr):
-            if not isinstance(value := self._hoisted(tree.value), ast.Name):
+            if not isinstance(value := self._hoisted(tree.value, is_last=True), ast.Name):
                 self._whole(_with(tree, value=value))
         elif isinstance(tree, ast.AugAssign):
             self._augmented(tree)
@@ -243,11 +244,11 @@ class _Flattener:
                 self._simple(_at(ast.Assign([target], value), target))
         elif isinstance(target := tree.targets[0], ast.Tuple | ast.List):
             self._unpacking(tree, target.elts)
-        elif self._callees.has_inlined_call(target):
+        elif self._callees.has_step(target):
             value = self._held(tree.value)
             self._whole(_with(tree, targets=[self._hoisted(target)], value=value))
         else:
-            value = self._hoisted(tree.value)
+            value = self._hoisted(tree.value, is_last=isinstance(target, ast.Name))
             self._whole(_with(tree, value=value))
 
     def _unpacking(self, tree: ast.Assign, targets: list[ast.expr]) -> None:
@@ -310,22 +311,27 @@ class _Flattener:
         node.obstacle = obstacle
         return self._add(node, *assigned, *syntax.bound_names([tree]))
 
-    def _hoisted(self, tree: ast.expr) -> ast.expr:
-        """Add the inlined calls in an expression as steps of their own, and return what is left."""
-        if not self._callees.has_inlined_call(tree):
+    def _hoisted(self, tree: ast.expr, is_last: bool = False) -> ast.expr:
+        """Add the calls in an expression that need steps of their own, and return what is left.
+
+        With `is_last`, nothing that could fail follows the expression in its statement.
+        """
+        if not self._callees.has_step(tree):
             return tree
         if isinstance(tree, ast.IfExp | ast.BoolOp) or len(getattr(tree, "ops", ())) > 1:
             return self._short_circuit(tree)
         parts = self._parts(tree)
         last = max(
-            (at for at, part in enumerate(parts) if self._callees.has_inlined_call(part)),
+            (at for at, part in enumerate(parts) if self._callees.has_step(part)),
             default=-1,
         )
         if last >= 0:
             parts[: last + 1] = [*map(self._held, parts[:last]), self._hoisted(parts[last])]
         if isinstance(tree, ast.Call) and (inlining := self._callees.inlining(tree)):
             return self._inline(self._with_parts(tree, parts), inlining)
-        return self._with_parts(tree, parts)
+        rest = self._with_parts(tree, parts)
+        is_step = isinstance(tree, ast.Call) and self._callees.is_step(tree)
+        return self._held(rest) if is_step and not is_last else rest
 
     def _short_circuit(self, tree: ast.expr) -> ast.expr:
         name = self._hidden()
@@ -337,8 +343,10 @@ class _Flattener:
             first, *others = tree.values
             rest = _with(tree, values=others) if others[1:] else others[0]
             self._bind(name, first)
-            ways = [lambda: self._bind(name, rest), lambda: None]
-            self._either(result, *ways[:: 1 if isinstance(tree.op, ast.And) else -1])
+            if isinstance(tree.op, ast.And):
+                self._either(result, lambda: self._bind(name, rest), lambda: None)
+            else:
+                self._either(result, lambda: None, lambda: self._bind(name, rest))
         else:
             chain = ast.Assign([_name(name, tree, ast.Store)], tree)
             self._whole(_at(chain, tree), "it has a call in a chain of comparisons")
@@ -356,6 +364,7 @@ class _Flattener:
         scope.cells[result] = self._scope.cells[result]
         inner._block([*inlining.body, _at(ast.Return(None), inlining.body[-1])])
         inner._ends = inner._jumps[Jump.RETURN]
-        scope.end = inner._add(g.Leave(inlining.body[-1]), *inlining.variables)
+        variables = (name for name in scope.cells if name not in (scope.function, result))
+        scope.end = inner._add(g.Leave(inlining.body[-1]), *variables)
         self._ends = [(scope.end, "next"), (enter, "otherwise")]
         return _name(result, call)

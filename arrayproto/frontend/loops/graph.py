@@ -165,7 +165,7 @@ class Advance(Node):
 
 
 class End(Node):
-    """The way out of a loop. After a ``return`` it is the way out of them all."""
+    """The way out of a loop, which drops its iterator. A ``return`` has one for them all."""
 
     def __init__(self, tree: ast.stmt, ended: Loop | None, jump: Jump) -> None:
         super().__init__(tree)

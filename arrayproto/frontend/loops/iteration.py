@@ -1,7 +1,7 @@
 """What a ``for`` loop runs over, in a form that compiled code can index by a position.
 
-That is a range, an array, a tuple, or ``(zip, ...)`` with several of those. ``enumerate`` is a zip
-with a range. Any other iterator stands for itself, and only the interpreter can advance it.
+That is a range, an array, a list, a tuple, or ``(zip, ...)`` with several of those. ``enumerate``
+is a zip with a range. Any other iterator stands for itself, and only the interpreter advances it.
 """
 
 import gc
@@ -38,13 +38,21 @@ def _sequences(iterator: Any, position: int) -> object:
         _, parts, *is_strict = iterator.__reduce__()
         counter = [range(parts[1] - position, ENDLESS)] if kind is enumerate else []
         inner = [_sequences(part, position) for part in parts[: 1 if counter else None]]
-        is_known = not is_strict and all(part is not None for part in inner)
+        is_known = (
+            not is_strict
+            and all(abs(x.start) < ENDLESS // 2 for x in counter)
+            and all(part is not None for part in inner)
+        )
         return (zip, *counter, *inner) if is_known else None
-    if kind.__name__ not in ("iterator", "tuple_iterator", "Iterator", "reversed"):
+    if kind.__name__ not in ("iterator", "tuple_iterator", "list_iterator", "Iterator", "reversed"):
         return None
     for items in gc.get_referents(iterator):
         is_array = type(items) is np.ndarray or is_a(items, Handle)
-        if is_array or (type(items) is tuple and items and items[0] is not zip):
+        if (
+            is_array
+            or type(items) is list
+            or (type(items) is tuple and items and items[0] is not zip)
+        ):
             whole = items[::-1] if kind is reversed else items
             return whole if iterator.__length_hint__() == len(items) - position else None
     return None
@@ -74,4 +82,8 @@ def iterator_from(sequences: Any, position: int) -> Iterator[Any]:
         return zip(*(iterator_from(part, position) for part in sequences[1:]), strict=False)
     if type(sequences) in (range, tuple):
         return iter(sequences[position:])  # type: ignore[no-any-return]
+    if type(sequences) is list:  # It may grow or shrink on the way.
+        iterator: Any = iter(sequences)
+        iterator.__setstate__(position)
+        return iterator if position <= len(sequences) else iter(())
     return map(sequences.__getitem__, range(position, len(sequences)))

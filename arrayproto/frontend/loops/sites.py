@@ -27,8 +27,6 @@ _COMPILER, _LOADING_FACTOR = "arrayproto.frontend.loops.tiers", 10
 class InertSite:
     """Leaves a loop to the interpreter, where there is no compiled core."""
 
-    has_returned = has_broken = False
-
     def __init__(self, name: str) -> None:
         self.name = name
 
@@ -37,6 +35,11 @@ class InertSite:
 
     def __pos__(self) -> bool:
         return True
+
+    def __neg__(self) -> bool:
+        return False
+
+    __invert__ = __neg__
 
 
 LoopSite: Any = compiled.native.LoopSite if compiled.IS_ON else InertSite

@@ -73,7 +73,8 @@ def loops_around(position: Position, statements: list[ast.stmt]) -> list[Any]:
                 return [node, *around]
             paths += [(x, [node, *around]) for x in node.body] + [(x, around) for x in node.orelse]
         elif not isinstance(node, ast.expr):
-            paths += [(x, around * isinstance(node, ast.If)) for x in ast.iter_child_nodes(node)]
+            kept = around if isinstance(node, ast.If) else []
+            paths += [(x, kept) for x in ast.iter_child_nodes(node)]
     return []
 
 
@@ -136,7 +137,9 @@ def counter_of(loop: ast.For) -> list[str]:
     )
     if name == "enumerate" and isinstance(loop.target, ast.Tuple):
         return bound_names(loop.target.elts[:1])
-    lows = bounds[:2] if bounds[2:] and ast.unparse(bounds[1]) != "-1" else bounds[:-1][:1]
+    lows = bounds[:1] if len(bounds) > 1 else []
+    if len(bounds) == 3 and ast.unparse(bounds[1]) != "-1":  # It may count down to its stop.
+        lows.append(bounds[1])
     is_natural = name == "range" and not any(isinstance(node, ast.USub) for node in walk(lows))
     return bound_names([loop.target]) if is_natural else []
 

@@ -6,17 +6,17 @@ One that runs into debt is compiled again if more is known by then, and is other
 """
 
 import ast
-import threading
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 from math import inf
+from threading import Lock, get_ident
 from types import CodeType, FrameType
 from typing import Any
 
 from arrayproto.common import compiled, hooks, limits
-from arrayproto.common.errors import UnsupportedError
+from arrayproto.common.errors import UnsupportedError, is_from_the_library, warn_user
 from arrayproto.frontend.loops import accounts, syntax
 from arrayproto.frontend.loops.accounts import Account, Cause, Lessons
 from arrayproto.frontend.loops.activation import Activation
@@ -40,7 +40,7 @@ class Nest:
     """What the loops inside one outermost loop share."""
 
     def __init__(self, variables: list[str]) -> None:
-        self.variables, self.lessons, self.lock = variables, Lessons(), threading.Lock()
+        self.variables, self.lessons, self.lock = variables, Lessons(), Lock()
         self.versions: list[Version] = []
         self.pending: Version | None = None
 
@@ -50,6 +50,25 @@ def load_llvm() -> None:
     """Set up LLVM, if it is there."""
     with suppress(UnsupportedError):
         aside(llvm.toolchain)
+
+
+@contextmanager
+def _refusing(line: hooks.Line) -> Iterator[None]:
+    """Leave a loop to the interpreter if the compiler fails on it. A signal's exception passes."""
+    try:
+        yield
+    except RefusedError:
+        raise
+    except (RecursionError, MemoryError):
+        raise RefusedError("it is too deep or too long", line) from None
+    except Exception as error:
+        if not is_from_the_library(error):
+            raise
+        reason = f"the compiler has failed with {error!r}"
+        warn_user(
+            f"a loop runs in the interpreter, since {reason}; please report it", RuntimeWarning
+        )
+        raise RefusedError(reason, line) from None
 
 
 def _sites_in(code: CodeType) -> Iterator[Any]:
@@ -96,7 +115,7 @@ class Tier:
         self.refusal: Cause | None = None
         self._causes: Counter[Cause] = Counter()
         self._failures = self._compiles = 0
-        self._has_entered = False
+        self._has_entered, self._threads = False, list[int]()
         self._heat_at_compile = self._reported_heat = 0.0
         self._reading = -2, 0.0
 
@@ -154,10 +173,15 @@ class Tier:
         self, site: Any, version: Version, activation: Activation, first: Outcome | None = None
     ) -> object:
         account = Account(site, version, self.nest.lessons, self._causes, first)
+        if get_ident() in self._threads:
+            # Each level would take several frames, and reach Python's limit too soon.
+            self.refusal, site.balance = ("its function calls itself", self._line), -(2**62)
+        self._threads.append(get_ident())
         with hooks.span("loop", "compiled loop", "cpu") as span:
             try:
                 return activation.run(account)
             finally:
+                self._threads.remove(get_ident())
                 if span:
                     span.sources = {self._line: 1.0}
                     span.least_seconds = 0 if activation.has_begun else inf
@@ -171,6 +195,8 @@ class Tier:
             site.shortcut = version.shortcut(activation.loop) if version.code.is_final else None
             return
         site.shortcut = None
+        if self.refusal:
+            return
         if self.nest.lessons.has_news and self._compiles < _MOST_VERSIONS:
             self.nest.versions, site.balance, self._heat_at_compile = [], 0, -inf
         else:
@@ -196,7 +222,7 @@ class Tier:
         if max(len(nest.versions), self._compiles) >= _MOST_VERSIONS:
             usual = "its types keep changing", self._line
             raise RefusedError(*(self._causes.most_common(1)[0][0] if self._causes else usual))
-        with hooks.span("compile", "typing a loop", "cpu"):
+        with hooks.span("compile", "typing a loop", "cpu"), _refusing(self._line):
             # If code for the whole nest has not fitted this loop, the next is for this loop alone.
             tree = self._around[0 if self._compiles and not self._has_entered else -1]
             graph = flatten(tree, frame, nest.variables)
@@ -224,10 +250,11 @@ class Tier:
         nest, version = self.nest, self.nest.pending
         waited = site.heat - self._heat_at_compile if self._compiles else 0
         try:
-            if version is None or not version.is_ready(
-                waited >= _PATIENCE * limits.LOOP_COMPILE_SECONDS
-            ):
-                return
+            with _refusing(self._line):
+                if version is None or not version.is_ready(
+                    waited >= _PATIENCE * limits.LOOP_COMPILE_SECONDS
+                ):
+                    return
         except RefusedError:
             nest.pending = None
             raise

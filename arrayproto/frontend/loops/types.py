@@ -16,7 +16,7 @@ from arrayproto.jit.ir.ops import CODES
 
 MOST_AXES = 8
 LARGEST_BOUND = 2**62  # A range within this cannot overflow.
-_LONGEST_TUPLE = 32
+_LONGEST_TUPLE, _DEEPEST = 32, 4
 
 PYTHON_NUMBERS = int, float, complex, bool
 
@@ -75,6 +75,20 @@ class Instance(NamedTuple):
     number: int
 
 
+class HeldType(NamedTuple):
+    """A list or a random generator, which compiled code holds by its address.
+
+    Attributes
+    ----------
+    item : Type
+        What a list's items are likely to be. Any list has this type all the same.
+    """
+
+    kind: type
+    item: "Type"
+    is_held: bool = True
+
+
 class Absent(Enum):
     """What a variable holds if it is nothing that compiled code can read."""
 
@@ -83,7 +97,7 @@ class Absent(Enum):
     INITIAL = auto()  # It is whatever the variable had on the way in.
 
 
-Type = type | ArrayType | SequenceType | RangeType | Constant | Instance | Absent
+Type = type | ArrayType | SequenceType | RangeType | Constant | Instance | HeldType | Absent
 
 
 NONE = Constant(id(None), None)
@@ -117,7 +131,28 @@ def ndarray_of(value: Any) -> Any:
     return value if is_plain and value.flags.aligned else None
 
 
-def type_of(value: Any) -> Type:
+def generator_class(kind: type) -> Any:
+    """Return NumPy's class of random generators, if a class is that or the drop-in's for it."""
+    is_drop_in = type(kind).__name__ == "StandIn" and kind.__module__ == "arrayproto.numpy.random"
+    original, random = kind.__base__ if is_drop_in else kind, sys.modules.get("numpy.random")
+    return original if random and original in (random.Generator, random.RandomState) else None
+
+
+def _is_plain(kind: Type) -> bool:
+    """Tell whether a type is that of numbers, alone or in tuples and lists."""
+    if isinstance(kind, SequenceType):
+        return all(map(_is_plain, kind.items))
+    return isinstance(kind, type) or (isinstance(kind, HeldType) and kind.kind is list)
+
+
+def is_boxable(kind: Type) -> bool:
+    """Tell whether a helper can make the object for a type in the middle of a run."""
+    if isinstance(kind, SequenceType):
+        return kind.kind is tuple and all(map(is_boxable, kind.items))
+    return not isinstance(kind, Instance)
+
+
+def type_of(value: Any, depth: int = 0) -> Type:
     """Return the type of some data, and `OTHER` for any other object."""
     kind = type(value)
     if kind in KINDS:
@@ -127,10 +162,17 @@ def type_of(value: Any) -> Type:
     if kind is range:
         fits = max(map(abs, (value.start, value.stop, value.step))) < LARGEST_BOUND
         return RangeType(value.step if abs(value.step) == 1 else 0) if fits else Absent.OTHER
-    if kind is slice or (kind is tuple and len(value) <= _LONGEST_TUPLE):
+    if kind is slice or (kind is tuple and len(value) <= _LONGEST_TUPLE and depth < _DEEPEST):
         parts = (value.start, value.stop, value.step) if kind is slice else value
-        items = tuple(map(type_of, parts))
+        items = tuple(type_of(part, depth + 1) for part in parts)
         return Absent.OTHER if Absent.OTHER in items else SequenceType(kind, items)
+    if kind is list or generator_class(kind):
+        item = (
+            type_of(value[-1], depth + 1)
+            if kind is list and value and depth < _DEEPEST
+            else Absent.OTHER
+        )
+        return HeldType(kind, item if _is_plain(item) else Absent.OTHER)
     is_known_class = kind is type and (value in KINDS or value is zip)
     if value is None or value is ... or kind is str or is_known_class or is_a(value, np.dtype):
         return constant(value)
@@ -146,6 +188,7 @@ class _Layout(IntEnum):
     CONSTANT = 5
     INSTANCE = 6
     UNBOUND = 7
+    HELD = 8
 
 
 def encoded(kind: Type) -> tuple[int, object]:
@@ -162,6 +205,8 @@ def encoded(kind: Type) -> tuple[int, object]:
             return _Layout.CONSTANT, value
         case Instance(number):
             return _Layout.INSTANCE, number
+        case HeldType(held):
+            return _Layout.HELD, held
         case Absent():
             return _Layout.UNBOUND, None
     return _Layout.NUMBER, KINDS[kind]

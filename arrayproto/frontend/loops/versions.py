@@ -162,4 +162,4 @@ class Version:
 compiled.link(reports_underflow=lambda: np.geterr()["under"] != "ignore")
 compiled.link(get_tool=getattr(getattr(sys, "monitoring", None), "get_tool", None))
 compiled.link(enclosing_grads=ENCLOSING, loop_prototypes=types.PROTOTYPES)
-compiled.link(sequences_of=iteration.sequences_of)
+compiled.link(sequences_of=iteration.sequences_of, matmul=np.matmul)

@@ -49,7 +49,8 @@ _NUMERIC_EXPRESSIONS = (
 def _imported_by(source: bytes, skips_unused: bool) -> Iterator[str]:
     for match in _IMPORT.finditer(source):
         for clause in (match[1] or match[2]).split(b","):
-            module, *_, bound = [*clause.strip(b"\\ \t\r\n").split()] * 2
+            words = clause.strip(b"\\ \t\r\n").split()
+            module, bound = words[0], words[-1]
             uses = len(re.findall(rb"\b%s\b" % re.escape(bound), source))
             if not (skips_unused and match[2] and module == b"numpy" and uses == 1):
                 yield module.decode().partition(".")[0]

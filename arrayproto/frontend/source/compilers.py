@@ -24,8 +24,6 @@ def _show_numba(original_of: Callable[[CodeType], CodeType], bytecode: Any) -> N
 class _NoSite:
     """Stands for a site or its guard while ``torch.compile`` traces a function."""
 
-    has_returned = has_broken = False
-
     def __call__(self, value: object, *variables: object) -> object:
         return value
 
@@ -34,6 +32,11 @@ class _NoSite:
 
     def __pos__(self) -> bool:
         return True
+
+    def __neg__(self) -> bool:
+        return False
+
+    __invert__ = __neg__
 
 
 NO_SITE = _NoSite()

@@ -1,7 +1,7 @@
 """Give each loop a site, and keep the syntax that compiling it will need.
 
 A loop's ``else`` clause learns from the site whether compiled code has met a ``return`` or a
-``break``.
+``break``: it starts with ``if -site: return ~site``, and its own statements need ``not ~site``.
 """
 
 import ast
@@ -101,8 +101,8 @@ def _add_site(loop: ast.For | ast.While) -> None:
     def site(beside: ast.AST) -> ast.expr:
         return ast.copy_location(placeholder(Role.LOOP, f"{loop.lineno}:{loop.col_offset}"), beside)
 
-    def asking(name: str) -> ast.expr:
-        return ast.Attribute(site(head), name, ast.Load())
+    def asking(question: ast.unaryop) -> ast.expr:
+        return ast.UnaryOp(question, site(head))
 
     if isinstance(loop, ast.For):
         watched = ast.Subscript(site(first_part_of(head)), head, ast.Load())
@@ -111,15 +111,18 @@ def _add_site(loop: ast.For | ast.While) -> None:
         start = first_part_of(head)
         goes_on = ast.copy_location(ast.UnaryOp(ast.UAdd(), site(start)), start)
         loop.test = ast.copy_location(ast.BoolOp(ast.And(), [goes_on, head]), head)
-    questions: list[ast.stmt] = []
-    if returns := [x for x in _own_statements(loop.body) if isinstance(x, ast.Return)]:
-        result = asking("result") if any(x.value for x in returns) else None
-        questions.append(ast.If(asking("has_returned"), [ast.Return(result)], []))
-    has_else, others = bool(loop.orelse) and _breaks(loop.body), loop.orelse
-    if has_else:
-        questions.append(ast.If(ast.UnaryOp(ast.Not(), asking("has_broken")), [], []))
+    returns = [x.value for x in _own_statements(loop.body) if isinstance(x, ast.Return)]
+    questions: list[ast.If] = []
+    if returns or isinstance(loop, ast.For):
+        result = asking(ast.Invert()) if any(returns) else None
+        questions.append(
+            ast.If(asking(ast.USub()), [ast.Return(result) if returns else ast.Pass()], [])
+        )
+    may_skip_else = loop.orelse and _breaks(loop.body)
+    if may_skip_else:
+        questions.append(ast.If(ast.UnaryOp(ast.Not(), asking(ast.Invert())), [], []))
     for part in (part for question in questions for part in ast.walk(question)):
         ast.copy_location(part, head)
-    if has_else:
-        questions[-1].body, others = others, []  # type: ignore[attr-defined]
-    loop.orelse = questions + others
+    if may_skip_else:
+        questions[-1].body, loop.orelse = loop.orelse, []
+    loop.orelse = [*questions, *loop.orelse]

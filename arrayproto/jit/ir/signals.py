@@ -9,6 +9,7 @@ from typing import Self
 
 import numpy as np
 
+from arrayproto.common import compiled
 from arrayproto.common.errors import warn_user
 
 # The bits of NumPy's floating-point status.
@@ -97,3 +98,6 @@ def report(status: int, suspects: Iterable[tuple[str, int, int]]) -> None:
         if status & bit and causes and all(wanted for _, wanted in causes):
             names = " or ".join(dict.fromkeys(name for name, _ in causes))
             warn_user(f"{text} encountered in {names}", RuntimeWarning)
+
+
+compiled.link(warnings=warnings, error_state=ERROR_STATE, wanted_warnings=wanted_warnings)

@@ -69,6 +69,8 @@ def picture(value):
         return type(value), [picture(item) for item in value]
     if isinstance(value, np.generic):
         return value.dtype.str, repr(value.item())
+    if isinstance(value, np.random.Generator):
+        return value.bit_generator.state
     if callable(value):
         return value.__name__
     return hex(value) if type(value) is int else repr(value)
@@ -126,6 +128,7 @@ def outcome(code, names, errors):
         for name, value in names.items()
         if name not in ("__builtins__", "__warningregistry__")
     }
+    variables |= {f"log[{at}]": item for at, item in enumerate(names["log"][-3:])}
     found = {name: picture(value) for name, value in variables.items()}
     heard = [(w.category, str(w.message), w.filename, w.lineno) for w in caught]
     return found | {"result": picture(result), "warnings": heard, "sharing": sharing(variables)}

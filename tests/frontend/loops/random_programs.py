@@ -25,7 +25,7 @@ MAKERS = "zeros(n", "ones(n", "full(n, x"
 STACKS = "column_stack", "vstack", "hstack"
 SURPRISES = "x = None", "del y", "u = list(u)", "k = 0.5", "helper = opaque", "box.t = 2j"
 RANGES = "4", "5", "min(n, 5)", "{}", "{}, 5", "4, 0, -1", "0, 5, 2"
-ITERABLES = "idx[:4]", "(0, 3, 1, 2)", "[2, 1, 0]", "iter([1, 2, 3, 4])"
+ITERABLES = "idx[:4]", "(0, 3, 1, 2)", "[2, 1, 0]", "iter([1, 2, 3, 4])", "grid[1]"
 RELATIONS = "< <= > >= == !=".split()
 
 # Both sides of `*` could double an integer's length in every iteration, so one is always bounded.
@@ -122,6 +122,8 @@ class Generator:
             lambda: f"({part()}, {part()})[{self.pick('0', '-1', f'{self.counter()} % 2')}]",
             lambda: f"({part()}).{self.pick('real', 'real', 'imag', 'conjugate()')}",
             lambda: self.call(part),
+            lambda: self.pick(f"xs[{self.index()}]", f"grid[{self.counter()} % 2][-1]", "len(log)"),
+            lambda: f"rng.{self.pick('random()', 'integers(0, n)', f'normal({part()}, 2)')}",
         )
 
     def call(self, part):
@@ -264,6 +266,8 @@ class Generator:
             lambda: f"pair = {self.number(1)}, {self.pick('None', self.counter, 'a[1:]')}",
             lambda: f"log.append({self.pick(self.number(1), 'u.tolist()', 'repr(x)')})",
             lambda: self.call(lambda: self.number(0)),
+            lambda: f"{self.pick(f'xs[{self.index()}]', 'grid[0][1]')} {sign} {self.number(1)}",
+            lambda: f"log.append({self.pick('u', 'u[1:]', 'u * 2', '(k, a.copy())', 'xs')})",
         )
         if line.startswith("z =") and "z" not in self.numbers:
             self.numbers.append("z")
@@ -404,4 +408,7 @@ def arguments_of(seed, variant):
         **{name: number() for name in ("x", "y", "t0", "SCALE")},
         "k": int(values.integers(0, 4)),
         "n": n,
+        "xs": [number()] * 6,
+        "grid": [[0.5, 1.5, 2.5], [3, 1, 2, 0]],
+        "rng": np.random.default_rng(seed),
     }

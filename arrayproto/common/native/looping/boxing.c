@@ -4,7 +4,7 @@
 #include "looping.h"
 
 /* This is `Layout`. */
-enum { NUMBER, ARRAY, TUPLE, SLICE, RANGE, CONSTANT, INSTANCE, UNBOUND };
+enum { NUMBER, ARRAY, TUPLE, SLICE, RANGE, CONSTANT, INSTANCE, UNBOUND, HELD };
 
 #define PYTHON_BOOL KINDS
 #define LARGEST_BOUND (1LL << 62) /* Within this, the arithmetic of a range cannot overflow. */
@@ -129,6 +129,12 @@ int unbox(Run *run, PyObject *value, PyObject *type, PyObject **objects, bool wr
                                    !PyUnicode_Compare(value, detail));
     case INSTANCE:
         return value == objects[word_at(type, 1)];
+    case HELD:
+        *(*words)++ = (Word)(npy_intp)value;
+        if (!Py_IS_TYPE(value, (PyTypeObject *)detail))
+            return 0;
+        run->holds_objects = true;
+        return objects == NULL || add_owner(run, value, NULL) >= 0 ? 1 : (PyErr_NoMemory(), -1);
     }
     Py_ssize_t count = PyTuple_GET_SIZE(detail);
     int status = layout == SLICE ? PySlice_Check(value)
@@ -143,6 +149,12 @@ int unbox(Run *run, PyObject *value, PyObject *type, PyObject **objects, bool wr
     return status;
 }
 
+/* Do as `unbox` does for an item of a list, which keeps it alive. */
+int unbox_item(Run *run, PyObject *value, PyObject *type, Word **words)
+{
+    return unbox(run, value, type, NULL, false, words);
+}
+
 static void region_of_view(const View *view, char *data, Region *region)
 {
     region->data = data;
@@ -153,6 +165,7 @@ static void region_of_view(const View *view, char *data, Region *region)
     }
 }
 
+/* The copy gets its elements from `copy_out`, since the code may yet change them. */
 static int box_block(Run *run, Owner *owner)
 {
     const View *array = &owner->block->array;
@@ -164,39 +177,44 @@ static int box_block(Run *run, Owner *owner)
     if (copy == NULL)
         return -1;
     owner->ndarray = (PyArrayObject *)copy;
-    memcpy(PyArray_DATA(owner->ndarray), array->data, PyArray_NBYTES(owner->ndarray));
     Array *prototype = run->prototypes[array->owner & WRAPPER_FLAGS];
     owner->object = prototype ? new_like(prototype, Py_NewRef(copy)) : Py_NewRef(copy);
     return owner->object ? 0 : -1;
 }
 
-/* `views` keeps those that have been boxed, so that two names for one view get one object. */
-static PyObject *box_array(Run *run, const View *view, PyObject *views)
+static PyObject *new_view(const Owner *owner, const View *view)
+{
+    Region region;
+    char *start = PyArray_BYTES(owner->ndarray);
+    char *data = owner->block ? start + (view->data - owner->block->data) : view->data;
+    region_of_view(view, data, &region);
+    PyObject *plain = view_over(owner->ndarray, &region);
+    bool is_wrapped = owner->object != (PyObject *)owner->ndarray;
+    return is_wrapped ? new_view_of((Array *)owner->object, plain) : plain;
+}
+
+static PyObject *box_array(Run *run, const View *view)
 {
     Owner *owner = &run->owners[view->owner >> OWNER_SHIFT];
     if (owner->object == NULL && box_block(run, owner) < 0)
         return NULL;
     if (!(view->owner & IS_VIEW))
         return Py_NewRef(owner->object);
+    if (!(view->owner & SERIAL_BITS))
+        return new_view(owner, view);
+    if (run->views == NULL && (run->views = PyDict_New()) == NULL)
+        return NULL;
     PyObject *key = PyBytes_FromStringAndSize((const char *)view, words_in(view) * sizeof(Word));
-    PyObject *result = key ? Py_XNewRef(PyDict_GetItem(views, key)) : NULL;
-    if (key && result == NULL) {
-        Region region;
-        char *start = PyArray_BYTES(owner->ndarray);
-        region_of_view(view, owner->block ? start + (view->data - owner->block->data) : view->data,
-                       &region);
-        result = view_over(owner->ndarray, &region);
-        if (owner->object != (PyObject *)owner->ndarray)
-            result = new_view_of((Array *)owner->object, result);
-        if (result && PyDict_SetItem(views, key, result) < 0)
-            Py_CLEAR(result);
-    }
+    PyObject *result = key ? Py_XNewRef(PyDict_GetItem(run->views, key)) : NULL;
+    if (key && result == NULL && (result = new_view(owner, view)) &&
+        PyDict_SetItem(run->views, key, result) < 0)
+        Py_CLEAR(result);
     Py_XDECREF(key);
     return result;
 }
 
 /* Return the object for some words, or `MISS` for an unbound variable. */
-PyObject *box(Run *run, PyObject *type, PyObject **objects, PyObject *views, const Word **words)
+PyObject *box(Run *run, PyObject *type, PyObject **objects, const Word **words)
 {
     Word layout = word_at(type, 0);
     const Word *start = *words;
@@ -207,7 +225,7 @@ PyObject *box(Run *run, PyObject *type, PyObject **objects, PyObject *views, con
         return box_number(start, (int)word_at(type, 1));
     case ARRAY:
         *words += words_in((const View *)start);
-        return box_array(run, (const View *)start, views);
+        return box_array(run, (const View *)start);
     case RANGE:
         *words += 4;
         return PyObject_CallFunction((PyObject *)&PyRange_Type, "LLL", (long long)start[0],
@@ -216,12 +234,14 @@ PyObject *box(Run *run, PyObject *type, PyObject **objects, PyObject *views, con
         return Py_NewRef(detail);
     case INSTANCE:
         return Py_NewRef(objects[word_at(type, 1)]);
+    case HELD:
+        return Py_NewRef((PyObject *)(npy_intp) * (*words)++);
     case UNBOUND:
         return MISS;
     }
     PyObject *items = PyTuple_New(PyTuple_GET_SIZE(detail));
     for (Py_ssize_t i = 0; items && i < PyTuple_GET_SIZE(detail); i++) {
-        PyObject *item = box(run, PyTuple_GET_ITEM(detail, i), objects, views, words);
+        PyObject *item = box(run, PyTuple_GET_ITEM(detail, i), objects, words);
         if (item)
             PyTuple_SET_ITEM(items, i, item);
         else

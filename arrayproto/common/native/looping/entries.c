@@ -90,18 +90,16 @@ static PyObject *run_shortcut_with(LoopSite *site, PyObject *shortcut, PyObject 
                         linked.loop_prototypes,
                         PyTuple_GET_ITEM(shortcut, ADDRESS)};
     PyObject *outcome = run_loop(NULL, args, 6), *how;
+    store_locals(frame, PyTuple_GET_ITEM(shortcut, LOCALS), cells);
     if (outcome == NULL)
         return NULL;
     if (PyTuple_GET_SIZE(outcome) == 2) {
         how = site->misses++ < MOST_MISSES ? Py_NewRef(Py_True)
                                            : ask_python(site, frame, watcher, Py_None);
-    } else {
-        store_locals(frame, PyTuple_GET_ITEM(shortcut, LOCALS), cells);
-        if ((how = ending_of(site, shortcut, cells, outcome)) == MISS) {
-            PyObject *begun = PyTuple_Pack(3, shortcut, cells, outcome);
-            how = begun ? ask_python(site, frame, watcher, begun) : NULL;
-            Py_XDECREF(begun);
-        }
+    } else if ((how = ending_of(site, shortcut, cells, outcome)) == MISS) {
+        PyObject *begun = PyTuple_Pack(3, shortcut, cells, outcome);
+        how = begun ? ask_python(site, frame, watcher, begun) : NULL;
+        Py_XDECREF(begun);
     }
     Py_DECREF(outcome);
     return how;

@@ -110,12 +110,17 @@ PyObject *write_locals(PyObject *module, PyObject *args)
 
 /* Have a traceback show another instruction of a frame that is about to get an exception. The
  * interpreter finds the handler from a pointer of its own, and then sets this one again. */
+void blame(PyFrameObject *frame, int offset)
+{
+    move_instruction(frame, offset - PyFrame_GetLasti(frame));
+}
+
 PyObject *blame_instruction(PyObject *module, PyObject *args)
 {
     PyFrameObject *frame;
     int offset;
     if (!PyArg_ParseTuple(args, "O!i", &PyFrame_Type, &frame, &offset))
         return NULL;
-    move_instruction(frame, offset - PyFrame_GetLasti(frame));
+    blame(frame, offset);
     Py_RETURN_NONE;
 }

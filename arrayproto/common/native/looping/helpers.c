@@ -2,6 +2,7 @@
 #include "nests.h"
 #include <math.h>
 
+#define OBJECT 0xFF /* It is the kind of an argument that is no number. */
 #define CELL_BYTES 64 /* Operands lie so far apart that no loop takes them to overlap. */
 
 /* The value is an argument so that it is computed before the status is read. */
@@ -25,17 +26,23 @@ static Word call_loop(Run *run, const Routine *routine, char *cells, Word result
 
 /* Call a function that has had no effect if it raises. `kinds` has a byte for each argument, and
  * then for the result, which follows them in the cells. */
-static Word call_function(PyObject *function, char *cells, Word count, Word kinds)
+static Word call_function(Run *run, PyObject *function, char *cells, Word count, Word kinds)
 {
     PyObject *args[7] = {NULL}, *result = NULL;
     Word made = 0;
-    while (made < count &&
-           (args[made] = box_number(cells + made * CELL_BYTES, kinds >> 8 * made & 0xFF)))
-        made++;
+    for (; made < count; made++) {
+        int kind = kinds >> 8 * made & 0xFF;
+        char *cell = cells + made * CELL_BYTES;
+        if (!(args[made] = kind == OBJECT ? Py_NewRef(*(PyObject **)cell) : box_number(cell, kind)))
+            break;
+    }
     if (made == count)
         result = PyObject_Vectorcall(function, args, count, NULL);
     while (made--)
         Py_DECREF(args[made]);
+    if (result == NULL && !PyErr_ExceptionMatches(PyExc_ArithmeticError) &&
+        !PyErr_ExceptionMatches(PyExc_ValueError) && !PyErr_ExceptionMatches(PyExc_TypeError))
+        run->error = take_error();
     bool fits =
         result && unbox_number(result, kinds >> 8 * count & 0xFF, cells + count * CELL_BYTES);
     Py_XDECREF(result);
@@ -68,7 +75,7 @@ DIVISIONS(float, f)
     X(offsets_of_indices) X(copy_elements) X(gather_elements) X(scatter_elements) X(modulo) \
     X(modulof) X(floor_quotient) X(floor_quotientf) X(pow) X(powf) X(hypot) X(hypotf) X(sin) \
     X(cos) X(tan) X(asin) X(acos) X(atan) X(sinh) X(cosh) X(tanh) X(exp) X(expm1) X(log) X(log2) \
-    X(log10)
+    X(log10) X(list_length) X(list_get) X(list_set) X(list_append)
 
 PyObject *loop_helpers(PyObject *module, PyObject *unused)
 {

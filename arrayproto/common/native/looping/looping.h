@@ -21,6 +21,7 @@ typedef struct {
 enum { WRAPPED = 1, EXPLICIT = 2, WRAPPER_FLAGS = 3, READ_ONLY = 4, IS_VIEW = 8 };
 
 /* Between the flags and the owner, a view in a variable has a serial number, for its identity. */
+#define SERIAL_BITS 0xFFFFF0
 #define OWNER_SHIFT 24
 
 static inline int element_type(const View *view) { return view->form & 0xFF; }
@@ -47,7 +48,7 @@ static inline Word elements_in(const View *view)
     return size;
 }
 
-/* Memory for an array that compiled code has made. Python sees only a copy, made on the way out. */
+/* Memory for an array that compiled code has made. Python sees only a copy, made at its end. */
 typedef struct Block {
     struct Block *next;
     int size_class;
@@ -71,12 +72,15 @@ typedef struct {
     int exceptions; /* The same errors, as C's bits. */
     bool may_raise; /* NumPy would raise an exception for one. */
     bool met_large; /* A statement was left to the graph's kernels. */
+    bool holds_objects; /* Other threads could free what it has borrowed, so it keeps the GIL. */
+    PyObject *error;    /* A signal handler has raised this inside a function that it called. */
     Word large_size, threads, share_work;
     Array *prototypes[WRAPPER_FLAGS + 1];
     Owner *owners;
     Word owner_count, owner_capacity, vacancy;
     const Word *roots; /* For each array in the frame: the place of its tag, that tag, its own. */
     Word root_count;
+    PyObject *views; /* It has those that have been boxed, so that two names get one object. */
 } Run;
 
 /* A helper returns the fuel that it has used, or this if the interpreter has to do the statement.
@@ -93,14 +97,23 @@ static inline bool has_error(const Run *run)
 Word add_owner(Run *run, PyObject *object, PyArrayObject *ndarray);
 bool allocate(Run *run, View *array, const int *order);
 void collect(Run *run, const Word *frame);
+void copy_out(Owner *owner);
 void release_owners(Run *run);
 
 /* boxing.c */
 
 int unbox(Run *run, PyObject *value, PyObject *type, PyObject **objects, bool writes, Word **words);
-PyObject *box(Run *run, PyObject *type, PyObject **objects, PyObject *views, const Word **words);
+int unbox_item(Run *run, PyObject *value, PyObject *type, Word **words);
+PyObject *box(Run *run, PyObject *type, PyObject **objects, const Word **words);
 bool unbox_number(PyObject *value, int kind, void *cell);
 PyObject *box_number(const void *cell, int kind);
+
+/* lists.c */
+
+Word list_length(PyObject *list);
+Word list_get(Run *run, PyObject *list, Word index, PyObject *type, Word *words);
+Word list_set(Run *run, PyObject *list, Word index, PyObject *type, const Word *words);
+Word list_append(Run *run, PyObject *list, PyObject *type, const Word *words);
 
 /* places.c */
 
@@ -117,6 +130,7 @@ extern const int reaches_frames;
 PyObject *load_locals(PyObject *frame, PyObject *locals, Py_ssize_t count);
 void store_locals(PyObject *frame, PyObject *locals, PyObject *cells);
 PyObject *read_locals(PyObject *module, PyObject *args);
+void blame(PyFrameObject *frame, int offset);
 PyObject *blame_instruction(PyObject *module, PyObject *args);
 PyObject *write_locals(PyObject *module, PyObject *args);
 

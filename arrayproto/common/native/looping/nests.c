@@ -122,7 +122,8 @@ static Py_NO_INLINE bool run_shared(Run *run, const Routine *routine, Nest *nest
     job.pieces = (int)Py_MIN(most, work / run->share_work);
     job.exceptions = routine->traits & SIGNALS ? run->exceptions : 0;
     invite(&job.team, job.pieces - 1);
-    PyThreadState *state = work >= WORK_WITHOUT_GIL ? PyEval_SaveThread() : NULL;
+    PyThreadState *state =
+        work >= WORK_WITHOUT_GIL && !run->holds_objects ? PyEval_SaveThread() : NULL;
     take_pieces(&job.team, 0, NULL);
     dismiss(&job.team);
     if (state)

@@ -90,6 +90,13 @@ bool allocate(Run *run, View *array, const int *order)
     return true;
 }
 
+/* Give a block's elements to the array that stands for it, if it has been boxed. */
+void copy_out(Owner *owner)
+{
+    if (owner->block && owner->ndarray)
+        memcpy(PyArray_DATA(owner->ndarray), owner->block->data, PyArray_NBYTES(owner->ndarray));
+}
+
 void collect(Run *run, const Word *frame)
 {
     for (const Word *root = run->roots; root < run->roots + 3 * run->root_count; root += 3)
@@ -98,7 +105,10 @@ void collect(Run *run, const Word *frame)
     for (Word place = 0; place < run->owner_count; place++) {
         Owner *owner = &run->owners[place];
         if (owner->block && !owner->is_marked) {
+            copy_out(owner);
             give_back(owner->block);
+            Py_XDECREF(owner->ndarray);
+            Py_XDECREF(owner->object);
             *owner = (Owner){.next_vacancy = run->vacancy};
             run->vacancy = place + 1;
         }
@@ -109,6 +119,7 @@ void collect(Run *run, const Word *frame)
 
 void release_owners(Run *run)
 {
+    Py_XDECREF(run->views);
     for (Owner *owner = run->owners; owner < run->owners + run->owner_count; owner++) {
         if (owner->block)
             give_back(owner->block);

@@ -17,6 +17,16 @@ static bool is_plain_attribute(PyObject *object, PyObject *name, bool is_assigne
     return !is_assigned && strstr(Py_TYPE(found)->tp_name, "._tuplegetter");
 }
 
+static bool is_inherited(PyObject *object, PyObject *name, PyObject *value)
+{
+    PyObject *own = value == _PyType_Lookup(Py_TYPE(object), name)
+                        ? PyObject_GenericGetDict(object, NULL)
+                        : NULL;
+    bool is_missing = own && !PyDict_GetItem(own, name);
+    Py_XDECREF(own);
+    return is_missing;
+}
+
 /* Return a variable's value, NULL if it is unbound or for an error, or `MISS` if it has no such
  * place. The parent of a variable that is `IN_CELL` is the list of cells. */
 PyObject *fetch(int place, PyObject *parent, PyObject *key, bool is_assigned)
@@ -36,6 +46,12 @@ PyObject *fetch(int place, PyObject *parent, PyObject *key, bool is_assigned)
         value = PyObject_GenericGetAttr(parent, key);
         if (value == NULL && PyErr_ExceptionMatches(PyExc_AttributeError))
             PyErr_Clear();
+        /* The interpreter makes a new attribute, since a store of an equal value is skipped. */
+        if (is_assigned && !PyErr_Occurred() &&
+            (value == NULL || is_inherited(parent, key, value))) {
+            Py_XDECREF(value);
+            return MISS;
+        }
         return value;
     case NAMESPACE_OF:
         if (PyModule_CheckExact(parent))

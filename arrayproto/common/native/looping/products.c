@@ -51,8 +51,8 @@ static const Loop *matmul_loop(int type)
 {
     static Loop loops[NPY_NTYPES_LEGACY];
     if (loops[type].function == NULL) {
-        PyUFuncObject *matmul = (PyUFuncObject *)ufunc_named("matmul");
-        for (int i = 0; matmul && i < matmul->ntypes; i++)
+        PyUFuncObject *matmul = (PyUFuncObject *)linked.matmul;
+        for (int i = 0; i < matmul->ntypes; i++)
             if (matmul->types[3 * i] == type)
                 loops[type] = (Loop){matmul->functions[i], matmul->data ? matmul->data[i] : NULL};
     }
@@ -60,9 +60,9 @@ static const Loop *matmul_loop(int type)
 }
 
 /* Between these two, other threads may run if the work is long. */
-static PyThreadState *begin_work(double products)
+static PyThreadState *begin_work(Run *run, double products)
 {
-    return products >= PRODUCTS_WITHOUT_GIL ? PyEval_SaveThread() : NULL;
+    return products >= PRODUCTS_WITHOUT_GIL && !run->holds_objects ? PyEval_SaveThread() : NULL;
 }
 
 static Word end_work(Run *run, double products, PyThreadState *state)
@@ -84,7 +84,7 @@ Word multiply_vectors(Run *run, View *result, Word is_dot)
         return DECLINED;
     if (functions[type] == NULL)
         functions[type] = PyDataType_GetArrFuncs(dtype_of(type))->dotfunc;
-    PyThreadState *state = begin_work((double)length);
+    PyThreadState *state = begin_work(run, (double)length);
     if (length == 0)
         memset(result->data, 0, element_bytes(a));
     else if (length > 1 || !is_dot || !multiply_scalars(type, a->data, b->data, result->data))
@@ -120,7 +120,7 @@ Word multiply_matrices(Run *run, View *result, Word is_dot)
                         has_columns ? core_stride(b, 1) : 0,
                         rows > 1 ? columns * itemsize : 0,
                         columns > 1 ? itemsize : 0};
-    PyThreadState *state = begin_work(products);
+    PyThreadState *state = begin_work(run, products);
     if (products)
         loop->function(data, extents, steps, loop->data);
     else

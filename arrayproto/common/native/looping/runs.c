@@ -94,37 +94,41 @@ static PyObject *load(Stay *stay, const Word *masks)
     return status == 1 ? Py_NewRef(Py_None) : outcome;
 }
 
-static int store_variable(Stay *stay, PyObject *binding, PyObject *views)
+/* Return a variable's new value, `MISS` if it is now unbound, or NULL if it has not changed. */
+static PyObject *changed_value(Stay *stay, PyObject *binding)
 {
     Word at = field(binding, TAG_AT), tag = stay->frame[at];
-    if (tag == 0)
-        return 0;
+    if (tag == 0 || PyTuple_GET_ITEM(binding, IS_ASSIGNED) != Py_True)
+        return NULL;
     PyObject *alternative = PyTuple_GET_ITEM(PyTuple_GET_ITEM(binding, ALTERNATIVES), tag - 1);
     Word start = field(alternative, 0), nbytes = field(alternative, 1) * sizeof(Word);
     const Word *words = stay->frame + start;
     if (tag == stay->before[at] && !memcmp(words, stay->before + start, nbytes))
-        return 0;
-    PyObject *value =
-        box(&stay->run, PyTuple_GET_ITEM(alternative, 2), stay->objects, views, &words);
-    if (value == NULL)
-        return -1;
-    int status = assign((int)field(binding, PLACE), parent_of(stay, binding),
-                        PyTuple_GET_ITEM(binding, KEY), value == MISS ? NULL : value);
-    if (value != MISS)
-        Py_DECREF(value);
-    return status;
+        return NULL;
+    return box(&stay->run, PyTuple_GET_ITEM(alternative, 2), stay->objects, &words);
 }
 
+/* An assignment can run a finaliser, so all values are complete before the first. */
 static int store(Stay *stay)
 {
-    PyObject *views = PyDict_New();
-    int status = views ? 0 : -1;
-    for (Py_ssize_t i = 0; status == 0 && i < PyTuple_GET_SIZE(stay->bindings); i++) {
-        PyObject *binding = PyTuple_GET_ITEM(stay->bindings, i);
-        if (PyTuple_GET_ITEM(binding, IS_ASSIGNED) == Py_True)
-            status = store_variable(stay, binding, views);
+    Py_ssize_t count = PyTuple_GET_SIZE(stay->bindings);
+    PyObject **values = PyMem_Calloc(count + 1, sizeof *values);
+    int status = values ? 0 : (PyErr_NoMemory(), -1);
+    for (Py_ssize_t i = 0; status == 0 && i < count; i++) {
+        values[i] = changed_value(stay, PyTuple_GET_ITEM(stay->bindings, i));
+        status = values[i] == NULL && PyErr_Occurred() ? -1 : 0;
     }
-    Py_XDECREF(views);
+    for (Word place = 0; place < stay->run.owner_count; place++)
+        copy_out(&stay->run.owners[place]);
+    for (Py_ssize_t i = 0; values && i < count; i++) {
+        PyObject *binding = PyTuple_GET_ITEM(stay->bindings, i);
+        PyObject *value = values[i] == MISS ? NULL : values[i];
+        if (values[i] && status == 0)
+            status = assign((int)field(binding, PLACE), parent_of(stay, binding),
+                            PyTuple_GET_ITEM(binding, KEY), value);
+        Py_XDECREF(value);
+    }
+    PyMem_Free(values);
     return status;
 }
 
@@ -175,7 +179,11 @@ static PyObject *stay_in(Stay *stay, PyObject *image, PyObject *entry, PyObject 
 
     const Word *links = (const Word *)PyBytes_AS_STRING(PyTuple_GET_ITEM(image, LINKS));
     Word fuel = run->fuel, exit = code(stay->frame, run, links, field(entry, 0), field(entry, 1));
-    if (store(stay) < 0)
+    status = store(stay);
+    if (run->error)
+        PyErr_Restore(Py_NewRef(Py_TYPE(run->error)), run->error,
+                      PyException_GetTraceback(run->error));
+    if (status < 0 || run->error)
         return NULL;
     return Py_BuildValue("LLO", (long long)exit, (long long)(fuel - run->fuel),
                          run->met_large ? Py_True : Py_False);

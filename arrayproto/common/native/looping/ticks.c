@@ -10,11 +10,13 @@
 #define PERIOD 64
 #define TIMED 4
 
-/* How compiled code has left a loop of this thread, until that loop's `else` clause has asked.
- * It is a tuple with what the function returns, or None after a `break`. */
+/* How compiled code has left a loop of this thread, until that loop's `else` clause has asked. It
+ * is a tuple with what the function returns, None after a `break`, or a `StopIteration`. Raised
+ * from an iterator, that would only end the loop. */
 static _Thread_local struct {
     LoopSite *site;
-    PyObject *how;
+    PyObject *how, *result;
+    int instruction; /* It is the one to blame for such an exception. */
 } ending;
 
 static inline bool is_watched(LoopSite *site)
@@ -30,6 +32,10 @@ static Py_NO_INLINE int enter(LoopSite *site, PyObject *watcher)
     PyObject *how = enter_loop(site, frame, watcher);
     if (how == Py_True)
         site->last_time = clock_seconds();
+    if (how == NULL && watcher != Py_None && PyErr_ExceptionMatches(PyExc_StopIteration)) {
+        how = take_error();
+        ending.instruction = PyFrame_GetLasti((PyFrameObject *)frame);
+    }
     if (how == NULL || PyBool_Check(how))
         return comes_to(how, Py_True);
     ending.site = site;
@@ -121,20 +127,39 @@ static PyObject *goes_on(LoopSite *site)
     return status < 0 ? NULL : Py_NewRef(status ? Py_True : Py_False);
 }
 
-static PyObject *has_returned(LoopSite *site, void *closure)
+static PyObject *take_ending(void)
 {
-    return PyBool_FromLong(ending.site == site && ending.how != Py_None);
-}
-
-static PyObject *take_ending(LoopSite *site, void *wants_result)
-{
-    if (ending.site != site)
-        Py_RETURN_FALSE;
     PyObject *how = ending.how;
     ending.site = NULL;
     ending.how = NULL;
-    Py_SETREF(how, wants_result ? PySequence_GetItem(how, 0) : Py_NewRef(Py_True));
     return how;
+}
+
+/* This is `if -site: return ~site`, which also raises a `StopIteration` from the loop's body. */
+static PyObject *has_returned(LoopSite *site)
+{
+    if (ending.site != site || ending.how == Py_None)
+        Py_RETURN_FALSE;
+    PyObject *how = take_ending();
+    if (!PyTuple_CheckExact(how)) {
+        blame(PyEval_GetFrame(), ending.instruction);
+        PyErr_Restore(Py_NewRef(Py_TYPE(how)), how, PyException_GetTraceback(how));
+        return NULL;
+    }
+    PyObject *result = PyTuple_GET_ITEM(how, 0);
+    Py_XSETREF(ending.result, result == Py_None ? NULL : Py_NewRef(result));
+    Py_DECREF(how);
+    Py_RETURN_TRUE;
+}
+
+/* This is that result. In `if not ~site`, it is True after a `break`, and otherwise None. */
+static PyObject *result_or_break(LoopSite *site)
+{
+    if (ending.site == site)
+        return comes_to(take_ending(), Py_None) ? Py_NewRef(Py_True) : Py_NewRef(Py_None);
+    PyObject *result = ending.result;
+    ending.result = NULL;
+    return result ? result : Py_NewRef(Py_None);
 }
 
 static PyObject *site_new(PyTypeObject *type, PyObject *args, PyObject *options)
@@ -160,7 +185,11 @@ static void site_dealloc(LoopSite *self)
 }
 
 static PyMappingMethods mapping = {.mp_subscript = (binaryfunc)watch};
-static PyNumberMethods number = {.nb_positive = (unaryfunc)goes_on};
+static PyNumberMethods number = {
+    .nb_positive = (unaryfunc)goes_on,
+    .nb_negative = (unaryfunc)has_returned,
+    .nb_invert = (unaryfunc)result_or_break,
+};
 static PyMemberDef members[] = {
     {"name", T_OBJECT, offsetof(LoopSite, name), READONLY, NULL},
     {"state", T_OBJECT, offsetof(LoopSite, state), 0, NULL},
@@ -170,12 +199,6 @@ static PyMemberDef members[] = {
     {"pace", T_DOUBLE, offsetof(LoopSite, pace), READONLY, NULL},
     {"ticks", T_PYSSIZET, offsetof(LoopSite, ticks), READONLY, NULL},
     {"threshold", T_DOUBLE, offsetof(LoopSite, threshold), 0, NULL},
-    {NULL},
-};
-static PyGetSetDef properties[] = {
-    {"has_returned", (getter)has_returned},
-    {"has_broken", (getter)take_ending},
-    {"result", (getter)take_ending, NULL, NULL, (void *)1},
     {NULL},
 };
 
@@ -189,5 +212,4 @@ PyTypeObject LoopSiteType = {
     .tp_as_mapping = &mapping,
     .tp_as_number = &number,
     .tp_members = members,
-    .tp_getset = properties,
 };

@@ -99,7 +99,7 @@ class Access:
         position = variable.starts[kind]
         for word_type in v.layout_of(kind):
             yield position, word_type
-            position += places.words_in(word_type)
+            position += v.words_in(word_type)
 
     def read(self, variable: Variable) -> Value:
         """Return a variable's value."""
@@ -116,7 +116,9 @@ class Access:
             words = (w.read_word(variable, *word) for word in self._words(variable, kind))
             cases[variable.tag_of(kind)] = v.value_from(kind, words, iter(variable.models[kind]))
         if not cases:
-            raise UnknownError(f"{shown(variable.name)} is no number or array in main memory")
+            raise UnknownError(
+                f"{shown(variable.name)} is no 64-bit number, or array in main memory"
+            )
         if len(kinds) == 1:
             return cases.popitem()[1]
         tag = w.read_word(variable, variable.tag_at, "i64")

@@ -11,13 +11,18 @@ from arrayproto.frontend.loops.compiler import values as v
 from arrayproto.frontend.loops.compiler.conversions import checked, converted
 from arrayproto.frontend.loops.compiler.kernels import Expression
 from arrayproto.frontend.loops.compiler.numpy_scalars import resolved
-from arrayproto.frontend.loops.compiler.routines import Routine, Trait, numpys_loop, own_loop
+from arrayproto.frontend.loops.compiler.routines import (
+    Routine,
+    Trait,
+    is_inline,
+    numpys_loop,
+    own_loop,
+)
 from arrayproto.frontend.loops.compiler.values import Array, Lazy, Number, Operand, Step, View
 from arrayproto.frontend.loops.compiler.writer import Writer
 from arrayproto.frontend.loops.types import MOST_AXES, ArrayType
 from arrayproto.jit.ir.ops import CAST, DType, traits
 from arrayproto.jit.render.cpu.language import Integer
-from arrayproto.jit.render.llvm import ops
 
 READ_ONLY, WRAPPER_FLAGS = 4, 3
 
@@ -156,7 +161,7 @@ def apply(w: Writer, ufunc: np.ufunc, args: Sequence[Operand], out: View | None 
     """
     *inputs, output = dtypes = resolved(ufunc, args, out and out.dtype)
     args = [as_dtype(w, x, dtype) for x, dtype in zip(args, inputs, strict=True)]
-    if ops.is_inline(ufunc, inputs, has_fma=False):
+    if is_inline(ufunc, inputs):
         return fused(w, ufunc, args, output.type)
     views = [in_cell(w, x) if isinstance(x, Number) else computed(w, x) for x in args]
     routine, ndim = numpys_loop(w, ufunc, dtypes, Trait(0)), max(x.ndim for x in views)

@@ -11,7 +11,7 @@ from arrayproto.frontend.loops.compiler.access import INITIAL, TagStore, resolve
 from arrayproto.frontend.loops.compiler.kernels import NUMBER_BYTES
 from arrayproto.frontend.loops.compiler.program import Program
 from arrayproto.frontend.loops.compiler.statements import Charge
-from arrayproto.frontend.loops.compiler.variables import Variable, words_in
+from arrayproto.frontend.loops.compiler.variables import Variable
 from arrayproto.frontend.loops.types import Type
 
 _WANTED_AT, _FUEL_AT = 1, 2  # These are words of a `Run`.
@@ -37,7 +37,7 @@ class Binding(NamedTuple):
 
 
 def _size(kind: Type) -> int:
-    return sum(map(words_in, v.layout_of(kind)))
+    return sum(map(v.words_in, v.layout_of(kind)))
 
 
 def _written_variables(program: Program) -> set[Variable]:

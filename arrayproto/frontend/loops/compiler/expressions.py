@@ -6,7 +6,14 @@ from functools import partial
 from typing import Any
 
 from arrayproto.common.errors import UnsupportedError
-from arrayproto.frontend.loops.compiler import arithmetic, choices, indexing, library, reductions
+from arrayproto.frontend.loops.compiler import (
+    arithmetic,
+    choices,
+    indexing,
+    library,
+    lists,
+    reductions,
+)
 from arrayproto.frontend.loops.compiler.access import Access
 from arrayproto.frontend.loops.compiler.conversions import (
     as_index,
@@ -32,7 +39,11 @@ from arrayproto.frontend.loops.types import NONE, PYTHON_NUMBERS, Constant, Inst
 def _truth(w: Writer, value: Value) -> Number:
     if isinstance(value, Number):
         return boolean(is_true(w, value))
-    if isinstance(value, Range) or getattr(value, "kind", None) in (tuple, list):
+    if (
+        isinstance(value, Range)
+        or lists.is_list(value)
+        or getattr(value, "kind", None) in (tuple, list)
+    ):
         return boolean(w.test("ne", indexing.length_of(w, value), 0))
     if isinstance(value, Constant) and (value is NONE or isinstance(value.value, str | None)):
         return boolean(bool(value.value))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from arrayproto.common.errors import UnsupportedError
-from arrayproto.frontend.loops.compiler import arrays, choices, views
+from arrayproto.frontend.loops.compiler import arrays, choices, lists, views
 from arrayproto.frontend.loops.compiler import values as v
 from arrayproto.frontend.loops.compiler.conversions import as_index
 from arrayproto.frontend.loops.compiler.routines import Trait, own_loop
@@ -235,6 +235,8 @@ def length_of(w: Writer, items: Value) -> Integer:
     """Return the length of a sequence."""
     if isinstance(items, Range):
         return items.length
+    if lists.is_list(items):
+        return lists.length_of(w, items)
     if isinstance(items, View | Lazy):
         return arrays.computed(w, items).shape[0]
     if not isinstance(items, Items) or items.kind not in (tuple, list):
@@ -244,6 +246,8 @@ def length_of(w: Writer, items: Value) -> Integer:
 
 def item_at(w: Writer, items: Any, position: Integer) -> Value:
     """Return an item of a sequence, at a position that is known to be in range."""
+    if lists.is_list(items):
+        return lists.item_at(w, items, position)
     if isinstance(items, Range):
         return v.whole(w.integer("add", items.start, w.integer("mul", position, items.step)))
     if isinstance(items, Items):
@@ -262,12 +266,17 @@ def subscript(w: Writer, container: Value, key: Value) -> Value:
             result = arrays.blank(array.kind, (Step.NEXT,))
             return arrays.call_on(w, "take_elements", [result, array, arrays.computed(w, key)])
         return read(w, locate(w, array, key))
-    length = length_of(w, container)
     if isinstance(container, Items) and isinstance(key, Items) and key.kind is slice:
         bounds: list[Any] = [None if bound is NONE else as_index(w, bound) for bound in key.items]
         if any(isinstance(bound, str) for bound in bounds) or bounds[2] == 0:
             raise UnsupportedError("a tuple is sliced at varying places")
         return container._replace(items=container.items[slice(*bounds)])
+    return item_at(w, container, position_in(w, container, key))
+
+
+def position_in(w: Writer, items: Value, key: Value) -> Integer:
+    """Return where an index is in a sequence, as counted from the start."""
+    length = length_of(w, items)
     position, fits = views.wrapped_index(w, key, length)
     w.require(fits, length != 0)
-    return item_at(w, container, position)
+    return position

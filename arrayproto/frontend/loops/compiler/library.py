@@ -15,11 +15,13 @@ from arrayproto.frontend.loops.compiler import (
     array_functions,
     arrays,
     builtin_functions,
+    draws,
     joining,
+    lists,
     makers,
 )
 from arrayproto.frontend.loops.compiler.builtin_functions import Handler
-from arrayproto.frontend.loops.compiler.values import Lazy, Number, Value, View, describe
+from arrayproto.frontend.loops.compiler.values import Held, Lazy, Number, Value, View, describe
 from arrayproto.frontend.loops.compiler.writer import Writer
 from arrayproto.frontend.loops.types import Constant
 from arrayproto.jit.ir.ops import is_numpys
@@ -35,10 +37,14 @@ _MAKERS = {
     id(function): handler for function, handler in (makers.FUNCTIONS | joining.MAKERS).items()
 }
 
+# Calls of methods with these names could not be repeated.
+EFFECT_NAMES = {*draws.METHODS, "append"}
+
 METHOD_NAMES = {
     *array_functions.METHODS,
     *array_functions.NUMBER_METHODS,
     *array_functions.UFUNC_METHODS,
+    *EFFECT_NAMES,
 }
 
 
@@ -52,11 +58,17 @@ def _is_ufunc(value: Any) -> bool:
     return type(value) is np.ufunc and is_numpys(value)
 
 
+def is_draw(value: object) -> bool:
+    """Tell whether an object is a function that draws a random number."""
+    return draws.is_draw(_behind_drop_in(value) or value)
+
+
 def is_compiled(value: object) -> bool:
     """Tell whether calls of an object compile, for some arguments."""
     return (
         id(value) in _FUNCTIONS
         or _is_ufunc(value)
+        or is_draw(value)
         or id(_behind_drop_in(value) or value) in _MAKERS
     )
 
@@ -73,6 +85,13 @@ def _handler_of(w: Writer, owner: Value, name: str | None) -> tuple[Handler | No
     function: Any = owner.value if isinstance(owner, Constant) else None
     if name and _is_ufunc(function) and name in array_functions.UFUNC_METHODS:
         return partial(array_functions.UFUNC_METHODS[name], function), []
+    if isinstance(owner, Held):
+        generator = types.generator_class(owner.type.kind)
+        method = getattr(generator, name, None) if name and name in draws.METHODS else None
+        appends = name == "append" and lists.is_list(owner)
+        return lists.append if appends else method and partial(draws.draw, method), [owner]
+    if is_draw(function) and not name:
+        return partial(draws.draw, _behind_drop_in(function) or function), []
     if name:
         tables = {Number: array_functions.NUMBER_METHODS, View: array_functions.METHODS}
         return tables.get(View if isinstance(owner, Lazy) else type(owner), {}).get(name), [owner]

@@ -12,7 +12,7 @@ import numpy as np
 from arrayproto.common.errors import UnsupportedError
 from arrayproto.frontend.loops.compiler import python_numbers as python
 from arrayproto.frontend.loops.compiler.conversions import checked, converted, widened
-from arrayproto.frontend.loops.compiler.routines import Routine, Trait, numpys_loop
+from arrayproto.frontend.loops.compiler.routines import Routine, Trait, is_inline, numpys_loop
 from arrayproto.frontend.loops.compiler.values import Number, Operand, register_type
 from arrayproto.frontend.loops.compiler.writer import Writer
 from arrayproto.jit.ir.ops import HALF, DType, loop_dtypes, traits
@@ -139,7 +139,7 @@ def apply(
     args[passed:] = [checked(w, x) for x in args[passed:]]
     if own and inputs[0] != HALF:
         result = own(w, *(x.register for x in args))
-    elif ops.is_inline(ufunc, inputs, has_fma=False):
+    elif is_inline(ufunc, inputs):
         result = ops.apply(w.scalars, ufunc, [x.register for x in args], output)
     elif ufunc is np.power and output.kind in "iu" and str(args[1].name) == "2":
         result = ops.apply(w.scalars, np.square, [args[0].register], output)

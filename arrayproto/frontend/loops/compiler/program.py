@@ -148,6 +148,8 @@ class Program:
             kinds = set(self._seen.get((node.key, position), ()))
             if isinstance(node, g.Start | g.Advance) and position == 1:
                 kinds = {int}
+            elif isinstance(node, g.End):
+                kinds = {Absent.UNBOUND}
             elif not kinds or Absent.OTHER in kinds:
                 present = self.variables.present_type(variable)
                 self._has_guessed |= present is Absent.UNBOUND and not kinds
@@ -176,10 +178,6 @@ class Program:
         own = (written for node, written in self.nodes.items() if node.loop is loop)
         on_arrays = sum(_ARRAY_COST * (x.cost + x.helpers) for x in own if x.helpers)
         return self.cost_of(loop) + on_arrays
-
-    def handed_in(self, loop: g.Loop) -> list[g.Node]:
-        """Return the nodes of a loop that are always left to the interpreter."""
-        return [x for x, written in self.nodes.items() if written.reason and x.number in loop.nodes]
 
     def resume_points(self) -> list[g.Node]:
         """Return the nodes at which the code can be entered."""

@@ -14,7 +14,7 @@ from arrayproto.frontend.loops.compiler.conversions import (
     is_within,
     literal,
 )
-from arrayproto.frontend.loops.compiler.values import Number, register_type, whole
+from arrayproto.frontend.loops.compiler.values import Held, Number, register_type, whole, words_of
 from arrayproto.frontend.loops.compiler.writer import CELL_BYTES, Condition, Writer
 from arrayproto.frontend.loops.types import KINDS
 from arrayproto.jit.ir.ops import DOUBLE
@@ -25,7 +25,7 @@ from arrayproto.jit.render.llvm.vectors import Vector
 RELATIONS = {getattr(operator, name): name for name in ("eq", "ne", "lt", "le", "gt", "ge")}
 
 _COMPLEX = np.dtype(complex)
-_MOST_ARGUMENTS = 6
+_MOST_ARGUMENTS, _OBJECT = 6, 0xFF
 _LARGEST_UNROLLED_POWER = 8
 
 
@@ -46,22 +46,22 @@ def dry_run(function: Callable[..., Any], *samples: object) -> Any:
     return result
 
 
-def in_cells(w: Writer, args: Sequence[Number]) -> str:
+def in_cells(w: Writer, args: Sequence[Number | Held]) -> str:
     """Store the arguments for a helper, and return the address for its result."""
     for position, x in enumerate(args):
-        w.put(w.pack(position * CELL_BYTES // 8), register_type(x.kind), x.name)
+        w.put(w.pack(position * CELL_BYTES // 8), *next(words_of(x)))
     return w.pack(len(args) * CELL_BYTES // 8)
 
 
-def call_function(w: Writer, function: Any, args: Sequence[Number], kind: type) -> Number:
+def call_function(w: Writer, function: Any, args: Sequence[Number | Held], kind: type) -> Number:
     """Call a function of Python's on boxed numbers. If it raises, it must have had no effect."""
     if len(args) > _MOST_ARGUMENTS:
         raise UnsupportedError("it has too many arguments")
-    kinds = sum(KINDS[each] << 8 * at for at, each in enumerate([*(x.kind for x in args), kind]))
-    address = w.link(id(function), id(function), function)
-    result = in_cells(w, args)
+    codes = [*(KINDS[x.kind] if isinstance(x, Number) else _OBJECT for x in args), KINDS[kind]]
+    kinds = sum(code << 8 * at for at, code in enumerate(codes))
+    address, result = w.link(id(function), id(function), function), in_cells(w, args)
     words = ("ptr", address), ("ptr", w.pack(0)), ("i64", len(args)), ("i64", kinds)
-    w.attempt("call_function", *words)
+    w.attempt("call_function", ("ptr", "%run"), *words)
     return Number(kind, w.get(result, register_type(kind)))
 
 

@@ -8,12 +8,11 @@ from arrayproto.common.errors import UnsupportedError
 from arrayproto.frontend.loops.compiler import arithmetic, arrays, views
 from arrayproto.frontend.loops.compiler import values as v
 from arrayproto.frontend.loops.compiler.conversions import as_index, checked, converted, literal
-from arrayproto.frontend.loops.compiler.routines import Trait, numpys_loop
+from arrayproto.frontend.loops.compiler.routines import Trait, is_inline, numpys_loop
 from arrayproto.frontend.loops.compiler.values import Array, Items, Lazy, Number, Step, Value, View
 from arrayproto.frontend.loops.compiler.writer import Writer
 from arrayproto.frontend.loops.types import NONE
 from arrayproto.jit.ir.ops import HALF, IDENTITIES, is_float_sum
-from arrayproto.jit.render.llvm import ops
 
 FALSE = Number(bool, "0", False)
 
@@ -61,7 +60,7 @@ def reduce(w: Writer, ufunc: np.ufunc, x: Array, axes: list[int], keepdims: bool
     found = Trait.PAIRWISE if is_float_sum(ufunc, dtype) else Trait(0)
     found |= Trait.NEEDS_ELEMENTS if ufunc.identity is None else 0
     # Along outer axes NumPy goes one row at a time, which a kernel can do on its way.
-    if Step.NEXT in steps and isinstance(terms, Lazy) and ops.is_inline(ufunc, [dtype] * 2, False):
+    if Step.NEXT in steps and isinstance(terms, Lazy) and is_inline(ufunc, [dtype] * 2):
         routine, inputs = arrays.kernel_for(w, terms, steps, ufunc)
         routine = routine._replace(traits=routine.traits | found)
     else:

@@ -1,5 +1,6 @@
 """What a helper runs on the elements of arrays: a kernel, or a loop of NumPy's or of ours."""
 
+from collections.abc import Sequence
 from enum import IntFlag
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 from arrayproto.frontend.loops.compiler.values import Word
 from arrayproto.frontend.loops.compiler.writer import Writer
 from arrayproto.jit.ir.ops import DType, traits
+from arrayproto.jit.render.llvm import ops
 from arrayproto.runtime.cpu.ufunc_loops import inner_loop
 
 
@@ -40,6 +42,12 @@ class Routine(NamedTuple):
             w.put(w.offset("%routine", position, 8), "ptr", pointer)
         w.put(w.offset("%routine", 3, 8), "i64", int(self.traits) | inputs << 16 | self.cost << 24)
         return "ptr", "%routine"
+
+
+def is_inline(ufunc: np.ufunc, inputs: Sequence[DType]) -> bool:
+    """Tell whether a ufunc has instructions of our own, which always give NumPy's bits."""
+    # Which of two zeros these return depends on NumPy's build.
+    return ops.is_inline(ufunc, inputs, has_fma=False) and ufunc not in (np.fmin, np.fmax)
 
 
 def numpys_loop(w: Writer, ufunc: np.ufunc, dtypes: tuple[DType, ...], extra: Trait) -> Routine:

@@ -6,7 +6,7 @@ from typing import Any
 from arrayproto.common.errors import UnsupportedError
 from arrayproto.frontend.loops.compiler import choices, indexing, views
 from arrayproto.frontend.loops.compiler.conversions import as_index, is_within
-from arrayproto.frontend.loops.compiler.values import Items, Range, Value, whole
+from arrayproto.frontend.loops.compiler.values import Held, Items, Range, Value, whole
 from arrayproto.frontend.loops.compiler.writer import Writer
 from arrayproto.frontend.loops.iteration import ENDLESS
 from arrayproto.frontend.loops.types import LARGEST_BOUND, NONE, Constant, constant
@@ -50,12 +50,15 @@ def new_zip(w: Writer, first: Value, /, *others: Value) -> Value:
 
 def new_enumerate(w: Writer, iterable: Value, start: Value = whole(0)) -> Value:  # noqa: B008
     """Return ``enumerate(...)``."""
+    w.require(w.test("slt", as_index(w, start), ENDLESS // 2))
     return new_zip(w, new_range(w, start, whole(ENDLESS)), iterable)
 
 
 def new_reversed(w: Writer, sequence: Value, /) -> Value:
     """Return ``reversed(...)``."""
     sequence = choices.finished(w, sequence)
+    if isinstance(sequence, Held):
+        raise UnsupportedError("a list is reversed")
     length = indexing.length_of(w, sequence)
     if isinstance(sequence, Range):
         last = indexing.item_at(w, sequence, w.integer("sub", length, 1))

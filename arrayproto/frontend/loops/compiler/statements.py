@@ -6,7 +6,14 @@ from typing import Any, NamedTuple
 
 from arrayproto.common.errors import UnsupportedError
 from arrayproto.frontend.loops import graph as g
-from arrayproto.frontend.loops.compiler import arithmetic, arrays, choices, indexing, sequences
+from arrayproto.frontend.loops.compiler import (
+    arithmetic,
+    arrays,
+    choices,
+    indexing,
+    lists,
+    sequences,
+)
 from arrayproto.frontend.loops.compiler import values as v
 from arrayproto.frontend.loops.compiler import variables as places
 from arrayproto.frontend.loops.compiler.access import Environment
@@ -53,6 +60,8 @@ def _place_in(w: Writer, array: Value, key: Value) -> indexing.Place:
 
 
 def _set_item(w: Writer, value: Value, array: Value, key: Value) -> Value:
+    if lists.is_list(array):
+        return lists.set_item(w, array, indexing.position_in(w, array, key), value)
     indexing.write(w, _place_in(w, array, key), value)
     return NONE
 
@@ -124,6 +133,9 @@ class Statements(Expressions):
             return
 
         def update_item(w: Writer, array: Value, key: Value, operand: Value) -> Value:
+            if lists.is_list(array):
+                new = _in_place(w, tree.op, indexing.subscript(w, array, key), operand)
+                return _set_item(w, new, array, key)
             place = _place_in(w, array, key)
             new = _in_place(w, tree.op, indexing.read(w, place), operand)
             # Picked elements are a copy, so updating that has had no effect yet.
@@ -184,9 +196,14 @@ class Statements(Expressions):
         if node.ended is None or node.ended.outer is None:
             self.w.leave()
             return []
+        for name in node.assigned:
+            items = self.access.read(self.access.named(self.scope, name))
+            cases = items.cases.values() if isinstance(items, v.Either) else [items]
+            if any(isinstance(case, Instance) for case in cases):
+                raise UnsupportedError("it closes an iterator")  # That can run the user's code.
         if node.scope.call is None and not node.ended.turns:
             self.w.require(self.w.test("ne", "%root", node.ended.top.number))
-        return self._go(node.next)
+        return self.leave(node)
 
     def enter(self, node: g.Enter) -> Edges:
         """Write the passing of arguments, after making sure of which function is called."""
@@ -213,8 +230,8 @@ class Statements(Expressions):
         self._write_all(variables, [function, *(values[at] for at in node.parameters.values())])
         return self._go(node.next)
 
-    def leave(self, node: g.Leave) -> Edges:
-        """Write the end of an inlined call."""
+    def leave(self, node: g.Leave | g.End) -> Edges:
+        """Write the end of an inlined call or of a loop, which unbinds some variables."""
         for name in node.assigned:
             self.access.unbind(self.access.named(self.scope, name))
         return self._go(node.next)

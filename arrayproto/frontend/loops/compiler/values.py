@@ -11,6 +11,7 @@ from arrayproto.frontend.loops.types import (
     PYTHON_NUMBERS,
     ArrayType,
     Constant,
+    HeldType,
     Instance,
     RangeType,
     SequenceType,
@@ -135,6 +136,13 @@ class Range(NamedTuple):
     length: Integer
 
 
+class Held(NamedTuple):
+    """A list or a random generator."""
+
+    type: HeldType
+    pointer: str
+
+
 class Either(NamedTuple):
     """A value whose type is known only when the code runs. `cases` has one for each `tag`."""
 
@@ -144,7 +152,7 @@ class Either(NamedTuple):
 
 Array = View | Lazy
 Operand = Number | View | Lazy
-Value = Number | View | Lazy | Items | Range | Constant | Instance | Either
+Value = Number | View | Lazy | Items | Range | Constant | Instance | Held | Either
 
 Word = tuple[str, Integer]  # A type of LLVM's, and a value.
 
@@ -155,6 +163,8 @@ def describe(value: Value) -> str:
         return f"a {value.ndim}-d array of {value.dtype}"
     if isinstance(value, Constant):
         return str(getattr(value.value, "__name__", type(value.value).__name__))
+    if isinstance(value, Held):
+        return value.type.kind.__name__
     names = {Range: "range", Instance: "an object", Either: "several types"}
     return names.get(type(value)) or value.kind.__name__  # type: ignore[union-attr]
 
@@ -176,17 +186,19 @@ def type_of_value(value: Value) -> Type:
             return SequenceType(kind, tuple(map(type_of_value, items)))
         case Range(step=step):
             return RangeType(step if step in (1, -1) else 0)
+        case Held():
+            return value.type
         case Constant() | Instance():
             return value
     raise UnsupportedError(f"{describe(value)} is kept")
 
 
-def parts_of(value: Value) -> Iterator[Number | View | Range]:
+def parts_of(value: Value) -> Iterator[Number | View | Range | Held]:
     """Yield those parts of a value that take memory."""
     if isinstance(value, Items):
         for item in value.items:
             yield from parts_of(item)
-    elif isinstance(value, Number | View | Range):
+    elif isinstance(value, Number | View | Range | Held):
         yield value
 
 
@@ -195,6 +207,8 @@ def words_of(value: Value) -> Iterator[Word]:
     for part in parts_of(value):
         if isinstance(part, Number):
             yield register_type(part.kind), part.name
+        elif isinstance(part, Held):
+            yield "ptr", part.pointer
         elif isinstance(part, Range):
             yield from (("i64", word) for word in part)
         else:
@@ -211,6 +225,8 @@ def layout_of(kind: Type) -> list[str]:
             return [register_type(kind)]
         case ArrayType():
             return ["i64", "ptr", *["i64"] * (1 + 2 * kind.ndim)]
+        case HeldType():
+            return ["ptr"]
         case SequenceType():
             return [word for item in kind.items for word in layout_of(item)]
     return ["i64"] * 4 * isinstance(kind, RangeType)
@@ -229,6 +245,8 @@ def value_from(kind: Type, words: Iterator[Any], models: Iterator[View]) -> Valu
             )
         case SequenceType(container, items):
             return Items(container, tuple(value_from(item, words, models) for item in items))
+        case HeldType():
+            return Held(kind, next(words))
         case RangeType(known_step):
             start, stop, step, length = (next(words) for _ in range(4))
             return Range(start, stop, known_step or step, length)
@@ -238,3 +256,8 @@ def value_from(kind: Type, words: Iterator[Any], models: Iterator[View]) -> Valu
 def arrays_in(value: Value) -> list[View]:
     """Return the arrays inside a value."""
     return [part for part in parts_of(value) if isinstance(part, View)]
+
+
+def words_in(word_type: str) -> int:
+    """Return how many words of the frame one of LLVM's types takes."""
+    return 2 if word_type == "<2 x double>" else 1

@@ -38,11 +38,6 @@ class Place(IntEnum):
     DERIVED_FROM = 4  # The key is a function, which returns NotImplemented if there is no value.
 
 
-def words_in(word_type: str) -> int:
-    """Return how many words of the frame one of LLVM's types takes."""
-    return 2 if word_type == "<2 x double>" else 1
-
-
 class Variable:
     """A local or global variable, an attribute, or something that code must check.
 
@@ -159,7 +154,7 @@ class Variables:
             raise UnsupportedError(f"`{variable.name}` has too many types")
         if models is None:
             models = _models(kind, next(iter(self.fetch(variable)), None))
-        variable.starts[kind] = self._take_words(sum(map(words_in, v.layout_of(kind))))
+        variable.starts[kind] = self._take_words(sum(map(v.words_in, v.layout_of(kind))))
         variable.models[kind] = [model._replace(origins=frozenset([variable])) for model in models]
 
 
