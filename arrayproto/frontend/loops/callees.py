@@ -14,6 +14,7 @@ import numpy as np
 from arrayproto.common.objects import is_a
 from arrayproto.frontend.loops import syntax
 from arrayproto.frontend.loops.compiler import library
+from arrayproto.frontend.loops.types import generator_class
 
 UNKNOWN: Any = object()
 
@@ -132,7 +133,8 @@ class Callees:
     def _is_compiled(self, call: ast.Call) -> bool:
         is_method = getattr(call.func, "attr", None) in library.METHOD_NAMES
         if is_method and not is_a(self.value_of(call.func.value), ModuleType):  # type: ignore[attr-defined]
-            return not is_a(self.value_of(call.func), MethodType)
+            method: Any = self.value_of(call.func)
+            return not is_a(method, MethodType) or bool(generator_class(type(method.__self__)))
         return library.is_compiled(self.value_of(call.func))
 
     def inlining(self, call: ast.Call) -> Inlining | None:

@@ -144,7 +144,7 @@ class Version:
             graph.root.end.number: cells[graph.root.result],
         }
         cursor = tuple(cells[name] for name in (loop.sequences, loop.position) if name)
-        cost = 20 + graph.cell_count + len(self._image.bindings)
+        cost = 40 + graph.cell_count + 2 * len(self._image.bindings)
         return Shortcut(
             image=self._image,
             entry=self._entry(loop.top, loop),

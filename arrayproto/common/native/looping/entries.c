@@ -8,6 +8,8 @@ enum { IMAGE, ENTRY, ADDRESS, LOCALS, CELL_COUNT, CURSOR, ENDINGS, COST, DEVICE 
 /* A variable often has another type in the first iteration, as a sum that starts from 0 does. */
 #define MOST_MISSES 2
 
+#define DECODING_COST 120 /* Python takes so much fuel to see what a `zip` runs over. */
+
 static int is_unset(PyObject *variable)
 {
     PyObject *value;
@@ -42,6 +44,7 @@ static PyObject *cell_at(PyObject *cells, PyObject *number)
 
 static int set_cursor(Watcher *watcher, PyObject *cells, PyObject *numbers)
 {
+    watcher->site->balance -= watcher->sequences ? 0 : DECODING_COST;
     if (watcher->sequences == NULL &&
         !(watcher->sequences = PyObject_CallFunction(linked.sequences_of, "[O]ni",
                                                      watcher->iterator, watcher->position, 1)))

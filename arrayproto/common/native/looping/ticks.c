@@ -115,7 +115,10 @@ static PyObject *watch(LoopSite *site, PyObject *iterable)
     }
     watcher->site = (LoopSite *)Py_NewRef(site);
     watcher->iterator = iterator;
-    if (PyRange_Check(iterable) || PyArray_CheckExact(iterable))
+    bool is_tuple = PyTuple_CheckExact(iterable) && PyTuple_GET_SIZE(iterable) &&
+                    PyTuple_GET_ITEM(iterable, 0) != (PyObject *)&PyZip_Type;
+    if (PyRange_Check(iterable) || PyList_CheckExact(iterable) || is_tuple ||
+        PyArray_CheckExact(iterable) || (is_ours(iterable) && Py_IS_TYPE(iterator, IteratorType)))
         watcher->sequences = Py_NewRef(iterable);
     return (PyObject *)watcher;
 }

@@ -123,7 +123,7 @@ def apply(
     w: Writer, ufunc: np.ufunc, args: Sequence[Number], sample: Any, is_operator: bool
 ) -> Number:
     """Apply a ufunc or its operator to numbers. The result is of the class of `sample`."""
-    kind = type(sample)
+    kind, w.has_scalars = type(sample), True
     if ufunc in RELATIONS and all(x.dtype.kind in "biu" for x in args):
         return _compare_integers(w, RELATIONS[ufunc], *args)
     *inputs, output = dtypes = resolved(ufunc, args)

@@ -23,7 +23,9 @@ from arrayproto.frontend.loops.types import Absent, Instance, Type
 Observations = dict[tuple[object, int], set[Type]]
 
 _MOST_PASSES = 30
-_ARRAY_COST = 10  # An operation on an array costs the interpreter so many on numbers.
+
+# What the interpreter takes for an operation on its own numbers, on NumPy's, and on an array.
+_PYTHON_COST, _NUMPY_COST, _ARRAY_COST = 0.5, 1.5, 10
 _OPERATIONS = ast.BinOp, ast.UnaryOp, ast.Compare, ast.Subscript, ast.Call, ast.AugAssign
 
 
@@ -34,7 +36,7 @@ class Written(NamedTuple):
     ----------
     reason : str or None
         Why the interpreter always runs it, if it does.
-    cost : int
+    cost : float
         About how many operations of the interpreter's it stands for.
     helpers : int
         How many helpers it calls, which count their own cost.
@@ -46,7 +48,7 @@ class Written(NamedTuple):
     reads: Environment
     edges: Edges
     reason: str | None
-    cost: int
+    cost: float
     helpers: int
     written: set[Variable]
 
@@ -138,7 +140,8 @@ class Program:
         parts = (
             syntax.walk([node.tree]) if isinstance(node, g.Statement | g.Branch | g.Start) else ()
         )
-        cost = 1 + sum(isinstance(part, _OPERATIONS) for part in parts)
+        cost = 1.0 + sum(isinstance(part, _OPERATIONS) for part in parts)
+        cost *= _NUMPY_COST if w.has_read or w.has_scalars else _PYTHON_COST
         return Written(lines, access.reads, edges, None, cost, w.attempts, w.written)
 
     def _results(self, node: g.Node, access: Access) -> Iterator[tuple[Variable, frozenset[Type]]]:

@@ -104,8 +104,9 @@ class Writer(LlvmBuilder):
         The variable and the type of each word in the frame that it uses.
     attempts : int
         How many helpers the present node calls.
-    has_effect, has_read, allocates : bool
-        Whether the present node has changed anything, read any array, or made one.
+    has_effect, has_read, allocates, has_scalars : bool
+        Whether the present node has changed anything, read an array, made one, or operated on
+        NumPy's scalars.
     written : set
         The variables into whose arrays it stores.
     device : str or None
@@ -128,7 +129,7 @@ class Writer(LlvmBuilder):
         """Start on a node, and return the list that gets its lines."""
         self._exit, self._lines = f"%exit{node}", []
         self._known: dict[str, str] = {}
-        self.has_effect = self.has_read = self.allocates = False
+        self.has_effect = self.has_read = self.allocates = self.has_scalars = False
         self.written: set[Any] = set()
         self.attempts = 0
         return self._lines
