@@ -35,7 +35,8 @@ test-sanitized: test-tools
 	cd $(SANITIZED) && PYTHONPATH=. PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0 \
 		LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
 		$(abspath $(BIN))/python -m pytest -q --capture=sys --require native tests/core/test_native*.py \
-		tests/core/test_threads.py tests/frontend/test_boundary.py tests/frontend/test_accelerate*.py
+		tests/core/test_threads.py tests/frontend/test_boundary.py tests/frontend/test_accelerate*.py \
+		tests/frontend/loops
 
 coverage: test-tools
 	$(BIN)/python -m pytest -q -n auto --dist worksteal --cov
@@ -52,6 +53,7 @@ bench: $(VENV)/has-bench $(VENV)/has-distributed $(HAS_CUDA)
 	$(BIN)/python -m benchmarks.frontend.scripts
 	$(BIN)/python -m benchmarks.frontend.startup
 	$(BIN)/python -m benchmarks.frontend.calls
+	$(BIN)/python -m benchmarks.frontend.loops
 	$(BIN)/python -m benchmarks.backends.distributed
 	$(BIN)/python -m benchmarks.backends.mixed_precision
 	$(BIN)/python -m benchmarks.autodiff.gradients

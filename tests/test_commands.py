@@ -111,6 +111,8 @@ def test_the_benchmark_of_published_programs(tmp_path):
     done = run(*command, tmp_path, "--only", "double", cwd=ROOT)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "1 of 1 are right" in done.stdout
+    done = run(*command, tmp_path, "--only", "double", "--accelerate", cwd=ROOT)
+    assert "1 of 1 are right" in done.stdout
     done = run(*command, tmp_path, "--only", "noise", cwd=ROOT)
     assert done.returncode == 1
     assert "| noise | FAILED: AssertionError: relative error" in done.stdout

@@ -1,8 +1,9 @@
 """Time the unchanged programs of NPBench and pyhpc-benchmarks, on NumPy and on arrayproto.
 
 Each program has a process of its own, in which its `np` is `arrayproto.numpy` and its arrays are
-wrapped. A call is timed until its results and changed arguments are computed, and is then checked
-against NumPy's. After the first call the two sides alternate, and the best times are compared.
+wrapped, or with --accelerate, in which it is decorated and given ndarrays. A call is timed until
+its results and changed arguments are computed, and is then checked against NumPy's. After the first
+call the two sides alternate, and the best times are compared.
 """
 
 import argparse
@@ -83,7 +84,7 @@ def check(expected, actual, tolerances):
         raise AssertionError(f"relative error {error:.1e}")
 
 
-def measure(function, arguments, outputs, device, tolerances):
+def measure(function, arguments, outputs, device, tolerances, accelerates):
     """Return the seconds of NumPy's best call, of our first, and of our best later one."""
     arrays = {i: a for i, a in enumerate(arguments) if isinstance(a, np.ndarray)}
 
@@ -99,14 +100,23 @@ def measure(function, arguments, outputs, device, tolerances):
         results = [np.asarray(value) for value in leaves(function(*held))]
         return time.perf_counter() - start, results, held
 
-    def ours():
+    def decorated():
+        held = fresh()
+        start = time.perf_counter()
+        results = leaves(accelerated(*held))
+        return time.perf_counter() - start, results, held
+
+    def wrapped():
         held = fresh(lambda array: ap.wrap(array, device=device))
         ap.evaluate(*(held[i] for i in arrays))
         with mock.patch.dict(function.__globals__, np=dropin), ap.config(device=device):
             start = time.perf_counter()
             results = leaves(function(*held))
             ap.evaluate(*results, *(held[i] for i in changed))
-            seconds = time.perf_counter() - start
+            return time.perf_counter() - start, results, held
+
+    def ours():
+        seconds, results, held = decorated() if accelerates else wrapped()
         for want, got in zip(expected, outcome(results, held), strict=True):
             check(want, got, tolerances)
         return seconds
@@ -116,6 +126,7 @@ def measure(function, arguments, outputs, device, tolerances):
     # Some programs change arguments that they do not declare, and some rewrite the same values.
     same = [i for i in arrays if np.array_equal(arrays[i], after[i], equal_nan=True)]
     changed = [i for i in arrays if i in outputs or i not in same]
+    accelerated = accelerates and ap.accelerate(function, device=device)
     first, plain, warm = ours(), math.inf, math.inf
     deadline = time.perf_counter() + SECONDS_OF_ROUNDS
     for _ in range(ROUNDS):
@@ -166,6 +177,7 @@ def main():
     parser.add_argument("--preset", choices=CELLS, default="S")
     parser.add_argument("--only", default="*", metavar="PATTERN", help="such as 'jacobi*,gemm'")
     parser.add_argument("--device", default="auto")
+    parser.add_argument("--accelerate", action="store_true", help="use the decorator instead")
     parser.add_argument("--timeout", type=float, default=120, help="seconds for each program")
     parser.add_argument("--child", help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -178,7 +190,7 @@ def main():
         is_loose = options.preset != "S" and name in ILL_CONDITIONED
         tolerances = TOLERANCES | ({64: ILL_CONDITIONED[name]} if is_loose else {})
         program = load(programs[name], options.preset)
-        print(json.dumps(measure(*program, options.device, tolerances)))
+        print(json.dumps(measure(*program, options.device, tolerances, options.accelerate)))
         return
     names = [name for name in programs if any(fnmatch(name, p) for p in options.only.split(","))]
     if not names:

@@ -1,4 +1,4 @@
-"""Time the three plain scripts as whole processes, under `python` and under `arrayproto run`."""
+"""Time the four plain scripts as whole processes, under `python` and under `arrayproto run`."""
 
 import argparse
 import statistics
@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
-SCRIPTS = "shallow_water.py", "option_pricing.py", "kmeans.py"
+SCRIPTS = "shallow_water.py", "option_pricing.py", "kmeans.py", "molecules.py"
 
 
 def seconds_and_output(command):

@@ -6,6 +6,7 @@ import sys
 import threading
 import warnings
 import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -311,4 +312,11 @@ def test_plain_arithmetic_is_compiled_with_no_arrays(tmp_path):
     write_files(tmp_path, {"main.py": source})
     ours = run_arrayproto("run", "--log", "main.py", cwd=tmp_path)
     assert ours.stdout == run_interpreter("main.py", cwd=tmp_path).stdout
+    assert "compiled loop" in ours.stderr
+
+
+def test_the_example_prints_what_python_does():
+    command = Path(__file__).parents[3] / "examples/molecules.py", "--rows", "6", "--steps", "300"
+    ours = run_arrayproto("run", "--log", *command)
+    assert ours.stdout == run_interpreter(*command).stdout != ""
     assert "compiled loop" in ours.stderr
