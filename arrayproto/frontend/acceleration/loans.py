@@ -93,8 +93,12 @@ class Loan:
         return lent
 
     def _are_simple(self, values: Any) -> bool:
-        is_large = self._prototype._needs_storage
-        return all(type(x) in LEAVES or (type(x) is np.ndarray and not is_large(x)) for x in values)
+        for x in values:  # A generator would take a good part of a short call's time.
+            if type(x) not in LEAVES and (
+                type(x) is not np.ndarray or self._prototype._needs_storage(x)
+            ):
+                return False
+        return True
 
     def _has_simple_variables(self) -> bool:
         return not self.variables.places or self._are_simple(self.variables.values())
@@ -149,9 +153,13 @@ class Loan:
 
         `convert_other` sees whatever the result holds besides wrappers.
         """
-        is_simple = type(result) in LEAVES or is_a(result, Handle)
-        is_simple |= type(result) is np.ndarray and not result.dtype.hasobject
+        kind = type(result)
+        is_wrapped = issubclass(kind, Handle)
+        is_numeric = kind is np.ndarray and not cast("NDArray[Any]", result).dtype.hasobject
+        is_simple = kind in LEAVES or is_wrapped or is_numeric
         if is_simple and self._survey is _NO_SURVEY and self._has_simple_variables():
+            if not is_wrapped:
+                return result
             originals = [plain for plain, wrapper in self.wrappers.values() if wrapper is result]
             return originals[0] if originals else self._unwrap(result)
         try:

@@ -30,9 +30,10 @@ _LAZY = GeneratorType, CoroutineType, AsyncGeneratorType, map, zip, filter, enum
 _VAIN_SECONDS, _VAIN_SHARE = 0.1, 0.02
 
 
-def _census() -> tuple[int, int]:
-    """Return how many arrays accelerated calls have made, and how many of those are alive."""
-    return compiled.native.census() if compiled.IS_ON else (0, 0)
+# This returns how many arrays accelerated calls have made, and how many of those are alive.
+_census: Callable[[], tuple[int, int]] = (
+    compiled.native.census if compiled.IS_ON else lambda: (0, 0)
+)
 
 
 def _progress() -> int:
@@ -71,7 +72,8 @@ class Step:
     def __init__(self, accelerated: Accelerated, loan: Loan, is_resumed: bool) -> None:
         self._accelerated, self._loan, self._is_resumed = accelerated, loan, is_resumed
         self._is_nested = DEVICE.get() is not None or WHOLE_PROGRAM in OPENERS
-        self._changes, (self._made, self._alive) = _progress(), _census()
+        self._changes = 0 if accelerated.is_checked else _progress()
+        self._made, self._alive = _census()
         self._is_lazy = False
         self.lent: tuple[object, ...] = ()
         self.outcome: list[Any] = [None]

@@ -98,6 +98,8 @@ class VariablesFinder:
 
     def __call__(self, objects: list[object], must_be_current: bool = True) -> Variables:
         """Return them. They are remembered, unless a callback brings variables of its own."""
+        if not (objects or must_be_current) and frozenset() in self._by_classes:
+            return self._by_classes[frozenset()]
         classes = frozenset(each if is_a(each, type) else type(each) for each in objects)
         if callbacks := [each for each in objects if callable(each) and any(functions_in(each))]:
             return _variables_of([self._function, *callbacks], classes)

@@ -16,10 +16,16 @@ from arrayproto.runtime.cpu.llvm import Code, Effort
 
 
 @lru_cache(maxsize=1024)
-def _kernel(text: str, use_cache: bool, is_full: bool) -> Code:
-    return llvm.toolchain().load(
-        text, use_cache, (), Effort.AS_WRITTEN if is_full else Effort.LEAST
-    )
+def _kernel(text: str, use_cache: bool) -> Code:
+    return llvm.toolchain().load(text, use_cache)
+
+
+def _as_one_module(text: str, kernels: dict[str, str]) -> str:
+    """Join a module and its kernels, which saves the fixed cost of each."""
+    definitions = (kernel.replace("@kernel(", f"@{name}(") for name, kernel in kernels.items())
+    lines = "\n".join([text, *definitions]).split("\n")
+    declarations = dict.fromkeys(x for x in lines if x.startswith("declare") and "@sweep" not in x)
+    return "\n".join([*declarations, *(x for x in lines if not x.startswith("declare"))])
 
 
 class MachineCode:
@@ -53,14 +59,14 @@ class MachineCode:
         toolchain = llvm.toolchain()
         if self._use_cache and toolchain.is_cached(self._text, Effort.FULL):
             effort, self._is_full = Effort.FULL, True
-        kernels = {
-            name: _kernel(text, self._use_cache, self._is_full)
-            for name, text in self._kernels.items()
-        }
-        self._codes += kernels.values()
         helpers = compiled.native.loop_helpers().items()
         imports = [(f"ap_{name}", at) for name, at in helpers if f"@ap_{name}(" in self._text]
-        imports += ((name, code.address) for name, code in kernels.items())
+        if effort is Effort.LEAST:
+            text = _as_one_module(self._text, self._kernels)
+            return toolchain.load(text, self._use_cache, imports, effort)
+        for name, text in self._kernels.items():
+            self._codes.append(kernel := _kernel(text, self._use_cache))
+            imports.append((name, kernel.address))
         return toolchain.load(self._text, self._use_cache, imports, effort)
 
     @property

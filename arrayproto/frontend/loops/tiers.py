@@ -17,6 +17,7 @@ from typing import Any
 
 from arrayproto.common import compiled, hooks, limits
 from arrayproto.common.errors import UnsupportedError, is_from_the_library, warn_user
+from arrayproto.common.settings import setting
 from arrayproto.frontend.loops import accounts, syntax
 from arrayproto.frontend.loops.accounts import Account, Cause, Lessons
 from arrayproto.frontend.loops.activation import Activation
@@ -25,8 +26,7 @@ from arrayproto.frontend.loops.graph import Position, RefusedError
 from arrayproto.frontend.loops.sites import HotLoops, LoopSite
 from arrayproto.frontend.loops.versions import Outcome, Version
 from arrayproto.jit.ir.nodes import METER
-from arrayproto.runtime.cpu import llvm
-from arrayproto.runtime.cpu.compiler import aside
+from arrayproto.runtime.cpu.threads import driver
 
 _MOST_VERSIONS = 8
 _SECONDS_BETWEEN_LOOKS = 3e-4
@@ -47,9 +47,9 @@ class Nest:
 
 @cache
 def load_llvm() -> None:
-    """Set up LLVM, if it is there."""
+    """Set up LLVM, if it is there, with the driver that any kernel needs."""
     with suppress(UnsupportedError):
-        aside(llvm.toolchain)
+        driver(setting("use_cache"))
 
 
 @contextmanager

@@ -118,7 +118,7 @@ Word list_append(Run *run, PyObject *list, PyObject *type, const Word *words);
 /* places.c */
 
 /* This is `Place`. */
-enum { IN_CELL, IN_NAMESPACE, IN_ATTRIBUTE, NAMESPACE_OF, DERIVED_FROM };
+enum { IN_CELL, IN_NAMESPACE, IN_ATTRIBUTE, NAMESPACE_OF, OF_FUNCTION, DERIVED_FROM };
 
 PyObject *fetch(int place, PyObject *parent, PyObject *key, bool is_assigned);
 int assign(int place, PyObject *parent, PyObject *key, PyObject *value);

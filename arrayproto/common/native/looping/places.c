@@ -57,6 +57,8 @@ PyObject *fetch(int place, PyObject *parent, PyObject *key, bool is_assigned)
         if (PyModule_CheckExact(parent))
             return Py_NewRef(PyModule_GetDict(parent));
         return PyFunction_Check(parent) ? Py_NewRef(PyFunction_GET_GLOBALS(parent)) : MISS;
+    case OF_FUNCTION:
+        return PyFunction_Check(parent) ? PyObject_GetAttr(parent, key) : MISS;
     case DERIVED_FROM:
         value = PyObject_CallOneArg(key, parent);
         if (value == Py_NotImplemented)

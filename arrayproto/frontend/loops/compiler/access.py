@@ -86,6 +86,10 @@ class Access:
         """Return the variable for what a function finds in an object."""
         return self._variables.find(name, Place.DERIVED_FROM, owner, getter)
 
+    def of_function(self, function: Instance, name: str) -> Value:
+        """Read one of a function's own attributes."""
+        return self.read(self._variables.find(name, Place.OF_FUNCTION, function, name))
+
     def _namespace_of(self, owner: Instance) -> Instance:
         return self.instance(self._variables.find("globals", Place.NAMESPACE_OF, owner, None))
 

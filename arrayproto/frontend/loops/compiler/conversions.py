@@ -18,6 +18,7 @@ from arrayproto.jit.render.llvm.casts import cast
 from arrayproto.jit.render.llvm.vectors import Vector
 
 _EXACT_IN_DOUBLE = 2**53
+_ONLY_ASKS = "cold willreturn memory(argmem: read, inaccessiblemem: readwrite)"
 
 
 def literal(w: Writer, value: Any) -> Number:
@@ -50,7 +51,7 @@ def checked(w: Writer, x: Number) -> Number:
     with w.unless(s.is_finite(wide).name):
         parts = s.parts(wide) if wide.dtype.kind == "c" else (wide, wide)
         real, imaginary = (("double", cast(s, part, DOUBLE).name) for part in parts)
-        reported = w.call("is_reported", "i64", ("ptr", "%run"), real, imaginary, traits="cold")
+        reported = w.call("is_reported", "i64", ("ptr", "%run"), real, imaginary, traits=_ONLY_ASKS)
         w.require(w.test("eq", reported, 0))
     return x._replace(is_unchecked=False)
 

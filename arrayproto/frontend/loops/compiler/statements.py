@@ -216,13 +216,14 @@ class Statements(Expressions):
             function = access.read(access.derived(name, values[0], getter))
         else:
             function = NONE
-        is_known = isinstance(function, Instance)
-        code = is_known and access.read(access.derived("code", function, places.code_of))  # type: ignore[arg-type]
+        if not isinstance(function, Instance):
+            raise UnsupportedError("the function that it calls varies")
+        code = access.of_function(function, "__code__")
         if not isinstance(code, Constant) or code.value is not callee.code:
             raise UnsupportedError("the function that it calls varies")
         values += map(self.finished, node.arguments)
         if (first := min(node.parameters.values(), default=0)) < 0:
-            defaults = access.read(access.derived("defaults", function, places.defaults_of))  # type: ignore[arg-type]
+            defaults = access.of_function(function, "__defaults__")
             if not isinstance(defaults, Items) or len(defaults.items) < -first:
                 raise UnsupportedError("the defaults of the function that it calls vary")
             values += defaults.items

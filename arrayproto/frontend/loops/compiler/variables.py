@@ -35,7 +35,8 @@ class Place(IntEnum):
     IN_NAMESPACE = 1
     IN_ATTRIBUTE = 2
     NAMESPACE_OF = 3
-    DERIVED_FROM = 4  # The key is a function, which returns NotImplemented if there is no value.
+    OF_FUNCTION = 4  # The key names its code or its defaults.
+    DERIVED_FROM = 5  # The key is a function, which returns NotImplemented if there is no value.
 
 
 class Variable:
@@ -159,16 +160,6 @@ class Variables:
 
 
 # These find what is `DERIVED_FROM` an object. None of them runs any of the user's code.
-
-
-def code_of(function: Any) -> object:
-    """Return a function's code."""
-    return function.__code__ if type(function) is FunctionType else NotImplemented
-
-
-def defaults_of(function: Any) -> object:
-    """Return the default values of a function's parameters."""
-    return function.__defaults__ if type(function) is FunctionType else NotImplemented
 
 
 @cache
