@@ -4,6 +4,7 @@ from typing import Any
 
 KINDS: int
 REACHES_FRAMES: int
+SHARING_BYTES: int
 SHORTCUTS: tuple[str, ...]
 
 class Slots: ...

@@ -66,7 +66,7 @@ FUEL_PER_OPTIMISED_LINE = 300
 MOST_LOOP_DEBT = 2**17
 
 # Units of work in one of its statements that repay each thread that shares it.
-SHARE_WORK = 2**15
+SHARE_WORK = 2**13
 
 # Elements in a block that NumPy evaluates without leaving the cache.
 BLOCK_SIZE = 2**15

@@ -96,6 +96,7 @@ PyMODINIT_FUNC PyInit__native(void)
         PyModule_AddType(module, SlotsType) < 0 || PyModule_AddType(module, ArrayType) < 0 ||
         PyModule_AddType(module, &HookType) < 0 || PyModule_AddType(module, &SiteType) < 0 ||
         PyModule_AddIntConstant(module, "REACHES_FRAMES", reaches_frames) < 0 ||
+        PyModule_AddIntConstant(module, "SHARING_BYTES", sizeof(Sharing)) < 0 ||
         PyModule_AddType(module, &LoopSiteType) < 0 || PyType_Ready(&WatcherType) < 0 ||
         PyType_Ready(&CrossingType) < 0)
         Py_CLEAR(module);

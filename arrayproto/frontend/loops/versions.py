@@ -33,6 +33,7 @@ class Image(NamedTuple):
     frame_words: int
     bindings: tuple[assembly.Binding, ...]
     roots: bytes
+    sharing: bytearray
 
 
 class Entry(NamedTuple):
@@ -88,7 +89,8 @@ class Version:
         self.code = MachineCode(assembly.module_of(program), program.writer.kernels)
         links = array("Q", [address for _, address, _ in program.writer.links.values()] + [0])
         tables = assembly.bindings_of(program), assembly.roots_of(program)
-        self._image = Image(links.tobytes(), program.variables.frame_words + 1, *tables)
+        sharing = bytearray(compiled.native.SHARING_BYTES)
+        self._image = Image(links.tobytes(), program.variables.frame_words + 1, *tables, sharing)
 
     def is_ready(self, waits: bool) -> bool:
         """Tell whether the machine code is there. Raise `RefusedError` if there can be none."""

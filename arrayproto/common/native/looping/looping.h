@@ -64,6 +64,14 @@ typedef struct {
     Word next_vacancy;
 } Owner;
 
+/* How long a loop's statements have taken with and without threads. It starts as zeros. */
+typedef struct {
+    double paces[2];      /* These are seconds for a unit of work, by `is_alone`. */
+    double seconds, work; /* These are from the present spell. */
+    int sweeps, spells;
+    bool is_alone;
+} Sharing;
+
 /* One stay in compiled code, which uses the first three fields itself. */
 typedef struct {
     Word debt;      /* Once this is positive, it is time to `collect`. */
@@ -74,6 +82,7 @@ typedef struct {
     bool met_large; /* A statement was left to the graph's kernels. */
     bool holds_objects; /* Other threads could free what it has borrowed, so it keeps the GIL. */
     PyObject *error;    /* A signal handler has raised this inside a function that it called. */
+    Sharing *sharing;
     Word large_size, threads, share_work;
     Array *prototypes[WRAPPER_FLAGS + 1];
     Owner *owners;
@@ -99,6 +108,10 @@ bool allocate(Run *run, View *array, const int *order);
 void collect(Run *run, const Word *frame);
 void copy_out(Owner *owner);
 void release_owners(Run *run);
+
+/* sharing.c */
+
+void note_sweep(Sharing *sharing, double seconds, Word work);
 
 /* boxing.c */
 

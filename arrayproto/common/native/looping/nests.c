@@ -119,7 +119,7 @@ static Py_NO_INLINE bool run_shared(Run *run, const Routine *routine, Nest *nest
     bool can_split = !(routine->traits & IN_SEQUENCE) && nest->strides[outer][nest->count - 1];
     Word most = can_split ? Py_MIN(Py_MIN(run->threads, MAX_THREADS), nest->extents[outer]) : 1;
     Job job = {.team.work = take_pieces, .routine = routine, .nest = nest};
-    job.pieces = (int)Py_MIN(most, work / run->share_work);
+    job.pieces = (int)Py_MAX(Py_MIN(most, work / run->share_work), 1);
     job.exceptions = routine->traits & SIGNALS ? run->exceptions : 0;
     invite(&job.team, job.pieces - 1);
     PyThreadState *state =
@@ -142,11 +142,16 @@ Word run_any_nest(Run *run, const Routine *routine, Nest *nest)
     merge_loops(nest);
     int outer = nest->ndim - 1;
     bool is_done;
-    if (work >= 2 * run->share_work && !(traits & MAY_RAISE))
+    bool may_share = work >= 2 * run->share_work && !(traits & (MAY_RAISE | IN_SEQUENCE));
+    bool is_timed = may_share && work < WORK_WITHOUT_GIL && run->threads > 1;
+    double start = is_timed ? clock_seconds() : 0;
+    if (is_timed ? !run->sharing->is_alone : work >= WORK_WITHOUT_GIL && !(traits & MAY_RAISE))
         is_done = run_shared(run, routine, nest, work);
     else
         is_done = run_loops(routine, nest, outer, nest->data, 0, nest->extents[outer]) == 0 &&
                   !(traits & SIGNALS && has_error(run));
+    if (is_timed)
+        note_sweep(run->sharing, clock_seconds() - start, work);
     if (traits & MAY_RAISE && PyErr_Occurred()) {
         PyErr_Clear();
         is_done = false;

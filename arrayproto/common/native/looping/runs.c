@@ -8,7 +8,7 @@ typedef Word Code(Word *frame, Run *run, const Word *links, Word start, Word roo
 
 /* The fields of a `Binding`, and of an `Image`. */
 enum { PLACE, PARENT, KEY, HOME_OF, TAG_AT, IS_ASSIGNED, IS_WRITTEN, ALTERNATIVES };
-enum { LINKS, FRAME_WORDS, BINDINGS, ROOTS };
+enum { LINKS, FRAME_WORDS, BINDINGS, ROOTS, SHARING };
 
 typedef struct {
     Run run;
@@ -207,6 +207,7 @@ PyObject *run_loop(PyObject *module, PyObject *const *args, Py_ssize_t count)
         .frame = PyMem_Calloc(2 * words + 1, sizeof(Word)),
     };
     stay.before = stay.frame + words;
+    stay.run.sharing = (Sharing *)PyByteArray_AS_STRING(PyTuple_GET_ITEM(image, SHARING));
     Code *code = (Code *)(npy_uintp)PyLong_AsSize_t(args[5]);
     PyObject *outcome =
         stay.frame ? stay_in(&stay, image, args[1], args[4], code) : PyErr_NoMemory();

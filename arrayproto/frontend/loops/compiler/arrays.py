@@ -27,6 +27,7 @@ from arrayproto.jit.render.cpu.language import Integer
 READ_ONLY, WRAPPER_FLAGS = 4, 3
 
 _UNSET = "poison"
+_STRIDED_COST = 4  # Each such element may take a cache line of its own.
 
 
 def ndim_of(x: Operand) -> int:
@@ -98,9 +99,10 @@ def kernel_for(
     signals = total or any(
         traits(each.op).signals and _has_floats(each) for each in expression.operations
     )
+    cost = expression.cost + _STRIDED_COST * steps.count(Step.OTHER)
     found = Trait.TAKES_ROWS | (Trait.SIGNALS if signals else 0)
     found |= Trait.COMPOSITE if len(expression.operations) > 1 else 0
-    return Routine(function, "%numbers", "null", found, expression.cost), expression.views
+    return Routine(function, "%numbers", "null", found, cost), expression.views
 
 
 def _has_floats(x: Lazy) -> bool:
