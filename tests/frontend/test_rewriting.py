@@ -2,9 +2,11 @@
 
 import ast
 import sysconfig
+from importlib.util import cache_from_source
 from pathlib import Path
 
 import pytest
+from support import run_arrayproto, write_files
 
 from arrayproto.frontend.source import compiling, loading, loops, rewriting
 
@@ -34,3 +36,14 @@ def test_each_function_keeps_its_original_and_its_names(module):
         # A jump that the compiler adds has no line, and so gives a debugger no event.
         new_lines, old_lines = ({line for *_, line in x.co_lines()} - {None} for x in (new, old))
         assert new_lines == old_lines
+
+
+def test_a_cache_of_an_earlier_format_is_left_alone(tmp_path):
+    assert (DATA / "rewritten-1.txt").read_text() != (DATA / "rewritten-2.txt").read_text()
+    write_files(
+        tmp_path, {"main.py": "import numpy, old\nprint(numpy.size(old.x))", "old.py": "x = 1"}
+    )
+    cached = Path(cache_from_source(str(tmp_path / "old.py")).replace(".pyc", ".arrayproto-1.pyc"))
+    write_files(tmp_path, {cached.relative_to(tmp_path): "outdated"})
+    assert run_arrayproto("run", "main.py", cwd=tmp_path).stdout == "1\n"
+    assert cached.read_text() == "outdated"

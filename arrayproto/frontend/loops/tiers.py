@@ -117,7 +117,7 @@ class Tier:
         self._failures = self._compiles = 0
         self._has_entered, self._threads = False, list[int]()
         self._heat_at_compile = self._reported_heat = 0.0
-        self._reading = -2, 0.0
+        self._reading: tuple[int, float] | None = None
 
     def visit(self, site: Any, frame: FrameType, watcher: Any, begun: Any) -> object:
         """Run the loop as compiled code if that is possible, and say how it has ended."""
@@ -160,7 +160,7 @@ class Tier:
         if (
             is_due
             and not nest.pending
-            and self._is_free_of_kernels(site)
+            and self._has_seen_no_kernel(site)
             and nest.lock.acquire(False)
         ):
             try:
@@ -203,19 +203,19 @@ class Tier:
             usual = "it is too short to repay entering it", self._line
             self.refusal = self._causes.most_common(1)[0][0] if self._causes else usual
 
-    def _is_free_of_kernels(self, site: Any) -> bool:
-        """Tell whether the latest iteration has recorded no work on large arrays.
+    def _has_seen_no_kernel(self, site: Any) -> bool:
+        """Tell whether an iteration has passed with no work on large arrays. If not, look again.
 
         Compiled code would have to stop for each such statement, and they would no longer fuse.
         """
-        (ticks, before), self._reading = self._reading, (site.ticks, METER.reading)
-        if site.ticks - ticks > 1:
-            site.threshold = 0
+        previous, self._reading = self._reading, (site.ticks, METER.reading)
+        if previous is None or site.ticks - previous[0] > 1:
+            site.threshold = 0  # The next iteration is the one to judge.
             return not limits.LOOP_COMPILE_SECONDS
-        if before != METER.reading:
-            self._reading, site.threshold = (-2, 0.0), 2 * site.heat
+        if previous[1] != METER.reading:
+            self._reading, site.threshold = None, 2 * site.heat
             self._report(site, (accounts.LARGE, self._line))
-        return before == METER.reading
+        return previous[1] == METER.reading
 
     def _compile(self, site: Any, frame: FrameType, watcher: Any) -> object:
         nest = self.nest

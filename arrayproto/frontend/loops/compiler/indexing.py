@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from arrayproto.common.errors import UnsupportedError
-from arrayproto.frontend.loops.compiler import arrays, choices, lists, views
+from arrayproto.frontend.loops.compiler import arrays, choices, lists, new_arrays, views
 from arrayproto.frontend.loops.compiler import values as v
 from arrayproto.frontend.loops.compiler.conversions import as_index
 from arrayproto.frontend.loops.compiler.routines import Trait, own_loop
@@ -150,7 +150,7 @@ def read(w: Writer, place: Place) -> Number | View:
 def write(w: Writer, place: Place, x: Value) -> None:
     """Assign to the elements that `locate` has found."""
     if isinstance(x, Items) and x.kind is not slice:
-        x = from_items(w, x, (place if isinstance(place, View) else place.rest).dtype)
+        x = new_arrays.from_items(w, x, (place if isinstance(place, View) else place.rest).dtype)
     is_element = isinstance(place, View) and not place.ndim
     if not isinstance(x, Number if is_element else Number | View | Lazy):
         raise UnsupportedError(f"{v.describe(x)} is stored in an array")
@@ -198,37 +198,6 @@ def _scatter(w: Writer, place: Selection, x: v.Operand) -> None:
     arrays.sweep(w, "sweep_into", routine, [target, offsets, source])
     w.has_effect = True
     w.written |= rest.origins
-
-
-def new_empty(w: Writer, kind: type, shape: Sequence[Integer], flags: Integer = 0) -> View:
-    """Return a new array in C's order."""
-    if not shape:
-        raise UnsupportedError("an array has no axes")
-    result = arrays.blank(kind, v.steps_in_c_order(len(shape)), flags)._replace(shape=tuple(shape))
-    made = arrays.call_on(w, "new_empty", [result], after=[("i64", 0)])
-    return made._replace(shape=tuple(shape))
-
-
-def leaves_of(items: Value) -> tuple[tuple[int, ...], list[Number]]:
-    """Return the shape of nested lists of numbers, and those numbers."""
-    if isinstance(items, Number):
-        return (), [items]
-    if not isinstance(items, Items) or items.kind not in (list, tuple) or not items.items:
-        raise UnsupportedError(f"an array is made from {v.describe(items)}")
-    shapes, leaves = zip(*map(leaves_of, items.items), strict=True)
-    if len(set(shapes)) > 1:
-        raise UnsupportedError("an array is made from lists of several lengths")
-    return (len(shapes), *shapes[0]), [x for some in leaves for x in some]
-
-
-def from_items(w: Writer, items: Value, dtype: np.dtype[Any], flags: Integer = 0) -> View:
-    """Return a new array with the numbers in nested lists."""
-    shape, leaves = leaves_of(items)
-    numbers: Any = [arrays.as_dtype(w, x._replace(literal=None), dtype) for x in leaves]
-    result = new_empty(w, dtype.type, shape, flags)
-    for position, x in enumerate(numbers):
-        w.scalars.store(w.offset(result.data, position, dtype.itemsize), x.register)
-    return result
 
 
 def length_of(w: Writer, items: Value) -> Integer:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from arrayproto.common.errors import UnsupportedError
-from arrayproto.frontend.loops.compiler import arrays, indexing, makers, views
+from arrayproto.frontend.loops.compiler import arrays, makers, new_arrays, views
 from arrayproto.frontend.loops.compiler.array_functions import in_memory, where
 from arrayproto.frontend.loops.compiler.builtin_functions import Handler
 from arrayproto.frontend.loops.compiler.conversions import as_index
@@ -55,7 +55,7 @@ def _joined(w: Writer, parts: Sequence[View], axis: int) -> View:
         flags = w.integer("or", flags, w.integer("and", part.owner, arrays.WRAPPER_FLAGS))
         starts.append(w.integer("add", starts[-1], part.shape[axis]))
     shape[axis] = starts[-1]
-    result = indexing.new_empty(w, np.result_type(*(x.dtype for x in parts)).type, shape, flags)
+    result = new_arrays.new_empty(w, np.result_type(*(x.dtype for x in parts)).type, shape, flags)
     for part, start in zip(parts, starts, strict=False):
         arrays.initialise(w, _part(w, result, axis, start, part.shape[axis]), part)
     return result

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from arrayproto.common.errors import UnsupportedError
-from arrayproto.frontend.loops.compiler import arrays, indexing, sequences
+from arrayproto.frontend.loops.compiler import arrays, indexing, new_arrays, sequences
 from arrayproto.frontend.loops.compiler.array_functions import dtype_in, in_memory, shape_in
 from arrayproto.frontend.loops.compiler.builtin_functions import Handler, as_number
 from arrayproto.frontend.loops.compiler.conversions import is_within, literal
@@ -27,12 +27,12 @@ def _filled(w: Writer, array: View, value: Value | int | None) -> View:
 
 def _new(value: int | None, flags: int, w: Writer, shape: Value, dtype: Value = NONE) -> View:
     kind = dtype_in(dtype, float).type
-    return _filled(w, indexing.new_empty(w, kind, shape_in(w, shape), flags), value)
+    return _filled(w, new_arrays.new_empty(w, kind, shape_in(w, shape), flags), value)
 
 
 def _full(flags: int, w: Writer, shape: Value, fill_value: Value, dtype: Value = NONE) -> View:
     kind = dtype_in(dtype, as_number(fill_value).dtype).type
-    return _filled(w, indexing.new_empty(w, kind, shape_in(w, shape), flags), fill_value)
+    return _filled(w, new_arrays.new_empty(w, kind, shape_in(w, shape), flags), fill_value)
 
 
 def _flags_like(w: Writer, model: View, flags: int) -> Integer:
@@ -53,8 +53,8 @@ def like(value: Any, flags: int, w: Writer, a: Value, /, dtype: Value = NONE) ->
 
 def _array(flags: int, w: Writer, object: Value, dtype: Value = NONE) -> View:
     if isinstance(object, Items):
-        found = np.result_type(*(x.dtype for x in indexing.leaves_of(object)[1]))
-        return indexing.from_items(w, object, dtype_in(dtype, found), flags)
+        found = np.result_type(*(x.dtype for x in new_arrays.leaves_of(object)[1]))
+        return new_arrays.from_items(w, object, dtype_in(dtype, found), flags)
     model = in_memory(w, object)
     converted = as_array(arrays.as_dtype(w, model, dtype_in(dtype, model.dtype)))
     # NumPy's own function gives an ndarray for a wrapped array.
@@ -82,7 +82,7 @@ def arange(flags: int, w: Writer, first: Value, /, *others: Value) -> View:
     numbers = sequences.new_range(w, first, *others)
     # NumPy finds the length in floating point.
     w.require(*(is_within(w, bound, -(2**50), 2**50) for bound in numbers[:3]))
-    result = indexing.new_empty(w, np.int64, [numbers.length], flags)
+    result = new_arrays.new_empty(w, np.int64, [numbers.length], flags)
     with (
         w.apart(),
         w.when(w.value(f"icmp ne i64 {numbers.length}, 0")),
