@@ -54,6 +54,7 @@ def run_loop(
     namespace: object,
     prototypes: object,
     address: int,
+    fuel: int,
     /,
 ) -> tuple[Any, ...]: ...
 def write_locals(frame: FrameType, slots: object, cells: list[CellType], /) -> None: ...

@@ -54,7 +54,7 @@ static inline bool is_result(PyObject *value) { return value != NULL && value !=
     X(outer) X(at) X(shape) X(__call__) X(__file__) X(__getitem__) X(__setitem__) X(__delitem__) \
     X(__iter__) X(__bool__) X(__int__) X(__float__) X(__index__) X(__class__) X(_as_buffer) \
     X(RETURNED_SIZE) X(func) X(arguments) X(end) X(start) X(stop) X(step) X(SHARE_WORK) \
-    X(LOOP_FUEL) X(HOT_LOOP_SECONDS) X(MOST_LOOP_DEBT) X(compile_loops)
+    X(HOT_LOOP_SECONDS) X(MOST_LOOP_DEBT) X(compile_loops)
 
 #define AS_FIELD(name) PyObject *name;
 extern struct Linked {

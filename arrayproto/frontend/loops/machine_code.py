@@ -1,10 +1,10 @@
-"""The machine code for a program, which is made twice, on another thread.
+"""The machine code for a program, which is made in stages on another thread.
 
-The first takes LLVM's least effort, and is already far quicker than the interpreter. Once that has
-run for a while, fully optimised code takes its place. Both have one text, and so one frame.
+The first takes LLVM's least effort, and is already far quicker than the interpreter. If the loop
+goes on for long enough, optimised code takes its place. All have one text, and so one frame.
 """
 
-from contextlib import suppress
+from collections.abc import Callable
 from functools import lru_cache, partial
 
 from arrayproto.common import compiled, limits
@@ -13,6 +13,9 @@ from arrayproto.common.settings import setting
 from arrayproto.runtime.cpu import llvm
 from arrayproto.runtime.cpu.compiler import Compilation
 from arrayproto.runtime.cpu.llvm import Code, Effort
+
+_STOPS_FOR_COMPILER = 64
+_LONG_TEXT = 1500  # So many lines take LLVM a tenth of a second at full effort.
 
 
 @lru_cache(maxsize=1024)
@@ -35,58 +38,69 @@ class MachineCode:
     ----------
     kernels : dict
         The symbol for each kernel that it may call, by that kernel's text.
+    interpreted : callable
+        It returns the fuel that the interpreter has spent on the loop so far.
 
     Attributes
     ----------
     address : int
         Where the best code so far is, or 0 while there is none.
+    is_final : bool
+        Whether no better code is going to come.
     """
 
-    def __init__(self, text: str, kernels: dict[str, str]) -> None:
-        self._text, self._use_cache, self.address = text, setting("use_cache"), 0
+    def __init__(
+        self, text: str, kernels: dict[str, str], interpreted: Callable[[], float]
+    ) -> None:
+        self._text, self._use_cache = text, setting("use_cache")
+        self.address, self.is_final = 0, False
         # A node that was written again for other types may have left a kernel behind.
         self._kernels = {name: kernel for kernel, name in kernels.items() if f"@{name}," in text}
+        helpers = compiled.native.loop_helpers().items()
+        self._helpers = [(f"ap_{name}", at) for name, at in helpers if f"@ap_{name}(" in text]
         self._fuel_until_full = limits.FUEL_PER_OPTIMISED_LINE * text.count("\n")
         self._codes: list[Code] = []  # Another thread may still be running an earlier one.
-        self._compilation: Compilation[Code] | None = None
-        self._start(Effort.LEAST if self._fuel_until_full else Effort.FULL)
+        self._compilation: Compilation[None] | None = Compilation(
+            partial(self._begin, interpreted), is_eager=True
+        )
 
-    def _start(self, effort: Effort) -> None:
-        self._is_full = effort is Effort.FULL
-        self._compilation = Compilation(partial(self._make, effort), is_eager=True)
+    def _load(self, text: str, imports: list[tuple[str, int]], effort: Effort) -> None:
+        self._codes.append(llvm.toolchain().load(text, self._use_cache, imports, effort))
+        self.address, self.is_final = self._codes[-1].address, effort is Effort.FULL
 
-    def _make(self, effort: Effort) -> Code:
-        toolchain = llvm.toolchain()
-        if self._use_cache and toolchain.is_cached(self._text, Effort.FULL):
-            effort, self._is_full = Effort.FULL, True
-        helpers = compiled.native.loop_helpers().items()
-        imports = [(f"ap_{name}", at) for name, at in helpers if f"@ap_{name}(" in self._text]
-        if effort is Effort.LEAST:
-            text = _as_one_module(self._text, self._kernels)
-            return toolchain.load(text, self._use_cache, imports, effort)
-        for name, text in self._kernels.items():
-            self._codes.append(kernel := _kernel(text, self._use_cache))
-            imports.append((name, kernel.address))
-        return toolchain.load(self._text, self._use_cache, imports, effort)
+    def _begin(self, interpreted: Callable[[], float]) -> None:
+        is_cached = self._use_cache and llvm.toolchain().is_cached(self._text, Effort.FULL)
+        if self._fuel_until_full and not is_cached:
+            self._load(_as_one_module(self._text, self._kernels), self._helpers, Effort.LEAST)
+        if is_cached or interpreted() >= self._fuel_until_full:
+            self._optimise()
+
+    def _optimise(self) -> None:
+        kernels = {name: _kernel(text, self._use_cache) for name, text in self._kernels.items()}
+        imports = [*self._helpers, *((name, kernel.address) for name, kernel in kernels.items())]
+        self._codes += kernels.values()
+        if self.address and kernels and self._text.count("\n") > _LONG_TEXT:
+            self._load(self._text, imports, Effort.LEAST)  # Most of the gain is in the kernels.
+        self._load(self._text, imports, Effort.FULL)
 
     @property
-    def is_final(self) -> bool:
-        """Whether no better code is going to come."""
-        return self._is_full and self._compilation is None
+    def fuel(self) -> int:
+        """How long the code may run at a time. It holds the GIL, which the compiler often needs."""
+        return limits.LOOP_FUEL // (1 if self._compilation is None else _STOPS_FOR_COMPILER)
 
     def poll(self, waits: bool = False) -> None:
-        """Take the code that is being made, if it is done, or raise `UnsupportedError`."""
+        """Note it if the compiler has finished. Raise `UnsupportedError` if it has failed."""
         compilation = self._compilation
         if compilation is not None and (waits or not compilation.is_running):
-            self._compilation, code = None, compilation.result()
-            self._codes.append(code)
-            self.address = code.address
+            self._compilation = None
+            compilation.result()
 
     def count(self, fuel: int) -> None:
-        """Note that the code has run, and make or take better code when that is due."""
+        """Note that the code has run, and start on better code when that is due."""
         self._fuel_until_full -= fuel
-        if self._compilation is not None:
-            with suppress(UnsupportedError):
-                self.poll()
-        elif self._fuel_until_full <= 0 and not self._is_full:
-            self._start(Effort.FULL)
+        try:
+            self.poll()
+        except UnsupportedError:
+            self.is_final = True
+        if self._fuel_until_full <= 0 and self._compilation is None and not self.is_final:
+            self._compilation = Compilation(self._optimise, is_eager=True)

@@ -20,6 +20,9 @@ from arrayproto.common.settings import setting
 # A loop's pace is trusted for a forecast after so many iterations.
 _FEWEST_TICKS = 2
 
+# A loop with less of the program's time has to run for longer, since compiling slows the rest.
+_SMALL_SHARE = 0.15
+
 # It is imported at first use, which makes the first compile cost so many times the usual.
 _COMPILER, _LOADING_FACTOR = "arrayproto.frontend.loops.tiers", 10
 
@@ -58,6 +61,8 @@ def _would_repay(site: Any, watcher: Any) -> bool:
         with suppress(OverflowError):  # A range can be longer than any container.
             remaining = operator.length_hint(iterator)
     cost = limits.LOOP_COMPILE_SECONDS * (1 if _COMPILER in sys.modules else _LOADING_FACTOR)
+    if site.heat < _SMALL_SHARE * site.age:
+        cost = limits.LOOP_COMPILE_SECONDS * 2 * _LOADING_FACTOR
     return bool(site.heat + remaining * site.pace >= cost)
 
 

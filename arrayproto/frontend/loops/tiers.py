@@ -233,7 +233,7 @@ class Tier:
             if nest.lessons.has_walked or not version.program.lacks_types:
                 self._compiles, self._has_entered = self._compiles + 1, False
                 accounts.check_worth(version, activation.loop)
-                version.compile()
+                version.compile(site)
                 nest.pending, nest.lessons.has_news, self._heat_at_compile = (
                     version,
                     False,

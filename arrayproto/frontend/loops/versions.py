@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from arrayproto.autodiff.tape import ENCLOSING
-from arrayproto.common import compiled
+from arrayproto.common import compiled, limits
 from arrayproto.common.errors import UnsupportedError
 from arrayproto.common.objects import is_a
 from arrayproto.common.settings import setting
@@ -24,6 +24,9 @@ from arrayproto.frontend.loops.machine_code import MachineCode
 # What ``run_loop`` returns: the node, the fuel and whether a large array was met, or else the
 # number and the value of a variable that does not fit.
 Outcome = tuple[Any, ...]
+
+
+_SECONDS_PER_FUEL = 3e-8
 
 
 class Image(NamedTuple):
@@ -60,6 +63,7 @@ class Shortcut(NamedTuple):
     image: Image
     entry: Entry
     address: int
+    fuel: int
     locals: object
     cell_count: int
     cursor: tuple[int, ...]
@@ -83,10 +87,14 @@ class Version:
         self._points: set[g.Node] = set()
         self._entries: dict[tuple[g.Node, g.Loop], Entry] = {}
 
-    def compile(self) -> None:
-        """Start to make the machine code."""
+    def compile(self, site: Any) -> None:
+        """Start to make the machine code, for the loop with a site."""
         program = self.program
-        self.code = MachineCode(assembly.module_of(program), program.writer.kernels)
+        self.code = MachineCode(
+            assembly.module_of(program),
+            program.writer.kernels,
+            lambda: site.heat / _SECONDS_PER_FUEL,
+        )
         links = array("Q", [address for _, address, _ in program.writer.links.values()] + [0])
         tables = assembly.bindings_of(program), assembly.roots_of(program)
         sharing = bytearray(compiled.native.SHARING_BYTES)
@@ -116,11 +124,12 @@ class Version:
         """Run the machine code from such a node, if the variables have the types that it needs."""
         if (device := self.program.writer.device) and device != setting("device"):
             return -1, None
-        self.code.count(0)
         entry, fetched = self._entry(node, activation.loop), None
         state = activation.cells, activation.namespace, types.PROTOTYPES
         while True:
-            outcome = compiled.native.run_loop(self._image, entry, *state, self.code.address)
+            outcome = compiled.native.run_loop(
+                self._image, entry, *state, self.code.address, self.code.fuel
+            )
             if len(outcome) == 3:
                 return outcome
             number, value = outcome
@@ -138,7 +147,7 @@ class Version:
         return f"{shown(name)} changes its type"
 
     def shortcut(self, loop: g.Loop) -> Shortcut:
-        """Return the way into a loop for the compiled core."""
+        """Return the way into a loop for the compiled core, once the code is final."""
         graph, cells = self.graph, self.graph.root.cells
         endings: dict[int, object] = {
             loop.exhausted.number: False,
@@ -151,6 +160,7 @@ class Version:
             image=self._image,
             entry=self._entry(loop.top, loop),
             address=self.code.address,
+            fuel=limits.LOOP_FUEL,
             locals=graph.locals,
             cell_count=graph.cell_count,
             cursor=cursor,

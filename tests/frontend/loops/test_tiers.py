@@ -81,7 +81,8 @@ def test_a_debugger_sees_every_line(at_once):
 
     expected = traced(total)
     assert events_of(total, 100)[1]
-    assert traced(ap.accelerate(total)) == expected
+    with warnings.catch_warnings(action="ignore"):  # It says that it has accelerated nothing.
+        assert traced(ap.accelerate(total)) == expected
 
 
 def test_the_profile_gives_the_line_and_the_reason(capsys):

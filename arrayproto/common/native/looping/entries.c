@@ -3,7 +3,7 @@
 #include "looping.h"
 
 /* The fields of a `Shortcut`. */
-enum { IMAGE, ENTRY, ADDRESS, LOCALS, CELL_COUNT, CURSOR, ENDINGS, COST, DEVICE };
+enum { IMAGE, ENTRY, ADDRESS, FUEL, LOCALS, CELL_COUNT, CURSOR, ENDINGS, COST, DEVICE };
 
 /* A variable often has another type in the first iteration, as a sum that starts from 0 does. */
 #define MOST_MISSES 2
@@ -91,8 +91,9 @@ static PyObject *run_shortcut_with(LoopSite *site, PyObject *shortcut, PyObject 
                         cells,
                         PyEval_GetGlobals(),
                         linked.loop_prototypes,
-                        PyTuple_GET_ITEM(shortcut, ADDRESS)};
-    PyObject *outcome = run_loop(NULL, args, 6), *how;
+                        PyTuple_GET_ITEM(shortcut, ADDRESS),
+                        PyTuple_GET_ITEM(shortcut, FUEL)};
+    PyObject *outcome = run_loop(NULL, args, 7), *how;
     store_locals(frame, PyTuple_GET_ITEM(shortcut, LOCALS), cells);
     if (outcome == NULL)
         return NULL;

@@ -158,7 +158,7 @@ Word find_extreme(Run *run, View *result, Word is_greatest);
 typedef struct {
     PyObject_HEAD
     PyObject *name, *state, *shortcut;
-    double heat, threshold, pace, last_time;
+    double heat, threshold, pace, first_time, last_time;
     Py_ssize_t ticks, misses;
     long long balance;
 } LoopSite;

@@ -152,7 +152,6 @@ static int read_settings(Run *run, PyObject *prototypes)
                       (wanted & NPY_FPE_INVALID ? FE_INVALID : 0);
     run->large_size = (Word)limit_named(names.LAZY_SIZE);
     run->share_work = (Word)limit_named(names.SHARE_WORK);
-    run->fuel = (Word)limit_named(names.LOOP_FUEL);
     for (int is_explicit = 0; is_explicit < 2; is_explicit++) {
         PyObject *prototype = PyList_GET_ITEM(prototypes, is_explicit);
         if (prototype != Py_None)
@@ -189,12 +188,12 @@ static PyObject *stay_in(Stay *stay, PyObject *image, PyObject *entry, PyObject 
                          run->met_large ? Py_True : Py_False);
 }
 
-/* The arguments are an `Image`, an `Entry`, the cells, the globals, the two prototypes, and the
- * address of the code. */
+/* The arguments are an `Image`, an `Entry`, the cells, the globals, the two prototypes, the
+ * address of the code, and its fuel. */
 PyObject *run_loop(PyObject *module, PyObject *const *args, Py_ssize_t count)
 {
-    if (count != 6)
-        return PyErr_Format(PyExc_TypeError, "run_loop takes six arguments");
+    if (count != 7)
+        return PyErr_Format(PyExc_TypeError, "run_loop takes seven arguments");
     PyObject *image = args[0], *roots = PyTuple_GET_ITEM(image, ROOTS);
     Word words = field(image, FRAME_WORDS);
     Stay stay = {
@@ -207,6 +206,7 @@ PyObject *run_loop(PyObject *module, PyObject *const *args, Py_ssize_t count)
         .frame = PyMem_Calloc(2 * words + 1, sizeof(Word)),
     };
     stay.before = stay.frame + words;
+    stay.run.fuel = PyLong_AsLongLong(args[6]);
     stay.run.sharing = (Sharing *)PyByteArray_AS_STRING(PyTuple_GET_ITEM(image, SHARING));
     Code *code = (Code *)(npy_uintp)PyLong_AsSize_t(args[5]);
     PyObject *outcome =

@@ -49,6 +49,7 @@ static inline int tick(LoopSite *site, PyObject *watcher, bool is_first)
     Py_ssize_t phase = site->ticks % PERIOD;
     if (phase < TIMED) {
         double now = clock_seconds(), seconds = fmax(now - site->last_time, 0);
+        site->first_time = site->ticks ? site->first_time : now;
         site->last_time = now;
         if (phase && !is_first)
             site->pace = phase == 1 ? seconds : fmin(seconds, site->pace);
@@ -165,6 +166,11 @@ static PyObject *result_or_break(LoopSite *site)
     return result ? result : Py_NewRef(Py_None);
 }
 
+static PyObject *age_of(LoopSite *site, void *closure)
+{
+    return PyFloat_FromDouble(clock_seconds() - site->first_time);
+}
+
 static PyObject *site_new(PyTypeObject *type, PyObject *args, PyObject *options)
 {
     PyObject *name;
@@ -204,6 +210,10 @@ static PyMemberDef members[] = {
     {"threshold", T_DOUBLE, offsetof(LoopSite, threshold), 0, NULL},
     {NULL},
 };
+static PyGetSetDef properties[] = {
+    {"age", (getter)age_of, NULL, "The seconds since its first iteration.", NULL},
+    {NULL},
+};
 
 PyTypeObject LoopSiteType = {
     PyVarObject_HEAD_INIT(NULL, 0)
@@ -214,5 +224,6 @@ PyTypeObject LoopSiteType = {
     .tp_dealloc = (destructor)site_dealloc,
     .tp_as_mapping = &mapping,
     .tp_as_number = &number,
+    .tp_getset = properties,
     .tp_members = members,
 };
