@@ -42,6 +42,9 @@ _F = TypeVar("_F", bound=Function)
 # What users have registered, by function and then by type.
 OVERRIDES: dict[Function, dict[type, Function]] = {}
 
+# The types for which any of NumPy's own functions is among those.
+OVERRIDDEN_TYPES: list[type] = []
+
 _ndarray = np.ndarray
 NOT_GIVEN = signature(np.sum).parameters["keepdims"].default
 
@@ -391,6 +394,8 @@ def implements(function: Function, array_type: type) -> Callable[[_F], _F]:
 
     def register(implementation: _F) -> _F:
         OVERRIDES.setdefault(function, {})[array_type] = implementation
+        if not is_users and array_type not in OVERRIDDEN_TYPES:
+            OVERRIDDEN_TYPES.append(array_type)
         return implementation
 
     return register

@@ -41,7 +41,7 @@ static inline bool is_result(PyObject *value) { return value != NULL && value !=
     X(report) X(tape_kernels) X(compile_tape) X(needs_by_file) X(needs_in) X(openers) X(judge) \
     X(partial) X(begin_visit) X(handed_over) X(disguised_for_users) X(at_hot_loop) \
     X(reports_underflow) X(get_tool) X(enclosing_grads) X(sequences_of) X(loop_prototypes) \
-    X(matmul)
+    X(matmul) X(overridden_types)
 
 #define NAMES(X) \
     X(LAZY_SIZE) X(LAUNCH_SIZE) X(DEFERRED_SIZE) X(SHARE_SIZE) X(COMPILE_SECONDS) \

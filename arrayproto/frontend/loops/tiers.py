@@ -31,6 +31,7 @@ from arrayproto.runtime.cpu.threads import driver
 _MOST_VERSIONS = 8
 _SECONDS_BETWEEN_LOOKS = 3e-4
 _FREE_RETRIES = 2
+_WATCHED = "a debugger, `grad` or an override has to see each step"
 
 # The interpreter waits for the compiler once it has run for so many times the usual compile.
 _PATIENCE = 200
@@ -132,6 +133,8 @@ class Tier:
             return True
         if not compiled.native.may_enter_loops():
             site.threshold = site.heat + limits.HOT_LOOP_SECONDS
+            if setting("compile_loops"):
+                self._report(site, (_WATCHED, self._line))
             return True
         try:
             return self._try(site, frame, watcher)

@@ -20,6 +20,7 @@ from arrayproto.frontend.loops.compiler.access import shown
 from arrayproto.frontend.loops.compiler.program import Observations, Program
 from arrayproto.frontend.loops.compiler.variables import Variables
 from arrayproto.frontend.loops.machine_code import MachineCode
+from arrayproto.protocol import OVERRIDDEN_TYPES
 
 # What ``run_loop`` returns: the node, the fuel and whether a large array was met, or else the
 # number and the value of a variable that does not fit.
@@ -175,3 +176,4 @@ compiled.link(reports_underflow=lambda: np.geterr()["under"] != "ignore")
 compiled.link(get_tool=getattr(getattr(sys, "monitoring", None), "get_tool", None))
 compiled.link(enclosing_grads=ENCLOSING, loop_prototypes=types.PROTOTYPES)
 compiled.link(sequences_of=iteration.sequences_of, matmul=np.matmul)
+compiled.link(overridden_types=OVERRIDDEN_TYPES)

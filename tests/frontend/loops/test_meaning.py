@@ -386,6 +386,20 @@ PROGRAMS = {
                 total -= rng.normal(0, 5 - i) if np.random.rand() < 0.9 else rng.poisson(2)
                 seen[i] = total
     """,
+    "the parts of a complex array": """
+        a = np.arange(6) * (1 + 2j)
+        def f():
+            for i in range(4):
+                real, imaginary = a.real, (a * i).imag[1:]
+                real[i] = 7
+            return real, imaginary
+    """,
+    "complex products of reversed matrices": """
+        a = np.random.default_rng(0).normal(size=(7, 14)).astype("f").view("F")
+        def f():
+            for i in range(3):
+                a[:-1, :-1] -= a[:-1, -2::-1] * a[-2::-1, :-1]
+    """,
     "names that look like LLVM": """
         def f():
             label = 'x" \\n define i64 @kernel'

@@ -168,6 +168,27 @@ def test_gradients_pass_through_a_hot_loop(at_once):
     np.testing.assert_array_equal(ap.grad(ap.accelerate(loss))(np.ones(6)), np.arange(6.0))
 
 
+@pytest.mark.parametrize(
+    ("kind", "output"),
+    [("ap.Array", "500.0 False"), ("type('Other', (ap.AutoDevice,), {})", "1000.0 True")],
+)
+def test_only_an_override_that_could_apply_holds_loops_back(tmp_path, kind, output):
+    program = f"""
+        import numpy as np, arrayproto as ap
+        from arrayproto.common import limits
+        limits.HOT_LOOP_SECONDS = limits.LOOP_COMPILE_SECONDS = 0
+        ap.implements(np.sum, {kind})(lambda a: 5.0)
+        ap.implements(ap.array_function(lambda a: a), ap.Array)(print)
+        x, total = ap.AutoDevice(np.ones(10)), 0
+        with ap.profile() as profile:
+            for i in range(100):
+                total += np.sum(x)
+        print(total, any(event.kind == "loop" for event in profile.events))
+    """
+    write_files(tmp_path, {"program.py": program})
+    assert run_arrayproto("run", tmp_path / "program.py").stdout.strip() == output
+
+
 def test_threads_do_not_change_the_result(at_once):
     def relax(u):
         for _ in range(5):

@@ -188,7 +188,7 @@ static PyObject *new_view(const Owner *owner, const View *view)
     char *start = PyArray_BYTES(owner->ndarray);
     char *data = owner->block ? start + (view->data - owner->block->data) : view->data;
     region_of_view(view, data, &region);
-    PyObject *plain = view_over(owner->ndarray, &region);
+    PyObject *plain = view_as(owner->ndarray, &region, dtype_of(element_type(view)));
     bool is_wrapped = owner->object != (PyObject *)owner->ndarray;
     return is_wrapped ? new_view_of((Array *)owner->object, plain) : plain;
 }

@@ -20,12 +20,24 @@ static int is_unset(PyObject *variable)
     return is_set < 0 ? -1 : !is_set;
 }
 
+/* Compiled code takes no instance of a user's subclass, so overrides for those do not matter. */
+static int lacks_overrides(void)
+{
+    int status = 0;
+    for (Py_ssize_t i = 0; !status && i < PyList_GET_SIZE(linked.overridden_types); i++)
+        for (int at = 0; !status && at < PyList_GET_SIZE(linked.loop_prototypes); at++)
+            status = PyObject_IsInstance(PyList_GET_ITEM(linked.loop_prototypes, at),
+                                         PyList_GET_ITEM(linked.overridden_types, i));
+    return status < 0 ? -1 : !status;
+}
+
 /* A debugger or a coverage tool has to see each line, and `grad` and overrides each operation. */
 static int may_enter(void)
 {
-    if (PyThreadState_Get()->c_tracefunc || (linked.overrides && PyDict_GET_SIZE(linked.overrides)))
+    if (PyThreadState_Get()->c_tracefunc)
         return 0;
     int status = comes_to(setting(names.compile_loops), Py_True);
+    status = status == 1 ? lacks_overrides() : status;
     for (int tool = 0; status == 1 && linked.get_tool != Py_None && tool < 2; tool++)
         status = comes_to(PyObject_CallFunction(linked.get_tool, "i", tool), Py_None);
     return status == 1 ? is_unset(linked.enclosing_grads) : status;

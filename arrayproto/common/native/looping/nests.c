@@ -131,6 +131,18 @@ static Py_NO_INLINE bool run_shared(Run *run, const Routine *routine, Nest *nest
     return !atomic_load(&job.has_failed);
 }
 
+/* Some of NumPy's loops round differently when they run backwards, and for several axes NumPy may
+ * copy the operands or turn them around first. */
+static bool may_round_differently(const Routine *routine, const Nest *nest)
+{
+    bool is_numpys = (routine->traits & (SIGNALS | TAKES_ROWS | PAIRWISE)) == SIGNALS;
+    for (int loop = 0; is_numpys && nest->ndim > 1 && loop < nest->ndim; loop++)
+        for (int operand = 0; operand < nest->count; operand++)
+            if (nest->strides[loop][operand] < 0)
+                return true;
+    return false;
+}
+
 Word run_any_nest(Run *run, const Routine *routine, Nest *nest)
 {
     Word size = size_of_nest(nest), work = size * cost_of(routine), traits = routine->traits;
@@ -139,6 +151,8 @@ Word run_any_nest(Run *run, const Routine *routine, Nest *nest)
         return DECLINED;
     if (size == 0)
         return FUEL_PER_CALL;
+    if (may_round_differently(routine, nest))
+        return DECLINED;
     merge_loops(nest);
     int outer = nest->ndim - 1;
     bool is_done;
