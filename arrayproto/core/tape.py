@@ -15,7 +15,7 @@ from arrayproto.jit.ir import signals
 from arrayproto.jit.ir.ops import CODES, LOAD, SCALAR, DType, traits
 from arrayproto.jit.kernel import Access, Instruction, Kernel, Operand, Step, Store
 from arrayproto.runtime.base import Backend
-from arrayproto.runtime.cpu import launch
+from arrayproto.runtime.cpu import launch, llvm
 from arrayproto.runtime.cpu.backend import CpuBackend
 from arrayproto.runtime.cpu.compiler import Compilation
 
@@ -77,7 +77,7 @@ def _step_for(words: Sequence[int]) -> Step:
 def _compile(signature: bytes, use_cache: bool) -> None:
     step = _step_for(np.frombuffer(signature, np.intp).tolist())
     nest = launch.LLVM.nest(step, len(step.extents) - 1)
-    compiled = launch.machine_code(launch.LLVM, nest, use_cache)
+    compiled = launch.compile_nest(nest, use_cache, llvm.toolchain().load)
     if not compiled.loops and compiled.module.tile_bytes <= _SCRATCH_BYTES:
         _code.append(compiled)
         struct.pack_into("P", KERNELS[signature], 0, compiled.code.address)

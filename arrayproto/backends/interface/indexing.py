@@ -66,7 +66,7 @@ class Indexing(Handle):
     def _index_at_once(self, key: Any) -> Any:
         call = HostCall(self, _ndarray.__getitem__)
         data, key = call.unwrap(self, Handle._read), call.unwrap_now(key, Handle._read)
-        item = data[key]
+        item = masks.subscript(data, key)
         if data.dtype.kind == "O" and np.broadcast_to(False, data.shape)[key].ndim == 0:
             is_view = type(item) is _ndarray and np.may_share_memory(item, data)
             return self._viewed(item) if is_view else item  # an element, even if it is an array

@@ -30,6 +30,7 @@ static const struct {
     {"offset", try_offset, 0},
     {"take", try_take, 3},
     {"give_back", try_give_back, 3},
+    {"selection", try_selection, 0},
     {"step", try_step, 1},
 };
 

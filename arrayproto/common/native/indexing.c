@@ -1,5 +1,6 @@
 /* Indexing and assignment. A bad key always misses, so that NumPy words the error. */
 #include "graph.h"
+#include "selection.h"
 #include "storage.h"
 
 #define SHORT_ROW 512 /* NumPy fills and copies longer ones as quickly. */
@@ -142,6 +143,8 @@ static PyObject *get_advanced(Array *self, PyObject *key)
     if (plain == NULL)
         return MISS;
     PyObject *result = gathered(call.plain[0], plain);
+    if (result == MISS)
+        result = selected_from(call.plain[0], plain);
     if (result == MISS)
         result = PyObject_GetItem((PyObject *)call.plain[0], plain);
     Py_DECREF(plain);

@@ -30,6 +30,11 @@ static inline bool is_result(PyObject *value) { return value != NULL && value !=
 
 /* module.c */
 
+#if defined(__SSE2__) || defined(_M_X64)
+#include <emmintrin.h>
+#define HAS_SSE2
+#endif
+
 /* What Python's modules hand to `link`, by keyword. */
 #define LINKED(X) \
     X(limits) X(listeners) X(main_thread) X(settings) X(setting_blocks) X(acquire) X(release) \
@@ -260,6 +265,16 @@ static inline bool is_number_type(int type)
     return type <= NPY_DOUBLE || type == NPY_CFLOAT || type == NPY_CDOUBLE || type == NPY_HALF;
 }
 
+/* Repeat a statement for each size of element, so that its `memcpy` becomes one move. */
+#define FOR_EACH_SIZE(itemsize, statement) \
+    switch ((npy_intp)(itemsize)) { \
+    case 1: { enum { SIZE = 1 }; statement; break; } \
+    case 2: { enum { SIZE = 2 }; statement; break; } \
+    case 4: { enum { SIZE = 4 }; statement; break; } \
+    case 8: { enum { SIZE = 8 }; statement; break; } \
+    default: { enum { SIZE = 16 }; statement; } \
+    }
+
 /* Tell whether C can read the elements as they are. */
 static inline bool has_plain_numbers(PyArrayObject *array)
 {
@@ -391,7 +406,7 @@ extern PyTypeObject SiteType, CrossingType;
 typedef PyObject *Attempt(PyObject *data, PyObject *const *args, Py_ssize_t count, PyObject *keys);
 Attempt try_ufunc, try_function, try_method, try_conversion, try_maker, try_finaliser;
 Attempt try_node, try_walk, try_outline, try_arguments, try_forget, try_span, try_is_stale;
-Attempt try_address, try_offset, try_take, try_give_back, try_step;
+Attempt try_address, try_offset, try_take, try_give_back, try_step, try_selection;
 PyObject *run_job(PyObject *module, PyObject *args);
 PyObject *take_error(void);
 extern PyTypeObject HookType;

@@ -5,6 +5,7 @@ goes on for long enough, optimised code takes its place. All have one text, and 
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache, partial
 
 from arrayproto.common import compiled, limits
@@ -60,9 +61,8 @@ class MachineCode:
         self._helpers = [(f"ap_{name}", at) for name, at in helpers if f"@ap_{name}(" in text]
         self._fuel_until_full = limits.FUEL_PER_OPTIMISED_LINE * text.count("\n")
         self._codes: list[Code] = []  # Another thread may still be running an earlier one.
-        self._compilation: Compilation[None] | None = Compilation(
-            partial(self._begin, interpreted), is_eager=True
-        )
+        self._better: Compilation[None] | None = None
+        self._first = Compilation(partial(self._begin, interpreted), is_eager=True)
 
     def _load(self, text: str, imports: list[tuple[str, int]], effort: Effort) -> None:
         self._codes.append(llvm.toolchain().load(text, self._use_cache, imports, effort))
@@ -70,10 +70,12 @@ class MachineCode:
 
     def _begin(self, interpreted: Callable[[], float]) -> None:
         is_cached = self._use_cache and llvm.toolchain().is_cached(self._text, Effort.FULL)
-        if self._fuel_until_full and not is_cached:
-            self._load(_as_one_module(self._text, self._kernels), self._helpers, Effort.LEAST)
-        if is_cached or interpreted() >= self._fuel_until_full:
+        if is_cached or not self._fuel_until_full:
             self._optimise()
+            return
+        self._load(_as_one_module(self._text, self._kernels), self._helpers, Effort.LEAST)
+        if interpreted() >= self._fuel_until_full:
+            self.count(self._fuel_until_full)
 
     def _optimise(self) -> None:
         kernels = {name: _kernel(text, self._use_cache) for name, text in self._kernels.items()}
@@ -86,21 +88,22 @@ class MachineCode:
     @property
     def fuel(self) -> int:
         """How long the code may run at a time. It holds the GIL, which the compiler often needs."""
-        return limits.LOOP_FUEL // (1 if self._compilation is None else _STOPS_FOR_COMPILER)
+        is_compiling = self._better is not None and not self.is_final
+        return limits.LOOP_FUEL // (_STOPS_FOR_COMPILER if is_compiling else 1)
 
-    def poll(self, waits: bool = False) -> None:
-        """Note it if the compiler has finished. Raise `UnsupportedError` if it has failed."""
-        compilation = self._compilation
-        if compilation is not None and (waits or not compilation.is_running):
-            self._compilation = None
-            compilation.result()
+    def poll(self, waits: bool) -> None:
+        """Raise `UnsupportedError` if there can be no first code. With `waits`, it is then there."""
+        if waits or not self._first.is_running:
+            self._first.result()
 
     def count(self, fuel: int) -> None:
         """Note that the code has run, and start on better code when that is due."""
         self._fuel_until_full -= fuel
-        try:
-            self.poll()
-        except UnsupportedError:
+        if self.is_final or self._fuel_until_full > 0:
+            return
+        if self._better is None:
+            self._better = Compilation(self._optimise, is_eager=True, is_optional=True)
+        elif not self._better.is_running:
+            with suppress(UnsupportedError):  # The first code can go on serving.
+                self._better.result()
             self.is_final = True
-        if self._fuel_until_full <= 0 and self._compilation is None and not self.is_final:
-            self._compilation = Compilation(self._optimise, is_eager=True)

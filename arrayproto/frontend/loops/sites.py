@@ -54,16 +54,27 @@ class HotLoops:
     visits = 0
 
 
-def _would_repay(site: Any, watcher: Any) -> bool:
-    """Tell whether the time that a loop has taken, and is going to, is worth a compile."""
+def forecast(site: Any, watcher: Any) -> float:
+    """Return the seconds that a loop has taken in the interpreter, and is known to have left."""
     iterator, remaining = watcher and watcher.iterator, 0
     if type(iterator).__module__ == "builtins" and site.ticks > _FEWEST_TICKS:
         with suppress(OverflowError):  # A range can be longer than any container.
             remaining = operator.length_hint(iterator)
+    return max(float(site.heat + remaining * site.pace), first_run_of(site))
+
+
+def first_run_of(site: Any) -> float:
+    """Return the seconds that a loop's first run is going to take, while that is under way."""
+    is_known = _FEWEST_TICKS < site.ticks < site.length
+    return site.age * site.length / site.ticks if is_known else 0.0
+
+
+def _may_repay(site: Any, watcher: Any) -> bool:
+    """Tell whether a loop's time is worth the compile of a short nest."""
     cost = limits.LOOP_COMPILE_SECONDS * (1 if _COMPILER in sys.modules else _LOADING_FACTOR)
     if site.heat < _SMALL_SHARE * site.age:
         cost = limits.LOOP_COMPILE_SECONDS * 2 * _LOADING_FACTOR
-    return bool(site.heat + remaining * site.pace >= cost)
+    return forecast(site, watcher) >= cost
 
 
 def load_compiler() -> None:
@@ -93,7 +104,7 @@ def _at_hot_loop(site: Any, frame: FrameType, watcher: Any, begun: Any) -> objec
     """Return True if the interpreter is to go on, or else how compiled code has left the loop."""
     try:
         if site.state is None:
-            if not (setting("compile_loops") and _would_repay(site, watcher)):
+            if not (setting("compile_loops") and _may_repay(site, watcher)):
                 site.threshold = 1.5 * site.heat + limits.HOT_LOOP_SECONDS
                 HotLoops.visits += setting("compile_loops")
                 return True

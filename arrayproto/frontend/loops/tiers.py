@@ -23,7 +23,7 @@ from arrayproto.frontend.loops.accounts import Account, Cause, Lessons
 from arrayproto.frontend.loops.activation import Activation
 from arrayproto.frontend.loops.flattening import flatten
 from arrayproto.frontend.loops.graph import Position, RefusedError
-from arrayproto.frontend.loops.sites import HotLoops, LoopSite
+from arrayproto.frontend.loops.sites import HotLoops, LoopSite, first_run_of, forecast
 from arrayproto.frontend.loops.versions import Outcome, Version
 from arrayproto.jit.ir.nodes import METER
 from arrayproto.runtime.cpu.threads import driver
@@ -44,6 +44,7 @@ class Nest:
         self.variables, self.lessons, self.lock = variables, Lessons(), Lock()
         self.versions: list[Version] = []
         self.pending: Version | None = None
+        self.cost = 0.0
 
 
 @cache
@@ -111,7 +112,7 @@ class Tier:
     """
 
     def __init__(self, position: Position, file: str, around: list[Any], nest: Nest) -> None:
-        self._position, self._around, self.nest = position, around, nest
+        self._position, self.around, self.nest = position, around, nest
         self._line = file, position[0]
         self.refusal: Cause | None = None
         self._causes: Counter[Cause] = Counter()
@@ -163,6 +164,7 @@ class Tier:
         if (
             is_due
             and not nest.pending
+            and self._would_repay(site, frame, watcher)
             and self._has_seen_no_kernel(site)
             and nest.lock.acquire(False)
         ):
@@ -206,6 +208,11 @@ class Tier:
             usual = "it is too short to repay entering it", self._line
             self.refusal = self._causes.most_common(1)[0][0] if self._causes else usual
 
+    def _would_repay(self, site: Any, frame: FrameType, watcher: Any) -> bool:
+        """Tell whether this loop, or one around it, takes as long as compiling their nest."""
+        outer = (x for x in _sites_in(frame.f_code) if set(x.state.around[:1]) & set(self.around))
+        return max(forecast(site, watcher), *map(first_run_of, outer), 0) >= self.nest.cost
+
     def _has_seen_no_kernel(self, site: Any) -> bool:
         """Tell whether an iteration has passed with no work on large arrays. If not, look again.
 
@@ -227,15 +234,18 @@ class Tier:
             raise RefusedError(*(self._causes.most_common(1)[0][0] if self._causes else usual))
         with hooks.span("compile", "typing a loop", "cpu"), _refusing(self._line):
             # If code for the whole nest has not fitted this loop, the next is for this loop alone.
-            tree = self._around[0 if self._compiles and not self._has_entered else -1]
+            tree = self.around[0 if self._compiles and not self._has_entered else -1]
             graph = flatten(tree, frame, nest.variables)
             if self._position not in graph.loops:
                 raise RefusedError("no path through its nest reaches it", self._line)
+            nest.cost = accounts.seconds_to_compile(graph)
+            if not self._would_repay(site, frame, watcher):
+                return True
             activation = Activation(graph, graph.loops[self._position], frame, watcher)
             version, site.threshold = Version(activation, nest.lessons.seen), 0
             if nest.lessons.has_walked or not version.program.lacks_types:
                 self._compiles, self._has_entered = self._compiles + 1, False
-                accounts.check_worth(version, activation.loop)
+                accounts.check_worth(version, activation.loop, self._own_pace(site, frame.f_code))
                 version.compile(site)
                 nest.pending, nest.lessons.has_news, self._heat_at_compile = (
                     version,
@@ -264,19 +274,26 @@ class Tier:
         nest.versions, nest.pending = [version, *nest.versions], None
         for other in _sites_in(code):
             if other.state.nest is nest:
-                other.state.welcome(other, version)
+                other.state.welcome(other, version, code)
 
-    def welcome(self, site: Any, version: Version) -> None:
+    def welcome(self, site: Any, version: Version, code: CodeType) -> None:
         """Enter a new version at the next iteration, if that is worthwhile."""
         loop = version.graph.loops.get(self._position)
         if loop is None or self.refusal:
             return
         try:
-            accounts.check_worth(version, loop)
+            accounts.check_worth(version, loop, self._own_pace(site, code))
         except RefusedError as refusal:
             self.refusal = refusal.args
         self._failures = site.balance = site.threshold = 0
         self._heat_at_compile, site.shortcut = site.heat, None
+
+    def _own_pace(self, site: Any, code: CodeType) -> float:
+        """Return the seconds that an iteration has taken, less those in the loops inside it."""
+        inner = [x for x in _sites_in(code) if x.state.around[1:2] == self.around[:1]]
+        if any(x.shortcut or x.state.nest.versions for x in inner):
+            return 0.0  # The time in their compiled code is not known.
+        return float(min(site.pace, (site.heat - sum(x.heat for x in inner)) / max(site.ticks, 1)))
 
     def _report(self, site: Any, cause: Cause) -> None:
         """Tell a profile how long the interpreter has spent on the loop since the last time."""

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from arrayproto.common import compiled
 from arrayproto.common.hooks import Cause
 from arrayproto.common.locking import Claim, unlocked
 from arrayproto.core import evaluation
@@ -24,6 +25,12 @@ from arrayproto.runtime import views
 from arrayproto.runtime.base import Backend
 
 _SPARSEST = 16  # if under one element in this many is selected, gathering is less work
+
+
+@compiled.hook("selection")
+def subscript(values: NDArray[Any], key: Any) -> Any:
+    """Return ``values[key]``, which for a mask the compiled core does sooner than NumPy."""
+    return values[key]
 
 
 def _is_mask_for(array: Handle, key: object) -> bool:
@@ -71,7 +78,7 @@ def _gather(backend: Backend, node: Node) -> Buffer:
         return views.lay_out(buffer.on_host().memory, load.shape, load.strides, load.dtype, start)
 
     def gather_if_current(args: object, values: NDArray[Any], mask: NDArray[Any]) -> Any:
-        return unlocked(values.__getitem__, mask) if node.args is args else None
+        return unlocked(subscript, values, mask) if node.args is args else None
 
     # A thread or a signal handler that overwrites an input gives the node other arguments first.
     while args := node.args:

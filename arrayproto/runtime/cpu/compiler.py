@@ -7,6 +7,7 @@ import _thread
 import contextvars
 import sys
 import threading
+import time
 from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
@@ -27,6 +28,9 @@ _T = TypeVar("_T")
 _SECONDS_PER_WORK, _SECONDS_PER_INSTRUCTION = 0.3e-9, 4e-6
 _REMEMBERED_KERNELS = 4096
 _EAGER_SWITCH_SECONDS = 2e-5
+
+# New kernels come in bursts, and better code for one of them should not hold up the next.
+_LULL_SECONDS = 0.025
 
 
 class Urgency(IntEnum):
@@ -120,9 +124,16 @@ class Compilation(Generic[_T]):
 
     With `is_eager`, the program goes on in pure Python meanwhile. That would keep the GIL for 5 ms
     after each call into LLVM, so Python is told to switch threads sooner.
+
+    With `is_optional`, it waits for a lull in other compiles, and fails if the program ends first.
     """
 
-    def __init__(self, make: Callable[[], _T], is_eager: bool = False) -> None:
+    _latest_needed = 0.0  # This is when a compile that is not optional last ended.
+
+    def __init__(
+        self, make: Callable[[], _T], is_eager: bool = False, is_optional: bool = False
+    ) -> None:
+        self._is_optional = is_optional
         self._make = partial(_switching_often, make) if is_eager else make
         self._outcomes = list[_T | Exception]()
         self._thread = threading.Thread(target=contextvars.copy_context().run, args=[self._run])
@@ -134,7 +145,19 @@ class Compilation(Generic[_T]):
         """Whether `result` would wait for another thread."""
         return not self._outcomes and self._thread.is_alive()
 
+    def _await_lull(self) -> None:
+        main = threading.main_thread()
+        while main.is_alive():
+            with _one_at_a_time:
+                left = Compilation._latest_needed + _LULL_SECONDS - time.monotonic()
+            if left <= 0:
+                return
+            main.join(left)
+        self._outcomes.append(UnsupportedError("the program has ended"))
+
     def _run(self) -> None:
+        if self._is_optional and threading.current_thread() is self._thread:
+            self._await_lull()
         with _one_at_a_time:
             try:
                 if not self._outcomes:  # an interrupted `join` can return early the next time
@@ -146,6 +169,8 @@ class Compilation(Generic[_T]):
                 if threading.current_thread() is not self._thread:
                     raise
                 self._outcomes.append(error)
+            if not self._is_optional:
+                Compilation._latest_needed = time.monotonic()
 
     def result(self) -> _T:
         """Wait for the code. Raise `UnsupportedError` if there can be none, as with no LLVM."""

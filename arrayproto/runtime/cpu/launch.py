@@ -24,6 +24,7 @@ from arrayproto.runtime.cpu.boxes import Box, boxes
 from arrayproto.runtime.cpu.buffer import HostBuffer
 from arrayproto.runtime.cpu.compiler import aside
 from arrayproto.runtime.cpu.threads import Chunks, Job
+from arrayproto.runtime.cpu.tiered import TieredCode
 from arrayproto.runtime.cpu.ufunc_loops import InnerLoop, inner_loop
 
 _TILE_VECTORS = 32
@@ -68,13 +69,16 @@ def machine_code(generator: Generator, nest: Nest, use_cache: bool) -> Compiled:
     return aside(partial(generator.compile, nest, use_cache))
 
 
-def _compile(nest: Nest, use_cache: bool) -> Compiled:
-    toolchain = llvm.toolchain()
-    if not toolchain.processor.has_half and any(i.dtype == np.half for i in nest.kernel.body):
+def compile_nest(
+    nest: Nest, use_cache: bool, load: Callable[[str, bool], llvm.Code] = TieredCode
+) -> Compiled:
+    """Return new machine code for a nest, which `load` makes from its text."""
+    has_half = llvm.toolchain().processor.has_half
+    if not has_half and any(i.dtype == np.half for i in nest.kernel.body):
         raise UnsupportedError("this processor has no float16")
     module = render(LlvmEmitter(nest))
     loops = tuple(map(inner_loop, module.calls))
-    return Compiled(module, toolchain.load(module.source, use_cache), loops)
+    return Compiled(module, load(module.source, use_cache), loops)
 
 
 def _nest(step: Step, vector: int) -> Nest:
@@ -86,7 +90,7 @@ def _nest(step: Step, vector: int) -> Nest:
     return vectorize.nest(step, vector, width, width * _TILE_VECTORS, "efdFD", processor.has_fma)
 
 
-LLVM = Generator(_nest, _compile)
+LLVM = Generator(_nest, compile_nest)
 
 
 def nest_for(step: Step, generator: Generator) -> tuple[Nest, Step, list[int]]:
@@ -170,6 +174,7 @@ class Launch:
 
     def frame(self, arguments: Arguments, streams: bool) -> tuple["array[int]", object]:
         """Return the kernel's arguments, and the temporary buffers that they point to."""
+        self.compiled.code.expect(self.work)
         if self._repacked:
             arguments = dict(arguments)
             for operand in self._repacked:

@@ -28,11 +28,22 @@ class Effort(Enum):
     FULL = "full\n"
 
 
-class Code(NamedTuple):
-    """The address of a compiled function, valid while `library` lives."""
+class Code:
+    """The address of a compiled function, valid while this object lives.
 
-    address: int
-    library: object
+    Attributes
+    ----------
+    is_final : bool
+        Whether the address is going to stay.
+    """
+
+    is_final = True
+
+    def __init__(self, address: int, library: object) -> None:
+        self.address, self.library = address, library
+
+    def expect(self, work: int) -> None:
+        """Note that the function is about to do some work."""
 
 
 class Toolchain:

@@ -128,7 +128,7 @@ class Driver(NamedTuple):
 def driver(use_cache: bool) -> Driver:
     """Return the driver."""
     source = Path(renderer.__file__).with_name("driver.ll").read_text()
-    code = aside(lambda: llvm.toolchain().load(source, use_cache))
+    code = aside(lambda: llvm.toolchain().load(source, use_cache, effort=llvm.Effort.LEAST))
     return Driver(code, code.address, ctypes.CFUNCTYPE(*[ctypes.c_int64] * 5)(code.address))
 
 

@@ -5,6 +5,21 @@
 #define SHORTEST_MEMCPY 8
 #define BATCH 256
 
+/* This takes elements of eight bytes, as `np.flip` and `[::-1]` mostly give. */
+static void copy_reversed(char *to, const char *from, npy_intp count)
+{
+    npy_intp done = 0;
+#ifdef HAS_SSE2
+    for (; done + 4 <= count; done += 4)
+        for (int half = 0; half < 4; half += 2) {
+            __m128i pair = _mm_loadu_si128((const __m128i *)(from - 8 * (done + half + 1)));
+            _mm_storeu_si128((__m128i *)(to + 8 * (done + half)), _mm_shuffle_epi32(pair, 0x4E));
+        }
+#endif
+    for (; done < count; done++)
+        memcpy(to + 8 * done, from - 8 * done, 8);
+}
+
 int copy_elements(void *context, char **data, const npy_intp *counts, const npy_intp *strides,
                   void *extra)
 {
@@ -18,6 +33,8 @@ int copy_elements(void *context, char **data, const npy_intp *counts, const npy_
             memmove(to, from, count * size);
         else if (is_long && from_step == 0 && (size == 1 || !memcmp(from, from + 1, size - 1)))
             memset(to, *from, count * size);
+        else if (is_long && from_step == -8 && size == 8)
+            copy_reversed(to, from, count);
         else
             FOR_EACH_SIZE(size, for (npy_intp i = 0; i < count; i++)
                                     memmove(to + i * to_step, from + i * from_step, SIZE))

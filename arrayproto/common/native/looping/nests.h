@@ -111,16 +111,6 @@ static inline bool is_large(Run *run, Word flags, Word size)
 
 /* moves.c and masks.c */
 
-/* Repeat a statement for each size of element, so that its `memcpy` becomes one move. */
-#define FOR_EACH_SIZE(itemsize, statement) \
-    switch ((npy_intp)(itemsize)) { \
-    case 1: { enum { SIZE = 1 }; statement; break; } \
-    case 2: { enum { SIZE = 2 }; statement; break; } \
-    case 4: { enum { SIZE = 4 }; statement; break; } \
-    case 8: { enum { SIZE = 8 }; statement; break; } \
-    default: { enum { SIZE = 16 }; statement; } \
-    }
-
 Sweep copy_elements, gather_elements, scatter_elements, offsets_of_indices;
 Word take_elements(Run *run, View *result);
 Word offsets_of_mask(Run *run, View *result);

@@ -121,6 +121,8 @@ static PyObject *watch(LoopSite *site, PyObject *iterable)
     if (PyRange_Check(iterable) || PyList_CheckExact(iterable) || is_tuple ||
         PyArray_CheckExact(iterable) || (is_ours(iterable) && Py_IS_TYPE(iterator, IteratorType)))
         watcher->sequences = Py_NewRef(iterable);
+    if (site->ticks == 0 && watcher->sequences && (site->length = PyObject_Size(iterable)) < 0)
+        PyErr_Clear(); /* A range can be longer than any container. */
     return (PyObject *)watcher;
 }
 
@@ -207,6 +209,7 @@ static PyMemberDef members[] = {
     {"heat", T_DOUBLE, offsetof(LoopSite, heat), READONLY, NULL},
     {"pace", T_DOUBLE, offsetof(LoopSite, pace), READONLY, NULL},
     {"ticks", T_PYSSIZET, offsetof(LoopSite, ticks), READONLY, NULL},
+    {"length", T_PYSSIZET, offsetof(LoopSite, length), READONLY, NULL},
     {"threshold", T_DOUBLE, offsetof(LoopSite, threshold), 0, NULL},
     {NULL},
 };

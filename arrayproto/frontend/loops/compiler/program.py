@@ -53,6 +53,12 @@ class Written(NamedTuple):
     written: set[Variable]
 
 
+def operations_in(node: g.Node) -> int:
+    """Return how many operators, subscripts and calls a node has."""
+    parts = syntax.walk([node.tree]) if isinstance(node, g.Statement | g.Branch | g.Start) else ()
+    return sum(isinstance(part, _OPERATIONS) for part in parts)
+
+
 def _successors(node: g.Node) -> list[g.Node]:
     """Return where the interpreter may go from a node."""
     edges = ("otherwise",) if isinstance(node, g.Enter) else ("next", "otherwise")
@@ -137,11 +143,8 @@ class Program:
             if isinstance(node, g.Advance):
                 edges[1] = node.otherwise, {}
             return Written([], access.reads, edges, str(error), 0, 0, set())
-        parts = (
-            syntax.walk([node.tree]) if isinstance(node, g.Statement | g.Branch | g.Start) else ()
-        )
-        cost = 1.0 + sum(isinstance(part, _OPERATIONS) for part in parts)
-        cost *= _NUMPY_COST if w.has_read or w.has_scalars else _PYTHON_COST
+        each = _NUMPY_COST if w.has_read or w.has_scalars else _PYTHON_COST
+        cost = (1 + operations_in(node)) * each
         return Written(lines, access.reads, edges, None, cost, w.attempts, w.written)
 
     def _results(self, node: g.Node, access: Access) -> Iterator[tuple[Variable, frozenset[Type]]]:

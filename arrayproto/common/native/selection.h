@@ -1,0 +1,30 @@
+/* The elements that a mask selects, in one row. The mask is turned into bits a group at a time, so
+ * neither long runs nor scattered elements cost a branch each. */
+#ifndef ARRAYPROTO_SELECTION_H
+#define ARRAYPROTO_SELECTION_H
+
+#include "native.h"
+
+/* Where the next of the selected elements is kept, and how far it is to the one after. */
+typedef struct {
+    char *next;
+    npy_intp step;
+} Cursor;
+
+typedef struct {
+    const char *mask;
+    char *elements;
+    npy_intp count, mask_step, step;
+} MaskedRow;
+
+npy_intp count_selected(MaskedRow row);
+void read_selected(MaskedRow row, Cursor *cursor, npy_intp itemsize);
+void write_selected(MaskedRow row, Cursor *cursor, npy_intp itemsize);
+
+/* Keep the distance of each element from `origin`, in 64 bits. */
+void locate_selected(MaskedRow row, Cursor *cursor, const char *origin);
+
+/* Return `values[mask]`, or `MISS` unless both are one row with the same shape. */
+PyObject *selected_from(PyArrayObject *values, PyObject *mask);
+
+#endif
