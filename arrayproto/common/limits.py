@@ -53,7 +53,7 @@ LOAD_LLVM_SECONDS = 0.02
 
 # Units of work that a kernel does as quickly made code, before better code is made. With none, it
 # starts with that.
-OPTIMISED_WORK = 2**25
+OPTIMISED_WORK = 2**23
 
 # Seconds in the interpreter from which one of the user's loops is looked at, and that it has to
 # take in all to repay compiling it. With none, every loop is compiled at once.

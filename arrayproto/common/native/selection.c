@@ -2,6 +2,7 @@
 #include "selection.h"
 
 #define GROUP 64
+#define SPARSE 64 /* Under one element in so many is selected. */
 #define SIZE_WITHOUT_GIL (1 << 18)
 
 typedef npy_uint64 Bits;
@@ -89,6 +90,19 @@ void locate_selected(MaskedRow row, Cursor *cursor, const char *origin)
     FOR_EACH_SELECTED(false, *(npy_int64 *)next = element - origin);
 }
 
+/* Far apart, each element misses the cache. With all their places known, those misses overlap. */
+static bool read_sparse(MaskedRow row, char *result, npy_intp count, npy_intp itemsize)
+{
+    npy_int64 *offsets = row.count / SPARSE > count ? malloc((count + 1) * sizeof *offsets) : NULL;
+    if (offsets == NULL)
+        return false;
+    locate_selected(row, &(Cursor){(char *)offsets, sizeof *offsets}, row.elements);
+    FOR_EACH_SIZE(itemsize, for (npy_intp i = 0; i < count; i++)
+                                memcpy(result + i * SIZE, row.elements + offsets[i], SIZE))
+    free(offsets);
+    return true;
+}
+
 static bool is_one_row(PyArrayObject *array, npy_intp *step)
 {
     *step = PyArray_NDIM(array) == 1 ? PyArray_STRIDE(array, 0) : PyArray_ITEMSIZE(array);
@@ -108,7 +122,9 @@ PyObject *selected_from(PyArrayObject *values, PyObject *key)
     PyObject *result = PyArray_SimpleNew(1, &count, PyArray_TYPE(values));
     if (result) {
         PyThreadState *state = row.count >= SIZE_WITHOUT_GIL ? PyEval_SaveThread() : NULL;
-        read_selected(row, &(Cursor){PyArray_BYTES((PyArrayObject *)result), itemsize}, itemsize);
+        char *start = PyArray_BYTES((PyArrayObject *)result);
+        if (!state || !read_sparse(row, start, count, itemsize))
+            read_selected(row, &(Cursor){start, itemsize}, itemsize);
         if (state)
             PyEval_RestoreThread(state);
     }

@@ -14,7 +14,7 @@ from arrayproto.runtime.cpu.compiler import Compilation
 from arrayproto.runtime.cpu.llvm import Code, Effort
 
 # A single run with so many times the work that repays better code waits for that code.
-_WORTH_WAITING = 32
+_WORTH_WAITING = 64
 
 
 class TieredCode(Code):

@@ -96,6 +96,9 @@ class LlvmBuilder(Builder[str]):
         loop = Loop(self.value(f"load i64, ptr {counter}"), step)
         yield loop
         following = self.integer("add nsw", loop.counter, loop.step)
+        # This call costs nothing, and hides the counter from LLVM's strength reduction. That would
+        # take two thirds of the compile, and the addresses are as simple as they can be already.
+        following = self.intrinsic("i64", "expect.i64", ("i64", following), ("i64", 0))
         self.do(f"store i64 {following}, ptr {counter}")
         again = self.integer("icmp slt", following, stop)
         self.do(f"br i1 {again}, label %{body}, label %{after}\n{after}:")
