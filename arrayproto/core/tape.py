@@ -87,7 +87,7 @@ def _compile(signature: bytes, use_cache: bool) -> None:
 def request(signature: bytes, backend: Backend) -> None:
     """Start to compile a kind of tape. If that fails, the core goes on with NumPy's loops."""
     use_cache = backend.uses_cache if isinstance(backend, CpuBackend) else setting("use_cache")
-    Compilation(partial(_compile, signature, use_cache), is_optional=limits.COMPILE_SECONDS > 0)
+    Compilation(partial(_compile, signature, use_cache), lull=8 * limits.COMPILE_SECONDS)
 
 
 def report(operations: Sequence[tuple[np.ufunc, int, int]], are_errors_pooled: bool) -> None:

@@ -16,6 +16,7 @@ from arrayproto.runtime.cpu.compiler import Compilation
 from arrayproto.runtime.cpu.llvm import Code, Effort
 
 _STOPS_FOR_COMPILER = 64
+_LULL_SECONDS = 0.025
 _LONG_TEXT = 1500  # So many lines take LLVM a tenth of a second at full effort.
 
 
@@ -102,7 +103,7 @@ class MachineCode:
         if self.is_final or self._fuel_until_full > 0:
             return
         if self._better is None:
-            self._better = Compilation(self._optimise, is_eager=True, is_optional=True)
+            self._better = Compilation(self._optimise, is_eager=True, lull=_LULL_SECONDS)
         elif not self._better.is_running:
             with suppress(UnsupportedError):  # The first code can go on serving.
                 self._better.result()

@@ -72,8 +72,7 @@ def first_run_of(site: Any) -> float:
 def _may_repay(site: Any, watcher: Any) -> bool:
     """Tell whether a loop's time is worth the compile of a short nest."""
     cost = limits.LOOP_COMPILE_SECONDS * (1 if _COMPILER in sys.modules else _LOADING_FACTOR)
-    if site.heat < _SMALL_SHARE * site.age:
-        cost = limits.LOOP_COMPILE_SECONDS * 2 * _LOADING_FACTOR
+    cost *= 2 if site.heat < _SMALL_SHARE * site.age else 1
     return forecast(site, watcher) >= cost
 
 

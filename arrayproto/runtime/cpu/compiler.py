@@ -29,9 +29,6 @@ _SECONDS_PER_WORK, _SECONDS_PER_INSTRUCTION = 0.3e-9, 4e-6
 _REMEMBERED_KERNELS = 4096
 _EAGER_SWITCH_SECONDS = 2e-5
 
-# New kernels come in bursts, and better code for one of them should not hold up the next.
-_LULL_SECONDS = 0.025
-
 
 class Urgency(IntEnum):
     """How much a step needs its machine code."""
@@ -125,15 +122,14 @@ class Compilation(Generic[_T]):
     With `is_eager`, the program goes on in pure Python meanwhile. That would keep the GIL for 5 ms
     after each call into LLVM, so Python is told to switch threads sooner.
 
-    With `is_optional`, it waits for a lull in other compiles, and fails if the program ends first.
+    With a `lull`, the code is optional. It waits until none that is needed has been made for so
+    many seconds, since those come in bursts, and it fails if the program ends first.
     """
 
     _latest_needed = 0.0  # This is when a compile that is not optional last ended.
 
-    def __init__(
-        self, make: Callable[[], _T], is_eager: bool = False, is_optional: bool = False
-    ) -> None:
-        self._is_optional = is_optional
+    def __init__(self, make: Callable[[], _T], is_eager: bool = False, lull: float = 0) -> None:
+        self._lull = lull
         self._make = partial(_switching_often, make) if is_eager else make
         self._outcomes = list[_T | Exception]()
         self._thread = threading.Thread(target=contextvars.copy_context().run, args=[self._run])
@@ -149,14 +145,14 @@ class Compilation(Generic[_T]):
         main = threading.main_thread()
         while main.is_alive():
             with _one_at_a_time:
-                left = Compilation._latest_needed + _LULL_SECONDS - time.monotonic()
+                left = Compilation._latest_needed + self._lull - time.monotonic()
             if left <= 0:
                 return
             main.join(left)
         self._outcomes.append(UnsupportedError("the program has ended"))
 
     def _run(self) -> None:
-        if self._is_optional and threading.current_thread() is self._thread:
+        if self._lull and threading.current_thread() is self._thread:
             self._await_lull()
         with _one_at_a_time:
             try:
@@ -169,7 +165,7 @@ class Compilation(Generic[_T]):
                 if threading.current_thread() is not self._thread:
                     raise
                 self._outcomes.append(error)
-            if not self._is_optional:
+            if not self._lull:
                 Compilation._latest_needed = time.monotonic()
 
     def result(self) -> _T:

@@ -15,6 +15,7 @@ from arrayproto.runtime.cpu.llvm import Code, Effort
 
 # A single run with so many times the work that repays better code waits for that code.
 _WORTH_WAITING = 64
+_LULL_SECONDS = 0.1
 
 
 class TieredCode(Code):
@@ -38,7 +39,7 @@ class TieredCode(Code):
         self._work += work
         waits = work >= _WORTH_WAITING * limits.OPTIMISED_WORK
         if self._better is None and self._work >= limits.OPTIMISED_WORK:
-            self._better = Compilation(self._load, is_optional=not waits)
+            self._better = Compilation(self._load, lull=0 if waits else _LULL_SECONDS)
         if self._better and (waits or not self._better.is_running):
             with suppress(UnsupportedError):  # The first code can go on serving.
                 better = self._better.result()
