@@ -7,6 +7,8 @@
 #define yield_processor SwitchToThread
 #else
 #include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 #define yield_processor sched_yield
 #endif
 
@@ -17,6 +19,7 @@ typedef struct {
     atomic_bool is_asleep;      /* Whoever clears it for the thread releases `alarm`. */
     PyThread_type_lock alarm;
     int member;
+    atomic_int thread_id; /* It is the system's, once the thread has started, or else 0. */
     char scratch[SCRATCH_BYTES + CACHE_LINE];
 } Worker;
 
@@ -30,6 +33,26 @@ double clock_seconds(void)
     timespec_get(&time, TIME_UTC);
     return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
 }
+
+#ifdef __linux__
+static int own_thread_id(void) { return (int)syscall(SYS_gettid); }
+
+/* Linux often wakes a thread on the waker's own core, above all in a virtual machine, and takes
+ * milliseconds to move it to an idle one. So it may use all of the caller's cores but that one. */
+static void keep_off_this_core(Worker *worker)
+{
+    cpu_set_t cores;
+    int id = atomic_load(&worker->thread_id), core = sched_getcpu();
+    if (id && core >= 0 && sched_getaffinity(0, sizeof cores, &cores) == 0) {
+        if (CPU_COUNT(&cores) > worker->member)
+            CPU_CLR(core, &cores);
+        sched_setaffinity(id, sizeof cores, &cores);
+    }
+}
+#else
+static int own_thread_id(void) { return 0; }
+static void keep_off_this_core(Worker *worker) {}
+#endif
 
 static Team *look_for_work(Worker *worker)
 {
@@ -48,7 +71,9 @@ static Team *look_for_work(Worker *worker)
 
 static void serve(void *pointer)
 {
-    for (Worker *worker = pointer;;) {
+    Worker *worker = pointer;
+    atomic_store(&worker->thread_id, own_thread_id());
+    for (;;) {
         Team *team = look_for_work(worker);
         if (team) {
             fesetenv(&team->environment);
@@ -92,8 +117,10 @@ void invite(Team *team, Py_ssize_t helpers)
         if (!atomic_compare_exchange_strong(&workers[i]->invitation, &nobody, team))
             continue;
         team->invited++;
-        if (atomic_exchange(&workers[i]->is_asleep, false))
+        if (atomic_exchange(&workers[i]->is_asleep, false)) {
+            keep_off_this_core(workers[i]);
             PyThread_release_lock(workers[i]->alarm);
+        }
     }
 }
 

@@ -84,6 +84,7 @@ class Version:
         variables.forget_values()
         for node, written in self.program.nodes.items():
             node.reason = written.reason
+        self._timed_address = 0
         self._points: set[g.Node] = set()
         self._entries: dict[tuple[g.Node, g.Loop], Entry] = {}
 
@@ -120,12 +121,19 @@ class Version:
             self._entries[node, loop] = Entry(node.number, loop.top.number, masks)
         return self._entries[node, loop]
 
+    def _follow_code(self) -> None:
+        """Forget whether threads help once there is new code, since the compiler has had a core."""
+        if self._timed_address != self.code.address:
+            self._timed_address = self.code.address
+            self._image.sharing[:] = bytes(len(self._image.sharing))
+
     def run(self, activation: Activation, node: g.Node) -> Outcome:
         """Run the machine code from such a node, if the variables have the types that it needs."""
         if (device := self.program.writer.device) and device != setting("device"):
             return -1, None
         entry, fetched = self._entry(node, activation.loop), None
         state = activation.cells, activation.namespace, types.PROTOTYPES
+        self._follow_code()
         while True:
             outcome = compiled.native.run_loop(
                 self._image, entry, *state, self.code.address, self.code.fuel
@@ -148,6 +156,7 @@ class Version:
 
     def shortcut(self, loop: g.Loop) -> Shortcut:
         """Return the way into a loop for the compiled core, once the code is final."""
+        self._follow_code()
         graph, cells = self.graph, self.graph.root.cells
         endings: dict[int, object] = {
             loop.exhausted.number: False,

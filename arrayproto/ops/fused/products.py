@@ -1,4 +1,4 @@
-"""Outer products, which fuse, and matrix products, which BLAS writes into pooled memory."""
+"""Products. Outer ones fuse, as do some with a vector, and BLAS writes others into pooled memory."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from arrayproto.common import limits
 from arrayproto.core.handle import Duck, Handle, Options, backend_of, view_of
-from arrayproto.core.recording import as_operands, geometry, own
+from arrayproto.core.recording import as_operands, geometry, is_pending, own
 from arrayproto.core.registry import register
 from arrayproto.ops.register import rule
 from arrayproto.runtime.base import Scope
@@ -55,11 +55,26 @@ def _is_long_dot_product(operands: Iterable[object]) -> bool:
     return are_vectors and left.dtype.char in "fd" and left.size >= limits.LAUNCH_SIZE
 
 
+def _is_pending_matrix_for(matrix: Handle, vector: object, axis: int) -> bool:
+    """Tell whether a matrix is yet to be computed, and a vector runs along one of its axes."""
+    data, along = view_of(matrix), geometry(vector)
+    fits = data.ndim == 2 and (along.shape, along.dtype) == ((data.shape[axis],), data.dtype)
+    return fits and data.dtype.char in "fd" and data.size >= limits.LAUNCH_SIZE and is_pending(matrix)
+
+
 @rule(*_PRODUCTS, kind="native")
 def _matrix_product(prototype: Handle, /, *args: Any, **options: object) -> object:
     are_two_arrays = len(args) == 2 and all(isinstance(x, Handle) for x in args)
     if are_two_arrays and not options and _is_long_dot_product(args):
         return (args[0] * args[1]).sum()
+    if options or len(args) != 2 or not all(isinstance(x, Handle) or _is_on_host(x) for x in args):
+        return NotImplemented
+    # BLAS would need such a matrix in memory, and the product reads it only once.
+    left, right = args
+    if isinstance(left, Handle) and _is_pending_matrix_for(left, right, 1):
+        return (left * right).sum(axis=1)
+    if isinstance(right, Handle) and _is_pending_matrix_for(right, left, 0):
+        return (left[:, None] * right).sum(axis=0)
     return NotImplemented
 
 

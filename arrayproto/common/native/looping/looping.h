@@ -68,7 +68,7 @@ typedef struct {
 typedef struct {
     double paces[2];      /* These are seconds for a unit of work, by `is_alone`. */
     double seconds, work; /* These are from the present spell. */
-    int sweeps, spells;
+    int sweeps, spells, doublings;
     bool is_alone;
 } Sharing;
 

@@ -5,8 +5,11 @@
 
 #define SPELL_SECONDS 1e-4
 #define SPELL_SWEEPS 6
-#define SPELLS_BETWEEN_TRIALS 40
 #define TRIAL_SPELLS 2 /* In the first, the data is still in the other way's caches. */
+
+/* The time between two trials doubles whenever one confirms the choice. */
+#define FEWEST_SPELLS 5
+#define MOST_DOUBLINGS 4
 
 void note_sweep(Sharing *sharing, double seconds, Word work)
 {
@@ -19,15 +22,20 @@ void note_sweep(Sharing *sharing, double seconds, Word work)
     sharing->seconds = sharing->work = sharing->sweeps = 0;
     if (++sharing->spells <= TRIAL_SPELLS) {
         *pace = latest;
-        if (sharing->spells < TRIAL_SPELLS || *pace < paces[!sharing->is_alone])
+        if (sharing->spells < TRIAL_SPELLS)
             return;
+        if (*pace < paces[!sharing->is_alone]) {
+            sharing->doublings = 0;
+            return;
+        }
         /* The other way is quicker, or has yet to be tried. */
         sharing->is_alone = !sharing->is_alone;
         sharing->spells = paces[sharing->is_alone] ? TRIAL_SPELLS : 0;
+        sharing->doublings = Py_MIN(sharing->doublings + 1, MOST_DOUBLINGS);
         return;
     }
     *pace += (latest - *pace) / 4;
-    if (sharing->spells > SPELLS_BETWEEN_TRIALS) {
+    if (sharing->spells > FEWEST_SPELLS << sharing->doublings) {
         sharing->is_alone = !sharing->is_alone;
         sharing->spells = 0;
     }
