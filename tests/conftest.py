@@ -15,6 +15,7 @@ from support import (
     EVERYTHING_LAZY,
     MANY_CHUNKS,
     ON_BLOCKS,
+    QUICKLY_COMPILED,
     TINY_CHUNKS,
     OnOpenCL,
     OnWasm,
@@ -46,7 +47,7 @@ TARGETS = {
     "webgpu": (OnWebGPU, {}),
     "distributed": (ap.DistributedNdarray, MANY_CHUNKS),
     "auto": (ap.AutoDevice, {}),
-    "auto-moving": (Restless, COMPILED | EVERYTHING_LAZY | DEVICES_READY),
+    "auto-moving": (Restless, QUICKLY_COMPILED | EVERYTHING_LAZY | DEVICES_READY),
 }
 SETTINGS = {"distributed": {"threads": 3}}  # which few shapes divide evenly
 

@@ -24,7 +24,8 @@ N = 300_000  # large enough for every operation to be recorded
 # Before 3.12, only a class written in C can have the buffer protocol.
 HAS_BUFFERS = compiled.IS_ON or sys.version_info >= (3, 12)
 
-COMPILED = {"COMPILE_SECONDS": 0, "LOAD_LLVM_SECONDS": 0}
+COMPILED = {"COMPILE_SECONDS": 0, "LOAD_LLVM_SECONDS": 0, "OPTIMISED_WORK": 0}
+QUICKLY_COMPILED = COMPILED | {"OPTIMISED_WORK": math.inf}
 ON_BLOCKS = {"COMPILE_SECONDS": math.inf, "BLOCK_SIZE": 2**11}
 EVERYTHING_LAZY = {"LAZY_SIZE": 1, "LAUNCH_SIZE": 1}
 TINY_CHUNKS = {"CHUNK_WORK": 2**8, "SLAB_BYTES": 2**5, "STREAM_BYTES": 2**10}

@@ -227,3 +227,24 @@ def test_exported_memory_is_not_reused():
     kept = np.asarray(x + 1)[::2]
     ap.evaluate([x + i for i in range(2, 6)])
     assert (kept == 2).all()
+
+
+@pytest.mark.parametrize("dtype", ["f", "d"])
+@pytest.mark.parametrize("wraps_vector", [False, True])
+@pytest.mark.parametrize("product", [np.matmul, np.dot])
+def test_a_pending_matrix_fuses_with_its_product_by_a_vector(product, wraps_vector, dtype):
+    matrix = np.random.default_rng(0).random((500, 700)).astype(dtype)
+    wrapped, row, column = ap.wrap(matrix, "cpu"), matrix[0], matrix[:, 0]
+    wrap = (lambda x: ap.wrap(x, "cpu")) if wraps_vector else np.asarray
+    for function in (
+        lambda a, wrap: product(2 * a + 1, wrap(row)),
+        lambda a, wrap: product(wrap(column), 2 * a + 1),
+        lambda a, wrap: product((2 * a + 1).T, wrap(column)),
+    ):
+        assert peak_bytes(lambda f=function: np.asarray(f(wrapped, wrap))) < matrix.nbytes
+        exact = function(matrix.astype(np.longdouble), np.asarray)
+        got = np.asarray(function(wrapped, wrap))
+        assert got.dtype == dtype
+        np.testing.assert_allclose(got, exact, rtol=20 * np.finfo(dtype).eps)
+    with pytest.raises(ValueError, match=r"mismatch|not aligned"):
+        product(2 * wrapped, wrap(row[:1]))

@@ -16,11 +16,15 @@ AS_OLDER_PROCESSOR = """
 
     import numpy as np, arrayproto as ap
     from conformance.programs import Program
-    from support import COMPILED, EVERYTHING_LAZY, TINY_CHUNKS, check, tuned
-    with tuned(COMPILED | EVERYTHING_LAZY | TINY_CHUNKS):
-        for seed in range(40):
-            Program(seed, ap.wrap).run(30)
-        check(lambda x: (np.sin(x), np.rint(x), np.ceil(x)), ap.wrap, np.arange(999) / 7, ulps=2)
+    from support import COMPILED, EVERYTHING_LAZY, QUICKLY_COMPILED, TINY_CHUNKS, check, tuned
+    from arrayproto.runtime.cpu.launch import machine_code
+    for tier in (QUICKLY_COMPILED, COMPILED):
+        machine_code.cache_clear()
+        with tuned(tier | EVERYTHING_LAZY | TINY_CHUNKS):
+            for seed in range(40):
+                Program(seed, ap.wrap).run(30)
+            data = np.arange(999) / 7
+            check(lambda x: (np.sin(x), np.rint(x), np.ceil(x)), ap.wrap, data, ulps=2)
     print("agrees")
 """
 BASELINE = "64bit cmov cx8 fxsr mmx sse sse2"

@@ -43,9 +43,9 @@ static void keep_off_this_core(Worker *worker)
 {
     cpu_set_t cores;
     int id = atomic_load(&worker->thread_id), core = sched_getcpu();
-    if (id && core >= 0 && sched_getaffinity(0, sizeof cores, &cores) == 0) {
-        if (CPU_COUNT(&cores) > worker->member)
-            CPU_CLR(core, &cores);
+    if (id && core >= 0 && sched_getaffinity(0, sizeof cores, &cores) == 0 &&
+        CPU_COUNT(&cores) > worker->member) {
+        CPU_CLR(core, &cores);
         sched_setaffinity(id, sizeof cores, &cores);
     }
 }

@@ -14,7 +14,7 @@ from arrayproto.frontend.loops import types
 from arrayproto.frontend.loops.activation import Activation
 from arrayproto.frontend.loops.callees import UNKNOWN
 from arrayproto.frontend.loops.compiler.program import Observations, operations_in
-from arrayproto.frontend.loops.versions import SECONDS_PER_FUEL, Outcome, Version
+from arrayproto.frontend.loops.versions import Outcome, Version
 
 Cause = tuple[str, Line]
 
@@ -29,9 +29,6 @@ _LARGE_COST = 2**14
 
 # Each so many operations in a nest add the time that it takes to compile an empty one.
 _SIZE_PER_COMPILE = 24
-
-# If an iteration takes so many times what compiling could save, its time is spent in libraries.
-_LIBRARY_BOUND = 20
 
 _RESULTS_NOTED = 4  # So many of a node's first results are observed, and any that does not fit.
 
@@ -70,20 +67,16 @@ def seconds_to_compile(graph: g.Graph) -> float:
     return limits.LOOP_COMPILE_SECONDS * (1 + size / _SIZE_PER_COMPILE)
 
 
-def check_worth(version: Version, loop: g.Loop, pace: float) -> None:
-    """Refuse a loop that would not gain. Its own statements take `pace` seconds an iteration."""
+def check_worth(version: Version, loop: g.Loop) -> None:
+    """Refuse a loop that would spend more on stops for the interpreter than it saves."""
     program = version.program
     if loop.turns or loop.top not in program.nodes:
         raise g.RefusedError("it is compiled only as part of the loop around it", loop.top.line)
     nodes = [node for node in program.nodes if node.number in loop.nodes]
     handed = [node for node in nodes if node.reason and node.loop is loop and node.share >= 1]
-    inner = {x.loop for x in nodes if x.loop and x.loop is not loop and not x.loop.turns}
-    if not limits.LOOP_COMPILE_SECONDS or any(each.scope.call for each in inner):
-        return
-    savings = program.savings_of(loop)
-    is_library_bound = pace > _LIBRARY_BOUND * savings * SECONDS_PER_FUEL
-    loses = not inner and len(handed) * (_RESUME_COST + _STEP_COST) > savings
-    if handed and (loses or is_library_bound):
+    has_inner = any(node.loop and node.loop is not loop and not node.loop.turns for node in nodes)
+    costs = len(handed) * (_RESUME_COST + _STEP_COST)
+    if costs > program.savings_of(loop) and not has_inner and limits.LOOP_COMPILE_SECONDS:
         raise g.RefusedError(handed[0].reason, handed[0].line)
 
 

@@ -93,7 +93,7 @@ class MachineCode:
         return limits.LOOP_FUEL // (_STOPS_FOR_COMPILER if is_compiling else 1)
 
     def poll(self, waits: bool) -> None:
-        """Raise `UnsupportedError` if there can be no first code. With `waits`, it is then there."""
+        """Raise `UnsupportedError` if there can be no first code, or with `waits`, wait for it."""
         if waits or not self._first.is_running:
             self._first.result()
 

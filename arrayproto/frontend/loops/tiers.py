@@ -26,6 +26,7 @@ from arrayproto.frontend.loops.graph import Position, RefusedError
 from arrayproto.frontend.loops.sites import HotLoops, LoopSite, first_run_of, forecast
 from arrayproto.frontend.loops.versions import Outcome, Version
 from arrayproto.jit.ir.nodes import METER
+from arrayproto.runtime.cpu.compiler import BUDGET
 from arrayproto.runtime.cpu.threads import driver
 
 _MOST_VERSIONS = 8
@@ -38,7 +39,7 @@ _PATIENCE = 200
 
 
 class Nest:
-    """What the loops inside one outermost loop share."""
+    """What the loops inside one outermost loop share. `cost` is the seconds of a compile."""
 
     def __init__(self, variables: list[str]) -> None:
         self.variables, self.lessons, self.lock = variables, Lessons(), Lock()
@@ -52,6 +53,7 @@ def load_llvm() -> None:
     """Set up LLVM, if it is there, with the driver that any kernel needs."""
     with suppress(UnsupportedError):
         driver(setting("use_cache"))
+        BUDGET.has_llvm = True
 
 
 @contextmanager
@@ -245,13 +247,10 @@ class Tier:
             version, site.threshold = Version(activation, nest.lessons.seen), 0
             if nest.lessons.has_walked or not version.program.lacks_types:
                 self._compiles, self._has_entered = self._compiles + 1, False
-                accounts.check_worth(version, activation.loop, self._own_pace(site, frame.f_code))
+                accounts.check_worth(version, activation.loop)
                 version.compile(site)
-                nest.pending, nest.lessons.has_news, self._heat_at_compile = (
-                    version,
-                    False,
-                    site.heat,
-                )
+                nest.pending, nest.lessons.has_news = version, False
+                self._heat_at_compile = site.heat
                 HotLoops.visits += 1
                 return True
         # One iteration runs a node at a time, to see what the interpreter's statements give.
@@ -274,26 +273,19 @@ class Tier:
         nest.versions, nest.pending = [version, *nest.versions], None
         for other in _sites_in(code):
             if other.state.nest is nest:
-                other.state.welcome(other, version, code)
+                other.state.welcome(other, version)
 
-    def welcome(self, site: Any, version: Version, code: CodeType) -> None:
+    def welcome(self, site: Any, version: Version) -> None:
         """Enter a new version at the next iteration, if that is worthwhile."""
         loop = version.graph.loops.get(self._position)
         if loop is None or self.refusal:
             return
         try:
-            accounts.check_worth(version, loop, self._own_pace(site, code))
+            accounts.check_worth(version, loop)
         except RefusedError as refusal:
             self.refusal = refusal.args
         self._failures = site.balance = site.threshold = 0
         self._heat_at_compile, site.shortcut = site.heat, None
-
-    def _own_pace(self, site: Any, code: CodeType) -> float:
-        """Return the seconds that an iteration has taken, less those in the loops inside it."""
-        inner = [x for x in _sites_in(code) if x.state.around[1:2] == self.around[:1]]
-        if any(x.shortcut or x.state.nest.versions for x in inner):
-            return 0.0  # The time in their compiled code is not known.
-        return float(min(site.pace, (site.heat - sum(x.heat for x in inner)) / max(site.ticks, 1)))
 
     def _report(self, site: Any, cause: Cause) -> None:
         """Tell a profile how long the interpreter has spent on the loop since the last time."""

@@ -26,7 +26,7 @@ from arrayproto.protocol import OVERRIDDEN_TYPES
 # number and the value of a variable that does not fit.
 Outcome = tuple[Any, ...]
 
-SECONDS_PER_FUEL = 3e-8
+_SECONDS_PER_FUEL = 3e-8
 
 
 class Image(NamedTuple):
@@ -94,7 +94,7 @@ class Version:
         self.code = MachineCode(
             assembly.module_of(program),
             program.writer.kernels,
-            lambda: site.heat / SECONDS_PER_FUEL,
+            lambda: site.heat / _SECONDS_PER_FUEL,
         )
         links = array("Q", [address for _, address, _ in program.writer.links.values()] + [0])
         tables = assembly.bindings_of(program), assembly.roots_of(program)

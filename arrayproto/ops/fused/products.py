@@ -1,4 +1,4 @@
-"""Products. Outer ones fuse, as do some with a vector, and BLAS writes others into pooled memory."""
+"""Products. Outer ones fuse, as do some with a vector. BLAS writes others into pooled memory."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -59,7 +59,9 @@ def _is_pending_matrix_for(matrix: Handle, vector: object, axis: int) -> bool:
     """Tell whether a matrix is yet to be computed, and a vector runs along one of its axes."""
     data, along = view_of(matrix), geometry(vector)
     fits = data.ndim == 2 and (along.shape, along.dtype) == ((data.shape[axis],), data.dtype)
-    return fits and data.dtype.char in "fd" and data.size >= limits.LAUNCH_SIZE and is_pending(matrix)
+    return (
+        fits and data.dtype.char in "fd" and data.size >= limits.LAUNCH_SIZE and is_pending(matrix)
+    )
 
 
 @rule(*_PRODUCTS, kind="native")

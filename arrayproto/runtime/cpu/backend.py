@@ -22,7 +22,7 @@ from arrayproto.runtime import overlap, views
 from arrayproto.runtime.base import Arguments, Backend, Overwrite, Place, Scope
 from arrayproto.runtime.cpu import blocks, launch, vectorize, wavefront
 from arrayproto.runtime.cpu.buffer import HostBuffer
-from arrayproto.runtime.cpu.compiler import Budget, Compilation, Urgency
+from arrayproto.runtime.cpu.compiler import BUDGET, Compilation, Urgency
 from arrayproto.runtime.cpu.launch import Launch
 from arrayproto.runtime.cpu.stencil import StagedLaunch
 
@@ -57,9 +57,6 @@ class JITConfig:
         for name in ("threads", "use_cache"):
             if getattr(self, name) is not None:
                 checked(name, getattr(self, name))
-
-
-_budget = Budget()
 
 
 class CpuBackend(Backend):
@@ -158,7 +155,7 @@ class CpuBackend(Backend):
         ready: Prepared | None = step.prepared.get((kind, self.generator))
         if ready is not None:
             return ready
-        urgency = _budget.urgency(step)
+        urgency = BUDGET.urgency(step)
         if urgency is Urgency.SOON:
             self._compilation(step, kind)
         if urgency < Urgency.NOW:
@@ -171,7 +168,7 @@ class CpuBackend(Backend):
                 ready = kind(step, self.generator, self.uses_cache)
             else:
                 ready = self._compilation(step, kind).result()
-                _budget.note_compiled(step.kernel)
+                BUDGET.note_compiled(step.kernel)
         except UnsupportedError:
             self._compilation(step, kind)  # which keeps the failure
             return None

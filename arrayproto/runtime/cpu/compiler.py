@@ -24,8 +24,8 @@ from arrayproto.jit.render.llvm.ops import OWN_LOOPS
 
 _T = TypeVar("_T")
 
-# What NumPy takes on blocks, for one unit of work and for one instruction.
-_SECONDS_PER_WORK, _SECONDS_PER_INSTRUCTION = 0.3e-9, 4e-6
+# What NumPy takes on blocks: for a unit of work, an element of an operand, and an instruction.
+_SECONDS_PER_WORK, _SECONDS_PER_MOVE, _SECONDS_PER_INSTRUCTION = 0.3e-9, 0.3e-9, 4e-6
 _REMEMBERED_KERNELS = 4096
 _EAGER_SWITCH_SECONDS = 2e-5
 
@@ -48,7 +48,7 @@ class Budget:
     def __init__(self) -> None:
         self._seconds: OrderedDict[Kernel, float] = OrderedDict()
         self._compiled: set[Kernel] = set()
-        self._total, self._has_llvm = 0.0, False
+        self._total, self.has_llvm = 0.0, False
 
     def note_compiled(self, kernel: Kernel) -> None:
         """Note that a kernel has machine code, which is likely to serve its other steps too."""
@@ -57,7 +57,8 @@ class Budget:
     def urgency(self, step: Step) -> Urgency:
         """Count a run of a step, and return what follows."""
         kernel = step.kernel
-        seconds = step.size * kernel.cost * _SECONDS_PER_WORK
+        moves = len(kernel.operands) * _SECONDS_PER_MOVE
+        seconds = step.size * (kernel.cost * _SECONDS_PER_WORK + moves)
         seconds += len(kernel.body) * _SECONDS_PER_INSTRUCTION
         self._total += seconds
         spent = self._seconds[kernel] = self._seconds.pop(kernel, 0.0) + seconds
@@ -65,17 +66,19 @@ class Budget:
             self._compiled.discard(self._seconds.popitem(last=False)[0])
 
         def repays(share: float) -> bool:
-            has_llvm = self._has_llvm or self._total >= share * limits.LOAD_LLVM_SECONDS
+            has_llvm = self.has_llvm or self._total >= share * limits.LOAD_LLVM_SECONDS
             return has_llvm and spent >= share * limits.COMPILE_SECONDS * (
                 1 + len(kernel.body) / 50
             )
 
         # One value may be computed by several kernels, which must agree to the last bit.
         if repays(1) or any((i.op, i.dtype) in OWN_LOOPS for i in kernel.body):
-            self._has_llvm = True
+            self.has_llvm = True
             return Urgency.COMPILED if kernel in self._compiled else Urgency.NOW
         return Urgency.SOON if repays(0.5) else Urgency.NONE
 
+
+BUDGET = Budget()
 
 _one_at_a_time = threading.RLock()
 # A child must not inherit LLVM in the middle of a module. The library's lock is named again so that

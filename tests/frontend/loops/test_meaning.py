@@ -400,6 +400,19 @@ PROGRAMS = {
             for i in range(3):
                 a[:-1, :-1] -= a[:-1, -2::-1] * a[-2::-1, :-1]
     """,
+    "long masks and reversed copies": """
+        a = np.arange(203.0)
+        def f():
+            found = []
+            for i in range(1, 5):
+                mask = (a % 97 > i) | (a < 70)
+                b = a[mask]
+                a[mask] = b[::-1].copy()
+                a[::-1][mask] = i
+                a[mask] += np.dot(np.flip(b[:-i]), b[i:]) % 50 + np.arange(len(b))
+                found.append(b.sum())
+            return found, b
+    """,
     "names that look like LLVM": """
         def f():
             label = 'x" \\n define i64 @kernel'
