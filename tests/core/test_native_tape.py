@@ -270,10 +270,19 @@ def test_memory_that_another_thread_is_exporting_is_not_taken_for_private(monkey
     assert (x[5], y[5]) == (-1, 2)
 
 
-@pytest.mark.parametrize("product", ["v @ m", "m.T @ v", "m[:, 0] @ m[:, 1:]", "v @ (m + 1)"])
+@pytest.mark.parametrize("product", ["v @ m", "m.T @ v", "m[:, 0] @ m[:, 1:]"])
 def test_a_vector_times_a_large_matrix(product, rng):
     m, v = rng.random((700, 500)), rng.random(700)
     assert_same(eval(product, {"m": ap.wrap(m, "cpu"), "v": ap.wrap(v, "cpu")}), eval(product))
+
+
+def test_a_vector_times_a_pending_matrix(rng):
+    # The first product fuses, and adds in its own order. Whole numbers make that exact.
+    m, v = rng.random((700, 500)), rng.random(700)
+    whole = np.floor(100 * v)
+    pending = np.floor(ap.wrap(m, "cpu") * 100)
+    assert_same(ap.wrap(whole, "cpu") @ pending, whole @ np.floor(m * 100))
+    assert_same(ap.wrap(v, "cpu") @ pending, v @ np.floor(m * 100))
 
 
 def test_borrowed_memory_is_read_at_once():

@@ -75,6 +75,22 @@ def test_optional_code_does_not_hold_up_the_exit():
     assert run_python(program) == "needed\n"
 
 
+def test_a_thread_that_outlives_the_main_one_gets_optional_code():
+    program = """
+        import threading
+        from arrayproto.runtime.cpu.compiler import Compilation
+
+        def work():
+            Compilation(int).result()
+            compilation = Compilation(lambda: "made", lull=0.3)
+            threading.main_thread().join()
+            print(compilation.result())
+
+        threading.Thread(target=work).start()
+    """
+    assert run_python(program) == "made\n"
+
+
 @pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="needs Linux")
 def test_workers_stay_within_the_callers_cores(compiled):
     cores, x = os.sched_getaffinity(0), ap.wrap(DATA, "cpu")

@@ -76,7 +76,11 @@ class MachineCode:
             return
         self._load(_as_one_module(self._text, self._kernels), self._helpers, Effort.LEAST)
         if interpreted() >= self._fuel_until_full:
-            self.count(self._fuel_until_full)
+            self._start_better()
+
+    def _start_better(self) -> None:
+        self._fuel_until_full = 0
+        self._better = Compilation(self._optimise, is_eager=True, lull=_LULL_SECONDS)
 
     def _optimise(self) -> None:
         kernels = {name: _kernel(text, self._use_cache) for name, text in self._kernels.items()}
@@ -103,7 +107,7 @@ class MachineCode:
         if self.is_final or self._fuel_until_full > 0:
             return
         if self._better is None:
-            self._better = Compilation(self._optimise, is_eager=True, lull=_LULL_SECONDS)
+            self._start_better()
         elif not self._better.is_running:
             with suppress(UnsupportedError):  # The first code can go on serving.
                 self._better.result()

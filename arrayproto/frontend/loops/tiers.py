@@ -18,7 +18,7 @@ from typing import Any
 from arrayproto.common import compiled, hooks, limits
 from arrayproto.common.errors import UnsupportedError, is_from_the_library, warn_user
 from arrayproto.common.settings import setting
-from arrayproto.frontend.loops import accounts, syntax
+from arrayproto.frontend.loops import accounts, syntax, types
 from arrayproto.frontend.loops.accounts import Account, Cause, Lessons
 from arrayproto.frontend.loops.activation import Activation
 from arrayproto.frontend.loops.flattening import flatten
@@ -86,6 +86,8 @@ def attach(site: Any, code: CodeType) -> None:
     variables = (
         [*syntax.local_names(code, tree), *code.co_freevars] if tree and not is_module else []
     )
+    for device in types.DEVICES:  # The compiled core looks for overrides of their types.
+        types.admit(device)
     nests: dict[ast.AST | None, Nest] = {}
     for other in (x for x in (site, *_sites_in(code)) if x.state is None):
         line, column = map(int, other.name.split(":"))
@@ -212,6 +214,7 @@ class Tier:
 
     def _would_repay(self, site: Any, frame: FrameType, watcher: Any) -> bool:
         """Tell whether this loop, or one around it, takes as long as compiling their nest."""
+        # The first of a site's `around` is its own loop.
         outer = (x for x in _sites_in(frame.f_code) if set(x.state.around[:1]) & set(self.around))
         return max(forecast(site, watcher), *map(first_run_of, outer), 0) >= self.nest.cost
 

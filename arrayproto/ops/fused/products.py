@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from arrayproto.common import limits
-from arrayproto.core.handle import Duck, Handle, Options, backend_of, view_of
+from arrayproto.core.handle import Duck, Handle, Options, backend_of, storage_of, view_of
 from arrayproto.core.recording import as_operands, geometry, is_pending, own
 from arrayproto.core.registry import register
+from arrayproto.jit.ir import signals
 from arrayproto.ops.register import rule
 from arrayproto.runtime.base import Scope
 
@@ -56,12 +57,14 @@ def _is_long_dot_product(operands: Iterable[object]) -> bool:
 
 
 def _is_pending_matrix_for(matrix: Handle, vector: object, axis: int) -> bool:
-    """Tell whether a matrix is yet to be computed, and a vector runs along one of its axes."""
+    """Tell whether a matrix has never been computed, and a vector runs along one of its axes."""
     data, along = view_of(matrix), geometry(vector)
     fits = data.ndim == 2 and (along.shape, along.dtype) == ((data.shape[axis],), data.dtype)
-    return (
-        fits and data.dtype.char in "fd" and data.size >= limits.LAUNCH_SIZE and is_pending(matrix)
-    )
+    if not fits or data.dtype.char not in "fd" or data.size < limits.LAUNCH_SIZE:
+        return False
+    # One that is used again, as in an iterative solver, is stored.
+    value = storage.value if (storage := storage_of(matrix)) and is_pending(matrix) else None
+    return value is not None and not value.computed and signals.wanted_warnings() is not None
 
 
 @rule(*_PRODUCTS, kind="native")

@@ -28,6 +28,7 @@ _T = TypeVar("_T")
 _SECONDS_PER_WORK, _SECONDS_PER_MOVE, _SECONDS_PER_INSTRUCTION = 0.3e-9, 0.3e-9, 4e-6
 _REMEMBERED_KERNELS = 4096
 _EAGER_SWITCH_SECONDS = 2e-5
+_THREAD_NAME = "arrayproto compiler"
 
 
 class Urgency(IntEnum):
@@ -119,6 +120,12 @@ def _switching_often(make: Callable[[], _T]) -> _T:
             sys.setswitchinterval(before + 1e-9)  # Python rounds it down to microseconds.
 
 
+def _threads_of_the_program() -> list[threading.Thread]:
+    """Return the threads that keep the process from exiting, other than those that compile."""
+    alive = (thread for thread in threading.enumerate() if thread.is_alive())
+    return [thread for thread in alive if not thread.daemon and thread.name != _THREAD_NAME]
+
+
 class Compilation(Generic[_T]):
     """A call that makes machine code, on a thread of its own.
 
@@ -135,7 +142,8 @@ class Compilation(Generic[_T]):
         self._lull = lull
         self._make = partial(_switching_often, make) if is_eager else make
         self._outcomes = list[_T | Exception]()
-        self._thread = threading.Thread(target=contextvars.copy_context().run, args=[self._run])
+        run = contextvars.copy_context().run
+        self._thread = threading.Thread(target=run, args=[self._run], name=_THREAD_NAME)
         if not LISTENERS:  # a profile shows a compile at the line that needs it
             _start(self._thread)
 
@@ -145,13 +153,12 @@ class Compilation(Generic[_T]):
         return not self._outcomes and self._thread.is_alive()
 
     def _await_lull(self) -> None:
-        main = threading.main_thread()
-        while main.is_alive():
+        while program := _threads_of_the_program():
             with _one_at_a_time:
                 left = Compilation._latest_needed + self._lull - time.monotonic()
             if left <= 0:
                 return
-            main.join(left)
+            program[0].join(left)
         self._outcomes.append(UnsupportedError("the program has ended"))
 
     def _run(self) -> None:

@@ -1,6 +1,6 @@
 """A kernel's machine code, which is made quickly at first, and made well once it has run a while.
 
-LLVM's least effort takes an eighth of the time. Most kernels wait for memory and so hardly run any
+LLVM's least effort takes a third of the time. Most kernels wait for memory and so hardly run any
 slower, and the bits are the same.
 """
 

@@ -189,6 +189,24 @@ def test_only_an_override_that_could_apply_holds_loops_back(tmp_path, kind, outp
     assert run_arrayproto("run", tmp_path / "program.py").stdout.strip() == output
 
 
+def test_an_override_applies_to_an_array_that_a_loop_meets_late(tmp_path):
+    program = """
+        import numpy as np, arrayproto as ap
+        from arrayproto.common import limits
+        limits.HOT_LOOP_SECONDS = limits.LOOP_COMPILE_SECONDS = 0
+        ap.implements(np.sum, ap.Array)(lambda a: np.float64(5))
+        wrapped = ap.wrap(np.ones(10), "cpu")
+        arrays, total = {False: wrapped.to_numpy().copy(), True: wrapped}, 0.0
+        for i in range(100):
+            x = arrays.get(i >= 90)
+            for j in range(20):
+                total += np.sum(x)
+        print(total)
+    """
+    write_files(tmp_path, {"program.py": program})
+    assert run_arrayproto("run", tmp_path / "program.py").stdout == "19000.0\n"
+
+
 def test_threads_do_not_change_the_result(at_once):
     def relax(u):
         for _ in range(5):

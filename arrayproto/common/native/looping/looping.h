@@ -160,7 +160,7 @@ typedef struct {
     PyObject *name, *state, *shortcut;
     double heat, threshold, pace, first_time, last_time;
     Py_ssize_t ticks, misses;
-    Py_ssize_t length; /* How many items its first run has, if that is known. */
+    Py_ssize_t length; /* How many items its first run has, until another begins. */
     long long balance;
 } LoopSite;
 

@@ -121,6 +121,7 @@ static PyObject *watch(LoopSite *site, PyObject *iterable)
     if (PyRange_Check(iterable) || PyList_CheckExact(iterable) || is_tuple ||
         PyArray_CheckExact(iterable) || (is_ours(iterable) && Py_IS_TYPE(iterator, IteratorType)))
         watcher->sequences = Py_NewRef(iterable);
+    site->length = 0;
     if (site->ticks == 0 && watcher->sequences && (site->length = PyObject_Size(iterable)) < 0)
         PyErr_Clear(); /* A range can be longer than any container. */
     return (PyObject *)watcher;
