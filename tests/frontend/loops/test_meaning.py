@@ -413,6 +413,26 @@ PROGRAMS = {
                 found.append(b.sum())
             return found, b
     """,
+    "errors in arithmetic on a choice of constants": """
+        a = ~np.eye(9, dtype=bool)
+        def f():
+            for row in a:
+                v = 2.0 / row
+                v = np.float32(3e38) * np.where(row, np.float32(1), np.float32(2))
+                v = 1.0 / np.sign(row * 3.0)
+                v = np.reciprocal((row + 0).astype(float))
+                v = 1e4 / row.astype(np.float16)
+                v = 1j / row
+    """,
+    "exponents that NumPy may have a shortcut for": """
+        a = np.linspace(0.3, 7.7, 5) * (1.1 + 0.7j)
+        def f():
+            found = []
+            for exponent in np.arange(-2, 6) / 2:
+                found.append(a.real.astype(np.float32) ** exponent)
+                found.append(a ** 2.0)
+            return found
+    """,
     "names that look like LLVM": """
         def f():
             label = 'x" \\n define i64 @kernel'

@@ -60,6 +60,11 @@ _SPECIAL_POWERS = {
 }
 
 
+# Older versions have shortcuts for more exponents and all their types, with other dtypes and bits.
+_HAS_MORE_SHORTCUTS = (np.ones(1, np.float32) ** np.float64(0)).dtype == np.float32
+_OLDER_EXPONENTS = (-1, 0, 0.5, 1, 2) if _HAS_MORE_SHORTCUTS else ()
+
+
 def operands(args: Sequence[Value], name: str) -> Sequence[Operand]:
     """Return values that have to be numbers or arrays."""
     for x in args:
@@ -72,10 +77,13 @@ def _power(w: Writer, base: Operand, exponent: Number, out: View | None) -> Valu
     kinds, ufunc = _SPECIAL_POWERS.get((exponent.kind, exponent.literal), ("", np.power))
     if base.dtype.kind in kinds:
         return arrays.apply(w, ufunc, [base], out)
-    if base.dtype.kind == "b" or (base.dtype.kind == "c" and exponent.literal is None):
+    is_unknown = exponent.literal is None and exponent.dtype.kind != "c"
+    has_shortcut = base.dtype.kind == "b" or exponent.literal in _OLDER_EXPONENTS
+    if has_shortcut or (base.dtype.kind == "c" and exponent.literal is None):
         raise UnsupportedError("the result of this power depends on the exponent's value")
-    if exponent.literal is None and base.dtype.kind == "f" and exponent.dtype.kind == "f":
-        w.require(w.scalars.compare("ne", python_numbers.as_double(w, exponent), 0.5).name)
+    may_be_root = base.dtype.kind == exponent.dtype.kind == "f"
+    for special in (_OLDER_EXPONENTS or [0.5] * may_be_root) if is_unknown else ():
+        w.require(w.scalars.compare("ne", python_numbers.as_double(w, exponent), special).name)
     return arrays.apply(w, np.power, [base, exponent], out)
 
 

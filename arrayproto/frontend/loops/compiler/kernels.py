@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from arrayproto.frontend.loops.compiler.values import Lazy, Number, Operand, Step, View
-from arrayproto.jit.ir.ops import DType, traits
+from arrayproto.jit.ir.ops import CAST, WHERE, DType, traits
 from arrayproto.jit.render.llvm import ops
 from arrayproto.jit.render.llvm.builder import LlvmBuilder
 from arrayproto.jit.render.llvm.lanes import LlvmLanes
@@ -52,6 +52,11 @@ class Expression:
 def is_constant(x: Number) -> bool:
     """Tell whether a number is in the text, and so need not be passed."""
     return not str(x.name).startswith("%") and x.dtype.kind != "c"
+
+
+def _may_be_constant(x: Lazy) -> bool:
+    """Tell whether LLVM may see a choice of constants, and fold away the errors of its uses."""
+    return x.op in (WHERE, np.sign) or (x.op is CAST and x.args[0].dtype.kind in "biu")
 
 
 class _Stream(NamedTuple):
@@ -147,6 +152,8 @@ class _Kernel:
             values[view] = _load(v, stream, position)
         for x in expression.operations:
             values[x] = ops.apply(v, x.op, [values[arg] for arg in x.args], x.dtype)
+            if x.dtype.char in "fd" and _may_be_constant(x):
+                values[x] = v.call("arithmetic.fence", values[x])
         result = values[expression.root]
         if self._total:
             result = ops.apply(
