@@ -162,6 +162,8 @@ def differences(seed):
     tuning |= choose([{}] * 7 + [{"MOST_LOOP_DEBT": 600}]) | choose([{}] * 5 + [OPTIMISED])
     ignored, raised = {"all": "ignore"}, {"all": "raise", "under": "ignore"}
     errors = choose([{}, {}, {}, ignored, ignored, raised])
+    # The warnings of deferred arithmetic come late, and so have no line of their own to compare.
+    tuning |= {} if errors else {"DEFERRED_SIZE": 2**60}
     wrap = choose([np.asarray, np.asarray, ap.AutoDevice, ap.JITEnabledArray])
     module = np if wrap is np.asarray else choose([np, drop_in])
     found = []

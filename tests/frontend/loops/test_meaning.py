@@ -433,6 +433,13 @@ PROGRAMS = {
                 found.append(a ** 2.0)
             return found
     """,
+    "complex products of one element": """
+        a = np.random.default_rng(0).normal(size=(40, 2)).view("D")
+        def f():
+            for i in range(39):
+                a[i : i + 1] = (a[i : i + 1] - 2.5) ** 2
+                a[i] = a[i] * a[i + 1]
+    """,
     "names that look like LLVM": """
         def f():
             label = 'x" \\n define i64 @kernel'

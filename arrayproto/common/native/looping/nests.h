@@ -23,6 +23,7 @@ enum {
     C_ORDER = 64,         /* Its result has that layout, whatever the inputs have. */
     HAS_READ = 128,       /* Earlier parts of the statement may have read its target. */
     NEEDS_ELEMENTS = 256, /* It is a reduction that has no result for none. */
+    HEEDS_STRIDES = 512,  /* It rounds in another way if its result has a stride of zero. */
 };
 
 typedef struct {

@@ -76,7 +76,7 @@ def call_on(w: Writer, name: str, views: Sequence[View], before: Any = (), after
 
 
 def sweep(w: Writer, name: str, routine: Routine, views: Sequence[View], *more: v.Word) -> View:
-    """Run an routine, whose result or target is the first of some views."""
+    """Run a routine, whose result or target is the first of some views."""
     return call_on(w, name, views, [routine.argument(w, len(views) - 1)], more)
 
 

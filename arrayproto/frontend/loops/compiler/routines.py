@@ -14,7 +14,7 @@ from arrayproto.runtime.cpu.ufunc_loops import inner_loop
 
 
 class Trait(IntFlag):
-    """What a helper has to know of an routine. ``native/looping/looping.h`` explains them."""
+    """What a helper has to know of a routine. ``native/looping/nests.h`` explains them."""
 
     TAKES_ROWS = 1
     SIGNALS = 2
@@ -25,6 +25,7 @@ class Trait(IntFlag):
     C_ORDER = 64
     HAS_READ = 128
     NEEDS_ELEMENTS = 256
+    HEEDS_STRIDES = 512
 
 
 class Routine(NamedTuple):
@@ -57,6 +58,7 @@ def numpys_loop(w: Writer, ufunc: np.ufunc, dtypes: tuple[DType, ...], extra: Tr
     function, context, data = (w.link((key, at), x, loop) for at, x in enumerate(loop.pointers))
     may_raise = ufunc is np.power and dtypes[0].kind in "iu"
     found = Trait.SIGNALS | extra | (Trait.MAY_RAISE if may_raise else 0)
+    found |= Trait.HEEDS_STRIDES if dtypes[-1].kind == "c" and ufunc is not np.add else 0
     cost = 2 * traits(ufunc).cost * (2 if dtypes[0].kind == "c" else 1) + len(dtypes)
     return Routine(function, context, data, found, cost)
 
