@@ -12,7 +12,7 @@ import numpy as np
 from arrayproto.common.errors import name_of
 from arrayproto.core import registry
 from arrayproto.jit.ir.ops import is_numpys
-from arrayproto.ops import composed, cupy, dask, fused  # noqa: F401 (they register functions)
+from arrayproto.ops import composed, cupy, dask, fused, host  # noqa: F401 (they register functions)
 from arrayproto.runtime.cpu.backend import CpuBackend
 from arrayproto.runtime.dask.backend import ClusterBackend
 from arrayproto.runtime.gpu.cuda.backend import CudaBackend

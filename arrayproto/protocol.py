@@ -33,7 +33,7 @@ from arrayproto.core.handle import (
 from arrayproto.core.interop import buffers, dlpack, quirks
 from arrayproto.core.registry import RULES, Function
 from arrayproto.jit.ir.ops import wraps_python
-from arrayproto.ops import composed  # noqa: F401 (it registers functions)
+from arrayproto.ops import composed, host  # noqa: F401 (they register functions)
 from arrayproto.ops.fused import elementwise, products, reductions
 from arrayproto.runtime import views
 

@@ -12,7 +12,17 @@ from typing import Any, NamedTuple
 
 from arrayproto.common.caching import cached_attribute
 from arrayproto.jit.ir import layout
-from arrayproto.jit.ir.ops import INDEX, LOAD, REDUCE, SCALAR, DType, Op, keeps_order, traits
+from arrayproto.jit.ir.ops import (
+    GATHER,
+    INDEX,
+    LOAD,
+    REDUCE,
+    SCALAR,
+    DType,
+    Op,
+    keeps_order,
+    traits,
+)
 
 NO_MEMORY = -1  # the slot of an index, which has strides but no data
 
@@ -20,8 +30,8 @@ NO_MEMORY = -1  # the slot of an index, which has strides but no data
 class Instruction(NamedTuple):
     """One value in a kernel's body.
 
-    `args` are earlier instructions. `param` is the operand of a load or an index, the position of
-    a scalar, the ufunc of a reduction, or which of a ufunc's outputs this is.
+    `args` are earlier instructions. `param` is the operand of a load, a gather or an index, the
+    position of a scalar, the ufunc of a reduction, or which of a ufunc's outputs this is.
     """
 
     op: Op
@@ -95,7 +105,7 @@ class Kernel(NamedTuple):
     @property
     def loaded(self) -> list[int]:
         """The operands that are read from memory."""
-        return [instruction.param for instruction in self.body if instruction.op is LOAD]
+        return [i.param for i in self.body if i.op in (LOAD, GATHER)]
 
     @property
     def phases(self) -> list[int]:
@@ -125,7 +135,8 @@ class Kernel(NamedTuple):
 class Access(NamedTuple):
     """Where the elements of an operand are, counted in elements from the start of a slot.
 
-    Along a loop with a period, iteration ``i`` uses position ``(i + shift) % period``.
+    Along a loop with a period, iteration ``i`` uses position ``(i + shift) % period``. A gather's
+    table does not move, and has a `reach`: the lowest and highest offset from its first element.
     """
 
     slot: int
@@ -133,6 +144,7 @@ class Access(NamedTuple):
     strides: tuple[int, ...]
     shifts: tuple[int, ...]
     periods: tuple[int, ...]
+    reach: tuple[int, int] | None = None
 
     def shape(self, extents: tuple[int, ...]) -> tuple[int, ...]:
         """Return how many distinct positions each loop can reach."""
@@ -194,14 +206,17 @@ class Step:
         """For each operand, in bytes from its slot: its first element, its lowest, and its end."""
         spans = []
         for access, operand in zip(self.accesses, self.kernel.operands, strict=True):
-            low, high = layout.reach(access.shape(self.extents), access.strides)
+            low, high = access.reach or layout.reach(access.shape(self.extents), access.strides)
             first, size = access.offset, operand.dtype.itemsize
             spans.append((first * size, (first + low) * size, (first + high + 1) * size))
         return spans
 
     def operand_bytes(self, operand: int) -> int:
         """Return the bytes of the distinct elements of an operand."""
-        elements = math.prod(self.accesses[operand].shape(self.extents))
+        access = self.accesses[operand]
+        elements = math.prod(access.shape(self.extents))
+        if access.reach:
+            elements = min(access.reach[1] - access.reach[0] + 1, self.size)
         return elements * self.kernel.operands[operand].dtype.itemsize
 
     def traffic(self, buffers: Mapping[int, object]) -> tuple[int, int]:

@@ -8,6 +8,7 @@ from arrayproto.jit.capture import Statement
 from arrayproto.jit.indexing import Index
 from arrayproto.jit.ir.ops import (
     CAST,
+    GATHER,
     INDEX,
     LOAD,
     REDUCE,
@@ -37,14 +38,15 @@ class _Body:
 
     def __init__(self) -> None:
         self.instructions: dict[Instruction, int] = {}
-        self.places: dict[tuple[int, int, Index], int] = {}
+        self.places: dict[tuple[int, int, Index | None], int] = {}
         self.scalars: list[int] = []
 
     def add(self, op: Op, dtype: DType, args: Sequence[int] = (), param: object = 0) -> int:
         instruction = Instruction(op, dtype, tuple(args), param)
         return self.instructions.setdefault(instruction, len(self.instructions))
 
-    def operand(self, slot: int, layout_slot: int, index: Index) -> int:
+    def operand(self, slot: int, layout_slot: int, index: Index | None) -> int:
+        """Return the number of an operand. One with no index is a gather's table."""
         return self.places.setdefault((slot, layout_slot, index), len(self.places))
 
     def read(self, op: Op, dtype: DType, slot: int, layout_slot: int, index: Index) -> int:
@@ -81,6 +83,9 @@ def lower(
             ]
             if op in (VIEW, ROLL, CAST, STORE) and program[statement.args[0]].dtype == dtype:
                 values[slot, index] = args[0]
+            elif op is GATHER:
+                table = body.operand(statement.args[0], statement.args[0], None)
+                values[slot, index] = body.add(op, dtype, args, table)
             else:
                 param = statement.param[0] if op is REDUCE else statement.param
                 values[slot, index] = body.add(op, dtype, args, param)
@@ -113,7 +118,10 @@ def lower(
     )
 
 
-def _place(slot: int, layout_slot: int, index: Index, layout: Statement, order: list[int]) -> Place:
+def _place(
+    slot: int, layout_slot: int, index: Index | None, layout: Statement, order: list[int]
+) -> Place:
+    is_table, index = index is None, index or ()
     terms, shifts, periods = [], [0] * (len(order) or 1), [0] * (len(order) or 1)
     for axis, position in enumerate(index):
         for counter, multiple in position.terms:
@@ -122,7 +130,7 @@ def _place(slot: int, layout_slot: int, index: Index, layout: Statement, order: 
             shifts[at], periods[at] = counter.shift, counter.period
     constants = tuple((axis, at.constant) for axis, at in enumerate(index) if at.constant)
     details = constants, tuple(terms), tuple(shifts), tuple(periods)
-    return Place(slot, layout_slot, layout.dtype, layout.op is VIEW, *details)
+    return Place(slot, layout_slot, layout.dtype, layout.op is VIEW, *details, is_table)
 
 
 def _suspects(program: list[Statement], computed: list[Computed]) -> Iterator[tuple[str, int, int]]:

@@ -11,7 +11,17 @@ from arrayproto.jit import indexing
 from arrayproto.jit.capture import Statement
 from arrayproto.jit.indexing import Index
 from arrayproto.jit.ir import layout
-from arrayproto.jit.ir.ops import INDEX, LOAD, REDUCE, ROLL, SCALAR, VIEW, keeps_order, traits
+from arrayproto.jit.ir.ops import (
+    GATHER,
+    INDEX,
+    LOAD,
+    REDUCE,
+    ROLL,
+    SCALAR,
+    VIEW,
+    keeps_order,
+    traits,
+)
 from arrayproto.jit.kernel import Step
 from arrayproto.jit.lower import Computed, lower
 from arrayproto.jit.region import Region, Row
@@ -91,6 +101,7 @@ class _Scheduler:
         self.roots = roots
         self.targets = roots[:in_place]
         self.fits = fits
+        self.tables = {statement.args[0] for statement in program if statement.op is GATHER}
         self.regions: list[Region] = []
         self.reasons: dict[int, str] = {}
         self.uses: list[dict[_Use, None]] = [{} for _ in program]
@@ -120,12 +131,14 @@ class _Scheduler:
         if statement.op is REDUCE:
             cost, inputs, row = 1, size, self._fusable_row(statement)
         else:
-            args = set(statement.args)
+            # A gather's table is in memory anyway.
+            elementwise = statement.args[statement.op is GATHER :]
+            args = set(elementwise)
             cost = min(traits(statement.op).cost + sum(self.costs[arg] for arg in args), 10**6)
             reached = layout.broadcast_strides(statement.shape, statement.strides, 0)
             own = math.prod(n for n, s in zip(statement.shape, reached, strict=True) if s)
             inputs = max((self.input_sizes[arg] for arg in args), default=own)
-            alike = (arg for arg in statement.args if math.prod(self.program[arg].shape) == size)
+            alike = (arg for arg in elementwise if math.prod(self.program[arg].shape) == size)
             row = next((self.rows[arg] for arg in alike if self.rows[arg]), None)
         self.costs.append(cost)
         self.input_sizes.append(inputs)
@@ -167,7 +180,7 @@ class _Scheduler:
         if slot in self.roots:
             return ASKED_FOR[slot in self.targets]
         if len(uses) < len(self.uses[slot]):
-            return "reshaped across its axes"
+            return "a table to gather from" if slot in self.tables else "reshaped across its axes"
         if statement.op in (VIEW, SCALAR, INDEX):
             return None
         if statement.op is ROLL:
@@ -265,6 +278,8 @@ class _Scheduler:
         if statement.op is ROLL:
             axis, shift = statement.param
             return [indexing.through_roll(index, axis, shift, statement.shape[axis])]
+        if statement.op is GATHER:
+            return [None, indexing.through_broadcast(index, args[1].shape)]
         if statement.op is REDUCE:
             return [region.enter_row(index, statement.param[1], args[0])]
         return [indexing.through_broadcast(index, arg.shape) for arg in args]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from arrayproto.jit.capture import Statement
+from arrayproto.jit.ir.layout import reach
 from arrayproto.jit.ir.nodes import Node
 from arrayproto.jit.ir.ops import DType
 from arrayproto.jit.kernel import Access, Instruction, Kernel, Operand, Step, Store
@@ -36,6 +37,8 @@ class Place(NamedTuple):
         Each is a loop, an axis, and how far one iteration moves along that axis.
     shifts, periods : tuple of int
         As in `Access`, for each loop.
+    is_table : bool
+        Whether a gather may read any of its elements.
     """
 
     slot: int
@@ -46,6 +49,7 @@ class Place(NamedTuple):
     terms: tuple[tuple[int, int, int], ...]
     shifts: tuple[int, ...]
     periods: tuple[int, ...]
+    is_table: bool
 
     def steps_in(self, layouts: Layouts) -> list[int]:
         """Return the stride along each loop."""
@@ -64,7 +68,9 @@ class Place(NamedTuple):
         if any(self.periods):
             shifts = tuple([self.shifts[loop] if steps[loop] else 0 for loop in loops])
             periods = tuple([self.periods[loop] if steps[loop] else 0 for loop in loops])
-        return Access(self.slot, offset, tuple([steps[loop] for loop in loops]), shifts, periods)
+        strides = tuple([steps[loop] for loop in loops])
+        extent = reach(layout.shape, layout.strides) if self.is_table else None
+        return Access(self.slot, offset, strides, shifts, periods, extent)
 
 
 @dataclass(frozen=True, eq=False)

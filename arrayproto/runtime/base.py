@@ -149,6 +149,8 @@ class Backend(ABC):
         Whether it chooses among devices, so that an operand on an explicit device wins over it.
     is_software : bool
         Whether the device only imitates a GPU on the CPU.
+    can_gather : bool
+        Whether its kernels can index with arrays.
     kernel_threads : int or None
         The threads of a kernel on the CPU, unless the setting decides.
     sizes : Sizes
@@ -164,7 +166,7 @@ class Backend(ABC):
     fusion: FusionLimits
     is_remote: ClassVar[bool] = False
     is_auto_placed: ClassVar[bool] = False
-    is_software = False
+    is_software = can_gather = False
     kernel_threads: int | None = None
     sizes: Sizes = limits
     gather_limit: float = math.inf

@@ -29,6 +29,9 @@ OVERLAPS = """{0}[1:]={0}[:-1] {0}[:-1]={0}[1:]+1 {0}[1:-1]={0}[2:]-{0}[:-2] {0}
     {0}-={0}[0] {0}-={0}.max(axis=-1,keepdims=True) {0}[...]=np.roll({0},1,0) {0}[::2]={0}[::-2]
     {0}[{0}>2]=1 {0}[1:-1]+={0}[2:]-{0}[:-2] {0}[0]=2 {0}.fill(1) {0}.sort()
     np.add.at({0},[0,0],1) {0}[[0,-1]]=4""".split()
+GATHERS = """{0}[{1}] {0}[...,{1}] {0}.ravel()[{1}] {0}[{1},{1}] np.take({0},{1},mode='wrap')
+    np.take_along_axis({2},{1},-1) np.searchsorted([0,1,1,4],{2}.real) np.sort({0}.real,0)
+    np.interp({2}.real,[0,2,4],[1,5,3])""".split()
 SCALARS = ["2", "3", "-1", "0", "0.5", "True", "np.float32(2)", "np.int8(3)", "1j"]
 REDUCTIONS = ["sum", "sum", "sum", "max", "min", "any", "all", "argmax", "argmin", "mean"]
 
@@ -51,7 +54,7 @@ class Program:
         kinds = [self.unary, self.binary, self.binary, self.binary, self.where, self.cast]
         kinds += [self.view, self.view, self.roll, self.reduce, self.reduce, self.centre, self.new]
         kinds += [self.assign, self.update, self.overlap, self.export, self.drop, self.drop]
-        kinds += [self.evaluate, self.outer]
+        kinds += [self.evaluate, self.outer, self.gather, self.gather]
         try:
             with np.errstate(all="ignore"), warnings.catch_warnings():
                 warnings.simplefilter("ignore")
@@ -162,6 +165,12 @@ class Program:
         left, right = self.pick(), self.pick()
         if self.plain[left].size * self.plain[right].size < 20_000:
             self.define(f"np.subtract.outer({left}, {right})")
+
+    def gather(self):
+        table, source = self.pick(), self.pick()
+        if self.plain[table].size * self.plain[source].size < 2_000_000:
+            index = f"({source} > 1) * 2 - ({source} == 0)"
+            self.define(self.random.choice(GATHERS).format(table, index, source))
 
     def can_sum_exactly(self, name):
         values = self.plain[name]

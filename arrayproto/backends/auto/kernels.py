@@ -9,6 +9,7 @@ import numpy as np
 from arrayproto.backends.auto.buffer import MovableBuffer
 from arrayproto.backends.auto.model import Demand, Operands, Work
 from arrayproto.backends.auto.sites import DOUBLE, Site
+from arrayproto.jit.ir.ops import GATHER
 from arrayproto.jit.kernel import Step
 from arrayproto.runtime.base import Arguments
 
@@ -44,7 +45,8 @@ def _demands(step: Step, arguments: Arguments) -> list[Demand]:
 
 
 def _runs_on(steps: Sequence[Step], site: Site) -> bool:
-    return all(
+    gathers = any(i.op is GATHER for step in steps for i in step.kernel.body)
+    return (site.backend.can_gather or not gathers) and all(
         site.backend.can_compute(op, tuple(step.kernel.body[arg].dtype for arg in args))
         for step in steps
         for op, _, args, _ in step.kernel.body

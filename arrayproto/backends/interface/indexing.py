@@ -11,7 +11,7 @@ from arrayproto.common.hooks import LISTENERS, Cause
 from arrayproto.common.locking import LOCK
 from arrayproto.core.fallback import SCALARS, HostCall, in_numpy, small_data
 from arrayproto.core.handle import Handle, Tracer, new_array
-from arrayproto.ops.fused import assignment, masks
+from arrayproto.ops.fused import assignment, gathers, masks
 from arrayproto.protocol import call_function
 
 _ndarray = np.ndarray
@@ -54,6 +54,8 @@ class Indexing(Handle):
             if not data.dtype.hasobject:  # this is `_viewed`, less one call
                 base = self if self._base is None else self._base
                 return new_array(type(self), self._backend, item, storage, base)
+        if (gathered := gathers.subscript(self, key)) is not NotImplemented:
+            return gathered
         if self._is_on_device(Cause.INDEXED):
             return call_function(self, _ndarray.__getitem__, (self, key), {})
         if storage is not None and (selected := masks.select(self, key)) is not NotImplemented:

@@ -13,7 +13,19 @@ from arrayproto.common.hooks import LISTENERS
 from arrayproto.jit.ir import layout
 from arrayproto.jit.ir.buffer import Buffer
 from arrayproto.jit.ir.layout import Shape, Strides
-from arrayproto.jit.ir.ops import CAST, INDEX, LOAD, REDUCE, ROLL, SCALAR, STORE, VIEW, DType, Op
+from arrayproto.jit.ir.ops import (
+    CAST,
+    GATHER,
+    INDEX,
+    LOAD,
+    REDUCE,
+    ROLL,
+    SCALAR,
+    STORE,
+    VIEW,
+    DType,
+    Op,
+)
 
 Layout = tuple[Shape, Strides, DType]
 
@@ -278,6 +290,11 @@ def store(value: Node, strides: Strides) -> Node:
 def roll(node: Node, axis: int, shift: int, strides: Strides) -> Node:
     """Return `node` with its elements moved `shift` places along `axis`, wrapping around."""
     return Node(ROLL, (node,), node.shape, strides, node.dtype, (axis, shift % node.shape[axis]))
+
+
+def gather(table: Node, offsets: Node, strides: Strides) -> Node:
+    """Return the elements that lie at some offsets from a table's first, under its own strides."""
+    return Node(GATHER, (table, offsets), offsets.shape, strides, table.dtype)
 
 
 def reduce(ufunc: np.ufunc, node: Node, axes: tuple[int, ...], warns: int = 0) -> Node:

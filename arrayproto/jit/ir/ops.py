@@ -14,6 +14,7 @@ DType = np.dtype[Any]
 CODES = "?bBhHiIlLqQefdFD"
 DTYPES = frozenset(np.dtype(code) for code in CODES)
 BOOL, INT32, INT64 = np.dtype(bool), np.dtype(np.int32), np.dtype(np.int64)
+UINT64 = np.dtype(np.uint64)
 HALF, SINGLE, DOUBLE = np.dtype(np.float16), np.dtype(np.float32), np.dtype(np.float64)
 
 
@@ -28,13 +29,14 @@ class Kind(StrEnum):
     CAST = "cast"  # also the plain copy, and the change of layout
     BITCAST = "bitcast"  # the same bits as another dtype
     WHERE = "where"
+    GATHER = "gather"  # the elements at some offsets from the first of another node, in its memory
     REDUCE = "reduce"
     SELECT = "select"  # the elements under a mask, which are gathered before any kernel is planned
     STORE = "store"  # its argument, written into existing memory
 
 
 Op = Kind | np.ufunc
-LOAD, SCALAR, INDEX, VIEW, ROLL, CAST, BITCAST, WHERE, REDUCE, SELECT, STORE = Kind
+LOAD, SCALAR, INDEX, VIEW, ROLL, CAST, BITCAST, WHERE, GATHER, REDUCE, SELECT, STORE = Kind
 
 
 class Traits(NamedTuple):
@@ -73,6 +75,7 @@ _TRAITS: dict[Op, Traits] = {
     **dict.fromkeys([np.exp, np.exp2, np.expm1, np.sinh, np.cosh], Traits(16, OVERFLOW)),
     **dict.fromkeys([np.sin, np.cos, np.tan, np.arcsin, np.arccos], Traits(16, INVALID)),
     **dict.fromkeys([np.tanh, np.arctan, np.arctan2, np.arcsinh, np.cbrt], Traits(16)),
+    GATHER: Traits(4),
     np.sqrt: Traits(8, INVALID),
 }
 

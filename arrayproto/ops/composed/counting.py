@@ -10,7 +10,7 @@ from arrayproto.common.trees import map_instances
 from arrayproto.core.handle import Duck, Handle
 from arrayproto.core.registry import Function
 from arrayproto.ops.arguments import as_duck, decline_if, on_device
-from arrayproto.ops.register import composed
+from arrayproto.ops.register import composed, fused
 
 
 def _register_partition(function: Function, complete: Function) -> None:
@@ -94,7 +94,7 @@ def _histogram(
     return counts, prototype._adopted(edges)
 
 
-@composed(np.histogram2d)
+@fused(np.histogram2d)
 def _histogram2d(
     prototype: Handle,
     /,
@@ -112,7 +112,7 @@ def _histogram2d(
     return counts.astype(float), *map(prototype._adopted, edges)
 
 
-@composed(np.histogramdd)
+@fused(np.histogramdd)
 def _histogramdd(
     prototype: Handle, /, sample: Duck, bins: ArrayLike = 10, *rest: object, **options: object
 ) -> object:

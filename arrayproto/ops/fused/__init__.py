@@ -3,9 +3,10 @@
 from arrayproto.ops.fused import (
     composites,
     elementwise,
-    histograms,
+    gathers,
     makers,
     products,
     reductions,
+    searching,
     shapes,
 )

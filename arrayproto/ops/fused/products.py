@@ -1,5 +1,6 @@
 """Products. Outer ones fuse, as do some with a vector. BLAS writes others into pooled memory."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,11 +11,12 @@ from arrayproto.common import limits
 from arrayproto.core.handle import Duck, Handle, Options, backend_of, storage_of, view_of
 from arrayproto.core.recording import as_operands, geometry, is_pending, own
 from arrayproto.core.registry import register
-from arrayproto.jit.ir import signals
+from arrayproto.jit.ir import layout, signals
 from arrayproto.ops.register import rule
 from arrayproto.runtime.base import Scope
 
 _PRODUCTS = np.matmul, np.dot, np.ndarray.dot
+_TINY_PRODUCT = 64  # So many multiplications in all make one product of a stack tiny.
 
 
 def _as_arrays(prototype: Handle, values: Iterable[object]) -> list[Duck] | None:
@@ -64,15 +66,44 @@ def _is_pending_matrix_for(matrix: Handle, vector: object, axis: int) -> bool:
         return False
     # One that is used again, as in an iterative solver, is stored.
     value = storage.value if (storage := storage_of(matrix)) and is_pending(matrix) else None
-    return value is not None and not value.computed and signals.wanted_warnings() is not None
+    return value is not None and not value.computed
 
 
-@rule(*_PRODUCTS, kind="native")
+def _of_tiny_matrices(prototype: Handle, a: object, b: object) -> object:
+    """Record the products of many tiny matrices, for which a call of BLAS is mostly overhead."""
+    left, right = geometry(a), geometry(b)
+    if min(left.ndim, right.ndim) < 2 or left.shape[-1] != right.shape[-2]:
+        return NotImplemented
+    stack = layout.broadcast_shape([left.shape[:-2], right.shape[:-2]])
+    rows, inner, columns = left.shape[-2], left.shape[-1], right.shape[-1]
+    is_tiny = inner > 1 and rows * inner * columns <= _TINY_PRODUCT
+    if not stack or not is_tiny or left.dtype != right.dtype or left.dtype.char not in "fd":
+        return NotImplemented
+    if math.prod(stack) * rows * columns < limits.LAUNCH_SIZE or len(stack) > 1:
+        return NotImplemented
+    a, b = own(prototype, a), own(prototype, b)
+    return (a[..., None] * b[..., None, :, :]).sum(axis=-2).copy("C")
+
+
+@rule(np.matmul, kind="native")
+def _matmul(prototype: Handle, /, *args: Any, **options: object) -> object:
+    result = _matrix_product(prototype, *args, **options)
+    if result is NotImplemented and _can_fuse(args, options):
+        return _of_tiny_matrices(prototype, *args)
+    return result
+
+
+def _can_fuse(args: tuple[object, ...], options: Options) -> bool:
+    are_arrays = all(isinstance(x, Handle) or type(x) is np.ndarray for x in args)
+    return len(args) == 2 and are_arrays and not options and signals.wanted_warnings() is not None
+
+
+@rule(np.dot, np.ndarray.dot, kind="native")
 def _matrix_product(prototype: Handle, /, *args: Any, **options: object) -> object:
     are_two_arrays = len(args) == 2 and all(isinstance(x, Handle) for x in args)
     if are_two_arrays and not options and _is_long_dot_product(args):
         return (args[0] * args[1]).sum()
-    if options or len(args) != 2 or not all(isinstance(x, Handle) or _is_on_host(x) for x in args):
+    if not _can_fuse(args, options):
         return NotImplemented
     # BLAS would need such a matrix in memory, and the product reads it only once.
     left, right = args

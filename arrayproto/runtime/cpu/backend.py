@@ -64,7 +64,7 @@ class CpuBackend(Backend):
 
     device = "cpu"
     library = (Scope.CPU,)
-    generator = launch.LLVM
+    generator, can_gather = launch.LLVM, True
     fusion = FusionLimits(
         short_row=vectorize.SHORT_ROW,
         long_row=2**16,

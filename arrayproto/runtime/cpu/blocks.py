@@ -12,6 +12,7 @@ from arrayproto.jit.ir import signals
 from arrayproto.jit.ir.ops import (
     BITCAST,
     CAST,
+    GATHER,
     IDENTITIES,
     INDEX,
     LOAD,
@@ -31,10 +32,17 @@ _WIDER = {"f": np.float64, "d": np.longdouble, "F": np.complex128, "D": np.clong
 
 
 def operand_view(step: Step, operand: int, arguments: Arguments) -> NDArray[Any]:
-    """Return an operand with an axis for each loop, of length one where it does not move."""
+    """Return an operand with an axis for each loop, of length one where it does not move.
+
+    A gather's table is returned as a vector of all that lies within its reach.
+    """
     access, dtype = step.accesses[operand], step.kernel.operands[operand].dtype
     buffer, start = arguments[access.slot]
     start += access.offset * dtype.itemsize
+    if access.reach:
+        low, high = access.reach
+        start += low * dtype.itemsize
+        return views.lay_out(buffer.memory, (high - low + 1,), (1,), dtype, start)
     return views.lay_out(buffer.memory, access.shape(step.extents), access.strides, dtype, start)
 
 
@@ -99,6 +107,9 @@ class _Blocks:
             inputs = [values[arg] for arg in args]
             if op is LOAD:
                 value = _block(self.inputs[param], self.step.accesses[param], box)
+            elif op is GATHER:
+                low, _ = self.step.accesses[param].reach or (0, 0)
+                value = self.inputs[param].take(inputs[0] - low if low else inputs[0])
             elif op is SCALAR:
                 value = self.scalars[param]
             elif op is INDEX:

@@ -103,7 +103,9 @@ def _step(kernel: Kernel, extents: Shape, accesses: tuple[Access, ...], scalars:
     def kept(values: tuple[_T, ...]) -> tuple[_T, ...]:
         return tuple(values[loop] for loop in loops)
 
-    accesses = tuple(Access(a.slot, a.offset, *map(kept, a[2:])) for a in accesses)
+    accesses = tuple(
+        Access(a.slot, a.offset, kept(a.strides), kept(a.shifts), kept(a.periods)) for a in accesses
+    )
     operands = tuple(
         operand._replace(moves=kept(operand.moves), wraps=tuple(map(bool, access.periods)))
         for operand, access in zip(kernel.operands, accesses, strict=True)

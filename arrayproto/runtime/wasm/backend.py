@@ -37,7 +37,7 @@ class WasmBackend(CpuBackend):
 
     device = "wasm"
     location = CpuBackend.device
-    generator = launch.Generator(_nest, _compile)
+    generator, can_gather = launch.Generator(_nest, _compile), False
 
     def __init__(self, config: JITConfig) -> None:
         runtime.package()

@@ -131,6 +131,8 @@ class C(Language):
     def load(self, port: int, offset: str) -> str:
         return f"port{port}[{offset}]"
 
+    gather = load
+
     def store(self, port: int, offset: str, value: str) -> str:
         return f"port{port}[{offset}] = {value};"
 

@@ -10,6 +10,7 @@ from typing import Protocol, TypeVar
 
 import numpy as np
 
+from arrayproto.common.errors import UnsupportedError
 from arrayproto.jit.ir.ops import DType, Op
 
 A = TypeVar("A")
@@ -77,6 +78,10 @@ class Lanes(Protocol[_Tile, V]):
         self, tile: _Tile, x: V, stride: str | None = None, streams: str | None = None
     ) -> None:
         """Write elements in the same way, past the cache if the condition `streams` holds."""
+
+    def gather(self, table: _Tile, offsets: V, dtype: DType) -> V:
+        """Read the elements that lie so many elements from an address, if the language can."""
+        raise UnsupportedError("it cannot gather")
 
     def prefetch(self, tile: _Tile, dtype: DType, distance: Integer) -> None:
         """Ask for the memory `distance` bytes past these elements, if the language can."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Generic
 
-from arrayproto.jit.ir.ops import INDEX, LOAD, SCALAR
+from arrayproto.jit.ir.ops import GATHER, INDEX, LOAD, SCALAR
 from arrayproto.jit.render.cpu.emitter import Emitter
 from arrayproto.jit.render.cpu.language import A, Lanes, V
 
@@ -128,6 +128,8 @@ class Sweep(Generic[A, V]):
             return lanes.load(emitter.address(param), dtype)
         if op is LOAD:
             return lanes.load(emitter.address(param), dtype, emitter.stride(param))
+        if op is GATHER:
+            return lanes.gather(emitter.address(param), args[0], dtype)
         if op is INDEX:
             b, stride = emitter.builder, emitter.stride(param)
             first = b.integer("add", emitter.argument(param), emitter.displacement(param))

@@ -200,6 +200,10 @@ class Language(ABC):
         """Return statements that store aligned neighbours. `value` depends on ``lane``."""
         return self.each({"lane": width}, self.store(port, f"{offset} + lane", value))
 
+    def gather(self, port: int, offset: str) -> str:
+        """Do as `load` does, for an offset that is a variable of 64 bits."""
+        raise UnsupportedError("it cannot gather")
+
     def from_partner(self, value: str, dtype: DType, distance: int) -> str:
         """Return a variable of the thread in this warp whose number differs in one bit."""
         raise UnsupportedError("its threads cannot swap values")

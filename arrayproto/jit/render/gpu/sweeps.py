@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from arrayproto.jit.ir.ops import BITCAST, BOOL, CAST, INDEX, LOAD, REDUCE, SCALAR, WHERE
+from arrayproto.jit.ir.ops import BITCAST, BOOL, CAST, GATHER, INDEX, LOAD, REDUCE, SCALAR, WHERE
 from arrayproto.jit.kernel import Instruction, Store
 from arrayproto.jit.render.gpu.language import Port, Rendering, Signature, Writer
 from arrayproto.jit.render.gpu.positions import Positions
@@ -159,6 +159,8 @@ class _Sweeps:
         if op in (LOAD, INDEX):
             read = language.load if op is LOAD else language.index
             return read(param, self.positions.offset(param, of_lane=True))
+        if op is GATHER:
+            return language.gather(param, values[0])
         if op is SCALAR:
             return language.scalar(param)
         if op in (CAST, BITCAST):

@@ -52,7 +52,7 @@ class LlvmLanes(Vectors, Lanes[str, Vector]):
 
     def load(self, tile: str, dtype: DType, stride: str | None = None) -> Vector:
         if stride is not None:
-            return self._gather(tile, stride, dtype)
+            return self._gather(*self._strided(tile, stride), dtype)
         stored, address = _in_memory(dtype), self.builder.offset(tile, self.start, dtype.itemsize)
         kind = self.type(stored)
         if self.mask is None:
@@ -78,7 +78,7 @@ class LlvmLanes(Vectors, Lanes[str, Vector]):
         self, tile: str, x: Vector, stride: str | None = None, streams: str | None = None
     ) -> None:
         if stride is not None:
-            self._scatter(tile, stride, x)
+            self._scatter(*self._strided(tile, stride), x)
             return
         raw, address = self._to_memory(x), self.builder.offset(tile, self.start, x.dtype.itemsize)
         plain = f"store {self.typed(raw)}, ptr {address}, align "
@@ -92,24 +92,31 @@ class LlvmLanes(Vectors, Lanes[str, Vector]):
             streamed = f"{plain}{CACHE_LINE}, !nontemporal !{{i32 1}}"
             self.builder.either(streams, streamed, plain + "1")
 
-    def _gather(self, tile: str, stride: str, dtype: DType) -> Vector:
+    def gather(self, table: str, offsets: Vector, dtype: DType) -> Vector:
+        return self._gather(table, self.binary("mul", offsets, dtype.itemsize), dtype)
+
+    def _strided(self, tile: str, stride: str) -> tuple[str, Vector]:
+        """Return the address of the first lane, and the bytes from there to each."""
+        first = self.builder.offset(tile, self.builder.integer("mul", self.start, stride))
+        return first, self._offsets(stride)
+
+    def _gather(self, first: str, distances: Vector, dtype: DType) -> Vector:
         stored = _in_memory(dtype)
         kind, count = self.type(stored), self.width * parts(dtype)
         name = f"masked.gather.{self.suffix(stored)}.v{count}p0"
-        addresses = self._addresses(tile, stride, dtype)
+        addresses = self._addresses(first, distances, dtype)
         raw = self.builder.intrinsic(kind, name, *addresses, (kind, "poison"))
         return self._from_memory(Vector(raw, stored), dtype)
 
-    def _scatter(self, tile: str, stride: str, x: Vector) -> None:
+    def _scatter(self, first: str, distances: Vector, x: Vector) -> None:
         raw, count = self._to_memory(x), self.width * parts(x.dtype)
         name = f"masked.scatter.{self.suffix(raw.dtype)}.v{count}p0"
-        addresses = self._addresses(tile, stride, x.dtype)
+        addresses = self._addresses(first, distances, x.dtype)
         self.builder.intrinsic("void", name, (self.type(raw.dtype), raw.name), *addresses)
 
-    def _addresses(self, tile: str, stride: str, dtype: DType) -> list[tuple[str, Integer]]:
+    def _addresses(self, first: str, distances: Vector, dtype: DType) -> list[tuple[str, Integer]]:
         count = self.width * parts(dtype)
-        first = self.builder.offset(tile, self.builder.integer("mul", self.start, stride))
-        offsets = f"<{count} x i64> {self.per_lane(self._offsets(stride), dtype)}"
+        offsets = f"<{count} x i64> {self.per_lane(distances, dtype)}"
         if parts(dtype) == 2:
             halves = ", ".join([f"i64 0, i64 {dtype.itemsize // 2}"] * self.width)
             offsets = f"<{count} x i64> " + self.builder.value(f"add {offsets}, <{halves}>")

@@ -1,0 +1,120 @@
+"""Searching a sorted vector, and interpolating in it, as a binary search made of gathers.
+
+Every element takes the same number of steps, so the search has no branches and runs on vectors.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from arrayproto.core.handle import Duck, Handle, backend_of, view_of
+from arrayproto.core.recording import geometry
+from arrayproto.jit.ir.ops import DOUBLE, DTYPES
+from arrayproto.ops.arguments import as_duck, as_handle, decline_if, is_recordable
+from arrayproto.ops.fused.gathers import looked_up
+from arrayproto.ops.register import rule
+
+# A table is checked on the host first, so it must be small beside the values that are looked for.
+_LEAST_RATIO = 4
+
+
+def _needles(value: Any) -> Duck:
+    """Return the values to look for, or decline unless they are many real numbers of ours."""
+    decline_if(not is_recordable(value) or not backend_of(value).can_gather)
+    dtype = view_of(value).dtype
+    decline_if(dtype not in DTYPES or dtype.kind == "c" or not view_of(value).ndim)
+    return as_duck(value)
+
+
+def _table(value: Any, needles: Duck) -> NDArray[Any]:
+    """Return a short vector of real numbers in main memory, or decline."""
+    decline_if(not isinstance(value, Handle) and type(value) not in (np.ndarray, list, tuple))
+    size = len(value) if type(value) in (list, tuple) else geometry(value).size
+    decline_if(not 0 < size * _LEAST_RATIO <= needles.size)
+    decline_if(type(value) in (list, tuple) and not all(map(np.isscalar, value)))
+    table = np.array(value._read() if isinstance(value, Handle) else value)
+    decline_if(table.ndim != 1 or table.dtype not in DTYPES or table.dtype.kind == "c")
+    return table
+
+
+def _is_ascending(table: NDArray[Any]) -> bool:
+    return bool((table[1:] >= table[:-1]).all() and table[0] == table[0])
+
+
+def _entries(table: Handle, positions: Duck) -> Duck:
+    entries: Duck = looked_up(as_handle(positions), table, positions)
+    decline_if(entries is NotImplemented)
+    return entries
+
+
+def _stored(table: NDArray[Any], needles: Duck) -> Handle:
+    """Return a table as one buffer, which all the gathers from it then share."""
+    prototype = as_handle(needles)
+    stored: Handle = prototype._placed(table, *backend_of(prototype).adopt(table.copy()))
+    return stored
+
+
+def _count_before(table: NDArray[Any], needles: Duck, is_right: bool) -> Duck:
+    """Return how many entries come before each value. A NaN comes after them all."""
+    dtype = np.result_type(table, needles)
+    needles, comes_first = needles.astype(dtype, copy=False), np.less if is_right else np.less_equal
+    last_of_so_many = _stored(np.append(table[:1], table).astype(dtype), needles)
+    count, choices = np.zeros_like(needles, np.intp), len(table) + 1
+    while choices > 1:
+        more, choices = count + choices // 2, choices - choices // 2
+        count = np.where(comes_first(needles, _entries(last_of_so_many, more)), count, more)
+    return count.copy("C")
+
+
+@rule(np.searchsorted, np.ndarray.searchsorted)
+def _searchsorted(
+    prototype: Handle, /, a: object, v: object, side: object = "left", sorter: object = None
+) -> object:
+    needles = _needles(v)
+    table = _table(a, needles)
+    decline_if(sorter is not None or type(side) is not str or side not in ("left", "right"))
+    decline_if(not _is_ascending(table))
+    return _count_before(table, needles, side == "right")
+
+
+@rule(np.digitize)
+def _digitize(prototype: Handle, /, x: object, bins: object, right: object = False) -> object:
+    needles = _needles(x)
+    table = _table(bins, needles)
+    decline_if(type(right) is not bool)
+    if _is_ascending(table):
+        return _count_before(table, needles, not right)
+    decline_if(not _is_ascending(table[::-1]))
+    return len(table) - _count_before(table[::-1], needles, not right)
+
+
+@rule(np.interp)
+def _interp(
+    prototype: Handle,
+    /,
+    x: object,
+    xp: object,
+    fp: object,
+    left: object = None,
+    right: object = None,
+    period: object = None,
+) -> object:
+    needles = _needles(x).astype(DOUBLE, copy=False)
+    knots, values = (_table(table, needles).astype(DOUBLE) for table in (xp, fp))
+    decline_if(period is not None or len(knots) != len(values) or len(knots) < 2)
+    ends: list[Any] = [values[0] if left is None else left, values[-1] if right is None else right]
+    decline_if(not all(isinstance(end, int | float | np.integer | np.floating) for end in ends))
+    with np.errstate(all="ignore"):  # NumPy reports no errors here.
+        widths = np.diff(knots)
+        slopes = np.append(np.where(widths > 0, np.diff(values) / widths, 0), 0)
+        is_finite = all(np.isfinite(table).all() for table in (widths, values, slopes))
+        decline_if(not is_finite or not _is_ascending(knots))
+        piece = _count_before(knots[1:], needles, is_right=True)
+        start, slope, value = (
+            _entries(_stored(t, needles), piece) for t in (knots, slopes, values)
+        )
+        inside = np.where(needles == start, value, slope * (needles - start) + value)
+        below, above = map(np.float64, ends)
+        result = np.where(needles < knots[0], below, np.where(needles > knots[-1], above, inside))
+        return result.copy("C")

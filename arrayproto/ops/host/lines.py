@@ -1,0 +1,131 @@
+"""Functions that treat each line along an axis by itself: sorts, scans, statistics and FFTs.
+
+NumPy runs them on blocks of lines, which stay in the cache, and so every result has NumPy's bits.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from arrayproto.common.trees import instances_in
+from arrayproto.core.handle import Handle
+from arrayproto.core.registry import Function, register
+from arrayproto.jit.ir import layout
+from arrayproto.ops.arguments import decline_if, declining
+from arrayproto.ops.host import sorting
+from arrayproto.ops.host.pieces import allocated, for_each, large_geometry, thread_count
+from arrayproto.runtime.base import Scope
+
+_FEWEST_LINES = 4
+_BLOCK_SIZE = 2**17
+_SIDE_BY_SIDE = (
+    64  # So many lines that run across memory use all of the cache lines that they load.
+)
+
+
+class _Kind(NamedTuple):
+    """How a function treats its lines.
+
+    Attributes
+    ----------
+    parameters : str
+        The names of those after the array that it may be given, in their order.
+    axis : int or None
+        The default. None stands for the whole array.
+    ranks : bool
+        Whether it only picks ranks, and drops the axis. NumPy does that far sooner in sorted lines.
+    fewest_lines : int
+        Those in a block for which NumPy releases the GIL.
+    """
+
+    parameters: str
+    axis: int | None
+    ranks: bool = False
+    fewest_lines: int = 1
+
+
+_SORT, _SCAN = _Kind("axis kind order stable", -1), _Kind("axis dtype", None, fewest_lines=512)
+_SCANNED = np.add, np.multiply, np.minimum, np.maximum, np.logical_and, np.logical_or
+_KINDS: dict[Function, _Kind] = {
+    **dict.fromkeys([np.sort, np.argsort, np.ndarray.argsort], _SORT),
+    **dict.fromkeys([np.partition, np.argpartition], _Kind("kth axis kind", -1)),
+    **dict.fromkeys([np.cumsum, np.cumprod, np.ndarray.cumsum, np.ndarray.cumprod], _SCAN),
+    **{ufunc.accumulate: _SCAN._replace(axis=0) for ufunc in _SCANNED},
+    **dict.fromkeys([np.percentile, np.quantile], _Kind("q axis _ _ method keepdims", None, True)),
+    np.median: _Kind("axis _ _ keepdims", None, True),
+    **dict.fromkeys([np.fft.fft, np.fft.ifft, np.fft.rfft, np.fft.irfft], _Kind("n axis norm", -1)),
+}
+
+
+def _named(kind: _Kind, args: tuple[object, ...], options: dict[str, Any]) -> dict[str, Any]:
+    """Return a call's arguments by name, or decline if it has any that a block could not take."""
+    names = kind.parameters.split()
+    named = dict(zip(names, args, strict=False))
+    decline_if(len(named) < len(args) or "_" in named or named.keys() & options.keys())
+    named |= options
+    decline_if(named.keys() - names or "_" in named or instances_in(named, Handle))
+    return named
+
+
+def _on_sorted(function: Function, block: NDArray[Any], **named: Any) -> Any:
+    return function(np.sort(block, named["axis"]), **named)
+
+
+def _by_lines(
+    function: Function, kind: _Kind, prototype: Handle, /, *args: Any, **options: Any
+) -> object:
+    decline_if(not args)
+    data, named = large_geometry(array := args[0]), _named(kind, args[1:], options)
+    axis = named.pop("axis", kind.axis)
+    decline_if(axis is not None and (type(axis) is not int or not -data.ndim <= axis < data.ndim))
+    decline_if(kind.ranks and data.dtype.kind not in "iuf")
+    decline_if(data.dtype.kind == "c" and named.get("dtype") is not None)  # It may have to warn.
+    if axis is None or data.ndim == 1:
+        return sorting.of_whole(function, kind.ranks, array, axis, named)
+    axis %= data.ndim
+    across = max((at for at in range(data.ndim) if at != axis), key=data.shape.__getitem__)
+    threads, extent = thread_count(prototype), data.shape[across]
+    decline_if(extent < _FEWEST_LINES or (threads == 1 and not kind.ranks))
+    compute = partial(_on_sorted, function) if kind.ranks else function
+    compute = partial(compute, axis=axis, **named)
+    step = max(_BLOCK_SIZE * extent // data.size, kind.fewest_lines)
+    if abs(data.strides[across]) < abs(data.strides[axis]):
+        step = max(step, _SIDE_BY_SIDE)
+    step = max(min(step, extent // 2), 2)
+    drops_axis = kind.ranks and not named.get("keepdims")
+    from_end = data.ndim - 1 - across - (drops_axis and across < axis)
+    return _in_blocks(compute, array, across, from_end, step, threads)
+
+
+def _in_blocks(
+    compute: Callable[..., Any], array: Handle, across: int, from_end: int, step: int, threads: int
+) -> object:
+    """Compute blocks of `step` along an axis. In the result, `from_end` axes come after it."""
+    data = array._read()
+
+    def of_block(start: int) -> Any:
+        return compute(data[(slice(None),) * across + (slice(start, start + step),)])
+
+    def fill(start: int, block: Any = None) -> None:
+        place = (..., slice(start, start + step), *[slice(None)] * from_end)
+        target[place] = of_block(start) if block is None else block
+
+    # An error is left for NumPy to report, which it does once and from the user's line.
+    wanted: Any = {name: "raise" for name, action in np.geterr().items() if action != "ignore"}
+    with declining(Exception), np.errstate(**wanted):
+        first = of_block(0)
+        shape = list(first.shape)
+        shape[-1 - from_end] = data.shape[across]
+        result, target = allocated(
+            array, tuple(shape), layout.stride_order(first.strides), first.dtype
+        )
+        fill(0, first)
+        for_each(fill, range(step, data.shape[across], step), threads)
+    return result
+
+
+for _function, _kind in _KINDS.items():
+    register(Scope.CPU, _function)(partial(_by_lines, _function, _kind))

@@ -1,0 +1,113 @@
+"""Sorting one long vector on all cores, with NumPy's vectorised sort on the pieces."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from arrayproto.core.handle import Duck, Handle, view_of
+from arrayproto.core.registry import Function, register
+from arrayproto.ops.arguments import as_duck, decline_if
+from arrayproto.ops.host.pieces import allocated, for_each, large_geometry, thread_count
+from arrayproto.runtime.base import Scope
+
+_SAMPLE = 2**13  # If so many values have a tie, looking for a quicker order is not worth it.
+_SHORTEST_PIECE = 2**14
+_MOST_UNSETTLED = 8  # One key in so many may share its leading bits with another.
+_STABLE_KINDS = "stable", "mergesort"
+
+
+def _sort_in_place(vector: NDArray[Any], threads: int) -> None:
+    """Halve a vector at its median until each thread has a piece, and then sort those."""
+    pieces = [vector]
+    while len(pieces) < threads and len(pieces[0]) >= 2 * _SHORTEST_PIECE:
+        for_each(lambda piece: piece.partition(len(piece) // 2), pieces, threads)
+        pieces = [half for piece in pieces for half in np.split(piece, [len(piece) // 2])]
+    for_each(np.ndarray.sort, pieces, threads)
+
+
+def _sorted(array: Handle) -> tuple[Any, NDArray[Any]]:
+    """Return all of an array's elements in order, as one of our arrays and as its ndarray."""
+    data = array._read()
+    result, vector = allocated(array, (data.size,), [0], data.dtype)
+    vector.reshape(data.shape)[...] = data
+    _sort_in_place(vector, thread_count(array))
+    return result, vector
+
+
+def _ranks(values: Duck) -> Duck:
+    """Return unsigned integers in the order of some numbers, among which there is no NaN."""
+    if values.dtype.kind == "u":
+        return values.astype(np.uint64)
+    if values.dtype.kind == "f":
+        bits = (values.astype(np.float64) + 0.0).view(np.int64)  # The sum makes both zeros one.
+        values = bits ^ ((bits >> 63) & np.int64(2**63 - 1))
+    return values.astype(np.int64).astype(np.uint64) ^ np.uint64(2**63)
+
+
+def _order(array: Handle, is_stable: bool) -> object:
+    """Return a vector's ``argsort``, by sorting keys that hold a value's rank above its position.
+
+    That gives ties in their stable order. So it declines if it finds one, unless that is wanted.
+    """
+    data, values = array._read(), as_duck(array)
+    sample = np.sort(data[:: max(data.size // _SAMPLE, 1)])
+    decline_if(not is_stable and (sample[1:] == sample[:-1]).any())
+    ends = np.array([values.min(), values.max()])
+    decline_if(np.isnan(ends).any())
+    low, high = map(int, _ranks(ends))
+    position_bits = (data.size - 1).bit_length()
+    lost_bits = max((high - low).bit_length() + position_bits - 64, 0)
+    leading = (_ranks(values) - low) >> lost_bits
+    keys = (leading << position_bits) | np.arange(data.size, dtype=np.uint64, like=values)
+    del leading
+    _sort_in_place(keys._write(), thread_count(array))
+    order = (keys & (2**position_bits - 1)).astype(np.intp)
+    if lost_bits or not is_stable:
+        are_alike = np.asarray((keys[1:] ^ keys[:-1]) >> position_bits == 0)
+        decline_if(np.count_nonzero(are_alike) * _MOST_UNSETTLED > data.size and not is_stable)
+        _settle(order._write(), np.flatnonzero(are_alike), data, is_stable)
+    return order
+
+
+def _settle(order: NDArray[Any], firsts: NDArray[Any], data: NDArray[Any], is_stable: bool) -> None:
+    """Order by their values the pairs of neighbours whose keys did not tell them apart."""
+    is_unsettled = np.zeros(len(order), bool)
+    is_unsettled[firsts] = is_unsettled[firsts + 1] = True
+    positions = order[is_unsettled]
+    positions = positions[np.argsort(data[positions], kind="stable")]
+    ranked = data[positions]
+    decline_if(not is_stable and (ranked[1:] == ranked[:-1]).any())
+    order[is_unsettled] = positions
+
+
+def of_whole(
+    function: Function, ranks: bool, array: Handle, axis: int | None, named: dict[str, Any]
+) -> object:
+    """Call a function of `lines` on all of an array as one line, or decline."""
+    data = view_of(array)
+    decline_if(data.dtype.kind not in "iuf" or data.dtype.itemsize < 4)
+    if ranks:
+        vector = _sorted(array)[1].reshape(data.shape)
+        result = function(vector, axis=axis, overwrite_input=True, **named)
+        return array._adopted(result) if isinstance(result, np.ndarray) else result
+    is_stable = named in ({"stable": True}, *({"kind": kind} for kind in _STABLE_KINDS))
+    decline_if(data.ndim > 1 or not (is_stable or all(x is None for x in named.values())))
+    if function in (np.argsort, np.ndarray.argsort):
+        with np.errstate(all="ignore"):
+            return _order(array, is_stable)
+    # Only a stable sort of floats has to keep the order of its two zeros, and of its NaNs.
+    decline_if(function is not np.sort or (is_stable and data.dtype.kind == "f"))
+    return _sorted(array)[0]
+
+
+@register(Scope.CPU, np.unique)
+def _unique(prototype: Handle, /, *args: Any, **options: object) -> object:
+    decline_if(len(args) != 1 or options not in ({}, {"return_counts": True}))
+    data = large_geometry(args[0])
+    decline_if(data.dtype.kind not in "iuf" or data.dtype.itemsize < 4)
+    _, ranked = _sorted(args[0])
+    decline_if(np.isnan(ranked[-1]))
+    starts = np.flatnonzero(np.append(True, ranked[1:] != ranked[:-1]))
+    values = prototype._adopted(ranked[starts])
+    return (values, prototype._adopted(np.diff(starts, append=data.size))) if options else values

@@ -1,0 +1,151 @@
+"""What NumPy does on pieces of a large array, on several threads, is what it does on the whole."""
+
+import random
+
+import numpy as np
+import pytest
+from conformance.test_gathers import moving_strides, random_key
+from support import EVERYTHING_LAZY, N, assert_same, check, tuned
+
+import arrayproto as ap
+
+
+def as_numpy_does(expression, data, is_ours=True):
+    """Check a call's values and layout for any number of threads, and who has done the work."""
+    want = eval(expression, {"np": np, "x": data})
+    for threads in (2, 5):
+        with ap.config(threads=threads), ap.profile() as profile:
+            got = eval(expression, {"np": np, "x": ap.wrap(data, "cpu")})
+        assert_same(got, want)
+        if isinstance(want, np.ndarray):
+            assert moving_strides(got) == moving_strides(want)
+        assert any(event.kind == "library" for event in profile.events) == is_ours
+
+
+BY_LINES = [
+    "np.sort(x, {})", "np.argsort(x, axis={})", "x.argsort({}, kind='stable')",
+    "np.partition(x, 3, {})", "np.argpartition(x, [1, -2], axis={})", "np.cumsum(x, {})",
+    "(x * 0 + 1).cumprod({}, 'd')", "np.maximum.accumulate(x, {})", "np.median(x, {})",
+    "np.median(x, axis={}, keepdims=True)", "np.percentile(x, [[5, 50], [60, 99]], {})",
+    "np.quantile(x, 0.3, axis={}, method='nearest')", "np.fft.fft(x, axis={})",
+    "np.fft.rfft(x, 40, {}, 'ortho')", "np.fft.irfft(x, axis={})",
+]  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    ("shape", "order", "axis", "dtype"),
+    [((1201, 251), "C", -1, "d"), ((601, 503), "C", 0, "f"), ((7, 1103, 41), "F", 1, "i")],
+)
+@pytest.mark.parametrize("expression", BY_LINES)
+def test_by_lines(expression, shape, order, axis, dtype):
+    data = (np.random.default_rng(0).normal(size=shape) * 999).round().astype(dtype, order)
+    if dtype == "d":
+        data[5, 7] = np.nan
+    as_numpy_does(expression.format(axis), data)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "np.sort(x, 2)", "np.sort(x, kind='other')", "np.partition(x, 9999)",
+        "np.sort(x, 0, axis=0)",
+        "np.percentile(x, 101, 1)", "np.fft.fft(x, 0)", "np.median(x, (0, 1))", "np.sort(x, None)",
+        "np.cumsum(x, 1, None, np.empty(x.shape))", "np.median(x, 1, None, False, True)",
+    ],
+)  # fmt: skip
+def test_unusual_arguments(expression):
+    data = np.random.default_rng(0).random((600, 500))
+    check(lambda x: eval(expression, {"np": np, "x": x}), ap.JITEnabledArray, data)
+
+
+def test_an_error_in_a_late_block_is_reported_once():
+    data = np.ones((2000, 500))
+    data[-1] = 1e308
+    with pytest.warns(RuntimeWarning, match="overflow encountered in accumulate") as caught:
+        assert np.cumsum(ap.wrap(data, "cpu"), axis=1)[-1, -1] == np.inf
+    assert len(caught) == 1
+
+
+def _vectors():
+    rng = np.random.default_rng(0)
+    normal = rng.normal(size=N + 1)
+    return {
+        "normal": normal,
+        "reversed": np.sort(normal)[::-1],
+        "clustered": np.r_[1 + rng.permutation(N // 50) * 2.0**-50, -np.inf, np.inf, normal],
+        "huge integers": rng.integers(-(2**63), 2**63 - 1, N),
+        "unsigned": rng.integers(0, 2**64 - 1, N, np.uint64),
+        "a permutation": rng.permutation(N).astype(np.int32) - 7,
+        "one tie": np.r_[normal, normal[5]],
+        "both zeros": np.r_[0.0, normal, -0.0],
+        "many ties": normal.round(2).astype(np.float32),
+        "a NaN": np.r_[np.nan, normal, np.nan],
+    }
+
+
+VECTORS = _vectors()
+WITHOUT_TIES = list(VECTORS)[:6]
+
+
+@pytest.mark.parametrize("name", VECTORS)
+def test_one_long_vector(name):
+    data, has_nan = VECTORS[name], name == "a NaN"
+    as_numpy_does("np.sort(x)", data)
+    as_numpy_does("np.argsort(x)", data, name in WITHOUT_TIES)
+    as_numpy_does("x.argsort(kind='stable')", data, not has_nan)
+    as_numpy_does("np.unique(x, return_counts=True)", data, not has_nan)
+    as_numpy_does("np.median(x[: 300_000].reshape(3, -1).T)", data)
+    as_numpy_does("np.quantile(x, [0.1, 0.5], keepdims=True)", data)
+
+
+def test_a_stable_sort_keeps_the_order_of_zeros():
+    data = np.where(np.random.default_rng(0).random(N) < 0.5, 0.0, -0.0)
+    assert_same(np.signbit(np.sort(ap.wrap(data, "cpu"), stable=True)), np.signbit(data))
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_updates_at_random_keys(seed):
+    choose, rng = random.Random(seed).choice, np.random.default_rng(seed)
+    shape = [choose([2, 3, 7]) for _ in range(choose([2, 3, 4]))]
+    data = (9 * rng.normal(size=shape)).astype(choose("fdi"), order=choose("CF"))
+    key = tuple(random_key(choose, rng, shape))
+    ufunc = choose([np.add, np.add, np.subtract, np.multiply, np.maximum])
+
+    def program(x):
+        values = np.random.default_rng(seed).normal(size=data[key].shape[seed % 2 :]) * 3
+        target = x[::-1] if seed % 7 == 0 else x
+        ufunc.at(target, key, 0.1 if seed % 5 == 0 else values.astype(x.dtype))
+        return x
+
+    with tuned(EVERYTHING_LAZY):
+        check(program, ap.JITEnabledArray, data)
+
+
+def test_an_update_with_a_bad_index_changes_nothing():
+    grid, rows = ap.wrap(np.zeros((4, 4)), "cpu"), ap.wrap(np.r_[np.ones(N, int), 4], "cpu")
+    with pytest.raises(IndexError, match="index 4 is out of bounds for axis 1"):
+        np.add.at(grid, (rows % 4, rows), 1)
+    assert not grid.any()
+    np.add.at(grid, (rows % 4, rows - 1), grid[1, 0] + 1)
+    assert (grid[1, 0], grid[0, 3], grid.sum()) == (N, 1, N + 1)
+
+
+@pytest.mark.parametrize("limits", [None, [[-1, 1], [0, 2]]])
+@pytest.mark.parametrize("bins", [7, [3, [-1, 0, 0.25, 9]]], ids=["equal", "given"])
+@pytest.mark.parametrize("has_weights", [False, True])
+def test_histograms_of_several_axes(has_weights, bins, limits):
+    x, y, weights = np.random.default_rng(0).normal(size=(3, N)).round(2)
+    options = {"weights": weights if has_weights else None, "range": limits}
+    check(lambda a, b: np.histogram2d(a, b, bins, **options), ap.JITEnabledArray, x, y)
+    check(lambda a: np.histogramdd(a, bins, **options), ap.JITEnabledArray, np.c_[x, y])
+
+
+@pytest.mark.parametrize("dtype", "fd")
+@pytest.mark.parametrize(
+    "shapes",
+    [((N, 2, 2), (N, 2, 2)), ((N // 4, 3, 3), (3, 3)), ((4, 4), (N, 4, 1)), ((N, 2, 3), (N, 2, 3))],
+)
+def test_stacks_of_tiny_matrices(shapes, dtype):
+    left, right = (np.random.default_rng(0).integers(-9, 9, s).astype(dtype) for s in shapes)
+    check(lambda a, b: a @ b, ap.JITEnabledArray, left, right)
+    check(lambda a, b: b.mT @ a.mT, ap.JITEnabledArray, left, right)
