@@ -49,6 +49,7 @@ lint: $(VENV)/has-lint
 
 bench: $(VENV)/has-bench $(VENV)/has-distributed $(HAS_CUDA)
 	$(BIN)/python -m benchmarks.backends.cpu
+	$(BIN)/python -m benchmarks.backends.cpu --irregular
 	$(BIN)/python -m benchmarks.core.sizes
 	$(BIN)/python -m benchmarks.frontend.scripts
 	$(BIN)/python -m benchmarks.frontend.startup

@@ -1,9 +1,11 @@
 """Run any function in NumPy: unwrap its arguments, and rewrap what it returns."""
 
 import inspect
+import math
 import sys
 from collections import Counter
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import cache
 from typing import Any
 
@@ -14,10 +16,12 @@ from arrayproto.common import limits
 from arrayproto.common.errors import name_of
 from arrayproto.common.hooks import BRIEF_SECONDS, LISTENERS, Cause, Span
 from arrayproto.common.trees import is_argument_container, with_branches
+from arrayproto.core import registry
 from arrayproto.core.handle import Args, Handle, Options
 from arrayproto.core.mirrors import Mirrors
 from arrayproto.core.registry import Function
 from arrayproto.jit.ir.ops import CODES
+from arrayproto.runtime.base import Scope
 
 Access = Callable[[Handle], NDArray[Any]]
 
@@ -38,6 +42,8 @@ _ndarray = np.ndarray
 _WRITTEN_PARAMETERS = ("out", "overwrite_input")
 _LEAVES = frozenset([int, float, complex, bool, str, slice, type, type(None), type(Ellipsis)])
 _VIEWING = Handle._geometry, Handle._materialised  # for calls that only make a view
+
+_PIECES = (Scope.PIECES,)
 
 
 def in_numpy(function: object, is_large: bool = False, cause: Cause | None = None) -> Span:
@@ -211,8 +217,21 @@ def may_write(function: Function, args: Args, kwargs: Options) -> bool:
     return bool(kwargs) and any(kwargs.get(name) is not None for name in _WRITTEN_PARAMETERS)
 
 
+def _on_pieces(function: Function, prototype: Handle, args: Args, kwargs: Options) -> Any:
+    """Have NumPy run a call in pieces, if that is the quicker way, or return NotImplemented."""
+    if prototype._is_remote or not registry.find(function, _PIECES):
+        return NotImplemented
+    with in_numpy(function, is_large=True) if LISTENERS else nullcontext() as span:
+        result = registry.call(function, _PIECES, prototype, args, kwargs)
+        if span and result is NotImplemented:
+            span.least_seconds = math.inf
+    return result
+
+
 def call_function(function: Function, prototype: Handle, args: Args, kwargs: Options) -> Any:
     """Run a function or an ndarray method in NumPy."""
+    if (result := _on_pieces(function, prototype, args, kwargs)) is not NotImplemented:
+        return result
     access = Handle._export if may_write(function, args, kwargs) else Handle._read
     # Going past NumPy's dispatch ends the recursion on arrays in containers unknown to `unwrap`.
     implementation = getattr(function, "_implementation", function)
@@ -223,6 +242,8 @@ def call_ufunc(
     ufunc: Function, function: Function, prototype: Handle, inputs: Args, kwargs: Options
 ) -> Any:
     """Run in NumPy the `function` that stands for a ufunc, or for one of its methods."""
+    if (result := _on_pieces(ufunc, prototype, inputs, kwargs)) is not NotImplemented:
+        return result
     call = HostCall(prototype, ufunc)
     if "out" in kwargs:
         kwargs = {**kwargs, "out": call.unwrap(kwargs["out"], Handle._export)}

@@ -31,6 +31,7 @@ class Scope(Enum):
     FUSED = "all: it calls other functions that do"
     REMOTE = "those outside main memory: it calls other NumPy functions"
     CPU = "main memory"
+    PIECES = "main memory: it is the fallback, with NumPy called on pieces"
     CUPY = "CUDA and ROCm"
     PORTABLE = "OpenCL and WebGPU"
     DASK = "distributed chunks"

@@ -151,7 +151,7 @@ def phantom(shape: Shape, strides: Strides, dtype: DType) -> NDArray[Any]:
     return _shared_phantom(shape, strides, dtype).view()
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=256, typed=True)  # `long` and `longlong` are equal, but have their own scalars
 def _shared_phantom(shape: Shape, strides: Strides, dtype: DType) -> NDArray[Any]:
     return lay_out(_phantom_origin(math.prod(shape) * dtype.itemsize), shape, strides, dtype)
 

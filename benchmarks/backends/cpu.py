@@ -19,8 +19,8 @@ from importlib.util import find_spec
 import numpy as np
 
 import arrayproto as ap
-from benchmarks.common.peers import PEERS
-from benchmarks.common.workloads import WORKLOADS
+from benchmarks.common import irregular_workloads, workloads
+from benchmarks.common.peers import PEERS, WORKLOADS
 
 COMPARISONS = [
     ("NumPy, warm", ["numpy"], "warm"),
@@ -84,7 +84,15 @@ def print_summary(results, comparisons):
 def main():
     installed = [peer for peer, (module, _) in PEERS.items() if find_spec(module)]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--programs", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    programs = parser.add_mutually_exclusive_group()
+    programs.add_argument("--programs", nargs="+", choices=WORKLOADS, default=workloads.WORKLOADS)
+    programs.add_argument(
+        "--irregular",
+        action="store_const",
+        const=irregular_workloads.WORKLOADS,
+        dest="programs",
+        help="run fourteen programs of lookups, scatters, selections, scans and sorts instead",
+    )
     parser.add_argument("--peers", nargs="+", choices=installed, default=installed)
     parser.add_argument("--scale", type=int, default=1, help="multiplies the size of the inputs")
     options = parser.parse_args()

@@ -9,8 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.common.peers import PEERS
-from benchmarks.common.workloads import WORKLOADS
+from benchmarks.common.peers import PEERS, WORKLOADS
 
 WARM_UP_CALLS, TIMED_CALLS = 2, 9
 

@@ -10,8 +10,9 @@ from importlib import import_module
 
 import numpy as np
 
-from benchmarks.common import workloads
-from benchmarks.common.workloads import WORKLOADS
+from benchmarks.common import irregular_workloads, workloads
+
+WORKLOADS = workloads.WORKLOADS | irregular_workloads.WORKLOADS
 
 
 def _numpy(name):
@@ -34,7 +35,7 @@ def _functional_heat(u):
 
 def written_with(module, name):
     """Return a program in which `np` is another library."""
-    namespace = vars(workloads) | {"np": module}
+    namespace = WORKLOADS[name][0].__globals__ | {"np": module}
     for key, value in list(namespace.items()):
         if isinstance(value, types.FunctionType):
             namespace[key] = types.FunctionType(value.__code__, namespace)

@@ -1,6 +1,7 @@
 """What NumPy does on pieces of a large array, on several threads, is what it does on the whole."""
 
 import random
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -8,18 +9,27 @@ from conformance.test_gathers import moving_strides, random_key
 from support import EVERYTHING_LAZY, N, assert_same, check, tuned
 
 import arrayproto as ap
+from arrayproto.core import registry
+from arrayproto.runtime.base import Scope
 
 
 def as_numpy_does(expression, data, is_ours=True):
     """Check a call's values and layout for any number of threads, and who has done the work."""
     want = eval(expression, {"np": np, "x": data})
     for threads in (2, 5):
-        with ap.config(threads=threads), ap.profile() as profile:
+        taken, call = [], registry.call
+
+        def noting(function, scopes, *args, taken=taken, call=call):
+            result = call(function, scopes, *args)
+            taken.append(Scope.PIECES in scopes and result is not NotImplemented)
+            return result
+
+        with ap.config(threads=threads), mock.patch.object(registry, "call", noting):
             got = eval(expression, {"np": np, "x": ap.wrap(data, "cpu")})
         assert_same(got, want)
         if isinstance(want, np.ndarray):
             assert moving_strides(got) == moving_strides(want)
-        assert any(event.kind == "library" for event in profile.events) == is_ours
+        assert any(taken) == is_ours
 
 
 BY_LINES = [

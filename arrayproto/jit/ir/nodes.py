@@ -234,7 +234,7 @@ def _plain_scalar(value: float, dtype: DType) -> Node | None:
         return None
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=1024, typed=True)
 def _scalar_from_bytes(data: bytes, dtype: DType) -> Node:
     node = Node(SCALAR, (), (), (), dtype, np.frombuffer(data, dtype)[0])
     node.since = math.inf

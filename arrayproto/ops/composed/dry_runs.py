@@ -23,7 +23,7 @@ from arrayproto.runtime import views
 _MINIATURE_EXTENT = 3
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=256, typed=True)
 def _miniature_like(shape: layout.Shape, order: tuple[int, ...], dtype: DType) -> NDArray[Any]:
     """Return values that most functions accept: a ramp from 0 to 1, or identity matrices."""
     strides = [stride * dtype.itemsize for stride in layout.dense_strides(shape, order)]

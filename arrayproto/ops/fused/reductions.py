@@ -105,7 +105,7 @@ def _dry_run(
     return tuple(sorted(axes)), getattr(sample, "dtype", None)
 
 
-_cached_dry_run = lru_cache(maxsize=1024)(_dry_run)
+_cached_dry_run = lru_cache(maxsize=1024, typed=True)(_dry_run)
 
 
 @records

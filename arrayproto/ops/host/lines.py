@@ -16,8 +16,9 @@ from arrayproto.core.registry import Function, register
 from arrayproto.jit.ir import layout
 from arrayproto.ops.arguments import decline_if, declining
 from arrayproto.ops.host import sorting
-from arrayproto.ops.host.pieces import allocated, for_each, large_geometry, thread_count
+from arrayproto.ops.host.pieces import allocated, large_geometry, thread_count
 from arrayproto.runtime.base import Scope
+from arrayproto.runtime.cpu.buffer import side_by_side
 
 _FEWEST_LINES = 4
 _BLOCK_SIZE = 2**17
@@ -123,9 +124,9 @@ def _in_blocks(
             array, tuple(shape), layout.stride_order(first.strides), first.dtype
         )
         fill(0, first)
-        for_each(fill, range(step, data.shape[across], step), threads)
+        side_by_side(fill, range(step, data.shape[across], step), threads=threads)
     return result
 
 
 for _function, _kind in _KINDS.items():
-    register(Scope.CPU, _function)(partial(_by_lines, _function, _kind))
+    register(Scope.PIECES, _function)(partial(_by_lines, _function, _kind))

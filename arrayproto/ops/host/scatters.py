@@ -41,4 +41,4 @@ def _at(ufunc: np.ufunc, prototype: Handle, /, target: Any, key: Any, value: Any
 
 
 for _ufunc in (np.add, np.subtract, np.multiply, np.minimum, np.maximum):
-    register(Scope.CPU, _ufunc.at)(partial(_at, _ufunc))
+    register(Scope.PIECES, _ufunc.at)(partial(_at, _ufunc))

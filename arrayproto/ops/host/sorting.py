@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 from arrayproto.core.handle import Duck, Handle, view_of
 from arrayproto.core.registry import Function, register
 from arrayproto.ops.arguments import as_duck, decline_if
-from arrayproto.ops.host.pieces import allocated, for_each, large_geometry, thread_count
+from arrayproto.ops.host.pieces import allocated, large_geometry, thread_count
 from arrayproto.runtime.base import Scope
+from arrayproto.runtime.cpu.buffer import side_by_side
 
 _SAMPLE = 2**13  # If so many values have a tie, looking for a quicker order is not worth it.
 _SHORTEST_PIECE = 2**14
@@ -21,9 +22,9 @@ def _sort_in_place(vector: NDArray[Any], threads: int) -> None:
     """Halve a vector at its median until each thread has a piece, and then sort those."""
     pieces = [vector]
     while len(pieces) < threads and len(pieces[0]) >= 2 * _SHORTEST_PIECE:
-        for_each(lambda piece: piece.partition(len(piece) // 2), pieces, threads)
+        side_by_side(lambda piece: piece.partition(len(piece) // 2), pieces, threads=threads)
         pieces = [half for piece in pieces for half in np.split(piece, [len(piece) // 2])]
-    for_each(np.ndarray.sort, pieces, threads)
+    side_by_side(np.ndarray.sort, pieces, threads=threads)
 
 
 def _sorted(array: Handle) -> tuple[Any, NDArray[Any]]:
@@ -101,7 +102,7 @@ def of_whole(
     return _sorted(array)[0]
 
 
-@register(Scope.CPU, np.unique)
+@register(Scope.PIECES, np.unique)
 def _unique(prototype: Handle, /, *args: Any, **options: object) -> object:
     decline_if(len(args) != 1 or options not in ({}, {"return_counts": True}))
     data = large_geometry(args[0])

@@ -4,6 +4,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable, Sequence
+from contextvars import copy_context
 from typing import Any
 
 import numpy as np
@@ -16,14 +17,18 @@ from arrayproto.runtime import views
 from arrayproto.runtime.cpu.pool import ALIGNMENT, POOL
 
 
-def side_by_side(function: Callable[..., Any], *arguments: Sequence[Any]) -> list[Any]:
-    """Do as ``map`` does, with a thread for each call unless Python is shutting down."""
-    if not threading.main_thread().is_alive():
+def side_by_side(
+    function: Callable[..., Any], *arguments: Sequence[Any], threads: int = sys.maxsize
+) -> list[Any]:
+    """Do as ``map`` does, on up to so many threads, which have the caller's ``np.errstate``."""
+    threads = min(threads, len(arguments[0]))
+    if threads < 2 or not threading.main_thread().is_alive():
         return list(map(function, *arguments))
     from concurrent.futures import ThreadPoolExecutor  # which fails during shutdown too
 
-    with ThreadPoolExecutor(len(arguments[0])) as workers:
-        return list(workers.map(function, *arguments))
+    context = copy_context()
+    with ThreadPoolExecutor(threads) as workers:
+        return list(workers.map(lambda *args: context.copy().run(function, *args), *arguments))
 
 
 class PooledBytes(views.Bytes):
