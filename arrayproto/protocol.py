@@ -164,6 +164,8 @@ def _call_ufunc_method(
     function, result = getattr(ufunc, method), NotImplemented
     if method == "reduce":
         result = reductions.reduce_ufunc(ufunc, *inputs, **kwargs)
+    elif method == "accumulate":
+        result = registry.call(function, RULES, prototype, inputs, kwargs)
     elif method == "outer":
         result = products.outer_ufunc(prototype, ufunc, inputs, kwargs)
     if result is NotImplemented:
@@ -171,7 +173,7 @@ def _call_ufunc_method(
     if result is not NotImplemented:
         return result
     counted = np.frompyfunc if wraps_python(ufunc) else function
-    _count_fallback(prototype, counted, is_fused=method in ("reduce", "outer"))
+    _count_fallback(prototype, counted, is_fused=method in ("reduce", "accumulate", "outer"))
     return fallback.call_ufunc(function, function, prototype, inputs, kwargs)
 
 

@@ -100,6 +100,9 @@ WIDE_INDEX_SIZE = 2**31 - 2**20
 # Blocks of threads that keep a large GPU busy. It is fixed so that sums round alike on every card.
 BUSY_BLOCKS = 4096
 
+# Lines from which a GPU scans each with one thread, in order. Fewer would leave it idle.
+FEWEST_GPU_LINES = 2**10
+
 # Elements of a narrow matrix that are widened at a time for a product: on the CPU, and elsewhere.
 PANEL_SIZE = 2**22
 REMOTE_PANEL_SIZE = 2**26

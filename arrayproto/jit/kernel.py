@@ -18,6 +18,7 @@ from arrayproto.jit.ir.ops import (
     LOAD,
     REDUCE,
     SCALAR,
+    SCAN,
     DType,
     Op,
     keeps_order,
@@ -31,7 +32,7 @@ class Instruction(NamedTuple):
     """One value in a kernel's body.
 
     `args` are earlier instructions. `param` is the operand of a load, a gather or an index, the
-    position of a scalar, the ufunc of a reduction, or which of a ufunc's outputs this is.
+    position of a scalar, the ufunc of a reduction or a scan, or which of a ufunc's outputs this is.
     """
 
     op: Op
@@ -42,8 +43,8 @@ class Instruction(NamedTuple):
     @property
     def name(self) -> str:
         """What people call the operation."""
-        if self.op is REDUCE:
-            return f"{self.param.__name__}.reduce"
+        if self.op in (REDUCE, SCAN):
+            return f"{self.param.__name__}.{self.op}"
         return str(self.op) if isinstance(self.op, str) else self.op.__name__
 
 
@@ -68,8 +69,8 @@ class Kernel(NamedTuple):
     Attributes
     ----------
     reduced : tuple of bool
-        For each loop, in the order of memory, whether reductions run along it. One pass over
-        those loops is a row. The body may use a reduction's result anywhere in the same row.
+        For each loop, in the order of memory, whether reductions and scans run along it. One pass
+        over those loops is a row. The body may use a reduction's result anywhere in the same row.
     splittable : bool
         Whether reductions are only stored, so that a row can be reduced in parts.
     """
@@ -94,6 +95,11 @@ class Kernel(NamedTuple):
     def keeps_order(self) -> bool:
         """Whether each row must be reduced in sequence."""
         return any(i.op is REDUCE and keeps_order(i.param, i.dtype) for i in self.body)
+
+    @property
+    def scans(self) -> list[int]:
+        """The instructions that are scans."""
+        return [value for value, instruction in enumerate(self.body) if instruction.op is SCAN]
 
     @property
     def description(self) -> str:

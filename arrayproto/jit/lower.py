@@ -14,6 +14,7 @@ from arrayproto.jit.ir.ops import (
     REDUCE,
     ROLL,
     SCALAR,
+    SCAN,
     STORE,
     VIEW,
     DType,
@@ -87,13 +88,13 @@ def lower(
                 table = body.operand(statement.args[0], statement.args[0], None)
                 values[slot, index] = body.add(op, dtype, args, table)
             else:
-                param = statement.param[0] if op is REDUCE else statement.param
+                param = statement.param[0] if op in (REDUCE, SCAN) else statement.param
                 values[slot, index] = body.add(op, dtype, args, param)
     stored = sorted(region.stored.items())
     stores = tuple(Store(values[s, at], body.operand(s, s, at)) for s, at in stored)
 
     order, row = region.order, region.row
-    if not any(instruction.op is REDUCE for instruction in body.instructions):
+    if not any(instruction.op in (REDUCE, SCAN) for instruction in body.instructions):
         # The row was claimed for a reduction that then went to another kernel.
         written = [indexing.loops_in(at) for _, at in stored]
         order = [loop for loop in order if any(loop in used for used in written)]
@@ -137,7 +138,7 @@ def _suspects(program: list[Statement], computed: list[Computed]) -> Iterator[tu
     for slot, _, _ in computed:
         statement = program[slot]
         op, signals = statement.op, traits(statement.op).signals
-        if op is REDUCE:
+        if op in (REDUCE, SCAN):
             signals = traits(statement.param[0]).signals
         elif op is CAST:
             before = program[statement.args[0]].dtype

@@ -83,6 +83,15 @@ class Region:
         self.row = others
         return True
 
+    def claim_line(self, index: Index, shape: Shape, axis: int) -> bool:
+        """Make an axis of the value at `index` the row, if the loops visit it once and in order."""
+        if self.splittable or self._other_loops(index, shape) != ():
+            return False
+        line = tuple(indexing.loops_in([index[axis]]))
+        if self.row in ((), line):
+            self.row = line
+        return self.row == line
+
     def enter_row(self, index: Index, axes: tuple[int, ...], operand: Statement) -> Index:
         """Return the index into the operand of a reduction over `axes` that stands at `index`."""
         kept, reduced = iter(index), iter(self.row)

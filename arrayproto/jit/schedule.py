@@ -18,6 +18,7 @@ from arrayproto.jit.ir.ops import (
     REDUCE,
     ROLL,
     SCALAR,
+    SCAN,
     VIEW,
     keeps_order,
     traits,
@@ -187,6 +188,10 @@ class _Scheduler:
             if any(self._argument_indices(statement, *use) == [None] for use in uses):
                 return "rolled under a strided view"
             return None
+        if statement.op is SCAN:
+            if len(uses) == 1 and self._claim_line(slot, *uses[0]):
+                return None
+            return "a scan that is needed outside its own line, or has too few lines to share out"
         if len(uses) == 1 and self._claim_row(slot, *uses[0]):
             return None
         if statement.op is REDUCE:
@@ -198,6 +203,12 @@ class _Scheduler:
     def _claim_row(self, slot: int, region: Region, index: Index) -> bool:
         row, shape = self.rows[slot], self.program[slot].shape
         return row is not None and not region.splittable and region.claim_row(index, shape, row)
+
+    def _claim_line(self, slot: int, region: Region, index: Index) -> bool:
+        """Tell whether a scan can run in a region. With few lines, it would idle the threads."""
+        shape, (_, axis) = self.program[slot].shape, self.program[slot].param
+        has_enough = math.prod(shape) >= self.fits.min_rows * shape[axis]
+        return has_enough and region.claim_line(index, shape, axis)
 
     def _reason_not_to_recompute(self, slot: int, uses: list[tuple[Region, Index]]) -> str | None:
         size = math.prod(self.program[slot].shape)
@@ -229,7 +240,9 @@ class _Scheduler:
         index = needed_at[0] if needed_at else frame
         if index is None or len(needed_at) > 1:
             return False
-        if statement.op is not REDUCE:
+        if statement.op is SCAN:
+            fits = self._claim_line(slot, region, index)
+        elif statement.op is not REDUCE:
             fits = region.can_store(index, statement.shape)
         elif self.rows[slot]:
             fits = self._claim_row(slot, region, index)
@@ -257,6 +270,8 @@ class _Scheduler:
         if statement.op is REDUCE:
             region.claim_row(index, statement.shape, self._row(statement))
             region.splittable = self.rows[slot] is None
+        elif statement.op is SCAN:
+            region.claim_line(index, statement.shape, statement.param[1])
         self.regions.append(region)
         self.computed.append([])
         return region

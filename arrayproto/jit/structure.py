@@ -7,7 +7,7 @@ from arrayproto.jit import indexing
 from arrayproto.jit.ir import layout
 from arrayproto.jit.ir.layout import Strides
 from arrayproto.jit.ir.nodes import Node
-from arrayproto.jit.ir.ops import REDUCE, ROLL, SCALAR, VIEW
+from arrayproto.jit.ir.ops import REDUCE, ROLL, SCALAR, SCAN, VIEW
 from arrayproto.jit.schedule import FusionLimits
 
 
@@ -57,5 +57,7 @@ def _details_of(node: Node, fits: FusionLimits) -> Hashable:
     if node.op is REDUCE:
         row = layout.count_along(node.args[0].shape, node.param[1])
         return node.param, row <= fits.short_row, row <= fits.long_row, node.size >= fits.min_rows
+    if node.op is SCAN:
+        return node.param, node.size >= fits.min_rows * node.shape[node.param[1]]
     param: Hashable = node.param
     return param

@@ -16,7 +16,7 @@ from arrayproto.common.errors import FallbackError, FallbackWarning, Unsupported
 from arrayproto.common.settings import setting
 from arrayproto.jit.ir.buffer import NOT_ON_HOST, Buffer
 from arrayproto.jit.ir.nodes import Node
-from arrayproto.jit.ir.ops import REDUCE, DType
+from arrayproto.jit.ir.ops import REDUCE, DType, Kind
 from arrayproto.jit.kernel import Step
 from arrayproto.jit.schedule import FusionLimits
 
@@ -150,8 +150,8 @@ class Backend(ABC):
         Whether it chooses among devices, so that an operand on an explicit device wins over it.
     is_software : bool
         Whether the device only imitates a GPU on the CPU.
-    can_gather : bool
-        Whether its kernels can index with arrays.
+    optional_ops : frozenset
+        Those of `OPTIONAL_OPS` that its kernels have.
     kernel_threads : int or None
         The threads of a kernel on the CPU, unless the setting decides.
     sizes : Sizes
@@ -167,7 +167,8 @@ class Backend(ABC):
     fusion: FusionLimits
     is_remote: ClassVar[bool] = False
     is_auto_placed: ClassVar[bool] = False
-    is_software = can_gather = False
+    is_software = False
+    optional_ops: frozenset[Kind] = frozenset()
     kernel_threads: int | None = None
     sizes: Sizes = limits
     gather_limit: float = math.inf

@@ -54,7 +54,7 @@ class Program:
         kinds = [self.unary, self.binary, self.binary, self.binary, self.where, self.cast]
         kinds += [self.view, self.view, self.roll, self.reduce, self.reduce, self.centre, self.new]
         kinds += [self.assign, self.update, self.overlap, self.export, self.drop, self.drop]
-        kinds += [self.evaluate, self.outer, self.gather, self.gather]
+        kinds += [self.evaluate, self.outer, self.gather, self.gather, self.scan]
         try:
             with np.errstate(all="ignore"), warnings.catch_warnings():
                 warnings.simplefilter("ignore")
@@ -165,6 +165,13 @@ class Program:
         left, right = self.pick(), self.pick()
         if self.plain[left].size * self.plain[right].size < 20_000:
             self.define(f"np.subtract.outer({left}, {right})")
+
+    def scan(self):
+        name = self.pick()
+        form = (
+            "np.cumsum({}, {})" if self.can_sum_exactly(name) else "np.maximum.accumulate({}, {})"
+        )
+        self.define(form.format(name, self.random.choice([0, -1])))
 
     def gather(self):
         table, source = self.pick(), self.pick()

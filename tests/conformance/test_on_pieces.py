@@ -34,8 +34,7 @@ def as_numpy_does(expression, data, is_ours=True):
 
 BY_LINES = [
     "np.sort(x, {})", "np.argsort(x, axis={})", "x.argsort({}, kind='stable')",
-    "np.partition(x, 3, {})", "np.argpartition(x, [1, -2], axis={})", "np.cumsum(x, {})",
-    "(x * 0 + 1).cumprod({}, 'd')", "np.maximum.accumulate(x, {})", "np.median(x, {})",
+    "np.partition(x, 3, {})", "np.argpartition(x, [1, -2], axis={})", "np.median(x, {})",
     "np.median(x, axis={}, keepdims=True)", "np.percentile(x, [[5, 50], [60, 99]], {})",
     "np.quantile(x, 0.3, axis={}, method='nearest')", "np.fft.fft(x, axis={})",
     "np.fft.rfft(x, 40, {}, 'ortho')", "np.fft.irfft(x, axis={})",
@@ -60,7 +59,7 @@ def test_by_lines(expression, shape, order, axis, dtype):
         "np.sort(x, 2)", "np.sort(x, kind='other')", "np.partition(x, 9999)",
         "np.sort(x, 0, axis=0)",
         "np.percentile(x, 101, 1)", "np.fft.fft(x, 0)", "np.median(x, (0, 1))", "np.sort(x, None)",
-        "np.cumsum(x, 1, None, np.empty(x.shape))", "np.median(x, 1, None, False, True)",
+        "np.median(x, 1, np.empty(600))", "np.median(x, 1, None, False, True)",
     ],
 )  # fmt: skip
 def test_unusual_arguments(expression):
@@ -71,8 +70,8 @@ def test_unusual_arguments(expression):
 def test_an_error_in_a_late_block_is_reported_once():
     data = np.ones((2000, 500))
     data[-1] = 1e308
-    with pytest.warns(RuntimeWarning, match="overflow encountered in accumulate") as caught:
-        assert np.cumsum(ap.wrap(data, "cpu"), axis=1)[-1, -1] == np.inf
+    with pytest.warns(RuntimeWarning, match="overflow encountered in reduce") as caught:
+        assert np.median(ap.wrap(data, "cpu"), axis=1)[-1] == np.inf
     assert len(caught) == 1
 
 

@@ -241,9 +241,9 @@ def test_an_explicit_device_wins_and_fallbacks_are_counted():
     results = auto + cpu, cpu + auto, np.hypot(auto, cpu), np.concatenate([auto, cpu])
     assert {type(result) for result in results} == {ap.JITEnabledArray}
     before = fallback.COUNTS.copy()
-    np.cumsum(cpu), np.cumsum(cpu), np.sum(cpu), np.add.accumulate(cpu), np.add.reduce(cpu)
+    np.sort(cpu), np.sort(cpu), np.sum(cpu), np.add.reduceat(cpu, [0]), np.add.reduce(cpu)
     kind = ap.JITEnabledArray
-    assert fallback.COUNTS - before == {(np.cumsum, kind): 2, (np.add.accumulate, kind): 1}
+    assert fallback.COUNTS - before == {(np.sort, kind): 2, (np.add.reduceat, kind): 1}
 
 
 def test_a_mask_is_kept():

@@ -58,7 +58,7 @@ class AutoBackend(Backend):
     """Buffers that move, under an `AutoDeviceConfig`. Itself, it runs steps on the CPU."""
 
     device = "auto"
-    is_auto_placed = can_gather = True
+    is_auto_placed, optional_ops = True, CpuBackend.optional_ops
     config: Any
     fusion, library, generator = CpuBackend.fusion, CpuBackend.library, CpuBackend.generator
     kernel_device = "cpu"

@@ -9,7 +9,8 @@ import numpy as np
 from arrayproto.backends.auto.buffer import MovableBuffer
 from arrayproto.backends.auto.model import Demand, Operands, Work
 from arrayproto.backends.auto.sites import DOUBLE, Site
-from arrayproto.jit.ir.ops import GATHER
+from arrayproto.common import limits
+from arrayproto.jit.ir.ops import OPTIONAL_OPS
 from arrayproto.jit.kernel import Step
 from arrayproto.runtime.base import Arguments
 
@@ -45,8 +46,8 @@ def _demands(step: Step, arguments: Arguments) -> list[Demand]:
 
 
 def _runs_on(steps: Sequence[Step], site: Site) -> bool:
-    gathers = any(i.op is GATHER for step in steps for i in step.kernel.body)
-    return (site.backend.can_gather or not gathers) and all(
+    lacking = OPTIONAL_OPS - site.backend.optional_ops
+    return lacking.isdisjoint(i.op for step in steps for i in step.kernel.body) and all(
         site.backend.can_compute(op, tuple(step.kernel.body[arg].dtype for arg in args))
         for step in steps
         for op, _, args, _ in step.kernel.body
@@ -58,8 +59,12 @@ def work_of(steps: Sequence[Step], arguments: Arguments) -> Work:
     """Return what some steps ask of a device."""
     last = steps[-1]
     if Work not in last.prepared:
-        # One thread reduces a product in order, which no rate of a GPU accounts for.
-        is_serial = any(s.kernel.keeps_order and s.row_size**2 > s.size for s in steps)
+        # One thread takes a product or a scan in order, which no rate of a GPU accounts for.
+        is_serial = any(
+            (s.kernel.keeps_order and s.row_size**2 > s.size)
+            or (s.kernel.scans and s.size < limits.FEWEST_GPU_LINES * s.row_size)
+            for s in steps
+        )
         last.prepared[Work] = Work(
             tuple(step.kernel for step in steps),
             max(step.size for step in steps),

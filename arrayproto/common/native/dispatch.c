@@ -74,7 +74,8 @@ static PyObject *call_with_options(Call *call, PyObject *ufunc, PyObject *method
     if (stays_small && result == MISS) {
         PyObject *function = is_call ? Py_NewRef(ufunc) : PyObject_GetAttr(ufunc, method);
         result = function ? call_writing(function, owner, plain, count, keys) : NULL;
-        bool has_no_kernel = !is_call && !is_outer && !is_name(method, names.reduce);
+        bool has_no_kernel = !is_call && !is_outer && !is_name(method, names.reduce) &&
+                             !is_name(method, names.accumulate);
         if (is_result(result) && has_no_kernel && count_fallback(call, function) < 0)
             Py_CLEAR(result);
         Py_XDECREF(function);

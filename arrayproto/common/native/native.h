@@ -55,7 +55,7 @@ static inline bool is_result(PyObject *value) { return value != NULL && value !=
     X(kernel_threads) X(retained_bytes) X(can_compute) X(generator) X(prepare_for_writing) \
     X(is_shared) X(is_pending) X(nbytes) X(address) X(host) X(on_host) X(site) X(account) \
     X(is_new) X(_idle) X(prepared) X(reasons) X(actions) X(writes) X(is_open) X(filters) X(_read) \
-    X(_plan) X(out) X(where) X(device) X(like) X(array) X(indices) X(overwrite_input) X(reduce) \
+    X(_plan) X(out) X(where) X(device) X(like) X(array) X(indices) X(overwrite_input) X(reduce) X(accumulate) \
     X(outer) X(at) X(shape) X(__call__) X(__file__) X(__getitem__) X(__setitem__) X(__delitem__) \
     X(__iter__) X(__bool__) X(__int__) X(__float__) X(__index__) X(__class__) X(_as_buffer) \
     X(RETURNED_SIZE) X(func) X(arguments) X(end) X(start) X(stop) X(step) X(SHARE_WORK) \

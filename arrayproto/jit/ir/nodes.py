@@ -21,6 +21,7 @@ from arrayproto.jit.ir.ops import (
     REDUCE,
     ROLL,
     SCALAR,
+    SCAN,
     STORE,
     VIEW,
     DType,
@@ -64,7 +65,7 @@ class Node:
     ----------
     op, args, param
         The recipe. `param` is a view's offset in bytes, a roll's axis and shift, a reduction's
-        ufunc and axes, a scalar's value, or which of a ufunc's outputs this is.
+        or a scan's ufunc and axes, a scalar's value, or which of a ufunc's outputs this is.
     shape, strides, dtype
         The array that NumPy would have made. Strides count elements.
     warns : int
@@ -301,6 +302,11 @@ def reduce(ufunc: np.ufunc, node: Node, axes: tuple[int, ...], warns: int = 0) -
     """Return `node` reduced over the sorted `axes`, which the result lacks."""
     shape, strides = layout.reduced_layout(node.shape, node.strides, axes)
     return Node(REDUCE, (node,), shape, strides, node.dtype, (ufunc, axes), warns)
+
+
+def scan(ufunc: np.ufunc, node: Node, axis: int, strides: Strides, warns: int) -> Node:
+    """Return the running totals of `node` along an axis, which has at least two elements."""
+    return Node(SCAN, (node,), node.shape, strides, node.dtype, (ufunc, axis), warns)
 
 
 compiled.link(meter=METER, node_share=_NODE_SHARE, scalar=_scalar_from_bytes)

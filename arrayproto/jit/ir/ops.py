@@ -31,12 +31,16 @@ class Kind(StrEnum):
     WHERE = "where"
     GATHER = "gather"  # the elements at some offsets from the first of another node, in its memory
     REDUCE = "reduce"
+    SCAN = "accumulate"
     SELECT = "select"  # the elements under a mask, which are gathered before any kernel is planned
     STORE = "store"  # its argument, written into existing memory
 
 
 Op = Kind | np.ufunc
-LOAD, SCALAR, INDEX, VIEW, ROLL, CAST, BITCAST, WHERE, GATHER, REDUCE, SELECT, STORE = Kind
+LOAD, SCALAR, INDEX, VIEW, ROLL, CAST, BITCAST, WHERE, GATHER, REDUCE, SCAN, SELECT, STORE = Kind
+
+# A backend says which of these its kernels have.
+OPTIONAL_OPS = frozenset([GATHER, SCAN])
 
 
 class Traits(NamedTuple):
@@ -76,6 +80,7 @@ _TRAITS: dict[Op, Traits] = {
     **dict.fromkeys([np.sin, np.cos, np.tan, np.arcsin, np.arccos], Traits(16, INVALID)),
     **dict.fromkeys([np.tanh, np.arctan, np.arctan2, np.arcsinh, np.cbrt], Traits(16)),
     GATHER: Traits(4),
+    SCAN: Traits(8),
     np.sqrt: Traits(8, INVALID),
 }
 
@@ -113,6 +118,11 @@ IDENTITIES: dict[np.ufunc, Callable[[DType], float]] = {
     np.bitwise_or: lambda dtype: 0,
     np.bitwise_xor: lambda dtype: 0,
 }
+
+
+def scan_identity(ufunc: np.ufunc, dtype: DType) -> float:
+    """Return what leaves a scan's first term as it is. Unlike a sum, that keeps a negative zero."""
+    return -0.0 if is_float_sum(ufunc, dtype) else IDENTITIES[ufunc](dtype)
 
 
 def is_float_sum(ufunc: np.ufunc, dtype: DType) -> bool:

@@ -7,6 +7,7 @@ from arrayproto.ops.fused import (
     makers,
     products,
     reductions,
+    scans,
     searching,
     shapes,
 )

@@ -19,7 +19,7 @@ from arrayproto.core.recording import Recording, geometry, is_worth_recording, r
 from arrayproto.jit.ir import layout, nodes
 from arrayproto.jit.ir.bounds import MEASURED, Bounds, bounds_of
 from arrayproto.jit.ir.nodes import Node
-from arrayproto.jit.ir.ops import BOOL, DTYPES, INT64, UINT64, VIEW, WHERE
+from arrayproto.jit.ir.ops import BOOL, DTYPES, GATHER, INT64, UINT64, VIEW, WHERE
 from arrayproto.ops.arguments import as_duck, as_handle, decline_if, declining
 from arrayproto.ops.register import rule
 
@@ -109,7 +109,7 @@ def _prototype_among(prototype: Handle, operands: Sequence[object], shape: layou
     """Return the array whose backend is to gather a result of some shape, or decline."""
     ours = [x for x in operands if isinstance(x, Handle)]
     prototype = as_handle(prototype._pick_prototype(ours))
-    decline_if(not backend_of(prototype).can_gather)
+    decline_if(GATHER not in backend_of(prototype).optional_ops)
     decline_if(not is_worth_recording(prototype, shape, ()))
     return prototype
 

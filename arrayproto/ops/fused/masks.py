@@ -90,6 +90,17 @@ def _gather(backend: Backend, node: Node) -> Buffer:
     return node.place[0]
 
 
+def unselected(value: Node) -> tuple[Node, Node] | None:
+    """Return all the elements and the mask, if a value is a pending selection or a cast of one."""
+    if value.op is SELECT and value.args:
+        return value.args[0], value.args[1]
+    is_exact_cast = value.op is CAST and np.can_cast(value.args[0].dtype, value.dtype)
+    found = (
+        unselected(value.args[0]) if is_exact_cast and value.args[0].shape == value.shape else None
+    )
+    return found and (nodes.cast(found[0], value.dtype), found[1])
+
+
 def _identity(node: Node) -> tuple[object, ...]:
     return node.op, node.args, node.version, node.param, node.shape, node.strides
 

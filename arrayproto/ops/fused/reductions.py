@@ -14,8 +14,19 @@ from arrayproto.core.recording import Recording, is_pending, is_worth_recording,
 from arrayproto.core.registry import Function
 from arrayproto.jit.ir import layout, nodes
 from arrayproto.jit.ir.nodes import Node
-from arrayproto.jit.ir.ops import BOOL, DOUBLE, DTYPES, HALF, IDENTITIES, SINGLE, WHERE, DType
+from arrayproto.jit.ir.ops import (
+    BOOL,
+    DOUBLE,
+    DTYPES,
+    HALF,
+    IDENTITIES,
+    SINGLE,
+    WHERE,
+    DType,
+    keeps_order,
+)
 from arrayproto.ops.arguments import Axes, DTypeArg, decline_if
+from arrayproto.ops.fused import masks
 from arrayproto.ops.register import rule
 
 # On a whole materialised array, NumPy stops these early or takes one pass where a kernel takes two.
@@ -43,7 +54,13 @@ class _Reduction:
             kept = [axis for axis in range(len(node.shape)) if axis not in self.axes]
             shape, strides = (tuple(each[k] for k in kept) for each in (node.shape, node.strides))
             return nodes.view(node, shape, strides)
-        return nodes.reduce(ufunc, node, self.axes, self.recording.warns)
+        axes = self.axes
+        if (found := masks.unselected(node)) and not keeps_order(ufunc, node.dtype):
+            # The elements that a mask leaves out become the identity, and none is gathered.
+            (node, mask), identity = found, nodes.scalar(IDENTITIES[ufunc](node.dtype), node.dtype)
+            node = self.recording.apply(WHERE, mask, node, identity)
+            axes = tuple(range(len(node.shape)))
+        return nodes.reduce(ufunc, node, axes, self.recording.warns)
 
     def average(self, node: Node, dtype: DType, count: float) -> Node:
         """Return a node's sum over `count`, divided in double precision as NumPy does."""

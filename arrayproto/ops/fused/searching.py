@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from arrayproto.core.handle import Duck, Handle, backend_of, view_of
 from arrayproto.core.recording import geometry
-from arrayproto.jit.ir.ops import DOUBLE, DTYPES
+from arrayproto.jit.ir.ops import DOUBLE, DTYPES, GATHER
 from arrayproto.ops.arguments import as_duck, as_handle, decline_if, is_recordable
 from arrayproto.ops.fused.gathers import looked_up
 from arrayproto.ops.register import rule
@@ -21,7 +21,7 @@ _LEAST_RATIO = 4
 
 def _needles(value: Any) -> Duck:
     """Return the values to look for, or decline unless they are many real numbers of ours."""
-    decline_if(not is_recordable(value) or not backend_of(value).can_gather)
+    decline_if(not is_recordable(value) or GATHER not in backend_of(value).optional_ops)
     dtype = view_of(value).dtype
     decline_if(dtype not in DTYPES or dtype.kind == "c" or not view_of(value).ndim)
     return as_duck(value)

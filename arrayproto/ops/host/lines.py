@@ -1,4 +1,4 @@
-"""Functions that treat each line along an axis by itself: sorts, scans, statistics and FFTs.
+"""Functions that treat each line along an axis by itself: sorts, statistics and FFTs.
 
 NumPy runs them on blocks of lines, which stay in the cache, and so every result has NumPy's bits.
 """
@@ -38,23 +38,17 @@ class _Kind(NamedTuple):
         The default. None stands for the whole array.
     ranks : bool
         Whether it only picks ranks, and drops the axis. NumPy does that far sooner in sorted lines.
-    fewest_lines : int
-        Those in a block for which NumPy releases the GIL.
     """
 
     parameters: str
     axis: int | None
     ranks: bool = False
-    fewest_lines: int = 1
 
 
-_SORT, _SCAN = _Kind("axis kind order stable", -1), _Kind("axis dtype", None, fewest_lines=512)
-_SCANNED = np.add, np.multiply, np.minimum, np.maximum, np.logical_and, np.logical_or
+_SORT = _Kind("axis kind order stable", -1)
 _KINDS: dict[Function, _Kind] = {
     **dict.fromkeys([np.sort, np.argsort, np.ndarray.argsort], _SORT),
     **dict.fromkeys([np.partition, np.argpartition], _Kind("kth axis kind", -1)),
-    **dict.fromkeys([np.cumsum, np.cumprod, np.ndarray.cumsum, np.ndarray.cumprod], _SCAN),
-    **{ufunc.accumulate: _SCAN._replace(axis=0) for ufunc in _SCANNED},
     **dict.fromkeys([np.percentile, np.quantile], _Kind("q axis _ _ method keepdims", None, True)),
     np.median: _Kind("axis _ _ keepdims", None, True),
     **dict.fromkeys([np.fft.fft, np.fft.ifft, np.fft.rfft, np.fft.irfft], _Kind("n axis norm", -1)),
@@ -83,7 +77,6 @@ def _by_lines(
     axis = named.pop("axis", kind.axis)
     decline_if(axis is not None and (type(axis) is not int or not -data.ndim <= axis < data.ndim))
     decline_if(kind.ranks and data.dtype.kind not in "iuf")
-    decline_if(data.dtype.kind == "c" and named.get("dtype") is not None)  # It may have to warn.
     if axis is None or data.ndim == 1:
         return sorting.of_whole(function, kind.ranks, array, axis, named)
     axis %= data.ndim
@@ -92,7 +85,7 @@ def _by_lines(
     decline_if(extent < _FEWEST_LINES or (threads == 1 and not kind.ranks))
     compute = partial(_on_sorted, function) if kind.ranks else function
     compute = partial(compute, axis=axis, **named)
-    step = max(_BLOCK_SIZE * extent // data.size, kind.fewest_lines)
+    step = max(_BLOCK_SIZE * extent // data.size, 1)
     if abs(data.strides[across]) < abs(data.strides[axis]):
         step = max(step, _SIDE_BY_SIDE)
     step = max(min(step, extent // 2), 2)

@@ -14,6 +14,7 @@ from arrayproto.common.locking import unlocked
 from arrayproto.common.providers import public
 from arrayproto.common.settings import checked, setting
 from arrayproto.jit.ir.buffer import Buffer
+from arrayproto.jit.ir.ops import OPTIONAL_OPS
 from arrayproto.jit.kernel import Step
 from arrayproto.jit.render.cpu.renderer import render
 from arrayproto.jit.render.llvm.emitter import LlvmEmitter
@@ -64,7 +65,7 @@ class CpuBackend(Backend):
 
     device = "cpu"
     library = (Scope.CPU,)
-    generator, can_gather = launch.LLVM, True
+    generator, optional_ops = launch.LLVM, OPTIONAL_OPS
     fusion = FusionLimits(
         short_row=vectorize.SHORT_ROW,
         long_row=2**16,

@@ -18,6 +18,7 @@ from arrayproto.jit.ir.ops import (
     LOAD,
     REDUCE,
     SCALAR,
+    SCAN,
     WHERE,
     DType,
     is_float_sum,
@@ -121,7 +122,9 @@ class _Blocks:
             elif op is WHERE:
                 value = np.where(*inputs)
             elif op is REDUCE:
-                value = self._reduce(param, inputs[0], box)
+                value = param.reduce(_filling(inputs[0], box), self.row, dtype, keepdims=True)
+            elif op is SCAN:
+                value = param.accumulate(_filling(inputs[0], box), *self.row, dtype)
             else:
                 assert isinstance(op, np.ufunc)
                 value = _apply(op, inputs, param)
@@ -131,11 +134,12 @@ class _Blocks:
                     values.pop(arg, None)
         return values
 
-    def _reduce(self, ufunc: np.ufunc, block: NDArray[Any], box: Box) -> Any:
-        shape = tuple(stop - start for start, stop in box)
-        if block.size != math.prod(shape) or block.ndim != len(shape):
-            block = np.broadcast_to(block, shape)
-        return ufunc.reduce(block, axis=self.row, dtype=block.dtype, keepdims=True)
+
+def _filling(block: NDArray[Any], box: Box) -> NDArray[Any]:
+    """Return a value with an element for each iteration in a box."""
+    shape = tuple(stop - start for start, stop in box)
+    fills = block.size == math.prod(shape) and block.ndim == len(shape)
+    return block if fills else np.broadcast_to(block, shape)
 
 
 def _apply(ufunc: np.ufunc, inputs: list[NDArray[Any]], output: int) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 
 from arrayproto.jit.ir import layout
 from arrayproto.jit.ir.ops import REDUCE
-from arrayproto.jit.kernel import Step
+from arrayproto.jit.kernel import Kernel, Step
 from arrayproto.jit.render.cpu.nest import Nest
 
 SHORT_ROW = 32  # rows up to this length are reduced side by side, one to a lane
@@ -21,12 +21,17 @@ _TRANSPOSE_TILE = 64
 _COLUMN_TILE = 2048  # long runs of each row keep the hardware prefetcher going
 
 
+def _only_scans(kernel: Kernel) -> bool:
+    """Tell whether a kernel has scans and no reductions, and so goes along each row just once."""
+    return bool(kernel.scans) and not any(kernel.phases)
+
+
 def vector_loop(step: Step) -> int:
     """Return the innermost loop that is long enough to fill vectors."""
     kernel, loops = step.kernel, list(range(len(step.extents)))
     if kernel.keeps_order:
         return loops[-1]
-    if step.row_size > SHORT_ROW and not kernel.splittable:
+    if step.row_size > SHORT_ROW and not kernel.splittable and not _only_scans(kernel):
         loops = [loop for loop in loops if kernel.reduced[loop]]  # only one row fits in the cache
     shortest = [SHORT_ROW + 1 if reduced else _SHORTEST_VECTOR_LOOP for reduced in kernel.reduced]
     long_enough = [loop for loop in loops if step.extents[loop] >= shortest[loop]]
@@ -77,7 +82,7 @@ def nest(
             width = 1
         elif any(dtype.char in tiled_sums for dtype in sums):
             tile = width * _SUM_TILE_VECTORS
-    elif kernel.splittable:
+    elif kernel.splittable or _only_scans(kernel):
         tile = _COLUMN_TILE
     order = tuple(range(len(step.extents)))
     if transposed := _transposed_order(step, vector):

@@ -65,6 +65,7 @@ class GpuBackend(RemoteBackend):
     def __init__(self, config: GpuOptions, gpu: Gpu, pool: _Limited) -> None:
         self.config, self.device = config, gpu.name
         self.gpu, self.pool, self.is_software = gpu, pool, gpu.is_software
+        self.optional_ops = gpu.optional_ops
         all_gpus.started_by = all_gpus.started_by or os.getpid()
 
     @property

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from arrayproto.common.errors import UnsupportedError
 from arrayproto.jit.ir import layout
 from arrayproto.jit.ir.layout import Shape
-from arrayproto.jit.ir.ops import DTYPES, DType
+from arrayproto.jit.ir.ops import DTYPES, OPTIONAL_OPS, DType
 from arrayproto.jit.kernel import Step
 from arrayproto.jit.render.gpu.language import Language, Signature
 from arrayproto.runtime import copies, views
@@ -52,6 +52,8 @@ class Gpu(ABC):
         Whether kernels take raw addresses. Otherwise each buffer is bound to the kernel.
     is_software : bool
         Whether it is an imitation that runs on the CPU.
+    optional_ops : frozenset
+        Those of `OPTIONAL_OPS` that its language has.
     """
 
     name: str
@@ -59,6 +61,7 @@ class Gpu(ABC):
     capacity = Capacity()
     has_addresses = False
     is_software = False
+    optional_ops = OPTIONAL_OPS
 
     @abstractmethod
     def language(self, signature: Signature) -> Language:

@@ -82,7 +82,7 @@ def choose(step: Step, misalignments: Sequence[int], capacity: Capacity) -> Tili
     if not any(kernel.reduced):
         return _for_elements(step, tiling, deepest)
     rows, items = rows_and_items(step, tiling)
-    if kernel.keeps_order:
+    if kernel.keeps_order or kernel.scans:
         tiling = tiling._replace(team=1, block=_RUN)
     elif is_by_columns(kernel):
         tiling = _for_columns(tiling, rows, items)

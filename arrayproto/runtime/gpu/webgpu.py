@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from arrayproto.common import hooks
 from arrayproto.common.errors import BackendUnavailableError, UnsupportedError
 from arrayproto.jit.ir.layout import Shape
-from arrayproto.jit.ir.ops import DType
+from arrayproto.jit.ir.ops import SCAN, DType
 from arrayproto.jit.render.gpu.language import ENTRY_POINT, Signature
 from arrayproto.jit.render.wgsl import bindings, dtypes, ops
 from arrayproto.jit.render.wgsl.language import Wgsl
@@ -140,6 +140,7 @@ class WebGpuDevice(Driver):
     """One device of "webgpu" or "metal", with as many of some features as its adapter has."""
 
     memory_bytes = None
+    optional_ops = frozenset([SCAN])
 
     def __init__(self, target: str, number: int, features: Set[str] = FEATURES) -> None:
         adapter = _adapters(target)[number]

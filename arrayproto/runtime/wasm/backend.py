@@ -37,7 +37,7 @@ class WasmBackend(CpuBackend):
 
     device = "wasm"
     location = CpuBackend.device
-    generator, can_gather = launch.Generator(_nest, _compile), False
+    generator, optional_ops = launch.Generator(_nest, _compile), frozenset()
 
     def __init__(self, config: JITConfig) -> None:
         runtime.package()

@@ -9,6 +9,7 @@ from typing import Generic
 
 import numpy as np
 
+from arrayproto.common.errors import UnsupportedError
 from arrayproto.jit.ir.ops import DType, is_float_sum
 from arrayproto.jit.render.cpu.language import A, Builder, Integer, Lanes, V
 from arrayproto.jit.render.cpu.nest import CACHE_LINE, SCALAR_BYTES, Call, Frame, Nest
@@ -67,6 +68,10 @@ class Emitter(ABC, Generic[A, V]):
 
         The rest is either one masked vector, or a loop of width one.
         """
+
+    def each_element(self) -> Iterator[Lanes[A, V]]:
+        """Yield inside a loop over the tile's elements, if the language can scan."""
+        raise UnsupportedError("it cannot scan")
 
     @abstractmethod
     def cell(self) -> A:

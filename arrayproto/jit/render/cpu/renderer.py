@@ -8,6 +8,7 @@ from arrayproto.jit.render.cpu.emitter import Emitter
 from arrayproto.jit.render.cpu.language import A, V
 from arrayproto.jit.render.cpu.nest import Call
 from arrayproto.jit.render.cpu.reductions import Reduction, TileReduction
+from arrayproto.jit.render.cpu.scans import Scan
 from arrayproto.jit.render.cpu.sweep import Sink, Sweep
 
 
@@ -68,6 +69,9 @@ class _Row(Generic[A, V]):
         reductions = {value: self._start_reduction(value) for value in values.reductions(phase)}
         if not stores and not reductions:
             return
+        scans = {
+            v: Scan(emitter, body[v]) for v in emitter.kernel.scans if values.phase[v] <= phase
+        }
         with emitter.loops(reduced=True, stored=[store.operand for store in stores]):
             tiles, destinations = dict(self.tiles), dict[int, A]()
             for cache, (value, first_pass) in enumerate(values.caches.items()):
@@ -76,7 +80,7 @@ class _Row(Generic[A, V]):
                     known_in[value] = emitter.cache_address(cache, body[value].dtype)
             sinks: list[Sink[A, V]] = [(body[v].args[0], r.add) for v, r in reductions.items()]
             sinks += map(self._store_sink, stores)
-            Sweep(emitter, phase, dict(self.uniform), tiles, destinations).run((), sinks)
+            Sweep(emitter, phase, dict(self.uniform), tiles, destinations, scans).run((), sinks)
             for reduction in reductions.values():
                 reduction.end_tile()
         for value, reduction in reductions.items():

@@ -1,11 +1,12 @@
 """Compute values for one tile: loops over its vectors, with calls of NumPy's loops between them."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Generic
 
 from arrayproto.jit.ir.ops import GATHER, INDEX, LOAD, SCALAR
 from arrayproto.jit.render.cpu.emitter import Emitter
 from arrayproto.jit.render.cpu.language import A, Lanes, V
+from arrayproto.jit.render.cpu.scans import Scan
 
 # A value, and what to do with each vector of it.
 Sink = tuple[int, Callable[[Lanes[A, V], V], None]]
@@ -24,6 +25,8 @@ class Sweep(Generic[A, V]):
         The addresses of values whose tile is in memory. The sweep adds to it.
     destinations : dict
         Where to leave the tiles of values that are needed after the sweep.
+    scans : mapping, optional
+        The totals so far. Like one of NumPy's loops, a scan takes a tile and gives one.
     """
 
     def __init__(
@@ -33,10 +36,11 @@ class Sweep(Generic[A, V]):
         uniform: dict[int, V],
         tiles: dict[int, A],
         destinations: dict[int, A],
+        scans: Mapping[int, Scan[A, V]] | None = None,
     ) -> None:
         self.emitter, self.values, self.body = emitter, emitter.values, emitter.kernel.body
         self.phase, self.uniform, self.tiles = phase, uniform, tiles
-        self.destinations = destinations
+        self.destinations, self._scans = destinations, scans or {}
         self._scratch: dict[int, A] = {}
         self._pending: list[int] = []
 
@@ -55,7 +59,7 @@ class Sweep(Generic[A, V]):
         while calls := self._ready_calls():
             self._loop(self.values.arguments(calls), (), taken)
             for call in calls:
-                self._call(call)
+                (self._scan if call in self._scans else self._call)(call)
             self._free_finished(taken)
         self._loop(self._pending, sinks, ())
         self._free_finished(())
@@ -67,7 +71,7 @@ class Sweep(Generic[A, V]):
         for value in self._pending:
             if not blocked.isdisjoint(self.body[value].args):
                 blocked.add(value)
-            elif value in self.values.calls:
+            elif value in self.values.calls or value in self._scans:
                 blocked.add(value)
                 ready.append(value)
         return ready
@@ -158,6 +162,12 @@ class Sweep(Generic[A, V]):
         cell = self.emitter.cell()
         self.emitter.lanes(1).store(cell, self.uniform[value])
         return cell
+
+    def _scan(self, value: int) -> None:
+        (arg,) = self.body[value].args
+        self.tiles[value] = self._tile_for(value)
+        self._pending.remove(value)
+        self._scans[value].add(self.tiles.get(arg), self.uniform.get(arg), self.tiles[value])
 
     def _call(self, value: int) -> None:
         """Call a NumPy loop once, for all of its outputs that are pending."""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from arrayproto.jit.ir.ops import INDEX, LOAD, REDUCE, DType, traits
+from arrayproto.jit.ir.ops import INDEX, LOAD, REDUCE, SCAN, DType, traits
 from arrayproto.jit.kernel import Store
 from arrayproto.jit.render.cpu.nest import Call, Nest
 
@@ -60,6 +60,8 @@ class Values:
                 in_row = self.kernel.moves_in_row(param)
             elif op is REDUCE:
                 varies, in_row = not self.kernel.reduced[nest.vector], False
+            elif op is SCAN:
+                varies = in_row = True
             elif isinstance(op, np.ufunc):
                 inputs = tuple(self.body[a].dtype for a in args)
                 if not is_inline(op, inputs, self.varies[args[-1]]):

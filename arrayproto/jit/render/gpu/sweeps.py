@@ -9,7 +9,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from arrayproto.jit.ir.ops import BITCAST, BOOL, CAST, GATHER, INDEX, LOAD, REDUCE, SCALAR, WHERE
+from arrayproto.jit.ir.ops import (
+    BITCAST,
+    BOOL,
+    CAST,
+    GATHER,
+    INDEX,
+    LOAD,
+    REDUCE,
+    SCALAR,
+    SCAN,
+    WHERE,
+    scan_identity,
+)
 from arrayproto.jit.kernel import Instruction, Store
 from arrayproto.jit.render.gpu.language import Port, Rendering, Signature, Writer
 from arrayproto.jit.render.gpu.positions import Positions
@@ -49,6 +61,7 @@ class _Sweeps:
         self.kernel, self.body = self.tiling.kernel, self.tiling.kernel.body
         self.lines: list[str] = []
         self.defined: set[int] = set()
+        self.totals: dict[int, str] = {}
         self.axes: list[_Axes] = []
         for instruction in self.body:
             self.axes.append(self._axes_of(instruction))
@@ -58,6 +71,8 @@ class _Sweeps:
             return self._operand_axes(instruction.param)
         if instruction.op is REDUCE:
             return _Axes(items=False, lanes=is_by_columns(self.kernel))
+        if instruction.op is SCAN:
+            return _Axes(items=True, lanes=True)
         args = [self.axes[arg] for arg in instruction.args]
         return _Axes(any(axes.items for axes in args), any(axes.lanes for axes in args))
 
@@ -112,6 +127,7 @@ class _Sweeps:
             for number in reductions
         ]
         self.lines += (line for accumulator in accumulators for line in accumulator.begin())
+        self.lines += (line for n in per_item if n in self.kernel.scans for line in self._start(n))
         if not self.tiling.is_resident:
             start = self.positions.index("first", "begin + member")
             self.lines.append(f"for ({start} first < end; first += TEAM * DEPTH) {{")
@@ -127,6 +143,16 @@ class _Sweeps:
         self.lines += (line for accumulator in accumulators for line in accumulator.end())
         self.defined.update(reductions)
 
+    def _start(self, scan: int) -> list[str]:
+        """Return the statements that start a scan's total. A row then has only one thread."""
+        (_, dtype, _, ufunc), language = self.body[scan], self.language
+        axes = _Axes(items=False, lanes=is_by_columns(self.kernel))
+        name = f"total{scan}_{len(self.lines)}"  # Each pass that needs the scan starts it anew.
+        self.totals[scan] = f"{name}{axes}"
+        identity = language.literal(scan_identity(ufunc, dtype), dtype)
+        declaration = language.array(language.type_of(dtype), name, *self._counts(axes).values())
+        return [declaration, *self._each(axes, f"{self.totals[scan]} = {identity};")]
+
     def _take_in(self, accumulator: TeamReduction, term: int) -> None:
         axes = _Axes(items=True, lanes=not is_by_columns(self.kernel))
         exists = "exists[k]" + axes.lanes * f" && lane < {self.positions.lanes()}"
@@ -138,6 +164,9 @@ class _Sweeps:
             self.defined.add(number)
             kind, port = self.language.type_of(instruction.dtype), instruction.param
             self.lines.append(self.language.array(kind, f"v{number}", *self._counts(axes).values()))
+            if instruction.op is SCAN:
+                self.lines += self._each(axes, *self._scanning(number))
+                continue
             statement = f"{value} = {self._expression(instruction)};"
             if instruction.op is LOAD and self.tiling.packed[port]:
                 offset = self.positions.offset(port, of_lane=False)
@@ -145,6 +174,11 @@ class _Sweeps:
                 self.lines += self._each(axes._replace(lanes=False), *self._packed(pack, statement))
             else:
                 self.lines += self._each(axes, statement)
+
+    def _scanning(self, scan: int) -> list[str]:
+        (_, dtype, (term,), ufunc), total = self.body[scan], self.totals[scan]
+        following = self.language.apply(ufunc, [total, self._value(term)], [dtype] * 2, dtype)
+        return [f"{total} = {following};", f"{self._value(scan)} = {total};"]
 
     def _packed(self, at_once: list[str], for_a_lane: str) -> list[str]:
         """Return statements that move a whole item at once, and a short one lane by lane."""

@@ -42,6 +42,10 @@ class LlvmEmitter(Emitter[str, Vector]):
             with b.when(b.integer("icmp ne", remaining, 0)):
                 yield LlvmLanes(b, width, whole, remaining)
 
+    def each_element(self) -> Iterator[LlvmLanes]:
+        with self.builder.loop(0, self.length) as loop:
+            yield LlvmLanes(self.builder, 1, loop.counter)
+
     def cell(self) -> str:
         return self.builder.variable("[4 x double]")
 

@@ -14,7 +14,6 @@ class CudaBackend(GpuBackend):
     gpu: CudaDevice
     pool: CudaPool
     library = Scope.CUPY, Scope.REMOTE
-    can_gather = True
 
     def __init__(self, config: GpuOptions) -> None:
         gpu = open_device(config.device_id)
