@@ -37,7 +37,12 @@ def _miniature_like(shape: layout.Shape, order: tuple[int, ...], dtype: DType) -
 def _miniature(array: Handle) -> NDArray[Any]:
     data = view_of(array)
     shape = tuple([min(extent, _MINIATURE_EXTENT) for extent in data.shape])
-    return _miniature_like(shape, tuple(layout.stride_order(data.strides)), data.dtype)
+    order = tuple(layout.stride_order(data.strides))
+    if all(data.strides) or not data.size:
+        return _miniature_like(shape, order, data.dtype)
+    # An axis that is broadcast has no say in the order of most results.
+    distinct = tuple([n if stride else 1 for n, stride in zip(shape, data.strides, strict=True)])
+    return np.broadcast_to(_miniature_like(distinct, order, data.dtype), shape)
 
 
 def dry_run(function: Function, args: Iterable[object], options: Options) -> Any:

@@ -42,7 +42,8 @@ def _accumulate(
     data, backend = view_of(array), backend_of(array)
     decline_if(SCAN not in backend.optional_ops or not -data.ndim <= axis < data.ndim)
     decline_if(data.shape[axis] < 2 or (data.dtype.kind == "c" and dtype is not None))
-    decline_if(backend.is_remote and data.size < limits.FEWEST_GPU_LINES * data.shape[axis])
+    has_few_lines = data.size < limits.FEWEST_GPU_LINES * data.shape[axis]
+    decline_if(has_few_lines and not backend.computes_on_host)
     dtype = dry_run(ufunc.accumulate, (array, axis, dtype), {}).dtype
     decline_if(not _is_exact(ufunc, dtype) or not backend.can_compute(ufunc, (dtype, dtype)))
     return _record(ufunc, array, axis % data.ndim, dtype)
@@ -53,7 +54,7 @@ def _cumulative(
 ) -> object:
     decline_if(not is_recordable(a))
     if axis is None:
-        decline_if(backend_of(a).is_remote)
+        decline_if(not backend_of(a).computes_on_host)
         a, axis = as_duck(a).ravel(), 0
     return _accumulate(ufunc, prototype, a, axis, *rest, **options)
 

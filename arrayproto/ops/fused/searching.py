@@ -31,6 +31,7 @@ def _table(value: Any, needles: Duck) -> NDArray[Any]:
     """Return a short vector of real numbers in main memory, or decline."""
     decline_if(not isinstance(value, Handle) and type(value) not in (np.ndarray, list, tuple))
     size = len(value) if type(value) in (list, tuple) else geometry(value).size
+    decline_if(isinstance(value, Handle) and backend_of(value).is_remote)  # It would have to move.
     decline_if(not 0 < size * _LEAST_RATIO <= needles.size)
     decline_if(type(value) in (list, tuple) and not all(map(np.isscalar, value)))
     table = np.array(value._read() if isinstance(value, Handle) else value)
