@@ -39,6 +39,12 @@ def as_owner(array: Duck) -> Duck:
     return array
 
 
+def in_order(array: Duck, order: list[int]) -> Duck:
+    """Return an array with its axes in some order in memory. It is copied only if need be."""
+    laid = array.transpose(order)
+    return laid.astype(laid.dtype, "C", copy=False).transpose(np.argsort(order))
+
+
 def decline_if(condition: object) -> None:
     """Pass the call on to the next implementation if a condition holds."""
     if condition:

@@ -12,7 +12,7 @@ import numpy as np
 from arrayproto.common.errors import DeclinedError
 from arrayproto.core.handle import Duck, Handle
 from arrayproto.jit.ir import layout
-from arrayproto.ops.arguments import as_owner, decline_if, declining, on_device
+from arrayproto.ops.arguments import as_owner, decline_if, declining, in_order, on_device
 from arrayproto.ops.composed.dry_runs import dry_run
 from arrayproto.ops.register import fused
 
@@ -145,6 +145,5 @@ def _einsum(
         result = contract([x.astype(model.dtype, copy=False) for x in operands], *labels)
     if not model.ndim:
         return result[()]
-    order = layout.stride_order(model.strides)
-    result = result.transpose(order).astype(model.dtype, "C", copy=False)
-    return as_owner(result.transpose(np.argsort(order)))
+    result = result.astype(model.dtype, copy=False)
+    return as_owner(in_order(result, layout.stride_order(model.strides)))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,17 @@ from arrayproto.core.handle import Duck, Handle, view_of
 from arrayproto.core.recording import WEAK_SCALARS, geometry
 from arrayproto.jit.ir import layout
 from arrayproto.jit.ir.ops import DTYPES, DType
-from arrayproto.ops.arguments import Axis, as_duck, as_handle, as_owner, decline_if, on_device
+from arrayproto.ops.arguments import (
+    Axis,
+    as_duck,
+    as_handle,
+    as_owner,
+    decline_if,
+    in_order,
+    on_device,
+)
 from arrayproto.ops.fused import assignment
+from arrayproto.ops.fused.gathers import Pick
 from arrayproto.ops.register import composed
 
 # Takes a selection, and returns a row for each position.
@@ -168,7 +178,10 @@ def get(gather: Gather, prototype: Handle, array: Duck, key: Any) -> object:
     if selection.is_empty:
         nothing = np.empty(selection.picked + selection.rest, array.dtype)
         return prototype._new_like(selection.as_result(nothing), None)
-    return as_owner(selection.as_result(gather(selection)))
+    result = selection.as_result(gather(selection))
+    with suppress(DeclinedError):  # Only keys of integer arrays have an order of their own.
+        result = in_order(result, layout.stride_order(Pick(view_of(array), key).numpys_strides()))
+    return as_owner(result)
 
 
 def put(scatter: Scatter, prototype: Handle, array: Duck, key: Any, value: object) -> Any:
