@@ -5,6 +5,7 @@ import random
 import subprocess
 import sys
 import textwrap
+import tracemalloc
 from contextlib import contextmanager, nullcontext
 from functools import cache
 from unittest import mock
@@ -18,6 +19,7 @@ from arrayproto.backends.auto.sites import Site
 from arrayproto.common import compiled, limits
 from arrayproto.core import planning
 from arrayproto.core.executables import forget_plans
+from arrayproto.runtime.cpu.pool import POOL
 
 N = 300_000  # large enough for every operation to be recorded
 
@@ -203,3 +205,13 @@ def write_files(folder, files):
 @ap.array_function
 def halved(x):
     return x / 2
+
+
+def peak_bytes(action):
+    POOL.trim(0)
+    tracemalloc.start()
+    try:
+        action()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()

@@ -164,6 +164,11 @@ def test_interpolating(on_cpu, table, ends):
         check(lambda x: np.interp(x, table, values, **ends), on_cpu, NEEDLES)
 
 
+def test_interpolating_at_scattered_points(on_cpu):
+    knots, values, points = np.random.default_rng(0).normal(size=(3, 999))
+    check(lambda x: np.interp(x, np.sort(knots[:200]), values[:200]), on_cpu, points)
+
+
 def test_interpolating_between_wrapped_knots(wrap):
     knots, values = np.arange(50.0) * 1.7, 5 + np.random.default_rng(0).random(50)
     check(np.interp, wrap, np.arange(999) / 9 - 5, knots, values, ulps=own_math_ulps(wrap))

@@ -1,12 +1,11 @@
 """What fuses, seen through `explain`, and what fusion saves in memory."""
 
 import pickle
-import tracemalloc
 
 import numpy as np
 import pytest
 from scipy import special
-from support import N, assert_same, kernel_count, steps_for, tuned
+from support import N, assert_same, kernel_count, peak_bytes, steps_for, tuned
 
 import arrayproto as ap
 from arrayproto.runtime.cpu import launch
@@ -14,16 +13,6 @@ from arrayproto.runtime.cpu.pool import POOL
 from benchmarks.common import workloads
 
 pytestmark = pytest.mark.usefixtures("hidden_gpu")
-
-
-def peak_bytes(action):
-    POOL.trim(0)
-    tracemalloc.start()
-    try:
-        action()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,7 @@
-"""Histograms and orderings, written with sorting and searching."""
+"""Histograms and orderings, written with sorting and searching.
+
+Most only spare a device the transfer. Histograms over several axes gain in main memory too.
+"""
 
 from collections.abc import Iterable
 from typing import Any
@@ -107,6 +110,7 @@ def _histogram2d(
 ) -> object:
     x, y = on_device(prototype, x), on_device(prototype, y)
     decline_if(density or x.ndim != 1 or x.shape != y.shape)
+    x, y = (values.astype(np.result_type(x, y), copy=False) for values in (x, y))
     _, *edges = np.histogram2d(_extremes(x), _extremes(y), *_on_host(bins, range))
     counts = _counts(prototype, [x, y], edges, _weights_for(x, weights))
     return counts.astype(float), *map(prototype._adopted, edges)

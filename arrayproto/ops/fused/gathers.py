@@ -14,8 +14,9 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import NDArray
 
 from arrayproto.common.errors import DeclinedError
-from arrayproto.core.handle import Duck, Handle, backend_of
-from arrayproto.core.recording import Recording, geometry, is_worth_recording, records
+from arrayproto.common.hooks import Cause
+from arrayproto.core.handle import Duck, Handle, backend_of, storage_of
+from arrayproto.core.recording import Recording, geometry, is_pending, is_worth_recording, records
 from arrayproto.jit.ir import layout, nodes
 from arrayproto.jit.ir.bounds import MEASURED, Bounds, bounds_of
 from arrayproto.jit.ir.nodes import Node
@@ -25,6 +26,9 @@ from arrayproto.ops.register import rule
 
 # NumPy copies longer runs of memory whole, which a kernel would take one element at a time.
 _LONGEST_RUN = 64
+
+# A temporary table of over so many times the result is not kept alive for a later gather.
+_LARGEST_TABLE = 2
 
 
 def _is_array(item: object) -> bool:
@@ -38,7 +42,7 @@ def is_index(item: object) -> bool:
 
 
 def _is_position(item: object) -> bool:
-    return type(item) is int or isinstance(item, np.integer)
+    return type(item) is int or (isinstance(item, np.integer) and item.dtype in DTYPES)
 
 
 def _miniature(data: NDArray[Any]) -> NDArray[Any]:
@@ -53,8 +57,9 @@ def _one_for_each_axis(key: object, ndim: int) -> list[Any]:
     items = list(key) if type(key) is tuple else [key]
     gaps = [at for at, item in enumerate(items) if item is Ellipsis] or [len(items)]
     spare = ndim - sum(item is not None and item is not Ellipsis for item in items)
+    decline_if(len(gaps) > 1 or spare < 0)
     # An ellipsis for no axes still parts the arrays on its two sides.
-    decline_if(len(gaps) > 1 or spare < (0 < gaps[0] < len(items) - 1))
+    decline_if(spare == 0 and 0 < gaps[0] < len(items) - 1)
     items[gaps[0] : gaps[0] + 1] = [slice(None)] * spare
     return items
 
@@ -68,8 +73,8 @@ class Pick:
         The view of the indexed array under the key's slices.
     indices : dict
         By axis of that view, the array that indexes it.
-    shape, strides : tuple of int
-        The layout of NumPy's result.
+    index_shape, shape : tuple of int
+        What those broadcast to, and the shape of the result.
     before, after : list of int
         The other axes of the view, which in the result lie on either side of the indices' own.
     """
@@ -81,9 +86,10 @@ class Pick:
         picked = sorted(self.indices | positions)
         others = [at for at in range(len(items)) if at not in picked]
         decline_if(not all(items[at] is None or type(items[at]) is slice for at in others))
-        self.index_shape = layout.broadcast_shape(geometry(x).shape for x in self.indices.values())
-        if not self.indices or self.index_shape is None:
-            raise DeclinedError
+        self.index_shape = (
+            layout.broadcast_shape(geometry(x).shape for x in self.indices.values()) or ()
+        )
+        decline_if(not self.index_shape)
         with declining(IndexError, TypeError, ValueError, OverflowError):
             whole = data[tuple(slice(None) if at in picked else x for at, x in enumerate(items))]
             for at, position in positions.items():
@@ -150,10 +156,10 @@ def _stored_table(recording: Recording, table: object) -> Node:
     return nodes.copy(node, node.shape, layout.dense_like(node.shape, node.strides), node.dtype)
 
 
-def _distance(recording: Recording, index: object, extent: int, bounds: Bounds, step: int) -> Node:
+def _distance(recording: Recording, index: object, extent: int, step: int, may_wrap: bool) -> Node:
     """Return the elements from the start of an axis to those that an index picks."""
     apply, position = recording.apply, recording.node(index, INT64)
-    if bounds.low < 0:
+    if may_wrap:
         is_negative = apply(np.less, position, nodes.scalar(0, INT64), dtype=BOOL)
         wrapped = apply(np.add, position, nodes.scalar(extent, INT64))
         position = apply(WHERE, is_negative, wrapped, position)
@@ -178,7 +184,8 @@ def _offsets(
     """Return the offset of each picked element from the first of a table with some strides."""
     terms = []
     for axis, index in pick.indices.items():
-        term = _distance(recording, index, pick.table.shape[axis], bounds[axis], strides[axis])
+        extent, may_wrap = pick.table.shape[axis], bounds[axis].low < 0
+        term = _distance(recording, index, extent, strides[axis], may_wrap)
         trailing = range(len(term.shape), len(term.shape) + len(pick.after))
         terms.append(nodes.insert_axes(term, tuple(trailing)) if trailing else term)
     if pick.before or pick.after:
@@ -222,6 +229,10 @@ def _gathered(prototype: Handle, array: Any, key: object, is_in_c_order: bool = 
     prototype = _prototype_among(prototype, [array, *pick.indices.values()], pick.shape)
     run = math.prod(pick.table.shape[at] for at in pick.after)
     decline_if(run > _LONGEST_RUN and not backend_of(prototype).is_remote)
+    if is_pending(array) and (storage := storage_of(array)):
+        # The table has to be stored anyway. Only then do the caps on the graph's memory count it.
+        decline_if(data.size > _LARGEST_TABLE * math.prod(pick.shape))
+        storage.materialise(Cause.INDEXED)
     strides = layout.dense_strides(pick.shape) if is_in_c_order else pick.numpys_strides()
     table = array._viewed(pick.table) if isinstance(array, Handle) else pick.table
     return _record(prototype, table, pick, _bounds_in(prototype, pick), strides)
@@ -242,7 +253,7 @@ def looked_up(prototype: Handle, vector: object, positions: Duck) -> Any:
     """Record ``vector[positions]``, for positions that are known to be valid and not negative."""
     recording = Recording(prototype, positions.size)
     memory = _stored_table(recording, vector)
-    offsets = _distance(recording, positions, memory.size, Bounds(0, 0), memory.strides[0])
+    offsets = _distance(recording, positions, memory.size, memory.strides[0], may_wrap=False)
     return recording.array(nodes.gather(memory, offsets, offsets.strides))
 
 

@@ -69,6 +69,14 @@ def _is_pending_matrix_for(matrix: Handle, vector: object, axis: int) -> bool:
     return value is not None and not value.computed
 
 
+def _can_wait(operand: object) -> bool:
+    """Tell whether an operand is small enough to copy, or out of other code's reach."""
+    storage = storage_of(operand) if isinstance(operand, Handle) else None
+    return geometry(operand).size < limits.LAZY_SIZE or (
+        storage is not None and not storage.is_shared
+    )
+
+
 def _of_tiny_matrices(prototype: Handle, a: object, b: object) -> object:
     """Record the products of many tiny matrices, for which a call of BLAS is mostly overhead."""
     left, right = geometry(a), geometry(b)
@@ -80,6 +88,8 @@ def _of_tiny_matrices(prototype: Handle, a: object, b: object) -> object:
     if not stack or not is_tiny or left.dtype != right.dtype or left.dtype.char not in "fd":
         return NotImplemented
     if math.prod(stack) * rows * columns < limits.LAUNCH_SIZE or len(stack) > 1:
+        return NotImplemented
+    if not (_can_wait(a) and _can_wait(b)):  # All the terms would be stored before their sums.
         return NotImplemented
     a, b = own(prototype, a), own(prototype, b)
     return (a[..., None] * b[..., None, :, :]).sum(axis=-2).copy("C")

@@ -18,6 +18,10 @@ from arrayproto.ops.register import rule
 # A table is checked on the host first, so it must be small beside the values that are looked for.
 _LEAST_RATIO = 4
 
+# Up to these lengths of a table, a kernel is the quicker even for values that come in order.
+_SHORT_FOR_INTERPOLATING, _SHORT_FOR_SEARCHING = 2**4, 2**14
+_SAMPLE = 256
+
 
 def _needles(value: Any) -> Duck:
     """Return the values to look for, or decline unless they are many real numbers of ours."""
@@ -41,6 +45,13 @@ def _table(value: Any, needles: Duck) -> NDArray[Any]:
 
 def _is_ascending(table: NDArray[Any]) -> bool:
     return bool((table[1:] >= table[:-1]).all() and table[0] == table[0])
+
+
+def _decline_if_smooth(table: NDArray[Any], needles: Duck, longest: int) -> None:
+    """Leave a long table to NumPy if neighbours land close together, which it makes use of."""
+    if len(table) > longest and backend_of(needles).computes_on_host:
+        sample = as_handle(needles)._read().flat[:_SAMPLE]
+        decline_if(np.median(abs(np.diff(np.searchsorted(table, sample)))) <= 1)
 
 
 def _entries(table: Handle, positions: Duck) -> Duck:
@@ -76,6 +87,7 @@ def _searchsorted(
     table = _table(a, needles)
     decline_if(sorter is not None or type(side) is not str or side not in ("left", "right"))
     decline_if(not _is_ascending(table))
+    _decline_if_smooth(table, needles, _SHORT_FOR_SEARCHING)
     return _count_before(table, needles, side == "right")
 
 
@@ -83,7 +95,8 @@ def _searchsorted(
 def _digitize(prototype: Handle, /, x: object, bins: object, right: object = False) -> object:
     needles = _needles(x)
     table = _table(bins, needles)
-    decline_if(type(right) is not bool)
+    # NumPy tells which way the bins run from their values as floats.
+    decline_if(type(right) is not bool or (table.astype(DOUBLE).astype(object) != table).any())
     if _is_ascending(table):
         return _count_before(table, needles, not right)
     decline_if(not _is_ascending(table[::-1]))
@@ -111,6 +124,7 @@ def _interp(
         slopes = np.append(np.where(widths > 0, np.diff(values) / widths, 0), 0)
         is_finite = all(np.isfinite(table).all() for table in (widths, values, slopes))
         decline_if(not is_finite or not _is_ascending(knots))
+        _decline_if_smooth(knots, needles, _SHORT_FOR_INTERPOLATING)
         piece = _count_before(knots[1:], needles, is_right=True)
         start, slope, value = (
             _entries(_stored(t, needles), piece) for t in (knots, slopes, values)

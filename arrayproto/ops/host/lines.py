@@ -1,6 +1,6 @@
 """Functions that treat each line along an axis by itself: sorts, statistics and FFTs.
 
-NumPy runs them on blocks of lines, which stay in the cache, and so every result has NumPy's bits.
+NumPy runs them on blocks of lines, which stay in the cache, and so the results are NumPy's.
 """
 
 from collections.abc import Callable
@@ -22,9 +22,9 @@ from arrayproto.runtime.cpu.buffer import side_by_side
 
 _FEWEST_LINES = 4
 _BLOCK_SIZE = 2**17
-_SIDE_BY_SIDE = (
-    64  # So many lines that run across memory use all of the cache lines that they load.
-)
+
+# So many lines that run across memory use all of each cache line that they load.
+_FEWEST_STRIDED_LINES = 64
 
 
 class _Kind(NamedTuple):
@@ -33,7 +33,8 @@ class _Kind(NamedTuple):
     Attributes
     ----------
     parameters : str
-        The names of those after the array that it may be given, in their order.
+        The names of those after the array that it may be given, in their order. An underscore
+        stands for one that it may not.
     axis : int or None
         The default. None stands for the whole array.
     ranks : bool
@@ -59,7 +60,7 @@ def _named(kind: _Kind, args: tuple[object, ...], options: dict[str, Any]) -> di
     """Return a call's arguments by name, or decline if it has any that a block could not take."""
     names = kind.parameters.split()
     named = dict(zip(names, args, strict=False))
-    decline_if(len(named) < len(args) or "_" in named or named.keys() & options.keys())
+    decline_if(len(named) < len(args) or named.keys() & options.keys())
     named |= options
     decline_if(named.keys() - names or "_" in named or instances_in(named, Handle))
     return named
@@ -87,7 +88,7 @@ def _by_lines(
     compute = partial(compute, axis=axis, **named)
     step = max(_BLOCK_SIZE * extent // data.size, 1)
     if abs(data.strides[across]) < abs(data.strides[axis]):
-        step = max(step, _SIDE_BY_SIDE)
+        step = max(step, _FEWEST_STRIDED_LINES)
     step = max(min(step, extent // 2), 2)
     drops_axis = kind.ranks and not named.get("keepdims")
     from_end = data.ndim - 1 - across - (drops_axis and across < axis)

@@ -3,6 +3,7 @@
 So a kernel turns the key into offsets, and NumPy applies the values in their order.
 """
 
+import math
 from functools import partial
 from typing import Any
 
@@ -19,6 +20,9 @@ from arrayproto.ops.fused import gathers
 from arrayproto.runtime import views
 from arrayproto.runtime.base import Scope
 
+# With more elements for each index, the offsets would take far more memory than the operands.
+_MOST_PER_INDEX = 8
+
 
 def _at(ufunc: np.ufunc, prototype: Handle, /, target: Any, key: Any, value: Any = None) -> None:
     decline_if(not isinstance(target, Handle) or backend_of(target).is_remote)
@@ -29,6 +33,7 @@ def _at(ufunc: np.ufunc, prototype: Handle, /, target: Any, key: Any, value: Any
     strides = views.element_strides(pick.table) or ()
     decline_if(min(strides, default=-1) < 0 or not data.size or data.dtype not in DTYPES)
     decline_if(layout.broadcast_shape([np.shape(value), pick.shape]) != pick.shape)
+    decline_if(math.prod(pick.shape) > _MOST_PER_INDEX * math.prod(pick.index_shape))
     offsets = gathers.offsets_of(prototype, pick, strides)
     if np.ndim(value):
         value = np.broadcast_to(on_device(prototype, value), pick.shape).ravel()

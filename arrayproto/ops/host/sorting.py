@@ -13,6 +13,7 @@ from arrayproto.runtime.base import Scope
 from arrayproto.runtime.cpu.buffer import side_by_side
 
 _SAMPLE = 2**13  # If so many values have a tie, looking for a quicker order is not worth it.
+_FEW_TURNS = 0.05
 _SHORTEST_PIECE = 2**14
 _MOST_UNSETTLED = 8  # One key in so many may share its leading bits with another.
 _STABLE_KINDS = "stable", "mergesort"
@@ -36,6 +37,17 @@ def _sorted(array: Handle) -> tuple[Any, NDArray[Any]]:
     return result, vector
 
 
+def _sample_of(vector: NDArray[Any]) -> NDArray[Any]:
+    return vector[:: max(vector.size // _SAMPLE, 1)]
+
+
+def _is_nearly_sorted(vector: NDArray[Any]) -> bool:
+    """Tell whether a vector seems to be made of a few long runs, up or down."""
+    sample = _sample_of(vector)
+    rises, falls = sample[1:] > sample[:-1], sample[1:] < sample[:-1]
+    return bool(min(rises.mean(), falls.mean()) < _FEW_TURNS)
+
+
 def _ranks(values: Duck) -> Duck:
     """Return unsigned integers in the order of some numbers, among which there is no NaN."""
     if values.dtype.kind == "u":
@@ -52,7 +64,7 @@ def _order(array: Handle, is_stable: bool) -> object:
     That gives ties in their stable order. So it declines if it finds one, unless that is wanted.
     """
     data, values = array._read(), as_duck(array)
-    sample = np.sort(data[:: max(data.size // _SAMPLE, 1)])
+    sample = np.sort(_sample_of(data))
     decline_if(not is_stable and (sample[1:] == sample[:-1]).any())
     ends = np.array([values.min(), values.max()])
     decline_if(np.isnan(ends).any())
@@ -94,6 +106,7 @@ def of_whole(
         return array._adopted(result) if isinstance(result, np.ndarray) else result
     is_stable = named in ({"stable": True}, *({"kind": kind} for kind in _STABLE_KINDS))
     decline_if(data.ndim > 1 or not (is_stable or all(x is None for x in named.values())))
+    decline_if(is_stable and _is_nearly_sorted(array._read()))  # NumPy then takes linear time.
     if function in (np.argsort, np.ndarray.argsort):
         with np.errstate(all="ignore"):
             return _order(array, is_stable)
