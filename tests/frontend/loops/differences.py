@@ -177,6 +177,9 @@ def differences(seed):
                 got = outcome(watched, _namespace(seed, variant, wrap) | {"np": module}, errors)
             finally:
                 OPENERS.pop()
+            if "np.power(" in source and "negative integer powers" in str(expected["result"]):
+                # NumPy may have left uninitialised memory in that call's `out`.
+                expected, got = ({"result": each["result"]} for each in (expected, got))
             names = (name for name in expected | got if expected.get(name) != got.get(name))
             found += (f"{name}: {expected.get(name)}\n  not {got.get(name)}" for name in names)
     return found and [f"seed {seed}, {wrap.__name__}, {errors}, {[*tuning][3:]}\n{source}", *found]

@@ -399,6 +399,7 @@ PROGRAMS = {
         def f():
             for i in range(3):
                 a[:-1, :-1] -= a[:-1, -2::-1] * a[-2::-1, :-1]
+                a[0, ::-1] *= np.flip(a[1] / abs(a[1]))
     """,
     "long masks and reversed copies": """
         a = np.arange(203.0)

@@ -131,15 +131,16 @@ static Py_NO_INLINE bool run_shared(Run *run, const Routine *routine, Nest *nest
     return !atomic_load(&job.has_failed);
 }
 
-/* Some of NumPy's loops round differently when they run backwards, and for several axes NumPy may
- * copy the operands or turn them around first. The stride that it gives one element varies too. */
+/* Some of NumPy's loops round differently when they run backwards, and with several axes or a
+ * reversed target NumPy may copy the operands or turn them around first. The stride that it gives
+ * one element varies too. */
 static bool may_round_differently(const Routine *routine, const Nest *nest)
 {
     if (routine->traits & HEEDS_STRIDES && size_of_nest(nest) == 1)
         return true;
     bool is_numpys = (routine->traits & (SIGNALS | TAKES_ROWS | PAIRWISE)) == SIGNALS;
-    for (int loop = 0; is_numpys && nest->ndim > 1 && loop < nest->ndim; loop++)
-        for (int operand = 0; operand < nest->count; operand++)
+    for (int loop = 0; is_numpys && loop < nest->ndim; loop++)
+        for (int operand = nest->ndim > 1 ? 0 : nest->count - 1; operand < nest->count; operand++)
             if (nest->strides[loop][operand] < 0)
                 return true;
     return false;
