@@ -28,7 +28,7 @@ test-without-native: test-tools
 # Runs a copy of the package whose core has AddressSanitizer and UBSan. It needs GCC on Linux.
 test-sanitized: test-tools
 	rm -rf $(SANITIZED) && mkdir -p $(SANITIZED)
-	cp -r arrayproto tests conftest.py setup.py setup.cfg pyproject.toml README.md LICENSE $(SANITIZED)
+	cp -r arrayproto tests examples conftest.py setup.py setup.cfg pyproject.toml README.md LICENSE $(SANITIZED)
 	cd $(SANITIZED) && rm -f arrayproto/common/*.so && \
 		CFLAGS="-g -UNDEBUG -fno-wrapv -fsanitize=address,undefined -fno-sanitize-recover=all" \
 		$(abspath $(BIN))/python setup.py --quiet build_ext --inplace
