@@ -10,6 +10,7 @@ from importlib import import_module
 from typing import Any, NamedTuple
 
 from arrayproto.common.errors import BackendUnavailableError
+from arrayproto.common.imports import without_collections
 from arrayproto.common.locking import LOCK
 from arrayproto.common.providers import provider, public
 
@@ -65,7 +66,8 @@ def find(device: str) -> Device:
 
 @cache
 def _opener(module: str) -> Callable[[str, int], Device]:
-    return import_module(module).open_device  # type: ignore[no-any-return]
+    with without_collections():
+        return import_module(module).open_device  # type: ignore[no-any-return]
 
 
 def refuse_number(kind: str, number: int) -> None:

@@ -1,7 +1,9 @@
-"""Acting on another package's module once it is imported, without importing it ourselves."""
+"""Acting on another package's module once it is imported, and importing our own more quickly."""
 
+import gc
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
 from types import ModuleType
@@ -49,3 +51,19 @@ def when_imported(name: str, action: Action) -> None:
     _watcher.actions.setdefault(name, []).append(action)
     if _watcher not in sys.meta_path:
         sys.meta_path.insert(0, _watcher)
+
+
+@contextmanager
+def without_collections() -> Iterator[None]:
+    """Pause the garbage collector over many imports, whose objects are all going to live on."""
+    if not gc.isenabled():
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        if not gc.get_freeze_count():  # This pair moves every object to the oldest generation.
+            gc.freeze()
+            gc.unfreeze()
+        gc.enable()

@@ -11,11 +11,13 @@ from typing import TYPE_CHECKING
 
 import numpy as _numpy
 
+from arrayproto.common import imports as _imports
 from arrayproto.numpy import _modules
 
 
 def _stand_ins() -> dict[str, object]:
-    from arrayproto.numpy import _makers, _types
+    with _imports.without_collections():
+        from arrayproto.numpy import _makers, _types
 
     return _makers.IN_NUMPY | {"ndarray": _types.ndarray, "nditer": _types.nditer}
 

@@ -9,12 +9,14 @@ sites.
 import operator
 import sys
 from contextlib import suppress
+from functools import cache
 from importlib import import_module
-from types import FrameType, TracebackType
+from types import FrameType, ModuleType, TracebackType
 from typing import Any
 
 from arrayproto.common import compiled, limits
 from arrayproto.common.callers import OUR_FOLDER
+from arrayproto.common.imports import without_collections
 from arrayproto.common.settings import setting
 
 # A loop's pace is trusted for a forecast after so many iterations.
@@ -76,10 +78,16 @@ def _may_repay(site: Any, watcher: Any) -> bool:
     return forecast(site, watcher) >= cost
 
 
+@cache
+def _compiler() -> ModuleType:
+    with without_collections():
+        return import_module(_COMPILER)
+
+
 def load_compiler() -> None:
     """Import the compiler and LLVM now, which the first hot loop or kernel would otherwise do."""
     if compiled.IS_ON and setting("compile_loops"):
-        import_module(_COMPILER).load_llvm()
+        _compiler().load_llvm()
 
 
 def _as_if_raised_in(frame: FrameType, traceback: TracebackType | None) -> TracebackType | None:
@@ -107,7 +115,7 @@ def _at_hot_loop(site: Any, frame: FrameType, watcher: Any, begun: Any) -> objec
                 site.threshold = 1.5 * site.heat + limits.HOT_LOOP_SECONDS
                 HotLoops.visits += setting("compile_loops")
                 return True
-            import_module(_COMPILER).attach(site, frame.f_code)
+            _compiler().attach(site, frame.f_code)
         return site.state.visit(site, frame, watcher, begun)
     except BaseException as error:
         error.__traceback__ = _as_if_raised_in(frame, error.__traceback__)

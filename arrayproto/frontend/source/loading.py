@@ -10,7 +10,7 @@ from types import CodeType
 from typing import Any, cast
 
 from arrayproto.common import callers, display
-from arrayproto.common.imports import when_imported
+from arrayproto.common.imports import when_imported, without_collections
 from arrayproto.common.settings import config, setting
 from arrayproto.frontend.boundary.openers import OPENERS, WHOLE_PROGRAM
 from arrayproto.frontend.source import array_free
@@ -69,7 +69,8 @@ def compile_script(source: bytes | str, filename: str) -> CodeType:
     text = source if isinstance(source, bytes) else source.encode(errors="replace")
     with suppress(OSError):  # The import of a module that cannot be read says so.
         _Program.is_array_free = array_free.is_array_free(text)
-    return linked(compile_unlinked(source, filename))
+    with without_collections():
+        return linked(compile_unlinked(source, filename))
 
 
 def start() -> None:

@@ -21,13 +21,16 @@ from arrayproto.jit.render.llvm.emitter import LlvmEmitter
 from arrayproto.jit.schedule import FusionLimits
 from arrayproto.runtime import overlap, views
 from arrayproto.runtime.base import Arguments, Backend, Overwrite, Place, Scope
-from arrayproto.runtime.cpu import blocks, launch, vectorize, wavefront
+from arrayproto.runtime.cpu import blocks, launch, process, vectorize, wavefront
 from arrayproto.runtime.cpu.buffer import HostBuffer
 from arrayproto.runtime.cpu.compiler import BUDGET, Compilation, Urgency
 from arrayproto.runtime.cpu.launch import Launch
 from arrayproto.runtime.cpu.stencil import StagedLaunch
 
 Prepared = Launch | StagedLaunch
+
+process.keep_heap()
+process.shorten_blas_spin()
 
 
 @public

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from arrayproto.common import hooks
 from arrayproto.jit import cache as disk
+from arrayproto.runtime.cpu import process
 
 _library_numbers = itertools.count()
 
@@ -67,6 +68,7 @@ class Toolchain:
         self._linker = binding.create_lljit_compiler(
             self._machine, use_jit_link=True, suppress_errors=True
         )
+        process.page_out_code("libllvmlite")  # Loading touches 30 MB that compiling does not need.
         self.identity = f"{llvmlite.__version__} {target.triple} {name} {features.flatten()}\n"
         vector_bytes = 64 if features.get("avx512bw") else 32 if features.get("avx2") else 16
         # Only x86 lists these two as features; other processors that run NumPy always have them.
