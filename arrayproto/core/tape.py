@@ -7,13 +7,14 @@ one kind of tape as compiling takes, and uses the code from whenever that is rea
 import struct
 from collections.abc import Sequence
 from functools import partial
+from itertools import islice
 
 import numpy as np
 
 from arrayproto.common import limits
 from arrayproto.common.settings import setting
 from arrayproto.jit.ir import signals
-from arrayproto.jit.ir.ops import CODES, LOAD, SCALAR, DType, traits
+from arrayproto.jit.ir.ops import CAST, CODES, LOAD, SCALAR, WHERE, DType, Kind, Op, traits
 from arrayproto.jit.kernel import Access, Instruction, Kernel, Operand, Step, Store
 from arrayproto.runtime.base import Backend
 from arrayproto.runtime.cpu import launch, llvm
@@ -23,9 +24,14 @@ from arrayproto.runtime.cpu.compiler import Compilation
 # These are as in ``common/native/tape.h`` and ``workers.h``.
 _FIRST_INPUT, _FIRST_SCALAR, _SCRATCH_BYTES = 48, 80, 2**18
 
+# The code is optional, so it waits for a pause as long as this many compiles of code that is not.
+_LULL_COMPILES = 8
+
 _ANY_LONG_EXTENT = 4096
 _DTYPES: dict[int, DType] = {np.dtype(code).num: np.dtype(code) for code in CODES}
-_UFUNCS = {id(item): item for item in vars(np).values() if isinstance(item, np.ufunc)}
+_OPS: dict[int, Op] = {
+    id(op): op for op in (CAST, WHERE, *vars(np).values()) if isinstance(op, Kind | np.ufunc)
+}
 
 # By signature, the core's state of a kind of tape. Its first word is the address of the code.
 KERNELS: dict[bytes, bytearray] = {}
@@ -35,6 +41,7 @@ _code: list[launch.Compiled] = []
 def _step_for(words: Sequence[int]) -> Step:
     """Return a step for the words of a signature. Its sizes stand for any."""
     rank, input_count, *rest, has_store, is_store_contiguous = words
+    unread = iter(rest)
     operands: list[Operand] = []
     accesses: list[Access] = []
     body: list[Instruction] = []
@@ -52,23 +59,21 @@ def _step_for(words: Sequence[int]) -> Step:
         body.append(instruction)
         return len(body) - 1
 
+    def argument(number: int, dtype: DType) -> int:
+        if number != _FIRST_SCALAR:
+            return values[number]
+        return add(Instruction(SCALAR, dtype, (), sum(earlier.op is SCALAR for earlier in body)))
+
     for number in range(input_count):
-        kind, moves, is_contiguous = rest[3 * number : 3 * number + 3]
+        kind, moves, is_contiguous = islice(unread, 3)
         operand = add_operand(_DTYPES[kind], moves, is_contiguous)
         values[_FIRST_INPUT + number] = add(Instruction(LOAD, _DTYPES[kind], (), operand))
-    for number, start in enumerate(range(3 * input_count, len(rest), 5)):
-        address, loop, *args, is_stored = rest[start : start + 5]
-        ufunc = _UFUNCS[address]
-        *inputs, dtype = map(np.dtype, ufunc.types[loop].replace("->", ""))
-        if _FIRST_SCALAR in args:
-            position = sum(instruction.op is SCALAR for instruction in body)
-            scalar = Instruction(SCALAR, inputs[args.index(_FIRST_SCALAR)], (), position)
-            values[_FIRST_SCALAR] = add(scalar)
-        values[number] = add(
-            Instruction(ufunc, dtype, tuple(values[a] for a in args[: ufunc.nin]), 0)
-        )
+    for number, address in enumerate(unread):
+        kind, is_stored, arity = islice(unread, 3)
+        args = tuple(argument(next(unread), _DTYPES[next(unread)]) for _ in range(arity))
+        values[number] = add(Instruction(_OPS[address], _DTYPES[kind], args, 0))
         if is_stored:
-            stores.append(Store(values[number], add_operand(dtype, -1, True)))
+            stores.append(Store(values[number], add_operand(_DTYPES[kind], -1, True)))
     if has_store:
         stores.append(Store(len(body) - 1, add_operand(body[-1].dtype, -1, is_store_contiguous)))
     kernel = Kernel((False,) * rank, False, tuple(operands), tuple(body), tuple(stores))
@@ -87,16 +92,15 @@ def _compile(signature: bytes, use_cache: bool) -> None:
 def request(signature: bytes, backend: Backend) -> None:
     """Start to compile a kind of tape. If that fails, the core goes on with NumPy's loops."""
     use_cache = backend.uses_cache if isinstance(backend, CpuBackend) else setting("use_cache")
-    Compilation(partial(_compile, signature, use_cache), lull=8 * limits.COMPILE_SECONDS)
+    Compilation(partial(_compile, signature, use_cache), lull=_LULL_COMPILES * limits.COMPILE_SECONDS)
 
 
-def report(operations: Sequence[tuple[np.ufunc, int, int]], are_errors_pooled: bool) -> None:
-    """Warn of floating-point errors. Each ufunc comes with those found, and those to warn of."""
+def report(operations: Sequence[tuple[Op, int, int]], are_errors_pooled: bool) -> None:
+    """Warn of floating-point errors. Each op comes with those found, and those to warn of."""
+    named = [(getattr(op, "__name__", str(op)), op, *rest) for op, *rest in operations]
     if are_errors_pooled:
-        suspects = [
-            (ufunc.__name__, traits(ufunc).signals, warns) for ufunc, _, warns in operations
-        ]
+        suspects = [(name, traits(op).signals, warns) for name, op, _, warns in named]
         signals.report(operations[0][1], suspects)
         return
-    for ufunc, errors, warns in operations:
-        signals.report(errors, [(ufunc.__name__, errors, warns)])
+    for name, _, errors, warns in named:
+        signals.report(errors, [(name, errors, warns)])

@@ -3,6 +3,7 @@
 import gc
 import os
 import platform
+import re
 import sys
 import threading
 import warnings
@@ -35,6 +36,19 @@ EXPRESSIONS = [
     "(a + 1, a[:32] * b[32:] + 2, 3 - a * b)",
     "np.minimum(a, np.add.outer(a[:, 3], b[2])) * np.maximum(b, 2)",
     "np.multiply.outer(a[:2, :3], b[0]) - np.subtract.outer(a[:2, :3] * 2, b[1])",
+    "(a * (b > 3), a + np.arange(67), a[:, :1] / (b + 1), (a > 2.5) + b.astype('f'))",
+    "np.where(a > b, a * 2, b) + np.where(a[0] > 3, 1, b[:, :1])",
+    "(np.where(a > 4, 1.5, 0), np.where(b > 4, 1, 2), np.where(a > b, a.astype('h'), 2.0))",
+    "(np.where(a > 4, np.float32(2), b), np.where(a, b, 1), np.where((a > b).T, a.T, 1))",
+    "((a * 2).astype(int) + 1, (a - b).astype(np.float32), a[:, ::2].astype(float), a.T.astype(int))",
+    "((a * b).astype(np.int32), (a - 1).astype(bool), a.astype(a.dtype), (a * b).astype(complex))",
+    "(a.copy() + 1, np.copy(a * b), a[1:, ::2].copy(), np.copy(a.T), np.copy(a[::-1]))",
+    "np.copy(np.broadcast_to(a[:, :1], a.shape)), np.broadcast_to(a[0], a.shape).astype('f')",
+    "(np.floor(a / 2) + np.ceil(b / 3) - np.rint(a / 2), np.isnan(a) | np.isfinite(b))",
+    "np.roll(a, 1, 0) - np.roll(a * b, -70, axis=1) + np.roll(b, shift=(3, -2), axis=(1, -2))",
+    "(np.roll(a[:, 3], np.int8(5)), np.roll(a[::2, 1::3], 64, 0), np.roll(a.T, 1, 0), np.roll(a, 9))",
+    "(np.roll(a[..., None], 2, 1), np.roll(a[:, None], (1, 1), (0, 0)), np.roll(a, 2, (0, 1)))",
+    "(np.extract(a > b, a * 2), np.extract(a[0] > 3, b), np.extract(a, b))",
 ]
 STORES = [
     "a[1:] = b[:-1] * 2 + b[1:]",
@@ -52,6 +66,14 @@ STORES = [
     "a.T[:] = b.T * 2 + 1; b[:, :64] = a[:, :64].T * 1",
     "a[:, 3:] = b[:, :-3]; b[1:] = b[:-1]",
     "a[:] = (a > b) & (b > 1)",
+    "a[a > 3] = 3; a *= 2; b[a == 6] = 1",
+    "m = a > b; a[m] = 0; b[m] = np.uint8(7); a[m] = b[m] + 1; b[m[:, 0]] = 2",
+    "a[:, ::2][b[:, ::2] > 4] = 1; a[1:][a[:-1] > 4] = 2; b[b > 4] = 2.5",
+    "v = a[0]; v[v > 4] = v[: np.count_nonzero(v > 4)]; m = b > 2; b[m] = a[m][::-1]",
+    "a[...] = 0; b[1:, ::3] = 7; a[:, 5] = 3; b[::-1, 2:] = 1",
+    "a[1:, 1:] = np.where(a[1:, 1:] > 4, b[1:, 1:], 0); b[:, ::2] = a[:, ::2].astype('h')",
+    "a[:] = np.roll(a, 1, 1); b[:] = a * 2; a[:] = np.roll(b, 1, 0); b[:, ::2] = a[:, ::2].copy()",
+    "a %= 3; b **= 3; a *= b > 9; b[:, ::2] %= 5",
 ]
 SHARED = {"SHARE_SIZE": 64}
 
@@ -95,8 +117,69 @@ def test_stores_give_numpys_bits(statement, dtype, rows, threads, rng):
             wait_for_compiles()
 
 
+@pytest.mark.parametrize("dtype", "fdFDlB")
+@pytest.mark.parametrize("ufunc", [*shortcuts._STEADY, np.multiply, np.divide, np.abs, np.square])
+def test_functions_that_are_not_exact_give_numpys_bits(ufunc, dtype, rng):
+    def program(a, b):
+        if ufunc.nin == 1:
+            return ufunc(a * b) + a, ufunc(a[:, ::2]), ufunc(ufunc(a + 1) * 2)
+        results = ufunc(a * 2, b) + 1, ufunc(a + b, 3), ufunc(2, b * 1), ufunc(a, b[:, :1])
+        return *results, ufunc(a, b[0]) * 2, ufunc(a[::-1], b), ufunc(a, b > 3)
+
+    data = rng.random((2, 61, 67)) * 9 + 1j * rng.random((2, 61, 67))
+    data = (data if dtype in "FD" else data.real).astype(dtype)
+    with tuned(COMPILED | SHARED), ap.config(threads=3), np.errstate(all="ignore"):
+        try:
+            want = program(*data)
+        except TypeError:
+            with pytest.raises(TypeError):
+                program(*map(ap.wrap, data))
+            return
+        for _ in range(2):
+            assert_same(program(*map(ap.wrap, data)), want)
+            wait_for_compiles()
+
+
+@pytest.mark.parametrize(
+    ("expression", "message"),
+    [
+        ("(x * np.inf).astype(int)", "invalid value encountered in cast"),
+        ("(x * 1e300).astype(np.float32)", "overflow encountered in cast"),
+        ("(x.astype(int) + 1) % 0", "divide by zero encountered in remainder"),
+        ("(x - 1) ** -1.5", "divide by zero encountered in power"),
+    ],
+)
+def test_casts_and_hard_functions_warn_as_in_numpy(expression, message):
+    with tuned(COMPILED):
+        for _ in range(3):
+            with pytest.warns(RuntimeWarning, match=f"^{message}$"):
+                ap.evaluate(eval(expression, {"np": np, "x": ap.wrap(np.ones(SIZE))}))
+            wait_for_compiles()
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "x.astype(int) ** -x.astype(int)",
+        "np.roll(x, 1, 1)",
+        "np.roll(x, 1, shift=2)",
+        "np.roll(x, (1, 2, 3), (0, 0))",
+        "x[x > 0] = x[:5]",
+        "x[x[1:] > 0] = 1",
+        "x.astype('B')[x > 0] = 300",
+        "np.where(x > 0, x[1:], 1)",
+        "np.broadcast_to(x, x.shape)[x > 0] = 1",
+    ],
+)
+def test_bad_arguments_give_numpys_error(statement):
+    with pytest.raises(Exception) as numpys:  # noqa: PT011
+        exec(statement, {"np": np, "x": np.ones(SIZE)})
+    with pytest.raises(numpys.type, match=re.escape(str(numpys.value))):
+        exec(statement, {"np": np, "x": ap.wrap(np.ones(SIZE))})
+
+
 @pytest.mark.parametrize("dtype", "fd")
-@pytest.mark.parametrize("ufunc", shortcuts._STEADY)
+@pytest.mark.parametrize("ufunc", [ufunc for ufunc in shortcuts._STEADY if ufunc.nin == 1])
 def test_transcendental_functions_give_numpys_bits(ufunc, dtype, rng):
     def program(a):
         a[1:, ::2] = ufunc(a[1:, ::2] * 1)

@@ -42,13 +42,15 @@ _EXACT: list[np.ufunc] = [
     *(np.add, np.subtract, np.multiply, np.divide, np.sqrt, np.square, np.negative),
     *(np.absolute, np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert),
     *(np.logical_and, np.logical_or, np.logical_not, *_COMPARISONS),
+    *(np.floor, np.ceil, np.rint, np.isnan, np.isfinite),
 ]
 # In our kernels a tie between zeros goes to the second operand, as in NumPy on most processors.
 if np.signbit(np.maximum([0.0, -0.0], [-0.0, 0.0])).tolist() == [True, False]:
     _EXACT += np.maximum, np.minimum
 _STEADY = [
     *(np.exp, np.exp2, np.expm1, np.log, np.log2, np.log10, np.log1p, np.cbrt, np.sin, np.cos),
-    *(np.tan, np.arcsin, np.arccos, np.arctan, np.sinh, np.cosh, np.tanh, np.floor, np.ceil),
+    *(np.tan, np.arcsin, np.arccos, np.arctan, np.sinh, np.cosh, np.tanh, np.sign, np.conj),
+    *(np.reciprocal, np.power, np.hypot, np.arctan2, np.remainder, np.floor_divide),
 ]
 _BITS = dict.fromkeys(_EXACT, Bits.EXACT) | dict.fromkeys(_STEADY, Bits.STEADY)
 
@@ -96,12 +98,13 @@ _SHORTCUTS: dict[Function, int] = {
     getattr(np.ndarray if hasattr(np.ndarray, name) else np, name): number
     for number, name in enumerate(compiled.native.SHORTCUTS if compiled.IS_ON else ())
 }
+_SAME_SHORTCUT: dict[Function, Function] = {np.dot: np.ndarray.dot, np.copy: np.ndarray.copy}
 _plans: dict[Function, Plan | None] = {}
 
 
 def shortcut_for(function: Function) -> int:
     """Return the number of the core's own version of a function, or -1 if it has none."""
-    return _SHORTCUTS.get(np.ndarray.dot if function is np.dot else function, -1)
+    return _SHORTCUTS.get(_SAME_SHORTCUT.get(function, function), -1)
 
 
 def _find_plan(function: Function) -> Plan | None:

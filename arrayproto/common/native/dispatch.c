@@ -192,14 +192,16 @@ static PyObject *call_function(PyObject *self, PyObject *function, PyObject *con
                                Py_ssize_t count, PyObject *keys)
 {
     Call call;
-    if (count + count_of(keys) > MAX_ARGUMENTS || is_profiled() || !readable((Array *)self))
+    if (count + count_of(keys) > MAX_ARGUMENTS || is_profiled())
         return MISS;
     PyObject *plan = Py_XNewRef(PyDict_GetItemWithError(linked.plans, function)), *result = MISS;
     if (plan == NULL &&
         (PyErr_Occurred() || !(plan = PyObject_CallOneArg(linked.find_plan, function))))
         return NULL;
-    if (PyTuple_Check(plan) && PyTuple_GET_SIZE(plan) == PLAN_FIELDS &&
-        begin_call(&call, (Array *)self))
+    bool is_plan = PyTuple_Check(plan) && PyTuple_GET_SIZE(plan) == PLAN_FIELDS;
+    if (is_plan)
+        result = run_deferral(number_in(plan, SHORTCUT), (Array *)self, args, count, keys);
+    if (is_plan && result == MISS && readable((Array *)self) && begin_call(&call, (Array *)self))
         result = end_call(&call, run_plan(&call, function, plan, args, count, keys));
     Py_DECREF(plan);
     return result;
@@ -248,7 +250,9 @@ PyObject *try_method(PyObject *data, PyObject *const *args, Py_ssize_t count, Py
 {
     if (!count || !is_ours(args[0]) || is_overridden(PyTuple_GET_ITEM(data, 1)))
         return MISS;
-    PyObject *result = count_of(keys) ? MISS : run_method_shortcut(number_in(data, 2), args, count);
+    PyObject *result = run_deferral(number_in(data, 2), (Array *)args[0], args, count, keys);
+    if (result == MISS && !count_of(keys))
+        result = run_method_shortcut(number_in(data, 2), args, count);
     return result == MISS ? call_function(args[0], PyTuple_GET_ITEM(data, 0), args, count, keys)
                           : result;
 }

@@ -210,7 +210,7 @@ static int store_rows(Array *self, const Region *region, npy_intp itemsize, cons
     return status;
 }
 
-/* Store a number, or an array of the same dtype and shape, in a few short rows. */
+/* Store a number, or a few short rows with the same dtype and shape. */
 static int store_directly(Array *self, PyArrayObject *view, const Region *region, PyObject *value)
 {
     if (!has_plain_numbers(view) || !is_freely_writeable(view))
@@ -220,14 +220,17 @@ static int store_directly(Array *self, PyArrayObject *view, const Region *region
     bool is_alike = PyArray_CheckExact(value) && PyArray_DESCR(source) == PyArray_DESCR(view);
     if (is_alike && is_same_region(region, source))
         return 1; /* This ends each ``a[key] += b``. */
-    if (region->ndim < 1 || region->ndim > 2 || size < 1 || size > SHORT_ROW ||
-        !has_rows_in_order(region, view))
+    if (size < 1 || !has_rows_in_order(region, view))
         return 0;
     Cell cell;
     int kind = kind_of_number(value);
-    if (kind >= 0 && convert_number(value, kind, PyArray_TYPE(view), &cell))
-        return store_rows(self, region, itemsize, cell.bytes, (npy_intp[]){0, 0});
-    if (is_alike && PyArray_NDIM(source) == region->ndim &&
+    if (kind >= 0 && convert_number(value, kind, PyArray_TYPE(view), &cell)) {
+        int status = is_profiled() && size > SHORT_ROW ? 0 : writable(self);
+        if (status == 1)
+            fill_region(self, region, &cell);
+        return status;
+    }
+    if (is_alike && region->ndim <= 2 && size <= SHORT_ROW && PyArray_NDIM(source) == region->ndim &&
         PyArray_CompareLists(region->shape, PyArray_DIMS(source), region->ndim) &&
         !may_overlap(region, itemsize, source))
         return store_rows(self, region, itemsize, PyArray_BYTES(source), PyArray_STRIDES(source));
@@ -250,14 +253,45 @@ static int set_basic(Array *self, PyArrayObject *view, const Region *region, PyO
     return status;
 }
 
+/* Store a number, or a vector with a value for each element that a mask selects. */
+static int store_selected(Array *self, PyArrayObject *view, PyObject *key, PyObject *value)
+{
+    Cell cell;
+    MaskedRow row;
+    Region region;
+    Cursor cursor = {cell.bytes, 0};
+    PyArrayObject *source = (PyArrayObject *)value;
+    int kind = kind_of_number(value);
+    if (!as_masked_row(view, key, &row) || !is_freely_writeable(view) ||
+        !has_rows_in_order(region_of(view, &region), view) ||
+        may_overlap(&region, PyArray_ITEMSIZE(view), (PyArrayObject *)key))
+        return 0;
+    if (PyArray_CheckExact(value) && PyArray_NDIM(source) == 1 && has_plain_numbers(source) &&
+        PyArray_TYPE(source) == PyArray_TYPE(view) &&
+        PyArray_DIM(source, 0) == count_selected(row) &&
+        !may_overlap(&region, PyArray_ITEMSIZE(view), source))
+        cursor = (Cursor){PyArray_BYTES(source), PyArray_STRIDE(source, 0)};
+    else if (kind < 0 || !convert_number(value, kind, PyArray_TYPE(view), &cell))
+        return 0;
+    /* Opening the array could run Python code, which might change the mask after it was counted. */
+    if (readable(self) != view || !is_open(self))
+        return 0;
+    write_selected(row, &cursor, PyArray_ITEMSIZE(view));
+    return 1;
+}
+
 static int set_advanced(Array *self, PyObject *key, PyObject *value)
 {
     Call call;
+    int status = store_where_by_tape(self, key, value);
+    if (status != 0)
+        return status;
     PyObject *plain_key = begin_advanced(&call, self, key);
     if (plain_key == NULL)
         return 0;
     PyObject *plain = unwrap(&call, value);
-    int status = plain ? store_in_numpy(self, call.plain[0], plain_key, plain) : 0;
+    if (plain && (status = store_selected(self, call.plain[0], plain_key, plain)) == 0)
+        status = store_in_numpy(self, call.plain[0], plain_key, plain);
     Py_XDECREF(plain);
     Py_DECREF(plain_key);
     end_call(&call, NULL);

@@ -13,7 +13,8 @@
 enum { VARYING, STEADY, EXACT }; /* This is `Bits` in backends/interface/shortcuts.py. */
 
 /* Each of NumPy's ufuncs has a table with one byte for each pair of kinds, which Python fills in as
- * they occur. One more byte has its `Bits` on real numbers. Return 1, 0 or -1. */
+ * they occur. One more byte has its `Bits`, at best steady on complex numbers.
+ * Return 1, 0 or -1. */
 int find_loop(PyObject *object, int first_kind, int second_kind, Loop *loop)
 {
     PyObject *table = PyDict_GetItemWithError(linked.loops, object);
@@ -39,8 +40,8 @@ int find_loop(PyObject *object, int first_kind, int second_kind, Loop *loop)
     loop->function = ufunc->functions[position];
     loop->data = ufunc->data ? ufunc->data[position] : NULL;
     loop->types = ufunc->types + position * ufunc->nargs;
-    int bits = PyTypeNum_ISCOMPLEX(loop->types[0]) ? VARYING : entries[KINDS * KINDS];
-    loop->is_exact = bits == EXACT;
+    int bits = entries[KINDS * KINDS];
+    loop->is_exact = bits == EXACT && !PyTypeNum_ISCOMPLEX(loop->types[0]);
     loop->is_steady = bits != VARYING;
     return 1;
 }

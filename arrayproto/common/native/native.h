@@ -46,7 +46,7 @@ static inline bool is_result(PyObject *value) { return value != NULL && value !=
     X(report) X(tape_kernels) X(compile_tape) X(needs_by_file) X(needs_in) X(openers) X(judge) \
     X(partial) X(begin_visit) X(handed_over) X(disguised_for_users) X(at_hot_loop) \
     X(reports_underflow) X(get_tool) X(enclosing_grads) X(sequences_of) X(loop_prototypes) \
-    X(matmul) X(overridden_types)
+    X(matmul) X(overridden_types) X(where_op)
 
 #define NAMES(X) \
     X(LAZY_SIZE) X(LAUNCH_SIZE) X(DEFERRED_SIZE) X(SHARE_SIZE) X(COMPILE_SECONDS) \
@@ -55,7 +55,8 @@ static inline bool is_result(PyObject *value) { return value != NULL && value !=
     X(kernel_threads) X(retained_bytes) X(can_compute) X(generator) X(prepare_for_writing) \
     X(is_shared) X(is_pending) X(nbytes) X(address) X(host) X(on_host) X(site) X(account) \
     X(is_new) X(_idle) X(prepared) X(reasons) X(actions) X(writes) X(is_open) X(filters) X(_read) \
-    X(_plan) X(out) X(where) X(device) X(like) X(array) X(indices) X(overwrite_input) X(reduce) X(accumulate) \
+    X(_plan) X(out) X(where) X(device) X(like) X(array) X(indices) X(overwrite_input) \
+    X(reduce) X(accumulate) X(axis) X(shift) X(dtype) \
     X(outer) X(at) X(shape) X(__call__) X(__file__) X(__getitem__) X(__setitem__) X(__delitem__) \
     X(__iter__) X(__bool__) X(__int__) X(__float__) X(__index__) X(__class__) X(_as_buffer) \
     X(RETURNED_SIZE) X(func) X(arguments) X(end) X(start) X(stop) X(step) X(SHARE_WORK) \
@@ -374,10 +375,22 @@ PyObject *fill_histogram(PyObject *module, PyObject *args);
 /* shortcuts.c */
 
 typedef PyObject *(*Shortcut)(PyObject *const *args, Py_ssize_t count);
+
+/* A function that can leave the tape as it is. It takes the arguments as they are given. */
+typedef PyObject *Deferral(Array *self, PyObject *const *args, Py_ssize_t count, PyObject *keys);
+PyObject *run_deferral(Py_ssize_t number, Array *self, PyObject *const *args, Py_ssize_t count,
+                       PyObject *keys);
 int prepare_shortcuts(void);
 PyObject *shortcut_names(void);
 PyObject *run_shortcut(Py_ssize_t number, PyObject *const *args, Py_ssize_t count);
 PyObject *run_method_shortcut(Py_ssize_t number, PyObject *const *args, Py_ssize_t count);
+
+/* copies.c */
+
+Deferral rolled;
+
+/* Set a region of an array that is ready for it to one value. */
+void fill_region(Array *array, const Region *region, const Cell *value);
 
 /* indexing.c */
 

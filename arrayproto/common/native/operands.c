@@ -1,5 +1,5 @@
 /* The operands of a ufunc that is to run later, on the tape or in the graph. */
-#include "operands.h"
+#include "tape.h"
 
 static bool take_each(Operands *given)
 {
@@ -25,7 +25,7 @@ static bool take_each(Operands *given)
 
 static bool broadcast(Operands *given)
 {
-    npy_intp outer[2] = {NPY_MAX_INTP, NPY_MAX_INTP};
+    npy_intp outer[MAX_ARITY] = {NPY_MAX_INTP, NPY_MAX_INTP, NPY_MAX_INTP};
     double size = 1;
     given->is_in_c_order = true;
     for (int axis = 0; axis < given->ndim; axis++) {
@@ -52,7 +52,7 @@ static bool broadcast(Operands *given)
 bool take_operands(Operands *given)
 {
     PyUFuncObject *ufunc = (PyUFuncObject *)given->ufunc;
-    given->count = given->values[1] ? 2 : 1;
+    given->count = given->values[2] ? 3 : given->values[1] ? 2 : 1;
     given->kinds[1] = 0;
     if (ufunc && (ufunc->nout != 1 || ufunc->core_enabled || ufunc->nin != given->count))
         return false;
@@ -75,6 +75,23 @@ bool can_take(PyArrayObject *view, const Region *target, const Operands *given)
            has_plain_numbers(view) && is_freely_writeable(view) && has_rows_in_order(target, view);
 }
 
+void hold_operands(Operands *given)
+{
+    for (int i = 0; i < given->count; i++) {
+        Array *array = (Array *)given->values[i];
+        if (given->views[i] && Py_REFCNT(array->view) == 1 && owner_of_memory(array) == array)
+            note_sole_owner(array);
+    }
+    for (int i = 0; i < given->count; i++)
+        Py_XINCREF(given->views[i]);
+}
+
+void release_operands(const Operands *given)
+{
+    for (int i = 0; i < given->count; i++)
+        Py_XDECREF(given->views[i]);
+}
+
 static PyObject *defer_operands(Operands *given, Array *out)
 {
     if (!take_operands(given))
@@ -86,19 +103,9 @@ static PyObject *defer_operands(Operands *given, Array *out)
     bool is_large = given->size >= lazy_size(given->prototype);
     if (is_tiny && !is_large)
         return MISS;
-    for (int i = 0; i < given->count; i++) {
-        Array *array = (Array *)given->values[i];
-        if (given->views[i] && Py_REFCNT(array->view) == 1 && owner_of_memory(array) == array)
-            note_sole_owner(array);
-    }
-    /* An array gets another view when its values come into being, which may happen meanwhile. */
-    for (int i = 0; i < given->count; i++)
-        Py_XINCREF(given->views[i]);
-    PyObject *result = is_large ? record(given, out)
-                       : out    ? update_on_tape(given, out)
-                                : put_on_tape(given);
-    for (int i = 0; i < given->count; i++)
-        Py_XDECREF(given->views[i]);
+    hold_operands(given);
+    PyObject *result = is_large ? record(given, out) : ufunc_on_tape(given, out);
+    release_operands(given);
     return result;
 }
 

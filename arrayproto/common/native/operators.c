@@ -191,7 +191,9 @@ static PyObject *try_deferring(const Operator *op, Form form, PyObject *self, Py
         return form == REFLECTED ? defer(op->ufunc, array, other, self, NULL)
                                  : defer(op->ufunc, array, self, other, out);
     PyObject *ufunc = form == REFLECTED ? NULL : ufunc_for_power(array->view, other);
-    return ufunc && !is_overridden(op->ufunc) ? defer(ufunc, array, self, NULL, out) : MISS;
+    if (ufunc == NULL || is_overridden(op->ufunc))
+        return MISS;
+    return defer(ufunc, array, self, ufunc == op->ufunc ? other : NULL, out);
 }
 
 /* `other` is NULL for a unary operator. Every operator that misses goes to Python here. */

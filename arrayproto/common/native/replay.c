@@ -3,9 +3,10 @@
 #include "tape.h"
 #include "workers.h"
 
-#define BLOCK 512 /* The elements of each temporary, which then stay in the cache. */
+#define BLOCK_BYTES 4096 /* Temporaries of this size stay in the cache. */
+#define BLOCK (BLOCK_BYTES / 8)
 #define LONG_ROW 128
-#define MOST_THREADS 16
+#define TIMED_SIZE 2048 /* Reading the clock would add to the time of a smaller tape. */
 #define MAX_PORTS (MAX_INPUTS + MAX_OPERATIONS + 1)
 #define REMEMBERED_KERNELS 4096
 
@@ -13,6 +14,9 @@
 #define SECONDS_PER_ELEMENT 0.3e-9
 #define SECONDS_PER_CALL 20e-9
 #define TRANSCENDENTAL_COST 16
+
+/* A kernel saves a tape far less than it saves the graph, so LLVM is loaded that much later. */
+#define LOADING_FACTOR 8
 
 /* The tape with as few loops as it allows. Its ports are the inputs, the results and the store. */
 typedef struct {
@@ -24,7 +28,11 @@ typedef struct {
     bool is_needed[MAX_OPERATIONS];
 } Loops;
 
-_Static_assert(MAX_OPERATIONS * BLOCK * sizeof(double) <= SCRATCH_BYTES, "the temporaries fit");
+/* Some of NumPy's loops take operands that touch for overlapping ones, and then round otherwise. */
+typedef char Temporary[BLOCK_BYTES + CACHE_LINE];
+_Static_assert(MAX_OPERATIONS * sizeof(Temporary) <= SCRATCH_BYTES, "the temporaries fit");
+
+double seconds_on_tape;
 
 /* The state of one kind of tape, in a bytearray. `core/tape.py` fills in the code. */
 typedef struct {
@@ -35,12 +43,10 @@ typedef struct {
 
 /* One run of the tape. The threads share it in pieces of one loop. */
 typedef struct {
-    Team team;
     Loops loops;
     const Kernel *kernel; /* It is NULL for NumPy's loops. */
-    long long frame[MAX_PORTS * (1 + 3 * MAX_AXES) + 2 * MAX_OPERATIONS + 2];
+    long long frame[MAX_PORTS * (1 + 3 * MAX_AXES) + 2 * MAX_ARITY * MAX_OPERATIONS + 2];
     int cut_loop, piece_count;
-    atomic_bool is_claimed[MOST_THREADS];
     atomic_int errors[MAX_OPERATIONS]; /* A kernel puts all of them in the first. */
 } Run;
 
@@ -93,7 +99,7 @@ static void find_ports(Loops *loops)
     }
     loops->port_count = port;
     for (int i = tape.length - 1; i >= 0; i--)
-        for (int j = 0; loops->is_needed[i] && j < tape.operations[i].ufunc->nin; j++)
+        for (int j = 0; loops->is_needed[i] && j < tape.operations[i].arity; j++)
             if (tape.operations[i].args[j] < FIRST_INPUT)
                 loops->is_needed[tape.operations[i].args[j]] = true;
 }
@@ -104,31 +110,38 @@ static void add_errors(Run *run, int operation, int errors)
         atomic_fetch_or(&run->errors[operation], errors);
 }
 
+/* Looking at the floating-point status takes as long as a short loop. */
+static bool may_signal(const Operation *operation)
+{
+    return !operation->is_exact || PyTypeNum_ISFLOAT(type_of(operation)) ||
+           (operation->op == linked.cast_op && PyTypeNum_ISFLOAT(operation->types[0]));
+}
+
 static void interpret_block(Run *run, char *const *starts, npy_intp count, char *scratch)
 {
     const Loops *loops = &run->loops;
-    double(*temporaries)[BLOCK] = (void *)scratch;
+    Temporary *temporaries = (void *)scratch;
     int last = loops->rank - 1;
     for (int i = 0; i < tape.length; i++) {
         Operation *operation = &tape.operations[i];
         if (!loops->is_needed[i])
             continue;
-        char *pointers[3];
-        npy_intp steps[3];
-        for (int j = 0; j <= operation->ufunc->nin; j++) {
-            int arg = j < operation->ufunc->nin ? operation->args[j] : i;
+        char *pointers[MAX_ARITY + 1];
+        npy_intp steps[MAX_ARITY + 1];
+        for (int j = 0; j <= operation->arity; j++) {
+            int arg = j < operation->arity ? operation->args[j] : i;
             int port = arg == FIRST_SCALAR ? -1
                        : arg >= FIRST_INPUT ? arg - FIRST_INPUT
                                             : loops->port_of[arg];
             pointers[j] = port >= 0             ? starts[port]
-                          : arg == FIRST_SCALAR ? operation->scalar.bytes
-                                                : (char *)temporaries[arg];
+                          : arg == FIRST_SCALAR ? operation->scalars[j].bytes
+                                                : temporaries[arg];
             steps[j] = port >= 0             ? loops->strides[port][last]
                        : arg == FIRST_SCALAR ? 0
-                                             : itemsize_of(operation->loop.types[j]);
+                                             : itemsize_of(operation->types[j]);
         }
-        operation->loop.function(pointers, &count, steps, operation->loop.data);
-        if (tape.length > 1 && PyTypeNum_ISFLOAT(type_of(operation)))
+        operation->function(pointers, &count, steps, operation->data);
+        if (tape.length > 1 && may_signal(operation))
             add_errors(run, i, 0);
     }
     int to = loops->port_count - 1, from = tape.length ? loops->port_of[tape.length - 1] : 0;
@@ -142,6 +155,8 @@ static void interpret(Run *run, const long long *low, const long long *high, cha
     const Loops *loops = &run->loops;
     int last = loops->rank - 1;
     npy_intp counters[MAX_AXES], block = tape.length > 1 ? BLOCK : loops->extents[last];
+    for (int i = 0; tape.length > 1 && i < tape.length; i++)
+        block = Py_MIN(block, BLOCK_BYTES / itemsize_of(type_of(&tape.operations[i])));
     for (int loop = 0; loop <= last; loop++)
         counters[loop] = low[loop];
     for (int loop = 0; loop >= 0;) {
@@ -161,7 +176,7 @@ static void interpret(Run *run, const long long *low, const long long *high, cha
 /* Describe all that the machine code depends on, which leaves out every size and address. */
 static PyObject *signature_of(const Loops *loops)
 {
-    npy_intp words[4 + MAX_INPUTS * 3 + MAX_OPERATIONS * 5], *word = words;
+    npy_intp words[4 + MAX_INPUTS * 3 + MAX_OPERATIONS * (4 + 2 * MAX_ARITY)], *word = words;
     *word++ = loops->rank;
     *word++ = tape.input_count;
     for (int k = 0; k < tape.input_count; k++) {
@@ -174,11 +189,14 @@ static PyObject *signature_of(const Loops *loops)
     }
     for (int i = 0; i < tape.length; i++) {
         const Operation *operation = &tape.operations[i];
-        *word++ = (npy_intp)operation->ufunc;
-        *word++ = (operation->loop.types - operation->ufunc->types) / operation->ufunc->nargs;
-        *word++ = operation->args[0];
-        *word++ = operation->args[operation->ufunc->nin - 1];
+        *word++ = (npy_intp)operation->op;
+        *word++ = type_of(operation);
         *word++ = operation->result != NULL;
+        *word++ = operation->arity;
+        for (int j = 0; j < operation->arity; j++) {
+            *word++ = operation->args[j];
+            *word++ = operation->types[j];
+        }
     }
     PyArrayObject *target = tape.store.array;
     *word++ = target != NULL;
@@ -206,14 +224,12 @@ static void fill_frame(long long *word, const Loops *loops)
 {
     for (int port = 0; port < loops->port_count; port++)
         *word++ = (long long)(npy_intp)loops->data[port];
-    for (int i = 0; i < tape.length; i++) {
-        const Operation *operation = &tape.operations[i];
-        if (operation->args[0] == FIRST_SCALAR ||
-            operation->args[operation->ufunc->nin - 1] == FIRST_SCALAR) {
-            memcpy(word, &operation->scalar, sizeof(Cell));
-            word += sizeof(Cell) / sizeof *word;
-        }
-    }
+    for (const Operation *each = tape.operations; each < tape.operations + tape.length; each++)
+        for (int j = 0; j < each->arity; j++)
+            if (each->args[j] == FIRST_SCALAR) {
+                memcpy(word, &each->scalars[j], sizeof(Cell));
+                word += sizeof(Cell) / sizeof *word;
+            }
     *word++ = 0; /* The results are not streamed past the cache. */
     *word++ = 0; /* No row is cached. */
     for (int port = 0; port < loops->port_count; port++)
@@ -221,8 +237,11 @@ static void fill_frame(long long *word, const Loops *loops)
             word[0] = loops->strides[port][loop]; /* Its shift and period are never read. */
 }
 
-static void run_piece(Run *run, int piece, char *scratch)
+static void run_piece(void *context, int piece, char *scratch)
 {
+    static char callers_scratch[SCRATCH_BYTES + CACHE_LINE];
+    Run *run = context;
+    scratch = scratch ? scratch : cache_aligned(callers_scratch);
     const Loops *loops = &run->loops;
     long long box[2 + 2 * MAX_AXES] = {0}, *low = box + 2, *high = low + loops->rank;
     for (int loop = 0; loop < loops->rank; loop++)
@@ -239,19 +258,8 @@ static void run_piece(Run *run, int piece, char *scratch)
         return;
     }
     interpret(run, low, high, scratch);
-    if (tape.length == 1 && PyTypeNum_ISFLOAT(type_of(tape.operations)))
+    if (tape.length == 1 && may_signal(tape.operations))
         add_errors(run, 0, 0);
-}
-
-/* Each thread has its own piece, whose data stays in its cache. It then takes any that is left. */
-static void run_pieces(Team *team, int member, char *scratch)
-{
-    Run *run = (Run *)team;
-    for (int turn = 0; turn < run->piece_count; turn++) {
-        int piece = (member + turn) % run->piece_count;
-        if (!atomic_exchange(&run->is_claimed[piece], true))
-            run_piece(run, piece, scratch);
-    }
 }
 
 /* The number of operations does not count, or a light tape would pull the data of a heavy one into
@@ -261,44 +269,34 @@ static int threads_for(const Loops *loops)
     bool is_sparse = false;
     for (int port = 0; port < loops->port_count; port++)
         is_sparse |= Py_ABS(loops->strides[port][loops->rank - 1]) >= CACHE_LINE;
-    double size = (double)product_of(loops->extents, loops->rank) * (is_sparse ? 4 : 1);
-    double shares = size / limit_named(names.SHARE_SIZE);
-    Py_ssize_t allowed = shares < 2 ? 1 : thread_count(tape.backend);
-    return (int)Py_MAX(Py_MIN(shares, Py_MIN(allowed, MOST_THREADS)), 1);
+    double size = (double)product_of(loops->extents, loops->rank);
+    return threads_for_size(tape.backend, size * (is_sparse ? 4 : 1));
 }
 
-/* A brief tape wakes the other threads only if it closely follows another, as in a loop. */
-static bool repays_waking(const Loops *loops, double previous_end)
+static double estimated_seconds(const Loops *loops)
 {
     double cost = loops->port_count;
     for (int i = 0; i < tape.length; i++)
-        cost += tape.operations[i].loop.is_exact ? 1 : TRANSCENDENTAL_COST;
-    double seconds = (double)product_of(loops->extents, loops->rank) * cost * SECONDS_PER_ELEMENT;
-    return seconds > AWAKE_SECONDS / 2 || clock_seconds() - previous_end < AWAKE_SECONDS;
+        cost += tape.operations[i].is_exact ? 1 : TRANSCENDENTAL_COST;
+    return (double)product_of(loops->extents, loops->rank) * cost * SECONDS_PER_ELEMENT;
 }
 
-static void run_once(Run *run, const Kernel *kernel, int threads)
+static void run_once(Run *run, const Kernel *kernel, int pieces)
 {
-    static char scratch[SCRATCH_BYTES + CACHE_LINE];
     const Loops *loops = &run->loops;
     if ((run->kernel = kernel))
         fill_frame(run->frame, loops);
     for (int i = 0; i < tape.length; i++)
         atomic_store_explicit(&run->errors[i], 0, memory_order_relaxed);
-    run->piece_count = threads;
+    run->piece_count = pieces;
     run->cut_loop = 0;
-    if (threads == 1) {
-        run_piece(run, 0, cache_aligned(scratch));
+    if (pieces == 1) {
+        run_piece(run, 0, NULL);
         return;
     }
-    while (run->cut_loop < loops->rank - 1 && loops->extents[run->cut_loop] < 4 * threads)
+    while (run->cut_loop < loops->rank - 1 && loops->extents[run->cut_loop] < 4 * pieces)
         run->cut_loop++;
-    for (int piece = 0; piece < run->piece_count; piece++)
-        atomic_store_explicit(&run->is_claimed[piece], false, memory_order_relaxed);
-    run->team.work = run_pieces;
-    invite(&run->team, threads - 1);
-    run_pieces(&run->team, 0, cache_aligned(scratch));
-    dismiss(&run->team);
+    share_out(run_piece, run, pieces, repays_waking(estimated_seconds(loops)) ? pieces : 1, false);
 }
 
 /* Count the time that the loops take, and tell once when it has reached that of compiling. */
@@ -310,24 +308,24 @@ static bool repays_compiling(Kernel *kernel, const Loops *loops)
     double seconds = tape.length * (size * SECONDS_PER_ELEMENT + calls * SECONDS_PER_CALL);
     total += seconds;
     kernel->seconds += seconds;
-    if (kernel->is_requested || kernel->seconds < limit_named(names.COMPILE_SECONDS) ||
-        total < limit_named(names.LOAD_LLVM_SECONDS))
+    if (kernel->is_requested || kernel->seconds < limit_named(names.COMPILE_SECONDS))
         return false;
-    return kernel->is_requested = true;
+    bool has_llvm = PyDict_GetItemString(PyImport_GetModuleDict(), "llvmlite.binding");
+    double loading = limit_named(names.LOAD_LLVM_SECONDS) * (has_llvm ? 1 : LOADING_FACTOR);
+    return kernel->is_requested = total >= loading;
 }
 
 void replay(Outcome *outcome)
 {
     static Run run;
-    static double previous_end;
+    double start = product_of(tape.shape, tape.ndim) >= TIMED_SIZE ? clock_seconds() : 0;
     merge_loops(&run.loops);
     find_ports(&run.loops);
-    int warns = 0, most_threads = threads_for(&run.loops);
-    int threads = most_threads > 1 && repays_waking(&run.loops, previous_end) ? most_threads : 1;
+    int warns = 0, threads = threads_for(&run.loops);
     bool is_exact = true;
     for (int i = 0; i < tape.length; i++) {
         warns |= tape.operations[i].warns;
-        is_exact &= tape.operations[i].loop.is_exact;
+        is_exact &= tape.operations[i].is_exact;
     }
     /* One operation alone gains nothing from a kernel, unless it takes many calls of its loop. */
     bool has_short_rows = run.loops.extents[run.loops.rank - 1] < LONG_ROW;
@@ -339,8 +337,7 @@ void replay(Outcome *outcome)
     /* Only the loops can tell where an error comes from, provided that the inputs are intact. */
     if (run.kernel && (run.errors[0] & warns) && !(tape.store.array && tape.store.is_in_place))
         run_once(&run, NULL, threads);
-    if (most_threads > 1)
-        previous_end = clock_seconds();
+    seconds_on_tape += start ? clock_seconds() - start : 0;
     outcome->are_errors_pooled = run.kernel != NULL;
     for (int i = 0; i < tape.length; i++)
         outcome->errors[i] = run.errors[run.kernel ? 0 : i];

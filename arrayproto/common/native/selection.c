@@ -109,15 +109,21 @@ static bool is_one_row(PyArrayObject *array, npy_intp *step)
     return PyArray_NDIM(array) == 1 || (PyArray_NDIM(array) && PyArray_IS_C_CONTIGUOUS(array));
 }
 
-PyObject *selected_from(PyArrayObject *values, PyObject *key)
+bool as_masked_row(PyArrayObject *values, PyObject *key, MaskedRow *row)
 {
     PyArrayObject *mask = (PyArrayObject *)key;
-    MaskedRow row = {.elements = PyArray_BYTES(values), .count = size_of(values)};
     if (!PyArray_CheckExact(key) || PyArray_TYPE(mask) != NPY_BOOL || !has_plain_numbers(values) ||
-        !PyArray_SAMESHAPE(values, mask) || !is_one_row(values, &row.step) ||
-        !is_one_row(mask, &row.mask_step))
+        !PyArray_SAMESHAPE(values, mask) || PyArray_NDIM(mask) > MAX_AXES)
+        return false;
+    *row = (MaskedRow){PyArray_BYTES(mask), PyArray_BYTES(values), size_of(values)};
+    return is_one_row(values, &row->step) && is_one_row(mask, &row->mask_step);
+}
+
+PyObject *selected_from(PyArrayObject *values, PyObject *key)
+{
+    MaskedRow row;
+    if (!as_masked_row(values, key, &row))
         return MISS;
-    row.mask = PyArray_BYTES(mask);
     npy_intp count = count_selected(row), itemsize = PyArray_ITEMSIZE(values);
     PyObject *result = PyArray_SimpleNew(1, &count, PyArray_TYPE(values));
     if (result) {

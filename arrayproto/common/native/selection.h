@@ -24,6 +24,9 @@ void write_selected(MaskedRow row, Cursor *cursor, npy_intp itemsize);
 /* Keep the distance of each element from `origin`, in 64 bits. */
 void locate_selected(MaskedRow row, Cursor *cursor, const char *origin);
 
+/* Return false unless a key is a mask with the shape of some numbers, and both are one row. */
+bool as_masked_row(PyArrayObject *values, PyObject *key, MaskedRow *row);
+
 /* Return `values[mask]`, or `MISS` unless both are one row with the same shape. */
 PyObject *selected_from(PyArrayObject *values, PyObject *mask);
 

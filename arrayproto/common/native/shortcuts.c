@@ -1,5 +1,6 @@
 /* The commonest functions on their simplest arguments, where NumPy's result is certain.
  * Each takes unwrapped positional arguments, and misses for anything else. */
+#include "selection.h"
 #include "storage.h"
 
 #define ONE_BUFFER 8192 /* Some versions of NumPy reduce a longer row in parts. */
@@ -224,19 +225,29 @@ static PyObject *chosen(PyObject *const *args, Py_ssize_t count)
     return result;
 }
 
+static PyObject *extracted(PyObject *const *args, Py_ssize_t count)
+{
+    PyArrayObject *values = count == 2 ? as_numbers(args[1]) : NULL;
+    return values ? selected_from(values, args[0]) : MISS;
+}
+
 static const struct {
     const char *name;
     Shortcut run;
     bool is_view;
+    Deferral *deferral;
 } shortcuts[] = {
     {"sum", sum_of},
     {"max", max_of},
     {"min", min_of},
     {"mean", mean_of},
     {"dot", dot_of},
-    {"copy", copy_of},
+    {"copy", copy_of, .deferral = defer_copy},
+    {"astype", .deferral = defer_astype},
+    {"roll", .deferral = rolled},
+    {"extract", extracted},
     {"concatenate", concatenated},
-    {"where", chosen},
+    {"where", chosen, .deferral = defer_where},
     {"reshape", reshaped, true},
     {"ravel", raveled, true},
     {"flip", flipped, true},
@@ -258,13 +269,22 @@ PyObject *shortcut_names(void)
 
 PyObject *run_shortcut(Py_ssize_t number, PyObject *const *args, Py_ssize_t count)
 {
-    return count && 0 <= number && number < SHORTCUTS ? shortcuts[number].run(args, count) : MISS;
+    bool exists = 0 <= number && number < SHORTCUTS && shortcuts[number].run;
+    return count && exists ? shortcuts[number].run(args, count) : MISS;
+}
+
+PyObject *run_deferral(Py_ssize_t number, Array *self, PyObject *const *args, Py_ssize_t count,
+                       PyObject *keys)
+{
+    bool exists = 0 <= number && number < SHORTCUTS && shortcuts[number].deferral;
+    bool is_usual = exists && count && geometry_of(self) && !is_profiled();
+    return is_usual ? shortcuts[number].deferral(self, args, count, keys) : MISS;
 }
 
 /* Run a method whose other arguments need no unwrapping, and wrap its result. */
 PyObject *run_method_shortcut(Py_ssize_t number, PyObject *const *args, Py_ssize_t count)
 {
-    if (number < 0 || number >= SHORTCUTS || count > MAX_ARGUMENTS)
+    if (number < 0 || number >= SHORTCUTS || !shortcuts[number].run || count > MAX_ARGUMENTS)
         return MISS;
     Array *self = (Array *)args[0];
     bool is_view = shortcuts[number].is_view;

@@ -1,5 +1,4 @@
 /* Recording on the tape, and deciding which operands are safe to read later. */
-#include "operands.h"
 #include "storage.h"
 
 #define SHORTEST_ROW 16 /* NumPy's buffers are quicker for many rows that are shorter. */
@@ -16,13 +15,17 @@ static int is_private(Array *array)
     return owner && owner->is_private;
 }
 
+static bool is_dense(const Operands *given, int i)
+{
+    PyArrayObject *view = given->views[i];
+    return !view || (PyArray_IS_C_CONTIGUOUS(view) && size_of(view) == given->size);
+}
+
 static bool has_long_rows(const Operands *given, bool is_target_dense)
 {
     bool are_dense = is_target_dense;
-    for (int i = 0; i < given->count; i++) {
-        PyArrayObject *view = given->views[i];
-        are_dense &= !view || (PyArray_IS_C_CONTIGUOUS(view) && size_of(view) == given->size);
-    }
+    for (int i = 0; i < given->count; i++)
+        are_dense &= is_dense(given, i);
     npy_intp row = given->shape[given->ndim - 1];
     return are_dense || row >= SHORTEST_ROW || row >= limit_named(names.DEFERRED_SIZE);
 }
@@ -39,11 +42,19 @@ static bool lies_in_result(Array *array)
     return owner && owner->place_on_tape;
 }
 
-/* Tell whether an operation can join those on the tape, rather than having to wait for them. */
+PyArrayObject *settled(Array *array)
+{
+    bool is_apart = !tape.store.array && array->storage == Py_None && geometry_of(array) &&
+                    !lies_in_result(array);
+    return is_apart ? geometry_of(array) : readable(array);
+}
+
+/* Tell whether an operation, and the casts that it may need, can join those on the tape. */
 static bool fits_on_tape(const Operands *given)
 {
-    if (tape.length == MAX_OPERATIONS || tape.input_count + given->count > MAX_INPUTS ||
-        tape.store.array || !has_shape(given->ndim, given->shape))
+    if (tape.length + given->count >= MAX_OPERATIONS ||
+        tape.input_count + given->count > MAX_INPUTS || tape.store.array ||
+        !has_shape(given->ndim, given->shape))
         return false;
     for (int i = 0; i < given->count; i++) {
         Array *array = (Array *)given->values[i];
@@ -71,23 +82,22 @@ static int argument_for(const Operands *given, int i)
     return FIRST_INPUT + tape.input_count++;
 }
 
-/* Work out an operation, unless it cannot be deferred. Return 1, 0 or -1. */
+/* Convert an operation's numbers, unless it cannot be deferred. Return 1, 0 or -1. */
 static int prepare(Operation *operation, const Operands *given, bool is_target_dense)
 {
-    if (!given->is_in_c_order || !has_long_rows(given, is_target_dense))
-        return 0;
-    operation->ufunc = (PyUFuncObject *)given->ufunc;
-    operation->args[1] = 0;
-    int status = bind_loop(given, &operation->loop, &operation->scalar);
-    if (status == 1 && (operation->loop.types[0] == NPY_HALF || type_of(operation) == NPY_HALF))
-        return 0;
-    if (status == 1 && !operation->loop.is_exact)
-        status = operation->loop.is_steady && PyArray_IS_C_CONTIGUOUS(given->views[0]);
-    for (int i = 0; status == 1 && i < given->count; i++)
-        if (given->views[i])
-            status = given->kinds[i] == operation->loop.types[i]
-                         ? is_private((Array *)given->values[i])
-                         : 0;
+    Operation cast;
+    int status = given->is_in_c_order && has_long_rows(given, is_target_dense) &&
+                 (operation->is_exact || is_target_dense);
+    for (int i = 0; status == 1 && i < given->count; i++) {
+        int kind = given->kinds[i], type = operation->types[i];
+        if (given->views[i] == NULL)
+            status = convert_number(given->values[i], kind, type, &operation->scalars[i]);
+        else if ((kind != type && !describe_cast(&cast, kind, type)) ||
+                 (!operation->is_exact && !is_dense(given, i)))
+            status = 0;
+        else
+            status = is_private((Array *)given->values[i]);
+    }
     return status == 1 ? wanted_warnings(&operation->warns) : status;
 }
 
@@ -115,19 +125,27 @@ static void append(Operation *operation, const Operands *given, Array *result)
 {
     if (tape.backend == NULL)
         begin_tape(given->prototype, given->ndim, given->shape);
-    for (int i = 0; i < given->count; i++)
+    for (int i = 0; i < given->count; i++) {
         operation->args[i] = argument_for(given, i);
+        if (given->views[i] && given->kinds[i] != operation->types[i]) {
+            Operation *cast = &tape.operations[tape.length];
+            describe_cast(cast, given->kinds[i], operation->types[i]);
+            cast->args[0] = operation->args[i];
+            cast->warns = operation->warns;
+            cast->result = NULL;
+            operation->args[i] = tape.length++;
+        }
+    }
     operation->result = result;
     tape.operations[tape.length++] = *operation;
 }
 
-PyObject *put_on_tape(const Operands *given)
+static PyObject *new_result(Operation *operation, const Operands *given)
 {
-    Operation operation;
-    int status = prepare(&operation, given, true);
+    int status = prepare(operation, given, true);
     if (status != 1)
         return status ? NULL : MISS;
-    PyObject *view = empty_ndarray(type_of(&operation), given->ndim, given->shape, false);
+    PyObject *view = empty_ndarray(type_of(operation), given->ndim, given->shape, false);
     Array *result = (Array *)new_like(given->prototype, view);
     if (result == NULL)
         return NULL;
@@ -137,7 +155,7 @@ PyObject *put_on_tape(const Operands *given)
         Py_DECREF(result);
         return MISS;
     }
-    append(&operation, given, result);
+    append(operation, given, result);
     result->is_private = true;
     result->place_on_tape = tape.length;
     tape.results_alive++;
@@ -184,7 +202,7 @@ static bool may_store_later(Array *array, const Region *target)
            overlap_with_tape(target, PyArray_TYPE((PyArrayObject *)array->view)) != ACROSS;
 }
 
-PyObject *update_on_tape(const Operands *given, Array *out)
+static PyObject *update(Operation *operation, const Operands *given, Array *out)
 {
     PyArrayObject *view = Py_IS_TYPE(out, Py_TYPE(given->prototype)) ? geometry_of(out) : NULL;
     Region target;
@@ -195,10 +213,8 @@ PyObject *update_on_tape(const Operands *given, Array *out)
         if (given->views[i] &&
             overlap_of(&target, PyArray_TYPE(view), given->views[i], given->strides[i]) == ACROSS)
             return MISS;
-    Operation operation;
-    int status = prepare(&operation, given, PyArray_IS_C_CONTIGUOUS(view));
-    if (status != 1 || out->view != (PyObject *)view || !operation.loop.is_exact ||
-        type_of(&operation) != PyArray_TYPE(view))
+    int status = prepare(operation, given, PyArray_IS_C_CONTIGUOUS(view));
+    if (status != 1 || out->view != (PyObject *)view || type_of(operation) != PyArray_TYPE(view))
         return status < 0 ? NULL : MISS;
     /* Unless it joins other operations it runs at once, after `writable` has emptied the tape. */
     bool waits = tape.length && fits_on_tape(given) && may_store_later(out, &target);
@@ -206,11 +222,16 @@ PyObject *update_on_tape(const Operands *given, Array *out)
         return status ? NULL : MISS;
     if ((!waits && tape.length) || !are_safe(given) || out->view != (PyObject *)view)
         return MISS;
-    append(&operation, given, NULL);
+    append(operation, given, NULL);
     close_with_store(view, &target);
     if (!waits)
         run_tape();
     return raise_late_error() < 0 ? NULL : Py_NewRef(out);
+}
+
+PyObject *put_on_tape(Operation *operation, const Operands *given, Array *out)
+{
+    return out ? update(operation, given, out) : new_result(operation, given);
 }
 
 int store_by_tape(Array *array, const Region *target, PyObject *value)
@@ -223,8 +244,7 @@ int store_by_tape(Array *array, const Region *target, PyObject *value)
         !has_long_rows(&given, false) || is_profiled() || given.size >= lazy_size(array))
         return 0;
     if (tape.length && ((Array *)value)->place_on_tape == tape.length &&
-        tape.operations[tape.length - 1].loop.is_exact &&
-        may_store_later(array, target)) {
+        tape.operations[tape.length - 1].is_exact && may_store_later(array, target)) {
         close_with_store(view, target);
         return 1;
     }
@@ -292,13 +312,13 @@ static void check_call(PyObject *result)
     Py_XDECREF(result);
 }
 
-/* Return, for `core/tape.report`, each ufunc with its errors and those that it should warn of. */
-static PyObject *list_errors(const int *errors, PyObject *const *ufuncs, const int *warns,
+/* Return, for `core/tape.report`, each op with its errors and those that it should warn of. */
+static PyObject *list_errors(const int *errors, PyObject *const *ops, const int *warns,
                              int count)
 {
     PyObject *list = PyList_New(0);
     for (int i = 0; list && i < count; i++) {
-        PyObject *item = Py_BuildValue("Oii", ufuncs[i], errors[i], warns[i]);
+        PyObject *item = Py_BuildValue("Oii", ops[i], errors[i], warns[i]);
         if (item == NULL || PyList_Append(list, item) < 0)
             Py_CLEAR(list);
         Py_XDECREF(item);
@@ -309,20 +329,20 @@ static PyObject *list_errors(const int *errors, PyObject *const *ufuncs, const i
 void run_tape(void)
 {
     Outcome outcome;
-    PyObject *type, *error, *traceback, *ufuncs[MAX_OPERATIONS];
+    PyObject *type, *error, *traceback, *ops[MAX_OPERATIONS];
     int length = tape.length, warns[MAX_OPERATIONS], found = 0;
     PyErr_Fetch(&type, &error, &traceback);
     PyObject *backend = Py_NewRef(tape.backend);
     replay(&outcome);
     for (int i = 0; i < length; i++) {
-        ufuncs[i] = (PyObject *)tape.operations[i].ufunc;
+        ops[i] = tape.operations[i].op;
         warns[i] = tape.operations[i].warns;
         found |= outcome.errors[i] & warns[i];
     }
     clear_tape();
     if (found)
         check_call(PyObject_CallFunction(linked.report, "Ni",
-                                         list_errors(outcome.errors, ufuncs, warns, length),
+                                         list_errors(outcome.errors, ops, warns, length),
                                          outcome.are_errors_pooled));
     if (outcome.request)
         check_call(

@@ -7,7 +7,7 @@
 #ifndef ARRAYPROTO_TAPE_H
 #define ARRAYPROTO_TAPE_H
 
-#include "native.h"
+#include "operands.h"
 
 #define MAX_OPERATIONS 48
 #define MAX_INPUTS 32
@@ -16,11 +16,14 @@
 enum { FIRST_INPUT = MAX_OPERATIONS, FIRST_SCALAR = FIRST_INPUT + MAX_INPUTS };
 
 typedef struct {
-    PyUFuncObject *ufunc;
-    Loop loop;
-    int args[2];
-    int warns;     /* These floating-point errors were set to warn when it was recorded. */
-    Cell scalar;   /* The argument `FIRST_SCALAR`, of which there is at most one. */
+    PyObject *op; /* It is a ufunc, or the graph's name for a cast or for `where`. */
+    PyUFuncGenericFunction function;
+    void *data;
+    int arity, args[MAX_ARITY];
+    char types[MAX_ARITY + 1]; /* They are those of the arguments, and then of the result. */
+    bool is_exact;             /* A kernel gives the same bits. */
+    int warns;                 /* These floating-point errors were set to warn when recorded. */
+    Cell scalars[MAX_ARITY];   /* They are the values of the arguments that are `FIRST_SCALAR`. */
     Array *result; /* It is NULL once the program has let go of it. No reference is held. */
 } Operation;
 
@@ -46,10 +49,28 @@ extern Tape tape;
 
 static inline int type_of(const Operation *operation)
 {
-    return operation->loop.types[operation->ufunc->nin];
+    return operation->types[operation->arity];
 }
 
+/* operations.c fills in an operation, or returns false if the tape cannot have it. */
+
+bool describe_cast(Operation *operation, int from, int to);
+bool describe_where(Operation *operation, int type);
+
+/* These return a result that lacks its values, or `out`, or MISS. */
+PyObject *ufunc_on_tape(const Operands *given, Array *out);
+Deferral defer_copy, defer_astype, defer_where;
+
+/* Assign a number under a mask that is on the tape. Return 1, 0 for a miss, or -1. */
+int store_where_by_tape(Array *array, PyObject *mask, PyObject *value);
+
 /* tape.c */
+
+/* Record an operation that has been described, with its arrays cast as it needs them. */
+PyObject *put_on_tape(Operation *operation, const Operands *given, Array *out);
+
+/* Return the view if the tape has no part in its values, without running that. Or return NULL. */
+PyArrayObject *settled(Array *array);
 
 /* Assign an array to a region of another's view. Return 1, 0 for a miss, or -1. */
 int store_by_tape(Array *array, const Region *target, PyObject *value);
@@ -72,6 +93,9 @@ typedef struct {
     bool are_errors_pooled;     /* Each has those of all, since they could not be told apart. */
     PyObject *request; /* A new reference to a signature that is worth compiling, or NULL. */
 } Outcome;
+
+/* The time that tapes have taken, apart from the briefest. */
+extern double seconds_on_tape;
 
 /* Compute the live results, and do the store. */
 void replay(Outcome *outcome);

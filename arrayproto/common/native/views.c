@@ -215,11 +215,24 @@ bool may_overlap(const Region *region, npy_intp itemsize, PyArrayObject *array)
     for (npy_intp i = 0; i < count; i++) \
         memcpy(to + i * to_step, from + i * from_step, size)
 
+/* Copy ever more of what has been filled so far, up to as much as stays in the cache. */
+static void repeat_element(char *to, const char *element, npy_intp nbytes, npy_intp itemsize)
+{
+    memcpy(to, element, itemsize);
+    for (npy_intp done = itemsize, run = itemsize; done < nbytes;) {
+        memcpy(to + done, to, Py_MIN(run, nbytes - done));
+        done += run;
+        run = run < 4096 ? done : run;
+    }
+}
+
 void copy_row(char *to, npy_intp to_step, const char *from, npy_intp from_step, npy_intp count,
               npy_intp itemsize)
 {
     if (count > 1 && to_step == itemsize && from_step == itemsize)
         memcpy(to, from, count * itemsize);
+    else if (count > 16 && to_step == itemsize && from_step == 0)
+        repeat_element(to, from, count * itemsize, itemsize);
     else if (itemsize == 8)
         COPY_EACH(8);
     else if (itemsize == 4)

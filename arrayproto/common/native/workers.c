@@ -7,8 +7,6 @@
 #define yield_processor SwitchToThread
 #else
 #include <sched.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 #define yield_processor sched_yield
 #endif
 
@@ -35,6 +33,9 @@ double clock_seconds(void)
 }
 
 #ifdef __linux__
+#include <sys/syscall.h>
+#include <unistd.h>
+
 static int own_thread_id(void) { return (int)syscall(SYS_gettid); }
 
 /* Linux often wakes a thread on the waker's own core, above all in a virtual machine, and takes
@@ -134,6 +135,52 @@ void dismiss(Team *team)
     for (unsigned looks = 1; atomic_load(&team->finished) < accepted; looks++)
         if (looks % LOOKS_BETWEEN_YIELDS == 0)
             yield_processor();
+}
+
+typedef struct {
+    Team team;
+    PieceWork *work;
+    void *context;
+    int count, threads;
+    atomic_bool is_claimed[MOST_PIECES];
+} Pieces;
+
+static double latest_chance; /* This is when work that could be shared last ended. */
+
+static void take_pieces(Team *team, int member, char *scratch)
+{
+    Pieces *pieces = (Pieces *)team;
+    for (int turn = 0; turn < pieces->count; turn++) {
+        int piece = (member * pieces->count / pieces->threads + turn) % pieces->count;
+        if (!atomic_exchange(&pieces->is_claimed[piece], true))
+            pieces->work(pieces->context, piece, scratch);
+    }
+}
+
+void share_out(PieceWork *work, void *context, int count, int threads, bool releases_gil)
+{
+    Pieces pieces = {{take_pieces}, work, context, count, Py_MAX(Py_MIN(threads, count), 1)};
+    if (pieces.threads > 1)
+        invite(&pieces.team, pieces.threads - 1);
+    PyThreadState *state = releases_gil ? PyEval_SaveThread() : NULL;
+    take_pieces(&pieces.team, 0, NULL);
+    dismiss(&pieces.team);
+    if (state)
+        PyEval_RestoreThread(state);
+    if (count > 1)
+        latest_chance = clock_seconds();
+}
+
+int threads_for_size(PyObject *backend, double size)
+{
+    double shares = size / limit_named(names.SHARE_SIZE);
+    Py_ssize_t allowed = shares < 2 ? 1 : thread_count(backend);
+    return (int)Py_MAX(Py_MIN(shares, Py_MIN(allowed, MOST_PIECES / 4)), 1);
+}
+
+bool repays_waking(double seconds)
+{
+    return seconds > AWAKE_SECONDS / 2 || clock_seconds() - latest_chance < AWAKE_SECONDS;
 }
 
 /* The threads do not exist in the child of a fork. */

@@ -28,6 +28,21 @@ void invite(Team *team, Py_ssize_t helpers);
 /* Withdraw the offer, and wait for those that have taken it. */
 void dismiss(Team *team);
 
+#define MOST_PIECES 64
+
+/* `scratch` is a helper's own memory, and NULL on the caller's thread. */
+typedef void PieceWork(void *context, int piece, char *scratch);
+
+/* Do each piece once. A thread always begins with the same ones, whose data stays in its cache, and
+ * then takes any that are left. This needs the GIL, and with `releases_gil` lets go of it. */
+void share_out(PieceWork *work, void *context, int pieces, int threads, bool releases_gil);
+
+/* Return how many threads repay sharing so many elements of middle size. */
+int threads_for_size(PyObject *backend, double size);
+
+/* Tell whether work of so many seconds repays waking them. They are still awake inside a loop. */
+bool repays_waking(double seconds);
+
 double clock_seconds(void);
 PyObject *forget_workers(PyObject *module, PyObject *unused);
 

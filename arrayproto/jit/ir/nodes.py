@@ -24,6 +24,7 @@ from arrayproto.jit.ir.ops import (
     SCAN,
     STORE,
     VIEW,
+    WHERE,
     DType,
     Op,
 )
@@ -310,4 +311,4 @@ def scan(ufunc: np.ufunc, node: Node, axis: int, strides: Strides, warns: int) -
 
 
 compiled.link(meter=METER, node_share=_NODE_SHARE, scalar=_scalar_from_bytes)
-compiled.link(cast_op=CAST, load_op=LOAD, scalar_op=SCALAR, view_op=VIEW)
+compiled.link(cast_op=CAST, load_op=LOAD, scalar_op=SCALAR, view_op=VIEW, where_op=WHERE)
