@@ -11,7 +11,7 @@ LAZY_SIZE = 2**18
 DEFERRED_SIZE = 2**9
 
 # Elements of such an expression that repay each thread that shares it.
-SHARE_SIZE = 2**14
+SHARE_SIZE = 2**13
 
 # Elements. An operation that runs at once, with nothing to fuse, repays a launch from here on.
 LAUNCH_SIZE = 2**18

@@ -92,7 +92,8 @@ def _compile(signature: bytes, use_cache: bool) -> None:
 def request(signature: bytes, backend: Backend) -> None:
     """Start to compile a kind of tape. If that fails, the core goes on with NumPy's loops."""
     use_cache = backend.uses_cache if isinstance(backend, CpuBackend) else setting("use_cache")
-    Compilation(partial(_compile, signature, use_cache), lull=_LULL_COMPILES * limits.COMPILE_SECONDS)
+    lull = _LULL_COMPILES * limits.COMPILE_SECONDS
+    Compilation(partial(_compile, signature, use_cache), is_eager=True, lull=lull)
 
 
 def report(operations: Sequence[tuple[Op, int, int]], are_errors_pooled: bool) -> None:

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from arrayproto.common import limits
+from arrayproto.common import compiled, limits
 from arrayproto.common.hooks import LISTENERS, Cause
 from arrayproto.common.locking import LOCK
 from arrayproto.core.fallback import SCALARS, HostCall, in_numpy, small_data
 from arrayproto.core.handle import Handle, Tracer, new_array
 from arrayproto.ops.fused import assignment, gathers, masks
 from arrayproto.protocol import call_function
+from arrayproto.runtime.base import Backend
 
 _ndarray = np.ndarray
 _INTEGERS = (np.dtype(code).type for code in np.typecodes["AllInteger"])
@@ -34,6 +35,12 @@ def _is_worth_a_kernel(target: object, value: object) -> bool:
     if type(target) is not _ndarray:
         return False
     return target.size >= limits.LAZY_SIZE or small_data(value) is None
+
+
+@compiled.hook("assignment")
+def _assign(target: NDArray[Any], key: Any, value: object, backend: Backend) -> None:
+    """Assign at once. With masks and integer arrays the core is quicker, on a backend's threads."""
+    target[key] = value
 
 
 class Indexing(Handle):
@@ -119,7 +126,7 @@ class Indexing(Handle):
             self._view[key] = plain
             return
         with LOCK:
-            self._write()[key] = plain
+            _assign(self._write(), key, plain, self._backend)
 
     def __delitem__(self, key: object) -> None:
         raise ValueError("cannot delete array elements")

@@ -31,6 +31,7 @@ static const struct {
     {"take", try_take, 3},
     {"give_back", try_give_back, 3},
     {"selection", try_selection, 0},
+    {"assignment", try_assignment, 0},
     {"step", try_step, 1},
 };
 

@@ -111,38 +111,13 @@ static PyObject *begin_advanced(Call *call, Array *self, PyObject *key)
     return plain ? plain : end_call(call, NULL);
 }
 
-/* Pick elements from a vector by a vector of positions. */
-static PyObject *gathered(PyArrayObject *vector, PyObject *key)
-{
-    PyArrayObject *positions = (PyArrayObject *)key;
-    if (!PyArray_CheckExact(key) || PyArray_NDIM(positions) != 1 || PyArray_NDIM(vector) != 1 ||
-        PyArray_TYPE(positions) != NPY_INTP || !has_plain_numbers(positions) ||
-        !has_plain_numbers(vector))
-        return MISS;
-    npy_intp count = PyArray_DIM(positions, 0), length = PyArray_DIM(vector, 0);
-    npy_intp itemsize = PyArray_ITEMSIZE(vector);
-    if (count < 1 || count > SHORT_ROW)
-        return MISS;
-    PyArrayObject *result = (PyArrayObject *)empty_ndarray(PyArray_TYPE(vector), 1, &count, false);
-    for (npy_intp i = 0; result && i < count; i++) {
-        npy_intp index = *(npy_intp *)PyArray_GETPTR1(positions, i);
-        if (index < -length || index >= length) {
-            Py_DECREF(result);
-            return MISS;
-        }
-        copy_element(PyArray_BYTES(result) + i * itemsize,
-                     PyArray_GETPTR1(vector, index < 0 ? index + length : index), itemsize);
-    }
-    return (PyObject *)result;
-}
-
 static PyObject *get_advanced(Array *self, PyObject *key)
 {
     Call call;
     PyObject *plain = begin_advanced(&call, self, key);
     if (plain == NULL)
         return MISS;
-    PyObject *result = gathered(call.plain[0], plain);
+    PyObject *result = picked_from(call.plain[0], plain, self->backend);
     if (result == MISS)
         result = selected_from(call.plain[0], plain);
     if (result == MISS)
@@ -253,33 +228,6 @@ static int set_basic(Array *self, PyArrayObject *view, const Region *region, PyO
     return status;
 }
 
-/* Store a number, or a vector with a value for each element that a mask selects. */
-static int store_selected(Array *self, PyArrayObject *view, PyObject *key, PyObject *value)
-{
-    Cell cell;
-    MaskedRow row;
-    Region region;
-    Cursor cursor = {cell.bytes, 0};
-    PyArrayObject *source = (PyArrayObject *)value;
-    int kind = kind_of_number(value);
-    if (!as_masked_row(view, key, &row) || !is_freely_writeable(view) ||
-        !has_rows_in_order(region_of(view, &region), view) ||
-        may_overlap(&region, PyArray_ITEMSIZE(view), (PyArrayObject *)key))
-        return 0;
-    if (PyArray_CheckExact(value) && PyArray_NDIM(source) == 1 && has_plain_numbers(source) &&
-        PyArray_TYPE(source) == PyArray_TYPE(view) &&
-        PyArray_DIM(source, 0) == count_selected(row) &&
-        !may_overlap(&region, PyArray_ITEMSIZE(view), source))
-        cursor = (Cursor){PyArray_BYTES(source), PyArray_STRIDE(source, 0)};
-    else if (kind < 0 || !convert_number(value, kind, PyArray_TYPE(view), &cell))
-        return 0;
-    /* Opening the array could run Python code, which might change the mask after it was counted. */
-    if (readable(self) != view || !is_open(self))
-        return 0;
-    write_selected(row, &cursor, PyArray_ITEMSIZE(view));
-    return 1;
-}
-
 static int set_advanced(Array *self, PyObject *key, PyObject *value)
 {
     Call call;
@@ -290,8 +238,10 @@ static int set_advanced(Array *self, PyObject *key, PyObject *value)
     if (plain_key == NULL)
         return 0;
     PyObject *plain = unwrap(&call, value);
-    if (plain && (status = store_selected(self, call.plain[0], plain_key, plain)) == 0)
-        status = store_in_numpy(self, call.plain[0], plain_key, plain);
+    PyArrayObject *view = call.plain[0];
+    if (plain && (status = writable(self)) == 1 && !store_selected(view, plain_key, plain) &&
+        !store_picked(view, plain_key, plain, self->backend))
+        status = store_in_numpy(self, view, plain_key, plain);
     Py_XDECREF(plain);
     Py_DECREF(plain_key);
     end_call(&call, NULL);

@@ -240,6 +240,13 @@ static inline void copy_element(void *to, const void *from, npy_intp itemsize)
         memcpy(to, from, itemsize);
 }
 
+static inline void prefetch(const char *address)
+{
+#ifdef HAS_SSE2
+    _mm_prefetch(address, _MM_HINT_T0);
+#endif
+}
+
 static inline npy_intp product_of(const npy_intp *shape, int ndim)
 {
     npy_intp size = 1;
@@ -420,6 +427,7 @@ typedef PyObject *Attempt(PyObject *data, PyObject *const *args, Py_ssize_t coun
 Attempt try_ufunc, try_function, try_method, try_conversion, try_maker, try_finaliser;
 Attempt try_node, try_walk, try_outline, try_arguments, try_forget, try_span, try_is_stale;
 Attempt try_address, try_offset, try_take, try_give_back, try_step, try_selection;
+Attempt try_assignment;
 PyObject *run_job(PyObject *module, PyObject *args);
 PyObject *take_error(void);
 extern PyTypeObject HookType;

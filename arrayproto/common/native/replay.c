@@ -110,11 +110,15 @@ static void add_errors(Run *run, int operation, int errors)
         atomic_fetch_or(&run->errors[operation], errors);
 }
 
-/* Looking at the floating-point status takes as long as a short loop. */
-static bool may_signal(const Operation *operation)
+/* Taking the floating-point status is as slow as a short loop. */
+static bool may_have_signalled(const Operation *operation)
 {
-    return !operation->is_exact || PyTypeNum_ISFLOAT(type_of(operation)) ||
-           (operation->op == linked.cast_op && PyTypeNum_ISFLOAT(operation->types[0]));
+    bool is_rounded = PyTypeNum_ISFLOAT(type_of(operation)) ||
+                      (operation->op == linked.cast_op && PyTypeNum_ISFLOAT(operation->types[0]));
+#ifdef HAS_SSE2 /* Exact operations leave their errors in this register, which is quicker to read. */
+    is_rounded = is_rounded && _mm_getcsr() & (_MM_EXCEPT_INVALID | _MM_EXCEPT_DIV_ZERO | _MM_EXCEPT_OVERFLOW);
+#endif
+    return !operation->is_exact || is_rounded;
 }
 
 static void interpret_block(Run *run, char *const *starts, npy_intp count, char *scratch)
@@ -141,7 +145,7 @@ static void interpret_block(Run *run, char *const *starts, npy_intp count, char 
                                              : itemsize_of(operation->types[j]);
         }
         operation->function(pointers, &count, steps, operation->data);
-        if (tape.length > 1 && may_signal(operation))
+        if (tape.length > 1 && may_have_signalled(operation))
             add_errors(run, i, 0);
     }
     int to = loops->port_count - 1, from = tape.length ? loops->port_of[tape.length - 1] : 0;
@@ -258,7 +262,7 @@ static void run_piece(void *context, int piece, char *scratch)
         return;
     }
     interpret(run, low, high, scratch);
-    if (tape.length == 1 && may_signal(tape.operations))
+    if (tape.length == 1 && may_have_signalled(tape.operations))
         add_errors(run, 0, 0);
 }
 

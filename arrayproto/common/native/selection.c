@@ -103,7 +103,7 @@ static bool read_sparse(MaskedRow row, char *result, npy_intp count, npy_intp it
     return true;
 }
 
-static bool is_one_row(PyArrayObject *array, npy_intp *step)
+bool is_one_row(PyArrayObject *array, npy_intp *step)
 {
     *step = PyArray_NDIM(array) == 1 ? PyArray_STRIDE(array, 0) : PyArray_ITEMSIZE(array);
     return PyArray_NDIM(array) == 1 || (PyArray_NDIM(array) && PyArray_IS_C_CONTIGUOUS(array));
@@ -135,6 +135,29 @@ PyObject *selected_from(PyArrayObject *values, PyObject *key)
             PyEval_RestoreThread(state);
     }
     return result;
+}
+
+bool store_selected(PyArrayObject *view, PyObject *key, PyObject *value)
+{
+    Cell cell;
+    MaskedRow row;
+    Region region;
+    Cursor cursor = {cell.bytes, 0};
+    PyArrayObject *source = (PyArrayObject *)value;
+    int kind = kind_of_number(value);
+    if (!as_masked_row(view, key, &row) || !is_freely_writeable(view) ||
+        !has_rows_in_order(region_of(view, &region), view) ||
+        may_overlap(&region, PyArray_ITEMSIZE(view), (PyArrayObject *)key))
+        return false;
+    if (PyArray_CheckExact(value) && PyArray_NDIM(source) == 1 && has_plain_numbers(source) &&
+        PyArray_TYPE(source) == PyArray_TYPE(view) &&
+        PyArray_DIM(source, 0) == count_selected(row) &&
+        !may_overlap(&region, PyArray_ITEMSIZE(view), source))
+        cursor = (Cursor){PyArray_BYTES(source), PyArray_STRIDE(source, 0)};
+    else if (kind < 0 || !convert_number(value, kind, PyArray_TYPE(view), &cell))
+        return false;
+    write_selected(row, &cursor, PyArray_ITEMSIZE(view));
+    return true;
 }
 
 PyObject *try_selection(PyObject *data, PyObject *const *args, Py_ssize_t count, PyObject *keys)

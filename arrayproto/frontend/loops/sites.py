@@ -71,11 +71,20 @@ def first_run_of(site: Any) -> float:
     return site.age * site.length / site.ticks if is_known else 0.0
 
 
+def gain_share(site: Any) -> float:
+    """Return how much of a loop's time counts towards compiling it.
+
+    What the tape runs is fused already. The more there is of it, the more of the rest is other work
+    on arrays, which compiling does not speed up either, and the more kernels there are to compile.
+    """
+    return float((1 - site.share_on_tape) ** 4)
+
+
 def _may_repay(site: Any, watcher: Any) -> bool:
     """Tell whether a loop's time is worth the compile of a short nest."""
     cost = limits.LOOP_COMPILE_SECONDS * (1 if _COMPILER in sys.modules else _LOADING_FACTOR)
     cost *= 2 if site.heat < _SMALL_SHARE * site.age else 1
-    return forecast(site, watcher) >= cost
+    return forecast(site, watcher) * gain_share(site) >= cost
 
 
 @cache

@@ -23,7 +23,7 @@ from arrayproto.frontend.loops.accounts import Account, Cause, Lessons
 from arrayproto.frontend.loops.activation import Activation
 from arrayproto.frontend.loops.flattening import flatten
 from arrayproto.frontend.loops.graph import Position, RefusedError
-from arrayproto.frontend.loops.sites import HotLoops, LoopSite, first_run_of, forecast
+from arrayproto.frontend.loops.sites import HotLoops, LoopSite, first_run_of, forecast, gain_share
 from arrayproto.frontend.loops.versions import Outcome, Version
 from arrayproto.jit.ir.nodes import METER
 from arrayproto.runtime.cpu.compiler import BUDGET
@@ -216,7 +216,8 @@ class Tier:
         """Tell whether this loop, or one around it, takes as long as compiling their nest."""
         # The first of a site's `around` is its own loop.
         outer = (x for x in _sites_in(frame.f_code) if set(x.state.around[:1]) & set(self.around))
-        return max(forecast(site, watcher), *map(first_run_of, outer), 0) >= self.nest.cost
+        seconds = max(forecast(site, watcher), *map(first_run_of, outer), 0)
+        return seconds * gain_share(site) >= self.nest.cost
 
     def _has_seen_no_kernel(self, site: Any) -> bool:
         """Tell whether an iteration has passed with no work on large arrays. If not, look again.

@@ -47,6 +47,9 @@ def compile_unlinked(source: str | bytes | ast.AST, filename: str) -> CodeType:
         tree = source if isinstance(source, ast.AST) else compile_module(source, ast.PyCF_ONLY_AST)
         loops = array_free.arithmetic_loops(tree) if _Program.is_array_free else ()
         if loops or not _Program.is_array_free:
+            from arrayproto.common.process import shorten_blas_spin
+
+            shorten_blas_spin()
             from arrayproto.frontend.source import compiling  # It imports NumPy.
 
             return compiling.unlinked(tree, compile_module, drop_in=not loops, only=loops)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from arrayproto.common import compiled, limits
+from arrayproto.common import compiled, limits, process
 from arrayproto.common.errors import BackendUnavailableError, UnsupportedError
 from arrayproto.common.locking import unlocked
 from arrayproto.common.providers import public
@@ -21,7 +21,7 @@ from arrayproto.jit.render.llvm.emitter import LlvmEmitter
 from arrayproto.jit.schedule import FusionLimits
 from arrayproto.runtime import overlap, views
 from arrayproto.runtime.base import Arguments, Backend, Overwrite, Place, Scope
-from arrayproto.runtime.cpu import blocks, launch, process, vectorize, wavefront
+from arrayproto.runtime.cpu import blocks, launch, vectorize, wavefront
 from arrayproto.runtime.cpu.buffer import HostBuffer
 from arrayproto.runtime.cpu.compiler import BUDGET, Compilation, Urgency
 from arrayproto.runtime.cpu.launch import Launch

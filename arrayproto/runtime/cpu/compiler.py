@@ -5,6 +5,7 @@ Signal handlers run only on the main thread, so none can interrupt LLVM halfway 
 
 import _thread
 import contextvars
+import os
 import sys
 import threading
 import time
@@ -12,7 +13,6 @@ from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
 from enum import IntEnum
-from functools import partial
 from typing import Any, Generic, TypeVar
 
 from arrayproto.common import limits
@@ -109,15 +109,32 @@ def _start(thread: threading.Thread) -> None:
         has_tried.acquire()
 
 
-def _switching_often(make: Callable[[], _T]) -> _T:
-    before = sys.getswitchinterval()
-    sys.setswitchinterval(min(before, _EAGER_SWITCH_SECONDS))
-    ours = sys.getswitchinterval()
-    try:
-        return make()
-    finally:
-        if sys.getswitchinterval() == ours:  # Otherwise the program has set its own.
-            sys.setswitchinterval(before + 1e-9)  # Python rounds it down to microseconds.
+class _Switching:
+    """Has Python switch threads often, for as long as any thread has asked for that."""
+
+    def __init__(self) -> None:
+        self._askers: set[threading.Thread] = set()
+        self._before = self._ours = 0.0
+
+    def begin(self, asker: threading.Thread) -> None:
+        self._askers.add(asker)
+        if (interval := sys.getswitchinterval()) != self._ours:
+            self._before = interval
+            sys.setswitchinterval(min(interval, _EAGER_SWITCH_SECONDS))
+            self._ours = sys.getswitchinterval()
+
+    def end(self, asker: threading.Thread | None = None) -> None:
+        """Drop one thread, or all."""
+        self._askers -= {asker} if asker else self._askers.copy()
+        # If the interval is not ours, the program has set its own.
+        if not self._askers and sys.getswitchinterval() == self._ours:
+            self._ours = 0.0
+            sys.setswitchinterval(self._before + 1e-9)  # Python rounds it down to microseconds.
+
+
+_switching = _Switching()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_switching.end)
 
 
 def _threads_of_the_program() -> list[threading.Thread]:
@@ -129,8 +146,8 @@ def _threads_of_the_program() -> list[threading.Thread]:
 class Compilation(Generic[_T]):
     """A call that makes machine code, on a thread of its own.
 
-    With `is_eager`, the program goes on in pure Python meanwhile. That would keep the GIL for 5 ms
-    after each call into LLVM, so Python is told to switch threads sooner.
+    With `is_eager`, the program holds the GIL meanwhile. It would keep that for 5 ms after each call
+    into LLVM, or for good if it often lets go for an instant. So Python is told to switch sooner.
 
     With a `lull`, the code is optional. It waits until none that is needed has been made for so
     many seconds, since those come in bursts, and it fails if the program ends first.
@@ -139,31 +156,46 @@ class Compilation(Generic[_T]):
     _latest_needed = 0.0  # This is when a compile that is not optional last ended.
 
     def __init__(self, make: Callable[[], _T], is_eager: bool = False, lull: float = 0) -> None:
-        self._lull = lull
-        self._make = partial(_switching_often, make) if is_eager else make
+        self._make, self._lull = make, lull
         self._outcomes = list[_T | Exception]()
         run = contextvars.copy_context().run
-        self._thread = threading.Thread(target=run, args=[self._run], name=_THREAD_NAME)
-        if not LISTENERS:  # a profile shows a compile at the line that needs it
+        self._thread = threading.Thread(target=run, args=[self._run_aside], name=_THREAD_NAME)
+        if LISTENERS:  # A profile shows a compile at the line that needs it.
+            return
+        try:
+            if is_eager:
+                _switching.begin(self._thread)
             _start(self._thread)
+        finally:
+            if not self._thread.is_alive():
+                _switching.end(self._thread)
 
     @property
     def is_running(self) -> bool:
         """Whether `result` would wait for another thread."""
         return not self._outcomes and self._thread.is_alive()
 
-    def _await_lull(self) -> None:
-        while program := _threads_of_the_program():
+    def _run_aside(self) -> None:
+        try:
+            if self._lull:
+                self._run_in_lull()
+            else:
+                self._run()
+        finally:
+            _switching.end(self._thread)
+
+    def _run_in_lull(self) -> None:
+        while True:
             with _one_at_a_time:
-                left = Compilation._latest_needed + self._lull - time.monotonic()
-            if left <= 0:
-                return
+                if not (program := _threads_of_the_program()):
+                    self._outcomes.append(UnsupportedError("the program has ended"))
+                    return
+                if (left := Compilation._latest_needed + self._lull - time.monotonic()) <= 0:
+                    self._run()
+                    return
             program[0].join(left)
-        self._outcomes.append(UnsupportedError("the program has ended"))
 
     def _run(self) -> None:
-        if self._lull and threading.current_thread() is self._thread:
-            self._await_lull()
         with _one_at_a_time:
             try:
                 if not self._outcomes:  # an interrupted `join` can return early the next time

@@ -6,9 +6,8 @@ from enum import Enum
 from functools import cache
 from typing import NamedTuple
 
-from arrayproto.common import hooks
+from arrayproto.common import hooks, process
 from arrayproto.jit import cache as disk
-from arrayproto.runtime.cpu import process
 
 _library_numbers = itertools.count()
 

@@ -1,5 +1,6 @@
 /* The site of a loop, which the interpreter passes at the top of each iteration. It adds up the
  * loop's time, and tries to enter compiled code once that reaches a threshold. */
+#include "../tape.h"
 #include "../workers.h"
 #include "looping.h"
 #include <math.h>
@@ -51,8 +52,12 @@ static inline int tick(LoopSite *site, PyObject *watcher, bool is_first)
         double now = clock_seconds(), seconds = fmax(now - site->last_time, 0);
         site->first_time = site->ticks ? site->first_time : now;
         site->last_time = now;
-        if (phase && !is_first)
+        if (phase && !is_first) {
             site->pace = phase == 1 ? seconds : fmin(seconds, site->pace);
+            site->timed += seconds;
+            site->on_tape += seconds_on_tape - site->last_on_tape;
+        }
+        site->last_on_tape = seconds_on_tape;
     }
     site->ticks += !is_first || phase == 0;
     site->heat += is_first ? 0 : site->pace;
@@ -174,6 +179,11 @@ static PyObject *age_of(LoopSite *site, void *closure)
     return PyFloat_FromDouble(clock_seconds() - site->first_time);
 }
 
+static PyObject *share_on_tape_of(LoopSite *site, void *closure)
+{
+    return PyFloat_FromDouble(site->timed > 0 ? fmin(site->on_tape / site->timed, 1) : 0);
+}
+
 static PyObject *site_new(PyTypeObject *type, PyObject *args, PyObject *options)
 {
     PyObject *name;
@@ -216,6 +226,7 @@ static PyMemberDef members[] = {
 };
 static PyGetSetDef properties[] = {
     {"age", (getter)age_of, NULL, "The seconds since its first iteration.", NULL},
+    {"share_on_tape", (getter)share_on_tape_of, NULL, "The tape's share of its time.", NULL},
     {NULL},
 };
 

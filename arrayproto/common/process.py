@@ -5,9 +5,8 @@ import mmap
 import os
 import sys
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
-
-import numpy as np
 
 # glibc keeps up to twice this much free memory, once it has freed a block of this size.
 _HEAP_BLOCK_BYTES = 2**24
@@ -19,20 +18,23 @@ _SPIN_VARIABLE, _SPIN_EXPONENT = "OPENBLAS_THREAD_TIMEOUT", "20"
 def keep_heap() -> None:
     """Have malloc keep the memory of temporaries, instead of faulting it in for each new one."""
     with suppress(MemoryError):
-        np.empty(_HEAP_BLOCK_BYTES, np.uint8)
+        bytes(_HEAP_BLOCK_BYTES)  # Its pages are never touched.
 
 
+@cache
 def shorten_blas_spin() -> None:
     """Have OpenBLAS's threads sleep soon after a product. They would hold our cores for 0.1 s.
 
-    They read the variable as they start. So NumPy's are stopped, just as before a ``fork``, unless
-    another thread might be using them. OpenBLAS starts them again for its next product.
+    They read the variable as they start. If NumPy has started some, they are stopped just as
+    before a ``fork``, unless another thread might be using them. Its next product starts new ones.
     """
     if _SPIN_VARIABLE in os.environ:
         return
     os.putenv(_SPIN_VARIABLE, _SPIN_EXPONENT)
+    if (module := sys.modules.get("numpy._core._multiarray_umath")) is None:
+        return
     with suppress(AttributeError, OSError):  # NumPy may have another BLAS.
-        numpy = ctypes.PyDLL(sys.modules["numpy._core._multiarray_umath"].__file__)
+        numpy = ctypes.PyDLL(module.__file__)
         read_variables, stop_threads = numpy.openblas_read_env, numpy.blas_thread_shutdown_
         if len(sys._current_frames()) == 1:
             read_variables()
