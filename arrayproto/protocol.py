@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from arrayproto.common import compiled
 from arrayproto.common.errors import name_of
 from arrayproto.common.hooks import LISTENERS, Cause, Span
 from arrayproto.common.providers import public
@@ -156,6 +157,12 @@ def call_ufunc(
     return fallback.call_ufunc(ufunc, in_numpy, prototype, inputs, kwargs)
 
 
+@compiled.hook("key")
+def _without_lists(key: object) -> object:
+    """Return a key, in which the core turns long lists of integers into arrays."""
+    return key
+
+
 def _call_ufunc_method(
     prototype: Handle, ufunc: np.ufunc, method: str, inputs: Args, kwargs: Options
 ) -> Any:
@@ -166,6 +173,8 @@ def _call_ufunc_method(
         result = reductions.reduce_ufunc(ufunc, *inputs, **kwargs)
     elif method == "accumulate":
         result = registry.call(function, RULES, prototype, inputs, kwargs)
+    elif method == "at":
+        inputs = (inputs[0], *map(_without_lists, inputs[1:2]), *inputs[2:])
     elif method == "outer":
         result = products.outer_ufunc(prototype, ufunc, inputs, kwargs)
     if result is NotImplemented:

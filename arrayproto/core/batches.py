@@ -20,7 +20,9 @@ from arrayproto.jit.ir.buffer import Buffer
 from arrayproto.jit.ir.nodes import Node
 from arrayproto.runtime.base import Backend, Overwrite
 
-Span = tuple[int, int]  # the first byte of a view in its buffer, and the one after its last
+# The first byte of a view in its buffer, and the one after its last. Then come the bytes by whose
+# multiples its elements lie apart, which is 0 if there is only one, and the bytes of an element.
+Span = tuple[int, int, int, int]
 
 # Some bytes that are about to change: the number of the write, a buffer, and a span.
 Overwritten = tuple[float, Buffer, Span]
@@ -44,7 +46,18 @@ _this_thread = _PerThread()
 def span_of(view: Node, offset: int) -> Span:
     """Return the bytes that a node's layout reaches from an offset."""
     low, high = layout.reach(view.shape, view.strides)
-    return offset + low * view.dtype.itemsize, offset + (high + 1) * view.dtype.itemsize
+    size, steps = view.dtype.itemsize, zip(view.shape, view.strides, strict=True)
+    period = math.gcd(*(stride for extent, stride in steps if extent > 1))
+    return offset + low * size, offset + (high + 1) * size, period * size, size
+
+
+def may_meet(first: Span, second: Span) -> bool:
+    """Tell whether two spans may share a byte. The channels of an image interleave, and do not."""
+    (low, high, period, size), (other_low, other_high, other_period, other_size) = first, second
+    if low >= other_high or other_low >= high:
+        return False
+    period = math.gcd(period, other_period)
+    return not (period and size <= (other_low - low) % period <= period - other_size)
 
 
 class Write(NamedTuple):
@@ -81,7 +94,7 @@ class Write(NamedTuple):
 
     def overlaps(self, buffer: Buffer, span: Span) -> bool:
         """Tell whether some bytes of a buffer may be among those written."""
-        return buffer is self.buffer and span[0] < self.span[1] and self.span[0] < span[1]
+        return buffer is self.buffer and may_meet(span, self.span)
 
 
 class Batch(Overwrite):

@@ -16,7 +16,7 @@ from arrayproto.jit.ir.nodes import METER, Node, walk
 from arrayproto.jit.ir.ops import SELECT
 from arrayproto.runtime.base import Backend, Overwrite
 
-# The `SELECT` nodes that may still be pending. Calling their `param` gives their buffer.
+# The `SELECT` nodes that may still be pending. Calling their `param` gives them their buffer.
 SELECTIONS: WeakSet[Node] = WeakSet()
 
 
@@ -36,8 +36,7 @@ def gather_selections(backend: Backend, roots: Sequence[Node]) -> list[Node]:
     """Give its buffer to each selection under some roots. Return the roots that still lack one."""
     for node in walk(roots):
         if node.op is SELECT:
-            node.fulfil(node.param(backend, node))
-            SELECTIONS.discard(node)
+            node.param(backend, node)
     return [root for root in roots if root.buffer is None]
 
 

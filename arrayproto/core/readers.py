@@ -6,7 +6,7 @@ from arrayproto.common import compiled
 from arrayproto.common.errors import is_from_the_library
 from arrayproto.common.hooks import Cause
 from arrayproto.core import evaluation, pending
-from arrayproto.core.batches import QUEUE, Batch, Overwritten, first_waiting, span_of
+from arrayproto.core.batches import QUEUE, Batch, Overwritten, first_waiting, may_meet, span_of
 from arrayproto.jit.ir import nodes
 from arrayproto.jit.ir.buffer import Buffer
 from arrayproto.jit.ir.nodes import Node, walk
@@ -19,10 +19,10 @@ _MOST_READERS = 16  # more than these are given a copy, rather than evaluated
 def _is_stale(load: Node, overwritten: tuple[Overwritten, ...]) -> bool:
     """Tell whether a load is of some bytes as they were before they are overwritten."""
     buffer, offset = load.place
-    low, high = span_of(load, offset)
+    span = span_of(load, offset)
     return any(
-        target is buffer and number > load.version and low < stop and start < high
-        for number, target, (start, stop) in overwritten
+        target is buffer and number > load.version and may_meet(span, written)
+        for number, target, written in overwritten
     )
 
 
@@ -92,6 +92,7 @@ def _move_to_copies(
                 buffer, offset = load.place
                 if buffer not in copies:
                     copies[buffer] = nodes.source(backend.duplicate(buffer))
+                    nodes.METER.count_data(buffer.nbytes / backend.retained_bytes)
                 moved[load] = nodes.view(
                     copies[buffer], load.shape, load.strides, offset, load.dtype
                 )

@@ -179,9 +179,7 @@ class Storage:
         return source
 
     def _count_as_opened(self) -> None:
-        share = self.buffer.nbytes / self.backend.retained_bytes
-        nodes.METER.opened += share
-        nodes.METER.reading += share
+        nodes.METER.count_data(self.buffer.nbytes / self.backend.retained_bytes)
 
     def materialise(self, cause: Cause = Cause.READ) -> Buffer:
         """Return the buffer, after bringing it into being and up to date."""
@@ -215,7 +213,7 @@ class Storage:
         buffer = self.materialise(cause)
         if self.source and self.source():
             writes.commit(math.inf, lambda: {buffer}, Cause.WRITE_AFTER_WRITE)
-            readers.release(self.backend, ((math.inf, buffer, (0, buffer.nbytes)),), None)
+            readers.release(self.backend, ((math.inf, buffer, (0, buffer.nbytes, 1, 1)),), None)
         return not wait_for([buffer]) and self.origin is not None
 
     def store(self, store: Node, offset: int, at_once: Cause | None) -> None:

@@ -98,7 +98,9 @@ def request(signature: bytes, backend: Backend) -> None:
 
 def report(operations: Sequence[tuple[Op, int, int]], are_errors_pooled: bool) -> None:
     """Warn of floating-point errors. Each op comes with those found, and those to warn of."""
-    named = [(getattr(op, "__name__", str(op)), op, *rest) for op, *rest in operations]
+    named = [
+        (getattr(op, "__name__", str(op)), op, errors, warns) for op, errors, warns in operations
+    ]
     if are_errors_pooled:
         suspects = [(name, traits(op).signals, warns) for name, op, _, warns in named]
         signals.report(operations[0][1], suspects)

@@ -37,9 +37,15 @@ def _is_worth_a_kernel(target: object, value: object) -> bool:
     return target.size >= limits.LAZY_SIZE or small_data(value) is None
 
 
+@compiled.hook("subscript")
+def _subscript(values: NDArray[Any], key: Any, backend: Backend) -> Any:
+    """Index at once. With masks and integer arrays the core is quicker, on a backend's threads."""
+    return values[key]
+
+
 @compiled.hook("assignment")
 def _assign(target: NDArray[Any], key: Any, value: object, backend: Backend) -> None:
-    """Assign at once. With masks and integer arrays the core is quicker, on a backend's threads."""
+    """Assign at once, in the same way."""
     target[key] = value
 
 
@@ -75,7 +81,7 @@ class Indexing(Handle):
     def _index_at_once(self, key: Any) -> Any:
         call = HostCall(self, _ndarray.__getitem__)
         data, key = call.unwrap(self, Handle._read), call.unwrap_now(key, Handle._read)
-        item = masks.subscript(data, key)
+        item = _subscript(data, key, self._backend)
         if data.dtype.kind == "O" and np.broadcast_to(False, data.shape)[key].ndim == 0:
             is_view = type(item) is _ndarray and np.may_share_memory(item, data)
             return self._viewed(item) if is_view else item  # an element, even if it is an array

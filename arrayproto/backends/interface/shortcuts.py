@@ -13,6 +13,7 @@ from arrayproto.core import fallback, registry, tape
 from arrayproto.core.handle import Handle
 from arrayproto.core.registry import Function
 from arrayproto.jit.ir.ops import CODES
+from arrayproto.ops.host import fourier
 from arrayproto.protocol import OVERRIDES, ArrayFunction
 
 _T = TypeVar("_T", bound=type)
@@ -71,10 +72,12 @@ class Action(IntEnum):
     VIEWS = 3  # it reads no element
     RESHAPES = 4  # it reads none of an array in C's order
     UPDATES = 5  # it writes into the first, and keeps no reference to it
+    SHARES = 6  # Python shares its lines among threads, even below the graph's size
 
 
 _ACTIONS: dict[Function, Action] = {
     np.outer: Action.MULTIPLIES,
+    **dict.fromkeys(fourier.FUNCTIONS, Action.SHARES),
     **dict.fromkeys([np.real, np.imag], Action.COMPUTES),
     **dict.fromkeys([np.reshape, np.ravel, np.ndarray.reshape, np.ndarray.ravel], Action.RESHAPES),
     **dict.fromkeys([np.copyto, np.put, np.putmask, np.place, np.fill_diagonal], Action.UPDATES),

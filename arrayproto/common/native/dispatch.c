@@ -1,4 +1,5 @@
 /* NumPy's ufuncs and functions, and ndarray's methods, when all their operands are small. */
+#include "selection.h"
 #include "storage.h"
 
 /* Return the position of a keyword among the keys, or -1. */
@@ -64,6 +65,11 @@ static PyObject *call_with_options(Call *call, PyObject *ufunc, PyObject *method
     PyObject *plain[MAX_ARGUMENTS], *result = MISS;
     if (!unwrap_all(call, args, total, plain))
         return MISS;
+    PyObject *key = is_name(method, names.at) && count > 1 ? without_lists(plain[1]) : NULL;
+    if (key)
+        Py_SETREF(plain[1], key);
+    else
+        PyErr_Clear(); /* NumPy can still convert the lists. */
     Array *owner = target && is_ours(target) ? (Array *)target : NULL;
     bool stays_small = is_outer ? multiplies_small(call) : !is_call || broadcasts_small(call);
     if (stays_small && is_call && out_at >= 0 && total == count + 1) {
@@ -122,7 +128,7 @@ PyObject *try_ufunc(PyObject *data, PyObject *const *args, Py_ssize_t count, PyO
 
 /* The fields of `Plan`, and the values of `Action`, in backends/interface/shortcuts.py. */
 enum { IMPLEMENTATION, METHOD, SHORTCUT, ACTION, HARMLESS_POSITIONS, IS_COUNTED, PLAN_FIELDS };
-enum { COMPUTES, BROADCASTS, MULTIPLIES, VIEWS, RESHAPES, UPDATES };
+enum { COMPUTES, BROADCASTS, MULTIPLIES, VIEWS, RESHAPES, UPDATES, SHARES };
 
 static Py_ssize_t number_in(PyObject *plan, int field)
 {
@@ -160,7 +166,9 @@ static PyObject *run_plan(Call *call, PyObject *function, PyObject *plan, PyObje
     Py_ssize_t total = count + count_of(keys), action = number_in(plan, ACTION);
     if (only_views(action, call->prototype, args, count, keys))
         call->of_any_size = args[0];
-    else if (size_of(geometry_of(call->prototype)) >= call->limit)
+    else if (size_of(geometry_of(call->prototype)) >= call->limit ||
+             (action == SHARES && PyArray_NDIM(geometry_of(call->prototype)) > 1 &&
+              size_of(geometry_of(call->prototype)) >= limit_named(names.SHARE_SIZE)))
         return MISS;
     PyObject *plain[MAX_ARGUMENTS], *result = MISS, *target = target_of(plan, args, count, keys);
     call->may_write = target != Py_None;

@@ -34,8 +34,10 @@ typedef struct {
 
 /* The first byte of a view in its buffer, and the one after its last. */
 typedef struct {
-    npy_intp low, high;
+    npy_intp low, high, period, itemsize;
 } Reach;
+
+static inline npy_intp gcd(npy_intp a, npy_intp b) { return b ? gcd(b, a % b) : Py_ABS(a); }
 
 extern PyObject *zero, *no_arguments;
 

@@ -30,7 +30,10 @@ static const struct {
     {"offset", try_offset, 0},
     {"take", try_take, 3},
     {"give_back", try_give_back, 3},
-    {"selection", try_selection, 0},
+    {"subscript", try_subscript, 0},
+    {"compaction", try_compaction, 0},
+    {"positions", try_positions, 0},
+    {"key", try_key, 0},
     {"assignment", try_assignment, 0},
     {"step", try_step, 1},
 };

@@ -119,7 +119,7 @@ static PyObject *get_advanced(Array *self, PyObject *key)
         return MISS;
     PyObject *result = picked_from(call.plain[0], plain, self->backend);
     if (result == MISS)
-        result = selected_from(call.plain[0], plain);
+        result = selected_from(call.plain[0], plain, self->backend);
     if (result == MISS)
         result = PyObject_GetItem((PyObject *)call.plain[0], plain);
     Py_DECREF(plain);
@@ -158,8 +158,13 @@ static PyObject *try_getitem(Array *self, PyObject *key)
 
 PyObject *array_getitem(PyObject *self, PyObject *key)
 {
+    if ((key = without_lists(key)) == NULL)
+        return NULL;
     PyObject *result = try_getitem((Array *)self, key);
-    return result == MISS ? call_general(names.__getitem__, (PyObject *[]){self, key}, 2) : result;
+    if (result == MISS)
+        result = call_general(names.__getitem__, (PyObject *[]){self, key}, 2);
+    Py_DECREF(key);
+    return result;
 }
 
 /* The functions below return 1 once the value is stored, 0 for a miss, and -1 for an error. */
@@ -239,7 +244,8 @@ static int set_advanced(Array *self, PyObject *key, PyObject *value)
         return 0;
     PyObject *plain = unwrap(&call, value);
     PyArrayObject *view = call.plain[0];
-    if (plain && (status = writable(self)) == 1 && !store_selected(view, plain_key, plain) &&
+    if (plain && (status = writable(self)) == 1 &&
+        !store_selected(view, plain_key, plain, self->backend) &&
         !store_picked(view, plain_key, plain, self->backend))
         status = store_in_numpy(self, view, plain_key, plain);
     Py_XDECREF(plain);
@@ -283,13 +289,13 @@ static int try_setitem(Array *self, PyObject *key, PyObject *value)
 
 int array_setitem(PyObject *self, PyObject *key, PyObject *value)
 {
+    if ((key = without_lists(key)) == NULL)
+        return -1;
     int status = value ? try_setitem((Array *)self, key, value) : 0;
-    if (status != 0)
-        return status < 0 ? -1 : 0;
-    /* Every assignment that misses goes to Python here. */
-    PyObject *args[] = {self, key, value};
-    PyObject *result =
-        call_general(value ? names.__setitem__ : names.__delitem__, args, value ? 3 : 2);
-    Py_XDECREF(result);
-    return result ? 0 : -1;
+    if (status == 0) { /* Every assignment that misses goes to Python here. */
+        PyObject *name = value ? names.__setitem__ : names.__delitem__;
+        status = comes_to(call_general(name, (PyObject *[]){self, key, value}, value ? 3 : 2), NULL);
+    }
+    Py_DECREF(key);
+    return status < 0 ? -1 : 0;
 }

@@ -43,6 +43,8 @@ int find_loop(PyObject *object, int first_kind, int second_kind, Loop *loop)
     int bits = entries[KINDS * KINDS];
     loop->is_exact = bits == EXACT && !PyTypeNum_ISCOMPLEX(loop->types[0]);
     loop->is_steady = bits != VARYING;
+    if (bits == STEADY)
+        improve_remainder(object, loop);
     return 1;
 }
 

@@ -274,13 +274,13 @@ static inline bool is_number_type(int type)
 }
 
 /* Repeat a statement for each size of element, so that its `memcpy` becomes one move. */
-#define FOR_EACH_SIZE(itemsize, statement) \
+#define FOR_EACH_SIZE(itemsize, ...) \
     switch ((npy_intp)(itemsize)) { \
-    case 1: { enum { SIZE = 1 }; statement; break; } \
-    case 2: { enum { SIZE = 2 }; statement; break; } \
-    case 4: { enum { SIZE = 4 }; statement; break; } \
-    case 8: { enum { SIZE = 8 }; statement; break; } \
-    default: { enum { SIZE = 16 }; statement; } \
+    case 1: { enum { SIZE = 1 }; __VA_ARGS__; break; } \
+    case 2: { enum { SIZE = 2 }; __VA_ARGS__; break; } \
+    case 4: { enum { SIZE = 4 }; __VA_ARGS__; break; } \
+    case 8: { enum { SIZE = 8 }; __VA_ARGS__; break; } \
+    default: { enum { SIZE = 16 }; __VA_ARGS__; } \
     }
 
 /* Tell whether C can read the elements as they are. */
@@ -354,7 +354,7 @@ void expose_operands(Call *call);
 PyObject *rewrap(Call *call, PyObject *result);
 int count_fallback(Call *call, PyObject *function);
 
-/* loops.c and products.c take ndarrays and numbers, and return an ndarray, a scalar or MISS. */
+/* loops.c, remainders.c and products.c take ndarrays and numbers, and return those or MISS. */
 
 typedef struct {
     PyUFuncGenericFunction function;
@@ -365,6 +365,8 @@ typedef struct {
 } Loop;
 
 int find_loop(PyObject *ufunc, int first_kind, int second_kind, Loop *loop);
+void improve_remainder(PyObject *ufunc, Loop *loop);
+PyObject *own_loop(PyObject *module, PyObject *args);
 PyObject *run_elementwise(PyObject *ufunc, PyObject *const *inputs, PyArrayObject *out,
                           Array *owner);
 PyObject *run_matmul(PyObject *left, PyObject *right);
@@ -378,6 +380,10 @@ PyObject *defer_outer(PyObject *ufunc, Array *prototype, PyObject *left, PyObjec
 /* histograms.c */
 
 PyObject *fill_histogram(PyObject *module, PyObject *args);
+
+/* lines.c */
+
+PyObject *map_lines(PyObject *module, PyObject *args);
 
 /* shortcuts.c */
 
@@ -426,8 +432,8 @@ extern PyTypeObject SiteType, CrossingType;
 typedef PyObject *Attempt(PyObject *data, PyObject *const *args, Py_ssize_t count, PyObject *keys);
 Attempt try_ufunc, try_function, try_method, try_conversion, try_maker, try_finaliser;
 Attempt try_node, try_walk, try_outline, try_arguments, try_forget, try_span, try_is_stale;
-Attempt try_address, try_offset, try_take, try_give_back, try_step, try_selection;
-Attempt try_assignment;
+Attempt try_address, try_offset, try_take, try_give_back, try_step;
+Attempt try_subscript, try_assignment, try_compaction, try_positions, try_key;
 PyObject *run_job(PyObject *module, PyObject *args);
 PyObject *take_error(void);
 extern PyTypeObject HookType;

@@ -154,12 +154,13 @@ bool span_of_node(Node *node, PyObject *offset, Reach *span)
     if (!PyTuple_Check(node->shape) || !PyTuple_Check(node->strides) ||
         Py_SIZE(node->shape) != Py_SIZE(node->strides) || !read_index(offset, &span->low))
         return false;
-    span->high = span->low + itemsize;
+    *span = (Reach){span->low, span->low + itemsize, 0, itemsize};
     for (Py_ssize_t axis = 0; axis < Py_SIZE(node->shape); axis++) {
         if (!read_index(PyTuple_GET_ITEM(node->shape, axis), &extent) ||
             !read_index(PyTuple_GET_ITEM(node->strides, axis), &stride))
             return false;
         *(stride < 0 ? &span->low : &span->high) += (extent - 1) * stride * itemsize;
+        span->period = gcd(span->period, extent > 1 ? stride * itemsize : 0);
     }
     return true;
 }

@@ -24,13 +24,6 @@ typedef struct {
     atomic_bool has_bad_index;
 } Pick;
 
-static bool is_whole_slice(PyObject *item)
-{
-    PySliceObject *slice = (PySliceObject *)item;
-    return PySlice_Check(item) && slice->start == Py_None && slice->stop == Py_None &&
-           slice->step == Py_None;
-}
-
 static bool add_index(Pick *pick, PyObject *item, PyArrayObject **first)
 {
     Index *index = &pick->indices[pick->count];
@@ -67,12 +60,9 @@ static bool read_key(Pick *pick, PyArrayObject *table, PyObject *key)
     region_of(first, &pick->result);
     for (int axis = pick->count; axis < ndim; axis++)
         pick->result.shape[pick->result.ndim++] = PyArray_DIM(table, axis);
-    pick->run_bytes = PyArray_ITEMSIZE(table);
-    for (int axis = ndim - 1; axis >= count; pick->run_bytes *= PyArray_DIM(table, axis--))
-        if (PyArray_STRIDE(table, axis) != pick->run_bytes || PyArray_DIM(table, axis) == 1)
-            return false;
+    pick->run_bytes = dense_bytes_from(table, pick->count);
     atomic_init(&pick->has_bad_index, false);
-    return (pick->size = size_of(first)) > 0;
+    return (pick->size = size_of(first)) > 0 && pick->run_bytes;
 }
 
 /* Find the bytes from the table's start to some picks. Return false if an index is out of range. */
@@ -93,15 +83,6 @@ static bool locate(Pick *pick, npy_intp start, npy_intp count, npy_intp *offsets
         atomic_store(&pick->has_bad_index, true);
     return !is_bad;
 }
-
-/* Repeat a statement for each usual size of run, so that its `memcpy` becomes one move. */
-#define FOR_EACH_RUN(nbytes, statement) \
-    if (nbytes <= 16 && !(nbytes & (nbytes - 1))) { \
-        FOR_EACH_SIZE(nbytes, statement) \
-    } else { \
-        const npy_intp SIZE = nbytes; \
-        statement; \
-    }
 
 /* With no values to fill, this only checks the indices. */
 static void read_piece(void *context, int piece, char *scratch)
@@ -210,6 +191,6 @@ PyObject *try_assignment(PyObject *data, PyObject *const *args, Py_ssize_t count
 {
     PyArrayObject *target = count == 4 && PyArray_CheckExact(args[0]) ? (void *)args[0] : NULL;
     bool is_stored = target && (store_picked(target, args[1], args[2], args[3]) ||
-                                store_selected(target, args[1], args[2]));
+                                store_selected(target, args[1], args[2], args[3]));
     return is_stored ? Py_NewRef(Py_None) : MISS;
 }

@@ -17,28 +17,44 @@ typedef struct {
     npy_intp count, mask_step, step;
 } MaskedRow;
 
+/* Repeat a statement for each usual size of run, so that its `memcpy` becomes one move. */
+#define FOR_EACH_RUN(nbytes, ...) \
+    if (nbytes <= 16 && !(nbytes & (nbytes - 1))) { \
+        FOR_EACH_SIZE(nbytes, __VA_ARGS__) \
+    } else { \
+        const npy_intp SIZE = nbytes; \
+        __VA_ARGS__; \
+    }
+
+/* selection.c */
+
 npy_intp count_selected(MaskedRow row);
-void read_selected(MaskedRow row, Cursor *cursor, npy_intp itemsize);
-void write_selected(MaskedRow row, Cursor *cursor, npy_intp itemsize);
+void read_selected(MaskedRow row, Cursor *cursor, npy_intp run_bytes);
+void write_selected(MaskedRow row, Cursor *cursor, npy_intp run_bytes);
 
 /* Keep the distance of each element from `origin`, in 64 bits. */
 void locate_selected(MaskedRow row, Cursor *cursor, const char *origin);
 
+/* keys.c */
+
+bool is_whole_slice(PyObject *item);
+
 /* Tell whether an array's elements are evenly spaced in C's order, and by how many bytes. */
 bool is_one_row(PyArrayObject *array, npy_intp *step);
 
-/* Return false unless a key is a mask with the shape of some numbers, and both are one row. */
-bool as_masked_row(PyArrayObject *values, PyObject *key, MaskedRow *row);
+/* Return the bytes that the axes from one on span, or 0 unless they are plainly in C's order. */
+npy_intp dense_bytes_from(PyArrayObject *array, int axis);
 
-/* Return `values[mask]`, or `MISS` unless both are one row with the same shape. */
-PyObject *selected_from(PyArrayObject *values, PyObject *mask);
+/* Return a key with an array for each long list of integers, which NumPy is slow to convert. */
+PyObject *without_lists(PyObject *key);
 
-/* These two assign a number, or a value for each element. They return false if they have done
- * nothing, and neither runs Python code. The second is in picks.c. */
-bool store_selected(PyArrayObject *view, PyObject *key, PyObject *value);
-bool store_picked(PyArrayObject *table, PyObject *key, PyObject *value, PyObject *backend);
+/* masks.c takes keys with a mask, and picks.c those with arrays of integers. They use the threads of
+ * a backend, unless that is NULL. A store takes a number or a value for each element, runs no Python
+ * code, and returns false if it has done nothing. */
 
-/* Return `table[key]` for a key with arrays of integers, or `MISS`. This is in picks.c too. */
+PyObject *selected_from(PyArrayObject *values, PyObject *key, PyObject *backend);
 PyObject *picked_from(PyArrayObject *table, PyObject *key, PyObject *backend);
+bool store_selected(PyArrayObject *view, PyObject *key, PyObject *value, PyObject *backend);
+bool store_picked(PyArrayObject *table, PyObject *key, PyObject *value, PyObject *backend);
 
 #endif

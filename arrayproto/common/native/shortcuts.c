@@ -228,7 +228,8 @@ static PyObject *chosen(PyObject *const *args, Py_ssize_t count)
 static PyObject *extracted(PyObject *const *args, Py_ssize_t count)
 {
     PyArrayObject *values = count == 2 ? as_numbers(args[1]) : NULL;
-    return values ? selected_from(values, args[0]) : MISS;
+    PyArrayObject *mask = values ? as_numbers(args[0]) : NULL;
+    return mask && have_same_shape(mask, values) ? selected_from(values, args[0], NULL) : MISS;
 }
 
 static const struct {

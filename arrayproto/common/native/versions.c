@@ -6,10 +6,17 @@ enum { NUMBER, BUFFER, SPAN, STORE, VALUE, OFFSET };
 
 static bool overlaps(PyObject *write, PyObject *buffer, const Reach *span)
 {
-    PyObject *written = PyTuple_GET_ITEM(write, SPAN);
-    return PyTuple_GET_ITEM(write, BUFFER) == buffer &&
-           span->low < PyLong_AsSsize_t(PyTuple_GET_ITEM(written, 1)) &&
-           PyLong_AsSsize_t(PyTuple_GET_ITEM(written, 0)) < span->high;
+    if (PyTuple_GET_ITEM(write, BUFFER) != buffer)
+        return false;
+    npy_intp words[4];
+    for (int i = 0; i < 4; i++)
+        words[i] = PyLong_AsSsize_t(PyTuple_GET_ITEM(PyTuple_GET_ITEM(write, SPAN), i));
+    Reach written = {words[0], words[1], words[2], words[3]};
+    if (span->low >= written.high || written.low >= span->high)
+        return false;
+    npy_intp period = gcd(span->period, written.period);
+    npy_intp distance = period ? ((written.low - span->low) % period + period) % period : 0;
+    return distance < span->itemsize || distance > period - written.itemsize;
 }
 
 static bool are_equal(PyObject *a, PyObject *b)
@@ -81,5 +88,5 @@ PyObject *try_span(PyObject *data, PyObject *const *args, Py_ssize_t count, PyOb
     if (count != 2 || !Py_IS_TYPE(args[0], NodeType) ||
         !span_of_node((Node *)args[0], args[1], &span))
         return MISS;
-    return PyArray_IntTupleFromIntp(2, (npy_intp[]){span.low, span.high});
+    return tuple_of((npy_intp[]){span.low, span.high, span.period, span.itemsize}, 4);
 }

@@ -52,6 +52,11 @@ class Meter:
     def __init__(self) -> None:
         self.reading = self.opened = 0.0
 
+    def count_data(self, share: float) -> None:
+        """Add data that graphs may now read, and keep alive."""
+        self.opened += share
+        self.reading += share
+
 
 METER = Meter()
 

@@ -13,10 +13,17 @@ from arrayproto.common import compiled
 from arrayproto.common.hooks import Cause
 from arrayproto.common.locking import Claim, unlocked
 from arrayproto.core import evaluation
+from arrayproto.core.batches import first_waiting
 from arrayproto.core.handle import Handle, backend_of, storage_of, view_of
-from arrayproto.core.recording import Recording, geometry, is_storable, is_worth_recording, records
+from arrayproto.core.recording import (
+    Recording,
+    geometry,
+    is_pending,
+    is_storable,
+    is_worth_recording,
+    records,
+)
 from arrayproto.jit.ir import layout, nodes
-from arrayproto.jit.ir.buffer import Buffer
 from arrayproto.jit.ir.nodes import Node
 from arrayproto.jit.ir.ops import BOOL, CAST, DTYPES, SCALAR, SELECT, WHERE, is_numpys
 from arrayproto.ops.arguments import decline_if
@@ -25,12 +32,16 @@ from arrayproto.runtime import views
 from arrayproto.runtime.base import Backend
 
 _SPARSEST = 16  # if under one element in this many is selected, gathering is less work
+_MOST_TOGETHER = 8
+
+_Arrays = tuple[NDArray[Any], ...]
 
 
-@compiled.hook("selection")
-def subscript(values: NDArray[Any], key: Any) -> Any:
-    """Return ``values[key]``, which for a mask the compiled core does sooner than NumPy."""
-    return values[key]
+@compiled.hook("compaction")
+def _compact(mask: NDArray[Any], arrays: _Arrays, results: _Arrays, backend: Backend) -> None:
+    """Select from some arrays by one mask. The core does so in one pass, on a backend's threads."""
+    for values, result in zip(arrays, results, strict=True):
+        result[...] = values[mask]
 
 
 def _is_mask_for(array: Handle, key: object) -> bool:
@@ -64,8 +75,25 @@ def select(array: Handle, mask: object) -> object:
     return recording.array(node)
 
 
-def _gather(backend: Backend, node: Node) -> Buffer:
-    """Gather a pending selection into a buffer, because something reads its values."""
+def _in_memory(load: Node) -> NDArray[Any]:
+    buffer, start = load.place
+    return views.lay_out(buffer.on_host().memory, load.shape, load.strides, load.dtype, start)
+
+
+def _others_under_its_mask(backend: Backend, node: Node, mask: Node) -> list[Node]:
+    """Return the program's other pending selections by a mask, from arrays that are in memory."""
+    others = []
+    for other in list(evaluation.SELECTIONS):
+        args, storage = other.args, other.owner() if other.owner else None
+        is_ready = args and other.version < first_waiting() and args[0].is_data
+        is_alike = is_ready and getattr(storage, "backend", None) is backend
+        if is_alike and other is not node and _identity(args[1]) == _identity(mask):
+            others.append(other)
+    return others[: _MOST_TOGETHER - 1]
+
+
+def _gather(backend: Backend, node: Node) -> None:
+    """Give a pending selection its buffer, because something reads its values."""
 
     def stored(arg: Node) -> Node:
         if not arg.is_data:
@@ -73,21 +101,32 @@ def _gather(backend: Backend, node: Node) -> Buffer:
             evaluation.realize(backend, [arg], Cause.GATHERED)
         return arg
 
-    def in_memory(load: Node) -> NDArray[Any]:
-        buffer, start = load.place
-        return views.lay_out(buffer.on_host().memory, load.shape, load.strides, load.dtype, start)
+    def is_compacted(*arrays: Any) -> bool:
+        if any(each.args is not own for each, own in recipes.items()):
+            return False
+        try:
+            unlocked(_compact, *arrays, backend)
+        except ValueError:
+            if not claim.is_spoilt:  # Otherwise the mask has changed, and with it the count.
+                raise
+        return not claim.is_spoilt
 
-    def gather_if_current(args: object, values: NDArray[Any], mask: NDArray[Any]) -> Any:
-        return unlocked(subscript, values, mask) if node.args is args else None
-
-    # A thread or a signal handler that overwrites an input gives the node other arguments first.
+    # A thread or a signal handler that overwrites an input gives a node other arguments first.
     while args := node.args:
-        loads = list(map(stored, args))
-        claim = Claim([dict(enumerate(load.place for load in loads))], ())
-        gathered = claim.hold_during(gather_if_current, args, *map(in_memory, loads))
-        if gathered is not None and not claim.is_spoilt:
-            return backend.adopt(gathered)[0]
-    return node.place[0]
+        values, mask = map(stored, args)
+        others = {x: x.args for x in _others_under_its_mask(backend, node, args[1]) if x.args}
+        recipes, loads = {node: args} | others, [values, *(own[0] for own in others.values())]
+        claim = Claim([dict(enumerate(load.place for load in (*loads, mask)))], ())
+        buffers = [backend.allocate(each.nbytes) for each in recipes]
+        results = tuple(
+            buffer.on_host().memory.view(each.dtype)
+            for each, buffer in zip(recipes, buffers, strict=True)
+        )
+        arrays = _in_memory(mask), tuple(map(_in_memory, loads)), results
+        if claim.hold_during(is_compacted, *arrays) and not claim.is_spoilt:
+            for each, buffer in zip(recipes, buffers, strict=True):
+                each.fulfil(buffer)
+                evaluation.SELECTIONS.discard(each)
 
 
 def unselected(value: Node) -> tuple[Node, Node] | None:
@@ -105,11 +144,19 @@ def _identity(node: Node) -> tuple[object, ...]:
     return node.op, node.args, node.version, node.param, node.shape, node.strides
 
 
+def _are_same_mask(first: Node, second: Node) -> bool:
+    """Tell whether two masks have one recipe, or as in ``x[x > 0] = f(x[x > 0])``, equal values."""
+    if _identity(first) == _identity(second):
+        return True
+    are_stored = all(x.is_data and x.version < first_waiting() for x in (first, second))
+    return are_stored and np.array_equal(_in_memory(first), _in_memory(second))
+
+
 def _on_all_elements(value: Node, mask: Node, done: dict[Node, Node]) -> Node:
     """Rewrite an expression on elements selected by `mask` as one on all the elements."""
     if value.op is SCALAR:
         return value
-    if value.op is SELECT and _identity(value.args[1]) == _identity(mask):
+    if value.op is SELECT and _are_same_mask(value.args[1], mask):
         return value.args[0]
     op = value.op
     if value not in done:
@@ -130,13 +177,16 @@ def assign_where(target: Handle, mask: Any, value: object) -> Any:
         return NotImplemented
     if not is_worth_recording(target, data.shape, [target, mask]):
         return NotImplemented
+    is_selected = isinstance(value, Handle) and evaluation.SELECTIONS and view_of(value).ndim == 1
+    if is_selected and is_pending(mask) and is_pending(value):
+        mask._read(Cause.MASKED)  # Only its values can show that it is the selections' mask.
     recording, rest = Recording(target, data.size), data.shape[mask.ndim :]
     chosen = recording.node(mask[(..., *[None] * len(rest))] if rest else mask)
     if isinstance(value, NUMBERS):
         new = number(value, data.dtype, [True])
-    elif layout.broadcast_shape([shape := geometry(value).shape, rest]) == rest:
+    elif layout.broadcast_shape([geometry(value).shape, rest]) == rest:
         new = recording.node(value)
-    elif isinstance(value, Handle) and evaluation.SELECTIONS and len(shape) == 1:
+    elif is_selected:
         new = _on_all_elements(recording.node(value), chosen, {})
     else:
         return NotImplemented

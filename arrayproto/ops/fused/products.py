@@ -119,6 +119,9 @@ def _matrix_product(prototype: Handle, /, *args: Any, **options: object) -> obje
     left, right = args
     if isinstance(left, Handle) and _is_pending_matrix_for(left, right, 1):
         return (left * right).sum(axis=1)
+    is_column = geometry(right).shape[1:] == (1,)
+    if is_column and isinstance(left, Handle) and _is_pending_matrix_for(left, right[:, 0], 1):
+        return (left * right[:, 0]).sum(axis=1, keepdims=True)
     if isinstance(right, Handle) and _is_pending_matrix_for(right, left, 0):
         return (left[:, None] * right).sum(axis=0)
     return NotImplemented

@@ -1,4 +1,4 @@
-"""Functions that treat each line along an axis by itself: sorts, statistics and FFTs.
+"""Functions that treat each line along an axis by itself: sorts and statistics.
 
 NumPy runs them on blocks of lines, which stay in the cache, and so the results are NumPy's.
 """
@@ -52,7 +52,6 @@ _KINDS: dict[Function, _Kind] = {
     **dict.fromkeys([np.partition, np.argpartition], _Kind("kth axis kind", -1)),
     **dict.fromkeys([np.percentile, np.quantile], _Kind("q axis _ _ method keepdims", None, True)),
     np.median: _Kind("axis _ _ keepdims", None, True),
-    **dict.fromkeys([np.fft.fft, np.fft.ifft, np.fft.rfft, np.fft.irfft], _Kind("n axis norm", -1)),
 }
 
 

@@ -75,7 +75,7 @@ class CpuBackend(Backend):
         min_rows=8,
         store_cost=12,
         max_stores=8,
-        max_writes=8,
+        max_writes=12,
     )
 
     def __init__(self, config: JITConfig) -> None:

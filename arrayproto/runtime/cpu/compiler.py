@@ -146,8 +146,8 @@ def _threads_of_the_program() -> list[threading.Thread]:
 class Compilation(Generic[_T]):
     """A call that makes machine code, on a thread of its own.
 
-    With `is_eager`, the program holds the GIL meanwhile. It would keep that for 5 ms after each call
-    into LLVM, or for good if it often lets go for an instant. So Python is told to switch sooner.
+    With `is_eager`, the program holds the GIL meanwhile. It would keep that for 5 ms after each
+    call into LLVM, or for good if it often lets go for an instant. So Python switches sooner.
 
     With a `lull`, the code is optional. It waits until none that is needed has been made for so
     many seconds, since those come in bursts, and it fails if the program ends first.

@@ -1,5 +1,8 @@
 """Freed memory is kept for the next result: touching fresh pages costs more than a kernel."""
 
+from collections import deque
+from contextlib import suppress
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -11,6 +14,10 @@ _SMALLEST_POOLED = 2**16  # malloc reuses smaller blocks well enough
 _MOST_BLOCKS = 64
 
 
+def _fits(size: int, nbytes: int) -> bool:
+    return nbytes <= size <= nbytes + nbytes // 8
+
+
 class HostPool:
     """Idle blocks, oldest first.
 
@@ -20,6 +27,7 @@ class HostPool:
 
     def __init__(self) -> None:
         self._idle: dict[int, NDArray[np.uint8]] = {}
+        self._freed_sizes: deque[int] = deque(maxlen=_MOST_BLOCKS)
 
     @property
     def idle_bytes(self) -> int:
@@ -35,14 +43,29 @@ class HostPool:
         nbytes += ALIGNMENT
         if nbytes >= _SMALLEST_POOLED:
             for block in reversed(self._blocks()):  # the latest is the likeliest to be in cache
-                fits = nbytes <= block.nbytes <= nbytes + nbytes // 8
-                if fits and self._idle.pop(id(block), None) is not None:
+                if _fits(block.nbytes, nbytes) and self._idle.pop(id(block), None) is not None:
                     return block
+            self._make_room(nbytes)
         try:
             return np.empty(nbytes, np.uint8)
         except MemoryError:
             self.trim(0)
             return np.empty(nbytes, np.uint8)
+
+    def _make_room(self, nbytes: int) -> None:
+        """Free as much as is about to be allocated, so that idle blocks do not add to the peak.
+
+        If a block that would have served was freed in this way, the program needs both in turn.
+        """
+        for size in self._freed_sizes.copy():
+            if _fits(size, nbytes):
+                with suppress(ValueError):
+                    self._freed_sizes.remove(size)
+                return
+        for block in self._blocks():
+            if nbytes > 0 and self._idle.pop(id(block), None) is not None:
+                self._freed_sizes.append(block.nbytes)
+                nbytes -= block.nbytes
 
     @compiled.hook("give_back", ALIGNMENT, _SMALLEST_POOLED, _MOST_BLOCKS)
     def give_back(self, block: NDArray[np.uint8]) -> None:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from arrayproto.common import compiled
 from arrayproto.common.errors import UnsupportedError
 from arrayproto.jit.render.cpu.nest import Call
 
@@ -68,6 +69,9 @@ def inner_loop(call: Call) -> InnerLoop:
     """Return a ufunc's loop for the given dtypes, or raise `UnsupportedError`."""
     if not _passes_self_test() or (loop := _look_up(call)) is None:
         raise UnsupportedError(f"the loop of {call[0].__name__} is out of reach")
+    ufunc, (first, second, *_) = call
+    if compiled.IS_ON and (pointers := compiled.native.own_loop(ufunc, first.num, second.num)):
+        return InnerLoop(pointers, None)
     return loop
 
 

@@ -165,15 +165,13 @@ static void region_of_view(const View *view, char *data, Region *region)
     }
 }
 
-/* The copy gets its elements from `copy_out`, since the code may yet change them. */
+/* A copy gets its elements from `copy_out`, since the code may yet change them. */
 static int box_block(Run *run, Owner *owner)
 {
     const View *array = &owner->block->array;
     Region region;
     region_of_view(array, NULL, &region);
-    PyArray_Descr *dtype = (PyArray_Descr *)Py_NewRef(dtype_of(element_type(array)));
-    PyObject *copy = PyArray_NewFromDescr(&PyArray_Type, dtype, region.ndim, region.shape,
-                                          region.strides, NULL, 0, NULL);
+    PyObject *copy = ndarray_for(owner->block, &region);
     if (copy == NULL)
         return -1;
     owner->ndarray = (PyArrayObject *)copy;

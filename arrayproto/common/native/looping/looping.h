@@ -48,10 +48,12 @@ static inline Word elements_in(const View *view)
     return size;
 }
 
-/* Memory for an array that compiled code has made. Python sees only a copy, made at its end. */
+/* Memory for an array that compiled code has made. Python gets a copy, made at its end, or takes
+ * over a large one. That has memory from NumPy's allocator, and a small one follows this header. */
 typedef struct Block {
     struct Block *next;
     int size_class;
+    bool is_given_away;
     char *data;
     View array;
 } Block;
@@ -106,6 +108,7 @@ static inline bool has_error(const Run *run)
 Word add_owner(Run *run, PyObject *object, PyArrayObject *ndarray);
 bool allocate(Run *run, View *array, const int *order);
 void collect(Run *run, const Word *frame);
+PyObject *ndarray_for(Block *block, const Region *region);
 void copy_out(Owner *owner);
 void release_owners(Run *run);
 

@@ -7,11 +7,44 @@
 #define SMALL (1 << 24)           /* The product of two such numbers is a size that can be tried. */
 #define MOST_DEBT (1 << 14)       /* Blocks are used again while they are still in the cache. */
 #define MOST_KEPT_BYTES (1 << 25) /* So much may stay in the free lists between runs. */
+#define FIRST_LARGE_CLASS 10      /* Its blocks have half a megabyte. */
 
 static Block *free_blocks[SIZE_CLASSES];
 static Word free_bytes;
 
 static Word bytes_of_class(int size_class) { return (Word)(8 * ALIGNMENT) << size_class; }
+
+static PyDataMemAllocator *numpys_allocator(void)
+{
+    PyDataMem_Handler *handler = PyCapsule_GetPointer(PyDataMem_DefaultHandler, "mem_handler");
+    return &handler->allocator;
+}
+
+static Block *new_block(int size_class)
+{
+    bool is_large = size_class >= FIRST_LARGE_CLASS;
+    Word nbytes = bytes_of_class(size_class);
+    Block *block = malloc(sizeof *block + (is_large ? 0 : ALIGNMENT + nbytes));
+    if (block == NULL)
+        return NULL;
+    char *start = (char *)(block + 1);
+    block->size_class = size_class;
+    block->is_given_away = false;
+    block->data = is_large ? numpys_allocator()->malloc(numpys_allocator()->ctx, nbytes)
+                           : start + (-(npy_uintp)start & (ALIGNMENT - 1));
+    if (block->data)
+        return block;
+    free(block);
+    return NULL;
+}
+
+static void free_block(Block *block)
+{
+    if (block && block->size_class >= FIRST_LARGE_CLASS && !block->is_given_away)
+        numpys_allocator()->free(numpys_allocator()->ctx, block->data,
+                                 bytes_of_class(block->size_class));
+    free(block);
+}
 
 static inline Block *take_block(Word nbytes)
 {
@@ -19,22 +52,38 @@ static inline Block *take_block(Word nbytes)
     while (bytes_of_class(size_class) < nbytes)
         size_class++;
     Block *block = free_blocks[size_class];
-    if (block) {
-        free_blocks[size_class] = block->next;
-        free_bytes -= bytes_of_class(size_class);
-    } else if ((block = malloc(sizeof *block + ALIGNMENT + bytes_of_class(size_class)))) {
-        char *start = (char *)(block + 1);
-        block->data = start + (-(npy_uintp)start & (ALIGNMENT - 1));
-        block->size_class = size_class;
-    }
+    if (block == NULL)
+        return new_block(size_class);
+    free_blocks[size_class] = block->next;
+    free_bytes -= bytes_of_class(size_class);
     return block;
 }
 
 static void give_back(Block *block)
 {
+    if (block->is_given_away) {
+        free_block(block);
+        return;
+    }
     block->next = free_blocks[block->size_class];
     free_blocks[block->size_class] = block;
     free_bytes += bytes_of_class(block->size_class);
+}
+
+PyObject *ndarray_for(Block *block, const Region *region)
+{
+    int type = element_type(&block->array);
+    Word nbytes = product_of(region->shape, region->ndim) * itemsize_of(type);
+    bool takes_over =
+        block->size_class >= FIRST_LARGE_CLASS && 2 * nbytes > bytes_of_class(block->size_class);
+    PyObject *array = PyArray_NewFromDescr(
+        &PyArray_Type, (PyArray_Descr *)Py_NewRef(dtype_of(type)), region->ndim, region->shape,
+        region->strides, takes_over ? block->data : NULL, takes_over ? NPY_ARRAY_WRITEABLE : 0, NULL);
+    if (array && (block->is_given_away = takes_over)) {
+        PyArray_ENABLEFLAGS((PyArrayObject *)array, NPY_ARRAY_OWNDATA);
+        ((PyArrayObject_fields *)array)->mem_handler = Py_NewRef(PyDataMem_DefaultHandler);
+    }
+    return array;
 }
 
 /* Return the place of a new owner, which takes references of its own, or -1 for want of memory. */
@@ -79,7 +128,7 @@ bool allocate(Run *run, View *array, const int *order)
     Block *block = take_block(is_empty ? 0 : stride);
     Word place = block ? add_owner(run, NULL, NULL) : -1;
     if (place < 0) {
-        free(block);
+        free_block(block);
         return false;
     }
     array->owner = (array->owner & WRAPPER_FLAGS) | place << OWNER_SHIFT;
@@ -93,7 +142,7 @@ bool allocate(Run *run, View *array, const int *order)
 /* Give a block's elements to the array that stands for it, if it has been boxed. */
 void copy_out(Owner *owner)
 {
-    if (owner->block && owner->ndarray)
+    if (owner->block && owner->ndarray && !owner->block->is_given_away)
         memcpy(PyArray_DATA(owner->ndarray), owner->block->data, PyArray_NBYTES(owner->ndarray));
 }
 
@@ -129,5 +178,5 @@ void release_owners(Run *run)
     PyMem_Free(run->owners);
     for (int size_class = SIZE_CLASSES - 1; free_bytes > MOST_KEPT_BYTES; size_class--)
         while (free_blocks[size_class])
-            free(take_block(bytes_of_class(size_class)));
+            free_block(take_block(bytes_of_class(size_class)));
 }
