@@ -73,10 +73,12 @@ class Action(IntEnum):
     RESHAPES = 4  # it reads none of an array in C's order
     UPDATES = 5  # it writes into the first, and keeps no reference to it
     SHARES = 6  # Python shares its lines among threads, even below the graph's size
+    REPEATS = 7  # it is recorded if the second makes the first large
 
 
 _ACTIONS: dict[Function, Action] = {
     np.outer: Action.MULTIPLIES,
+    **dict.fromkeys([np.tile, np.repeat, np.ndarray.repeat], Action.REPEATS),
     **dict.fromkeys(fourier.FUNCTIONS, Action.SHARES),
     **dict.fromkeys([np.real, np.imag], Action.COMPUTES),
     **dict.fromkeys([np.reshape, np.ravel, np.ndarray.reshape, np.ndarray.ravel], Action.RESHAPES),

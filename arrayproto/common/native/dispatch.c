@@ -128,7 +128,7 @@ PyObject *try_ufunc(PyObject *data, PyObject *const *args, Py_ssize_t count, PyO
 
 /* The fields of `Plan`, and the values of `Action`, in backends/interface/shortcuts.py. */
 enum { IMPLEMENTATION, METHOD, SHORTCUT, ACTION, HARMLESS_POSITIONS, IS_COUNTED, PLAN_FIELDS };
-enum { COMPUTES, BROADCASTS, MULTIPLIES, VIEWS, RESHAPES, UPDATES, SHARES };
+enum { COMPUTES, BROADCASTS, MULTIPLIES, VIEWS, RESHAPES, UPDATES, SHARES, REPEATS };
 
 static Py_ssize_t number_in(PyObject *plan, int field)
 {
@@ -160,15 +160,33 @@ static PyObject *target_of(PyObject *plan, PyObject *const *args, Py_ssize_t cou
     return out_at < 0 ? Py_None : PyTuple_Check(args[count + out_at]) ? NULL : args[count + out_at];
 }
 
+/* Return how many times an integer or a tuple of them repeats an array. Any other counts as 1. */
+static double repetitions(PyObject *counts)
+{
+    npy_intp count;
+    double total = read_index(counts, &count) ? (double)count : 1;
+    for (Py_ssize_t i = 0; PyTuple_CheckExact(counts) && i < PyTuple_GET_SIZE(counts); i++)
+        total *= read_index(PyTuple_GET_ITEM(counts, i), &count) ? (double)count : 1;
+    return total;
+}
+
+/* Tell whether Python has a better way for a call, by the size of the array that it is made on. */
+static bool is_for_python(const Call *call, Py_ssize_t action, PyObject *second)
+{
+    PyArrayObject *view = geometry_of(call->prototype);
+    double size = (double)size_of(view);
+    return size >= (double)call->limit ||
+           (action == REPEATS && second && size * repetitions(second) >= (double)call->limit) ||
+           (action == SHARES && PyArray_NDIM(view) > 1 && size >= limit_named(names.SHARE_SIZE));
+}
+
 static PyObject *run_plan(Call *call, PyObject *function, PyObject *plan, PyObject *const *args,
                           Py_ssize_t count, PyObject *keys)
 {
     Py_ssize_t total = count + count_of(keys), action = number_in(plan, ACTION);
     if (only_views(action, call->prototype, args, count, keys))
         call->of_any_size = args[0];
-    else if (size_of(geometry_of(call->prototype)) >= call->limit ||
-             (action == SHARES && PyArray_NDIM(geometry_of(call->prototype)) > 1 &&
-              size_of(geometry_of(call->prototype)) >= limit_named(names.SHARE_SIZE)))
+    else if (is_for_python(call, action, count > 1 ? args[1] : NULL))
         return MISS;
     PyObject *plain[MAX_ARGUMENTS], *result = MISS, *target = target_of(plan, args, count, keys);
     call->may_write = target != Py_None;

@@ -6,8 +6,7 @@
 #define MOST_ARRAYS 8
 #define SECONDS_PER_ELEMENT 0.5e-9
 #define SIZE_WITHOUT_GIL (1 << 18)
-#define SPARSE 64 /* Under one element in so many is selected. */
-#define BLOCK 4096 /* So much of a mask stays in the cache while it serves all the arrays. */
+#define BLOCK 32768 /* So much of a mask stays in the cache while it serves all the arrays. */
 
 /* An array under the mask, each of whose elements stands for `run_bytes`, and those selected. */
 typedef struct {
@@ -81,30 +80,14 @@ static void count_piece(void *context, int piece, char *scratch)
 static void read_piece(void *context, int piece, char *scratch)
 {
     const Selection *selection = context;
-    npy_intp count = selection->starts[piece + 1] - selection->starts[piece];
     npy_intp start = start_of(selection, piece), stop = start_of(selection, piece + 1);
-    bool is_sparse = count < (stop - start) / SPARSE;
     Cursor cursors[MOST_ARRAYS];
     for (int i = 0; i < selection->count; i++)
         cursors[i] = cursor_of(selection, &selection->arrays[i], piece);
-    for (; count && start < stop; start += BLOCK)
-        for (int i = 0; i < selection->count; i++) {
-            const Masked *masked = &selection->arrays[i];
-            MaskedRow row = part_of(masked->row, start, Py_MIN(start + BLOCK, stop));
-            if (!is_sparse) {
-                read_selected(row, &cursors[i], masked->run_bytes);
-                continue;
-            }
-            /* Each element misses the cache. With all their places known, those misses overlap. */
-            npy_int64 offsets[BLOCK];
-            Cursor found = {(char *)offsets, sizeof *offsets};
-            locate_selected(row, &found, row.elements);
-            FOR_EACH_RUN(masked->run_bytes,
-                         for (npy_int64 *at = offsets; (char *)at < found.next; at++) {
-                             memcpy(cursors[i].next, row.elements + *at, SIZE);
-                             cursors[i].next += SIZE;
-                         })
-        }
+    for (; selection->starts[piece] < selection->starts[piece + 1] && start < stop; start += BLOCK)
+        for (int i = 0; i < selection->count; i++)
+            read_selected(part_of(selection->arrays[i].row, start, Py_MIN(start + BLOCK, stop)),
+                          &cursors[i], selection->arrays[i].run_bytes);
 }
 
 static void write_piece(void *context, int piece, char *scratch)

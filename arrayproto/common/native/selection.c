@@ -2,6 +2,8 @@
 #include "selection.h"
 
 #define GROUP 64
+#define BLOCK 4096
+#define AT_A_TIME 4
 
 typedef npy_uint64 Bits;
 
@@ -39,31 +41,83 @@ static inline Py_ALWAYS_INLINE Bits group_at(const MaskedRow *row, npy_intp star
     return bits;
 }
 
+/* Some groups of a row, as bits or else as the positions of those bits. */
+typedef struct {
+    Bits groups[BLOCK / GROUP];
+    npy_uint16 positions[BLOCK + AT_A_TIME];
+    int group_count, selected;
+} Block;
+
+/* Read a block from `start`. If nearly all is selected, return true and leave out the positions. */
+static bool is_dense_block(Block *block, const MaskedRow *row, npy_intp start, bool may_be_dense)
+{
+    int length = (int)Py_MIN(row->count - start, BLOCK), counts[BLOCK / GROUP];
+    block->group_count = (length + GROUP - 1) / GROUP;
+    block->selected = 0;
+    for (int i = 0; i < block->group_count; i++) {
+        block->groups[i] = group_at(row, start + i * GROUP);
+        block->selected += counts[i] = count_of_bits(block->groups[i]);
+    }
+    if (may_be_dense && block->selected > length - length / 16)
+        return true;
+    /* Writing a few positions too many spares a branch that could not be predicted. */
+    npy_uint16 *next = block->positions;
+    for (int i = 0; block->selected && i < block->group_count; next += counts[i++]) {
+        Bits bits = block->groups[i];
+        int done = 0;
+        do {
+            for (int k = 0; k < AT_A_TIME; k++, bits &= bits - 1)
+                next[done++] = (npy_uint16)(i * GROUP + lowest_bit(bits | (Bits)1 << 63));
+        } while (bits);
+    }
+    return false;
+}
+
 /* Do a statement for `count` selected elements from `element` on, whose place is from `next` on.
- * That is one, or a whole group if `are_adjacent` says that it lies in one piece on both sides. */
+ * That is one, unless `are_adjacent` says that a run lies in one piece on both sides. */
 #define FOR_EACH_SELECTED(are_adjacent, statement) \
     do { \
+        Block block; \
         char *next = cursor->next; \
         npy_intp next_step = cursor->step; \
-        for (npy_intp start = 0; start < row.count; start += GROUP) { \
-            Bits bits = group_at(&row, start); \
-            char *first = row.elements + start * row.step, *element = first; \
-            if (!~bits && (are_adjacent)) { \
-                enum { count = GROUP }; \
-                statement; \
-                next += GROUP * next_step; \
+        for (npy_intp start = 0; start < row.count; start += BLOCK) { \
+            char *first = row.elements + start * row.step, *element; \
+            if (!is_dense_block(&block, &row, start, are_adjacent)) { \
+                enum { count = 1 }; \
+                for (int i = 0; i < block.selected; i++, next += next_step) { \
+                    element = first + block.positions[i] * row.step; \
+                    statement; \
+                } \
                 continue; \
             } \
-            for (; bits; bits &= bits - 1, next += next_step) { \
-                enum { count = 1 }; \
-                element = first + lowest_bit(bits) * row.step; \
+            for (int from = 0, count; (count = next_run(&block, &from)); from += count) { \
+                element = first + from * row.step; \
                 statement; \
+                next += count * next_step; \
             } \
         } \
         cursor->next = next; \
     } while (0)
 
 #define ARE_ADJACENT (row.step == SIZE && next_step == SIZE)
+
+/* Return the first position from one on whose bit differs from those of `skipped`, or the end. */
+static int first_other(const Block *block, int position, Bits skipped)
+{
+    for (int i = position / GROUP; i < block->group_count; position = ++i * GROUP) {
+        Bits others = (block->groups[i] ^ skipped) >> position % GROUP;
+        if (others)
+            return position + lowest_bit(others);
+    }
+    return position;
+}
+
+/* Move on to the next run of selected elements, and return its length, or 0 if there is none. */
+static int next_run(const Block *block, int *position)
+{
+    *position = first_other(block, *position, 0);
+    return first_other(block, *position, ~(Bits)0) - *position;
+}
 
 npy_intp count_selected(MaskedRow row)
 {

@@ -1,4 +1,4 @@
-/* The elements that a mask selects, in one row. The mask is turned into bits a group at a time, so
+/* Indexing by masks and by arrays of integers. A mask is turned into bits a group at a time, so
  * neither long runs nor scattered elements cost a branch each. */
 #ifndef ARRAYPROTO_SELECTION_H
 #define ARRAYPROTO_SELECTION_H

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from arrayproto.common.trees import map_instances
 from arrayproto.core.handle import Duck, Handle
 from arrayproto.jit.ir.layout import Shape
-from arrayproto.ops.arguments import Axis, Order, as_owner, decline_if, on_device
+from arrayproto.ops.arguments import Axis, Order, decline_if, on_device
 from arrayproto.ops.composed.dry_runs import dry_run
 from arrayproto.ops.register import composed, fused
 
@@ -72,13 +72,8 @@ def _choose(
 def _repeat(prototype: Handle, /, a: ArrayLike, repeats: ArrayLike, axis: Axis = None) -> object:
     a = on_device(prototype, a)
     a, axis = (a.ravel(), 0) if axis is None or not a.ndim else (a, axis)
-    axis = normalize_axis_index(axis, a.ndim)
-    if type(repeats) is not int or repeats < 1:
-        counts = map_instances(np.asarray, repeats, Handle)
-        return a.take(np.repeat(np.arange(a.shape[axis]), counts), axis)
-    before, after = a.shape[: axis + 1], a.shape[axis + 1 :]
-    repeated = np.broadcast_to(np.expand_dims(a, axis + 1), (*before, repeats, *after))
-    return as_owner(repeated.copy().reshape(*before[:-1], before[-1] * repeats, *after))
+    counts = map_instances(np.asarray, repeats, Handle)
+    return a.take(np.repeat(np.arange(a.shape[normalize_axis_index(axis, a.ndim)]), counts), axis)
 
 
 @composed(np.place)

@@ -7,6 +7,7 @@ from arrayproto.ops.fused import (
     makers,
     products,
     reductions,
+    repeats,
     scans,
     searching,
     shapes,
