@@ -169,13 +169,13 @@ def _call_ufunc_method(
     # NumPy passes these among the inputs, and once more if they were given by name.
     kwargs = {name: value for name, value in kwargs.items() if name not in ("array", "indices")}
     function, result = getattr(ufunc, method), NotImplemented
+    if method == "at":
+        inputs = (inputs[0], *map(_without_lists, inputs[1:2]), *inputs[2:])
     if method == "reduce":
         result = reductions.reduce_ufunc(ufunc, *inputs, **kwargs)
-    elif method == "accumulate":
+    elif method != "outer":
         result = registry.call(function, RULES, prototype, inputs, kwargs)
-    elif method == "at":
-        inputs = (inputs[0], *map(_without_lists, inputs[1:2]), *inputs[2:])
-    elif method == "outer":
+    else:
         result = products.outer_ufunc(prototype, ufunc, inputs, kwargs)
     if result is NotImplemented:
         result = call_library(prototype, function, inputs, kwargs)

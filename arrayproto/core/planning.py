@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from arrayproto.jit.capture import Capture
 from arrayproto.jit.ir.nodes import Node, walk
-from arrayproto.jit.ir.ops import LOAD, REDUCE, is_float_sum, traits
+from arrayproto.jit.ir.ops import LOAD, REDUCE, SCATTER, is_float_sum, traits
 from arrayproto.jit.schedule import FusionLimits, Plan, schedule
 
 _NEGLIGIBLE_SHARE = 8
@@ -22,7 +22,7 @@ def _costs(graph: list[Node], reduction_cost: int, load_cost: int = 1) -> dict[N
     """Return the cost of computing one element of each node from data."""
     costs: dict[Node, int] = {}
     for node in graph:
-        own_cost = reduction_cost if node.op is REDUCE else traits(node.op).cost
+        own_cost = reduction_cost if node.op in (REDUCE, SCATTER) else traits(node.op).cost
         own_cost = load_cost if node.op is LOAD else own_cost
         costs[node] = min(own_cost + sum(costs[arg] for arg in set(node.args)), 10**6)
     return costs

@@ -19,8 +19,10 @@ from arrayproto.jit.ir.ops import (
     REDUCE,
     SCALAR,
     SCAN,
+    SCATTER,
     DType,
     Op,
+    is_float_sum,
     keeps_order,
     traits,
 )
@@ -32,7 +34,8 @@ class Instruction(NamedTuple):
     """One value in a kernel's body.
 
     `args` are earlier instructions. `param` is the operand of a load, a gather or an index, the
-    position of a scalar, the ufunc of a reduction or a scan, or which of a ufunc's outputs this is.
+    position of a scalar, the ufunc of a reduction, a scan or a scatter, or which of a ufunc's
+    outputs this is.
     """
 
     op: Op
@@ -43,6 +46,8 @@ class Instruction(NamedTuple):
     @property
     def name(self) -> str:
         """What people call the operation."""
+        if self.op is SCATTER:
+            return f"{self.param.__name__}.at"
         if self.op in (REDUCE, SCAN):
             return f"{self.param.__name__}.{self.op}"
         return str(self.op) if isinstance(self.op, str) else self.op.__name__
@@ -102,6 +107,16 @@ class Kernel(NamedTuple):
         return [value for value, instruction in enumerate(self.body) if instruction.op is SCAN]
 
     @property
+    def scatters(self) -> list[Store]:
+        """The stores of scatters. They update tables, which have to start as the identity."""
+        return [store for store in self.stores if self.body[store.value].op is SCATTER]
+
+    @property
+    def scatters_in_order(self) -> bool:
+        """Whether it adds floats into a table. Only NumPy's order gives NumPy's bits."""
+        return any(i.op is SCATTER and is_float_sum(i.param, i.dtype) for i in self.body)
+
+    @property
     def description(self) -> str:
         """A list of what it computes."""
         names = Counter(i.name for i in self.body if i.op not in (LOAD, SCALAR, INDEX))
@@ -118,7 +133,8 @@ class Kernel(NamedTuple):
         """For each value, how many passes over the row must finish before it can be computed."""
         phases: list[int] = []
         for op, _, args, _ in self.body:
-            phases.append(max((phases[arg] for arg in args), default=0) + (op is REDUCE))
+            ends_pass = op in (REDUCE, SCATTER)
+            phases.append(max((phases[arg] for arg in args), default=0) + ends_pass)
         return phases
 
     def needed(self, goals: Iterable[int], available: Iterable[int]) -> list[int]:
@@ -141,8 +157,8 @@ class Kernel(NamedTuple):
 class Access(NamedTuple):
     """Where the elements of an operand are, counted in elements from the start of a slot.
 
-    Along a loop with a period, iteration ``i`` uses position ``(i + shift) % period``. A gather's
-    table does not move, and has a `reach`: the lowest and highest offset from its first element.
+    Along a loop with a period, iteration ``i`` uses position ``(i + shift) % period``. The table
+    of a gather or a scatter does not move, and has a `reach`: its lowest and highest offset.
     """
 
     slot: int
@@ -222,7 +238,8 @@ class Step:
         access = self.accesses[operand]
         elements = math.prod(access.shape(self.extents))
         if access.reach:
-            elements = min(access.reach[1] - access.reach[0] + 1, self.size)
+            elements = access.reach[1] - access.reach[0] + 1
+            elements = min(elements, self.size) if operand in self.kernel.loaded else elements
         return elements * self.kernel.operands[operand].dtype.itemsize
 
     def traffic(self, buffers: Mapping[int, object]) -> tuple[int, int]:

@@ -15,6 +15,7 @@ from arrayproto.jit.ir.ops import (
     ROLL,
     SCALAR,
     SCAN,
+    SCATTER,
     STORE,
     VIEW,
     DType,
@@ -47,7 +48,7 @@ class _Body:
         return self.instructions.setdefault(instruction, len(self.instructions))
 
     def operand(self, slot: int, layout_slot: int, index: Index | None) -> int:
-        """Return the number of an operand. One with no index is a gather's table."""
+        """Return the number of an operand. One with no index is a table."""
         return self.places.setdefault((slot, layout_slot, index), len(self.places))
 
     def read(self, op: Op, dtype: DType, slot: int, layout_slot: int, index: Index) -> int:
@@ -91,10 +92,13 @@ def lower(
                 param = statement.param[0] if op in (REDUCE, SCAN) else statement.param
                 values[slot, index] = body.add(op, dtype, args, param)
     stored = sorted(region.stored.items())
-    stores = tuple(Store(values[s, at], body.operand(s, s, at)) for s, at in stored)
+    stores = tuple(
+        Store(values[s, at], body.operand(s, s, None if program[s].op is SCATTER else at))
+        for s, at in stored
+    )
 
     order, row = region.order, region.row
-    if not any(instruction.op in (REDUCE, SCAN) for instruction in body.instructions):
+    if not any(instruction.op in (REDUCE, SCAN, SCATTER) for instruction in body.instructions):
         # The row was claimed for a reduction that then went to another kernel.
         written = [indexing.loops_in(at) for _, at in stored]
         order = [loop for loop in order if any(loop in used for used in written)]
@@ -140,6 +144,8 @@ def _suspects(program: list[Statement], computed: list[Computed]) -> Iterator[tu
         op, signals = statement.op, traits(statement.op).signals
         if op in (REDUCE, SCAN):
             signals = traits(statement.param[0]).signals
+        elif op is SCATTER:
+            op, signals = statement.param, traits(statement.param).signals
         elif op is CAST:
             before = program[statement.args[0]].dtype
             narrows = before.itemsize > statement.dtype.itemsize

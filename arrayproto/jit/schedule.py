@@ -19,7 +19,9 @@ from arrayproto.jit.ir.ops import (
     ROLL,
     SCALAR,
     SCAN,
+    SCATTER,
     VIEW,
+    is_float_sum,
     keeps_order,
     traits,
 )
@@ -33,6 +35,9 @@ _Use = tuple[Region, Index | None]
 
 # The reasons for storing a value that are no failure to fuse.
 ASKED_FOR = "a result", "assigned in place"
+
+# One thread computes a value for itself unless that costs as much as so many stores.
+_SERIAL_STORES = 3
 
 
 class FusionLimits(NamedTuple):
@@ -103,6 +108,8 @@ class _Scheduler:
         self.targets = roots[:in_place]
         self.fits = fits
         self.tables = {statement.args[0] for statement in program if statement.op is GATHER}
+        in_order = (s for s in program if s.op is SCATTER and is_float_sum(s.param, s.dtype))
+        self.serial_terms = {arg for scatter in in_order for arg in scatter.args}
         self.regions: list[Region] = []
         self.reasons: dict[int, str] = {}
         self.uses: list[dict[_Use, None]] = [{} for _ in program]
@@ -131,6 +138,8 @@ class _Scheduler:
         size = math.prod(statement.shape)
         if statement.op is REDUCE:
             cost, inputs, row = 1, size, self._fusable_row(statement)
+        elif statement.op is SCATTER:
+            cost, inputs, row = 1, size, None
         else:
             # A gather's table is in memory anyway.
             elementwise = statement.args[statement.op is GATHER :]
@@ -184,6 +193,10 @@ class _Scheduler:
             return "a table to gather from" if slot in self.tables else "reshaped across its axes"
         if statement.op in (VIEW, SCALAR, INDEX):
             return None
+        if statement.op is SCATTER:
+            return "a table that must be complete before it is used"
+        if slot in self.serial_terms and self.costs[slot] > _SERIAL_STORES * self.fits.store_cost:
+            return "costly, and feeds a scatter that runs on one thread"
         if statement.op is ROLL:
             if any(self._argument_indices(statement, *use) == [None] for use in uses):
                 return "rolled under a strided view"
@@ -236,6 +249,10 @@ class _Scheduler:
     def _join(self, slot: int, region: Region) -> bool:
         statement = self.program[slot]
         needed_at = [index for user, index in self.uses[slot] if user is region]
+        if statement.op is SCATTER:
+            if fits := not needed_at and self._is_sibling(statement, region):
+                region.stored[slot] = ()
+            return fits
         frame = region.frames.get((statement.shape, statement.strides))
         index = needed_at[0] if needed_at else frame
         if index is None or len(needed_at) > 1:
@@ -255,19 +272,27 @@ class _Scheduler:
         return fits
 
     def _is_sibling(self, reduction: Statement, region: Region) -> bool:
-        """Tell whether a reduction runs over memory just as the first result of `region` does."""
+        """Tell whether a reduction or a scatter runs just as the first result of `region` does."""
 
         def geometry(statement: Statement) -> tuple[object, ...]:
             operand = self.program[statement.args[0]]
-            return operand.shape, operand.strides, statement.param[1]
+            kept = statement.shape if statement.op is SCATTER else statement.param[1]
+            return operand.shape, operand.strides, kept
 
-        return geometry(reduction) == geometry(self.program[next(iter(region.stored))])
+        first = self.program[next(iter(region.stored))]
+        return first.op is reduction.op and geometry(reduction) == geometry(first)
 
     def _new_region(self, slot: int) -> Region:
         statement = self.program[slot]
+        if statement.op is SCATTER:  # Its loops are those of a reduction to one element.
+            statement = statement._replace(shape=(), strides=())
         region = Region(len(self.regions), statement)
         index = region.stored[slot] = region.frames[statement.shape, statement.strides]
-        if statement.op is REDUCE:
+        if statement.op is SCATTER:
+            extents = tuple(n for n in self.program[statement.args[0]].shape if n > 1)
+            region.claim_row((), (), Row(extents, is_short=False))
+            region.splittable = True
+        elif statement.op is REDUCE:
             region.claim_row(index, statement.shape, self._row(statement))
             region.splittable = self.rows[slot] is None
         elif statement.op is SCAN:
@@ -295,6 +320,9 @@ class _Scheduler:
             return [indexing.through_roll(index, axis, shift, statement.shape[axis])]
         if statement.op is GATHER:
             return [None, indexing.through_broadcast(index, args[1].shape)]
+        if statement.op is SCATTER:
+            each = region.enter_row((), tuple(range(len(args[0].shape))), args[0])
+            return [each, indexing.through_broadcast(each, args[1].shape)]
         if statement.op is REDUCE:
             return [region.enter_row(index, statement.param[1], args[0])]
         return [indexing.through_broadcast(index, arg.shape) for arg in args]

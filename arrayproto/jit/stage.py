@@ -38,7 +38,7 @@ class Place(NamedTuple):
     shifts, periods : tuple of int
         As in `Access`, for each loop.
     is_table : bool
-        Whether a gather may read any of its elements.
+        Whether a gather may read, or a scatter update, any of its elements.
     """
 
     slot: int

@@ -1,4 +1,4 @@
-"""Steps that a backend makes for itself: plain copies, and combining partial reductions."""
+"""Steps that a backend makes for itself: plain copies, fills, and combining partial reductions."""
 
 from functools import lru_cache
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from arrayproto.jit.ir import layout
 from arrayproto.jit.ir.layout import Shape, Strides
-from arrayproto.jit.ir.ops import LOAD, REDUCE, DType
+from arrayproto.jit.ir.ops import LOAD, REDUCE, SCALAR, DType
 from arrayproto.jit.kernel import Access, Instruction, Kernel, Operand, Step, Store
 
 SOURCE, TARGET = 0, 1  # their slots
@@ -41,6 +41,14 @@ def reduction_of_parts(ufunc: np.ufunc, dtype: DType, parts: int, results: int) 
     if results == 1:
         return _between(body, (parts,), (1,), (0,))
     return _between(body, (parts, results), (results, 1), (0, 1))
+
+
+@lru_cache(maxsize=256)
+def fill(dtype: DType, size: int) -> Step:
+    """Return the step that sets all of a vector to the scalar in `SOURCE`."""
+    body, target = (Instruction(SCALAR, dtype, (), 0),), Operand(dtype, (True,), (False,))
+    kernel = Kernel((False,), False, (target,), body, (Store(0, 0),))
+    return Step(kernel, (size,), (Access(TARGET, 0, (1,), (0,), (0,)),), (SOURCE,), {}, ())
 
 
 def around(

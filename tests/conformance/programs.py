@@ -32,6 +32,14 @@ OVERLAPS = """{0}[1:]={0}[:-1] {0}[:-1]={0}[1:]+1 {0}[1:-1]={0}[2:]-{0}[:-2] {0}
 GATHERS = """{0}[{1}] {0}[...,{1}] np.ravel({0})[{1}] {0}[{1},{1}] np.take({0},{1},mode='wrap')
     np.take_along_axis({2},{1},-1) np.searchsorted([0,1,1,4],{2}.real) np.sort({0}.real,0)
     np.interp({2}.real,[0,2,4],[1,5,3])""".split()
+SCATTERS = """np.add.at({0},{1},1) np.maximum.at({0},(...,{1}),np.int8(3)) {0}[{1}]=2
+    np.subtract.at(np.ravel({0})[:3],{1},{2}>0) {0}[{1},{1}]={2}>2""".split()
+SELECTIONS = """{0}[{0}>1] ({0}*2)[{0}>0] {0}[{0}[...,0]>1] np.extract({0}>1,{0})
+    np.nonzero({0})[-1]
+    np.argwhere({0}>2) np.compress(np.ravel({0}>1),{0}) np.bincount(np.ravel({0}>1)*2+1)
+    np.bincount(np.ravel({0}>1),np.ravel({0}==3)) np.repeat({0},2,-1) np.tile({0},(2,1))""".split()
+CHANNELS = """{0}[...,{1}]={0}[...,{2}]+1 {0}[...,{1}]=np.roll({0}[...,{1}],{2},0) {0}[{1}::3]=2
+    {0}[{1}::2]+={0}[{1}::2] {0}[...,{1}::3]={0}[...,{2},None] {0}[{0}>1]={0}[{0}>1]*2""".split()
 SCALARS = ["2", "3", "-1", "0", "0.5", "True", "np.float32(2)", "np.int8(3)", "1j"]
 REDUCTIONS = ["sum", "sum", "sum", "max", "min", "any", "all", "argmax", "argmin", "mean"]
 
@@ -55,6 +63,7 @@ class Program:
         kinds += [self.view, self.view, self.roll, self.reduce, self.reduce, self.centre, self.new]
         kinds += [self.assign, self.update, self.overlap, self.export, self.drop, self.drop]
         kinds += [self.evaluate, self.outer, self.gather, self.gather, self.scan]
+        kinds += [self.scatter, self.select, self.channels]
         try:
             with np.errstate(all="ignore"), warnings.catch_warnings():
                 warnings.simplefilter("ignore")
@@ -178,6 +187,25 @@ class Program:
         if self.plain[table].size * self.plain[source].size < 2_000_000:
             index = f"({source} > 1) * 2 - ({source} == 0)"
             self.define(self.random.choice(GATHERS).format(table, index, source))
+
+    def scatter(self):
+        table, source = self.pick(), self.pick()
+        # NumPy's `at` ignores that an array is read-only, and adds narrow floats one at a time.
+        is_plain = self.plain[table].flags.writeable and self.plain[table].dtype.char not in "eF"
+        fits = self.plain[table].size * self.plain[source].size < 2_000_000
+        if is_plain and fits and self.can_sum_exactly(table):
+            index = f"({source} > 1) * 2 - ({source} == 0)"
+            self.execute(self.random.choice(SCATTERS).format(table, index, source))
+
+    def select(self):
+        if self.plain[name := self.pick()].size < 100_000:
+            self.define(self.random.choice(SELECTIONS).format(name))
+
+    def channels(self):
+        name = self.pick()
+        for _ in range(self.random.randint(1, 4)):
+            numbers = self.random.randrange(3), self.random.randrange(3)
+            self.execute(self.random.choice(CHANNELS).format(name, *numbers))
 
     def can_sum_exactly(self, name):
         values = self.plain[name]

@@ -10,7 +10,7 @@ from arrayproto.backends.auto.buffer import MovableBuffer
 from arrayproto.backends.auto.model import Demand, Operands, Work
 from arrayproto.backends.auto.sites import DOUBLE, Site
 from arrayproto.common import limits
-from arrayproto.jit.ir.ops import OPTIONAL_OPS
+from arrayproto.jit.ir.ops import INT64, OPTIONAL_OPS, SCATTER
 from arrayproto.jit.kernel import Step
 from arrayproto.runtime.base import Arguments
 
@@ -47,7 +47,10 @@ def _demands(step: Step, arguments: Arguments) -> list[Demand]:
 
 def _runs_on(steps: Sequence[Step], site: Site) -> bool:
     lacking = OPTIONAL_OPS - site.backend.optional_ops
-    return lacking.isdisjoint(i.op for step in steps for i in step.kernel.body) and all(
+    body = [instruction for step in steps for instruction in step.kernel.body]
+    if any(i.op in lacking or (i.op is SCATTER and i.dtype != INT64) for i in body):
+        return False
+    return all(
         site.backend.can_compute(op, tuple(step.kernel.body[arg].dtype for arg in args))
         for step in steps
         for op, _, args, _ in step.kernel.body

@@ -22,6 +22,7 @@ from arrayproto.jit.ir.ops import (
     ROLL,
     SCALAR,
     SCAN,
+    SCATTER,
     STORE,
     VIEW,
     WHERE,
@@ -71,7 +72,8 @@ class Node:
     ----------
     op, args, param
         The recipe. `param` is a view's offset in bytes, a roll's axis and shift, a reduction's
-        or a scan's ufunc and axes, a scalar's value, or which of a ufunc's outputs this is.
+        or a scan's ufunc and axes, a scatter's ufunc, a scalar's value, or which of a ufunc's
+        outputs this is.
     shape, strides, dtype
         The array that NumPy would have made. Strides count elements.
     warns : int
@@ -313,6 +315,11 @@ def reduce(ufunc: np.ufunc, node: Node, axes: tuple[int, ...], warns: int = 0) -
 def scan(ufunc: np.ufunc, node: Node, axis: int, strides: Strides, warns: int) -> Node:
     """Return the running totals of `node` along an axis, which has at least two elements."""
     return Node(SCAN, (node,), node.shape, strides, node.dtype, (ufunc, axis), warns)
+
+
+def scatter(ufunc: np.ufunc, offsets: Node, values: Node, size: int, warns: int) -> Node:
+    """Return a table that reduces values by their offsets, to whose shape they broadcast."""
+    return Node(SCATTER, (offsets, values), (size,), (1,), values.dtype, ufunc, warns)
 
 
 compiled.link(meter=METER, node_share=_NODE_SHARE, scalar=_scalar_from_bytes)

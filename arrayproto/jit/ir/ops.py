@@ -32,15 +32,17 @@ class Kind(StrEnum):
     GATHER = "gather"  # the elements at some offsets from the first of another node, in its memory
     REDUCE = "reduce"
     SCAN = "accumulate"
+    SCATTER = "scatter"  # a table, each element of which reduces the values with its offset
     SELECT = "select"  # the elements under a mask, which are gathered before any kernel is planned
     STORE = "store"  # its argument, written into existing memory
 
 
 Op = Kind | np.ufunc
-LOAD, SCALAR, INDEX, VIEW, ROLL, CAST, BITCAST, WHERE, GATHER, REDUCE, SCAN, SELECT, STORE = Kind
+LOAD, SCALAR, INDEX, VIEW, ROLL, CAST, BITCAST, WHERE, GATHER = list(Kind)[:9]
+REDUCE, SCAN, SCATTER, SELECT, STORE = list(Kind)[9:]
 
 # A backend says which of these its kernels have.
-OPTIONAL_OPS = frozenset([GATHER, SCAN])
+OPTIONAL_OPS = frozenset([GATHER, SCAN, SCATTER])
 
 
 class Traits(NamedTuple):
@@ -81,6 +83,7 @@ _TRAITS: dict[Op, Traits] = {
     **dict.fromkeys([np.tanh, np.arctan, np.arctan2, np.arcsinh, np.cbrt], Traits(16)),
     GATHER: Traits(4),
     SCAN: Traits(8),
+    SCATTER: Traits(8),
     np.sqrt: Traits(8, INVALID),
 }
 
@@ -120,8 +123,8 @@ IDENTITIES: dict[np.ufunc, Callable[[DType], float]] = {
 }
 
 
-def scan_identity(ufunc: np.ufunc, dtype: DType) -> float:
-    """Return what leaves a scan's first term as it is. Unlike a sum, that keeps a negative zero."""
+def exact_identity(ufunc: np.ufunc, dtype: DType) -> float:
+    """Return what leaves a first term as it is. Unlike a sum's identity, it keeps a zero's sign."""
     return -0.0 if is_float_sum(ufunc, dtype) else IDENTITIES[ufunc](dtype)
 
 

@@ -1,5 +1,6 @@
 """Indexing with arrays. CuPy wraps indices that are out of bounds, and writes in any order."""
 
+import math
 import operator
 from functools import partial
 from typing import Any
@@ -11,6 +12,7 @@ from arrayproto.ops.arguments import decline_if
 from arrayproto.ops.composed.selection import Selection, get, put, update
 from arrayproto.ops.cupy import bridge
 from arrayproto.ops.cupy.calls import call_cupy, native
+from arrayproto.ops.fused import gathers, scatters
 from arrayproto.runtime.gpu.cuda.runtime import cupy
 
 _EXTREMES = np.maximum, np.minimum
@@ -27,6 +29,11 @@ def _last_occurrences(selection: Selection) -> Any:
     flat: Any = 0
     for index, extent in zip(selection.indices, selection.view.shape, strict=False):
         flat = flat * extent + index
+    size = math.prod(selection.view.shape[: len(selection.indices)])
+    if scatters.is_worth_scattering(flat, flat.size, size):
+        turns = np.arange(flat.size, like=flat)
+        latest = scatters.reduced_by_offset(np.maximum, flat, turns, turns.dtype, size)
+        return np.flatnonzero(gathers.looked_up(flat, latest, flat) == turns)
     order = np.argsort(flat, kind="stable")
     ranked, is_last = np.take(flat, order), np.ones_like(order, bool)
     is_last[:-1] = ranked[1:] != ranked[:-1]

@@ -9,6 +9,7 @@ from arrayproto.ops.fused import (
     reductions,
     repeats,
     scans,
+    scatters,
     searching,
     shapes,
 )

@@ -31,14 +31,15 @@ _LONGEST_RUN = 64
 _LARGEST_TABLE = 2
 
 
-def _is_array(item: object) -> bool:
+def is_array(item: object) -> bool:
+    """Tell whether an object is one of our arrays, or exactly an ndarray."""
     return isinstance(item, Handle) or type(item) is np.ndarray
 
 
 def is_index(item: object) -> bool:
     """Tell whether an object is an array of integers, with at least one axis."""
     data = geometry(item)
-    return _is_array(item) and data.ndim > 0 and data.dtype.kind in "iu" and data.dtype in DTYPES
+    return is_array(item) and data.ndim > 0 and data.dtype.kind in "iu" and data.dtype in DTYPES
 
 
 def _is_position(item: object) -> bool:
@@ -134,16 +135,21 @@ def _extremes(prototype: Handle, index: object) -> Any:
     return recording.result(*(nodes.reduce(f, node, axes) for f in (np.minimum, np.maximum)))
 
 
-def _checked_bounds(prototype: Handle, index: Any, allowed: Bounds) -> Bounds:
-    """Return bounds for an index, or decline if it has an element outside those allowed."""
+def bounds_within(prototype: Handle, index: Any, wanted: Bounds) -> Bounds:
+    """Return bounds for an index: any that are within those wanted, or else the exact ones."""
     found = _bounds_by_recipe(prototype, index)
     decline_if(found is NotImplemented)
     node, bounds = found
-    if not bounds.is_within(allowed):
+    if not bounds.is_within(wanted):
         is_large = is_worth_recording(prototype, node.shape, [index]) and node.size > 1
         extremes = _extremes(prototype, index) if is_large else (index.min(), index.max())
         decline_if(extremes is NotImplemented)
         bounds = MEASURED[node] = Bounds(*map(int, extremes))
+    return bounds
+
+
+def _checked_bounds(prototype: Handle, index: Any, allowed: Bounds) -> Bounds:
+    bounds = bounds_within(prototype, index, allowed)
     decline_if(not bounds.is_within(allowed))
     return bounds
 
@@ -156,7 +162,7 @@ def _stored_table(recording: Recording, table: object) -> Node:
     return nodes.copy(node, node.shape, layout.dense_like(node.shape, node.strides), node.dtype)
 
 
-def _distance(recording: Recording, index: object, extent: int, step: int, may_wrap: bool) -> Node:
+def distance(recording: Recording, index: object, extent: int, step: int, may_wrap: bool) -> Node:
     """Return the elements from the start of an axis to those that an index picks."""
     apply, position = recording.apply, recording.node(index, INT64)
     if may_wrap:
@@ -185,7 +191,7 @@ def _offsets(
     terms = []
     for axis, index in pick.indices.items():
         extent, may_wrap = pick.table.shape[axis], bounds[axis].low < 0
-        term = _distance(recording, index, extent, strides[axis], may_wrap)
+        term = distance(recording, index, extent, strides[axis], may_wrap)
         trailing = range(len(term.shape), len(term.shape) + len(pick.after))
         terms.append(nodes.insert_axes(term, tuple(trailing)) if trailing else term)
     if pick.before or pick.after:
@@ -224,7 +230,7 @@ def _record(
 
 def _gathered(prototype: Handle, array: Any, key: object, is_in_c_order: bool = False) -> Any:
     data = geometry(array)
-    decline_if(not _is_array(array) or data.dtype not in DTYPES or not data.size)
+    decline_if(not is_array(array) or data.dtype not in DTYPES or not data.size)
     pick = Pick(data, key)
     prototype = _prototype_among(prototype, [array, *pick.indices.values()], pick.shape)
     run = math.prod(pick.table.shape[at] for at in pick.after)
@@ -253,7 +259,7 @@ def looked_up(prototype: Handle, vector: object, positions: Duck) -> Any:
     """Record ``vector[positions]``, for positions that are known to be valid and not negative."""
     recording = Recording(prototype, positions.size)
     memory = _stored_table(recording, vector)
-    offsets = _distance(recording, positions, memory.size, memory.strides[0], may_wrap=False)
+    offsets = distance(recording, positions, memory.size, memory.strides[0], may_wrap=False)
     return recording.array(nodes.gather(memory, offsets, offsets.strides))
 
 
@@ -267,7 +273,7 @@ def _take(
     out: Any = None,
     mode: Any = "raise",
 ) -> object:
-    decline_if(out is not None or not (_is_array(a) and a.ndim and is_index(indices)))
+    decline_if(out is not None or not (is_array(a) and a.ndim and is_index(indices)))
     decline_if(not (axis is None or (type(axis) is int and -a.ndim <= axis < a.ndim)))
     decline_if(type(mode) is not str or not np.can_cast(indices.dtype, np.intp))
     if mode in ("wrap", "clip") and isinstance(indices, Handle) and a.size:
@@ -283,7 +289,7 @@ def _take(
 
 @rule(np.take_along_axis)
 def _take_along_axis(prototype: Handle, /, arr: Any, indices: Any, axis: Any = ...) -> object:
-    decline_if(not (_is_array(arr) and is_index(indices)) or arr.ndim != indices.ndim)
+    decline_if(not (is_array(arr) and is_index(indices)) or arr.ndim != indices.ndim)
     decline_if(type(axis) is not int or not -arr.ndim <= axis < arr.ndim)
     extents = (1 if at == axis % arr.ndim else n for at, n in enumerate(arr.shape))
     key: list[Any] = list(np.ix_(*map(np.arange, extents)))

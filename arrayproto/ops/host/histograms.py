@@ -9,6 +9,7 @@ from arrayproto.common import compiled
 from arrayproto.core.handle import Handle, view_of
 from arrayproto.core.registry import register
 from arrayproto.jit.ir.ops import DOUBLE
+from arrayproto.ops.host.pieces import thread_count
 from arrayproto.runtime.base import Scope
 
 _SAFE_WIDTHS = 1e-290, 1e290  # Between these, finding a value's bin cannot overflow.
@@ -44,7 +45,7 @@ def _histogram(
     if edges.dtype != DOUBLE or not _SAFE_WIDTHS[0] < edges[-1] - edges[0] < _SAFE_WIDTHS[1]:
         return NotImplemented
     counts = np.zeros(len(edges) - 1, np.intp if amounts is None else DOUBLE)
-    compiled.native.fill_histogram(values, edges, counts, amounts)
+    compiled.native.fill_histogram(values, edges, counts, amounts, thread_count(prototype))
     if not np.isfinite(counts).all():  # NumPy may have an error to report.
         return NotImplemented
     return prototype._adopted(counts), prototype._adopted(edges)

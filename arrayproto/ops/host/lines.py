@@ -14,9 +14,9 @@ from arrayproto.common.trees import instances_in
 from arrayproto.core.handle import Handle
 from arrayproto.core.registry import Function, register
 from arrayproto.jit.ir import layout
-from arrayproto.ops.arguments import decline_if, declining
+from arrayproto.ops.arguments import decline_if
 from arrayproto.ops.host import sorting
-from arrayproto.ops.host.pieces import allocated, large_geometry, thread_count
+from arrayproto.ops.host.pieces import allocated, large_geometry, quiet_or_declining, thread_count
 from arrayproto.runtime.base import Scope
 from arrayproto.runtime.cpu.buffer import side_by_side
 
@@ -107,9 +107,7 @@ def _in_blocks(
         place = (..., slice(start, start + step), *[slice(None)] * from_end)
         target[place] = of_block(start) if block is None else block
 
-    # An error is left for NumPy to report, which it does once and from the user's line.
-    wanted: Any = {name: "raise" for name, action in np.geterr().items() if action != "ignore"}
-    with declining(Exception), np.errstate(**wanted):
+    with quiet_or_declining():
         first = of_block(0)
         shape = list(first.shape)
         shape[-1 - from_end] = data.shape[across]

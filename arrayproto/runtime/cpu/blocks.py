@@ -19,8 +19,10 @@ from arrayproto.jit.ir.ops import (
     REDUCE,
     SCALAR,
     SCAN,
+    SCATTER,
     WHERE,
     DType,
+    exact_identity,
     is_float_sum,
     traits,
 )
@@ -35,7 +37,7 @@ _WIDER = {"f": np.float64, "d": np.longdouble, "F": np.complex128, "D": np.clong
 def operand_view(step: Step, operand: int, arguments: Arguments) -> NDArray[Any]:
     """Return an operand with an axis for each loop, of length one where it does not move.
 
-    A gather's table is returned as a vector of all that lies within its reach.
+    A table is returned as a vector of all that lies within its reach.
     """
     access, dtype = step.accesses[operand], step.kernel.operands[operand].dtype
     buffer, start = arguments[access.slot]
@@ -94,16 +96,22 @@ class _Blocks:
             if reducers[-1] is not None:
                 identity = IDENTITIES[ufunc](dtype)
                 target = np.full(target.shape, identity, partial_dtype(ufunc, dtype))
+            elif op is SCATTER:
+                target[...] = exact_identity(ufunc, dtype)
             results.append(np.empty_like(target) if staged else target)
         for _, box in pieces:
             values = self._evaluate(box)
             for (value, operand), result, reducer in zip(stores, results, reducers, strict=True):
+                if self.body[value].op is SCATTER:
+                    self.body[value].param.at(result, *values[value])
+                    continue
                 block = _block(result, step.accesses[operand], box)
                 block[...] = values[value] if reducer is None else reducer(block, values[value])
         return results
 
-    def _evaluate(self, box: Box) -> dict[int, NDArray[Any]]:
-        values: dict[int, NDArray[Any]] = {}
+    def _evaluate(self, box: Box) -> dict[int, Any]:
+        values: dict[int, Any] = {}
+        value: Any
         for position, (op, dtype, args, param) in enumerate(self.body):
             inputs = [values[arg] for arg in args]
             if op is LOAD:
@@ -123,6 +131,8 @@ class _Blocks:
                 value = np.where(*inputs)
             elif op is REDUCE:
                 value = param.reduce(_filling(inputs[0], box), self.row, dtype, keepdims=True)
+            elif op is SCATTER:
+                value = [_filling(block, box).ravel() for block in inputs]
             elif op is SCAN:
                 value = param.accumulate(_filling(inputs[0], box), *self.row, dtype)
             else:

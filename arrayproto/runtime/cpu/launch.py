@@ -11,7 +11,7 @@ from arrayproto.common import limits
 from arrayproto.common.caching import cached_attribute
 from arrayproto.common.errors import UnsupportedError
 from arrayproto.jit.ir import signals
-from arrayproto.jit.ir.ops import REDUCE, is_numpys
+from arrayproto.jit.ir.ops import REDUCE, SCATTER, exact_identity, is_numpys
 from arrayproto.jit.kernel import NO_MEMORY, Step
 from arrayproto.jit.render.cpu.nest import CACHE_LINE, SCALAR_BYTES, Nest
 from arrayproto.jit.render.cpu.renderer import Module, render
@@ -28,6 +28,7 @@ from arrayproto.runtime.cpu.tiered import TieredCode
 from arrayproto.runtime.cpu.ufunc_loops import InnerLoop, inner_loop
 
 _TILE_VECTORS = 32
+_VALUES_PER_ENTRY = 16
 _USUAL_CHUNKS = 64  # enough to even out the threads, and few enough to keep partial results small
 _LARGEST_CHUNK_WORK = 2**28  # a fraction of a second, so that Ctrl-C is heard
 
@@ -142,7 +143,19 @@ class Launch:
     @cached_attribute
     def _boxes(self) -> list[tuple[int, Box]]:
         count = min(self.work // limits.CHUNK_WORK, _USUAL_CHUNKS)
-        return list(boxes(self.step, max(count, self.work // _LARGEST_CHUNK_WORK, 1)))
+        count = max(count, self.work // _LARGEST_CHUNK_WORK, 1)
+        if self.step.kernel.scatters_in_order:
+            count = 1
+        elif self.step.kernel.scatters:  # Each part has tables of its own to fill and to combine.
+            count = min(count, max(self.step.size // (_VALUES_PER_ENTRY * self._results), 2))
+        return list(boxes(self.step, count))
+
+    @cached_attribute
+    def _results(self) -> int:
+        """The elements that each reduction or scatter stores."""
+        step = self.step
+        reaches = (step.accesses[store.operand].reach for store in step.kernel.scatters)
+        return next((reach[1] + 1 for reach in reaches if reach), step.size // step.row_size)
 
     @cached_attribute
     def _chunks(self) -> Chunks:
@@ -150,13 +163,14 @@ class Launch:
 
     def chunks(self, kernel: int) -> Chunks:
         """Return the whole step, a box to a chunk, for a job in which it is number `kernel`."""
-        rows = self.step.size // self.step.row_size  # each part has its own partial results
+        rows = self._results  # each part has its own partial results
         chunks = [[row(box, kernel, store_shift=part * rows)] for part, box in self._boxes]
         return Chunks(chunks, self.work)
 
     def recipe(self) -> Recipe | None:
         """Return the core's form of this launch, unless it takes more than a frame and a job."""
-        if self._repacked or self.compiled.preamble or self.may_raise or self._boxes[-1][0]:
+        has_partials = self._boxes[-1][0] or self.step.kernel.scatters
+        if self._repacked or self.compiled.preamble or self.may_raise or has_partials:
             return None
         step, chunks = self.step, self._chunks
         return Recipe(
@@ -210,13 +224,16 @@ class Launch:
         return job.status | (self._combine(partials, parts, given) if partials else 0)
 
     def _partials(self, parts: int) -> dict[int, tuple[HostBuffer, int]]:
-        """Return, by slot, room for each part's result of the reductions that are split."""
-        step = self.step
-        return {
-            step.accesses[k].slot: (HostBuffer.allocate(parts * step.operand_bytes(k)), 0)
-            for value, k in step.kernel.stores
-            if parts > 1 and step.kernel.body[value].op is REDUCE
-        }
+        """Return, by slot, room for each part's result of the scatters and the split reductions."""
+        step, partials = self.step, {}
+        for value, operand in step.kernel.stores:
+            op, dtype, _, ufunc = step.kernel.body[value]
+            if op is SCATTER or (op is REDUCE and parts > 1):
+                buffer = HostBuffer.allocate(parts * step.operand_bytes(operand))
+                partials[step.accesses[operand].slot] = buffer, 0
+                if op is SCATTER:
+                    buffer.memory.view(dtype)[...] = exact_identity(ufunc, dtype)
+        return partials
 
     def _combine(self, partials: Arguments, parts: int, arguments: Arguments) -> int:
         step = self.step
@@ -224,10 +241,13 @@ class Launch:
             for value, operand in step.kernel.stores:
                 slot = step.accesses[operand].slot
                 if slot in partials:
-                    _, dtype, _, ufunc = step.kernel.body[value]
+                    op, dtype, _, ufunc = step.kernel.body[value]
                     stacked = partials[slot][0].memory.view(dtype).reshape(parts, -1)
-                    total = ufunc.reduce(stacked, axis=0, dtype=partial_dtype(ufunc, dtype))
-                    arguments[slot][0].memory.view(dtype)[...] = total
+                    result = arguments[slot][0].memory.view(dtype)
+                    if op is SCATTER:  # A wider dtype would be slow for a large table.
+                        ufunc.reduce(stacked, 0, dtype, result, initial=None)
+                    else:
+                        result[...] = ufunc.reduce(stacked, 0, partial_dtype(ufunc, dtype))
         return recorder.status
 
 

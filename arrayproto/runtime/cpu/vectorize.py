@@ -29,7 +29,7 @@ def _only_scans(kernel: Kernel) -> bool:
 def vector_loop(step: Step) -> int:
     """Return the innermost loop that is long enough to fill vectors."""
     kernel, loops = step.kernel, list(range(len(step.extents)))
-    if kernel.keeps_order:
+    if kernel.keeps_order or kernel.scatters_in_order:
         return loops[-1]
     if step.row_size > SHORT_ROW and not kernel.splittable and not _only_scans(kernel):
         loops = [loop for loop in loops if kernel.reduced[loop]]  # only one row fits in the cache

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from arrayproto.common.errors import UnsupportedError
 from arrayproto.jit.ir import layout
 from arrayproto.jit.ir.layout import Shape
-from arrayproto.jit.ir.ops import DTYPES, OPTIONAL_OPS, DType
+from arrayproto.jit.ir.ops import DTYPES, GATHER, SCAN, DType
 from arrayproto.jit.kernel import Step
 from arrayproto.jit.render.gpu.language import Language, Signature
 from arrayproto.runtime import copies, views
@@ -61,7 +61,7 @@ class Gpu(ABC):
     capacity = Capacity()
     has_addresses = False
     is_software = False
-    optional_ops = OPTIONAL_OPS
+    optional_ops = frozenset([GATHER, SCAN])
 
     @abstractmethod
     def language(self, signature: Signature) -> Language:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import lru_cache, partial
 from operator import and_
 
-from arrayproto.jit.ir.ops import REDUCE, SCALAR
+from arrayproto.jit.ir.ops import REDUCE, SCALAR, exact_identity
 from arrayproto.jit.kernel import NO_MEMORY, Step
 from arrayproto.jit.render.gpu import sweeps
 from arrayproto.jit.render.gpu.language import WORD_BYTES, Rendering
@@ -129,6 +129,12 @@ def prepare(step: Step, arguments: Arguments, device: Gpu) -> tuple[Call, list[_
 
 def start(step: Step, arguments: Arguments, device: Gpu) -> None:
     """Start a step. No store may overlap a load of other elements."""
+    for value, operand in step.kernel.scatters:
+        _, dtype, _, ufunc = step.kernel.body[value]
+        filling = copies.fill(dtype, step.operand_bytes(operand) // dtype.itemsize)
+        identity = dtype.type(exact_identity(ufunc, dtype))
+        table = arguments[step.accesses[operand].slot]
+        start(filling, {copies.SOURCE: identity, copies.TARGET: table}, device)
     (function, args), combines = prepare(step, arguments, device)
     function(*args)
     for combine, places in combines:

@@ -16,6 +16,8 @@ class Dialect(NamedTuple):
         A thread's number in its block, and the block's two in the grid.
     has_addresses : bool
         Whether an argument can hold pointers. Otherwise each memory is a parameter.
+    has_atomics : bool
+        Whether threads can update one integer of 64 bits together, as a scatter needs.
     """
 
     files: tuple[str, ...]
@@ -24,6 +26,7 @@ class Dialect(NamedTuple):
     barrier: str
     warp: int
     has_addresses: bool
+    has_atomics: bool = False
 
 
 def fits_in_parameters(argument_bytes: int, memories: int) -> bool:
@@ -44,9 +47,11 @@ CUDA = Dialect(
     barrier="__syncthreads();",
     warp=32,
     has_addresses=True,
+    has_atomics=True,
 )
 
-HIP = CUDA._replace(files=("cuda", "hip"), warp=64)  # each device says which of 32 and 64 it has
+# Each device says whether its warps have 32 threads or 64.
+HIP = CUDA._replace(files=("cuda", "hip"), warp=64, has_atomics=False)
 
 OPENCL = Dialect(
     files=("opencl",),

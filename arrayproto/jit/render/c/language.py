@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from arrayproto.jit.ir.ops import SINGLE, DType, part_of
+from arrayproto.jit.ir.ops import INT64, SINGLE, DType, part_of
 from arrayproto.jit.render.c import ops
 from arrayproto.jit.render.c.dialects import Dialect, fits_in_parameters
 from arrayproto.jit.render.c.library import library
@@ -12,6 +12,11 @@ from arrayproto.jit.render.gpu.language import ENTRY_POINT, WORD_BYTES, Language
 
 _EACH = '#define EACH(name, count) _Pragma("unroll") for (int name = 0; name < count; ++name)\n'
 _NAMES = {"?": "bool", "e": "f16", "f": "float", "d": "double"}
+_ATOMICS: dict[np.ufunc, tuple[str, str]] = {
+    np.add: ("atomicAdd", "unsigned long long"),
+    np.minimum: ("atomicMin", "long long"),
+    np.maximum: ("atomicMax", "long long"),
+}
 
 
 def _real_type(dtype: DType) -> str:
@@ -135,6 +140,13 @@ class C(Language):
 
     def store(self, port: int, offset: str, value: str) -> str:
         return f"port{port}[{offset}] = {value};"
+
+    def update(self, port: int, offset: str, ufunc: np.ufunc, value: str) -> str:
+        # The order of the threads would change a sum of floats.
+        if not self.dialect.has_atomics or self.signature.ports[port].dtype != INT64:
+            return super().update(port, offset, ufunc, value)
+        function, kind = _ATOMICS[ufunc]
+        return f"{function}(({kind}*)(port{port} + {offset}), ({kind}){value});"
 
     def _pack(self, port: int, offset: str, width: int) -> tuple[str, str]:
         """Return the type of neighbours that one instruction moves, and those at an offset."""

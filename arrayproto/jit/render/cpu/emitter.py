@@ -70,8 +70,8 @@ class Emitter(ABC, Generic[A, V]):
         """
 
     def each_element(self) -> Iterator[Lanes[A, V]]:
-        """Yield inside a loop over the tile's elements, if the language can scan."""
-        raise UnsupportedError("it cannot scan")
+        """Yield inside a loop over the tile's elements, if the language has that."""
+        raise UnsupportedError("it cannot scan or scatter")
 
     @abstractmethod
     def cell(self) -> A:

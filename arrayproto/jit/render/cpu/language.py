@@ -83,6 +83,10 @@ class Lanes(Protocol[_Tile, V]):
         """Read the elements that lie so many elements from an address, if the language can."""
         raise UnsupportedError("it cannot gather")
 
+    def update(self, table: _Tile, offset: V, ufunc: np.ufunc, x: V) -> None:
+        """Combine one element with the one so many from an address, if the language can."""
+        raise UnsupportedError("it cannot scatter")
+
     def prefetch(self, tile: _Tile, dtype: DType, distance: Integer) -> None:
         """Ask for the memory `distance` bytes past these elements, if the language can."""
         return

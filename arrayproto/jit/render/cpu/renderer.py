@@ -2,7 +2,7 @@
 
 from typing import Generic, NamedTuple
 
-from arrayproto.jit.ir.ops import LOAD, REDUCE
+from arrayproto.jit.ir.ops import LOAD, REDUCE, SCATTER
 from arrayproto.jit.kernel import Store
 from arrayproto.jit.render.cpu.emitter import Emitter
 from arrayproto.jit.render.cpu.language import A, V
@@ -45,7 +45,9 @@ class _Row(Generic[A, V]):
         """Compute and store the once-a-row values that the passes so far have made possible."""
         emitter, values, body = self.emitter, self.values, self.body
         of_phase = (v for v, own in enumerate(values.phase) if own == phase)
-        ready = [v for v in of_phase if not values.in_row[v] and body[v].op is not REDUCE]
+        ready = [
+            v for v in of_phase if not values.in_row[v] and body[v].op not in (REDUCE, SCATTER)
+        ]
         used_later = set(values.arguments(set(range(len(body))).difference(ready)))
         used_later.update(store.value for store in values.stores(phase, in_row=True))
         destinations = {
@@ -67,7 +69,8 @@ class _Row(Generic[A, V]):
         emitter, values, body = self.emitter, self.values, self.body
         stores = values.stores(phase, in_row=True)
         reductions = {value: self._start_reduction(value) for value in values.reductions(phase)}
-        if not stores and not reductions:
+        scatters = [s for s in emitter.kernel.scatters if values.phase[s.value] == phase + 1]
+        if not (stores or reductions or scatters):
             return
         scans = {
             v: Scan(emitter, body[v]) for v in emitter.kernel.scans if values.phase[v] <= phase
@@ -80,14 +83,31 @@ class _Row(Generic[A, V]):
                     known_in[value] = emitter.cache_address(cache, body[value].dtype)
             sinks: list[Sink[A, V]] = [(body[v].args[0], r.add) for v, r in reductions.items()]
             sinks += map(self._store_sink, stores)
+            terms = dict.fromkeys(values.arguments(store.value for store in scatters))
+            term_tiles = {v: emitter.new_tile(body[v].dtype) for v in terms}
+            sinks += (self._tile_sink(*pair) for pair in term_tiles.items())
             Sweep(emitter, phase, dict(self.uniform), tiles, destinations, scans).run((), sinks)
             for reduction in reductions.values():
                 reduction.end_tile()
+            if scatters:
+                self._scatter(scatters, term_tiles)
         for value, reduction in reductions.items():
             if isinstance(reduction, TileReduction):
                 self.tiles[value] = reduction.tile
             else:
                 self.uniform[value] = reduction.result()
+
+    def _scatter(self, stores: list[Store], tiles: dict[int, A]) -> None:
+        """Update the tables an element at a time, since the offsets in a vector may repeat."""
+        tables = [self.emitter.address(store.operand, is_store=True) for store in stores]
+        for lanes in self.emitter.each_element():
+            for store, table in zip(stores, tables, strict=True):
+                _, _, args, ufunc = self.body[store.value]
+                offset, term = (lanes.load(tiles[arg], self.body[arg].dtype) for arg in args)
+                lanes.update(table, offset, ufunc, term)
+
+    def _tile_sink(self, value: int, tile: A) -> Sink[A, V]:
+        return value, lambda lanes, x: lanes.store(tile, x)
 
     def _start_reduction(self, value: int) -> Reduction[A, V]:
         emitter, (_, dtype, _, ufunc) = self.emitter, self.body[value]

@@ -2,7 +2,7 @@
 
 from typing import Generic
 
-from arrayproto.jit.ir.ops import scan_identity
+from arrayproto.jit.ir.ops import exact_identity
 from arrayproto.jit.kernel import Instruction
 from arrayproto.jit.render.cpu.emitter import Emitter
 from arrayproto.jit.render.cpu.language import A, V
@@ -18,7 +18,7 @@ class Scan(Generic[A, V]):
     def __init__(self, emitter: Emitter[A, V], instruction: Instruction) -> None:
         self._emitter, self._dtype, self._ufunc = emitter, instruction.dtype, instruction.param
         self._is_along_row = emitter.kernel.reduced[emitter.nest.vector]
-        identity = scan_identity(self._ufunc, self._dtype)
+        identity = exact_identity(self._ufunc, self._dtype)
         if self._is_along_row:
             single = emitter.lanes(1)
             self._total = single.variable(single.constant(identity, self._dtype))

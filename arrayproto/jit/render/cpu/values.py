@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from arrayproto.jit.ir.ops import INDEX, LOAD, REDUCE, SCAN, DType, traits
+from arrayproto.jit.ir.ops import INDEX, LOAD, REDUCE, SCAN, SCATTER, DType, traits
 from arrayproto.jit.kernel import Store
 from arrayproto.jit.render.cpu.nest import Call, Nest
 
@@ -60,6 +60,8 @@ class Values:
                 in_row = self.kernel.moves_in_row(param)
             elif op is REDUCE:
                 varies, in_row = not self.kernel.reduced[nest.vector], False
+            elif op is SCATTER:
+                varies = in_row = False
             elif op is SCAN:
                 varies = in_row = True
             elif isinstance(op, np.ufunc):
@@ -81,6 +83,7 @@ class Values:
     def stores(self, phase: int, in_row: bool) -> list[Store]:
         """Return the stores that a pass makes along the row, or those made once before it."""
         stores = (store for store in self.kernel.stores if self.phase[store.value] == phase)
+        stores = (store for store in stores if store not in self.kernel.scatters)
         return [store for store in stores if self.kernel.moves_in_row(store.operand) == in_row]
 
     def reductions(self, phase: int) -> list[int]:

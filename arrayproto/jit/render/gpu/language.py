@@ -204,6 +204,10 @@ class Language(ABC):
         """Do as `load` does, for an offset that is a variable of 64 bits."""
         raise UnsupportedError("it cannot gather")
 
+    def update(self, port: int, offset: str, ufunc: np.ufunc, value: str) -> str:
+        """Return a statement that atomically combines a value with the element at an offset."""
+        raise UnsupportedError("it cannot scatter")
+
     def from_partner(self, value: str, dtype: DType, distance: int) -> str:
         """Return a variable of the thread in this warp whose number differs in one bit."""
         raise UnsupportedError("its threads cannot swap values")

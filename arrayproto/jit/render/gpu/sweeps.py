@@ -20,7 +20,7 @@ from arrayproto.jit.ir.ops import (
     SCALAR,
     SCAN,
     WHERE,
-    scan_identity,
+    exact_identity,
 )
 from arrayproto.jit.kernel import Instruction, Store
 from arrayproto.jit.render.gpu.language import Port, Rendering, Signature, Writer
@@ -97,14 +97,15 @@ class _Sweeps:
             self.lines += self.positions.of_items()
         swept = [store for store in self.kernel.stores if self._operand_axes(store.operand).items]
         reductions = [number for number, i in enumerate(self.body) if i.op is REDUCE]
-        phases = self.kernel.phases
+        phases, scatters = self.kernel.phases, self.kernel.scatters
         for phase in range(max(phases) + 1):
             self._sweep(
                 [number for number in reductions if phases[number] == phase + 1],
                 [store for store in swept if phases[store.value] == phase],
+                [store for store in scatters if phases[store.value] == phase + 1],
             )
         for store in self.kernel.stores:
-            if store not in swept:
+            if store not in swept + scatters:
                 self._define(self._needed([store.value]))
                 self._store(store)
         return self.lines
@@ -114,12 +115,13 @@ class _Sweeps:
         needed = self.kernel.needed(values, self.defined)
         return sorted(needed, key=lambda number: (self.body[number].op is not LOAD, number))
 
-    def _sweep(self, reductions: list[int], stores: list[Store]) -> None:
+    def _sweep(self, reductions: list[int], stores: list[Store], scatters: list[Store]) -> None:
         """Write one pass over the row."""
-        if not reductions and not stores:
+        if not (reductions or stores or scatters):
             return
         terms = [self.body[number].args[0] for number in reductions]
-        needed = self._needed([*terms, *(store.value for store in stores)])
+        scattered = [arg for store in scatters for arg in self.body[store.value].args]
+        needed = self._needed([*terms, *scattered, *(store.value for store in stores)])
         per_item = [number for number in needed if self.axes[number].items]
         self._define(number for number in needed if number not in per_item)
         accumulators = [
@@ -137,6 +139,8 @@ class _Sweeps:
             self._take_in(accumulator, term)
         for store in stores:
             self._store(store)
+        for store in scatters:
+            self._scatter(store)
         if not self.tiling.is_resident:
             self.lines.append("}")
             self.defined.difference_update(per_item)
@@ -149,7 +153,7 @@ class _Sweeps:
         axes = _Axes(items=False, lanes=is_by_columns(self.kernel))
         name = f"total{scan}_{len(self.lines)}"  # Each pass that needs the scan starts it anew.
         self.totals[scan] = f"{name}{axes}"
-        identity = language.literal(scan_identity(ufunc, dtype), dtype)
+        identity = language.literal(exact_identity(ufunc, dtype), dtype)
         declaration = language.array(language.type_of(dtype), name, *self._counts(axes).values())
         return [declaration, *self._each(axes, f"{self.totals[scan]} = {identity};")]
 
@@ -157,6 +161,13 @@ class _Sweeps:
         axes = _Axes(items=True, lanes=not is_by_columns(self.kernel))
         exists = "exists[k]" + axes.lanes * f" && lane < {self.positions.lanes()}"
         self.lines += accumulator.take_in(self._counts(axes), self._value(term), exists)
+
+    def _scatter(self, store: Store) -> None:
+        _, _, args, ufunc = self.body[store.value]
+        offset, term = map(self._value, args)
+        update = self.language.update(store.operand, offset, ufunc, term)
+        exists = f"has_row && exists[k] && lane < {self.positions.lanes()}"
+        self.lines += self._each(_Axes(items=True, lanes=True), f"if ({exists}) {{ {update} }}")
 
     def _define(self, numbers: Iterable[int]) -> None:
         for number in numbers:

@@ -95,6 +95,12 @@ class LlvmLanes(Vectors, Lanes[str, Vector]):
     def gather(self, table: str, offsets: Vector, dtype: DType) -> Vector:
         return self._gather(table, self.binary("mul", offsets, dtype.itemsize), dtype)
 
+    def update(self, table: str, offset: Vector, ufunc: np.ufunc, x: Vector) -> None:
+        position = self.builder.value(f"extractelement {self.typed(offset)}, i64 0")
+        address = self.builder.offset(table, position, x.dtype.itemsize)
+        first = LlvmLanes(self.builder, 1)
+        first.store(address, self.apply(ufunc, (first.load(address, x.dtype), x), x.dtype))
+
     def _strided(self, tile: str, stride: str) -> tuple[str, Vector]:
         """Return the address of the first lane, and the bytes from there to each."""
         first = self.builder.offset(tile, self.builder.integer("mul", self.start, stride))

@@ -9,7 +9,7 @@ import numpy as np
 
 from arrayproto.common import hooks
 from arrayproto.jit.ir.layout import Shape
-from arrayproto.jit.ir.ops import DType
+from arrayproto.jit.ir.ops import OPTIONAL_OPS, DType
 from arrayproto.jit.render.c import dialects, ops
 from arrayproto.jit.render.c.language import C
 from arrayproto.jit.render.gpu.language import ENTRY_POINT, Signature
@@ -59,6 +59,8 @@ class CudaDevice(Gpu):
         else:
             self.name, self._dialect = f"cuda:{number}", dialects.CUDA
             self.architecture = int(cuda.Device(number).compute_capability)
+        if self._dialect.has_atomics:
+            self.optional_ops = OPTIONAL_OPS
         self.leases: set[int] = set()
         self.has_foreign_work = False
         self._callers = _Callers()

@@ -1,0 +1,153 @@
+"""Reductions by index, in the kernel that makes the index and the values.
+
+The CPU adds up floats in NumPy's order, on one thread. A GPU's threads update the table in any
+order. So they take only integers, for which that does not matter, and floats go in fixed point.
+"""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from arrayproto.core.handle import Handle, backend_of, view_of
+from arrayproto.core.recording import Recording, geometry, is_worth_recording, records
+from arrayproto.jit.ir import layout, nodes
+from arrayproto.jit.ir.bounds import Bounds
+from arrayproto.jit.ir.ops import DOUBLE, DTYPES, INT64, SCATTER, DType, is_float_sum
+from arrayproto.ops.arguments import decline_if, on_device
+from arrayproto.ops.fused import gathers
+from arrayproto.ops.register import rule
+from arrayproto.runtime import views
+
+# So many elements of the table for each value are worth a pass, on a GPU. On the CPU each part of
+# the work has a table of its own, and it is one.
+_SPARSEST_ON_GPU = 64
+
+# These lie below and above the binary exponent of any finite number but zero.
+_EXPONENT_OF_ZERO, _EXPONENT_OF_INFINITY = -1100, 1100
+
+
+def _is_on_gpu(array: Any) -> bool:
+    backend = backend_of(array)
+    may_move = backend.is_auto_placed and not backend.computes_on_host
+    return bool(backend.is_remote or (may_move and array.device != "cpu"))
+
+
+def is_worth_scattering(prototype: Handle, count: int, size: int) -> bool:
+    """Tell whether a kernel is the way to reduce `count` values into a table of some size."""
+    most = count * (_SPARSEST_ON_GPU if backend_of(prototype).is_remote else 1)
+    return SCATTER in backend_of(prototype).optional_ops and count > 1 and 0 < size <= most
+
+
+@records
+def _record(ufunc: np.ufunc, offsets: Handle, values: Any, dtype: DType, size: int) -> Any:
+    recording = Recording(offsets, view_of(offsets).size)
+    places = gathers.distance(recording, offsets, size, 1, may_wrap=False)
+    terms = recording.node(values, dtype)
+    return recording.array(nodes.scatter(ufunc, places, terms, size, recording.warns))
+
+
+def _in_kernel(ufunc: np.ufunc, offsets: Any, values: Any, dtype: DType, size: int) -> Any:
+    table = _record(ufunc, offsets, values, dtype, size)
+    decline_if(table is NotImplemented)
+    return table
+
+
+def sum_in_fixed_point(offsets: Any, values: Any, size: int) -> Any:
+    """Add up floats by offset, each as two integers on the scale of the largest in its group."""
+    values = on_device(offsets, values).astype(DOUBLE, copy=False)
+    exponents = np.where(values == 0, _EXPONENT_OF_ZERO, np.frexp(values)[1])
+    exponents = np.where(np.isfinite(values), exponents, _EXPONENT_OF_INFINITY)
+    scales = np.maximum(_in_kernel(np.maximum, offsets, exponents, INT64, size), _EXPONENT_OF_ZERO)
+    decline_if(scales.max() == _EXPONENT_OF_INFINITY)
+    bits = 62 - offsets.size.bit_length()  # No total of such integers can overflow.
+    shifts = (bits - scales).astype(np.intc)
+    scaled = np.ldexp(values, gathers.looked_up(offsets, shifts, offsets))
+    whole = np.trunc(scaled)
+    parts = whole, (scaled - whole) * 2.0**bits
+    high, low = (_in_kernel(np.add, offsets, part, INT64, size) for part in parts)
+    return np.ldexp(high + low * 2.0**-bits, -shifts)
+
+
+def reduced_by_offset(ufunc: np.ufunc, offsets: Any, values: Any, dtype: DType, size: int) -> Any:
+    """Return a table of the values at each offset, reduced. Those must lie within its `size`."""
+    if not _is_on_gpu(offsets):
+        return _in_kernel(ufunc, offsets, values, dtype, size)
+    if dtype.kind == "f":
+        decline_if(ufunc is not np.add)
+        return sum_in_fixed_point(offsets, values, size).astype(dtype, copy=False)
+    decline_if(ufunc is not np.add and not np.can_cast(dtype, INT64))
+    table = _in_kernel(ufunc, offsets, values, INT64, size)
+    if ufunc is not np.add:  # Offsets with no value have the identity of the wider integers.
+        table = np.clip(table, np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return table.astype(dtype, copy=False)
+
+
+@rule(np.bincount)
+def _bincount(prototype: Any, x: Any, /, weights: Any = None, minlength: Any = 0) -> object:
+    decline_if(x is not prototype or not is_worth_recording(x, x.shape, [x]))
+    decline_if(not gathers.is_index(x) or view_of(x).ndim != 1)
+    decline_if(type(minlength) is not int or not np.can_cast(view_of(x).dtype, np.intp))
+    count = view_of(x).size
+    decline_if(minlength < 0 or not is_worth_scattering(x, count, max(minlength, 1)))
+    if weights is not None:
+        decline_if(not gathers.is_array(weights) or geometry(weights).shape != (count,))
+        decline_if(not np.can_cast(geometry(weights).dtype, DOUBLE))
+        decline_if(x._pick_prototype([x, weights]) is not x)
+    bounds = gathers.bounds_within(x, x, Bounds(0, minlength - 1))
+    size = max(bounds.high + 1, minlength)
+    decline_if(bounds.low < 0 or not is_worth_scattering(x, count, size))
+    if weights is None:
+        return reduced_by_offset(np.add, x, 1, np.dtype(np.intp), size)
+    with np.errstate(all="ignore"):  # NumPy's sums start from a positive zero, and never warn.
+        return reduced_by_offset(np.add, x, weights, DOUBLE, size) + 0.0
+
+
+def _as_values_for(dtype: DType, value: Any) -> Any:
+    """Return the operand of ``ufunc.at``, or decline unless it acts as if it had the dtype."""
+    if gathers.is_array(value):
+        decline_if(not np.can_cast(geometry(value).dtype, dtype))
+        return value
+    decline_if(type(value) not in (int, float) and not isinstance(value, np.number))
+    given = np.asarray(value)
+    decline_if(not np.can_cast(given.dtype, dtype, "same_kind"))
+    with np.errstate(all="ignore"):
+        decline_if(given.astype(dtype).item() != value)
+    return given.astype(dtype)[()]
+
+
+def _at(ufunc: np.ufunc, prototype: Handle, /, target: Any, key: Any, value: Any = None) -> None:
+    decline_if(not isinstance(target, Handle) or not views.is_writeable(view_of(target)))
+    dtype = view_of(target).dtype
+    decline_if(dtype.kind not in "iuf" or dtype.itemsize < 4 or dtype not in DTYPES)
+    pick, value = gathers.Pick(view_of(target), key), _as_values_for(dtype, value)
+    table = target._viewed(pick.table)
+    decline_if(layout.repeats_elements(table.shape, table.strides))
+    decline_if(not is_worth_scattering(prototype, math.prod(pick.shape), table.size))
+    decline_if(layout.broadcast_shape([np.shape(value), pick.shape]) != pick.shape)
+    combine = np.add if ufunc is np.subtract else ufunc
+    if is_float_sum(combine, dtype) and not _is_on_gpu(target):
+        # Only from zero does a total that is added at the end round as NumPy's terms do.
+        decline_if(table._read().view(f"i{dtype.itemsize}").any())
+    offsets = gathers.offsets_of(prototype, pick, layout.dense_strides(table.shape))
+    totals = reduced_by_offset(combine, offsets, value, dtype, table.size)
+    ufunc(table, totals.reshape(table.shape), out=table)
+
+
+for _ufunc in (np.add, np.subtract, np.minimum, np.maximum):
+    rule(_ufunc.at, kind="native")(partial(_at, _ufunc))
+
+
+@rule(np.add.reduceat, kind="native")
+def _reduceat(prototype: Any, /, array: Any, indices: Any, axis: object = 0) -> object:
+    """Serve a GPU. In main memory, NumPy takes the segments in pieces."""
+    decline_if(array is not prototype or not backend_of(array).is_remote or array.ndim != 1)
+    decline_if(axis not in (0, -1) or array.dtype.kind not in "iuf" or array.dtype == np.half)
+    starts = on_device(array, indices)
+    decline_if(starts.ndim != 1 or starts.dtype.kind != "i")
+    decline_if(not is_worth_scattering(array, array.size, starts.size + 1))
+    decline_if(starts[0] < 0 or starts[-1] >= array.size or (starts[1:] <= starts[:-1]).any())
+    segments = np.searchsorted(starts, np.arange(array.size, like=array), "right")
+    dtype = np.add.reduce(np.zeros(1, array.dtype)).dtype
+    return reduced_by_offset(np.add, segments, array, dtype, starts.size + 1)[1:].copy()
