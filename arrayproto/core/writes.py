@@ -115,6 +115,9 @@ def commit_early() -> None:
                 return
             # A named temporary that reads the old bytes is likely to be rebound soon.
             held = pending.values()
-            if not readers.tainted_under(held, oldest.overwritten).isdisjoint(held):
+            stale = readers.tainted_under(held, oldest.overwritten).intersection(held)
+            # One that also reads two later versions is no temporary, and would need a copy of each.
+            later = [batch.first for batch in own[1:] if batch.targets & oldest.targets]
+            if stale and not (later[1:] and any(value.version >= later[1] for value in stale)):
                 return
         commit(oldest.first, set, Cause.WRITE_AFTER_WRITE)

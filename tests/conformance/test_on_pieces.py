@@ -10,6 +10,7 @@ from support import EVERYTHING_LAZY, N, assert_same, check, peak_bytes, tuned
 
 import arrayproto as ap
 from arrayproto.core import registry
+from arrayproto.ops.host import fourier
 from arrayproto.runtime.base import Scope
 
 
@@ -183,3 +184,33 @@ def test_stacks_of_tiny_matrices(shapes, dtype):
     left, right = (np.random.default_rng(0).integers(-9, 9, s).astype(dtype) for s in shapes)
     check(lambda a, b: a @ b, ap.JITEnabledArray, left, right)
     check(lambda a, b: b.mT @ a.mT, ap.JITEnabledArray, left, right)
+
+
+@pytest.mark.parametrize(
+    ("shape", "order"), [((130, 97), "C"), ((3, 40, 90), "F"), ((2, 5, 9, 3001), "C")]
+)
+@pytest.mark.parametrize("dtype", "fdD?")
+@pytest.mark.parametrize("function", fourier.FUNCTIONS, ids=lambda function: function.__name__)
+def test_ffts_of_any_rank(function, dtype, shape, order):
+    data = np.random.default_rng(0).normal(size=shape).round().astype(dtype, order)
+    if dtype == "D" and function.__name__.startswith("r"):
+        check(function, ap.JITEnabledArray, data)  # NumPy raises an error.
+        return
+    is_whole = function.__name__[-1] != "t"
+    for arguments in "", "(11, 140), (1, 0), 'ortho'" if is_whole else "140, 0, 'forward'":
+        as_numpy_does(f"np.fft.{function.__name__}(x, {arguments})", data)
+
+
+def test_an_fft_that_overflows_warns_once():
+    data = np.ones((400, 400))
+    data[-1] = 1e308
+    with pytest.warns(RuntimeWarning, match="encountered in rfft") as caught:
+        np.fft.rfft(ap.wrap(data, "cpu"))
+    assert sum("overflow" in str(warning.message) for warning in caught) == 1
+
+
+@pytest.mark.parametrize("ufunc", ["add", "maximum", "subtract"])
+def test_segments(ufunc):
+    data = np.random.default_rng(0).normal(size=(N, 2))
+    for array in data, data[:, 0].copy():
+        as_numpy_does(f"np.{ufunc}.reduceat(x, np.arange(3, 540) ** 2)", array)

@@ -206,3 +206,18 @@ def test_a_value_is_the_same_each_time_it_is_computed(wrap, rng):
     x = wrap(rng.normal(size=(200, 300)))
     for value in (np.sin(x) * 3, np.exp(x[::-1, ::2]), x - x.mean(axis=1, keepdims=True)):
         assert_same((value == value.max()).sum(), np.int64(1))
+
+
+@pytest.mark.parametrize("size", [200, 5000, 300_000])
+@pytest.mark.parametrize("dtype", "fdl")
+@pytest.mark.parametrize("period", [7, 0.1, -3, 0, 2**62, 1e38, np.inf])
+def test_remainders_near_their_range_have_numpys_bits(period, dtype, size, on_cpu, rng):
+    def program(x):
+        results = x % period, x[::-3] % period, np.remainder(x, period, out=x * 1.0)
+        return *results, np.signbit(results[0]) & (results[0] == 0), np.remainder.reduce(x[-3:])
+
+    with np.errstate(all="ignore"):
+        edges = np.array([-1, -1e-20, -0.0, 0, 1 - 1e-16, 1, 1.999]) * period
+        data = np.resize(np.r_[edges, rng.uniform(-1, 2, 50) * period], size)
+        data[[size // 2, size - 9]] = np.nan, 2.0 * period
+        check(program, on_cpu, data.astype(dtype))

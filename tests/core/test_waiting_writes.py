@@ -15,6 +15,8 @@ from support import COMPILED, EVERYTHING_LAZY, N, assert_same, kernel_count, run
 
 import arrayproto as ap
 from arrayproto.common import compiled
+from arrayproto.core import batches
+from arrayproto.jit.ir import nodes
 
 PACKAGE = os.path.dirname(ap.__file__)
 
@@ -478,3 +480,39 @@ def test_a_handler_that_reads_at_any_point_of_a_write_to_a_pending_array(write):
             if not is_hit:
                 break
     assert 5 < point < 9000
+
+
+def test_writes_to_the_channels_of_an_array_share_one_kernel():
+    def program(f):
+        for k in range(9):
+            f[:, :, k] = np.roll(f[:, :, k], k // 3 - 1, axis=0)
+            f[:, :, k] = np.roll(f[:, :, k], k % 3 - 1, axis=1)
+        return f
+
+    data = np.random.default_rng(0).random((600, 500, 9))
+    ours = program(ap.evaluate(ap.wrap(data, "cpu")))
+    assert [len(batch.writes) for batch in batches.QUEUE] == [9]
+    assert_same(ours, program(data))
+
+
+def test_spans_that_are_told_apart_share_no_byte():
+    choose, separated = random.Random(0).choice, 0
+
+    def random_view():
+        dtype, shape = np.dtype(choose("Bfd")), (choose([1, 2, 5]), choose([1, 3]))
+        strides, offset = (
+            (choose([-6, 4, 6, 12]), choose([-2, 1, 2, 3])),
+            choose(range(200, 240, 4)),
+        )
+        starts = offset + dtype.itemsize * np.add.outer(
+            *map(np.multiply, map(range, shape), strides)
+        )
+        span = batches.span_of(nodes.index(shape, strides, dtype), offset)
+        return span, set(np.add.outer(starts, range(dtype.itemsize)).ravel())
+
+    for _ in range(3000):
+        (first, its_bytes), (second, others) = random_view(), random_view()
+        if not batches.may_meet(first, second):
+            assert its_bytes.isdisjoint(others)
+            separated += first[0] < second[0] < first[1]
+    assert separated > 50

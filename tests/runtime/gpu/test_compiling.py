@@ -22,6 +22,8 @@ from arrayproto.jit.render.c import dialects, ops
 from arrayproto.jit.render.c.language import C
 from arrayproto.jit.render.gpu import sweeps
 from arrayproto.jit.render.gpu.tiling import Tiling
+from arrayproto.ops.fused import scatters
+from arrayproto.runtime import copies
 from arrayproto.runtime.gpu import tiles
 from arrayproto.runtime.gpu.cuda import compiler
 from arrayproto.runtime.gpu.cuda.backend import CudaBackend
@@ -157,3 +159,18 @@ def test_conversions_of_bfloat16(compiles):
         (step,) = steps_for([last_store(storage)], CudaBackend, in_place=True)
     assert sum(instruction.op is BITCAST for instruction in step.kernel.body) == 2
     assert compiles(tiling_of(step))
+
+
+@pytest.mark.parametrize("shape", [(700_001,), (301, 3)])
+def test_scatters(shape):
+    keys = ap.JITEnabledArray(input_for(shape, "q"))
+    with tuned(EVERYTHING_LAZY):
+        tables = [
+            scatters.reduced_by_offset(ufunc, keys, values, keys.dtype, 5)
+            for ufunc, values in ((np.add, 1), (np.minimum, keys * 2), (np.maximum, keys[:1]))
+        ]
+        tables.append(scatters.sum_in_fixed_point(keys, keys / 3, 5))
+    steps = steps_for([storage.value for storage in storages_in(tables)], CudaBackend)
+    assert sum(len(step.kernel.scatters) for step in steps) == 5
+    for step in (*steps, copies.fill(keys.dtype, 5)):
+        assert compiler.compile_source(render(tiling_of(step)).source, HOPPER)[:4] == ELF
