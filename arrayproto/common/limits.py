@@ -37,7 +37,7 @@ SNAPSHOT_RATIO = 8
 MAX_DEPTH = 96
 MAX_NODES = 512
 MAX_OPERANDS = 64
-MAX_RETAINED_BYTES = 2**24  # of inputs that nothing else keeps alive, and three times the result
+MAX_RETAINED_BYTES = 2**24  # of inputs that nothing else keeps alive, and twice the result
 
 # Pending results at a time. Past this the oldest is evaluated.
 MAX_PENDING = 256

@@ -119,5 +119,5 @@ def exceeds_caps(node: Node, backend: Backend) -> bool:
     return (
         len(graph) > limits.MAX_NODES
         or sum(leaf.buffer is not None for leaf in graph) > limits.MAX_OPERANDS
-        or orphaned > max(backend.retained_bytes, 3 * node.nbytes)
+        or orphaned > max(backend.retained_bytes, 2 * node.nbytes)
     )

@@ -17,7 +17,7 @@ from arrayproto.jit.ir import signals
 from arrayproto.jit.ir.ops import CAST, CODES, LOAD, SCALAR, WHERE, DType, Kind, Op, traits
 from arrayproto.jit.kernel import Access, Instruction, Kernel, Operand, Step, Store
 from arrayproto.runtime.base import Backend
-from arrayproto.runtime.cpu import launch, llvm
+from arrayproto.runtime.cpu import launch, llvm, vectorize
 from arrayproto.runtime.cpu.backend import CpuBackend
 from arrayproto.runtime.cpu.compiler import Compilation
 
@@ -27,7 +27,7 @@ _FIRST_INPUT, _FIRST_SCALAR, _SCRATCH_BYTES = 48, 80, 2**18
 # The code is optional, so it waits for a pause as long as this many compiles of code that is not.
 _LULL_COMPILES = 8
 
-_ANY_LONG_EXTENT = 4096
+_ANY_LONG_EXTENT, _ANY_STRIDE = 4096, vectorize.WIDEST_SPACING + 1
 _DTYPES: dict[int, DType] = {np.dtype(code).num: np.dtype(code) for code in CODES}
 _OPS: dict[int, Op] = {
     id(op): op for op in (CAST, WHERE, *vars(np).values()) if isinstance(op, Kind | np.ufunc)
@@ -50,7 +50,10 @@ def _step_for(words: Sequence[int]) -> Step:
 
     def add_operand(dtype: DType, moves: int, is_contiguous: int) -> int:
         along = tuple(bool(moves >> loop & 1) for loop in range(rank))
-        strides = (*(2 * moving for moving in along[:-1]), along[-1] * (2 - is_contiguous))
+        strides = (
+            *(2 * moving for moving in along[:-1]),
+            along[-1] * (1 if is_contiguous else _ANY_STRIDE),
+        )
         operands.append(Operand(dtype, along, (False,) * rank))
         accesses.append(Access(len(accesses), 0, strides, (0,) * rank, (0,) * rank))
         return len(operands) - 1

@@ -19,7 +19,7 @@ from arrayproto.core import chains, evaluation, pending, readers
 from arrayproto.core.batches import QUEUE, Batch
 from arrayproto.core.executables import PROGRESS
 from arrayproto.jit.ir.buffer import Buffer
-from arrayproto.jit.ir.nodes import buffers_under
+from arrayproto.jit.ir.nodes import Node, buffers_under
 
 
 def commit(version: float, wanted: Callable[[], set[Buffer]], cause: Cause) -> None:
@@ -110,14 +110,21 @@ def commit_early() -> None:
             if is_overdue:
                 commit(newest.first, newest.targets.copy, Cause.WRITE_AFTER_WRITE)
             return
-        if not is_overdue and not oldest.is_applied:
-            if chains.continues(oldest, newest):
-                return
-            # A named temporary that reads the old bytes is likely to be rebound soon.
-            held = pending.values()
-            stale = readers.tainted_under(held, oldest.overwritten).intersection(held)
-            # One that also reads two later versions is no temporary, and would need a copy of each.
-            later = [batch.first for batch in own[1:] if batch.targets & oldest.targets]
-            if stale and not (later[1:] and any(value.version >= later[1] for value in stale)):
-                return
+        if not is_overdue and not oldest.is_applied and _gains_from_waiting(oldest, own[1:]):
+            return
         commit(oldest.first, set, Cause.WRITE_AFTER_WRITE)
+
+
+def _held_readers(batch: Batch) -> set[Node]:
+    """Return the program's pending results that read bytes as they were before a batch."""
+    held = pending.values()
+    return readers.tainted_under(held, batch.overwritten).intersection(held)
+
+
+def _gains_from_waiting(oldest: Batch, later: list[Batch]) -> bool:
+    # A result that reads versions two writes apart would need a copy of each that has waited.
+    rewrites = [batch for batch in later if batch.targets & oldest.targets][-3:]
+    if rewrites[2:] and any(x.version >= rewrites[1].first for x in _held_readers(rewrites[0])):
+        return False
+    # Any other that reads the old bytes is a named temporary, and is likely to be rebound soon.
+    return chains.continues(oldest, later[-1]) or bool(_held_readers(oldest))

@@ -35,7 +35,7 @@ GATHERS = """{0}[{1}] {0}[...,{1}] np.ravel({0})[{1}] {0}[{1},{1}] np.take({0},{
 SCATTERS = """np.add.at({0},{1},1) np.maximum.at({0},(...,{1}),np.int8(3)) {0}[{1}]=2
     np.subtract.at(np.ravel({0})[:3],{1},{2}>0) {0}[{1},{1}]={2}>2""".split()
 SELECTIONS = """{0}[{0}>1] ({0}*2)[{0}>0] {0}[{0}[...,0]>1] np.extract({0}>1,{0})
-    np.nonzero({0})[-1]
+    np.nonzero({0})[-1].copy()
     np.argwhere({0}>2) np.compress(np.ravel({0}>1),{0}) np.bincount(np.ravel({0}>1)*2+1)
     np.bincount(np.ravel({0}>1),np.ravel({0}==3)) np.repeat({0},2,-1) np.tile({0},(2,1))""".split()
 CHANNELS = """{0}[...,{1}]={0}[...,{2}]+1 {0}[...,{1}]=np.roll({0}[...,{1}],{2},0) {0}[{1}::3]=2

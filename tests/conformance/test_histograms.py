@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from support import check
 
 import arrayproto as ap
 
@@ -32,3 +33,13 @@ def test_values_on_and_beside_the_edges(bins, limits, has_weights):
 def test_errors_are_numpys(first, options, message):
     with pytest.raises(ValueError, match=message):
         np.histogram(ap.wrap(np.r_[first, np.ones(SIZE)], "cpu"), **options)
+
+
+@pytest.mark.parametrize("dtype", "BhlfeQ")
+@pytest.mark.parametrize(
+    "limits", [None, (0, 200), (0.1, 99.7), (np.float64(0.1), 99.7), (100, 100.001), (-1e38, 1e38)]
+)
+def test_other_dtypes_on_several_threads(limits, dtype):
+    data = (np.random.default_rng(0).integers(0, 2000, 600_000) / 10).astype(dtype)
+    with ap.config(threads=3), np.errstate(all="ignore"):
+        check(lambda x: np.histogram(x, 100, limits), ap.JITEnabledArray, data)

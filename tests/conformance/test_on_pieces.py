@@ -214,3 +214,39 @@ def test_segments(ufunc):
     data = np.random.default_rng(0).normal(size=(N, 2))
     for array in data, data[:, 0].copy():
         as_numpy_does(f"np.{ufunc}.reduceat(x, np.arange(3, 540) ** 2)", array)
+
+
+@pytest.mark.parametrize("kind", ["even", "odd", "ties", "sorted", "hidden NaN", "misleading"])
+def test_a_median_from_the_values_that_a_sample_brackets(kind):
+    data = np.random.default_rng(0).normal(size=2**19 + (kind == "odd")).astype("f")
+    data = {"ties": data.round().astype(int), "sorted": np.sort(data)}.get(kind, data)
+    if kind == "hidden NaN":
+        data[1] = np.nan
+    if kind == "misleading":
+        data[::64] += 9
+    as_numpy_does("np.median(x)", data)
+
+
+@pytest.mark.parametrize("dtype", "ld")
+def test_the_inverse_of_a_few_distinct_values(dtype):
+    data = np.random.default_rng(0).integers(-50, 50, N).astype(dtype)
+    as_numpy_does("np.unique(x, return_inverse=True, return_counts=True)", data)
+    as_numpy_does("np.unique(x + np.arange(len(x)), return_inverse=True)", data, is_ours=False)
+
+
+@pytest.mark.parametrize("dtypes", ["dd", "ff", "Bd", "fl", "ll"])
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        ((N, 3), (3,)),
+        ((N // 99, 99, 2), (2, 4)),
+        ((N, 3), (3, 1)),
+        ((N, 3), (2, 3)),
+        ((300, 99, 3, 3),) * 2,
+    ],
+)
+def test_short_rows_times_a_tiny_matrix(shapes, dtypes):
+    rng = np.random.default_rng(0)
+    left, right = (rng.integers(0, 9, s).astype(t) for s, t in zip(shapes, dtypes, strict=True))
+    for product in (np.matmul, np.dot) if right.ndim < 3 else (np.matmul,):
+        check(lambda a, b, f=product: f(a, b).ravel("K"), ap.JITEnabledArray, left, right)

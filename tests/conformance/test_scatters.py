@@ -205,6 +205,7 @@ def test_the_last_write_wins_on_every_target(wrap):
         "np.repeat(x[:, :1], 5, 1) * 2", "np.repeat(x, 1, 0)", "np.repeat(x, 0, 0)",
         "np.repeat(x, -1)", "np.repeat(x, [2], 1)", "np.repeat(x[:3], [1, 0, 2], 0)",
         "np.repeat(x, 2, 2)", "np.repeat(x[0, 0, ...], 900)", "np.repeat(x, 2.0)",
+        "np.choose((x[0] % 4).astype(int), x[:4])", "np.repeat(x * 2, 2, 1)",
         "np.tile(x, 2)", "np.tile(x[0], (7, 1)) + 1", "np.tile(x.T, [2, 1, 3])",
         "np.tile(x, (1, 1))", "np.tile(x.T, 1)", "np.tile(x, (2, 0))", "np.tile(x, (-1, 2))",
         "np.tile(x, ())", "np.tile(x[0, 0, ...], (30, 30))", "np.tile(x[:0], 3)",

@@ -132,3 +132,16 @@ def test_ufunc_at_takes_a_python_number_at_full_width(ufunc, dtype, number, wrap
 
     data = rng.random(200) if dtype == "f4" else rng.integers(0, 2**62, 200)
     check(program, wrap, data.astype(dtype))
+
+
+@pytest.mark.parametrize("dtype", "?Bhefd")
+@pytest.mark.parametrize("channels", [2, 3, 4, 5])
+def test_channels_are_read_and_written_without_touching_the_others(channels, dtype, on_cpu):
+    def program(x, y):
+        x[:, -1] = np.maximum(y[:, 0], y[:, -1])
+        x[1:, 0] = y[:-1, 1]
+        return x, np.minimum(y, y[0]), y.max(axis=1), y.T.copy(), y.T.copy().T.copy()
+
+    check(
+        program, on_cpu, *np.random.default_rng(0).integers(0, 3, (2, 211, channels)).astype(dtype)
+    )

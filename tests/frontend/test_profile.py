@@ -62,7 +62,7 @@ def test_library_calls_fallbacks_and_draws(x):
         matrix = x.reshape(600, -1)
         matrix @ matrix.T
         np.sort(x)
-        x[list(range(N))]
+        x[[True] * N]
         drop_in.random.rand(N)
         small = ap.wrap([1.0, 2.0]) + 1
     assert [event.name for event in of_kind(p, "library")] == ["numpy.matmul", "numpy.random.rand"]

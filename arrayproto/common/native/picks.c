@@ -6,7 +6,7 @@
 #define BLOCK 512
 #define SECONDS_PER_PICK 1.5e-9
 #define SIZE_WITHOUT_GIL (1 << 18)
-#define CACHED_BYTES (1 << 22) /* One thread writes a table of this size as quickly as several. */
+#define AHEAD 32 /* A write asks for the memory of the one so many places later. */
 
 /* The index along one axis of the table. An integer is an array with a step of zero. */
 typedef struct {
@@ -14,12 +14,12 @@ typedef struct {
     npy_intp step, extent, stride, integer;
 } Index;
 
-/* The key picks `size` runs of `run_bytes`. They go to or from `values`. */
+/* The key picks `size` runs of `run_bytes`. They are read into `values`. */
 typedef struct {
     Region table, result;
     Index indices[MAX_AXES];
     int count, pieces;
-    npy_intp size, run_bytes, value_step;
+    npy_intp size, run_bytes;
     char *values;
     atomic_bool has_bad_index;
 } Pick;
@@ -99,30 +99,19 @@ static void read_piece(void *context, int piece, char *scratch)
     }
 }
 
-/* Each piece goes through all the picks in their order, and writes only its own part of the table.
- * So the last write wins, however many threads there are. */
-static void write_piece(void *context, int piece, char *scratch)
+/* The picks go in their order on one thread, so the last write wins. */
+static void write_all(Pick *pick, const char *values, npy_intp step)
 {
-    Pick *pick = context;
-    npy_intp offsets[BLOCK], own[BLOCK], nbytes = pick->run_bytes, step = pick->value_step;
-    npy_intp rows = pick->table.shape[0], row_bytes = pick->table.strides[0];
-    npy_uintp low = rows * piece / pick->pieces * row_bytes;
-    npy_uintp span = piece + 1 == pick->pieces
-                         ? NPY_MAX_INTP
-                         : rows * (piece + 1) / pick->pieces * row_bytes - low;
+    npy_intp offsets[BLOCK], nbytes = pick->run_bytes;
+    char *table = pick->table.data;
     for (npy_intp start = 0; start < pick->size; start += BLOCK) {
-        npy_intp count = Py_MIN(pick->size - start, BLOCK), kept = 0;
+        npy_intp count = Py_MIN(pick->size - start, BLOCK);
         if (!locate(pick, start, count, offsets)) /* Another thread has changed an index. */
             continue;
-        for (npy_intp i = 0; i < count; i++) {
-            own[kept] = i;
-            kept += (npy_uintp)offsets[i] - low < span;
-        }
-        char *from = pick->values + start * step, *table = pick->table.data;
-        for (npy_intp k = 0; pick->pieces > 1 && k < kept; k++)
-            prefetch(table + offsets[own[k]]);
-        FOR_EACH_RUN(nbytes, for (npy_intp k = 0; k < kept; k++)
-                                 memcpy(table + offsets[own[k]], from + own[k] * step, SIZE))
+        FOR_EACH_RUN(nbytes, for (npy_intp i = 0; i < count; i++) {
+            prefetch(table + offsets[Py_MIN(i + AHEAD, count - 1)]);
+            memcpy(table + offsets[i], values + (start + i) * step, SIZE);
+        })
     }
 }
 
@@ -169,6 +158,8 @@ bool store_picked(PyArrayObject *table, PyObject *key, PyObject *value, PyObject
     if (!read_key(&pick, table, key) || !is_freely_writeable(table) ||
         !has_rows_in_order(&pick.table, table) || overlaps_key(&pick, itemsize, key))
         return false;
+    if (pick.count == 1 && pick.run_bytes == itemsize && pick.size > 8 * BLOCK)
+        return false; /* NumPy has a loop of its own for this, which is as quick. */
     bool is_taken =
         source ? has_plain_numbers(source) && PyArray_TYPE(source) == PyArray_TYPE(table) &&
                      PyArray_IS_C_CONTIGUOUS(source) && PyArray_NDIM(source) == pick.result.ndim &&
@@ -178,11 +169,7 @@ bool store_picked(PyArrayObject *table, PyObject *key, PyObject *value, PyObject
                      convert_number(value, kind, PyArray_TYPE(table), &cell);
     if (!is_taken || !read_all(&pick, backend, NULL, false))
         return false;
-    pick.values = source ? PyArray_BYTES(source) : cell.bytes;
-    pick.value_step = source ? pick.run_bytes : 0;
-    if (size_of(table) * itemsize <= CACHED_BYTES || pick.table.shape[0] < pick.pieces)
-        pick.pieces = 1;
-    share_out(write_piece, &pick, pick.pieces, pick.pieces, false);
+    write_all(&pick, source ? PyArray_BYTES(source) : cell.bytes, source ? pick.run_bytes : 0);
     return true;
 }
 

@@ -21,6 +21,12 @@ typedef struct {
 #define FOR_EACH_RUN(nbytes, ...) \
     if (nbytes <= 16 && !(nbytes & (nbytes - 1))) { \
         FOR_EACH_SIZE(nbytes, __VA_ARGS__) \
+    } else if (nbytes == 12) { \
+        enum { SIZE = 12 }; \
+        __VA_ARGS__; \
+    } else if (nbytes == 24) { \
+        enum { SIZE = 24 }; \
+        __VA_ARGS__; \
     } else { \
         const npy_intp SIZE = nbytes; \
         __VA_ARGS__; \

@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import ArrayLike
 
 from arrayproto.common.trees import map_instances
-from arrayproto.core.handle import Duck, Handle
+from arrayproto.core.handle import Duck, Handle, view_of
 from arrayproto.jit.ir.layout import Shape
 from arrayproto.ops.arguments import Axis, Order, decline_if, on_device
 from arrayproto.ops.composed.dry_runs import dry_run
@@ -55,9 +55,11 @@ def _ravel_multi_index(
 
 @fused(np.choose, np.ndarray.choose)
 def _choose(
-    prototype: Handle, /, a: ArrayLike, choices: list[Any], *rest: object, **options: object
+    prototype: Handle, /, a: ArrayLike, choices: Any, *rest: object, **options: object
 ) -> object:
     decline_if(rest or options)
+    is_stack = isinstance(choices, Handle) and view_of(choices).ndim > 1
+    choices = list(choices) if is_stack and len(choices) <= _MOST_CHOICES else choices
     decline_if(type(choices) not in (list, tuple) or len(choices) > _MOST_CHOICES)
     index = _indices_below(prototype, a, len(choices))
     choices = [x if type(x) in (int, float, complex) else on_device(prototype, x) for x in choices]

@@ -184,12 +184,17 @@ def get(gather: Gather, prototype: Handle, array: Duck, key: Any) -> object:
     return as_owner(result)
 
 
-def put(scatter: Scatter, prototype: Handle, array: Duck, key: Any, value: object) -> Any:
+def put(scatter: Scatter, prototype: Handle, array: Duck, key: Any, value: Any) -> Any:
     """Carry out ``array[key] = value``."""
     items = key if type(key) is tuple else (key,)
     if all(_is_slicing(x) or type(x) is int or isinstance(x, np.integer) for x in items):
         return _set_slice(array, view_of(array)[items], value)
-    selection = Selection(array, key)
+    try:
+        selection = Selection(array, key)
+    except IndexError:  # NumPy looks at the values' shape first.
+        if np.ndim(value):
+            _broadcast(np.broadcast_to(0, np.shape(value)), Pick(view_of(array), key).shape)
+        raise
     values = _values_for(array, value, [0])
     is_mask_alone = selection.is_distinct and len(items) == 1 and not selection.rest
     decline_if(is_mask_alone and values.ndim > 1)

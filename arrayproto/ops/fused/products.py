@@ -12,11 +12,14 @@ from arrayproto.core.handle import Duck, Handle, Options, backend_of, storage_of
 from arrayproto.core.recording import as_operands, geometry, is_pending, own
 from arrayproto.core.registry import register
 from arrayproto.jit.ir import layout, signals
+from arrayproto.jit.ir.ops import DTYPES
+from arrayproto.ops.arguments import as_duck
 from arrayproto.ops.register import rule
 from arrayproto.runtime.base import Scope
 
 _PRODUCTS = np.matmul, np.dot, np.ndarray.dot
 _TINY_PRODUCT = 64  # So many multiplications in all make one product of a stack tiny.
+_SHORT_ROW = 4
 
 
 def _as_arrays(prototype: Handle, values: Iterable[object]) -> list[Duck] | None:
@@ -87,12 +90,32 @@ def _of_tiny_matrices(prototype: Handle, a: object, b: object) -> object:
     is_tiny = inner > 1 and rows * inner * columns <= _TINY_PRODUCT
     if not stack or not is_tiny or left.dtype != right.dtype or left.dtype.char not in "fd":
         return NotImplemented
-    if math.prod(stack) * rows * columns < limits.LAUNCH_SIZE or len(stack) > 1:
+    if math.prod(stack) * rows * columns < limits.LAUNCH_SIZE:
         return NotImplemented
+    if len(stack) > 1 and not (left.flags.c_contiguous and right.flags.c_contiguous):
+        return NotImplemented  # NumPy would keep the order of the stack's axes.
     if not (_can_wait(a) and _can_wait(b)):  # All the terms would be stored before their sums.
         return NotImplemented
     a, b = own(prototype, a), own(prototype, b)
     return (a[..., None] * b[..., None, :, :]).sum(axis=-2).copy("C")
+
+
+def _of_short_rows(a: Handle, b: object) -> object:
+    """Record a product of short rows, such as points or pixels, with a tiny matrix or vector."""
+    left, right = view_of(a), geometry(b)
+    is_short = right.ndim in (1, 2) and 1 < len(right) <= _SHORT_ROW and right.size <= _SHORT_ROW**2
+    if not is_short or left.ndim < 2 or left.shape[-1] != len(right) or not right.size:
+        return NotImplemented
+    fits = {left.dtype, right.dtype} <= DTYPES and np.result_type(left, right).char in "fd"
+    if (
+        not fits
+        or left.size < limits.LAUNCH_SIZE
+        or not left.flags.c_contiguous
+        or not _can_wait(a)
+    ):
+        return NotImplemented
+    terms = as_duck(a)[(..., *[None] * (right.ndim - 1))] * b
+    return terms.sum(axis=left.ndim - 1).astype(terms.dtype, "C", copy=False)
 
 
 @rule(np.matmul, kind="native")
@@ -124,7 +147,7 @@ def _matrix_product(prototype: Handle, /, *args: Any, **options: object) -> obje
         return (left * right[:, 0]).sum(axis=1, keepdims=True)
     if isinstance(right, Handle) and _is_pending_matrix_for(right, left, 0):
         return (left[:, None] * right).sum(axis=0)
-    return NotImplemented
+    return _of_short_rows(left, right) if isinstance(left, Handle) else NotImplemented
 
 
 @register(Scope.CPU, *_PRODUCTS)

@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from arrayproto.core.handle import Handle, view_of
-from arrayproto.core.recording import Recording, is_worth_recording, records
+from arrayproto.core.handle import Handle, backend_of, view_of
+from arrayproto.core.recording import Recording, is_pending, is_worth_recording, records
 from arrayproto.jit.ir import layout
 from arrayproto.jit.ir.ops import DTYPES
 from arrayproto.ops.arguments import as_duck, as_owner, decline_if
 from arrayproto.ops.register import rule
+
+_SHORTEST_RUN = 8
 
 
 @records
@@ -36,6 +38,9 @@ def _repeated(array: Handle, counts: Sequence[Any], is_tiled: bool) -> object:
             parts = [(slice(None), extent * count)]
         key += (item for item, _ in parts)
         split += (length for _, length in parts)
+    # NumPy doubles the elements of a stored array sooner than a kernel with so short a loop.
+    is_stored = not (is_pending(array) or backend_of(array).is_remote)
+    decline_if(is_stored and key[-1] is None and split[-1] < _SHORTEST_RUN)
     result = _record_broadcast(as_duck(array)[tuple(key)], tuple(split))  # type: ignore[arg-type]
     decline_if(result is NotImplemented)
     return result if len(split) == len(shape) else as_owner(result.reshape(shape))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from arrayproto.core.handle import Handle, backend_of, view_of
-from arrayproto.core.recording import Recording, geometry, is_worth_recording, records
+from arrayproto.core.recording import Recording, geometry, is_pending, is_worth_recording, records
 from arrayproto.jit.ir import layout, nodes
 from arrayproto.jit.ir.bounds import Bounds
 from arrayproto.jit.ir.ops import DOUBLE, DTYPES, INT64, SCATTER, DType, is_float_sum
@@ -95,6 +95,8 @@ def _bincount(prototype: Any, x: Any, /, weights: Any = None, minlength: Any = 0
         decline_if(not gathers.is_array(weights) or geometry(weights).shape != (count,))
         decline_if(not np.can_cast(geometry(weights).dtype, DOUBLE))
         decline_if(x._pick_prototype([x, weights]) is not x)
+        # With nothing to fuse, one thread of ours would be no quicker than NumPy.
+        decline_if(not (is_pending(x) or is_pending(weights) or _is_on_gpu(x)))
     bounds = gathers.bounds_within(x, x, Bounds(0, minlength - 1))
     size = max(bounds.high + 1, minlength)
     decline_if(bounds.low < 0 or not is_worth_scattering(x, count, size))

@@ -13,14 +13,28 @@ from arrayproto.ops.host.pieces import thread_count
 from arrayproto.runtime.base import Scope
 
 _SAFE_WIDTHS = 1e-290, 1e290  # Between these, finding a value's bin cannot overflow.
+_CODES = "bBhHiIlqfd"
+
+# In single precision, NumPy finds the right bin only if that is at least this share of its edges.
+_NARROWEST_SINGLE = 1e-4
 
 
-def _as_doubles(array: Any, shape: tuple[int, ...]) -> NDArray[Any] | None:
+def _as_doubles(array: Any, shape: tuple[int, ...], codes: str = "d") -> NDArray[Any] | None:
     geometry = view_of(array) if isinstance(array, Handle) else array
-    if type(geometry) is not np.ndarray or geometry.dtype != DOUBLE or geometry.shape != shape:
+    if (
+        type(geometry) is not np.ndarray
+        or geometry.dtype.char not in codes
+        or geometry.shape != shape
+    ):
         return None
+    array = array.astype(DOUBLE, copy=False)
     values: NDArray[Any] = array._read() if isinstance(array, Handle) else geometry
     return np.require(values, requirements=["C", "A"])
+
+
+def _is_weak(limits: Any) -> bool:
+    """Tell whether NumPy compares values with the ends of a range in their own precision."""
+    return limits is None or all(type(end) in (int, float) for end in limits)
 
 
 @register(Scope.CPU, np.histogram)
@@ -34,18 +48,25 @@ def _histogram(
     weights: object = None,
 ) -> object:
     is_usual = compiled.IS_ON and isinstance(a, Handle) and type(bins) is int and not density
-    values = _as_doubles(a, view_of(a).shape) if is_usual and view_of(a).size else None
+    values = _as_doubles(a, view_of(a).shape, _CODES) if is_usual and view_of(a).size else None
     if values is None:
         return NotImplemented
     amounts = None if weights is None else _as_doubles(weights, values.shape)
     if amounts is None and weights is not None:
         return NotImplemented
-    extremes = [np.min(a), np.max(a)] if range is None else []
+    extremes = np.array([np.min(a), np.max(a)] if range is None else [], view_of(a).dtype)
     edges = np.histogram_bin_edges(extremes, bins, range)  # type: ignore[arg-type]
-    if edges.dtype != DOUBLE or not _SAFE_WIDTHS[0] < edges[-1] - edges[0] < _SAFE_WIDTHS[1]:
+    width = float(edges[-1]) - float(edges[0])
+    if edges.dtype.char not in "fd" or not _SAFE_WIDTHS[0] < width < _SAFE_WIDTHS[1]:
+        return NotImplemented
+    if edges.dtype != DOUBLE and not (
+        _is_weak(range) and _NARROWEST_SINGLE * abs(edges).max() * len(edges) < width < 1e30
+    ):
         return NotImplemented
     counts = np.zeros(len(edges) - 1, np.intp if amounts is None else DOUBLE)
-    compiled.native.fill_histogram(values, edges, counts, amounts, thread_count(prototype))
+    compiled.native.fill_histogram(
+        values, edges.astype(DOUBLE), counts, amounts, thread_count(prototype)
+    )
     if not np.isfinite(counts).all():  # NumPy may have an error to report.
         return NotImplemented
     return prototype._adopted(counts), prototype._adopted(edges)

@@ -1,5 +1,6 @@
 """Sorting one long vector on all cores, with NumPy's vectorised sort on the pieces."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,15 @@ from arrayproto.runtime.base import Scope
 from arrayproto.runtime.cpu.buffer import side_by_side
 
 _SAMPLE = 2**13  # If so many values have a tie, looking for a quicker order is not worth it.
+_MARGIN = 2  # This times the root of its size is four deviations of a sample's median.
 _FEW_TURNS = 0.05
 _SHORTEST_PIECE = 2**14
 _MOST_UNSETTLED = 8  # One key in so many may share its leading bits with another.
 _STABLE_KINDS = "stable", "mergesort"
+
+
+def _sorts_quickly(data: NDArray[Any]) -> bool:
+    return data.dtype.kind in "iuf" and data.dtype.itemsize >= 4
 
 
 def _sort_in_place(vector: NDArray[Any], threads: int) -> None:
@@ -94,12 +100,30 @@ def _settle(order: NDArray[Any], firsts: NDArray[Any], data: NDArray[Any], is_st
     order[is_unsettled] = positions
 
 
+def _median(array: Duck, data: NDArray[Any]) -> object:
+    """Return the median of all elements from the few that a sample brackets, or NotImplemented."""
+    sample = np.sort(_sample_of(data.reshape(-1)))
+    margin = _MARGIN * math.isqrt(sample.size)
+    if sample.size <= 2 * margin + 1 or np.isnan(sample[-1]):
+        return NotImplemented
+    low, high = sample[sample.size // 2 - margin], sample[sample.size // 2 + margin]
+    below, above = np.count_nonzero(array < low), np.count_nonzero(array > high)
+    first, last = (data.size - 1) // 2 - below, data.size // 2 - below
+    near = np.sort(np.asarray(array[(low <= array) & (array <= high)]))
+    # What the three do not account for is NaN.
+    is_found = below + near.size + above == data.size and first >= 0 and last < near.size
+    return np.median(near[first : last + 1]) if is_found else NotImplemented
+
+
 def of_whole(
     function: Function, ranks: bool, array: Handle, axis: int | None, named: dict[str, Any]
 ) -> object:
     """Call a function of `lines` on all of an array as one line, or decline."""
     data = view_of(array)
-    decline_if(data.dtype.kind not in "iuf" or data.dtype.itemsize < 4)
+    decline_if(not _sorts_quickly(data))
+    is_median = function is np.median and not named and data.flags.c_contiguous
+    if is_median and (median := _median(as_duck(array), array._read())) is not NotImplemented:
+        return median
     if ranks:
         vector = _sorted(array)[1].reshape(data.shape)
         result = function(vector, axis=axis, overwrite_input=True, **named)
@@ -117,11 +141,18 @@ def of_whole(
 
 @register(Scope.PIECES, np.unique)
 def _unique(prototype: Handle, /, *args: Any, **options: object) -> object:
-    decline_if(len(args) != 1 or options not in ({}, {"return_counts": True}))
-    data = large_geometry(args[0])
-    decline_if(data.dtype.kind not in "iuf" or data.dtype.itemsize < 4)
-    _, ranked = _sorted(args[0])
+    decline_if(len(args) != 1 or options.keys() - {"return_inverse", "return_counts"})
+    data, has_inverse = large_geometry(array := args[0]), options.get("return_inverse")
+    decline_if(not _sorts_quickly(data))
+    if has_inverse:  # A search among many values would miss the cache.
+        sample = _sample_of(array._read()) if data.ndim == 1 else data[:0]
+        decline_if(np.unique(sample).size >= 0.9 * sample.size)
+    _, ranked = _sorted(array)
     decline_if(np.isnan(ranked[-1]))
     starts = np.flatnonzero(np.append(True, ranked[1:] != ranked[:-1]))
-    values = prototype._adopted(ranked[starts])
-    return (values, prototype._adopted(np.diff(starts, append=data.size))) if options else values
+    results: list[Any] = [prototype._adopted(ranked[starts])]
+    if has_inverse:
+        results.append(np.searchsorted(results[0], array))
+    if options.get("return_counts"):
+        results.append(prototype._adopted(np.diff(starts, append=data.size)))
+    return tuple(results) if results[1:] else results[0]

@@ -79,6 +79,8 @@ def compile_nest(
         raise UnsupportedError("this processor has no float16")
     module = render(LlvmEmitter(nest))
     loops = tuple(map(inner_loop, module.calls))
+    if any(nest.spacings):  # With the least effort, LLVM would shuffle an element at a time.
+        load = llvm.toolchain().load
     return Compiled(module, load(module.source, use_cache), loops)
 
 
@@ -88,7 +90,8 @@ def _nest(step: Step, vector: int) -> Nest:
     width = min(2 * processor.vector_bytes // step.kernel.widest_itemsize, 64)
     if step.extents[vector] < 2 * width and step.extents[vector] % width:
         width = max(width // 2, 1)
-    return vectorize.nest(step, vector, width, width * _TILE_VECTORS, "efdFD", processor.has_fma)
+    nest = vectorize.nest(step, vector, width, width * _TILE_VECTORS, "efdFD", processor.has_fma)
+    return nest._replace(spacings=vectorize.spacings(step, vector, processor.vector_bytes == 64))
 
 
 LLVM = Generator(_nest, compile_nest)

@@ -58,7 +58,14 @@ class Toolchain:
         binding.initialize_native_asmprinter()
         name, features = binding.get_host_cpu_name(), binding.get_host_cpu_features()
         target = binding.Target.from_triple(binding.get_process_triple())
-        options = {"cpu": name, "features": features.flatten(), "reloc": "pic", "jit": True}
+        # On AMD's processors, separate loads and stores are several times as fast as these two.
+        tuning = ",+prefer-no-gather,+prefer-no-scatter" if name.startswith("znver") else ""
+        options = {
+            "cpu": name,
+            "features": features.flatten() + tuning,
+            "reloc": "pic",
+            "jit": True,
+        }
         self._binding = binding
         self._machine = target.create_target_machine(opt=2, codemodel="small", **options)
         self._hasty = target.create_target_machine(opt=0, codemodel="small", **options)
@@ -68,7 +75,7 @@ class Toolchain:
             self._machine, use_jit_link=True, suppress_errors=True
         )
         process.page_out_code("libllvmlite")  # Loading touches 30 MB that compiling does not need.
-        self.identity = f"{llvmlite.__version__} {target.triple} {name} {features.flatten()}\n"
+        self.identity = f"{llvmlite.__version__} {target.triple} {name} {options['features']}\n"
         vector_bytes = 64 if features.get("avx512bw") else 32 if features.get("avx2") else 16
         # Only x86 lists these two as features; other processors that run NumPy always have them.
         self.processor = Processor(

@@ -14,6 +14,7 @@ from arrayproto.jit.kernel import Kernel, Step
 from arrayproto.jit.render.cpu.nest import Nest
 
 SHORT_ROW = 32  # rows up to this length are reduced side by side, one to a lane
+WIDEST_SPACING = 4
 _SHORTEST_VECTOR_LOOP = 8
 _REPACK_REUSE = 16  # an operand that is read this often is worth copying into a better order
 _SUM_TILE_VECTORS = 16  # as in NumPy's pairwise sum, no accumulator takes more terms in sequence
@@ -53,6 +54,18 @@ def repacked(step: Step, vector: int) -> tuple[Step, list[int]]:
             accesses[operand] = access._replace(slot=-2 - operand, offset=0, strides=strides)
             moved.append(operand)
     return replace(step, accesses=tuple(accesses), prepared={}) if moved else step, moved
+
+
+def spacings(step: Step, vector: int, has_masked_stores: bool) -> tuple[int, ...]:
+    """Return `Nest.spacings`, which serve a short last axis and the channels of one."""
+    kernel = step.kernel
+    stored = [store.operand for store in kernel.stores] if has_masked_stores else []
+    return tuple(
+        access.strides[vector] * (number in kernel.loaded + stored and operand.dtype.kind != "c")
+        if 1 < access.strides[vector] <= WIDEST_SPACING
+        else 0
+        for number, (access, operand) in enumerate(zip(step.accesses, kernel.operands, strict=True))
+    )
 
 
 def _transposed_order(step: Step, vector: int) -> tuple[int, ...] | None:

@@ -163,8 +163,8 @@ def test_conversions_of_bfloat16(compiles):
 
 @pytest.mark.parametrize("shape", [(700_001,), (301, 3)])
 def test_scatters(shape):
-    keys = ap.JITEnabledArray(input_for(shape, "q"))
     with tuned(EVERYTHING_LAZY):
+        keys = ap.JITEnabledArray(input_for(shape, "q"))
         tables = [
             scatters.reduced_by_offset(ufunc, keys, values, keys.dtype, 5)
             for ufunc, values in ((np.add, 1), (np.minimum, keys * 2), (np.maximum, keys[:1]))

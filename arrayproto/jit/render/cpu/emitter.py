@@ -112,8 +112,10 @@ class Emitter(ABC, Generic[A, V]):
         b = self.builder
         return b.offset(b.frame, 8 * self.frame.scalars + SCALAR_BYTES * position)
 
-    def stride(self, operand: int) -> str:
+    def stride(self, operand: int) -> Integer:
         """Return an operand's stride along the vector loop."""
+        if self.nest.spacings and (spacing := self.nest.spacings[operand]):
+            return spacing * self.kernel.operands[operand].dtype.itemsize
         return self.argument(self.frame.stride(operand, self.nest.vector))
 
     def _position(self, operand: int, loop: int) -> str:

@@ -71,11 +71,11 @@ class Lanes(Protocol[_Tile, V]):
     width: int
     start: Integer
 
-    def load(self, tile: _Tile, dtype: DType, stride: str | None = None) -> V:
+    def load(self, tile: _Tile, dtype: DType, stride: Integer | None = None) -> V:
         """Read elements that are neighbours, or `stride` bytes apart."""
 
     def store(
-        self, tile: _Tile, x: V, stride: str | None = None, streams: str | None = None
+        self, tile: _Tile, x: V, stride: Integer | None = None, streams: str | None = None
     ) -> None:
         """Write elements in the same way, past the cache if the condition `streams` holds."""
 
@@ -100,7 +100,7 @@ class Lanes(Protocol[_Tile, V]):
     def spread(self, single: V) -> V:
         """Return a vector of width one in every lane."""
 
-    def progression(self, first: str, step: str, dtype: DType) -> V:
+    def progression(self, first: str, step: Integer, dtype: DType) -> V:
         """Return integers that start at `first` and rise by `step` from lane to lane."""
 
     # The rest serve reductions.

@@ -27,6 +27,9 @@ class Nest(NamedTuple):
         The loops from the outermost in. The reduced ones still go inside all the others.
     contiguous : tuple of bool
         For each operand, whether its elements are neighbours along the vector loop.
+    spacings : tuple of int
+        For each operand, or for none, how many elements lie from one to the next along that loop.
+        It is 0 unless they are so few that whole vectors are moved, and shuffled.
     """
 
     kernel: Kernel
@@ -36,6 +39,7 @@ class Nest(NamedTuple):
     tile: int
     contiguous: tuple[bool, ...]
     has_fma: bool
+    spacings: tuple[int, ...] = ()
 
 
 class Frame:

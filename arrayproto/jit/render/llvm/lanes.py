@@ -46,11 +46,13 @@ class LlvmLanes(Vectors, Lanes[str, Vector]):
         distances = self.binary("mul", numbers, self.spread_integer(stride))
         return distances if self.mask is None else self.select(self.mask, distances, 0)
 
-    def progression(self, first: str, step: str, dtype: DType) -> Vector:
+    def progression(self, first: str, step: Integer, dtype: DType) -> Vector:
         distances = cast(self, self._offsets(step), dtype)
         return self.binary("add", self.spread_integer(first, dtype), distances)
 
-    def load(self, tile: str, dtype: DType, stride: str | None = None) -> Vector:
+    def load(self, tile: str, dtype: DType, stride: Integer | None = None) -> Vector:
+        if isinstance(stride, int) and self.mask is None and self.width > 1:
+            return self._load_spaced(self.builder.offset(tile, self.start, stride), dtype, stride)
         if stride is not None:
             return self._gather(*self._strided(tile, stride), dtype)
         stored, address = _in_memory(dtype), self.builder.offset(tile, self.start, dtype.itemsize)
@@ -75,8 +77,11 @@ class LlvmLanes(Vectors, Lanes[str, Vector]):
             self.builder.intrinsic("void", "prefetch.p0", *args)
 
     def store(
-        self, tile: str, x: Vector, stride: str | None = None, streams: str | None = None
+        self, tile: str, x: Vector, stride: Integer | None = None, streams: str | None = None
     ) -> None:
+        if isinstance(stride, int) and self.mask is None and self.width > 1:
+            self._store_spaced(self.builder.offset(tile, self.start, stride), x, stride)
+            return
         if stride is not None:
             self._scatter(*self._strided(tile, stride), x)
             return
@@ -101,7 +106,33 @@ class LlvmLanes(Vectors, Lanes[str, Vector]):
         first = LlvmLanes(self.builder, 1)
         first.store(address, self.apply(ufunc, (first.load(address, x.dtype), x), x.dtype))
 
-    def _strided(self, tile: str, stride: str) -> tuple[str, Vector]:
+    def _load_spaced(self, first: str, dtype: DType, stride: int) -> Vector:
+        """Load whole vectors, and keep every few elements. The last ends at the last one kept."""
+        width, spacing, stored = self.width, stride // dtype.itemsize, _in_memory(dtype)
+        wanted = range(0, width * spacing, spacing)
+        result = Vector("poison", stored)
+        for start in (*range(0, wanted[-1] + 1 - width, width), wanted[-1] + 1 - width):
+            part = LlvmLanes(self.builder, width, start).load(first, stored)
+            taken = (
+                width + at - start if start <= at < start + width else lane
+                for lane, at in enumerate(wanted)
+            )
+            result = Vector(self.shuffle(result, taken, part.name), stored)
+        return self._from_memory(result, dtype)
+
+    def _store_spaced(self, first: str, x: Vector, stride: int) -> None:
+        """Store whole vectors under a mask, which leaves the elements in between untouched."""
+        raw, spacing = self._to_memory(x), stride // x.dtype.itemsize
+        for start in range(0, self.width * spacing, self.width):
+            places = range(start, start + self.width)
+            part = LlvmLanes(self.builder, self.width, start)
+            flags = ", ".join(f"i1 {int(at % spacing == 0)}" for at in places)
+            part.mask = Vector(f"<{flags}>", BOOL)
+            part.store(
+                first, Vector(self.shuffle(raw, (at // spacing for at in places)), raw.dtype)
+            )
+
+    def _strided(self, tile: str, stride: Integer) -> tuple[str, Vector]:
         """Return the address of the first lane, and the bytes from there to each."""
         first = self.builder.offset(tile, self.builder.integer("mul", self.start, stride))
         return first, self._offsets(stride)

@@ -39,7 +39,7 @@ class WasmLanes(Vectors, Lanes[Address, Vector]):
         super().__init__(builder, width)
         self.start = start
 
-    def progression(self, first: str, step: str, dtype: DType) -> Vector:
+    def progression(self, first: str, step: Integer, dtype: DType) -> Vector:
         registers = [f"(i64x2.splat {first})"]
         if self.width > 1:
             lanes = (f"(v128.const i64x2 {lane} {lane + 1})" for lane in range(0, self.width, 2))
@@ -62,7 +62,7 @@ class WasmLanes(Vectors, Lanes[Address, Vector]):
         size = dtype.itemsize * REGISTER_BYTES // lane_bytes(dtype)
         return [at.plus(register * size) for register in range(self.count(dtype))]
 
-    def load(self, tile: Address, dtype: DType, stride: str | None = None) -> Vector:
+    def load(self, tile: Address, dtype: DType, stride: Integer | None = None) -> Vector:
         at = tile.step(self.start, stride or dtype.itemsize)
         bits, stored = 8 * dtype.itemsize, np.dtype("B") if dtype.kind == "b" else dtype
         if self.width == 1:
@@ -82,7 +82,7 @@ class WasmLanes(Vectors, Lanes[Address, Vector]):
         return self.vector(registers, dtype)
 
     def store(
-        self, tile: Address, x: Vector, stride: str | None = None, streams: str | None = None
+        self, tile: Address, x: Vector, stride: Integer | None = None, streams: str | None = None
     ) -> None:
         do, size = self.builder.do, x.dtype.itemsize
         at = tile.step(self.start, stride or size)
