@@ -63,7 +63,9 @@ def _counts(
         slot = slot - (values == borders[-1])
         cell = cell * (len(borders) + 1) + np.where(np.isnan(values), 0, slot)
     shape = [len(borders) + 1 for borders in edges]
-    counts = np.bincount(cell, weights, int(np.prod(shape))).reshape(shape)
+    size = int(np.prod(shape))
+    cell = np.minimum(np.maximum(cell, 0), size - 1)  # This spares a pass to check the range.
+    counts = np.bincount(cell, weights, size).reshape(shape)
     return counts[(slice(1, -1),) * len(shape)]
 
 

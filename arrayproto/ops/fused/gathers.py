@@ -20,7 +20,7 @@ from arrayproto.core.recording import Recording, geometry, is_pending, is_worth_
 from arrayproto.jit.ir import layout, nodes
 from arrayproto.jit.ir.bounds import MEASURED, Bounds, bounds_of
 from arrayproto.jit.ir.nodes import Node
-from arrayproto.jit.ir.ops import BOOL, DTYPES, GATHER, INT64, UINT64, VIEW, WHERE
+from arrayproto.jit.ir.ops import BOOL, DTYPES, GATHER, INT64, UINT64, VIEW, WHERE, traits
 from arrayproto.ops.arguments import as_duck, as_handle, decline_if, declining
 from arrayproto.ops.register import rule
 
@@ -29,6 +29,9 @@ _LONGEST_RUN = 64
 
 # A temporary table of over so many times the result is not kept alive for a later gather.
 _LARGEST_TABLE = 2
+
+# An index that costs more additions than this is stored, not computed again after its check.
+_DEAREST_TWICE = 48
 
 
 def is_array(item: object) -> bool:
@@ -142,6 +145,11 @@ def bounds_within(prototype: Handle, index: Any, wanted: Bounds) -> Bounds:
     node, bounds = found
     if not bounds.is_within(wanted):
         is_large = is_worth_recording(prototype, node.shape, [index]) and node.size > 1
+        if (
+            is_pending(index)
+            and sum(traits(x.op).cost for x in nodes.walk([node])) > _DEAREST_TWICE
+        ):
+            index._materialised()
         extremes = _extremes(prototype, index) if is_large else (index.min(), index.max())
         decline_if(extremes is NotImplemented)
         bounds = MEASURED[node] = Bounds(*map(int, extremes))

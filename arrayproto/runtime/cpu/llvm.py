@@ -58,8 +58,8 @@ class Toolchain:
         binding.initialize_native_asmprinter()
         name, features = binding.get_host_cpu_name(), binding.get_host_cpu_features()
         target = binding.Target.from_triple(binding.get_process_triple())
-        # On AMD's processors, separate loads and stores are several times as fast as these two.
-        tuning = ",+prefer-no-gather,+prefer-no-scatter" if name.startswith("znver") else ""
+        # On AMD's processors, separate stores are several times as fast as a scatter instruction.
+        tuning = ",+prefer-no-scatter" if name.startswith("znver") else ""
         options = {
             "cpu": name,
             "features": features.flatten() + tuning,

@@ -14,6 +14,7 @@ from arrayproto.jit.render.llvm.casts import cast
 from arrayproto.jit.render.llvm.vectors import Vector, Vectors, parts
 
 _FIRST_LEVEL, _SECOND_LEVEL = 3, 2  # LLVM's names for the caches to prefetch into
+_MOST_SEPARATE_LOADS = 16
 _BYTE = np.dtype(np.uint8)
 
 
@@ -53,6 +54,9 @@ class LlvmLanes(Vectors, Lanes[str, Vector]):
     def load(self, tile: str, dtype: DType, stride: Integer | None = None) -> Vector:
         if isinstance(stride, int) and self.mask is None and self.width > 1:
             return self._load_spaced(self.builder.offset(tile, self.start, stride), dtype, stride)
+        if stride is not None and self.mask is None and self.width <= _MOST_SEPARATE_LOADS:
+            first = self.builder.offset(tile, self.builder.integer("mul", self.start, stride))
+            return self._load_each(first, dtype, stride)
         if stride is not None:
             return self._gather(*self._strided(tile, stride), dtype)
         stored, address = _in_memory(dtype), self.builder.offset(tile, self.start, dtype.itemsize)
@@ -105,6 +109,15 @@ class LlvmLanes(Vectors, Lanes[str, Vector]):
         address = self.builder.offset(table, position, x.dtype.itemsize)
         first = LlvmLanes(self.builder, 1)
         first.store(address, self.apply(ufunc, (first.load(address, x.dtype), x), x.dtype))
+
+    def _load_each(self, first: str, dtype: DType, stride: Integer) -> Vector:
+        """Load the halves apart, down to single elements. That beats a gather instruction."""
+        if self.width == 1:
+            return LlvmLanes(self.builder, 1).load(first, dtype)
+        half = LlvmLanes(self.builder, self.width // 2)
+        second = self.builder.offset(first, self.builder.integer("mul", stride, half.width))
+        low, high = (half._load_each(start, dtype, stride) for start in (first, second))
+        return Vector(half.shuffle(low, range(self.width * parts(dtype)), high.name), dtype)
 
     def _load_spaced(self, first: str, dtype: DType, stride: int) -> Vector:
         """Load whole vectors, and keep every few elements. The last ends at the last one kept."""
