@@ -55,8 +55,8 @@ class LlvmLanes(Vectors, Lanes[str, Vector]):
         if isinstance(stride, int) and self.mask is None and self.width > 1:
             return self._load_spaced(self.builder.offset(tile, self.start, stride), dtype, stride)
         if stride is not None and self.mask is None and self.width <= _MOST_SEPARATE_LOADS:
-            first = self.builder.offset(tile, self.builder.integer("mul", self.start, stride))
-            return self._load_each(first, dtype, stride)
+            start = self.builder.offset(tile, self.builder.integer("mul", self.start, stride))
+            return self._load_each(start, dtype, stride)
         if stride is not None:
             return self._gather(*self._strided(tile, stride), dtype)
         stored, address = _in_memory(dtype), self.builder.offset(tile, self.start, dtype.itemsize)
