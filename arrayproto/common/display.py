@@ -1,13 +1,18 @@
 """How arrays and reports look, at a prompt and in a notebook."""
 
 from collections.abc import Iterable, Sequence
-from html import escape
 from typing import Any
 
 from arrayproto.common.providers import public
 
 # Set for a script that knows nothing of us, and should print what it always did.
 names_are_numpys = False
+
+
+def _escape(text: str) -> str:
+    from html import escape  # Only a notebook needs it.
+
+    return escape(text)
 
 
 @public
@@ -20,7 +25,7 @@ class Text(str):
         return str(self)
 
     def _repr_html_(self) -> str:
-        lines = (s if s.startswith(" ") else f"<b>{s}</b>" for s in escape(self).split("\n"))
+        lines = (s if s.startswith(" ") else f"<b>{s}</b>" for s in _escape(self).split("\n"))
         return "<pre>" + "\n".join(lines) + "</pre>"
 
 
@@ -48,8 +53,8 @@ def array_as_html(array: Any) -> str | None:
     values, held_as = str(array), getattr(array, "storage_dtype", array.dtype)
     dtype = str(array.dtype) + f" held as {held_as}" * (held_as != array.dtype)
     facts = f"shape {array.shape}, {dtype}, {in_units(array.nbytes)} on {array.device}"
-    heading = f"<b>{escape(type(array).__name__)}</b> {escape(facts)}"
-    return f"<div>{heading}<pre>{escape(values)}</pre></div>"
+    heading = f"<b>{_escape(type(array).__name__)}</b> {_escape(facts)}"
+    return f"<div>{heading}<pre>{_escape(values)}</pre></div>"
 
 
 def table_as_text(rows: Sequence[Sequence[str]], numeric: Iterable[int]) -> str:
@@ -68,7 +73,7 @@ def table_as_html(rows: Sequence[Sequence[str]], numeric: Iterable[int]) -> str:
 
     def cells(row: Sequence[str], tag: str) -> str:
         sides = ("right" if column in right else "left" for column in range(len(row)))
-        pairs = zip(sides, map(escape, row), strict=True)
+        pairs = zip(sides, map(_escape, row), strict=True)
         return "".join(f'<{tag} style="text-align:{side}">{text}</{tag}>' for side, text in pairs)
 
     lines = (f"<tr>{cells(row, 'td' if number else 'th')}</tr>" for number, row in enumerate(rows))

@@ -145,7 +145,8 @@ def _suspects(program: list[Statement], computed: list[Computed]) -> Iterator[tu
         if op in (REDUCE, SCAN):
             signals = traits(statement.param[0]).signals
         elif op is SCATTER:
-            op, signals = statement.param, traits(statement.param).signals
+            # `np.bincount` never warns, and must not silence what makes its weights.
+            op, signals = statement.param, traits(statement.param).signals & statement.warns
         elif op is CAST:
             before = program[statement.args[0]].dtype
             narrows = before.itemsize > statement.dtype.itemsize

@@ -43,3 +43,18 @@ def test_other_dtypes_on_several_threads(limits, dtype):
     data = (np.random.default_rng(0).integers(0, 2000, 600_000) / 10).astype(dtype)
     with ap.config(threads=3), np.errstate(all="ignore"):
         check(lambda x: np.histogram(x, 100, limits), ap.JITEnabledArray, data)
+
+
+@pytest.mark.parametrize(
+    ("values", "limits", "weights"),
+    [
+        (np.arange(9) + 17 * 10**17 - 4, (17 * 10**17, 18 * 10**17), None),
+        (np.float32([0.6, 0.3]), (np.float64(0), 0.6), None),
+        (np.float32([0.7, 0.8]), (0.7, np.float64(1)), None),
+        (np.arange(3.0), None, ">f8"),
+    ],
+)
+def test_ends_that_doubles_would_compare_otherwise(values, limits, weights):
+    amounts = weights and np.ones(600_000, weights)
+    program = lambda x: np.histogram(x, 6, limits, weights=amounts)  # noqa: E731
+    check(program, ap.JITEnabledArray, np.resize(values, 600_000))

@@ -96,9 +96,26 @@ def test_an_update_keeps_the_zeros_and_nans_of_numpy(on_cpu):
 
 def test_an_update_that_overflows_warns_and_bincount_does_not():
     table, k = ap.wrap(np.zeros(4), "cpu"), ap.wrap(np.arange(N) % 4, "cpu")
-    assert np.isinf(np.bincount(k, k * 0.0 + 1e308)).all()
+    assert np.isinf(np.bincount(+k, ap.wrap(np.full(N, 1e308), "cpu"))).all()
     with pytest.warns(RuntimeWarning, match="overflow encountered in add"):
         np.add.at(table, k, 1e308), ap.evaluate(table)
+
+
+def test_the_weights_of_bincount_keep_their_own_warning():
+    k = ap.wrap(np.arange(N) % 4, "cpu")
+    with pytest.warns(RuntimeWarning, match="invalid value encountered in .*sqrt"):
+        ap.evaluate(np.bincount(k, np.sqrt(k * 1.0 - 1)))
+
+
+@pytest.mark.parametrize("number", [1, np.uint64(1), 2**63, 1.0, np.int8(-1)], ids=repr)
+@pytest.mark.parametrize("dtype", "qQ")
+def test_an_update_that_numpy_does_in_floats(dtype, number):
+    def program(table, k):
+        np.add.at(table, k, number)
+        return table
+
+    with np.errstate(all="ignore"):
+        check(program, ap.JITEnabledArray, np.full(9, 2**60 + 1, dtype), whole_numbers(N, int))
 
 
 def test_one_kernel_makes_the_index_and_the_values_of_two_tables():
@@ -166,6 +183,7 @@ def test_reduceat(ufunc, starts, dtype, wrap):
         "t[k.tolist(), 0] = x; np.add.at(t[:, 1], k.tolist(), 1); t[0] = t[k.tolist()].sum(0)",
         "t[[*k[:50].tolist(), 2.5]] = 1",
         "t[[1] * 39 + [True]] = 1",
+        "t[[1] * 39 + [np.uint64(1)]] = 1",
         "t[k, 0] = t[::-1, 0][k]; t[k[:40]] = t[:40]",
         "k[k // 9] = k",
         "t[k + 1, 0] = x",
@@ -206,6 +224,7 @@ def test_the_last_write_wins_on_every_target(wrap):
         "np.repeat(x, -1)", "np.repeat(x, [2], 1)", "np.repeat(x[:3], [1, 0, 2], 0)",
         "np.repeat(x, 2, 2)", "np.repeat(x[0, 0, ...], 900)", "np.repeat(x, 2.0)",
         "np.choose((x[0] % 4).astype(int), x[:4])", "np.repeat(x * 2, 2, 1)",
+        "np.tile(x[0], 2**62)", "np.repeat(x[0], 2**62)", "np.tile(x[0], (1,) * 63 + (3,)).ravel()",
         "np.tile(x, 2)", "np.tile(x[0], (7, 1)) + 1", "np.tile(x.T, [2, 1, 3])",
         "np.tile(x, (1, 1))", "np.tile(x.T, 1)", "np.tile(x, (2, 0))", "np.tile(x, (-1, 2))",
         "np.tile(x, ())", "np.tile(x[0, 0, ...], (30, 30))", "np.tile(x[:0], 3)",

@@ -62,14 +62,9 @@ static void run_copy(Copy *copy, PyObject *backend)
     merge_last_axes(copy);
     double size = (double)product_of(copy->to.shape, copy->to.ndim);
     copy->pieces = size < 64 ? 1 : threads_for_size(backend, size);
-    if (copy->pieces == 1) {
-        copy_piece(copy, 0, NULL);
-        return;
-    }
-    double start = clock_seconds();
-    int threads = repays_waking(size * SECONDS_PER_ELEMENT) ? copy->pieces : 1;
-    share_out(copy_piece, copy, copy->pieces, threads, false);
-    seconds_on_tape += clock_seconds() - start;
+    double start = copy->pieces > 1 ? clock_seconds() : 0;
+    share_briefly(copy_piece, copy, copy->pieces, size * SECONDS_PER_ELEMENT, false);
+    seconds_on_tape += start ? clock_seconds() - start : 0;
 }
 
 void fill_region(Array *array, const Region *region, const Cell *value)

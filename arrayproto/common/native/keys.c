@@ -38,7 +38,7 @@ static PyObject *as_index(PyObject *item)
     npy_intp length = Py_SIZE(item);
     PyObject *array = PyArray_SimpleNew(1, &length, NPY_INTP);
     for (npy_intp i = 0; array && i < length; i++)
-        if (Py_SIZE(item) != length ||
+        if (Py_SIZE(item) != length || !PyLong_CheckExact(PyList_GET_ITEM(item, i)) ||
             !read_index(PyList_GET_ITEM(item, i), PyArray_GETPTR1((PyArrayObject *)array, i))) {
             Py_DECREF(array);
             return Py_NewRef(item);

@@ -5,7 +5,6 @@
 
 #define MOST_ARRAYS 8
 #define SECONDS_PER_ELEMENT 0.5e-9
-#define SIZE_WITHOUT_GIL (1 << 18)
 #define BLOCK 32768 /* So much of a mask stays in the cache while it serves all the arrays. */
 
 /* An array under the mask, each of whose elements stands for `run_bytes`, and those selected. */
@@ -68,7 +67,8 @@ static MaskedRow piece_of(const Selection *selection, const Masked *masked, int 
 static Cursor cursor_of(const Selection *selection, const Masked *masked, int piece)
 {
     Cursor all = masked->selected;
-    return (Cursor){all.next + selection->starts[piece] * all.step, all.step};
+    npy_intp before = selection->starts[piece];
+    return (Cursor){all.next + before * all.step, all.step, selection->starts[piece + 1] - before};
 }
 
 static void count_piece(void *context, int piece, char *scratch)
@@ -123,13 +123,8 @@ static void locate_piece(void *context, int piece, char *scratch)
 static void on_pieces(PieceWork *work, Selection *selection, bool may_release_gil)
 {
     npy_intp size = selection->arrays->row.count;
-    bool releases_gil = may_release_gil && size >= SIZE_WITHOUT_GIL;
-    if (selection->pieces == 1 && !releases_gil)
-        work(selection, 0, NULL);
-    else
-        share_out(work, selection, selection->pieces,
-                  repays_waking((double)size * SECONDS_PER_ELEMENT) ? selection->pieces : 1,
-                  releases_gil);
+    share_briefly(work, selection, selection->pieces, (double)size * SECONDS_PER_ELEMENT,
+                  may_release_gil && size >= SIZE_WITHOUT_GIL);
 }
 
 /* Cut the mask into pieces, and return how many elements it selects. */
@@ -152,7 +147,7 @@ static Region shape_selected(const Selection *selection, PyArrayObject *values, 
     return result;
 }
 
-/* Tell whether an array can hold, or has, just the selected elements of the latest one added. */
+/* Use an array for the selected elements of the latest one added, unless it does not fit them. */
 static bool take_selected(Selection *selection, PyArrayObject *values, PyObject *given,
                           npy_intp count)
 {
@@ -176,8 +171,11 @@ PyObject *selected_from(PyArrayObject *values, PyObject *key, PyObject *backend)
         return MISS;
     Region shape = shape_selected(&selection, values, count_all(&selection, backend));
     PyObject *result = PyArray_SimpleNew(shape.ndim, shape.shape, PyArray_TYPE(values));
-    if (result && take_selected(&selection, values, result, shape.shape[0]))
+    if (result) {
+        selection.arrays->selected =
+            (Cursor){PyArray_BYTES((PyArrayObject *)result), selection.arrays->run_bytes};
         on_pieces(read_piece, &selection, true);
+    }
     return result;
 }
 
@@ -239,8 +237,10 @@ PyObject *try_positions(PyObject *data, PyObject *const *args, Py_ssize_t count,
 {
     Selection selection;
     selection.count = 0;
-    PyArrayObject *mask = (PyArrayObject *)args[0], *rows = (PyArrayObject *)args[count > 1];
-    if (count != 3 || !PyArray_CheckExact(mask) || !add_array(&selection, mask, args[0]) ||
+    if (count != 3)
+        return MISS;
+    PyArrayObject *mask = (PyArrayObject *)args[0], *rows = (PyArrayObject *)args[1];
+    if (!PyArray_CheckExact(mask) || !add_array(&selection, mask, args[0]) ||
         !PyArray_CheckExact(rows) || PyArray_TYPE(rows) != NPY_INTP || sizeof(npy_intp) != 8 ||
         !PyArray_ISCARRAY(rows) ||
         size_of(rows) != count_all(&selection, args[2]) * PyArray_NDIM(mask))

@@ -103,7 +103,7 @@ PyObject *ufunc_on_tape(const Operands *given, Array *out)
 }
 
 /* Take operands that have been named, and tell whether their result is of middle size. */
-static bool are_of_middle_size(Operands *given)
+static bool take_middle_sized(Operands *given)
 {
     return take_operands(given) && given->size >= limit_named(names.DEFERRED_SIZE) &&
            given->size < lazy_size(given->prototype);
@@ -123,7 +123,7 @@ static PyObject *defer_cast(Array *array, int type)
     Operands given;
     Operation operation;
     Region region;
-    if (!are_of_middle_size(name_operands(&given, NULL, array, (PyObject *)array, NULL)) ||
+    if (!take_middle_sized(name_operands(&given, NULL, array, (PyObject *)array, NULL)) ||
         !has_rows_in_order(region_of(given.views[0], &region), given.views[0]) ||
         !describe_cast(&operation, given.kinds[0], type))
         return MISS;
@@ -170,7 +170,7 @@ PyObject *defer_where(Array *self, PyObject *const *args, Py_ssize_t count, PyOb
     if (count != 3 || count_of(keys))
         return MISS;
     name_operands(&given, NULL, self, args[0], args[1])->values[2] = args[2];
-    if (!are_of_middle_size(&given) || given.kinds[0] != NPY_BOOL || !given.views[0])
+    if (!take_middle_sized(&given) || given.kinds[0] != NPY_BOOL || !given.views[0])
         return MISS;
     hold_operands(&given);
     int type = promoted(given.kinds[1], given.kinds[2]);
@@ -190,7 +190,7 @@ int store_where_by_tape(Array *array, PyObject *mask, PyObject *value)
         kind_of_number(value) < 0 || is_profiled())
         return 0;
     name_operands(&given, NULL, array, mask, value)->values[2] = (PyObject *)array;
-    if (!are_of_middle_size(&given) || given.kinds[0] != NPY_BOOL ||
+    if (!take_middle_sized(&given) || given.kinds[0] != NPY_BOOL ||
         !have_same_shape(given.views[0], given.views[2]) ||
         !describe_where(&operation, given.kinds[2]))
         return 0;

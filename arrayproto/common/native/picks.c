@@ -5,7 +5,6 @@
 
 #define BLOCK 512
 #define SECONDS_PER_PICK 1.5e-9
-#define SIZE_WITHOUT_GIL (1 << 18)
 #define AHEAD 32 /* A write asks for the memory of the one so many places later. */
 
 /* The index along one axis of the table. An integer is an array with a step of zero. */
@@ -119,11 +118,7 @@ static bool read_all(Pick *pick, PyObject *backend, char *values, bool may_relea
 {
     pick->values = values;
     pick->pieces = pick->size < BLOCK ? 1 : threads_for_size(backend, (double)pick->size);
-    if (pick->pieces == 1)
-        read_piece(pick, 0, NULL);
-    else
-        share_out(read_piece, pick, pick->pieces,
-                  repays_waking((double)pick->size * SECONDS_PER_PICK) ? pick->pieces : 1,
+    share_briefly(read_piece, pick, pick->pieces, (double)pick->size * SECONDS_PER_PICK,
                   may_release_gil && pick->size >= SIZE_WITHOUT_GIL);
     return !atomic_load(&pick->has_bad_index);
 }

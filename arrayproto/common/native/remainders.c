@@ -51,7 +51,8 @@ static void remainder_row(char **rows, const npy_intp *count, const npy_intp *st
     while (done < *count) {
         bool tries = steps[1] == 0 && steps[2] != 0 && misses < 4;
         npy_intp length = tries ? Py_MIN(*count - done, BLOCK) : *count - done;
-        char *parts[] = {rows[0] + done * steps[0], rows[1], rows[2] + done * steps[2]};
+        char *parts[] = {rows[0] + done * steps[0], rows[1] + done * steps[1],
+                         rows[2] + done * steps[2]};
         if (tries && own->wrap(parts[0], steps[0], parts[1], parts[2], steps[2], length)) {
             misses = 0;
         } else {
@@ -68,8 +69,10 @@ void improve_remainder(PyObject *ufunc, Loop *loop)
         return;
     for (struct Remainder *own = remainders; own < remainders + REMAINDERS; own++)
         if (own->type == loop->types[0] && own->type == loop->types[1]) {
-            own->numpys = loop->function;
-            own->data = loop->data;
+            if (own->numpys == NULL) {
+                own->numpys = loop->function;
+                own->data = loop->data;
+            }
             loop->function = remainder_row;
             loop->data = own;
         }

@@ -294,13 +294,9 @@ static void run_once(Run *run, const Kernel *kernel, int pieces)
         atomic_store_explicit(&run->errors[i], 0, memory_order_relaxed);
     run->piece_count = pieces;
     run->cut_loop = 0;
-    if (pieces == 1) {
-        run_piece(run, 0, NULL);
-        return;
-    }
-    while (run->cut_loop < loops->rank - 1 && loops->extents[run->cut_loop] < 4 * pieces)
+    while (pieces > 1 && run->cut_loop < loops->rank - 1 && loops->extents[run->cut_loop] < 4 * pieces)
         run->cut_loop++;
-    share_out(run_piece, run, pieces, repays_waking(estimated_seconds(loops)) ? pieces : 1, false);
+    share_briefly(run_piece, run, pieces, pieces > 1 ? estimated_seconds(loops) : 0, false);
 }
 
 /* Count the time that the loops take, and tell once when it has reached that of compiling. */

@@ -49,7 +49,7 @@ typedef struct {
 } Block;
 
 /* Read a block from `start`. If nearly all is selected, return true and leave out the positions. */
-static bool is_dense_block(Block *block, const MaskedRow *row, npy_intp start, bool may_be_dense)
+static bool read_block(Block *block, const MaskedRow *row, npy_intp start, bool may_be_dense)
 {
     int length = (int)Py_MIN(row->count - start, BLOCK), counts[BLOCK / GROUP];
     block->group_count = (length + GROUP - 1) / GROUP;
@@ -82,7 +82,10 @@ static bool is_dense_block(Block *block, const MaskedRow *row, npy_intp start, b
         npy_intp next_step = cursor->step; \
         for (npy_intp start = 0; start < row.count; start += BLOCK) { \
             char *first = row.elements + start * row.step, *element; \
-            if (!is_dense_block(&block, &row, start, are_adjacent)) { \
+            bool is_in_runs = read_block(&block, &row, start, are_adjacent); \
+            if ((cursor->room -= block.selected) < 0) \
+                break; \
+            if (!is_in_runs) { \
                 enum { count = 1 }; \
                 for (int i = 0; i < block.selected; i++, next += next_step) { \
                     element = first + block.positions[i] * row.step; \

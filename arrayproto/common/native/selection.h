@@ -5,10 +5,13 @@
 
 #include "native.h"
 
-/* Where the next of the selected elements is kept, and how far it is to the one after. */
+#define SIZE_WITHOUT_GIL (1 << 18) /* Other threads may run while so many elements are read. */
+
+/* Where the next of the selected elements is kept, how far it is to the one after, and how many
+ * more there is room for. Another thread may change a mask after it has been counted. */
 typedef struct {
     char *next;
-    npy_intp step;
+    npy_intp step, room;
 } Cursor;
 
 typedef struct {

@@ -178,9 +178,14 @@ int threads_for_size(PyObject *backend, double size)
     return (int)Py_MAX(Py_MIN(shares, Py_MIN(allowed, MOST_PIECES / 4)), 1);
 }
 
-bool repays_waking(double seconds)
+void share_briefly(PieceWork *work, void *context, int pieces, double seconds, bool releases_gil)
 {
-    return seconds > AWAKE_SECONDS / 2 || clock_seconds() - latest_chance < AWAKE_SECONDS;
+    if (pieces == 1 && !releases_gil) {
+        work(context, 0, NULL);
+        return;
+    }
+    bool repays = seconds > AWAKE_SECONDS / 2 || clock_seconds() - latest_chance < AWAKE_SECONDS;
+    share_out(work, context, pieces, repays ? pieces : 1, releases_gil);
 }
 
 /* The threads do not exist in the child of a fork. */

@@ -40,8 +40,9 @@ void share_out(PieceWork *work, void *context, int pieces, int threads, bool rel
 /* Return how many threads repay sharing so many elements of middle size. */
 int threads_for_size(PyObject *backend, double size);
 
-/* Tell whether work of so many seconds repays waking them. They are still awake inside a loop. */
-bool repays_waking(double seconds);
+/* Do as `share_out` does with a thread for each piece, if work of so many seconds repays waking
+ * them. That is also so if it closely follows other such work, as in a loop. */
+void share_briefly(PieceWork *work, void *context, int pieces, double seconds, bool releases_gil);
 
 double clock_seconds(void);
 PyObject *forget_workers(PyObject *module, PyObject *unused);

@@ -250,6 +250,12 @@ def _take(
     return _index_along(axis, a, indices if indices.ndim else int(indices)).copy()
 
 
+@composed(np.argwhere)
+def _argwhere(prototype: Handle, /, a: Duck) -> object:
+    decline_if(not on_device(prototype, a).ndim)
+    return np.stack(np.nonzero(a)).copy().T
+
+
 @composed(np.compress)
 def _compress(
     prototype: Handle, /, condition: ArrayLike, a: ArrayLike, axis: Axis = None, out: object = None

@@ -39,7 +39,7 @@ _ROUTINES = {
     "unique unique_values unique_counts unique_inverse unique_all": Routine(1, comparable),
     "searchsorted ndarray.searchsorted digitize isin intersect1d union1d": Routine(2, comparable),
     "setdiff1d setxor1d": Routine(2, comparable, needs_finite=True),
-    "nonzero ndarray.nonzero flatnonzero argwhere where bincount": Routine(),
+    "nonzero ndarray.nonzero flatnonzero where bincount": Routine(),
     # Scans, and the cases that our own kernels lack
     """cumsum ndarray.cumsum nancumsum cumulative_sum add.accumulate trace ndarray.trace
     nansum packbits unpackbits

@@ -69,11 +69,6 @@ def _nonzero(prototype: Handle, /, a: Duck, *others: object) -> tuple[Duck, ...]
     return tuple(flat // stride % n for stride, n in zip(strides, a.shape, strict=True))
 
 
-@native(np.argwhere)
-def _argwhere(prototype: Handle, /, a: Duck) -> Duck:
-    return np.stack(_nonzero(prototype, a)).T
-
-
 def _host_positions(selection: Selection) -> tuple[tuple[Edges, ...], list[_Positions], _Positions]:
     """Return the view's edges, each index on the host, and the block that each position is in."""
     if sum(index.nbytes for index in selection.indices) > cluster_of(selection.view).gather_limit:

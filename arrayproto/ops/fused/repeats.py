@@ -14,6 +14,7 @@ from arrayproto.ops.arguments import as_duck, as_owner, decline_if
 from arrayproto.ops.register import rule
 
 _SHORTEST_RUN = 8
+_LARGEST, _MOST_AXES = 2**48, 32
 
 
 @records
@@ -30,6 +31,7 @@ def _repeated(array: Handle, counts: Sequence[Any], is_tiled: bool) -> object:
     pairs = [(extent, int(count)) for extent, count in zip(data.shape, counts, strict=True)]
     shape = tuple(extent * count for extent, count in pairs)
     decline_if(data.dtype not in DTYPES or not is_worth_recording(array, shape, [array]))
+    decline_if(math.prod(shape) > _LARGEST or 2 * len(shape) > _MOST_AXES)
     key: list[slice | None] = []
     split: list[int] = []
     for extent, count in pairs:

@@ -20,9 +20,12 @@ from arrayproto.ops.fused import gathers
 from arrayproto.ops.register import rule
 from arrayproto.runtime import views
 
-# So many elements of the table for each value are worth a pass, on a GPU. On the CPU each part of
-# the work has a table of its own, and it is one.
+# A GPU scatters into a table with up to so many elements for each value. On the CPU each part of
+# the work fills a table of its own, so that may have no more elements than there are values.
 _SPARSEST_ON_GPU = 64
+
+# A GPU's threads seldom wait for each other in a table of this size, which still fits its cache.
+_UNCROWDED_SIZE = 2**18
 
 # These lie below and above the binary exponent of any finite number but zero.
 _EXPONENT_OF_ZERO, _EXPONENT_OF_INFINITY = -1100, 1100
@@ -54,19 +57,29 @@ def _in_kernel(ufunc: np.ufunc, offsets: Any, values: Any, dtype: DType, size: i
     return table
 
 
+def _of_integers(ufunc: np.ufunc, offsets: Any, values: Any, size: int) -> Any:
+    """Scatter integers of 64 bits. A small table has copies, so that fewer threads collide."""
+    copies = 1 << max(min(_UNCROWDED_SIZE, offsets.size // 16) // size, 1).bit_length() - 1
+    if copies == 1:
+        return _in_kernel(ufunc, offsets, values, INT64, size)
+    turns = np.arange(offsets.size, like=offsets).reshape(offsets.shape)
+    spread = (turns & (copies - 1)) * size + offsets.astype(INT64, copy=False)
+    return ufunc.reduce(_in_kernel(ufunc, spread, values, INT64, copies * size).reshape(copies, -1))
+
+
 def sum_in_fixed_point(offsets: Any, values: Any, size: int) -> Any:
     """Add up floats by offset, each as two integers on the scale of the largest in its group."""
     values = on_device(offsets, values).astype(DOUBLE, copy=False)
     exponents = np.where(values == 0, _EXPONENT_OF_ZERO, np.frexp(values)[1])
     exponents = np.where(np.isfinite(values), exponents, _EXPONENT_OF_INFINITY)
-    scales = np.maximum(_in_kernel(np.maximum, offsets, exponents, INT64, size), _EXPONENT_OF_ZERO)
+    scales = np.maximum(_of_integers(np.maximum, offsets, exponents, size), _EXPONENT_OF_ZERO)
     decline_if(scales.max() == _EXPONENT_OF_INFINITY)
     bits = 62 - offsets.size.bit_length()  # No total of such integers can overflow.
     shifts = (bits - scales).astype(np.intc)
     scaled = np.ldexp(values, gathers.looked_up(offsets, shifts, offsets))
     whole = np.trunc(scaled)
     parts = whole, (scaled - whole) * 2.0**bits
-    high, low = (_in_kernel(np.add, offsets, part, INT64, size) for part in parts)
+    high, low = (_of_integers(np.add, offsets, part, size) for part in parts)
     return np.ldexp(high + low * 2.0**-bits, -shifts)
 
 
@@ -78,7 +91,7 @@ def reduced_by_offset(ufunc: np.ufunc, offsets: Any, values: Any, dtype: DType, 
         decline_if(ufunc is not np.add)
         return sum_in_fixed_point(offsets, values, size).astype(dtype, copy=False)
     decline_if(ufunc is not np.add and not np.can_cast(dtype, INT64))
-    table = _in_kernel(ufunc, offsets, values, INT64, size)
+    table = _of_integers(ufunc, offsets, values, size)
     if ufunc is not np.add:  # Offsets with no value have the identity of the wider integers.
         table = np.clip(table, np.iinfo(dtype).min, np.iinfo(dtype).max)
     return table.astype(dtype, copy=False)
@@ -102,8 +115,9 @@ def _bincount(prototype: Any, x: Any, /, weights: Any = None, minlength: Any = 0
     decline_if(bounds.low < 0 or not is_worth_scattering(x, count, size))
     if weights is None:
         return reduced_by_offset(np.add, x, 1, np.dtype(np.intp), size)
-    with np.errstate(all="ignore"):  # NumPy's sums start from a positive zero, and never warn.
-        return reduced_by_offset(np.add, x, weights, DOUBLE, size) + 0.0
+    with np.errstate(all="ignore"):
+        sums = reduced_by_offset(np.add, x, weights, DOUBLE, size)
+    return sums + 0.0  # NumPy's start from a positive zero.
 
 
 def _as_values_for(dtype: DType, value: Any) -> Any:
@@ -113,7 +127,8 @@ def _as_values_for(dtype: DType, value: Any) -> Any:
         return value
     decline_if(type(value) not in (int, float) and not isinstance(value, np.number))
     given = np.asarray(value)
-    decline_if(not np.can_cast(given.dtype, dtype, "same_kind"))
+    decline_if(dtype.kind != "f" and np.result_type(dtype, given).kind not in "iu")
+    decline_if(given.dtype.kind == "c")
     with np.errstate(all="ignore"):
         decline_if(given.astype(dtype).item() != value)
     return given.astype(dtype)[()]

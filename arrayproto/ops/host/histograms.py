@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from arrayproto.common import compiled
 from arrayproto.core.handle import Handle, view_of
 from arrayproto.core.registry import register
-from arrayproto.jit.ir.ops import DOUBLE
+from arrayproto.jit.ir.ops import DOUBLE, SINGLE, DType
 from arrayproto.ops.host.pieces import thread_count
 from arrayproto.runtime.base import Scope
 
@@ -27,14 +27,21 @@ def _as_doubles(array: Any, shape: tuple[int, ...], codes: str = "d") -> NDArray
         or geometry.shape != shape
     ):
         return None
+    if not geometry.dtype.isnative:
+        return None
     array = array.astype(DOUBLE, copy=False)
     values: NDArray[Any] = array._read() if isinstance(array, Handle) else geometry
     return np.require(values, requirements=["C", "A"])
 
 
-def _is_weak(limits: Any) -> bool:
-    """Tell whether NumPy compares values with the ends of a range in their own precision."""
-    return limits is None or all(type(end) in (int, float) for end in limits)
+def _has_same_bins_in_doubles(dtype: DType, edges: NDArray[Any], limits: Any) -> bool:
+    """Tell whether values of a dtype fall into NumPy's bins when they are compared as doubles."""
+    width, largest = float(edges[-1]) - float(edges[0]), float(abs(edges).max())
+    if dtype == SINGLE:  # NumPy compares these with a Python number in their own precision.
+        are_weak = limits is None or all(type(end) in (int, float) for end in limits)
+        return are_weak and _NARROWEST_SINGLE * largest * len(edges) < width < 1e30
+    is_exact = dtype == DOUBLE or largest < 2**53
+    return is_exact and edges.dtype == DOUBLE and _SAFE_WIDTHS[0] < width < _SAFE_WIDTHS[1]
 
 
 @register(Scope.CPU, np.histogram)
@@ -56,12 +63,7 @@ def _histogram(
         return NotImplemented
     extremes = np.array([np.min(a), np.max(a)] if range is None else [], view_of(a).dtype)
     edges = np.histogram_bin_edges(extremes, bins, range)  # type: ignore[arg-type]
-    width = float(edges[-1]) - float(edges[0])
-    if edges.dtype.char not in "fd" or not _SAFE_WIDTHS[0] < width < _SAFE_WIDTHS[1]:
-        return NotImplemented
-    if edges.dtype != DOUBLE and not (
-        _is_weak(range) and _NARROWEST_SINGLE * abs(edges).max() * len(edges) < width < 1e30
-    ):
+    if not _has_same_bins_in_doubles(view_of(a).dtype, edges, range):
         return NotImplemented
     counts = np.zeros(len(edges) - 1, np.intp if amounts is None else DOUBLE)
     compiled.native.fill_histogram(

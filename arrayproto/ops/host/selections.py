@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arrayproto.common import compiled
+from arrayproto.common.errors import DeclinedError
 from arrayproto.common.hooks import Cause
 from arrayproto.core.handle import Handle, backend_of, view_of
 from arrayproto.core.recording import geometry
@@ -20,8 +21,8 @@ _INTP = np.dtype(np.intp)
 
 @compiled.hook("positions")
 def _fill_positions(mask: NDArray[Any], rows: NDArray[Any], backend: Backend) -> None:
-    """Write the index of each true element. The core does that on a backend's threads."""
-    rows[...] = np.argwhere(mask).reshape(rows.shape)
+    """Have the core write each true element's index on a backend's threads, or else decline."""
+    raise DeclinedError
 
 
 def _as_mask(array: Any) -> Any:

@@ -86,7 +86,7 @@ def choose(step: Step, misalignments: Sequence[int], capacity: Capacity) -> Tili
         tiling = tiling._replace(team=1, block=_RUN)
     elif is_by_columns(kernel):
         tiling = _for_columns(tiling, rows, items)
-    else:
+    elif not kernel.scatters:  # A second team in a block would repeat a scatter's updates.
         tiling = _for_rows(tiling, rows, items, capacity.largest_block)
     if items <= tiling.team * tiling.depth:
         return tiling._replace(depth=ceiling(items, tiling.team))

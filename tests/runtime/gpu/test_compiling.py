@@ -161,7 +161,7 @@ def test_conversions_of_bfloat16(compiles):
     assert compiles(tiling_of(step))
 
 
-@pytest.mark.parametrize("shape", [(700_001,), (301, 3)])
+@pytest.mark.parametrize("shape", [(700_001,), (301, 3), (24,)])
 def test_scatters(shape):
     with tuned(EVERYTHING_LAZY):
         keys = ap.JITEnabledArray(input_for(shape, "q"))
@@ -172,5 +172,7 @@ def test_scatters(shape):
         tables.append(scatters.sum_in_fixed_point(keys, keys / 3, 5))
     steps = steps_for([storage.value for storage in storages_in(tables)], CudaBackend)
     assert sum(len(step.kernel.scatters) for step in steps) == 5
+    tilings = [tiling_of(step) for step in steps if step.kernel.scatters]
+    assert all(tiling.team == tiling.block for tiling in tilings)
     for step in (*steps, copies.fill(keys.dtype, 5)):
         assert compiler.compile_source(render(tiling_of(step)).source, HOPPER)[:4] == ELF

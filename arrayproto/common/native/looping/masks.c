@@ -38,7 +38,7 @@ static Word fill_from_mask(Run *run, View *result, Sweep *function, void *extra)
     result->axes[0].extent = Py_MAX(elements_in(view_after(result)), 1);
     if (!allocate(run, result, NULL))
         return DECLINED;
-    Cursor cursor = {result->data, element_bytes(result)};
+    Cursor cursor = {result->data, element_bytes(result), result->axes[0].extent};
     Word fuel = sweep_mask(run, result, function, &cursor, extra);
     result->axes[0].extent = (cursor.next - result->data) / cursor.step;
     copy_view(&run->owners[result->owner >> OWNER_SHIFT].block->array, result);
@@ -61,7 +61,8 @@ Word place_elements(Run *run, View *values)
 {
     Word count = values->axes[0].extent;
     Cursor counter = {values->data, 1},
-           cursor = {values->data, count == 1 ? 0 : values->axes[0].stride};
+           cursor = count == 1 ? (Cursor){values->data, 0, NPY_MAX_INTP}
+                               : (Cursor){values->data, values->axes[0].stride, count};
     if (view_after(view_after(values))->owner & READ_ONLY ||
         (count != 1 && (sweep_mask(run, values, count_row, &counter, NULL) < 0 ||
                         counter.next - values->data != count)))
