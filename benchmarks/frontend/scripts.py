@@ -18,6 +18,8 @@ PEAK_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
 class Run(NamedTuple):
+    """What one process has taken and given."""
+
     seconds: float
     peak_bytes: int
     output: tuple

@@ -14,7 +14,7 @@ from importlib import import_module
 from types import FrameType, ModuleType, TracebackType
 from typing import Any
 
-from arrayproto.common import compiled, limits
+from arrayproto.common import compiled, hooks, limits
 from arrayproto.common.callers import OUR_FOLDER
 from arrayproto.common.imports import without_collections
 from arrayproto.common.settings import setting
@@ -74,10 +74,12 @@ def first_run_of(site: Any) -> float:
 def gain_share(site: Any) -> float:
     """Return how much of a loop's time counts towards compiling it.
 
-    What the tape runs is fused already. The more there is of it, the more of the rest is other work
-    on arrays, which compiling does not speed up either, and the more kernels there are to compile.
+    What the tape or the graph runs is fused already. The more there is of it, the more of the rest
+    is other work on arrays, which compiling does not speed up, and the more there is to compile.
     """
-    return float((1 - site.share_on_tape) ** 4)
+    if hooks.LISTENERS or not site.heat:  # A profile needs the compiler's own reasons.
+        return 1.0
+    return float((1 - site.fused_heat / site.heat) ** 4)
 
 
 def _may_repay(site: Any, watcher: Any) -> bool:

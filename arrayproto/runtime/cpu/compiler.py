@@ -19,6 +19,7 @@ from arrayproto.common import limits
 from arrayproto.common.errors import UnsupportedError
 from arrayproto.common.hooks import LISTENERS
 from arrayproto.common.locking import LOCK, acquire_for_fork, hold_across_fork
+from arrayproto.jit.ir.ops import GATHER, SCATTER, WHERE
 from arrayproto.jit.kernel import Kernel, Step
 from arrayproto.jit.render.llvm.ops import OWN_LOOPS
 
@@ -26,6 +27,7 @@ _T = TypeVar("_T")
 
 # What NumPy takes on blocks: for a unit of work, an element of an operand, and an instruction.
 _SECONDS_PER_WORK, _SECONDS_PER_MOVE, _SECONDS_PER_INSTRUCTION = 0.3e-9, 0.3e-9, 4e-6
+_SECONDS_PER_PICK = 2e-9  # NumPy has no vector loops for these.
 _REMEMBERED_KERNELS = 4096
 _EAGER_SWITCH_SECONDS = 2e-5
 _THREAD_NAME = "arrayproto compiler"
@@ -59,7 +61,8 @@ class Budget:
         """Count a run of a step, and return what follows."""
         kernel = step.kernel
         moves = len(kernel.operands) * _SECONDS_PER_MOVE
-        seconds = step.size * (kernel.cost * _SECONDS_PER_WORK + moves)
+        picks = sum(i.op in (WHERE, GATHER, SCATTER) for i in kernel.body) * _SECONDS_PER_PICK
+        seconds = step.size * (kernel.cost * _SECONDS_PER_WORK + moves + picks)
         seconds += len(kernel.body) * _SECONDS_PER_INSTRUCTION
         self._total += seconds
         spent = self._seconds[kernel] = self._seconds.pop(kernel, 0.0) + seconds

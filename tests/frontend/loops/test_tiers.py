@@ -360,3 +360,15 @@ def test_the_example_prints_what_python_does():
     ours = run_arrayproto("run", "--log", *command)
     assert ours.stdout == run_interpreter(*command).stdout != ""
     assert "compiled loop" in ours.stderr
+
+
+@pytest.mark.parametrize(("size", "is_compiled"), [(10, True), (200_000, False), (400_000, False)])
+def test_a_loop_that_is_fused_already_does_not_load_the_compiler(size, is_compiled):
+    source = f"""if True:
+        import sys, numpy as np
+        x = np.ones({size})
+        for _ in range({min(40_000_000 // size, 400_000)}):
+            x = np.sqrt(x / 3 + 1) / (x + 2)
+        print("arrayproto.frontend.loops.tiers" in sys.modules)
+    """
+    assert run_arrayproto("run", "-c", source).stdout.split() == [str(is_compiled)]

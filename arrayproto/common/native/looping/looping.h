@@ -162,7 +162,8 @@ typedef struct {
     PyObject_HEAD
     PyObject *name, *state, *shortcut;
     double heat, threshold, pace, first_time, last_time;
-    double timed, on_tape, last_on_tape; /* The timed iterations, and the tape's part of them. */
+    double fused_heat, fused_pace; /* These are the parts that the tape or the graph has taken. */
+    double last_on_tape, last_reading;
     Py_ssize_t ticks, misses;
     Py_ssize_t length; /* How many items its first run has, until another begins. */
     long long balance;

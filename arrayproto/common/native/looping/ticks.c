@@ -1,5 +1,6 @@
 /* The site of a loop, which the interpreter passes at the top of each iteration. It adds up the
  * loop's time, and tries to enter compiled code once that reaches a threshold. */
+#include "../graph.h"
 #include "../tape.h"
 #include "../workers.h"
 #include "looping.h"
@@ -52,15 +53,18 @@ static inline int tick(LoopSite *site, PyObject *watcher, bool is_first)
         double now = clock_seconds(), seconds = fmax(now - site->last_time, 0);
         site->first_time = site->ticks ? site->first_time : now;
         site->last_time = now;
-        if (phase && !is_first) {
-            site->pace = phase == 1 ? seconds : fmin(seconds, site->pace);
-            site->timed += seconds;
-            site->on_tape += seconds_on_tape - site->last_on_tape;
+        double reading = linked.meter ? PyFloat_AS_DOUBLE(((Meter *)linked.meter)->reading) : 0;
+        if (phase && !is_first && (phase == 1 || seconds < site->pace)) {
+            double on_tape = fmin(seconds_on_tape - site->last_on_tape, seconds);
+            site->pace = seconds;
+            site->fused_pace = reading == site->last_reading ? on_tape : seconds;
         }
         site->last_on_tape = seconds_on_tape;
+        site->last_reading = reading;
     }
     site->ticks += !is_first || phase == 0;
     site->heat += is_first ? 0 : site->pace;
+    site->fused_heat += is_first ? 0 : site->fused_pace;
     bool is_due = site->heat >= site->threshold || (phase == TIMED && is_profiled());
     return is_due ? enter(site, watcher) : 1;
 }
@@ -179,11 +183,6 @@ static PyObject *age_of(LoopSite *site, void *closure)
     return PyFloat_FromDouble(clock_seconds() - site->first_time);
 }
 
-static PyObject *share_on_tape_of(LoopSite *site, void *closure)
-{
-    return PyFloat_FromDouble(site->timed > 0 ? fmin(site->on_tape / site->timed, 1) : 0);
-}
-
 static PyObject *site_new(PyTypeObject *type, PyObject *args, PyObject *options)
 {
     PyObject *name;
@@ -218,6 +217,7 @@ static PyMemberDef members[] = {
     {"shortcut", T_OBJECT, offsetof(LoopSite, shortcut), 0, NULL},
     {"balance", T_LONGLONG, offsetof(LoopSite, balance), 0, NULL},
     {"heat", T_DOUBLE, offsetof(LoopSite, heat), READONLY, NULL},
+    {"fused_heat", T_DOUBLE, offsetof(LoopSite, fused_heat), READONLY, NULL},
     {"pace", T_DOUBLE, offsetof(LoopSite, pace), READONLY, NULL},
     {"ticks", T_PYSSIZET, offsetof(LoopSite, ticks), READONLY, NULL},
     {"length", T_PYSSIZET, offsetof(LoopSite, length), READONLY, NULL},
@@ -226,7 +226,6 @@ static PyMemberDef members[] = {
 };
 static PyGetSetDef properties[] = {
     {"age", (getter)age_of, NULL, "The seconds since its first iteration.", NULL},
-    {"share_on_tape", (getter)share_on_tape_of, NULL, "The tape's share of its time.", NULL},
     {NULL},
 };
 
