@@ -36,7 +36,8 @@ test-sanitized: test-tools
 		LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
 		$(abspath $(BIN))/python -m pytest -q --capture=sys --require native tests/core/test_native*.py \
 		tests/core/test_threads.py tests/frontend/test_boundary.py tests/frontend/test_accelerate*.py \
-		tests/frontend/loops tests/conformance/test_masks.py
+		tests/frontend/loops tests/conformance/test_masks.py tests/conformance/test_on_pieces.py \
+		tests/conformance/test_scatters.py
 
 coverage: test-tools
 	$(BIN)/python -m pytest -q -n auto --dist worksteal --cov

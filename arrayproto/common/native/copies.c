@@ -45,7 +45,8 @@ static void merge_last_axes(Copy *copy)
 {
     for (int last = copy->to.ndim - 1; last > 0 && !copy->shifts[last]; last--) {
         npy_intp extent = copy->to.shape[last], *to = copy->to.strides, *from = copy->from.strides;
-        if (extent > 1 && (to[last - 1] != to[last] * extent || from[last - 1] != from[last] * extent))
+        if (extent > 1 &&
+            (to[last - 1] != to[last] * extent || from[last - 1] != from[last] * extent))
             return;
         if (extent > 1) {
             to[last - 1] = to[last];
@@ -77,7 +78,8 @@ void fill_region(Array *array, const Region *region, const Cell *value)
 static bool add_shift(Copy *copy, PyObject *shift, PyObject *given_axis)
 {
     npy_intp amount, axis, ndim = copy->from.ndim;
-    if (!read_index(shift, &amount) || !read_index(given_axis, &axis) || axis < -ndim || axis >= ndim)
+    if (!read_index(shift, &amount) || !read_index(given_axis, &axis) || axis < -ndim ||
+        axis >= ndim)
         return false;
     npy_intp extent = copy->from.shape[axis += axis < 0 ? ndim : 0];
     copy->shifts[axis] = (copy->shifts[axis] + amount % extent + extent) % extent;

@@ -210,7 +210,8 @@ static int store_directly(Array *self, PyArrayObject *view, const Region *region
             fill_region(self, region, &cell);
         return status;
     }
-    if (is_alike && region->ndim <= 2 && size <= SHORT_ROW && PyArray_NDIM(source) == region->ndim &&
+    if (is_alike && region->ndim <= 2 && size <= SHORT_ROW &&
+        PyArray_NDIM(source) == region->ndim &&
         PyArray_CompareLists(region->shape, PyArray_DIMS(source), region->ndim) &&
         !may_overlap(region, itemsize, source))
         return store_rows(self, region, itemsize, PyArray_BYTES(source), PyArray_STRIDES(source));
@@ -294,7 +295,8 @@ int array_setitem(PyObject *self, PyObject *key, PyObject *value)
     int status = value ? try_setitem((Array *)self, key, value) : 0;
     if (status == 0) { /* Every assignment that misses goes to Python here. */
         PyObject *name = value ? names.__setitem__ : names.__delitem__;
-        status = comes_to(call_general(name, (PyObject *[]){self, key, value}, value ? 3 : 2), NULL);
+        status =
+            comes_to(call_general(name, (PyObject *[]){self, key, value}, value ? 3 : 2), NULL);
     }
     Py_DECREF(key);
     return status < 0 ? -1 : 0;

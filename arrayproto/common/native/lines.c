@@ -68,7 +68,8 @@ PyObject *map_lines(PyObject *module, PyObject *args)
         if (!memcmp(gufunc->types + 3 * i, types, 3))
             lines.loop = (Loop){gufunc->functions[i], gufunc->data ? gufunc->data[i] : NULL};
     int last = PyArray_NDIM(source) - 1;
-    if (!lines.loop.function || gufunc->core_num_dim_ix != 2 || last >= MAX_AXES || !size_of(source))
+    if (!lines.loop.function || gufunc->core_num_dim_ix != 2 || last >= MAX_AXES ||
+        !size_of(source))
         Py_RETURN_FALSE;
     region_of(source, &lines.from);
     region_of(target, &lines.to);

@@ -51,7 +51,7 @@ static bool is_copied_alike(int type) { return type != NPY_BOOL && type != NPY_H
 bool describe_cast(Operation *operation, int from, int to)
 {
     bool truncates = PyTypeNum_ISFLOAT(from) && PyTypeNum_ISINTEGER(to);
-    /* NumPy warns of a lost imaginary part. Out of range, narrow integers depend on the compiler. */
+    /* NumPy warns of a lost imaginary part. Narrow integers overflow as its compiler chose. */
     if (from == NPY_HALF || to == NPY_HALF || (from == to && !is_copied_alike(to)) ||
         (PyTypeNum_ISCOMPLEX(from) && !PyTypeNum_ISCOMPLEX(to)) ||
         (truncates && !(PyTypeNum_ISSIGNED(to) && itemsize_of(to) >= 4)) ||

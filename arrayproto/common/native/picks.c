@@ -38,7 +38,7 @@ static bool add_index(Pick *pick, PyObject *item, PyArrayObject **first)
            is_one_row(array, &index->step) && have_same_shape(array, *first);
 }
 
-/* Take a key with arrays of one shape, or integers, for the first axes. The others must be dense. */
+/* Take a key with arrays of one shape, or integers, for the first axes. The rest must be dense. */
 static bool read_key(Pick *pick, PyArrayObject *table, PyObject *key)
 {
     bool is_tuple = PyTuple_CheckExact(key);
@@ -128,7 +128,8 @@ PyObject *picked_from(PyArrayObject *table, PyObject *key, PyObject *backend)
     Pick pick;
     if (!read_key(&pick, table, key))
         return MISS;
-    PyObject *result = empty_ndarray(PyArray_TYPE(table), pick.result.ndim, pick.result.shape, false);
+    PyObject *result =
+        empty_ndarray(PyArray_TYPE(table), pick.result.ndim, pick.result.shape, false);
     if (result && !read_all(&pick, backend, PyArray_BYTES((PyArrayObject *)result), true))
         Py_SETREF(result, MISS);
     return result;
@@ -158,7 +159,8 @@ bool store_picked(PyArrayObject *table, PyObject *key, PyObject *value, PyObject
     bool is_taken =
         source ? has_plain_numbers(source) && PyArray_TYPE(source) == PyArray_TYPE(table) &&
                      PyArray_IS_C_CONTIGUOUS(source) && PyArray_NDIM(source) == pick.result.ndim &&
-                     PyArray_CompareLists(PyArray_DIMS(source), pick.result.shape, pick.result.ndim) &&
+                     PyArray_CompareLists(PyArray_DIMS(source), pick.result.shape,
+                                          pick.result.ndim) &&
                      !may_overlap(&pick.table, itemsize, source)
                : kind >= 0 && pick.run_bytes == itemsize &&
                      convert_number(value, kind, PyArray_TYPE(table), &cell);

@@ -115,8 +115,10 @@ static bool may_have_signalled(const Operation *operation)
 {
     bool is_rounded = PyTypeNum_ISFLOAT(type_of(operation)) ||
                       (operation->op == linked.cast_op && PyTypeNum_ISFLOAT(operation->types[0]));
-#ifdef HAS_SSE2 /* Exact operations leave their errors in this register, which is quicker to read. */
-    is_rounded = is_rounded && _mm_getcsr() & (_MM_EXCEPT_INVALID | _MM_EXCEPT_DIV_ZERO | _MM_EXCEPT_OVERFLOW);
+#ifdef HAS_SSE2
+    /* Exact operations leave their errors in this register, which is quicker to read. */
+    is_rounded = is_rounded &&
+                 _mm_getcsr() & (_MM_EXCEPT_INVALID | _MM_EXCEPT_DIV_ZERO | _MM_EXCEPT_OVERFLOW);
 #endif
     return !operation->is_exact || is_rounded;
 }
@@ -294,7 +296,8 @@ static void run_once(Run *run, const Kernel *kernel, int pieces)
         atomic_store_explicit(&run->errors[i], 0, memory_order_relaxed);
     run->piece_count = pieces;
     run->cut_loop = 0;
-    while (pieces > 1 && run->cut_loop < loops->rank - 1 && loops->extents[run->cut_loop] < 4 * pieces)
+    while (pieces > 1 && run->cut_loop < loops->rank - 1 &&
+           loops->extents[run->cut_loop] < 4 * pieces)
         run->cut_loop++;
     share_briefly(run_piece, run, pieces, pieces > 1 ? estimated_seconds(loops) : 0, false);
 }

@@ -57,9 +57,9 @@ npy_intp dense_bytes_from(PyArrayObject *array, int axis);
 /* Return a key with an array for each long list of integers, which NumPy is slow to convert. */
 PyObject *without_lists(PyObject *key);
 
-/* masks.c takes keys with a mask, and picks.c those with arrays of integers. They use the threads of
- * a backend, unless that is NULL. A store takes a number or a value for each element, runs no Python
- * code, and returns false if it has done nothing. */
+/* masks.c takes keys with a mask, and picks.c those with arrays of integers. They use the threads
+ * of a backend, unless that is NULL. A store takes a number or a value for each element, runs no
+ * Python code, and returns false if it has done nothing. */
 
 PyObject *selected_from(PyArrayObject *values, PyObject *key, PyObject *backend);
 PyObject *picked_from(PyArrayObject *table, PyObject *key, PyObject *backend);

@@ -78,7 +78,8 @@ PyObject *ndarray_for(Block *block, const Region *region)
         block->size_class >= FIRST_LARGE_CLASS && 2 * nbytes > bytes_of_class(block->size_class);
     PyObject *array = PyArray_NewFromDescr(
         &PyArray_Type, (PyArray_Descr *)Py_NewRef(dtype_of(type)), region->ndim, region->shape,
-        region->strides, takes_over ? block->data : NULL, takes_over ? NPY_ARRAY_WRITEABLE : 0, NULL);
+        region->strides, takes_over ? block->data : NULL, takes_over ? NPY_ARRAY_WRITEABLE : 0,
+        NULL);
     if (array && (block->is_given_away = takes_over)) {
         PyArray_ENABLEFLAGS((PyArrayObject *)array, NPY_ARRAY_OWNDATA);
         ((PyArrayObject_fields *)array)->mem_handler = Py_NewRef(PyDataMem_DefaultHandler);
