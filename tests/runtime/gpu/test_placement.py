@@ -144,7 +144,7 @@ def test_running_out_of_memory(gpu):
     with pytest.raises(MemoryError, match=r"67,108,864 bytes on cuda:0: arrays hold 100,66"):
         ap.evaluate(pending)
     with pytest.raises(MemoryError, match="memory_fraction"):
-        np.tile(x, 2)
+        np.fft.fft(x)
     assert (x.sum(), kept[1].sum()) == (2**22, 3 * 2**22)
     del kept
     assert ap.evaluate(pending).sum() == 2**23
