@@ -32,7 +32,9 @@ from arrayproto.runtime import views
 from arrayproto.runtime.base import Backend
 
 _SPARSEST = 16  # if under one element in this many is selected, gathering is less work
-_MOST_TOGETHER = 8
+
+# Selections that share a pass keep all their inputs alive until it ends, which adds to the peak.
+_MOST_TOGETHER, _MOST_OTHER_BYTES = 8, 40 * 2**20
 
 _Arrays = tuple[NDArray[Any], ...]
 
@@ -82,13 +84,15 @@ def _in_memory(load: Node) -> NDArray[Any]:
 
 def _others_under_its_mask(backend: Backend, node: Node, mask: Node) -> list[Node]:
     """Return the program's other pending selections by a mask, from arrays that are in memory."""
-    others = []
+    others, room = [], _MOST_OTHER_BYTES
     for other in list(evaluation.SELECTIONS):
         args, storage = other.args, other.owner() if other.owner else None
         is_ready = args and other.version < first_waiting() and args[0].is_data
         is_alike = is_ready and getattr(storage, "backend", None) is backend
-        if is_alike and other is not node and _identity(args[1]) == _identity(mask):
+        is_wanted = other is not node and other.nbytes <= room
+        if is_alike and is_wanted and _identity(args[1]) == _identity(mask):
             others.append(other)
+            room -= other.nbytes
     return others[: _MOST_TOGETHER - 1]
 
 

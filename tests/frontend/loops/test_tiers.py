@@ -372,3 +372,17 @@ def test_a_loop_that_is_fused_already_does_not_load_the_compiler(size, is_compil
         print("arrayproto.frontend.loops.tiers" in sys.modules)
     """
     assert run_arrayproto("run", "-c", source).stdout.split() == [str(is_compiled)]
+
+
+def test_a_long_loop_is_compiled_though_it_also_uses_large_arrays():
+    source = """if True:
+        import sys, numpy as np
+        x, total = np.ones(400_000), 0.0
+        for step in range(1_000_000):
+            x += 1
+            total += x[3]
+            if "arrayproto.frontend.loops.tiers" in sys.modules:
+                break
+        print(step < 20_000)
+    """
+    assert run_arrayproto("run", "-c", source).stdout.split() == ["True"]

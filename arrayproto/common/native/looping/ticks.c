@@ -57,7 +57,8 @@ static inline int tick(LoopSite *site, PyObject *watcher, bool is_first)
         if (phase && !is_first && (phase == 1 || seconds < site->pace)) {
             double on_tape = fmin(seconds_on_tape - site->last_on_tape, seconds);
             site->pace = seconds;
-            site->fused_pace = reading == site->last_reading ? on_tape : seconds;
+            /* The graph is not timed, so an iteration that uses it counts as half fused. */
+            site->fused_pace = fmax(on_tape, reading == site->last_reading ? 0 : seconds / 2);
         }
         site->last_on_tape = seconds_on_tape;
         site->last_reading = reading;
