@@ -109,12 +109,3 @@ def test_a_loop_that_often_lets_go_of_the_gil_does_not_starve_the_compiler():
         print(sys.getswitchinterval() == interval)
     """
     assert run_python(source).split() == ["True"]
-
-
-def test_an_array_that_shrinks_takes_the_smallest_idle_block_of_up_to_twice_its_size():
-    pool = HostPool()
-    blocks = [pool.take(size * 2**20) for size in (6, 7, 16)]
-    for block in blocks:
-        pool.give_back(block)
-    assert pool.take(4 * 2**20) is blocks[0]
-    assert pool.take(3 * 2**20).nbytes < 4 * 2**20

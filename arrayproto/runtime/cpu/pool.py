@@ -37,20 +37,13 @@ class HostPool:
     def _blocks(self) -> list[NDArray[np.uint8]]:
         return list(self._idle.copy().values())
 
-    def _claim(self, block: NDArray[np.uint8]) -> bool:
-        return self._idle.pop(id(block), None) is not None
-
     @compiled.hook("take", ALIGNMENT, _SMALLEST_POOLED, _MOST_BLOCKS)
     def take(self, nbytes: int) -> NDArray[np.uint8]:
         """Return a block with room for `nbytes` from its first aligned address."""
         nbytes += ALIGNMENT
         if nbytes >= _SMALLEST_POOLED:
             for block in reversed(self._blocks()):  # the latest is the likeliest to be in cache
-                if _fits(block.nbytes, nbytes) and self._claim(block):
-                    return block
-            # Arrays that shrink from step to step would otherwise leave a trail of idle blocks.
-            for block in sorted(self._blocks(), key=len):
-                if nbytes <= len(block) <= 2 * nbytes and self._claim(block):
+                if _fits(block.nbytes, nbytes) and self._idle.pop(id(block), None) is not None:
                     return block
             self._make_room(nbytes)
         try:
@@ -70,7 +63,7 @@ class HostPool:
                     self._freed_sizes.remove(size)
                 return
         for block in self._blocks():
-            if nbytes > 0 and self._claim(block):
+            if nbytes > 0 and self._idle.pop(id(block), None) is not None:
                 self._freed_sizes.append(block.nbytes)
                 nbytes -= block.nbytes
 
