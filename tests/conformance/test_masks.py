@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from conformance.test_gathers import moving_strides
-from support import N, check, run_python
+from support import N, check
 
 import arrayproto as ap
 
@@ -105,26 +105,3 @@ def test_an_update_under_a_mask_that_is_written_twice_gathers_nothing():
         x[x > 0] = 1 / x[x > 0]
         assert x[[0, 7]].tolist() == [-5, 0.5]
     assert "numpy.ndarray.__setitem__" not in [event.name for event in profile.events]
-
-
-def test_a_mask_that_another_thread_keeps_changing_overruns_no_result():
-    source = """
-        import threading, numpy as np, arrayproto as ap
-        flags = np.zeros(2**21, bool)
-        mask, x, done = ap.wrap(flags, "cpu", copy=False), ap.wrap(np.ones(2**21), "cpu"), []
-
-        def flip():
-            while not done:
-                flags[:] = True
-                flags[:] = False
-
-        threading.Thread(target=flip).start()
-        for _ in range(60):
-            for select in np.flatnonzero, x.__getitem__:
-                try:
-                    assert len(select(mask)) <= len(flags)
-                except RuntimeError:  # NumPy has noticed that the count has changed.
-                    pass
-        done.append(print("survived"))
-    """
-    assert run_python(source) == "survived\n"

@@ -7,6 +7,7 @@ import warnings
 
 import numpy as np
 import pytest
+from support import run_python
 
 import arrayproto as ap
 from arrayproto.backends.interface.indexing import Indexing
@@ -243,3 +244,27 @@ def test_errstate_is_obeyed_and_warnings_point_at_the_users_line():
     with pytest.warns(RuntimeWarning, match="divide by zero") as caught:
         x /= 0.0 * x + [0, 1]
     assert (calls, caught[0].filename) == (["invalid value"], __file__)
+
+
+def test_a_mask_that_another_thread_keeps_changing_overruns_no_result():
+    # Only the core promises this. NumPy itself can crash in such a race.
+    source = """
+        import threading, numpy as np, arrayproto as ap
+        flags = np.zeros(2**21, bool)
+        mask, x, done = ap.wrap(flags, "cpu", copy=False), ap.wrap(np.ones(2**21), "cpu"), []
+
+        def flip():
+            while not done:
+                flags[:] = True
+                flags[:] = False
+
+        threading.Thread(target=flip).start()
+        for _ in range(60):
+            for select in np.flatnonzero, x.__getitem__:
+                try:
+                    assert len(select(mask)) <= len(flags)
+                except RuntimeError:  # NumPy has noticed that the count has changed.
+                    pass
+        done.append(print("survived"))
+    """
+    assert run_python(source) == "survived\n"
