@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager, nullcontext
 import numpy as np
 import pytest
 from support import (
+    BY_RECIPES,
     COMPILED,
     DEVICES_READY,
     EVERYTHING_LAZY,
@@ -43,7 +44,9 @@ TARGETS = {
         EVERYTHING_LAZY | {"CHUNK_WORK": 2**14, "SLAB_BYTES": 2**12},
     ),
     "cuda": (ap.GPUNdarray, {}),
+    "cuda-planned": (ap.GPUNdarray, BY_RECIPES),
     "opencl": (OnOpenCL, {}),
+    "opencl-planned": (OnOpenCL, BY_RECIPES),
     "webgpu": (OnWebGPU, {}),
     "distributed": (ap.DistributedNdarray, MANY_CHUNKS),
     "auto": (ap.AutoDevice, {}),
@@ -53,7 +56,7 @@ SETTINGS = {"distributed": {"threads": 3}}  # which few shapes divide evenly
 
 # These take up to half a second for a new kernel, and the suite has thousands. So they get all the
 # acceptance cases, but without --exhaustive only one in so many of each other test's.
-SAMPLED = {"opencl": 40, "webgpu": 12, "auto-moving": 4}
+SAMPLED = {"opencl": 40, "opencl-planned": 80, "webgpu": 12, "auto-moving": 4}
 
 
 def pytest_addoption(parser):

@@ -14,6 +14,7 @@ from arrayproto.common import devices
 from arrayproto.common.errors import BackendUnavailableError
 from arrayproto.common.locking import LOCK
 from arrayproto.common.providers import public
+from arrayproto.core import direct
 from arrayproto.core.interop.dlpack import DLPACK_CODES, is_foreign_gpu_array
 from arrayproto.ops import portable_gpu  # noqa: F401 (it registers functions)
 from arrayproto.ops.cupy import exchange
@@ -112,7 +113,9 @@ def _backend_for(config: GPUConfig) -> GpuBackend:
             f"the usable values of device_id are: {usable}"
         )
     with LOCK:  # so that two threads do not open one device twice
-        return target.backend(replace(config, mixed_precision=False))
+        backend = target.backend(replace(config, mixed_precision=False))
+        direct.attach_launcher(backend)
+        return backend
 
 
 @public

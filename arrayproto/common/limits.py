@@ -94,6 +94,16 @@ STREAM_BYTES = 2**23
 # Bytes that go to or from a GPU through one block of pinned memory, and that repay a thread.
 TRANSFER_BYTES = 2**22
 
+# The most bytes that a GPU sets aside for an upload to land in while kernels run.
+LANDING_BYTES = 2**30
+
+# Elements up to which a statement on a GPU is a flat kernel, and a write does not wait. Planning
+# would take longer than it saves. With none, the compiled core starts no kernels at all.
+DIRECT_SIZE = 2**22
+
+# Multiplications up to which a product of matrices on a GPU is a sum, and not a library call.
+SUMMED_PRODUCT_SIZE = 2**20
+
 # Elements from which a GPU kernel counts in 64 bits, with a margin for its idle threads.
 WIDE_INDEX_SIZE = 2**31 - 2**20
 

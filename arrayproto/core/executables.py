@@ -128,11 +128,16 @@ class Executable(NamedTuple):
 _executables: dict[Hashable, Executable] = {}
 _bindings: dict[Hashable, _Binding] = {}
 
+# Other modules' caches of what follows from a plan.
+DEPENDENT_CACHES: list[dict[Any, Any]] = []
+
 
 def forget_plans() -> None:
     """Drop the plans that have been made, with what backends have prepared for them."""
     _executables.clear()
     _bindings.clear()
+    for cache in DEPENDENT_CACHES:
+        cache.clear()
 
 
 def executable_for(

@@ -141,6 +141,12 @@ def is_worth_recording(
     return size > 0 and (any(map(is_pending, operands)) or any(map(is_on_device, operands)))
 
 
+@compiled.hook("scalar")
+def read_scalar(array: Handle) -> object:
+    """Return the value of an array with no axes."""
+    return array._read()[()]
+
+
 class Unread(NamedTuple):
     """Results with no axes, which become scalars once the lock is free: reading them may wait."""
 
@@ -148,7 +154,7 @@ class Unread(NamedTuple):
 
     def read(self) -> object:
         """Return the scalar, or a tuple of them."""
-        scalars = tuple(array._read()[()] for array in self.arrays)
+        scalars = tuple(map(read_scalar, self.arrays))
         return scalars if scalars[1:] else scalars[0]
 
 
@@ -296,7 +302,7 @@ class Recording:
         is_scalar = not node.shape and not KEEPS_ARRAYS.get()
         if self.is_eager or is_scalar or evaluation.exceeds_caps(node, array._backend):
             cause = Cause.GRAPH_CAP if node.shape else Cause.SCALAR
-            storages = (each._storage for each in arrays if each._storage is not None)
+            storages = [each._storage for each in arrays if each._storage is not None]
             materialise_together(storages, Cause.SHARED_MEMORY if self.is_eager else cause)
         return arrays if others else array
 

@@ -216,6 +216,7 @@ class Storage:
             readers.release(self.backend, ((math.inf, buffer, (0, buffer.nbytes, 1, 1)),), None)
         return not wait_for([buffer]) and self.origin is not None
 
+    @compiled.hook("store")
     def store(self, store: Node, offset: int, at_once: Cause | None) -> None:
         """Queue a `STORE` node at a byte offset. With a cause in `at_once`, do not let it wait."""
         self.write_count += 1
@@ -289,6 +290,7 @@ def with_siblings(roots: list[Node]) -> list[Node]:
     return roots + planning.siblings(roots, ready)
 
 
+@compiled.hook("materialise")
 def materialise_together(storages: Iterable[Storage], cause: Cause = Cause.READ) -> None:
     """Materialise several storages, with as few passes over their inputs as possible."""
     with LOCK:

@@ -1,6 +1,6 @@
 """Flatten a graph into a program without data, so that its plan can be found again."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -107,10 +107,11 @@ class Capture:
 
 
 @compiled.hook("outline")
-def outline(roots: Sequence[Node]) -> tuple[tuple[object, ...], list[Node]]:
+def outline(roots: Sequence[Node]) -> tuple[Hashable, list[Node]]:
     """Return all that a plan for some roots depends on, and their graph in a matching order.
 
     Graphs with the same outline differ only in their data. It is much cheaper than a `Capture`.
+    The compiled core gives the same graph, and bytes in the place of the tuple.
     """
     graph = list(roots)
     numbers = {node: number for number, node in enumerate(graph)}

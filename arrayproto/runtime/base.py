@@ -160,6 +160,8 @@ class Backend(ABC):
         The most bytes that a fallback may bring to the host.
     library : tuple of Scope
         Where in the registry to look, in order, for a function that cannot be recorded.
+    launcher : object
+        What the compiled core needs to start a GPU's kernels itself, or None.
     """
 
     device: str
@@ -173,6 +175,7 @@ class Backend(ABC):
     sizes: Sizes = limits
     gather_limit: float = math.inf
     library: ClassVar[tuple[Scope, ...]]
+    launcher: Any = None
 
     @property
     def retained_bytes(self) -> int:

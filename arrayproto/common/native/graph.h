@@ -25,6 +25,8 @@ MIRRORED(AS_STRUCT)
 
 PyObject *mirror(PyObject *module, PyObject *kind);
 
+#define DEEPEST 500 /* A graph with longer paths is left to Python, which does not recurse. */
+
 /* nodes.c */
 
 /* The fields of a `Layout` in jit/ir/nodes.py. */
@@ -38,6 +40,16 @@ typedef struct {
 } Reach;
 
 static inline npy_intp gcd(npy_intp a, npy_intp b) { return b ? gcd(b, a % b) : Py_ABS(a); }
+
+/* Do as `batches.may_meet` does. */
+static inline bool may_meet(const Reach *a, const Reach *b)
+{
+    if (a->low >= b->high || b->low >= a->high)
+        return false;
+    npy_intp period = gcd(a->period, b->period);
+    npy_intp distance = period ? ((b->low - a->low) % period + period) % period : 0;
+    return distance < a->itemsize || distance > period - b->itemsize;
+}
 
 extern PyObject *zero, *no_arguments;
 

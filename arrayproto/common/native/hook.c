@@ -36,6 +36,9 @@ static const struct {
     {"key", try_key, 0},
     {"assignment", try_assignment, 0},
     {"step", try_step, 1},
+    {"materialise", try_materialise, 0},
+    {"store", try_store, 0},
+    {"scalar", try_scalar, 0},
 };
 
 /* Every ufunc, function and method that misses goes to Python here. */

@@ -1,5 +1,5 @@
 /* Indexing and assignment. A bad key always misses, so that NumPy words the error. */
-#include "graph.h"
+#include "gpu/gpu.h"
 #include "selection.h"
 #include "storage.h"
 
@@ -147,7 +147,7 @@ static PyObject *try_getitem(Array *self, PyObject *key)
         return new_view_of(self, view_over(view, &region));
     case ELEMENT:
         if (readable(self) != view)
-            return MISS;
+            return geometry_of(self) == view ? element_on_gpu(self, region.data) : MISS;
         if (has_plain_numbers(view))
             return scalar_from(region.data, PyArray_TYPE(view));
         return PyArray_Scalar(region.data, PyArray_DESCR(view), (PyObject *)view);
@@ -263,7 +263,9 @@ static int set_in_view(Array *self, PyArrayObject *view, PyObject *key, PyObject
     if (selection == NOT_BASIC)
         return set_advanced(self, key, value);
     int kind = selection == ELEMENT ? kind_of_number(value) : -1, status = 0;
-    if (selection == VIEW && Py_IS_TYPE(value, Py_TYPE(self))) {
+    if (self->storage != Py_None && !permit_for(self->storage))
+        status = assign_directly(self, &region, value);
+    if (status == 0 && selection == VIEW && Py_IS_TYPE(value, Py_TYPE(self))) {
         if ((status = record_assignment(self, &region, value)) == 0 && geometry_of(self) == view)
             status = store_by_tape(self, &region, value);
     }

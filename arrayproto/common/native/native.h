@@ -46,7 +46,9 @@ static inline bool is_result(PyObject *value) { return value != NULL && value !=
     X(report) X(tape_kernels) X(compile_tape) X(needs_by_file) X(needs_in) X(openers) X(judge) \
     X(partial) X(begin_visit) X(handed_over) X(disguised_for_users) X(at_hot_loop) \
     X(reports_underflow) X(get_tool) X(enclosing_grads) X(sequences_of) X(loop_prototypes) \
-    X(matmul) X(overridden_types) X(where_op)
+    X(matmul) X(overridden_types) X(where_op) X(bitcast_op) X(gather_op) X(index_op) X(reduce_op) \
+    X(select_op) X(not_on_host) X(progress) X(unsupported_error) X(commit_small_writes) \
+    X(compile_flat) X(write_recipe) X(with_siblings) X(keeps_arrays) X(read_scalar)
 
 #define NAMES(X) \
     X(LAZY_SIZE) X(LAUNCH_SIZE) X(DEFERRED_SIZE) X(SHARE_SIZE) X(COMPILE_SECONDS) \
@@ -60,7 +62,9 @@ static inline bool is_result(PyObject *value) { return value != NULL && value !=
     X(outer) X(at) X(shape) X(__call__) X(__file__) X(__getitem__) X(__setitem__) X(__delitem__) \
     X(__iter__) X(__bool__) X(__int__) X(__float__) X(__index__) X(__class__) X(_as_buffer) \
     X(RETURNED_SIZE) X(func) X(arguments) X(end) X(start) X(stop) X(step) X(SHARE_WORK) \
-    X(HOT_LOOP_SECONDS) X(MOST_LOOP_DEBT) X(compile_loops)
+    X(HOT_LOOP_SECONDS) X(MOST_LOOP_DEBT) X(compile_loops) X(DIRECT_SIZE) \
+    X(SUMMED_PRODUCT_SIZE) X(launcher) X(has_foreign_work) X(changes) X(lease) X(pointer) \
+    X(filled) X(keepdims)
 
 #define AS_FIELD(name) PyObject *name;
 extern struct Linked {
@@ -433,6 +437,7 @@ typedef PyObject *Attempt(PyObject *data, PyObject *const *args, Py_ssize_t coun
 Attempt try_ufunc, try_function, try_method, try_conversion, try_maker, try_finaliser;
 Attempt try_node, try_walk, try_outline, try_arguments, try_forget, try_span, try_is_stale;
 Attempt try_address, try_offset, try_take, try_give_back, try_step;
+Attempt try_materialise, try_store, try_scalar;
 Attempt try_subscript, try_assignment, try_compaction, try_positions, try_key;
 PyObject *run_job(PyObject *module, PyObject *args);
 PyObject *take_error(void);

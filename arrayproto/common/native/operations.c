@@ -1,4 +1,5 @@
 /* The operations that the tape can have: NumPy's loops, casts and `where`. */
+#include "gpu/gpu.h"
 #include "tape.h"
 
 #define CAST_BLOCK 256
@@ -109,6 +110,19 @@ static bool take_middle_sized(Operands *given)
            given->size < lazy_size(given->prototype);
 }
 
+/* Do the same, but also take those of any size on a GPU. */
+static bool take_deferred(Operands *given)
+{
+    return has_launcher(given->prototype->backend) ? take_operands(given) : take_middle_sized(given);
+}
+
+static PyObject *defer_operation(Operation *operation, Operands *given)
+{
+    return has_launcher(given->prototype->backend)
+               ? record_operation(operation->op, given, (const char *)operation->types)
+               : put_on_tape(operation, given, NULL);
+}
+
 static PyObject *put_while_held(Operation *operation, Operands *given, Array *out)
 {
     hold_operands(given);
@@ -123,11 +137,14 @@ static PyObject *defer_cast(Array *array, int type)
     Operands given;
     Operation operation;
     Region region;
-    if (!take_middle_sized(name_operands(&given, NULL, array, (PyObject *)array, NULL)) ||
+    if (!take_deferred(name_operands(&given, NULL, array, (PyObject *)array, NULL)) ||
         !has_rows_in_order(region_of(given.views[0], &region), given.views[0]) ||
         !describe_cast(&operation, given.kinds[0], type))
         return MISS;
-    return put_while_held(&operation, &given, NULL);
+    hold_operands(&given);
+    PyObject *result = defer_operation(&operation, &given);
+    release_operands(&given);
+    return result;
 }
 
 PyObject *defer_copy(Array *self, PyObject *const *args, Py_ssize_t count, PyObject *keys)
@@ -170,12 +187,12 @@ PyObject *defer_where(Array *self, PyObject *const *args, Py_ssize_t count, PyOb
     if (count != 3 || count_of(keys))
         return MISS;
     name_operands(&given, NULL, self, args[0], args[1])->values[2] = args[2];
-    if (!take_middle_sized(&given) || given.kinds[0] != NPY_BOOL || !given.views[0])
+    if (!take_deferred(&given) || given.kinds[0] != NPY_BOOL || !given.views[0])
         return MISS;
     hold_operands(&given);
     int type = promoted(given.kinds[1], given.kinds[2]);
     PyObject *result = type >= 0 && describe_where(&operation, type)
-                           ? put_on_tape(&operation, &given, NULL)
+                           ? defer_operation(&operation, &given)
                        : PyErr_Occurred() ? NULL
                                           : MISS;
     release_operands(&given);

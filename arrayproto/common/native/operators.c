@@ -1,4 +1,5 @@
 /* Python's operators. Small operands go to an inner loop, or else to ndarray's own operator. */
+#include "gpu/gpu.h"
 #include "storage.h"
 
 /* Each row has the name of the slot, that of the method, the ufunc, and Python's function. */
@@ -187,6 +188,8 @@ static PyObject *try_deferring(const Operator *op, Form form, PyObject *self, Py
     Array *array = (Array *)self, *out = form == IN_PLACE ? array : NULL;
     if (geometry_of(array) == NULL)
         return MISS;
+    if (op == &operators[OP_matrix_multiply])
+        return form == FORWARD && !is_overridden(op->ufunc) ? record_product(self, other) : MISS;
     if (op != &operators[OP_power])
         return form == REFLECTED ? defer(op->ufunc, array, other, self, NULL)
                                  : defer(op->ufunc, array, self, other, out);

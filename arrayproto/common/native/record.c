@@ -1,15 +1,6 @@
 /* Recording a ufunc or an assignment in the graph, as core/recording.py does for any operands. */
-#include "graph.h"
-#include "operands.h"
+#include "gpu/gpu.h"
 #include "storage.h"
-
-/* A view in the graph's terms. */
-typedef struct {
-    int ndim;
-    npy_intp offset, strides[MAX_AXES];
-    const npy_intp *shape;
-    PyArray_Descr *dtype;
-} Elements;
 
 /* What follows from the class of a backend. The last answer is kept. */
 typedef struct {
@@ -34,21 +25,29 @@ static Traits traits_of(PyObject *backend)
     return traits;
 }
 
-static bool elements_of(PyArrayObject *view, Elements *elements)
+bool elements_in(PyArrayObject *view, const Region *region, Elements *elements)
 {
     PyObject *origin = PyArray_BASE(view);
     if (origin == NULL || !PyArray_CheckExact(origin))
         return false;
-    elements->offset = PyArray_BYTES(view) - PyArray_BYTES((PyArrayObject *)origin);
-    elements->ndim = PyArray_NDIM(view);
-    elements->shape = PyArray_DIMS(view);
+    elements->offset = region->data - PyArray_BYTES((PyArrayObject *)origin);
+    elements->ndim = region->ndim;
+    elements->shape = region->shape;
     elements->dtype = PyArray_DESCR(view);
     for (int axis = 0; axis < elements->ndim; axis++) {
-        if (PyArray_STRIDE(view, axis) % PyArray_ITEMSIZE(view))
+        if (region->strides[axis] % PyArray_ITEMSIZE(view))
             return false;
-        elements->strides[axis] = PyArray_STRIDE(view, axis) / PyArray_ITEMSIZE(view);
+        elements->strides[axis] = region->strides[axis] / PyArray_ITEMSIZE(view);
     }
     return true;
+}
+
+static bool elements_of(PyArrayObject *view, Elements *elements)
+{
+    Region region;
+    bool are_even = elements_in(view, region_of(view, &region), elements);
+    elements->shape = PyArray_DIMS(view);
+    return are_even;
 }
 
 static bool is_all_of(const Elements *elements, Node *node)
@@ -58,8 +57,7 @@ static bool is_all_of(const Elements *elements, Node *node)
            has_values(node->strides, elements->strides, elements->ndim);
 }
 
-/* This takes over the reference to `args`. */
-static Node *node_of(PyObject *op, PyObject *args, const Elements *elements, int warns)
+Node *node_of(PyObject *op, PyObject *args, const Elements *elements, int warns)
 {
     Layout layout = {tuple_of(elements->shape, elements->ndim),
                      tuple_of(elements->strides, elements->ndim), (PyObject *)elements->dtype};
@@ -71,8 +69,7 @@ static Node *node_of(PyObject *op, PyObject *args, const Elements *elements, int
     return node;
 }
 
-/* Do as `Storage._count_as_opened` does. */
-static int count_as_opened(Storage *storage)
+int count_as_opened(Storage *storage)
 {
     Meter *meter = (Meter *)linked.meter;
     double allowed = traits_of(storage->backend).is_remote
@@ -135,8 +132,7 @@ static int is_reachable_by_others(Array *array)
     return is_true(((Storage *)array->storage)->buffer, names.is_shared);
 }
 
-/* Return a node for an array's current values, or MISS. */
-static PyObject *node_for(Array *array, PyArrayObject *view)
+PyObject *node_for(Array *array, PyArrayObject *view)
 {
     Storage *storage = (Storage *)array->storage;
     Elements elements;
@@ -160,8 +156,7 @@ static PyObject *node_for(Array *array, PyArrayObject *view)
     return node;
 }
 
-/* Lay the result out as `layout.elementwise_layout` does. */
-static void lay_out(const Operands *given, int type, Elements *result)
+void lay_out(const Operands *given, int type, Elements *result)
 {
     *result = (Elements){.ndim = given->ndim, .shape = given->shape, .dtype = dtype_of(type)};
     int inner_first[MAX_AXES], count = 0;
@@ -200,23 +195,23 @@ static PyObject *cast(PyObject *node, const Operands *given, int i, int type, in
     return result;
 }
 
-static PyObject *argument_for(const Operands *given, int i, const Loop *loop, const Cell *number,
-                              int warns)
+PyObject *scalar_node(const Cell *number, int type)
 {
-    PyArray_Descr *dtype = dtype_of(loop->types[i]);
-    if (given->views[i] == NULL) {
-        PyObject *bytes = PyBytes_FromStringAndSize(number->bytes, PyDataType_ELSIZE(dtype));
-        PyObject *node =
-            bytes ? PyObject_Vectorcall(linked.scalar, (PyObject *[]){bytes, (PyObject *)dtype}, 2,
-                                        NULL)
-                  : NULL;
-        Py_XDECREF(bytes);
-        return node;
-    }
+    PyObject *bytes = PyBytes_FromStringAndSize(number->bytes, itemsize_of(type));
+    PyObject *args[] = {bytes, (PyObject *)dtype_of(type)};
+    PyObject *node = bytes ? PyObject_Vectorcall(linked.scalar, args, 2, NULL) : NULL;
+    Py_XDECREF(bytes);
+    return node;
+}
+
+PyObject *argument_for(const Operands *given, int i, int type, const Cell *number, int warns)
+{
+    if (given->views[i] == NULL)
+        return scalar_node(number, type);
     PyObject *node = node_for((Array *)given->values[i], given->views[i]);
-    bool is_alike = given->kinds[i] == loop->types[i] ||
-                    PyArray_EquivTypes(PyArray_DESCR(given->views[i]), dtype);
-    return is_result(node) && !is_alike ? cast(node, given, i, loop->types[i], warns) : node;
+    bool is_alike = given->kinds[i] == type ||
+                    PyArray_EquivTypes(PyArray_DESCR(given->views[i]), dtype_of(type));
+    return is_result(node) && !is_alike ? cast(node, given, i, type, warns) : node;
 }
 
 static int can_compute(const Operands *given, const Loop *loop)
@@ -235,23 +230,25 @@ static int can_compute(const Operands *given, const Loop *loop)
     return status;
 }
 
-static PyObject *apply(const Operands *given, const Loop *loop, const Cell *number,
-                       const Elements *result, int warns)
+/* `types` has the type of each operand, and `numbers` the value of each that is a number. */
+static PyObject *apply(PyObject *op, const Operands *given, const char *types,
+                       const Cell *const *numbers, const Elements *result, int warns)
 {
-    PyObject *args[2] = {NULL, NULL}, *node = NULL;
+    PyObject *args[MAX_ARITY] = {NULL}, *node = NULL;
     int made = 0;
-    while (made < given->count && is_result(node = argument_for(given, made, loop, number, warns)))
+    while (made < given->count &&
+           is_result(node = argument_for(given, made, types[made], numbers[made], warns)))
         args[made++] = node;
     if (made == given->count)
-        node =
-            (PyObject *)node_of(given->ufunc, PyTuple_Pack(made, args[0], args[1]), result, warns);
+        node = (PyObject *)node_of(op, PyTuple_Pack(made, args[0], args[1], args[2]), result, warns);
     release_all(args, made);
     return node;
 }
 
-static PyObject *phantom_view(const Elements *elements, npy_intp size)
+static PyObject *phantom_view(const Elements *elements)
 {
     static PyObject *phantom;
+    npy_intp size = product_of(elements->shape, elements->ndim);
     npy_intp itemsize = PyDataType_ELSIZE(elements->dtype);
     if (phantom == NULL || size_of((PyArrayObject *)phantom) < size * itemsize) {
         PyObject *larger = PyObject_CallFunction(linked.phantom_origin, "n", size * itemsize);
@@ -300,13 +297,12 @@ PyObject *try_forget(PyObject *data, PyObject *const *args, Py_ssize_t count, Py
     Py_RETURN_NONE;
 }
 
-static PyObject *pending_array(Array *prototype, Node *node, const Elements *elements,
-                               npy_intp size)
+PyObject *pending_array(Array *prototype, Node *node, const Elements *elements)
 {
     Storage *storage = pending_storage(prototype->backend, node);
     if (storage == NULL)
         return NULL;
-    PyObject *array = new_like(prototype, phantom_view(elements, size));
+    PyObject *array = new_like(prototype, phantom_view(elements));
     if (array)
         Py_SETREF(((Array *)array)->storage, Py_NewRef(storage));
     double age =
@@ -318,9 +314,7 @@ static PyObject *pending_array(Array *prototype, Node *node, const Elements *ele
     return array;
 }
 
-/* Take the lock, and do as `Recording.__init__` does. Return 1, after which `unlock` must follow,
- * 0 or -1. */
-static int begin_recording(Array *prototype, int *warns)
+int begin_recording(Array *prototype, int *warns)
 {
     flush_tape();
     int status = wanted_warnings(warns);
@@ -338,7 +332,7 @@ static int begin_recording(Array *prototype, int *warns)
     return 1;
 }
 
-static PyObject *end_recording(PyObject *result)
+PyObject *end_recording(PyObject *result)
 {
     if (unlock() < 0) {
         if (is_result(result))
@@ -364,18 +358,27 @@ static PyObject *stored_in(PyObject *target, PyObject *node)
 {
     if (!is_result(node))
         return node;
-    PyObject *result =
-        target ? PyObject_CallFunctionObjArgs(linked.store, target, node, NULL) : NULL;
+    Region region;
+    Array *array = (Array *)target;
+    int status = write_directly(array, region_of(geometry_of(array), &region), (Node *)node);
+    if (status == 0)
+        status = comes_to(PyObject_CallFunctionObjArgs(linked.store, target, node, NULL), Py_None);
     Py_DECREF(node);
-    if (result)
-        Py_SETREF(result, Py_NewRef(target));
-    return result;
+    return status < 0 ? NULL : Py_NewRef(target);
+}
+
+/* Python turns some powers into products, and looks for negative exponents of integers. */
+static bool is_special_power(const Operands *given)
+{
+    if (strcmp(((PyUFuncObject *)given->ufunc)->name, "power"))
+        return false;
+    double exponent = given->kinds[1] == WEAK_FLOAT ? PyFloat_AS_DOUBLE(given->values[1]) : 2;
+    return given->kinds[0] != NPY_DOUBLE || exponent == 2 || exponent == 3 || exponent == 4;
 }
 
 PyObject *record(const Operands *given, Array *out)
 {
-    /* Python turns some powers into products, and looks for negative exponents. */
-    if (given->is_outer || !strcmp(((PyUFuncObject *)given->ufunc)->name, "power"))
+    if (given->is_outer || is_special_power(given))
         return MISS;
     for (int i = 0; i < given->count; i++)
         if (given->views[i] && ((Array *)given->values[i])->storage == Py_None)
@@ -393,11 +396,31 @@ PyObject *record(const Operands *given, Array *out)
         return status ? NULL : MISS;
     Elements elements;
     lay_out(given, loop.types[given->count], &elements);
-    PyObject *result = apply(given, &loop, &number, &elements, warns);
+    PyObject *result =
+        apply(given->ufunc, given, loop.types, (const Cell *[]){&number, &number}, &elements, warns);
     if (out)
         result = stored_in((PyObject *)out, result);
     else if (is_result(result))
-        Py_SETREF(result, pending_array(given->prototype, (Node *)result, &elements, given->size));
+        Py_SETREF(result, pending_array(given->prototype, (Node *)result, &elements));
+    return end_recording(result);
+}
+
+PyObject *record_operation(PyObject *op, const Operands *given, const char *types)
+{
+    Cell cells[MAX_ARITY];
+    for (int i = 0; i < given->count; i++)
+        if (given->views[i] ? ((Array *)given->values[i])->storage == Py_None
+                            : !convert_number(given->values[i], given->kinds[i], types[i], &cells[i]))
+            return MISS;
+    int warns, status = begin_recording(given->prototype, &warns);
+    if (status != 1)
+        return status ? NULL : MISS;
+    Elements elements;
+    lay_out(given, types[given->count], &elements);
+    PyObject *result =
+        apply(op, given, types, (const Cell *[]){cells, cells + 1, cells + 2}, &elements, warns);
+    if (is_result(result))
+        Py_SETREF(result, pending_array(given->prototype, (Node *)result, &elements));
     return end_recording(result);
 }
 

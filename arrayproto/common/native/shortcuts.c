@@ -1,5 +1,6 @@
 /* The commonest functions on their simplest arguments, where NumPy's result is certain.
  * Each takes unwrapped positional arguments, and misses for anything else. */
+#include "gpu/gpu.h"
 #include "selection.h"
 #include "storage.h"
 
@@ -238,11 +239,11 @@ static const struct {
     bool is_view;
     Deferral *deferral;
 } shortcuts[] = {
-    {"sum", sum_of},
-    {"max", max_of},
-    {"min", min_of},
-    {"mean", mean_of},
-    {"dot", dot_of},
+    {"sum", sum_of, .deferral = defer_sum},
+    {"max", max_of, .deferral = defer_max},
+    {"min", min_of, .deferral = defer_min},
+    {"mean", mean_of, .deferral = defer_mean},
+    {"dot", dot_of, .deferral = defer_dot},
     {"copy", copy_of, .deferral = defer_copy},
     {"astype", .deferral = defer_astype},
     {"roll", .deferral = rolled},
@@ -274,24 +275,11 @@ PyObject *run_shortcut(Py_ssize_t number, PyObject *const *args, Py_ssize_t coun
     return count && exists ? shortcuts[number].run(args, count) : MISS;
 }
 
-PyObject *run_deferral(Py_ssize_t number, Array *self, PyObject *const *args, Py_ssize_t count,
-                       PyObject *keys)
+/* Run a shortcut with an ndarray in the place of its first argument, and wrap its result. */
+static PyObject *run_on_view(Py_ssize_t number, PyArrayObject *view, PyObject *const *args,
+                             Py_ssize_t count)
 {
-    bool exists = 0 <= number && number < SHORTCUTS && shortcuts[number].deferral;
-    bool is_usual = exists && count && geometry_of(self) && !is_profiled();
-    return is_usual ? shortcuts[number].deferral(self, args, count, keys) : MISS;
-}
-
-/* Run a method whose other arguments need no unwrapping, and wrap its result. */
-PyObject *run_method_shortcut(Py_ssize_t number, PyObject *const *args, Py_ssize_t count)
-{
-    if (number < 0 || number >= SHORTCUTS || !shortcuts[number].run || count > MAX_ARGUMENTS)
-        return MISS;
-    Array *self = (Array *)args[0];
-    bool is_view = shortcuts[number].is_view;
-    npy_intp limit = is_view ? NPY_MAX_INTP : count == 1 && geometry_of(self) ? lazy_size(self) : 0;
-    PyArrayObject *view = readable(self);
-    if (view == NULL || size_of(view) >= limit)
+    if (count > MAX_ARGUMENTS)
         return MISS;
     PyObject *plain[MAX_ARGUMENTS];
     plain[0] = Py_NewRef(view);
@@ -301,5 +289,34 @@ PyObject *run_method_shortcut(Py_ssize_t number, PyObject *const *args, Py_ssize
     Py_DECREF(view);
     if (!is_result(result) || !PyArray_CheckExact(result))
         return result;
-    return is_view ? new_view_of(self, result) : new_like(self, result);
+    Array *self = (Array *)args[0];
+    return shortcuts[number].is_view ? new_view_of(self, result) : new_like(self, result);
+}
+
+PyObject *run_deferral(Py_ssize_t number, Array *self, PyObject *const *args, Py_ssize_t count,
+                       PyObject *keys)
+{
+    bool exists = 0 <= number && number < SHORTCUTS;
+    if (!exists || !count || !geometry_of(self) || is_profiled())
+        return MISS;
+    if (shortcuts[number].deferral)
+        return shortcuts[number].deferral(self, args, count, keys);
+    /* A view on a GPU needs no values, and its array is never `readable`. */
+    bool is_on_gpu = shortcuts[number].is_view && self->storage != Py_None && !count_of(keys) &&
+                     args[0] == (PyObject *)self && has_launcher(self->backend);
+    return is_on_gpu ? run_on_view(number, geometry_of(self), args, count) : MISS;
+}
+
+/* Run a method whose other arguments need no unwrapping, and wrap its result. */
+PyObject *run_method_shortcut(Py_ssize_t number, PyObject *const *args, Py_ssize_t count)
+{
+    if (number < 0 || number >= SHORTCUTS || !shortcuts[number].run)
+        return MISS;
+    Array *self = (Array *)args[0];
+    bool is_view = shortcuts[number].is_view;
+    npy_intp limit = is_view ? NPY_MAX_INTP : count == 1 && geometry_of(self) ? lazy_size(self) : 0;
+    PyArrayObject *view = readable(self);
+    if (view == NULL || size_of(view) >= limit)
+        return MISS;
+    return run_on_view(number, view, args, count);
 }

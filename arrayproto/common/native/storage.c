@@ -1,6 +1,6 @@
 /* Permits to read and write storages. Assigning to any attribute of a storage, or of a buffer that
  * can move, revokes its permit. That also covers a new object at the address of a dead one. */
-#include "graph.h"
+#include "gpu/gpu.h"
 #include "storage.h"
 
 Permit permits[PERMITS];
@@ -10,6 +10,7 @@ void revoke_permit(PyObject *object)
     for (Permit *permit = permits; permit < permits + PERMITS; permit++)
         if (permit->storage == object || permit->open_buffer == object)
             *permit = (Permit){0};
+    forget_pages(object);
 }
 
 void close_for_writing(PyObject *storage)

@@ -11,12 +11,7 @@ static bool overlaps(PyObject *write, PyObject *buffer, const Reach *span)
     npy_intp words[4];
     for (int i = 0; i < 4; i++)
         words[i] = PyLong_AsSsize_t(PyTuple_GET_ITEM(PyTuple_GET_ITEM(write, SPAN), i));
-    Reach written = {words[0], words[1], words[2], words[3]};
-    if (span->low >= written.high || written.low >= span->high)
-        return false;
-    npy_intp period = gcd(span->period, written.period);
-    npy_intp distance = period ? ((written.low - span->low) % period + period) % period : 0;
-    return distance < span->itemsize || distance > period - written.itemsize;
+    return may_meet(span, &(Reach){words[0], words[1], words[2], words[3]});
 }
 
 static bool are_equal(PyObject *a, PyObject *b)

@@ -12,6 +12,8 @@ from arrayproto.runtime import views
 from arrayproto.runtime.gpu.cuda.buffer import DeviceBuffer
 from arrayproto.runtime.gpu.cuda.runtime import cupy
 
+_ON_DEVICE = 2  # CUDA's type for memory that the host cannot read
+
 
 def imported(prototype: Handle, data: object, copy: bool) -> Any:
     """Return an array with the memory of another library's, or with a copy of it."""
@@ -27,6 +29,8 @@ def imported(prototype: Handle, data: object, copy: bool) -> Any:
             f"the data is on GPU {theirs.device.id}, not on {backend.device!r}; "
             "wrap it there, and move it with to_device"
         )
+    if theirs.size and backend.gpu.runtime.pointerGetAttributes(theirs.data.ptr).type != _ON_DEVICE:
+        backend.gpu.must_wait = True
     array = from_cupy(prototype, theirs)
     if storage_of(array) is not None:
         device_buffer_of(array).share_permanently()

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from arrayproto.common.locking import LOCK
 from arrayproto.core.handle import Duck, storage_of
 from arrayproto.ops.arguments import decline_if
 from arrayproto.ops.composed.selection import Selection, get, put, update
@@ -50,10 +51,12 @@ def _scatter(selection: Selection, rows: Duck, ufunc: np.ufunc | None) -> None:
     operands: list[Any] = [rows, *indices]
     for operand in operands:
         operand._materialised()
-    if (storage := storage_of(view)) is not None:
-        storage.prepare_for_writing()
     operation = operator.setitem if ufunc is None else getattr(cupy(), ufunc.__name__).at
-    call_cupy(view, operation, view, tuple(indices), rows)
+    with LOCK:
+        if (storage := storage_of(view)) is not None:
+            storage.prepare_for_writing()
+            bridge.device_buffer_of(view).filled = None
+        call_cupy(view, operation, view, tuple(indices), rows)
 
 
 native(np.ndarray.__getitem__)(partial(get, _gather))

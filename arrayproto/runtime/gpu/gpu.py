@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import islice
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -17,8 +18,19 @@ from arrayproto.jit.render.gpu.language import Language, Signature
 from arrayproto.runtime import copies, views
 from arrayproto.runtime.remote import SpanBuffer
 
+_REMEMBERED = 4096
+
 # A deferred launch: a function and its arguments. Ctrl-C cannot interrupt one that is written in C.
 Call = tuple[Callable[..., object], tuple[object, ...]]
+
+
+class Launched(NamedTuple):
+    """A launch as a driver sees it."""
+
+    handle: int
+    grid: tuple[int, int]
+    block: int
+    argument: bytes
 
 
 class Capacity(NamedTuple):
@@ -54,6 +66,15 @@ class Gpu(ABC):
         Whether it is an imitation that runs on the CPU.
     optional_ops : frozenset
         Those of `OPTIONAL_OPS` that its language has.
+    has_direct_path : bool
+        Whether the compiled core may start its kernels, with a binding for each operand.
+    driver : bytes or None
+        The addresses through which the core calls the driver. Otherwise it uses `call`.
+    leases : set
+        A token for each piece of memory that another library can reach.
+    has_foreign_work : bool
+        Whether another library may still be using, on a stream of its own, memory that it has
+        given back.
     """
 
     name: str
@@ -62,6 +83,12 @@ class Gpu(ABC):
     has_addresses = False
     is_software = False
     optional_ops = frozenset([GATHER, SCAN])
+    has_direct_path = has_foreign_work = False
+    driver: bytes | None = None
+
+    def __init__(self) -> None:
+        self.leases: set[int] = set()
+        self._kernels: dict[str, Any] = {}
 
     @abstractmethod
     def language(self, signature: Signature) -> Language:
@@ -74,6 +101,32 @@ class Gpu(ABC):
     @abstractmethod
     def compile(self, source: str) -> Any:
         """Return a compiled kernel, of whatever type the driver's `call` takes."""
+
+    def compile_together(self, sources: Sequence[str]) -> list[Any]:
+        """Do as `compile` does, for several kernels."""
+        return list(map(self.compile, sources))
+
+    def kernels(self, sources: Sequence[str]) -> list[Any]:
+        """Return the kernel for each source, after compiling those that are new."""
+        known = self._kernels
+        found = {source: known.get(source) for source in sources}
+        if new := [source for source, kernel in found.items() if kernel is None]:
+            found.update(zip(new, self.compile_together(new), strict=True))
+            known.update(found)
+            for oldest in list(islice(known, max(len(known) - _REMEMBERED, 0))):
+                del known[oldest]
+        return [found[source] for source in sources]
+
+    def handle_of(self, kernel: Any) -> int:
+        """Return a kernel's address in the `driver`."""
+        return 0
+
+    def graph_of(self, launches: Sequence[Launched]) -> tuple[int, object] | None:
+        """Return the handle of a graph that replays some launches and its keeper, or None."""
+        return None
+
+    def note_filled(self, buffers: Sequence["GpuBuffer"]) -> None:  # noqa: B027
+        """Say that the kernels which fill some buffers have all been started."""
 
     def check_iterations(self, kernel: Any, iterations: int) -> None:  # noqa: B027
         """Raise `UnsupportedError` if a thread cannot run so many iterations of a kernel."""
@@ -96,12 +149,15 @@ class GpuBuffer(SpanBuffer):
     ----------
     start : int
         The position of the first byte as kernels see it: its address, or zero.
+    filled : object
+        An event after which the bytes are complete, or None. Every write has to clear it.
     """
 
-    __slots__ = ("address", "device", "nbytes", "pool")
+    __slots__ = ("address", "device", "filled", "nbytes", "pool")
 
     device: Gpu
     start: int
+    filled: Any
 
     @abstractmethod
     def sibling(self, nbytes: int) -> Self:

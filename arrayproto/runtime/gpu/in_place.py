@@ -1,6 +1,7 @@
 """Stores into existing memory. Threads run in any order, so none may write what another reads."""
 
 from functools import lru_cache
+from typing import cast
 
 from arrayproto.jit.kernel import Step
 from arrayproto.runtime import copies, overlap
@@ -11,6 +12,8 @@ from arrayproto.runtime.gpu.gpu import Gpu, GpuBuffer
 
 def start(step: Step, arguments: Arguments, overwrite: Overwrite, device: Gpu) -> None:
     """Start a step whose stores may overlap its loads."""
+    for buffer, _ in overwrite.places:
+        cast(GpuBuffer, buffer).filled = None
     origin = arguments[step.accesses[-1].slot][0].address
     addresses = (
         arguments[slot][0].address + arguments[slot][1] - origin for slot in step.memory_slots
@@ -23,7 +26,8 @@ def start(step: Step, arguments: Arguments, overwrite: Overwrite, device: Gpu) -
             arguments, step, arguments[step.accesses[-1].slot][0].sibling
         )
         launch.start(into_staging, arguments, device)
-    (function, args), _ = launch.prepare(step, arguments, device)
+    (bound,) = launch.bind(step, arguments, device)
+    function, args = bound.call()
     overwrite.apply(once(function, [args], arguments))
 
 

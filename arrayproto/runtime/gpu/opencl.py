@@ -76,8 +76,10 @@ class OpenClDevice(Driver):
     """One device, with one queue."""
 
     capacity = Capacity(_BLOCK)
+    has_direct_path = True
 
     def __init__(self, number: int) -> None:
+        super().__init__()
         cl, device = _cl(), _devices()[number]
         self.name, self.description = f"opencl:{number}", device.name.strip()
         self.is_software = not device.type & cl.device_type.GPU

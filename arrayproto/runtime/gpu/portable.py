@@ -70,7 +70,8 @@ class PortableBackend(GpuBackend):
             axes = zip(("layer", "outer", "inner"), strides, strict=True)
             known |= {f"{axis}_stride{n}": stride for axis, stride in axes}
         with LOCK:
-            kernel, fields = launch.load(self.gpu, product.render, variant, (0, 1, 2))
+            source, fields = launch.rendered(self.gpu, product.render, variant, (0, 1, 2))
+            (kernel,) = self.gpu.kernels([source])
             self.gpu.check_iterations(kernel, inner)
             starts = struct.pack("3q", *(offset for _, offset, _ in factors), 0)
             grid = count * known["tiles0"] * known["tiles1"]

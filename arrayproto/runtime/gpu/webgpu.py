@@ -143,6 +143,7 @@ class WebGpuDevice(Driver):
     optional_ops = frozenset([SCAN])
 
     def __init__(self, target: str, number: int, features: Set[str] = FEATURES) -> None:
+        super().__init__()
         adapter = _adapters(target)[number]
         self.name, self.description = f"{target}:{number}", adapter.info["device"]
         self.is_software = adapter.info["adapter_type"] == "CPU"

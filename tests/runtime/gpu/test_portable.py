@@ -130,7 +130,7 @@ def test_reductions_over_warps_of_either_size(name, lanes, target, monkeypatch):
     wrap, (program, shape, dtype, _) = target("opencl"), FAMILIES[name]
     monkeypatch.setattr(opencl, "OPENCL", dialects.OPENCL._replace(warp=lanes))
     monkeypatch.setattr(opencl.C, "from_partner", through_memory)
-    monkeypatch.setattr(launch, "load", launch.load.__wrapped__)
+    monkeypatch.setattr(launch, "rendered", launch.rendered.__wrapped__)
     assert "partner" in ap.explain(program(wrap(input_for(shape, dtype))), source=True)
     check(program, wrap, input_for(shape, dtype))
 

@@ -30,6 +30,8 @@ class CudaBackend(GpuBackend):
         with gpu:
             gpu.wait_for_others(is_shared)
             self._start(step, arguments, overwrite)
-            if is_shared or not self.config.async_ops:
+            if is_shared:
+                gpu.hold_others()
+            if not self.config.async_ops:
                 gpu.stream.synchronize()
         return 0

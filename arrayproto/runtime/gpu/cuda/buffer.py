@@ -35,9 +35,11 @@ class DeviceBuffer(GpuBuffer):
     ----------
     pointer : cupy.cuda.MemoryPointer
         The first byte, which keeps the memory alive.
+    lease : weak reference or None
+        What another library holds for as long as it can reach the bytes.
     """
 
-    __slots__ = ("_lasting_lease", "_lease", "pointer", "start")
+    __slots__ = ("_lasting_lease", "lease", "pointer", "start")
 
     device: CudaDevice
 
@@ -45,20 +47,20 @@ class DeviceBuffer(GpuBuffer):
         self.pool, self.device = pool, pool.device
         self.pointer = pool.allocate(nbytes) if pointer is None else pointer
         self.address = self.start = self.pointer.ptr
-        self.nbytes = nbytes
-        self._lease: weakref.ref[_Lease] | None = None
+        self.nbytes, self.filled = nbytes, None
+        self.lease: weakref.ref[_Lease] | None = None
         self._lasting_lease: _Lease | None = None
 
     @property
     def is_shared(self) -> bool:
         """Whether code outside the library can reach the bytes."""
-        return self._lease is not None and self._lease() is not None
+        return self.lease is not None and self.lease() is not None
 
     def _leased(self) -> _Lease:
-        lease = None if self._lease is None else self._lease()
+        lease = None if self.lease is None else self.lease()
         if lease is None:
             lease = _Lease(self.device, self.pointer)
-            self._lease = weakref.ref(lease)
+            self.lease, self.filled = weakref.ref(lease), None
         return lease
 
     def export_pointer(self) -> object:
@@ -88,10 +90,12 @@ class DeviceBuffer(GpuBuffer):
         pointer = self.pointer  # keeps the memory alive if another thread calls `take_over`
         with self.device:
             self.device.wait_for_others(self.is_shared)
-            transfer.download(self.device, pointer.ptr + start, into)
+            ready = self.filled or self.device.stream
+            transfer.download(self.device, pointer.ptr + start, into, ready)
 
     def write(self, start: int, data: NDArray[np.uint8]) -> None:
         """Copy bytes from main memory."""
+        self.filled = None
         with self.device.ordered(self.is_shared):
             transfer.upload(self.device, self.address + start, data)
 

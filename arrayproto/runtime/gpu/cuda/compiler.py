@@ -1,6 +1,8 @@
 """NVRTC, or HIPRTC in CuPy's build for ROCm, behind the kernel cache. Neither needs a GPU."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from typing import Any
 
 from arrayproto.common import hooks
@@ -62,3 +64,13 @@ def compile_source(source: str, architecture: int | str) -> bytes:
         if setting("use_cache"):
             cache.save(key, code)
     return code
+
+
+def compile_all(sources: Sequence[str], architecture: int | str) -> list[bytes]:
+    """Return the code for some kernels. NVRTC releases the GIL, so threads share them out."""
+    threads = min(len(sources), setting("threads"))
+    if threads < 2 or hooks.LISTENERS:  # a profile times each compile alone
+        return [compile_source(source, architecture) for source in sources]
+    with ThreadPoolExecutor(threads, "arrayproto-compiler") as pool:
+        jobs = [pool.submit(copy_context().run, compile_source, s, architecture) for s in sources]
+        return unlocked(lambda: [job.result() for job in jobs])

@@ -1,9 +1,10 @@
 """A CUDA or ROCm device, and how our work on it is ordered with that of other libraries."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
 
@@ -14,8 +15,9 @@ from arrayproto.jit.render.c import dialects, ops
 from arrayproto.jit.render.c.language import C
 from arrayproto.jit.render.gpu.language import ENTRY_POINT, Signature
 from arrayproto.runtime.gpu.cuda import compiler
+from arrayproto.runtime.gpu.cuda.driver import Context
 from arrayproto.runtime.gpu.cuda.runtime import cupy
-from arrayproto.runtime.gpu.gpu import Call, Capacity, Gpu
+from arrayproto.runtime.gpu.gpu import Call, Capacity, Gpu, GpuBuffer, Launched
 
 
 class _Callers(threading.local):
@@ -31,23 +33,24 @@ def _as_one_value(nbytes: int) -> DType:
 
 
 class CudaDevice(Gpu):
-    """One GPU, of NVIDIA or of AMD. All our work on it goes to the default stream.
+    """One GPU, of NVIDIA or of AMD. Our kernels go to the default stream.
+
+    That is also CuPy's and PyTorch's own, so their work is usually in order with ours at no cost.
 
     Attributes
     ----------
     architecture : int or str
         NVIDIA's compute capability, such as 90, or AMD's name, such as ``"gfx90a"``.
-    leases : set
-        A token for each piece of memory that another library can reach.
-    has_foreign_work : bool
-        Whether another library may still be using, on a stream of its own, memory that it has
-        given back.
+    must_wait : bool
+        Whether the host has to wait for work on shared memory. That is so with an old driver, and
+        once managed memory has been shared, since the host reads that with no stream.
     """
 
     capacity = Capacity(largest_block=1024)
     has_addresses = True
 
     def __init__(self, number: int) -> None:
+        super().__init__()
         cuda = cupy().cuda
         self.number, self.runtime, self.stream = number, cuda.runtime, cuda.Stream.null
         properties = self.runtime.getDeviceProperties(number)
@@ -61,9 +64,13 @@ class CudaDevice(Gpu):
             self.architecture = int(cuda.Device(number).compute_capability)
         if self._dialect.has_atomics:
             self.optional_ops = OPTIONAL_OPS
-        self.leases: set[int] = set()
-        self.has_foreign_work = False
-        self._callers = _Callers()
+        self._callers, self.must_wait = _Callers(), True
+        if not self.runtime.is_hip:
+            with self:
+                self.runtime.free(0)  # which makes the device's context the current one
+                self._context = Context()
+            self.driver, self.has_direct_path = self._context.packed(), True
+            self.must_wait = not self._context.has_events
 
     def language(self, signature: Signature) -> C:
         """Return the code generator for a kernel."""
@@ -74,10 +81,39 @@ class CudaDevice(Gpu):
         return ops.expression(ufunc, inputs) is not None
 
     def compile(self, source: str) -> object:
-        """Return a kernel on the current device."""
-        module = cupy().cuda.Module()
-        module.load(compiler.compile_source(source, self.architecture))
-        return module.get_function(ENTRY_POINT)
+        """Return a kernel."""
+        return self.compile_together([source])[0]
+
+    def compile_together(self, sources: Sequence[str]) -> list[Any]:
+        """Return several kernels, which are compiled on several threads."""
+        return list(map(self._loaded, compiler.compile_all(sources, self.architecture)))
+
+    def _loaded(self, code: bytes) -> object:
+        with self:
+            module = cupy().cuda.Module()
+            module.load(code)
+            return module.get_function(ENTRY_POINT)
+
+    def handle_of(self, kernel: Any) -> int:
+        """Return a kernel's address in the driver."""
+        return int(kernel.ptr)
+
+    def graph_of(self, launches: Sequence[Launched]) -> tuple[int, object] | None:
+        """Return the handle of a graph that replays some launches and its keeper, or None."""
+        with self:
+            graph = self._context.graph_of(launches)
+        return None if graph is None else (graph.handle, graph)
+
+    def new_event(self) -> Any:
+        """Return an event for our work so far. This has to be the current device."""
+        return self.stream.record(cupy().cuda.Event(disable_timing=True))
+
+    def note_filled(self, buffers: Sequence[GpuBuffer]) -> None:
+        """Give some buffers an event, so that reading them need not wait for later kernels."""
+        with self:
+            event = self.new_event()
+        for buffer in buffers:
+            buffer.filled = event
 
     def call(
         self, kernel: Callable[..., None], grid: Shape, block: int, argument: bytes, buffers: object
@@ -115,19 +151,29 @@ class CudaDevice(Gpu):
             self.stream.synchronize()
 
     def wait_for_others(self, is_shared: bool) -> None:
-        """Wait for every stream, if we are about to use memory that they may be using."""
+        """Have our stream wait for all others, if we are about to use memory that they may use."""
         if is_shared or self.has_foreign_work:
             self.has_foreign_work = False
-            self.runtime.deviceSynchronize()
+            event = cupy().cuda.Event(disable_timing=True)
+            if self.must_wait or not self._context.record(event.ptr):
+                self.runtime.deviceSynchronize()
+            else:
+                self.stream.wait_event(event)
+
+    def hold_others(self) -> None:
+        """Have the later work of all other streams wait for ours so far."""
+        event = self.new_event()
+        if self.must_wait or not self._context.wait_for(event.ptr):
+            event.synchronize()
 
     @contextmanager
     def ordered(self, is_shared: bool) -> Iterator[None]:
-        """Make this the current device. With `is_shared`, also synchronise before and after."""
+        """Make this the current device. With `is_shared`, order the block with all streams."""
         with self:
             self.wait_for_others(is_shared)
             yield
             if is_shared:
-                self.stream.synchronize()
+                self.hold_others()
 
 
 open_device = cache(CudaDevice)

@@ -31,12 +31,18 @@ def cupy() -> Any:
     return module
 
 
+@cache
+def driver_library() -> ctypes.CDLL:
+    """Return NVIDIA's driver, or raise `OSError`."""
+    return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+
+
 def has_driver(backend: str) -> bool:
     """Tell whether a driver is installed, without the second that importing CuPy takes."""
     if backend == "rocm":
         return os.path.exists("/dev/kfd")
     try:
-        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+        driver_library()
     except OSError:
         return False
     return True

@@ -1,0 +1,249 @@
+/* Evaluating nodes on a GPU: small graphs as flat kernels, and any other by its recipe. */
+#include "../storage.h"
+#include "gpu.h"
+
+#define MAX_STORED 48
+#define CHEAP_DEPTH 2 /* Computing such a result again costs less than a launch to store it. */
+
+/* The nodes of a graph that need a buffer before its last flat kernel, each after those it needs.
+ * They are reductions, the bases of views and gathers, and results that have been computed before.
+ */
+typedef struct {
+    npy_intp largest;
+    int count, computed_count;
+    Node *stored[MAX_STORED], *computed[MAX_MARKS];
+} Survey;
+
+/* What a node is to those that use it. */
+enum { NOT_FLAT, FRESH, REPEATED };
+
+npy_intp size_of_node(Node *node)
+{
+    npy_intp shape[MAX_AXES];
+    Elements elements;
+    return layout_of(node, shape, &elements) ? product_of(shape, elements.ndim) : NPY_MAX_INTP;
+}
+
+static int store_first(Survey *survey, Node *node)
+{
+    bool is_dense = node->op != linked.view_op && arity(node);
+    if (!is_dense || survey->count == MAX_STORED)
+        return NOT_FLAT;
+    survey->stored[survey->count++] = node;
+    return FRESH;
+}
+
+static int visit(Survey *survey, Node *node, int depth);
+
+static int visit_operation(Survey *survey, Node *node, int depth)
+{
+    bool reduces = node->op == linked.reduce_op;
+    bool needs_memory = node->op == linked.view_op || node->op == linked.gather_op;
+    if (!(reduces ? has_short_rows(node)
+                  : needs_memory || node->op == linked.index_op || is_elementwise(node)) ||
+        size_of_node(reduces ? argument(node, 0) : node) > survey->largest)
+        return NOT_FLAT;
+    int kind = node->computed == Py_True ? REPEATED : FRESH;
+    for (Py_ssize_t i = 0; i < arity(node); i++) {
+        Node *arg = argument(node, i);
+        int found = visit(survey, arg, depth + 1);
+        if (found != NOT_FLAT && needs_memory && i == 0 && !data_of(arg))
+            found = store_first(survey, arg);
+        if (found == NOT_FLAT)
+            return NOT_FLAT;
+        kind = Py_MAX(kind, found);
+    }
+    survey->computed[survey->computed_count++] = node;
+    /* A named result that grows with each iteration would need a new kernel each time. */
+    if (!reduces && (kind == FRESH || !is_held(node)))
+        return kind;
+    return reduces || PyLong_AsLong(node->depth) > CHEAP_DEPTH ? store_first(survey, node) : FRESH;
+}
+
+static int visit(Survey *survey, Node *node, int depth)
+{
+    if (node->op == linked.scalar_op || data_of(node))
+        return FRESH;
+    int *kind = depth < DEEPEST ? mark_of(node, 0) : NULL;
+    if (kind && *kind == UNMARKED)
+        *kind = visit_operation(survey, node, depth);
+    return kind ? *kind : NOT_FLAT;
+}
+
+/* Do as `Storage.is_pending` does, once the value has its buffer. */
+static int adopt_result(Storage *storage, Node *value)
+{
+    PyObject *source = PyWeakref_NewRef((PyObject *)value, NULL);
+    if (source == NULL || storage->value != (PyObject *)value) {
+        Py_XDECREF(source);
+        return source ? 1 : -1;
+    }
+    revoke_permit((PyObject *)storage);
+    Py_XSETREF(storage->buffer, Py_NewRef(value->buffer));
+    Py_SETREF(storage->source, source);
+    Py_SETREF(storage->origin, Py_NewRef(linked.not_on_host));
+    Py_SETREF(storage->value, Py_NewRef(Py_None));
+    if (PyDict_DelItem(linked.pending, storage->_self) < 0)
+        PyErr_Clear();
+    return count_as_opened(storage) < 0 ? -1 : 1;
+}
+
+/* Do as `Node.fulfil` does. The caller holds a reference to the node. */
+int fulfil(Node *node, PyObject *buffer)
+{
+    if (node->buffer != Py_None)
+        return 1;
+    Py_SETREF(node->buffer, Py_NewRef(buffer));
+    Py_SETREF(node->op, Py_NewRef(linked.load_op));
+    Py_SETREF(node->after, Py_NewRef(zero));
+    Py_SETREF(node->version, Py_NewRef(zero));
+    Py_SETREF(node->depth, Py_NewRef(zero));
+    Py_SETREF(node->since, Py_NewRef(((Meter *)linked.meter)->reading));
+    Py_SETREF(node->args, Py_NewRef(no_arguments)); /* This comes last, as it may run finalisers. */
+    PyObject *owner = PyWeakref_CheckRef(node->owner) ? PyObject_CallNoArgs(node->owner) : NULL;
+    int status = owner && Py_IS_TYPE(owner, StorageType) ? adopt_result((Storage *)owner, node) : 1;
+    Py_XDECREF(owner);
+    return status;
+}
+
+/* Give a buffer to a node whose arguments need none of their own. */
+static int store_flat(const Launcher *launcher, Node *node)
+{
+    npy_intp shape[MAX_AXES];
+    Target target;
+    if (node->buffer != Py_None || !layout_of(node, shape, &target.elements))
+        return node->buffer != Py_None;
+    npy_intp size = product_of(shape, target.elements.ndim);
+    target.buffer = new_buffer(launcher, size * PyDataType_ELSIZE(target.elements.dtype));
+    if (!is_result(target.buffer))
+        return target.buffer ? 0 : -1;
+    int status = COMPILED;
+    while (status == COMPILED)
+        status = node->buffer != Py_None ? 1 : run_flat(launcher, node, &target);
+    if (status == 1 && (status = note_change()) == 1)
+        status = fulfil(node, target.buffer);
+    Py_DECREF(target.buffer);
+    return status;
+}
+
+int prepare_for_flat(const Launcher *launcher, Node *node, bool *is_flat)
+{
+    Survey survey;
+    survey.largest = (npy_intp)limit_named(names.DIRECT_SIZE);
+    survey.count = survey.computed_count = 0;
+    clear_marks();
+    if (!(*is_flat = visit(&survey, node, 0) != NOT_FLAT))
+        return 1;
+    for (int i = 0; i < survey.computed_count; i++)
+        Py_SETREF(survey.computed[i]->computed, Py_NewRef(Py_True));
+    for (int i = 0; i < survey.count; i++)
+        Py_INCREF(survey.stored[i]);
+    int status = 1;
+    for (int i = 0; i < survey.count; i++) {
+        status = status == 1 ? store_flat(launcher, survey.stored[i]) : status;
+        Py_DECREF(survey.stored[i]);
+    }
+    return status;
+}
+
+static int evaluate_if_flat(const Launcher *launcher, Node *node, bool *is_flat)
+{
+    int status = node->op == linked.view_op ? 0 : prepare_for_flat(launcher, node, is_flat);
+    return status == 1 && *is_flat ? store_flat(launcher, node) : status;
+}
+
+/* Take over a list of roots, and evaluate them with the results that are best computed too. */
+static int evaluate_with_siblings(const Launcher *launcher, PyObject *roots)
+{
+    if (roots && PyDict_GET_SIZE(linked.pending) > PyList_GET_SIZE(roots))
+        Py_SETREF(roots, PyObject_CallOneArg(linked.with_siblings, roots));
+    int status = roots ? run_recipe(launcher, roots) : -1;
+    Py_XDECREF(roots);
+    return status;
+}
+
+int evaluate(const Launcher *launcher, Node *node)
+{
+    bool is_flat;
+    Py_INCREF(node);
+    int status = evaluate_if_flat(launcher, node, &is_flat);
+    if (status == 1 && !is_flat)
+        status = evaluate_with_siblings(launcher, Py_BuildValue("[O]", node));
+    Py_DECREF(node);
+    return status;
+}
+
+/* Leave a storage up to date, whose value may have got its buffer from Python. */
+static int settle(Storage *storage)
+{
+    Node *value = (Node *)Py_NewRef(storage->value);
+    int status = (PyObject *)value == Py_None ? 1
+                 : value->buffer == Py_None   ? 0
+                                              : adopt_result(storage, value);
+    Py_DECREF(value);
+    if (status == 1 && storage->origin == Py_None && (status = !PyList_GET_SIZE(linked.queue)))
+        Py_SETREF(storage->origin, Py_NewRef(linked.not_on_host));
+    return status;
+}
+
+static bool is_pending(Storage *storage)
+{
+    return storage->value != Py_None && ((Node *)storage->value)->buffer == Py_None;
+}
+
+int evaluate_storage(const Launcher *launcher, Storage *storage)
+{
+    int status = is_pending(storage) ? evaluate(launcher, (Node *)storage->value) : 1;
+    return status == 1 ? settle(storage) : status;
+}
+
+static int evaluate_storages(const Launcher *launcher, PyObject *storages, PyObject *cause)
+{
+    PyObject *roots = PyList_New(0);
+    int status = roots ? 1 : -1;
+    for (Py_ssize_t i = 0; status == 1 && i < PyTuple_GET_SIZE(storages); i++) {
+        Storage *storage = (Storage *)PyTuple_GET_ITEM(storages, i);
+        if (cause && storage->origin == Py_None)
+            Py_SETREF(storage->cause, Py_NewRef(cause));
+        if (!is_pending(storage))
+            continue;
+        bool is_flat;
+        PyObject *value = Py_NewRef(storage->value);
+        status = evaluate_if_flat(launcher, (Node *)value, &is_flat);
+        if (status == 1 && !is_flat && !PySequence_Contains(roots, value))
+            status = PyList_Append(roots, value) < 0 ? -1 : 1;
+        Py_DECREF(value);
+    }
+    if (status == 1 && PyList_GET_SIZE(roots))
+        status = evaluate_with_siblings(launcher, Py_NewRef(roots));
+    Py_XDECREF(roots);
+    for (Py_ssize_t i = 0; status == 1 && i < PyTuple_GET_SIZE(storages); i++)
+        status = settle((Storage *)PyTuple_GET_ITEM(storages, i));
+    return status;
+}
+
+/* The arguments are those of `storage.materialise_together`. */
+PyObject *try_materialise(PyObject *data, PyObject *const *args, Py_ssize_t count, PyObject *keys)
+{
+    if (count < 1 || count > 2 || count_of(keys) || !PyList_CheckExact(args[0]) ||
+        !PyList_GET_SIZE(args[0]))
+        return MISS;
+    Storage *first = (Storage *)PyList_GET_ITEM(args[0], 0);
+    bool is_needed = false;
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(args[0]); i++) {
+        Storage *storage = (Storage *)PyList_GET_ITEM(args[0], i);
+        if (!Py_IS_TYPE(storage, StorageType) || storage->backend != first->backend)
+            return MISS;
+        is_needed |= storage->origin == Py_None;
+    }
+    if (!is_needed || !has_launcher(first->backend))
+        return is_needed ? MISS : Py_NewRef(Py_None);
+    Launcher launcher;
+    PyObject *storages = PyList_AsTuple(args[0]);
+    int status = storages ? begin_direct(first->backend, &launcher) : -1;
+    if (status == 1)
+        status = end_direct(&launcher,
+                            evaluate_storages(&launcher, storages, count == 2 ? args[1] : NULL));
+    Py_XDECREF(storages);
+    return status == 1 ? Py_NewRef(Py_None) : status ? NULL : MISS;
+}

@@ -1,0 +1,213 @@
+/* Small writes on a GPU. They start at once, since waiting in the queue costs more than it saves. */
+#include "../storage.h"
+#include "gpu.h"
+
+#define MOST_READERS 16 /* The general path gives more than these a copy. */
+
+typedef struct {
+    PyObject *buffer;
+    Reach span;
+} Written;
+
+/* Tell whether a graph loads any of some bytes. If that cannot be told, it is taken to. */
+static bool reads(Node *node, const Written *written, int depth)
+{
+    Node *base = data_of(node);
+    Reach span;
+    if (base)
+        return base->buffer == written->buffer &&
+               (!span_of_node(node, offset_of(node), &span) || may_meet(&span, &written->span));
+    int *answer = arity(node) && depth < DEEPEST ? mark_of(node, 0) : NULL;
+    if (answer && *answer == UNMARKED) {
+        *answer = false;
+        for (Py_ssize_t i = 0; !*answer && i < arity(node); i++)
+            *answer = reads(argument(node, i), written, depth + 1);
+    }
+    return answer ? *answer : arity(node) > 0;
+}
+
+/* Hold the pending results that load some bytes, the oldest first. Return their count, or -1. */
+static int find_readers(const Written *written, Node **readers)
+{
+    int count = 0;
+    PyObject *reference;
+    clear_marks();
+    for (Py_ssize_t at = 0; PyDict_Next(linked.pending, &at, &reference, NULL);) {
+        PyObject *storage = PyObject_CallNoArgs(reference);
+        Node *value = Py_IS_TYPE(storage, StorageType) ? (Node *)((Storage *)storage)->value : NULL;
+        Py_DECREF(storage);
+        if (!value || !Py_IS_TYPE(value, NodeType) || value->buffer != Py_None ||
+            !reads(value, written, 0))
+            continue;
+        if (count == MOST_READERS || size_of_node(value) > limit_named(names.DIRECT_SIZE))
+            return -1;
+        readers[count++] = value;
+    }
+    for (int i = 0; i < count; i++)
+        Py_INCREF(readers[i]);
+    return count;
+}
+
+/* Do as `readers.release` does. No Python code has run since the last reader was looked for. */
+static int evaluate_readers(const Launcher *launcher, Storage *storage, const Elements *elements)
+{
+    Written written = {storage->buffer, span_of_elements(elements)};
+    Node *readers[MOST_READERS];
+    while (storage->source != Py_None && !comes_to(PyObject_CallNoArgs(storage->source), Py_None)) {
+        int count = find_readers(&written, readers), status = 1;
+        if (count <= 0)
+            return count == 0;
+        for (int i = 0; i < count; i++) {
+            status = status == 1 ? evaluate(launcher, readers[i]) : status;
+            Py_DECREF(readers[i]);
+        }
+        if (status != 1)
+            return status;
+    }
+    return 1;
+}
+
+/* Replace a value by a copy of it that is in memory. */
+static int stage(const Launcher *launcher, Node **value)
+{
+    npy_intp shape[MAX_AXES], stride = 1;
+    Elements dense;
+    if (!layout_of(*value, shape, &dense))
+        return 0;
+    for (int axis = dense.ndim - 1; axis >= 0; stride *= shape[axis--])
+        dense.strides[axis] = stride;
+    Node *copy = node_of(linked.cast_op, PyTuple_Pack(1, *value), &dense, 0);
+    if (copy == NULL)
+        return -1;
+    Py_SETREF(*value, copy);
+    return evaluate(launcher, copy);
+}
+
+static int count_write(Storage *storage, const Target *target, Node *value)
+{
+    Cell number;
+    bool is_element = value->op == linked.scalar_op &&
+                      value->dtype == (PyObject *)target->elements.dtype &&
+                      product_of(target->elements.shape, target->elements.ndim) == 1;
+    if (is_element)
+        PyArray_ScalarAsCtype(value->param, &number);
+    mend_pages(storage, &target->elements, is_element ? &number : NULL);
+    PyObject *count = PyLong_FromLongLong(PyLong_AsLongLong(storage->write_count) + 1);
+    if (count == NULL)
+        return -1;
+    Py_SETREF(storage->write_count, count);
+    return PyObject_SetAttr(target->buffer, names.filled, Py_None) < 0 ? -1 : note_change();
+}
+
+/* Each step that runs Python code is followed by all the checks again. */
+static int store(const Launcher *launcher, Storage *storage, const Elements *elements, Node **value)
+{
+    bool is_flat;
+    int status = evaluate_storage(launcher, storage);
+    if (status == 1 && (status = evaluate_readers(launcher, storage, elements)) == 1)
+        status = prepare_for_flat(launcher, *value, &is_flat);
+    if (status == 1 && !is_flat)
+        status = stage(launcher, value);
+    Target target = {storage->buffer, *elements};
+    while (status == 1 && (status = evaluate_readers(launcher, storage, elements)) == 1) {
+        status = storage->watchers == Py_None ? run_flat(launcher, *value, &target) : 0;
+        if (status == 1)
+            return count_write(storage, &target, *value);
+        status = status == OVERLAPS ? stage(launcher, value) : status == COMPILED ? 1 : status;
+    }
+    return status;
+}
+
+static int write_elements(Storage *storage, const Elements *elements, Node *value)
+{
+    npy_intp size = product_of(elements->shape, elements->ndim);
+    if (size == 0 || size > limit_named(names.DIRECT_SIZE) || storage->watchers != Py_None)
+        return 0;
+    /* Python replaces the whole of a pending value, which needs no kernel. */
+    Node *pending = (Node *)storage->value;
+    if ((PyObject *)pending != Py_None && pending->buffer == Py_None && size_of_node(pending) == size)
+        return 0;
+    Launcher launcher;
+    Py_INCREF(storage);
+    Py_INCREF(value);
+    int status = begin_direct(storage->backend, &launcher);
+    if (status == 1)
+        status = end_direct(&launcher, store(&launcher, storage, elements, &value));
+    Py_DECREF(value);
+    Py_DECREF(storage);
+    return status;
+}
+
+int write_directly(Array *target, const Region *region, Node *value)
+{
+    Elements elements;
+    if (!Py_IS_TYPE(target->storage, StorageType) || !has_launcher(target->backend) ||
+        !elements_in(geometry_of(target), region, &elements))
+        return 0;
+    return write_elements((Storage *)target->storage, &elements, value);
+}
+
+/* The arguments are those of `Storage.store`. */
+PyObject *try_store(PyObject *data, PyObject *const *args, Py_ssize_t count, PyObject *keys)
+{
+    npy_intp shape[MAX_AXES];
+    Elements elements;
+    if (count != 4 || args[3] != Py_None || !Py_IS_TYPE(args[0], StorageType) ||
+        !Py_IS_TYPE(args[1], NodeType) || !has_launcher(((Storage *)args[0])->backend) ||
+        !layout_of((Node *)args[1], shape, &elements) || !read_index(args[2], &elements.offset))
+        return MISS;
+    int status = write_elements((Storage *)args[0], &elements, argument((Node *)args[1], 0));
+    return status == 1 ? Py_NewRef(Py_None) : status ? NULL : MISS;
+}
+
+/* Do as `layout.repeats_elements` does. */
+static bool may_repeat(const Region *region)
+{
+    for (int axis = 0; axis < region->ndim; axis++) {
+        npy_intp step = Py_ABS(region->strides[axis]), covered = 0;
+        for (int other = 0; other < region->ndim; other++)
+            if (other != axis && Py_ABS(region->strides[other]) <= step)
+                covered += (region->shape[other] - 1) * Py_ABS(region->strides[other]);
+        if (region->shape[axis] > 1 && step <= covered)
+            return true;
+    }
+    return false;
+}
+
+/* Tell whether an array can be assigned to a region with no more than a cast and a broadcast. */
+static bool fits(Array *target, const Region *region, PyObject *value)
+{
+    PyArrayObject *view = Py_IS_TYPE(value, Py_TYPE(target)) ? geometry_of((Array *)value) : NULL;
+    if (!view || ((Array *)value)->backend != target->backend || !has_plain_numbers(view) ||
+        !region->ndim || PyArray_NDIM(view) > region->ndim ||
+        (PyArray_ISCOMPLEX(view) && !PyArray_ISCOMPLEX(geometry_of(target))))
+        return false;
+    for (int own = PyArray_NDIM(view) - 1, axis = region->ndim - 1; own >= 0; own--, axis--)
+        if (PyArray_DIM(view, own) != 1 && PyArray_DIM(view, own) != region->shape[axis])
+            return false;
+    /* An assignment of a view to itself is left to `record_assignment`, which drops it. */
+    return ((Array *)value)->storage != target->storage || !is_same_region(region, view);
+}
+
+int assign_directly(Array *target, const Region *region, PyObject *value)
+{
+    PyArrayObject *view = geometry_of(target);
+    npy_intp size = product_of(region->shape, region->ndim);
+    if (target->storage == Py_None || !has_launcher(target->backend) || !size ||
+        size > limit_named(names.DIRECT_SIZE) || !has_plain_numbers(view) ||
+        !is_freely_writeable(view) || may_repeat(region))
+        return 0;
+    Cell number;
+    int warns, kind = kind_of_number(value), type = PyArray_TYPE(view);
+    if (kind >= 0 ? !convert_number(value, kind, type, &number) : !fits(target, region, value))
+        return 0;
+    int status = begin_recording(target, &warns);
+    if (status != 1)
+        return status;
+    PyObject *node = kind >= 0 ? scalar_node(&number, type)
+                               : node_for((Array *)value, geometry_of((Array *)value));
+    status = is_result(node) ? write_directly(target, region, (Node *)node) : node ? 0 : -1;
+    if (is_result(node))
+        Py_DECREF(node);
+    return unlock() < 0 ? -1 : status;
+}
