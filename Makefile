@@ -64,6 +64,8 @@ bench: $(VENV)/has-bench $(VENV)/has-distributed $(HAS_CUDA)
 	$(BIN)/python -m benchmarks.training.steps
 	$(if $(CUDA),$(BIN)/python -m benchmarks.training.steps --device cuda)
 	$(if $(CUDA),$(BIN)/python -m benchmarks.backends.gpu)
+	$(if $(CUDA),$(BIN)/python -m benchmarks.backends.gpu --irregular)
+	$(if $(CUDA),$(BIN)/python -m benchmarks.autodiff.torch_bridge --device cuda)
 	$(if $(CUDA),$(BIN)/python -m benchmarks.backends.auto)
 	$(if $(CUDA),$(BIN)/python -m benchmarks.runtime.targets --baseline cupy cuda opencl webgpu)
 	$(if $(CUDA),$(BIN)/python -m benchmarks.autodiff.gradients --device cuda)

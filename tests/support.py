@@ -34,7 +34,7 @@ TINY_CHUNKS = {"CHUNK_WORK": 2**8, "SLAB_BYTES": 2**5, "STREAM_BYTES": 2**10}
 DEVICES_READY = dict.fromkeys(
     ["BRIEF_SECONDS", "GPU_START_SECONDS", "CALIBRATION_SECONDS", "CLUSTER_CALIBRATION_SECONDS"], 0
 )
-BY_RECIPES = {"DIRECT_SIZE": 1}  # A GPU then runs small arrays as it does large ones.
+BY_RECIPES = {"DIRECT_SIZE": 1, "DIRECT_WRITE_SIZE": 1}  # Small arrays then run as large ones do.
 MANY_CHUNKS = {"SMALLEST_CHUNK_BYTES": 16, "LITERAL_BYTES": 64}
 
 

@@ -97,9 +97,15 @@ TRANSFER_BYTES = 2**22
 # The most bytes that a GPU sets aside for an upload to land in while kernels run.
 LANDING_BYTES = 2**30
 
-# Elements up to which a statement on a GPU is a flat kernel, and a write does not wait. Planning
-# would take longer than it saves. With none, the compiled core starts no kernels at all.
+# Elements up to which a statement on a GPU runs as flat kernels, since planning would take longer
+# than it saves. With none, the compiled core starts no kernels at all.
 DIRECT_SIZE = 2**22
+
+# Elements up to which a write there does not wait, if one flat kernel can do it.
+DIRECT_WRITE_SIZE = 2**24
+
+# Bytes of an array on a GPU from which consecutive stencil steps run as one kernel.
+GPU_CHAIN_BYTES = 2**24
 
 # Multiplications up to which a product of matrices on a GPU is a sum, and not a library call.
 SUMMED_PRODUCT_SIZE = 2**20

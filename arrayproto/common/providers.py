@@ -5,6 +5,7 @@ It asks for a role. The package's root, which is above all layers, says which mo
 
 import sys
 from collections.abc import Callable
+from functools import cache
 from importlib import import_module
 from importlib.machinery import ModuleSpec
 from types import FunctionType, ModuleType
@@ -16,6 +17,7 @@ _T = TypeVar("_T")
 ROLES: dict[str, str] = {}
 
 
+@cache
 def provider(role: str) -> ModuleType:
     """Return the module that has a role, which is imported at first use."""
     return import_module(ROLES[role])

@@ -90,7 +90,7 @@ def run_if_any(first: Batch, cause: Cause) -> None:
             runner, (steps, *_), _, arguments = evaluation.prepare(
                 batch.backend, [write.store], batch
             )
-            if len(steps) > 1 or runner.kernel_device != "cpu":
+            if len(steps) > 1 or (runner.is_auto_placed and runner.kernel_device != "cpu"):
                 return
             if not chain:
                 del batches[runner.longest_chain(steps[0], arguments) // 2 * 2 :]
@@ -105,8 +105,8 @@ def run_if_any(first: Batch, cause: Cause) -> None:
         return
     evaluation.note_overwrite(batches[0].targets)
     try:
-        stores = [batch.writes[0].store for batch in batches]
-        with chain_span([step for step, _ in chain], stores, cause) if LISTENERS else nullcontext():
+        steps_of, stores = [s for s, _ in chain], [batch.writes[0].store for batch in batches]
+        with chain_span(runner, steps_of, stores, cause) if LISTENERS else nullcontext():
             status = claim.hold_during(runner.run_chain, chain, _Chain(batches))
     except (UnsupportedError, MemoryError):
         return

@@ -14,7 +14,8 @@ from arrayproto.core.executables import PROGRESS
 from arrayproto.jit.capture import outline
 from arrayproto.jit.ir.buffer import NOT_ON_HOST
 from arrayproto.jit.ir.nodes import Node
-from arrayproto.jit.ir.ops import BITCAST, GATHER, INDEX, REDUCE, SCALAR, SELECT
+from arrayproto.jit.ir.ops import BITCAST, GATHER, INDEX, REDUCE, SCALAR, SCATTER, SELECT
+from arrayproto.runtime.base import Backend
 from arrayproto.runtime.gpu import flat, recipes, tiles
 from arrayproto.runtime.gpu.backend import GpuBackend
 from arrayproto.runtime.gpu.gpu import Gpu
@@ -94,9 +95,10 @@ def _write_recipe(backend: GpuBackend, key: bytes, roots: list[Node]) -> None:
         )
 
 
-def _commit_small_writes() -> None:
-    """Empty the queue, unless a write there is large enough to gain from waiting."""
-    if all(batch.writes[0].store.size <= limits.DIRECT_SIZE for batch in QUEUE.copy()):
+def _commit_small_writes(backend: Backend) -> None:
+    """Empty the queue, unless a write there is another backend's, or large enough to gain there."""
+    waiting = ((batch.backend, batch.writes[0].store.size) for batch in QUEUE.copy())
+    if all(its is backend and size <= limits.DIRECT_SIZE for its, size in waiting):
         writes.commit(math.inf, set, Cause.WRITE_AFTER_WRITE)
 
 
@@ -106,3 +108,4 @@ compiled.link(progress=PROGRESS, keeps_arrays=recording.KEEPS_ARRAYS)
 compiled.link(read_scalar=recording.read_scalar, with_siblings=storage.with_siblings)
 compiled.link(compile_flat=_compile_flat, write_recipe=_write_recipe)
 compiled.link(commit_small_writes=_commit_small_writes)
+compiled.link(scatter_op=SCATTER, gather_selections=evaluation.gather_selections)

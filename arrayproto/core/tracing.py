@@ -39,14 +39,17 @@ def traced(
 
 
 @contextmanager
-def chain_span(steps: list[Step], stores: list[Node], cause: hooks.Cause) -> Iterator[None]:
-    """Time a chain of steps as one kernel, unless the CPU declines it."""
-    name = f"{len(steps)} steps of {steps[0].kernel.description}"
-    with hooks.Span("kernel", name, "cpu", sum(steps[0].traffic({})), None, math.inf) as span:
+def chain_span(
+    backend: Backend, steps: list[Step], stores: list[Node], cause: hooks.Cause
+) -> Iterator[None]:
+    """Time a chain of steps as one kernel, unless the backend declines it."""
+    name, device = f"{len(steps)} steps of {steps[0].kernel.description}", backend.kernel_device
+    with hooks.Span("kernel", name, device, sum(steps[0].traffic({})), None, math.inf) as span:
         span.sources = _shares(stores, set())
         yield
+        backend.synchronize()
         span.least_seconds = 0
-        hooks.report_break(cause, "cpu")
+        hooks.report_break(cause, device)
 
 
 def _shares(results: list[Node], stored: set[Node]) -> dict[hooks.Line, float]:

@@ -127,4 +127,5 @@ def _gains_from_waiting(oldest: Batch, later: list[Batch]) -> bool:
     if rewrites[2:] and any(x.version >= rewrites[1].first for x in _held_readers(rewrites[0])):
         return False
     # Any other that reads the old bytes is a named temporary, and is likely to be rebound soon.
-    return chains.continues(oldest, later[-1]) or bool(_held_readers(oldest))
+    is_linked = len(later) < oldest.backend.waiting_steps and chains.continues(oldest, later[-1])
+    return is_linked or bool(_held_readers(oldest))

@@ -6,8 +6,9 @@ import numpy as np
 
 from arrayproto.backends.interface.array import Array
 from arrayproto.backends.interface.methods import described
+from arrayproto.common.settings import setting
 from arrayproto.core.registry import Function
-from arrayproto.numpy._makers import wrapped
+from arrayproto.numpy._makers import IN_NUMPY, wrapped
 
 
 class StandIn(type):
@@ -38,6 +39,8 @@ class ndarray(np.ndarray, metaclass=StandIn):
     def __new__(cls, *args: Any, **options: Any) -> Any:
         if cls is not ndarray:  # as in a subclass's ``np.ndarray.__new__(cls, shape)``
             return np.ndarray.__new__(cls, *args, **options)
+        if 1 <= len(args) <= 2 and options.keys() <= {"dtype"} and setting("device") != "auto":
+            return IN_NUMPY["empty"](*args, **options)  # which a device need not copy
         result = np.ndarray(*args, **options)
         return wrapped(result) if result.base is None else result
 

@@ -36,6 +36,8 @@ class Scope(Enum):
     PORTABLE = "OpenCL and WebGPU"
     DASK = "distributed chunks"
 
+    __hash__ = object.__hash__  # An enum's own is written in Python, and each call looks one up.
+
 
 class Sizes(Protocol):
     """The two sizes that `limits` describes, for one backend."""
@@ -146,6 +148,8 @@ class Backend(ABC):
         What the scheduler may fuse.
     is_remote : bool
         Whether the buffers are outside main memory.
+    is_gpu : bool
+        Whether it is a `GpuBackend`.
     is_auto_placed : bool
         Whether it chooses among devices, so that an operand on an explicit device wins over it.
     is_software : bool
@@ -160,6 +164,8 @@ class Backend(ABC):
         The most bytes that a fallback may bring to the host.
     library : tuple of Scope
         Where in the registry to look, in order, for a function that cannot be recorded.
+    waiting_steps : float
+        The most writes of a chain that should wait for the next.
     launcher : object
         What the compiled core needs to start a GPU's kernels itself, or None.
     """
@@ -168,6 +174,7 @@ class Backend(ABC):
     config: object
     fusion: FusionLimits
     is_remote: ClassVar[bool] = False
+    is_gpu: ClassVar[bool] = False
     is_auto_placed: ClassVar[bool] = False
     is_software = False
     optional_ops: frozenset[Kind] = frozenset()
@@ -176,6 +183,7 @@ class Backend(ABC):
     gather_limit: float = math.inf
     library: ClassVar[tuple[Scope, ...]]
     launcher: Any = None
+    waiting_steps: float = math.inf
 
     @property
     def retained_bytes(self) -> int:

@@ -4,6 +4,7 @@ Each time runs from the call to the end of synchronisation, with the inputs alre
 """
 
 import argparse
+import math
 import os
 import statistics
 import sys
@@ -14,14 +15,16 @@ from unittest import mock
 import numpy as np
 
 import arrayproto as ap
+from arrayproto.common import limits
 from arrayproto.runtime.gpu.cuda.backend import CudaBackend
 from arrayproto.runtime.gpu.cuda.runtime import cupy
 from benchmarks.backends.cpu import print_summary, print_table
+from benchmarks.common import irregular_workloads, workloads
 from benchmarks.common.measure import agrees, timed
-from benchmarks.common.peers import GPU_PEERS
-from benchmarks.common.workloads import WORKLOADS
+from benchmarks.common.peers import GPU_PEERS, WORKLOADS
 
 TIMED_CALLS = 51
+GENERAL = {"DIRECT_SIZE": 0, "GPU_CHAIN_BYTES": math.inf}  # so that each step goes through `run`
 REACHES_GPU = {
     "jax": lambda jax: jax.default_backend() == "gpu",
     "torch": lambda torch: torch.cuda.is_available(),
@@ -64,7 +67,7 @@ def kernel_times(run, inputs):
         kernels[step] = sum(step.traffic(buffers)), seconds
         return 0
 
-    with mock.patch.object(CudaBackend, "run", timed_step):
+    with mock.patch.object(CudaBackend, "run", timed_step), mock.patch.multiple(limits, **GENERAL):
         run(*inputs)
     return list(kernels.values())
 
@@ -77,10 +80,17 @@ def on_device(result):
 def measure(peer, name, plain, want, scale):
     run, convert = GPU_PEERS[peer][1](name)
     inputs = [convert(array) for array in plain]
-    result = {"first": timed(run, inputs), "warm": median_seconds(run, *inputs)}
+    try:
+        result = {"first": timed(run, inputs)}
+    except NotImplementedError:
+        return None
+    result["warm"] = median_seconds(
+        run, *inputs, calls=min(TIMED_CALLS, 3 + int(1 / timed(run, inputs)))
+    )
     pairs = zip(on_device(run(*inputs)), want, strict=True)
     result["correct"] = all(agrees(*pair, scale) for pair in pairs)
-    return result | {"kernels": kernel_times(run, inputs) if peer == "arrayproto" else []}
+    is_listed = peer == "arrayproto" and name in workloads.WORKLOADS
+    return result | {"kernels": kernel_times(run, inputs) if is_listed else []}
 
 
 def print_kernels(results, bandwidth):
@@ -120,7 +130,8 @@ def is_usable(peer):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--programs", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--programs", nargs="+", choices=WORKLOADS)
+    parser.add_argument("--irregular", action="store_true", help="run the fourteen, beside CuPy")
     parser.add_argument("--peers", nargs="+", choices=GPU_PEERS, default=list(GPU_PEERS))
     parser.add_argument("--scale", type=int, default=8, help="multiplies the size of the inputs")
     options = parser.parse_args()
@@ -130,7 +141,8 @@ def main():
     except ap.BackendUnavailableError as error:
         sys.exit(str(error))
     ap.config(fallback="raise", use_cache=False)
-    wanted = dict.fromkeys(["arrayproto", *options.peers])
+    wanted = dict.fromkeys(["arrayproto", *(["cupy"] if options.irregular else options.peers)])
+    names = options.programs or (irregular_workloads if options.irregular else workloads).WORKLOADS
     peers = list(filter(is_usable, wanted))
     for peer in wanted.keys() - peers:
         print(f"{peer} is not installed with CUDA support", file=sys.stderr)
@@ -141,7 +153,7 @@ def main():
     card = cupy().cuda.runtime.getDeviceProperties(0)["name"].decode()
     print(f"{card}, copying at {bandwidth / 1e9:.0f} GB/s")
     results = {}
-    for name in options.programs:
+    for name in names:
         print(f"measuring {name}", file=sys.stderr)
         program, make_inputs = WORKLOADS[name]
         plain = make_inputs(options.scale)
@@ -151,8 +163,9 @@ def main():
     print_table(
         "First call, compiling, ms", results, peers[:1], lambda r: f"{r['first'] * 1e3:.0f}"
     )
-    print_kernels(results, bandwidth)
-    print_library()
+    if not options.irregular:
+        print_kernels(results, bandwidth)
+        print_library()
     if not all(by_peer["arrayproto"]["correct"] for by_peer in results.values()):
         sys.exit("arrayproto gave a wrong result")
     print_summary(results, [(f"{peer}, warm", [peer], "warm") for peer in peers[1:]])

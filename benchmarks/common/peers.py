@@ -75,7 +75,7 @@ def synchronized(program, wait):
 def _cupy(name):
     import cupy
 
-    return synchronized(WORKLOADS[name][0], cupy.cuda.Device().synchronize), cupy.asarray
+    return synchronized(written_with(cupy, name), cupy.cuda.Device().synchronize), cupy.asarray
 
 
 def _torch_on_gpu(name):

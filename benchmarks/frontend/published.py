@@ -3,7 +3,8 @@
 Each program has a process of its own, in which its `np` is `arrayproto.numpy` and its arrays are
 wrapped, or with --accelerate, in which it is decorated and given ndarrays. A call is timed until
 its results and changed arguments are computed, and is then checked against NumPy's. After the first
-call the two sides alternate, and the best times are compared.
+call the two sides alternate, and the best times are compared. On CUDA the other side is the
+suite's own port to CuPy, and a program that has none is left out.
 """
 
 import argparse
@@ -37,6 +38,14 @@ def programs_in(folder):
     pyhpc = sorted(folder.glob("pyhpc-benchmarks/benchmarks/*/*_numpy.py"))
     programs = {path.stem: path for path in npbench} | {path.parent.name: path for path in pyhpc}
     return programs if npbench and pyhpc else {}
+
+
+def has_cupy_port(path):
+    if path.suffix == ".py":
+        return path.with_name(path.name.replace("_numpy", "_cupy")).exists()
+    info = json.loads(path.read_text())["benchmark"]
+    folder = path.parents[1] / "npbench/benchmarks" / info["relative_path"]
+    return (folder / f"{info['module_name']}_cupy.py").exists()
 
 
 def load(path, preset):
@@ -85,7 +94,7 @@ def check(expected, actual, tolerances):
 
 
 def measure(function, arguments, outputs, device, tolerances, accelerates):
-    """Return the seconds of NumPy's best call, of our first, and of our best later one."""
+    """Return the seconds of the other side's best call, of our first, and of our best later one."""
     arrays = {i: a for i, a in enumerate(arguments) if isinstance(a, np.ndarray)}
 
     def fresh(wrap=np.asarray):
@@ -99,6 +108,14 @@ def measure(function, arguments, outputs, device, tolerances, accelerates):
         start = time.perf_counter()
         results = [np.asarray(value) for value in leaves(function(*held))]
         return time.perf_counter() - start, results, held
+
+    def ported():
+        held = fresh(cupy.asarray)
+        cupy.cuda.Device().synchronize()
+        start = time.perf_counter()
+        port(*held)
+        cupy.cuda.Device().synchronize()
+        return (time.perf_counter() - start,)
 
     def decorated():
         held = fresh()
@@ -127,10 +144,14 @@ def measure(function, arguments, outputs, device, tolerances, accelerates):
     same = [i for i in arrays if np.array_equal(arrays[i], after[i], equal_nan=True)]
     changed = [i for i in arrays if i in outputs or i not in same]
     accelerated = accelerates and ap.accelerate(function, device=device)
+    if is_cuda := device.startswith("cuda"):
+        cupy, name = importlib.import_module("cupy"), function.__module__.replace("_numpy", "_cupy")
+        port = getattr(importlib.import_module(name), function.__name__)
+        ported()
     first, plain, warm = ours(), math.inf, math.inf
     deadline = time.perf_counter() + SECONDS_OF_ROUNDS
     for _ in range(ROUNDS):
-        plain, warm = min(plain, theirs()[0]), min(warm, ours())
+        plain, warm = min(plain, (ported if is_cuda else theirs)()[0]), min(warm, ours())
         if time.perf_counter() > deadline:
             break
     return plain, first, warm
@@ -148,9 +169,9 @@ def in_a_process(name, timeout):
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def report(names, timeout):
+def report(names, timeout, other):
     """Print the table and its summary. Return whether every program was right."""
-    print("| | NumPy, ms | speed-up, first call | speed-up, warm call |\n|---|--:|--:|--:|")
+    print(f"| | {other}, ms | speed-up, first call | speed-up, warm call |\n|---|--:|--:|--:|")
     first, warm = {}, {}
     for name in names:
         times = in_a_process(name, timeout)
@@ -195,7 +216,9 @@ def main():
     names = [name for name in programs if any(fnmatch(name, p) for p in options.only.split(","))]
     if not names:
         parser.error(f"--only matches none of: {', '.join(programs)}")
-    sys.exit(0 if report(names, options.timeout) else 1)
+    other = "CuPy" if options.device.startswith("cuda") else "NumPy"
+    names = [name for name in names if other == "NumPy" or has_cupy_port(programs[name])]
+    sys.exit(0 if report(names, options.timeout, other) else 1)
 
 
 if __name__ == "__main__":

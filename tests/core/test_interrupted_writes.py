@@ -46,6 +46,9 @@ def test_a_signal_at_any_point_of_a_chain(kind):
     assert 100 < point < 9000
 
 
+PLANNED = "opencl-planned", "cuda-planned"  # Their writes wait, as large ones do.
+
+
 def at_event(point, handler, action):
     """Run `action`, and `handler` at one of the package's calls, as Python runs a signal's."""
     remaining = [point]
@@ -71,7 +74,7 @@ def in_a_finaliser(frame):
     return frame is not None and (frame.f_code.co_name in skipped or in_a_finaliser(frame.f_back))
 
 
-@pytest.mark.parametrize("name", ["cpu-compiled", "cpu-blocks", "distributed", "opencl", "cuda"])
+@pytest.mark.parametrize("name", ["cpu-compiled", "cpu-blocks", "distributed", *PLANNED])
 @pytest.mark.parametrize("kind", [TimeoutError, SystemExit, "a read"])
 def test_a_signal_at_any_point_of_a_commit(name, kind, target):
     wrap, hits = target(name), 0

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from arrayproto.autodiff.torch_bridge import resident
 from arrayproto.backends.api import from_dlpack
 from arrayproto.core.handle import Handle, Proxy, Tracer, backend_of, storage_of
 
@@ -40,6 +41,8 @@ def as_array(tensor: torch.Tensor, prototype: Handle, is_alone: bool) -> Any:
     `is_alone` says that no other tensor has that memory, so that work on the array may wait.
     """
     plain = tensor.detach().resolve_conj().resolve_neg()
+    if is_alone and plain.is_cuda and (taken := resident.adopted(plain, prototype)) is not None:
+        return taken
     is_on_host = not backend_of(prototype).device.startswith("cuda")
     if plain.is_cpu and is_on_host and plain.dtype != torch.bfloat16:
         array: Any = prototype._adopted(plain.numpy())

@@ -1,6 +1,6 @@
 """``__torch_function__``: call an operator on tensors that stand for our arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from contextvars import ContextVar
 from functools import partial
@@ -10,10 +10,13 @@ import torch
 
 from arrayproto.autodiff.backward import ORIGIN
 from arrayproto.autodiff.tape import IS_RECORDING, LEAVES
+from arrayproto.autodiff.torch_bridge import resident
 from arrayproto.autodiff.torch_bridge.conversion import as_array, as_tensor, is_shareable, memory_of
 from arrayproto.autodiff.tracked import TrackedArray
 from arrayproto.autodiff.tracks import OURS, holder, record, tracked, value_of, variable_of
+from arrayproto.backends.gpu import GPUNdarray
 from arrayproto.common.errors import GradientError
+from arrayproto.common.locking import LOCK
 from arrayproto.common.trees import flattened, instances_in, map_instances, map_results
 from arrayproto.core.handle import Duck, view_of
 from arrayproto.core.registry import Function
@@ -21,6 +24,7 @@ from arrayproto.frontend.boundary.openers import OPENERS
 from arrayproto.jit.ir import layout
 
 _Tensors = list[torch.Tensor]
+_PLAIN = frozenset([int, float, complex, bool, str, type(None), torch.dtype])
 
 # Whether this runs inside a layer whose gradients PyTorch wants.
 IN_LAYER: ContextVar[bool] = ContextVar("arrayproto_in_layer", default=False)
@@ -92,8 +96,50 @@ def _pull(
     return [None if each is None else next(terms) for each in found]
 
 
+def _with_tensors(values: Iterable[Any], lent: dict[int, Any]) -> list[Any] | None:
+    """Return arguments with borrowed tensors for our arrays, or None unless the rest are plain."""
+    given = []
+    for value in values:
+        kind, converted = type(value), value
+        if kind is GPUNdarray:
+            converted = resident.borrowed(value)
+            lent[id(converted)] = value
+        elif kind is list or kind is tuple:
+            parts = _with_tensors(value, lent)
+            converted = parts if parts is None else kind(parts)
+        elif kind not in _PLAIN:
+            return None
+        if converted is None and value is not None:
+            return None
+        given.append(converted)
+    return given
+
+
+def _call_on_gpu(function: Function, args: Sequence[object], options: dict[str, Any]) -> object:
+    """Do as `call` does, with little delay before the operator starts, or return NotImplemented."""
+    if "out" in options or getattr(function, "__name__", "_").endswith("_"):
+        return NotImplemented  # It may give a tensor another shape, or other memory.
+    lent: dict[int, Any] = {}
+    with LOCK:
+        given, named = _with_tensors(args, lent), _with_tensors(options.values(), lent)
+        if given is None or named is None or not lent:
+            return NotImplemented
+        result = function(*given, **dict(zip(options, named, strict=True)) if named else options)
+    inputs = _tensors_in([given, named])
+    outputs = [x for x in _tensors_in(result) if id(x) not in lent and x.layout == torch.strided]
+    memories = {memory_of(tensor) for tensor in inputs}
+    if any(memory_of(x) in memories for x in outputs):
+        return NotImplemented  # The operator only makes views, which have to share the memory.
+    if any(x.requires_grad for x in outputs):
+        return result
+    arrays = _arrays_for(outputs, [], next(iter(lent.values())), may_alias=True)
+    return _replaced(result, lent | dict(zip(map(id, outputs), arrays, strict=True)))
+
+
 def call(function: Function, args: Sequence[object], options: dict[str, Any]) -> object:
     """Return the result of a PyTorch operator that has our arrays among its arguments."""
+    if (result := _call_on_gpu(function, args, options)) is not NotImplemented:
+        return result
     ours = list({id(x): x for x in instances_in((args, options), OURS)}.values())
     if not ours:
         return NotImplemented

@@ -69,10 +69,11 @@ class Indexing(Handle):
                 return new_array(type(self), self._backend, item, storage, base)
         if (gathered := gathers.subscript(self, key)) is not NotImplemented:
             return gathered
-        if self._is_on_device(Cause.INDEXED):
+        has_moved = self._backend.is_auto_placed and self._is_on_device(Cause.INDEXED)
+        if storage and not has_moved and (found := masks.select(self, key)) is not NotImplemented:
+            return found
+        if has_moved or self._is_remote:
             return call_function(self, _ndarray.__getitem__, (self, key), {})
-        if storage is not None and (selected := masks.select(self, key)) is not NotImplemented:
-            return selected
         if not LISTENERS:
             return self._index_at_once(key)
         with in_numpy(_ndarray.__getitem__, cause=Cause.INDEXED):

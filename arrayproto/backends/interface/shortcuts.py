@@ -103,7 +103,9 @@ _SHORTCUTS: dict[Function, int] = {
     getattr(np.ndarray if hasattr(np.ndarray, name) else np, name): number
     for number, name in enumerate(compiled.native.SHORTCUTS if compiled.IS_ON else ())
 }
-_SAME_SHORTCUT: dict[Function, Function] = {np.dot: np.ndarray.dot, np.copy: np.ndarray.copy}
+_SAME_SHORTCUT: dict[Function, Function] = {
+    getattr(np, name): getattr(np.ndarray, name) for name in ("dot", "copy", "any", "all")
+}
 _plans: dict[Function, Plan | None] = {}
 
 

@@ -47,7 +47,8 @@ static inline bool is_result(PyObject *value) { return value != NULL && value !=
     X(partial) X(begin_visit) X(handed_over) X(disguised_for_users) X(at_hot_loop) \
     X(reports_underflow) X(get_tool) X(enclosing_grads) X(sequences_of) X(loop_prototypes) \
     X(matmul) X(overridden_types) X(where_op) X(bitcast_op) X(gather_op) X(index_op) X(reduce_op) \
-    X(select_op) X(not_on_host) X(progress) X(unsupported_error) X(commit_small_writes) \
+    X(select_op) X(scatter_op) X(gather_selections) \
+    X(not_on_host) X(progress) X(unsupported_error) X(commit_small_writes) \
     X(compile_flat) X(write_recipe) X(with_siblings) X(keeps_arrays) X(read_scalar)
 
 #define NAMES(X) \
@@ -64,7 +65,7 @@ static inline bool is_result(PyObject *value) { return value != NULL && value !=
     X(RETURNED_SIZE) X(func) X(arguments) X(end) X(start) X(stop) X(step) X(SHARE_WORK) \
     X(HOT_LOOP_SECONDS) X(MOST_LOOP_DEBT) X(compile_loops) X(DIRECT_SIZE) \
     X(SUMMED_PRODUCT_SIZE) X(launcher) X(has_foreign_work) X(changes) X(lease) X(pointer) \
-    X(filled) X(keepdims)
+    X(filled) X(keepdims) X(DIRECT_WRITE_SIZE)
 
 #define AS_FIELD(name) PyObject *name;
 extern struct Linked {

@@ -110,23 +110,24 @@ static bool take_middle_sized(Operands *given)
            given->size < lazy_size(given->prototype);
 }
 
-/* Do the same, but also take those of any size on a GPU. */
+static PyObject *put_while_held(Operation *operation, Operands *given, Array *out)
+{
+    hold_operands(given);
+    PyObject *result = put_on_tape(operation, given, out);
+    release_operands(given);
+    return result;
+}
+
+/* The graph takes those of any size on a GPU, and the tape those of middle size elsewhere. */
 static bool take_deferred(Operands *given)
 {
     return has_launcher(given->prototype->backend) ? take_operands(given) : take_middle_sized(given);
 }
 
-static PyObject *defer_operation(Operation *operation, Operands *given)
-{
-    return has_launcher(given->prototype->backend)
-               ? record_operation(operation->op, given, (const char *)operation->types)
-               : put_on_tape(operation, given, NULL);
-}
-
-static PyObject *put_while_held(Operation *operation, Operands *given, Array *out)
+static PyObject *record_while_held(PyObject *op, Operands *given, const char *types)
 {
     hold_operands(given);
-    PyObject *result = put_on_tape(operation, given, out);
+    PyObject *result = record_operation(op, given, types);
     release_operands(given);
     return result;
 }
@@ -138,13 +139,12 @@ static PyObject *defer_cast(Array *array, int type)
     Operation operation;
     Region region;
     if (!take_deferred(name_operands(&given, NULL, array, (PyObject *)array, NULL)) ||
-        !has_rows_in_order(region_of(given.views[0], &region), given.views[0]) ||
-        !describe_cast(&operation, given.kinds[0], type))
+        !has_rows_in_order(region_of(given.views[0], &region), given.views[0]))
         return MISS;
-    hold_operands(&given);
-    PyObject *result = defer_operation(&operation, &given);
-    release_operands(&given);
-    return result;
+    int from = given.kinds[0];
+    if (has_launcher(array->backend) && (!PyTypeNum_ISCOMPLEX(from) || PyTypeNum_ISCOMPLEX(type)))
+        return record_while_held(linked.cast_op, &given, (char[]){(char)from, (char)type});
+    return describe_cast(&operation, from, type) ? put_while_held(&operation, &given, NULL) : MISS;
 }
 
 PyObject *defer_copy(Array *self, PyObject *const *args, Py_ssize_t count, PyObject *keys)
@@ -191,10 +191,11 @@ PyObject *defer_where(Array *self, PyObject *const *args, Py_ssize_t count, PyOb
         return MISS;
     hold_operands(&given);
     int type = promoted(given.kinds[1], given.kinds[2]);
-    PyObject *result = type >= 0 && describe_where(&operation, type)
-                           ? defer_operation(&operation, &given)
-                       : PyErr_Occurred() ? NULL
-                                          : MISS;
+    PyObject *result = PyErr_Occurred() ? NULL : MISS;
+    if (type >= 0 && describe_where(&operation, type))
+        result = has_launcher(self->backend)
+                     ? record_operation(operation.op, &given, operation.types)
+                     : put_on_tape(&operation, &given, NULL);
     release_operands(&given);
     return result;
 }

@@ -129,7 +129,8 @@ static int is_reachable_by_others(Array *array)
     int status = has_private_storage(array);
     if (status != 0)
         return status < 0 ? -1 : 0;
-    return is_true(((Storage *)array->storage)->buffer, names.is_shared);
+    PyObject *buffer = ((Storage *)array->storage)->buffer;
+    return has_launcher(array->backend) ? is_lent(buffer) : is_true(buffer, names.is_shared);
 }
 
 PyObject *node_for(Array *array, PyArrayObject *view)

@@ -243,6 +243,8 @@ static const struct {
     {"max", max_of, .deferral = defer_max},
     {"min", min_of, .deferral = defer_min},
     {"mean", mean_of, .deferral = defer_mean},
+    {"any", .deferral = defer_any},
+    {"all", .deferral = defer_all},
     {"dot", dot_of, .deferral = defer_dot},
     {"copy", copy_of, .deferral = defer_copy},
     {"astype", .deferral = defer_astype},

@@ -2,13 +2,15 @@
 
 import math
 import operator
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from arrayproto.common.errors import DeclinedError
 from arrayproto.common.locking import LOCK
-from arrayproto.core.handle import Duck, storage_of
+from arrayproto.core.handle import Duck, Handle, storage_of
 from arrayproto.ops.arguments import decline_if
 from arrayproto.ops.composed.selection import Selection, get, put, update
 from arrayproto.ops.cupy import bridge
@@ -59,7 +61,14 @@ def _scatter(selection: Selection, rows: Duck, ufunc: np.ufunc | None) -> None:
         call_cupy(view, operation, view, tuple(indices), rows)
 
 
+def _assign(prototype: Handle, array: Duck, key: Any, value: object) -> object:
+    with suppress(DeclinedError):
+        scatters.assign_by_offset(array, key, value)
+        return None
+    return put(_scatter, prototype, array, key, value)
+
+
 native(np.ndarray.__getitem__)(partial(get, _gather))
-native(np.ndarray.__setitem__)(partial(put, _scatter))
+native(np.ndarray.__setitem__)(_assign)
 for _ufunc in _ATOMIC_UFUNCS:
     native(_ufunc.at)(partial(update, _scatter, _ufunc))

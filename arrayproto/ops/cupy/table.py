@@ -3,20 +3,18 @@
 from functools import partial
 from importlib import import_module
 from operator import attrgetter
-from typing import Any
 
 import numpy as np
 
-from arrayproto.core.handle import Handle, backend_of, storage_of, view_of
+from arrayproto.core.handle import Handle
 from arrayproto.ops.arguments import decline_if
 from arrayproto.ops.composed.rebinding import run_rebound
-from arrayproto.ops.cupy.bridge import from_cupy
-from arrayproto.ops.cupy.calls import call_cupy, native
+from arrayproto.ops.cupy import products
+from arrayproto.ops.cupy.calls import native
 from arrayproto.ops.cupy.conditions import CONDITIONS
 from arrayproto.ops.cupy.routine import Routine, as_given, comparable, in_double, promoted, widened
 from arrayproto.runtime.gpu.cuda.runtime import cupy
 
-_BLAS_DTYPES = frozenset(map(np.dtype, "efd"))
 _REDUCTIONS = "sum prod mean min max argmin argmax any all".split()
 
 _ROUTINES = {
@@ -62,18 +60,6 @@ def in_cupy(name: str, /, *args: object, **options: object) -> object:
         return function(*args, **options)
 
 
-def _is_plain_product(prototype: Handle, args: tuple[Any, ...]) -> bool:
-    """Tell whether two matrices of floats can go to cuBLAS without a dry run, which saves time."""
-    kind, backend = type(prototype), backend_of(prototype)
-    if len(args) != 2 or not all(type(x) is kind and backend_of(x) is backend for x in args):
-        return False
-    left, right = map(view_of, args)
-    if left.dtype is not right.dtype or left.dtype not in _BLAS_DTYPES:
-        return False
-    are_matrices = all(x.ndim == 2 and x.size and x.flags.aligned for x in (left, right))
-    return are_matrices and all(map(storage_of, args))
-
-
 def _register(routine: Routine, name: str) -> None:
     function = attrgetter(name)(np)
     name = name.removeprefix("ndarray.")
@@ -81,8 +67,8 @@ def _register(routine: Routine, name: str) -> None:
 
     @native(function)
     def call(prototype: Handle, /, *args: object, **options: object) -> object:
-        if name in ("matmul", "dot") and not options and _is_plain_product(prototype, args):
-            return from_cupy(prototype, call_cupy(prototype, cupy().matmul, *args))
+        if name in ("matmul", "dot") and not options and products.is_plain(prototype, args):
+            return products.multiply(*args)
         decline_if(condition is not None and not condition(*args, **options))
         return routine.run(prototype, function, theirs, args, options)
 

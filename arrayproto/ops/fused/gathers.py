@@ -8,6 +8,7 @@ import math
 from collections.abc import Sequence
 from functools import partial, reduce
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
@@ -15,14 +16,16 @@ from numpy.typing import NDArray
 
 from arrayproto.common.errors import DeclinedError
 from arrayproto.common.hooks import Cause
-from arrayproto.core.handle import Duck, Handle, backend_of, storage_of
+from arrayproto.core.handle import Duck, Handle, backend_of, storage_of, view_of
 from arrayproto.core.recording import Recording, geometry, is_pending, is_worth_recording, records
+from arrayproto.core.storage import Storage
 from arrayproto.jit.ir import layout, nodes
 from arrayproto.jit.ir.bounds import MEASURED, Bounds, bounds_of
 from arrayproto.jit.ir.nodes import Node
 from arrayproto.jit.ir.ops import BOOL, DTYPES, GATHER, INT64, UINT64, VIEW, WHERE, traits
 from arrayproto.ops.arguments import as_duck, as_handle, decline_if, declining
 from arrayproto.ops.register import rule
+from arrayproto.runtime import views
 
 # NumPy copies longer runs of memory whole, which a kernel would take one element at a time.
 _LONGEST_RUN = 64
@@ -32,6 +35,11 @@ _LARGEST_TABLE = 2
 
 # An index that costs more additions than this is stored, not computed again after its check.
 _DEAREST_TWICE = 48
+
+# An index on a GPU with up to so many elements is read whole, which is quicker than two kernels.
+_READ_WHOLE = 2**12
+
+_MEASURED_ON_GPU: WeakKeyDictionary[Storage, tuple[object, Bounds]] = WeakKeyDictionary()
 
 
 def is_array(item: object) -> bool:
@@ -138,11 +146,32 @@ def _extremes(prototype: Handle, index: object) -> Any:
     return recording.result(*(nodes.reduce(f, node, axes) for f in (np.minimum, np.maximum)))
 
 
+def _measured_on_gpu(prototype: Handle, index: Any) -> Bounds | None:
+    """Return the exact bounds of an index that a GPU holds. They are kept until it is written."""
+    storage = storage_of(index) if isinstance(index, Handle) else None
+    if storage is None or not storage.backend.is_gpu or storage.is_shared:
+        return None
+    data = view_of(index)
+    is_short = data.size <= _READ_WHOLE
+    if storage.is_pending and not is_short:
+        return None
+    state = storage.write_count, views.offset(data), data.shape, data.strides, data.dtype
+    known = _MEASURED_ON_GPU.get(storage)
+    if known is None or known[0] != state:
+        values = index._read() if is_short else None
+        ends = _extremes(prototype, index) if values is None else (values.min(), values.max())
+        decline_if(ends is NotImplemented)
+        known = _MEASURED_ON_GPU[storage] = state, Bounds(*map(int, ends))
+    return known[1]
+
+
 def bounds_within(prototype: Handle, index: Any, wanted: Bounds) -> Bounds:
     """Return bounds for an index: any that are within those wanted, or else the exact ones."""
     found = _bounds_by_recipe(prototype, index)
     decline_if(found is NotImplemented)
     node, bounds = found
+    if not bounds.is_within(wanted) and (known := _measured_on_gpu(prototype, index)):
+        return known
     if not bounds.is_within(wanted):
         is_large = is_worth_recording(prototype, node.shape, [index]) and node.size > 1
         if (

@@ -97,6 +97,23 @@ def _arange(prototype: Handle, /, *args: Any, dtype: DTypeArg = None, **options:
     return positions * (second - first) + first
 
 
+@rule(np.mgrid.__getitem__, grows=True)
+def _mesh(prototype: Duck, /, key: Any) -> object:
+    """Make a grid of integers on a device, which would otherwise have to copy it."""
+    ranges = key if type(key) is tuple and backend_of(prototype).is_remote else ()
+    are_plain = all(type(r) is slice and r.step is None and type(r.stop) is int for r in ranges)
+    if not ranges or not are_plain or not all(type(r.start or 0) is int for r in ranges):
+        return NotImplemented
+    ends = [(r.start or 0, r.stop) for r in ranges]
+    shape = _large_shape(as_handle(prototype), (len(ends), *(stop - start for start, stop in ends)))
+    if shape is None:
+        return NotImplemented
+    grid = np.empty(shape, np.intp, like=prototype)
+    for axis, (start, stop) in enumerate(ends):
+        grid[axis] = np.arange(start, stop, like=prototype)[(..., *[None] * (len(ends) - axis - 1))]
+    return grid
+
+
 def _holds_integers(dtype: np.dtype[Any], *ends: float) -> bool:
     if dtype.kind in "iu":
         return bool(np.iinfo(dtype).min <= min(ends) and max(ends) <= np.iinfo(dtype).max)

@@ -1,7 +1,7 @@
 """Assignment under a mask, as one kernel with whatever computes the value.
 
-In ``z[m] = z[m] ** 2 + c[m]`` nothing needs to be gathered. So in main memory ``z[m]`` is pending,
-and an assignment under the same mask computes on all the elements and keeps those selected.
+In ``z[m] = z[m] ** 2 + c[m]`` nothing needs to be gathered. So ``z[m]`` is pending, and
+an assignment under the same mask computes on all the elements and keeps those selected.
 """
 
 from typing import Any
@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arrayproto.common import compiled
+from arrayproto.common.errors import DeclinedError
 from arrayproto.common.hooks import Cause
 from arrayproto.common.locking import Claim, unlocked
 from arrayproto.core import evaluation
@@ -27,9 +28,10 @@ from arrayproto.jit.ir import layout, nodes
 from arrayproto.jit.ir.nodes import Node
 from arrayproto.jit.ir.ops import BOOL, CAST, DTYPES, SCALAR, SELECT, WHERE, is_numpys
 from arrayproto.ops.arguments import decline_if
+from arrayproto.ops.fused import gpu_masks
 from arrayproto.ops.fused.assignment import NUMBERS, number
 from arrayproto.runtime import views
-from arrayproto.runtime.base import Backend
+from arrayproto.runtime.base import Backend, RemoteBuffer
 
 _SPARSEST = 16  # if under one element in this many is selected, gathering is less work
 
@@ -65,6 +67,8 @@ def select(array: Handle, mask: object) -> object:
     is_stored_alike = backend_of(mask) is backend_of(array) and storage_of(mask) is not None
     if not is_stored_alike or view_of(mask).ndim < data.ndim:
         return NotImplemented
+    if array._is_remote:
+        return _select_on_gpu(array, *gpu_masks.counted(mask))
     count = int(np.count_nonzero(mask._read(Cause.MASKED)))
     if count * _SPARSEST < data.size or not is_worth_recording(array, data.shape, ()):
         return NotImplemented
@@ -74,6 +78,20 @@ def select(array: Handle, mask: object) -> object:
         return NotImplemented
     node = Node(SELECT, args, (count,), (1,), data.dtype, _gather)
     evaluation.SELECTIONS.add(node)
+    return recording.array(node)
+
+
+def _select_on_gpu(array: Handle, mask: Handle, counted: gpu_masks.CountedMask) -> object:
+    data = view_of(array)
+    if not counted.count:
+        return array._new_like(np.empty(0, data.dtype), None)
+    recording = Recording(array, data.size)
+    args = recording.node(array), recording.node(mask)
+    node = Node(SELECT, args, (counted.count,), (1,), data.dtype, counted.gather)
+    if counted.count * _SPARSEST < data.size:
+        counted.gather(backend_of(array), node)
+    else:
+        evaluation.SELECTIONS.add(node)
     return recording.array(node)
 
 
@@ -153,7 +171,9 @@ def _are_same_mask(first: Node, second: Node) -> bool:
     if _identity(first) == _identity(second):
         return True
     are_stored = all(x.is_data and x.version < first_waiting() for x in (first, second))
-    return are_stored and np.array_equal(_in_memory(first), _in_memory(second))
+    if not are_stored or isinstance(first.place[0], RemoteBuffer):
+        return False
+    return np.array_equal(_in_memory(first), _in_memory(second))
 
 
 def _on_all_elements(value: Node, mask: Node, done: dict[Node, Node]) -> Node:
@@ -181,8 +201,12 @@ def assign_where(target: Handle, mask: Any, value: object) -> Any:
         return NotImplemented
     if not is_worth_recording(target, data.shape, [target, mask]):
         return NotImplemented
+    if target._is_remote and isinstance(mask, Handle) and isinstance(value, Handle):
+        is_one_each = view_of(mask).ndim == data.ndim and view_of(value).ndim == 1
+        if is_one_each and view_of(value).size != 1 and backend_of(mask) is backend_of(target):
+            return _assign_on_gpu(target, *gpu_masks.counted(mask), value)
     is_selected = isinstance(value, Handle) and evaluation.SELECTIONS and view_of(value).ndim == 1
-    if is_selected and is_pending(mask) and is_pending(value):
+    if is_selected and is_pending(mask) and is_pending(value) and not target._is_remote:
         mask._read(Cause.MASKED)  # Only its values can show that it is the selections' mask.
     recording, rest = Recording(target, data.size), data.shape[mask.ndim :]
     chosen = recording.node(mask[(..., *[None] * len(rest))] if rest else mask)
@@ -194,6 +218,26 @@ def assign_where(target: Handle, mask: Any, value: object) -> Any:
         new = _on_all_elements(recording.node(value), chosen, {})
     else:
         return NotImplemented
+    return _store_where(recording, target, chosen, new)
+
+
+def _store_where(recording: Recording, target: Handle, chosen: Node, new: Node) -> Any:
     recording.warns = 0  # the kernel also converts the elements that the mask leaves out
-    new, before = recording.cast(new, data.dtype), recording.node(target)
+    new, before = recording.cast(new, view_of(target).dtype), recording.node(target)
     return recording.store(target, recording.apply(WHERE, chosen, new, before))
+
+
+def _assign_on_gpu(
+    target: Handle, mask: Handle, counted: gpu_masks.CountedMask, values: Handle
+) -> Any:
+    """Record an assignment of one value for each true element."""
+    decline_if(view_of(values).size != counted.count or view_of(values).dtype.kind not in "biufc")
+    if not counted.count:
+        return None
+    recording = Recording(target, view_of(target).size)
+    chosen, given = recording.node(mask), recording.node(values)
+    try:
+        new = _on_all_elements(given, chosen, {})
+    except DeclinedError:
+        new = counted.spread(recording, given, chosen)
+    return _store_where(recording, target, chosen, new)

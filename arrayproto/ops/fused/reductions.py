@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from arrayproto.common import limits
 from arrayproto.common.errors import DeclinedError
 from arrayproto.core.fallback import call_function
-from arrayproto.core.handle import Handle, view_of
+from arrayproto.core.handle import Handle, backend_of, view_of
 from arrayproto.core.recording import Recording, is_pending, is_worth_recording, records
 from arrayproto.core.registry import Function
 from arrayproto.jit.ir import layout, nodes
@@ -31,6 +32,8 @@ from arrayproto.ops.register import rule
 
 # On a whole materialised array, NumPy stops these early or takes one pass where a kernel takes two.
 _BEST_IN_NUMPY = np.logical_or.reduce, np.logical_and.reduce, np.argmin, np.argmax
+
+_SAMPLED = 64
 
 
 class _Reduction:
@@ -147,12 +150,50 @@ def _mean(given_dtype: object, reduction: _Reduction) -> Node:
 def _variance(ddof: float, takes_root: bool, reduction: _Reduction) -> Node:
     recording, dtype = reduction.recording, reduction.dtype
     decline_if(dtype == HALF or type(ddof) not in (int, float) or not ddof < reduction.count)
-    values = recording.cast(reduction.operand, dtype)
-    mean = reduction.with_kept_axes(reduction.average(values, dtype, reduction.count))
-    deviations = reduction.in_operand_order(recording.apply(np.subtract, values, mean))
-    squares = recording.apply(np.square, deviations)
+    values, sample = recording.cast(reduction.operand, dtype), _sample_of(reduction)
+    centre = values if sample is None else recording.cast(sample, dtype)
+    mean = reduction.average(centre, dtype, layout.count_along(centre.shape, reduction.axes))
+    deviations = recording.apply(np.subtract, values, reduction.with_kept_axes(mean))
+    squares = recording.apply(np.square, reduction.in_operand_order(deviations))
     variance = reduction.average(squares, dtype, reduction.count - ddof)
+    if sample is not None:
+        variance = _recentred(reduction, variance, deviations, ddof)
     return recording.apply(np.sqrt, variance) if takes_root else variance
+
+
+def _sample_of(reduction: _Reduction) -> Node | None:
+    """Return every so many terms, if a GPU would otherwise have to read all of them twice.
+
+    Their mean then stands in for the true one. The square of its error is at most `_SAMPLED` times
+    the variance, so that correcting for it loses six bits at worst, and usually none.
+    """
+    operand, backend = reduction.operand, backend_of(reduction.recording.prototype)
+    if not backend.is_gpu or operand.size <= limits.DIRECT_SIZE or operand.dtype.kind == "c":
+        return None
+    axis = max(reduction.axes, key=operand.shape.__getitem__)
+    innermost = [at for at in layout.stride_order(operand.strides) if operand.shape[at] > 1][-1]
+    is_one_pass = innermost in reduction.axes and reduction.count <= backend.fusion.long_row
+    if is_one_pass or operand.shape[axis] < 4 * _SAMPLED or masks.unselected(operand):
+        return None
+    shape, strides = list(operand.shape), list(operand.strides)
+    shape[axis], strides[axis] = -(-shape[axis] // _SAMPLED), strides[axis] * _SAMPLED
+    return nodes.view(operand, tuple(shape), tuple(strides))
+
+
+def _recentred(reduction: _Reduction, variance: Node, deviations: Node, ddof: float) -> Node:
+    """Correct a variance that was taken around another point than the mean."""
+    apply, dtype, count = reduction.recording.apply, reduction.dtype, reduction.count
+    error = reduction.average(deviations, dtype, count)
+    excess = apply(
+        np.multiply, apply(np.square, error), nodes.scalar(count / (count - ddof), dtype)
+    )
+    corrected = apply(np.maximum, apply(np.subtract, variance, excess), nodes.scalar(0, dtype))
+    is_infinite, is_finite = (
+        apply(np.isinf, variance, dtype=BOOL),
+        apply(np.isfinite, error, dtype=BOOL),
+    )
+    has_overflowed = apply(np.logical_and, is_infinite, is_finite)
+    return apply(WHERE, has_overflowed, variance, corrected)
 
 
 def _first_extreme(ufunc: np.ufunc, reduction: _Reduction) -> Node:

@@ -16,7 +16,7 @@ from arrayproto.jit.ir import layout, nodes
 from arrayproto.jit.ir.bounds import Bounds
 from arrayproto.jit.ir.ops import DOUBLE, DTYPES, INT64, SCATTER, DType, is_float_sum
 from arrayproto.ops.arguments import decline_if, on_device
-from arrayproto.ops.fused import gathers
+from arrayproto.ops.fused import assignment, gathers
 from arrayproto.ops.register import rule
 from arrayproto.runtime import views
 
@@ -39,7 +39,8 @@ def _is_on_gpu(array: Any) -> bool:
 
 def is_worth_scattering(prototype: Handle, count: int, size: int) -> bool:
     """Tell whether a kernel is the way to reduce `count` values into a table of some size."""
-    most = count * (_SPARSEST_ON_GPU if backend_of(prototype).is_remote else 1)
+    is_remote = backend_of(prototype).is_remote
+    most = max(count * _SPARSEST_ON_GPU, _UNCROWDED_SIZE) if is_remote else count
     return SCATTER in backend_of(prototype).optional_ops and count > 1 and 0 < size <= most
 
 
@@ -60,11 +61,26 @@ def _in_kernel(ufunc: np.ufunc, offsets: Any, values: Any, dtype: DType, size: i
 def _of_integers(ufunc: np.ufunc, offsets: Any, values: Any, size: int) -> Any:
     """Scatter integers of 64 bits. A small table has copies, so that fewer threads collide."""
     copies = 1 << max(min(_UNCROWDED_SIZE, offsets.size // 16) // size, 1).bit_length() - 1
-    if copies == 1:
-        return _in_kernel(ufunc, offsets, values, INT64, size)
-    turns = np.arange(offsets.size, like=offsets).reshape(offsets.shape)
-    spread = (turns & (copies - 1)) * size + offsets.astype(INT64, copy=False)
-    return ufunc.reduce(_in_kernel(ufunc, spread, values, INT64, copies * size).reshape(copies, -1))
+    table = _record_with_copies(ufunc, offsets, values, size, copies)
+    decline_if(table is NotImplemented)
+    return table
+
+
+@records
+def _record_with_copies(
+    ufunc: np.ufunc, offsets: Handle, values: Any, size: int, copies: int
+) -> Any:
+    recording, shape = Recording(offsets, view_of(offsets).size), view_of(offsets).shape
+    places = gathers.distance(recording, offsets, size, 1, may_wrap=False)
+    if copies > 1:
+        turns = nodes.index(shape, layout.dense_strides(shape), INT64)
+        copy = recording.apply(np.bitwise_and, turns, nodes.scalar(copies - 1, INT64))
+        first = recording.apply(np.multiply, copy, nodes.scalar(size, INT64))
+        places = recording.apply(np.add, places, first)
+    table = nodes.scatter(ufunc, places, recording.node(values, INT64), copies * size, 0)
+    if copies > 1:
+        table = nodes.reduce(ufunc, nodes.view(table, (copies, size), (size, 1)), (0,))
+    return recording.array(table)
 
 
 def sum_in_fixed_point(offsets: Any, values: Any, size: int) -> Any:
@@ -154,6 +170,32 @@ def _at(ufunc: np.ufunc, prototype: Handle, /, target: Any, key: Any, value: Any
 
 for _ufunc in (np.add, np.subtract, np.minimum, np.maximum):
     rule(_ufunc.at, kind="native")(partial(_at, _ufunc))
+
+
+def assign_by_offset(target: Any, key: object, value: Any) -> None:
+    """Carry out ``target[key] = value`` on a GPU for a key of integer arrays, or decline.
+
+    One scatter finds the last turn at each offset, and the whole table then takes those values.
+    """
+    data = view_of(target)
+    decline_if(not views.is_writeable(data) or data.dtype not in DTYPES)
+    pick = gathers.Pick(data, key)
+    table, count = target._viewed(pick.table), math.prod(pick.shape)
+    decline_if(layout.repeats_elements(table.shape, table.strides))
+    decline_if(
+        not is_worth_scattering(target, count, table.size) or table.size > 4 * max(count, 2**18)
+    )
+    is_number = isinstance(value, assignment.NUMBERS)
+    decline_if(not is_number and not (isinstance(value, Handle) and value._is_remote))
+    decline_if(not is_number and (value.shape, value.dtype) != (pick.shape, data.dtype))
+    offsets = gathers.offsets_of(target, pick, layout.dense_strides(table.shape)).ravel()
+    turns = 0 if is_number else np.arange(count, like=offsets)
+    latest = _of_integers(np.maximum, offsets, turns, table.size).reshape(table.shape)
+    if is_number:
+        table[latest >= 0] = value
+    else:
+        chosen = gathers.looked_up(target, value.ravel(), latest)
+        table[...] = np.where(latest >= 0, chosen, table)
 
 
 @rule(np.add.reduceat, kind="native")

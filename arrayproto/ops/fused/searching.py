@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arrayproto.core.handle import Duck, Handle, backend_of, view_of
-from arrayproto.core.recording import geometry
-from arrayproto.jit.ir.ops import DOUBLE, DTYPES, GATHER
+from arrayproto.core.recording import Recording, geometry, records
+from arrayproto.jit.ir import layout, nodes
+from arrayproto.jit.ir.ops import BOOL, DOUBLE, DTYPES, GATHER, INT64, WHERE
 from arrayproto.ops.arguments import as_duck, as_handle, decline_if, is_recordable
 from arrayproto.ops.fused.gathers import looked_up
 from arrayproto.ops.register import rule
@@ -35,7 +36,10 @@ def _table(value: Any, needles: Duck) -> NDArray[Any]:
     """Return a short vector of real numbers in main memory, or decline."""
     decline_if(not isinstance(value, Handle) and type(value) not in (np.ndarray, list, tuple))
     size = len(value) if type(value) in (list, tuple) else geometry(value).size
-    decline_if(isinstance(value, Handle) and backend_of(value).is_remote)  # It would have to move.
+    is_far = isinstance(value, Handle) and backend_of(value).is_remote
+    decline_if(
+        is_far and (size > _SHORT_FOR_SEARCHING or backend_of(value) is not backend_of(needles))
+    )
     decline_if(not 0 < size * _LEAST_RATIO <= needles.size)
     decline_if(type(value) in (list, tuple) and not all(map(np.isscalar, value)))
     table = np.array(value._read() if isinstance(value, Handle) else value)
@@ -69,14 +73,29 @@ def _stored(table: NDArray[Any], needles: Duck) -> Handle:
 
 def _count_before(table: NDArray[Any], needles: Duck, is_right: bool) -> Duck:
     """Return how many entries come before each value. A NaN comes after them all."""
-    dtype = np.result_type(table, needles)
-    needles, comes_first = needles.astype(dtype, copy=False), np.less if is_right else np.less_equal
-    last_of_so_many = _stored(np.append(table[:1], table).astype(dtype), needles)
-    count, choices = np.zeros_like(needles, np.intp), len(table) + 1
+    entries = np.append(table[:1], table).astype(np.result_type(table, needles))
+    count: Duck = _search(
+        _stored(entries, needles), needles, np.less if is_right else np.less_equal
+    )
+    decline_if(count is NotImplemented)
+    return count
+
+
+@records
+def _search(last_of_so_many: Handle, needles: Duck, comes_first: np.ufunc) -> Any:
+    recording = Recording(as_handle(needles), needles.size)
+    table, apply = recording.node(last_of_so_many), recording.apply
+    values, shape = recording.node(needles, table.dtype), needles.shape
+    strides = layout.dense_like(shape, values.strides)
+    count, choices = nodes.copy(nodes.scalar(0, INT64), shape, strides, INT64), table.size
     while choices > 1:
-        more, choices = count + choices // 2, choices - choices // 2
-        count = np.where(comes_first(needles, _entries(last_of_so_many, more)), count, more)
-    return count.copy("C")
+        more, choices = (
+            apply(np.add, count, nodes.scalar(choices // 2, INT64)),
+            choices - choices // 2,
+        )
+        is_first = apply(comes_first, values, nodes.gather(table, more, more.strides), dtype=BOOL)
+        count = apply(WHERE, is_first, count, more)
+    return recording.array(nodes.copy(count, shape, layout.dense_strides(shape), INT64))
 
 
 @rule(np.searchsorted, np.ndarray.searchsorted)

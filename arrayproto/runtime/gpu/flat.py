@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from itertools import count
 from typing import Any, NamedTuple
 
-from arrayproto.jit.ir.ops import GATHER, INDEX, LOAD, SCALAR, DType, Op
+from arrayproto.jit.ir.ops import GATHER, INDEX, LOAD, SCALAR, SCATTER, DType, Op
 from arrayproto.jit.kernel import Instruction, Kernel, Operand, Store
 from arrayproto.jit.render.gpu import sweeps
 from arrayproto.jit.render.gpu.tiling import Tiling
@@ -20,7 +20,7 @@ from arrayproto.runtime.gpu.gpu import Gpu
 Value = tuple[Op, DType, Sequence[int], int, Any]
 
 _BLOCK = 256
-_FIELD_KINDS = "rows", "items", "span", "count", "multiplier", "shift", "stride"
+_FIELD_KINDS = "rows", "items", "span", "results", "count", "multiplier", "shift", "stride"
 _FIELD = re.compile(r"([a-z]+)(?:(\d+)_)?(\d*)")  # a kind, an operand, and a loop
 
 
@@ -31,6 +31,7 @@ class Loops(NamedTuple):
     first_inner: int
     team: int
     is_by_columns: bool
+    is_split: bool
 
 
 class FlatKernel(NamedTuple):
@@ -45,7 +46,8 @@ class FlatKernel(NamedTuple):
 
 def _kernel_for(values: Sequence[Value], loops: Loops) -> Kernel:
     is_inner = [loop >= loops.first_inner for loop in range(loops.count)]
-    reduced = tuple(bool(loops.team) and inner != loops.is_by_columns for inner in is_inner)
+    scatters = values[-1][0] is SCATTER
+    reduced = tuple(bool(loops.team or scatters) and x != loops.is_by_columns for x in is_inner)
     along_none, operands, scalars, body = (False,) * loops.count, list[Operand](), count(), []
     for op, dtype, args, arity, param in values:
         if op in (LOAD, INDEX, GATHER):
@@ -56,7 +58,9 @@ def _kernel_for(values: Sequence[Value], loops: Loops) -> Kernel:
         body.append(Instruction(op, dtype, tuple(args[:arity]), param))
     target = Operand(body[-1].dtype, tuple(not each for each in reduced), along_none)
     store = Store(len(body) - 1, len(operands))
-    return Kernel(reduced, False, (*operands, target), tuple(body), (store,))
+    return Kernel(
+        reduced, bool(loops.is_split or scatters), (*operands, target), tuple(body), (store,)
+    )
 
 
 def _coded(field: str) -> tuple[int, int, int]:
@@ -81,7 +85,7 @@ def compile_flat(gpu: Gpu, values: Sequence[Value], loops: Loops) -> FlatKernel 
         is_ragged=False,
         across=None,
         is_resident=not loops.team,
-        is_split=False,
+        is_split=bool(loops.is_split),
         is_wide=False,
     )
     source, fields = launch.rendered(gpu, sweeps.render, tiling, tuple(range(len(tiling.packed))))

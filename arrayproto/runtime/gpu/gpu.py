@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from itertools import islice
 from typing import Any, NamedTuple, Self
 
@@ -116,6 +116,10 @@ class Gpu(ABC):
             for oldest in list(islice(known, max(len(known) - _REMEMBERED, 0))):
                 del known[oldest]
         return [found[source] for source in sources]
+
+    def ordered(self, is_shared: bool) -> AbstractContextManager[None]:
+        """Return a context for starting work, which may be on memory that others can reach."""
+        return nullcontext()
 
     def handle_of(self, kernel: Any) -> int:
         """Return a kernel's address in the `driver`."""

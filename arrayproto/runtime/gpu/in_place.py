@@ -45,13 +45,24 @@ def _start_into_new_memory(
     fresh = {buffer: buffer.sibling(buffer.nbytes) for buffer in rests}
     places = {slot: (fresh[arguments[slot][0]], arguments[slot][1]) for slot in step.reasons}
     launch.start(step, {**arguments, **places}, device)
+    move_to(fresh, rests, overwrite, device)
+    return True
+
+
+def move_to(
+    fresh: dict[GpuBuffer, GpuBuffer],
+    rests: dict[GpuBuffer, list[Step]],
+    overwrite: Overwrite,
+    device: Gpu,
+) -> None:
+    """Copy into new memory what a kernel has not stored there, and have buffers take it over."""
     for buffer, rest in rests.items():
+        buffer.filled = None
         for copy in rest:
             launch.start(
                 copy, {copies.SOURCE: (buffer, 0), copies.TARGET: (fresh[buffer], 0)}, device
             )
     overwrite.apply(lambda: list(map(type(buffer).take_over, fresh, fresh.values())))
-    return True
 
 
 @lru_cache(maxsize=1024)

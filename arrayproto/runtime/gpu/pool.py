@@ -137,7 +137,7 @@ class PooledBuffer(GpuBuffer):
 
     device: Driver
     start = 0
-    is_shared = False
+    is_shared, lease = False, None
 
     def __init__(self, pool: DriverPool, nbytes: int) -> None:
         self.pool, self.device, self.nbytes = pool, pool.device, nbytes

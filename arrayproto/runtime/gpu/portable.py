@@ -1,7 +1,6 @@
 """The backend for a GPU that has only our own kernels, and may lack some of those."""
 
 import math
-import struct
 from collections.abc import Sequence
 
 from arrayproto.common import limits
@@ -13,7 +12,7 @@ from arrayproto.jit.ir.ops import DType
 from arrayproto.jit.kernel import Step
 from arrayproto.jit.render.gpu import product
 from arrayproto.runtime.base import Arguments, Overwrite, Scope
-from arrayproto.runtime.gpu import launch, on_host
+from arrayproto.runtime.gpu import on_host
 from arrayproto.runtime.gpu.backend import GpuBackend, GpuOptions
 from arrayproto.runtime.gpu.pool import Driver, DriverPool, PooledBuffer, pool_for
 from arrayproto.runtime.gpu.tiles import ceiling
@@ -69,14 +68,8 @@ class PortableBackend(GpuBackend):
             known |= {f"outer{n}": extent, f"tiles{n}": ceiling(extent, variant.tile)}
             axes = zip(("layer", "outer", "inner"), strides, strict=True)
             known |= {f"{axis}_stride{n}": stride for axis, stride in axes}
-        with LOCK:
-            source, fields = launch.rendered(self.gpu, product.render, variant, (0, 1, 2))
-            (kernel,) = self.gpu.kernels([source])
-            self.gpu.check_iterations(kernel, inner)
-            starts = struct.pack("3q", *(offset for _, offset, _ in factors), 0)
-            grid = count * known["tiles0"] * known["tiles1"]
-            argument = starts + launch.packed(fields, known)
-            function, args = self.gpu.call(kernel, (grid,), variant.block, argument, buffers)
-            function(*args)
-            if not self.config.async_ops:
-                self.gpu.wait()
+        places = [*((buffer, offset) for buffer, offset, _ in factors), (result, 0)]
+        blocks = count * known["tiles0"] * known["tiles1"]
+        self.start_kernel(
+            product.render, variant, places, known, (blocks, variant.block), (), inner
+        )

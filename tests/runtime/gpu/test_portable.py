@@ -12,7 +12,7 @@ from support import N, assert_same, check, fallbacks, run_python, tuned
 import arrayproto as ap
 from arrayproto.backends.auto import sites
 from arrayproto.jit.render.c import dialects
-from arrayproto.runtime.gpu import backend, launch, opencl, portable
+from arrayproto.runtime.gpu import launch, opencl, portable
 from arrayproto.runtime.remote import made_up_address
 from benchmarks.common.workloads import WORKLOADS
 
@@ -104,12 +104,18 @@ def test_what_a_device_lacks_is_counted_and_a_refused_write_is_kept(kind, target
     assert fallbacks() == before + 1
 
 
+def without_kernels(launcher):
+    return launcher._replace(flat_kernels={}, recipes={})
+
+
 def test_an_opencl_device_without_doubles_falls_back_instead_of_rounding(target, monkeypatch):
     wrap = target("opencl")
-    gpu = wrap([])._backend.gpu
+    gpu = (backend := wrap([])._backend).gpu
     monkeypatch.setattr(gpu, "lacks", {"double": "dD"})
-    # Bypass the cache, or later tests would lack doubles too.
-    monkeypatch.setattr(backend, "_has_loop", backend._has_loop.__wrapped__)
+    # Bypass the caches, or later tests would lack doubles too.
+    monkeypatch.setattr(backend, "can_compute", gpu.has_loop)
+    monkeypatch.setattr(backend, "launcher", backend.launcher and without_kernels(backend.launcher))
+    monkeypatch.setattr(gpu, "_kernels", {})
     x, before = wrap(data := np.linspace(1, 2, 7, dtype="f")), fallbacks()
     assert x.mean() == data.mean()
     assert fallbacks() == before

@@ -72,7 +72,7 @@ int begin_direct(PyObject *backend, Launcher *launcher)
         return status;
     }
     if (PyList_GET_SIZE(linked.queue) && !PyDict_GET_SIZE(linked.claims) &&
-        call_for_effect(linked.commit_small_writes, NULL) < 0)
+        call_for_effect(linked.commit_small_writes, backend) < 0)
         return end_direct(launcher, -1);
     return is_quiet() && !has_foreign_work(launcher) ? 1 : end_direct(launcher, 0);
 }
@@ -99,7 +99,7 @@ int note_change(void)
     return status < 0 ? -1 : 1;
 }
 
-static int is_lent(PyObject *buffer)
+int is_lent(PyObject *buffer)
 {
     PyObject *lease = PyObject_GetAttr(buffer, names.lease);
     if (lease && lease != Py_None)

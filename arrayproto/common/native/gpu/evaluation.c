@@ -10,6 +10,7 @@
  */
 typedef struct {
     npy_intp largest;
+    bool has_selection;
     int count, computed_count;
     Node *stored[MAX_STORED], *computed[MAX_MARKS];
 } Survey;
@@ -37,11 +38,12 @@ static int visit(Survey *survey, Node *node, int depth);
 
 static int visit_operation(Survey *survey, Node *node, int depth)
 {
-    bool reduces = node->op == linked.reduce_op;
+    bool reduces = has_own_loops(node);
     bool needs_memory = node->op == linked.view_op || node->op == linked.gather_op;
-    if (!(reduces ? has_short_rows(node)
-                  : needs_memory || node->op == linked.index_op || is_elementwise(node)) ||
-        size_of_node(reduces ? argument(node, 0) : node) > survey->largest)
+    survey->has_selection |= node->op == linked.select_op;
+    if (!(reduces || needs_memory || node->op == linked.index_op || is_elementwise(node)) ||
+        size_of_node(node) > survey->largest ||
+        (reduces && size_of_node(argument(node, 0)) > survey->largest))
         return NOT_FLAT;
     int kind = node->computed == Py_True ? REPEATED : FRESH;
     for (Py_ssize_t i = 0; i < arity(node); i++) {
@@ -106,6 +108,58 @@ int fulfil(Node *node, PyObject *buffer)
     return status;
 }
 
+/* Take over a node, and start its kernel, unless it gets a buffer while that is being compiled. */
+static int start_flat(const Launcher *launcher, Node *node, const Target *target)
+{
+    int status = node ? COMPILED : -1;
+    while (status == COMPILED)
+        status = node->buffer != Py_None ? 1 : run_flat(launcher, node, target);
+    Py_XDECREF(node);
+    return status;
+}
+
+static int reduce_in_parts(const Launcher *launcher, Node *node, const Target *target)
+{
+    npy_intp shape[] = {parts_of(node), size_of_node(node)};
+    Elements parts = {.ndim = 2, .strides = {shape[1], 1}, shape, target->elements.dtype};
+    Target results = {target->buffer, {.ndim = 1, .strides = {1}, shape + 1, parts.dtype}};
+    PyObject *ufunc = Py_NewRef(PyTuple_GET_ITEM(node->param, 0));
+    PyObject *buffer = new_buffer(launcher, shape[0] * shape[1] * PyDataType_ELSIZE(parts.dtype));
+    if (!is_result(buffer)) {
+        Py_DECREF(ufunc);
+        return buffer ? 0 : -1;
+    }
+    Node *load = node_of(linked.load_op, Py_NewRef(no_arguments), &parts, 0), *total = NULL;
+    if (load) {
+        Py_SETREF(load->buffer, Py_NewRef(buffer));
+        total = node_of(linked.reduce_op, Py_BuildValue("(N)", load), &results.elements, 0);
+    }
+    PyObject *param = total ? Py_BuildValue("O(i)", ufunc, 0) : NULL;
+    int status =
+        param ? start_flat(launcher, (Node *)Py_NewRef(node), &(Target){buffer, target->elements})
+              : -1;
+    if (param)
+        Py_SETREF(total->param, param);
+    if (status == 1 && node->buffer == Py_None)
+        status = start_flat(launcher, (Node *)Py_NewRef(total), &results);
+    Py_XDECREF(total);
+    Py_DECREF(buffer);
+    Py_DECREF(ufunc);
+    return status;
+}
+
+/* A scatter's table starts as the identity. A GPU scatters only integers of 64 bits. */
+static int fill_table(const Launcher *launcher, Node *scatter, const Target *target)
+{
+    const char *name = ((PyUFuncObject *)scatter->param)->name;
+    Cell identity = {.whole = !strcmp(name, "maximum")   ? NPY_MIN_INT64
+                              : !strcmp(name, "minimum") ? NPY_MAX_INT64
+                                                         : 0};
+    if (target->elements.dtype->type_num != NPY_INT64)
+        return 0;
+    return start_flat(launcher, (Node *)scalar_node(&identity, NPY_INT64), target);
+}
+
 /* Give a buffer to a node whose arguments need none of their own. */
 static int store_flat(const Launcher *launcher, Node *node)
 {
@@ -117,22 +171,36 @@ static int store_flat(const Launcher *launcher, Node *node)
     target.buffer = new_buffer(launcher, size * PyDataType_ELSIZE(target.elements.dtype));
     if (!is_result(target.buffer))
         return target.buffer ? 0 : -1;
-    int status = COMPILED;
-    while (status == COMPILED)
-        status = node->buffer != Py_None ? 1 : run_flat(launcher, node, &target);
+    int status = node->op == linked.scatter_op ? fill_table(launcher, node, &target) : 1;
+    if (status == 1)
+        status = node->op == linked.reduce_op && parts_of(node) > 1
+                     ? reduce_in_parts(launcher, node, &target)
+                     : start_flat(launcher, (Node *)Py_NewRef(node), &target);
     if (status == 1 && (status = note_change()) == 1)
         status = fulfil(node, target.buffer);
     Py_DECREF(target.buffer);
     return status;
 }
 
-int prepare_for_flat(const Launcher *launcher, Node *node, bool *is_flat)
+static bool survey_graph(Survey *survey, Node *node, npy_intp size)
+{
+    npy_intp largest = (npy_intp)limit_named(names.DIRECT_SIZE);
+    survey->largest = Py_MAX(largest, size);
+    survey->count = survey->computed_count = survey->has_selection = 0;
+    clear_marks();
+    return visit(survey, node, 0) != NOT_FLAT && (size <= largest || survey->count == 0);
+}
+
+int prepare_for_flat(const Launcher *launcher, Node *node, npy_intp size, bool *is_flat)
 {
     Survey survey;
-    survey.largest = (npy_intp)limit_named(names.DIRECT_SIZE);
-    survey.count = survey.computed_count = 0;
-    clear_marks();
-    if (!(*is_flat = visit(&survey, node, 0) != NOT_FLAT))
+    if (!(*is_flat = survey_graph(&survey, node, size)) && survey.has_selection) {
+        if (comes_to(PyObject_CallFunction(linked.gather_selections, "O[O]", launcher->backend, node),
+                     NULL))
+            return -1;
+        *is_flat = survey_graph(&survey, node, size);
+    }
+    if (!*is_flat)
         return 1;
     for (int i = 0; i < survey.computed_count; i++)
         Py_SETREF(survey.computed[i]->computed, Py_NewRef(Py_True));
@@ -148,7 +216,7 @@ int prepare_for_flat(const Launcher *launcher, Node *node, bool *is_flat)
 
 static int evaluate_if_flat(const Launcher *launcher, Node *node, bool *is_flat)
 {
-    int status = node->op == linked.view_op ? 0 : prepare_for_flat(launcher, node, is_flat);
+    int status = node->op == linked.view_op ? 0 : prepare_for_flat(launcher, node, 0, is_flat);
     return status == 1 && *is_flat ? store_flat(launcher, node) : status;
 }
 

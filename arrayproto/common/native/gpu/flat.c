@@ -1,16 +1,20 @@
-/* Flat kernels. One computes an expression on loads, with perhaps a reduction at its top. It takes
- * all extents and strides as arguments, so a loop whose slices grow or shrink needs no new plan. */
+/* Flat kernels. One computes an expression on loads, with perhaps a reduction or a scatter at its
+ * top. It takes all extents and strides as arguments, so a loop whose slices grow or shrink needs
+ * no new plan. */
 #include "gpu.h"
 
 #define MAX_VALUES 768
 #define MAX_SCALARS 256
 #define MAX_LOOPS (MAX_AXES + 1)    /* A reduction to one element has a loop for its one row. */
 #define LARGEST_OFFSET 2000000000   /* The kernels count in 32 bits. */
-#define LONGEST_SWEEP 128           /* A thread reduces so many terms in about a launch's time. */
+
+/* A thread reduces so many terms in about a launch's time. Longer rows are cut into parts. */
+#define LONGEST_SWEEP 128
+#define SWEEP_OF_A_PART 16
 
 /* The fields of `FlatKernel` in runtime/gpu/flat.py, and the kinds of number that it asks for. */
 enum { KERNEL, HANDLE, BLOCK, DEPTH, FIELDS };
-enum { ROWS, ITEMS, SPAN, COUNT, MULTIPLIER, SHIFT, STRIDE };
+enum { ROWS, ITEMS, SPAN, RESULTS, COUNT, MULTIPLIER, SHIFT, STRIDE };
 
 /* The fields of an `Instruction`. `param` is NULL where Python numbers the operands and scalars. */
 typedef struct {
@@ -27,7 +31,7 @@ typedef struct {
 
 /* How threads share a reduction. An elementwise kernel is one row, and has no team. */
 typedef struct {
-    npy_intp rows, items;
+    npy_intp rows, items, parts;
     int team;
     bool is_by_columns, is_reduced[MAX_AXES];
 } Sweep;
@@ -83,7 +87,7 @@ static int axes_in_order(const Elements *elements, int *axes)
 
 static bool plan_sweep(Node *reduction, const Elements *terms, Sweep *sweep)
 {
-    *sweep = (Sweep){.rows = 1, .items = 1};
+    *sweep = (Sweep){.rows = 1, .items = 1, .parts = 1};
     PyObject *reduced = PyTuple_GET_ITEM(reduction->param, 1);
     npy_intp axis;
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(reduced); i++) {
@@ -100,15 +104,19 @@ static bool plan_sweep(Node *reduction, const Elements *terms, Sweep *sweep)
     }
     sweep->is_by_columns = count && !sweep->is_reduced[axes[count - 1]] && sweep->rows >= 8;
     sweep->team = sweep->is_by_columns || sweep->items <= 256 || sweep->rows >= 2048 ? 32 : 256;
-    return sweep->items <= sweep->team * LONGEST_SWEEP;
+    if (sweep->items > sweep->team * LONGEST_SWEEP)
+        sweep->parts = (sweep->items - 1) / (sweep->team * SWEEP_OF_A_PART) + 1;
+    return true;
 }
 
-bool has_short_rows(Node *reduction)
+npy_intp parts_of(Node *reduction)
 {
     npy_intp shape[MAX_AXES];
     Elements terms;
     Sweep sweep;
-    return layout_of(argument(reduction, 0), shape, &terms) && plan_sweep(reduction, &terms, &sweep);
+    bool fits =
+        layout_of(argument(reduction, 0), shape, &terms) && plan_sweep(reduction, &terms, &sweep);
+    return fits ? sweep.parts : 1;
 }
 
 /* The functions that add to a nest return the number of a value, or -1 if it does not fit. */
@@ -181,35 +189,44 @@ static int add_node(Nest *nest, Node *node, int depth)
     return number ? *number : -1;
 }
 
-/* Fill in the values and the ports, the last of which is the target's. */
-static bool fill_body(Nest *nest, Node *value, const Target *target, Elements *space)
+/* Add what comes last, and the target's port. A scatter's table does not move. */
+static bool add_root(Nest *nest, Node *root, const Target *target)
 {
-    bool reduces = value->op == linked.reduce_op;
     Elements stored = target->elements;
-    nest->sweep = (Sweep){.rows = 1, .items = product_of(stored.shape, stored.ndim)};
-    *space = stored;
-    if (!reduces)
-        memcpy(nest->shape, stored.shape, stored.ndim * sizeof *stored.shape);
-    else if (!layout_of(argument(value, 0), nest->shape, space) ||
-             !plan_sweep(value, space, &nest->sweep))
-        return false;
-    nest->ndim = space->ndim;
-    nest->value_count = nest->port_count = nest->scalar_count = 0;
-    clear_marks();
-    int last = add_node(nest, reduces ? argument(value, 0) : value, 0);
-    PyObject *dtype = (PyObject *)stored.dtype;
-    if (last >= 0 && reduces) {
-        PyObject *ufunc = PyTuple_GET_ITEM(value->param, 0);
-        last = add_value(nest, (Value){value->op, dtype, ufunc, 1, {last}});
+    Value last = {root->op, root->dtype, root->param};
+    if (root->op == linked.reduce_op) {
+        last.param = PyTuple_GET_ITEM(root->param, 0);
         stored.ndim = nest->ndim;
         stored.shape = nest->shape;
         for (int axis = 0, kept = 0; axis < nest->ndim; axis++)
             stored.strides[axis] =
                 nest->sweep.is_reduced[axis] ? 0 : target->elements.strides[kept++];
-    } else if (last >= 0 && !PyArray_EquivTypes((PyArray_Descr *)value->dtype, stored.dtype)) {
-        last = add_value(nest, (Value){linked.cast_op, dtype, zero, 1, {last}});
     }
-    return last >= 0 && add_port(nest, target->buffer, NULL, &stored, true);
+    if (has_own_loops(root)) {
+        for (; last.arity < arity(root); last.arity++)
+            if ((last.args[last.arity] = add_node(nest, argument(root, last.arity), 0)) < 0)
+                return false;
+    } else {
+        last = (Value){linked.cast_op, (PyObject *)stored.dtype, zero, 1, {add_node(nest, root, 0)}};
+    }
+    bool is_done = last.op == linked.cast_op && last.dtype == root->dtype;
+    return last.args[0] >= 0 && (is_done || add_value(nest, last) >= 0) &&
+           add_port(nest, target->buffer, NULL, &stored, root->op != linked.scatter_op);
+}
+
+/* Fill in the values and the ports. `space` gets the layout that the loops are to follow. */
+static bool fill_body(Nest *nest, Node *value, const Target *target, Elements *space)
+{
+    *space = target->elements;
+    memcpy(nest->shape, space->shape, space->ndim * sizeof *space->shape);
+    if (has_own_loops(value) && !layout_of(argument(value, 0), nest->shape, space))
+        return false;
+    nest->ndim = space->ndim;
+    nest->sweep = (Sweep){.rows = 1, .items = product_of(nest->shape, nest->ndim), .parts = 1};
+    nest->value_count = nest->port_count = nest->scalar_count = 0;
+    clear_marks();
+    return (value->op != linked.reduce_op || plan_sweep(value, space, &nest->sweep)) &&
+           add_root(nest, value, target);
 }
 
 /* Tell whether a thread would read an element that another writes. */
@@ -269,12 +286,21 @@ static void make_loops(Nest *nest, const Elements *space)
         memcpy(nest->ports[i].strides, strides[i], nest->loop_count * sizeof **strides);
 }
 
+/* A large kernel that jumps through memory repays a tiling of its own. */
+static bool follows_memory(const Nest *nest)
+{
+    for (int i = 0; i < nest->port_count; i++)
+        if (Py_ABS(nest->ports[i].strides[nest->loop_count - 1]) > 1)
+            return false;
+    return true;
+}
+
 static PyObject *key_for(const Nest *nest)
 {
     Key key;
     key.length = 0;
     npy_intp loops[] = {nest->loop_count, nest->first_inner_loop, nest->sweep.team,
-                        nest->sweep.is_by_columns};
+                        nest->sweep.is_by_columns, nest->sweep.parts > 1};
     for (size_t i = 0; i < Py_ARRAY_LENGTH(loops); i++)
         put_number(&key, loops[i]);
     for (const Value *value = nest->values; value < nest->values + nest->value_count; value++) {
@@ -305,9 +331,10 @@ static int compile(const Launcher *launcher, const Nest *nest, PyObject *key)
     }
     if (collects)
         PyGC_Enable();
-    PyObject *done = PyObject_CallFunction(linked.compile_flat, "OON(iiii)", launcher->fields, key,
+    PyObject *done = PyObject_CallFunction(linked.compile_flat, "OON(iiiii)", launcher->fields, key,
                                            body, nest->loop_count, nest->first_inner_loop,
-                                           nest->sweep.team, nest->sweep.is_by_columns);
+                                           nest->sweep.team, nest->sweep.is_by_columns,
+                                           nest->sweep.parts > 1);
     return comes_to(done, Py_None);
 }
 
@@ -317,7 +344,8 @@ static npy_int64 field_of(const Nest *nest, const unsigned char *code, npy_intp 
     while (code[0] != STRIDE && ((npy_int64)1 << shift) < count)
         shift++;
     switch (code[0]) {
-    case ROWS: return nest->sweep.rows;
+    case ROWS:
+    case RESULTS: return nest->sweep.rows;
     case ITEMS: return nest->sweep.items;
     case SPAN: return span;
     case COUNT: return count;
@@ -354,10 +382,12 @@ static int start(const Launcher *launcher, const Nest *nest, PyObject *compiled)
     }
     const Sweep *sweep = &nest->sweep;
     npy_intp depth = PyLong_AsSsize_t(PyTuple_GET_ITEM(compiled, DEPTH));
-    npy_intp span = sweep->team ? sweep->items : call.block * depth;
+    npy_intp span = sweep->parts > 1 ? sweep->team * SWEEP_OF_A_PART
+                    : sweep->team    ? sweep->items
+                                     : call.block * depth;
     call.grid[0] = sweep->team ? (sweep->rows * sweep->team - 1) / call.block + 1
                                : (sweep->items - 1) / span + 1;
-    call.grid[1] = 1;
+    call.grid[1] = sweep->parts;
     for (Py_ssize_t at = 0; at < PyBytes_GET_SIZE(fields); at += 3)
         *word++ = field_of(nest, (unsigned char *)PyBytes_AS_STRING(fields) + at, span);
     call.argument = (char *)words;
@@ -387,6 +417,8 @@ int run_flat(const Launcher *launcher, Node *value, const Target *target)
     if (overlaps(&nest, target))
         return OVERLAPS;
     make_loops(&nest, &space);
+    if (nest.sweep.items > limit_named(names.DIRECT_SIZE) && !follows_memory(&nest))
+        return 0;
     PyObject *compiled = kernel_for(launcher, &nest);
     if (!is_result(compiled))
         return compiled ? COMPILED : -1;

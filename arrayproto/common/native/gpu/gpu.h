@@ -34,6 +34,8 @@ int end_direct(Launcher *launcher, int status);
 long long changes_so_far(void);
 int note_change(void);
 
+int is_lent(PyObject *buffer);
+
 /* Find where a buffer starts for kernels. It is a miss if another library can reach it. */
 int start_of(const Launcher *launcher, PyObject *buffer, npy_int64 *start);
 PyObject *new_buffer(const Launcher *launcher, npy_intp nbytes);
@@ -68,7 +70,10 @@ typedef struct {
 enum { OVERLAPS = 2, COMPILED };
 
 int run_flat(const Launcher *launcher, Node *value, const Target *target);
-bool has_short_rows(Node *reduction);
+
+/* With more than one part, a reduction's kernel stores a whole result for each. */
+npy_intp parts_of(Node *reduction);
+
 bool layout_of(Node *node, npy_intp *shape, Elements *elements);
 Reach span_of_elements(const Elements *elements);
 
@@ -79,12 +84,19 @@ static inline bool is_elementwise(Node *node)
             node->op == linked.where_op || node->op == linked.bitcast_op);
 }
 
+/* Such a node's loops run over its first argument, so it ends its kernel. */
+static inline bool has_own_loops(Node *node)
+{
+    return node->op == linked.reduce_op || node->op == linked.scatter_op;
+}
+
 /* evaluation.c */
 
 npy_intp size_of_node(Node *node);
 
-/* Tell whether flat kernels can compute a node. If so, give buffers to all that they need whole. */
-int prepare_for_flat(const Launcher *launcher, Node *node, bool *is_flat);
+/* Tell whether flat kernels can compute a node that is to be spread over so many elements. If so,
+ * give buffers to all that they need whole. */
+int prepare_for_flat(const Launcher *launcher, Node *node, npy_intp size, bool *is_flat);
 int evaluate(const Launcher *launcher, Node *node);
 int evaluate_storage(const Launcher *launcher, Storage *storage);
 int fulfil(Node *node, PyObject *buffer);
@@ -111,7 +123,11 @@ void mend_pages(Storage *storage, const Elements *written, const Cell *number);
 
 /* reductions.c returns a result, or MISS. */
 
-Deferral defer_sum, defer_max, defer_min, defer_mean, defer_dot;
+Deferral defer_sum, defer_max, defer_min, defer_mean, defer_any, defer_all, defer_dot;
 PyObject *record_product(PyObject *left, PyObject *right);
+
+/* gathers.c does too. */
+
+PyObject *record_short_gather(Array *table, PyObject *key);
 
 #endif

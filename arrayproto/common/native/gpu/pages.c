@@ -87,21 +87,29 @@ static int fetch_page(Storage *storage, npy_intp offset, char *page)
     return status;
 }
 
+static int read_in_page(Storage *storage, npy_intp offset, npy_intp nbytes, char *into)
+{
+    char page[PAGE_BYTES], *kept = kept_bytes(storage, offset);
+    int status = kept ? 1 : fetch_page(storage, offset, page);
+    if (status == 1)
+        memcpy(into, kept ? kept : page + offset % PAGE_BYTES, nbytes);
+    return status;
+}
+
 int read_on_gpu(Array *array, const char *address, npy_intp nbytes, void *into)
 {
     PyObject *origin = PyArray_BASE(geometry_of(array));
-    if (!Py_IS_TYPE(array->storage, StorageType) || !origin || !PyArray_CheckExact(origin))
+    if (!Py_IS_TYPE(array->storage, StorageType) || !origin || !PyArray_CheckExact(origin) ||
+        !has_launcher(array->backend))
         return 0;
-    Storage *storage = (Storage *)array->storage;
+    Storage *storage = (Storage *)Py_NewRef(array->storage);
     npy_intp offset = address - PyArray_BYTES((PyArrayObject *)origin);
-    if (!is_in_one_page(offset, nbytes) || !has_launcher(array->backend))
-        return 0;
-    char page[PAGE_BYTES], *kept = kept_bytes(storage, offset);
-    Py_INCREF(storage);
-    int status = kept ? 1 : fetch_page(storage, offset, page);
+    int status = 1;
+    for (npy_intp done = 0, count; status == 1 && done < nbytes; done += count) {
+        count = Py_MIN(nbytes - done, PAGE_BYTES - (offset + done) % PAGE_BYTES);
+        status = read_in_page(storage, offset + done, count, (char *)into + done);
+    }
     Py_DECREF(storage);
-    if (status == 1)
-        memcpy(into, kept ? kept : page + offset % PAGE_BYTES, nbytes);
     return status;
 }
 

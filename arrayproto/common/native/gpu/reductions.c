@@ -4,7 +4,8 @@
 
 typedef struct {
     PyObject *ufunc;
-    bool averages, keeps_axes, is_reduced[MAX_AXES];
+    enum { SUM, MEAN, EXTREME, LOGIC } kind;
+    bool keeps_axes, is_reduced[MAX_AXES];
     int warns;
 } Reduction;
 
@@ -95,15 +96,17 @@ static bool take_options(Reduction *reduction, int ndim, PyObject *const *args, 
 }
 
 /* Return the type that a reduction runs in, or -1 if Python has more to do for it. */
-static int type_for(const Reduction *reduction, int given, bool is_sum, npy_intp count)
+static int type_for(const Reduction *reduction, int given, npy_intp count)
 {
-    if (reduction->averages)
-        return given == NPY_DOUBLE || (given == NPY_FLOAT && count <= 1 << 24) ? given : -1;
-    if (given == NPY_HALF || (PyTypeNum_ISCOMPLEX(given) && !is_sum))
-        return -1;
-    if (!is_sum || given >= NPY_LONG)
-        return given;
-    return PyTypeNum_ISUNSIGNED(given) ? NPY_UINTP : NPY_INTP;
+    switch (reduction->kind) {
+    case LOGIC: return NPY_BOOL;
+    case MEAN: return given == NPY_DOUBLE || (given == NPY_FLOAT && count <= 1 << 24) ? given : -1;
+    case EXTREME: return given == NPY_HALF || PyTypeNum_ISCOMPLEX(given) ? -1 : given;
+    default:
+        if (given < NPY_LONG)
+            return PyTypeNum_ISUNSIGNED(given) ? NPY_UINTP : NPY_INTP;
+        return given == NPY_HALF ? -1 : given;
+    }
 }
 
 /* Python reduces a selection without gathering it. */
@@ -129,20 +132,20 @@ static PyObject *divided(PyObject *total, npy_intp count, const Elements *elemen
     return total;
 }
 
-static PyObject *record_reduction(Reduction *reduction, bool is_sum, Array *self,
-                                  PyObject *const *args, Py_ssize_t count, PyObject *keys)
+static PyObject *record_reduction(Reduction *reduction, Array *self, PyObject *const *args,
+                                  Py_ssize_t count, PyObject *keys)
 {
     Operands given, folded;
     if (args[0] != (PyObject *)self || !Py_IS_TYPE(self->storage, StorageType) ||
         !has_launcher(self->backend) || is_selection(self) ||
         !take_operands(name_operands(&given, NULL, self, args[0], NULL)) ||
         !take_options(reduction, given.ndim, args, count, keys))
-        return reduction->ufunc ? MISS : NULL;
+        return MISS;
     folded = given;
     for (int axis = 0; axis < given.ndim; axis++)
         folded.shape[axis] = reduction->is_reduced[axis] ? 1 : given.shape[axis];
     npy_intp terms = given.size / product_of(folded.shape, given.ndim), shape[MAX_AXES];
-    int type = type_for(reduction, given.kinds[0], is_sum, terms), status;
+    int type = type_for(reduction, given.kinds[0], terms), status;
     if (type < 0 || terms < 2 || !may_give_a_scalar())
         return MISS;
     Elements with_axes, result = {.shape = shape, .dtype = dtype_of(type)};
@@ -157,7 +160,7 @@ static PyObject *record_reduction(Reduction *reduction, bool is_sum, Array *self
     hold_operands(&given);
     PyObject *node = reduced(reduction, argument_for(&given, 0, type, NULL, 0), given.ndim, &result);
     release_operands(&given);
-    if (reduction->averages)
+    if (reduction->kind == MEAN)
         node = divided(node, terms, &result);
     if (!reduction->keeps_axes)
         return result_for(self, node, &result);
@@ -165,17 +168,19 @@ static PyObject *record_reduction(Reduction *reduction, bool is_sum, Array *self
     return result_for(self, applied(linked.cast_op, node, NULL, &with_axes), &with_axes);
 }
 
-#define REDUCTION(function, name, is_sum, is_mean) \
+#define REDUCTION(function, name, kind) \
     PyObject *function(Array *self, PyObject *const *args, Py_ssize_t count, PyObject *keys) \
     { \
         static PyObject *ufunc; \
-        Reduction reduction = {ufunc_for(name, &ufunc), is_mean}; \
-        return ufunc ? record_reduction(&reduction, is_sum, self, args, count, keys) : NULL; \
+        Reduction reduction = {ufunc_for(name, &ufunc), kind}; \
+        return ufunc ? record_reduction(&reduction, self, args, count, keys) : NULL; \
     }
-REDUCTION(defer_sum, "add", true, false)
-REDUCTION(defer_mean, "add", true, true)
-REDUCTION(defer_max, "maximum", false, false)
-REDUCTION(defer_min, "minimum", false, false)
+REDUCTION(defer_sum, "add", SUM)
+REDUCTION(defer_mean, "add", MEAN)
+REDUCTION(defer_max, "maximum", EXTREME)
+REDUCTION(defer_min, "minimum", EXTREME)
+REDUCTION(defer_any, "logical_or", LOGIC)
+REDUCTION(defer_all, "logical_and", LOGIC)
 
 static PyArrayObject *factor(PyObject *value, Array *model)
 {
@@ -183,7 +188,7 @@ static PyArrayObject *factor(PyObject *value, Array *model)
     PyArrayObject *view = Py_IS_TYPE(value, Py_TYPE(model)) ? geometry_of(array) : NULL;
     bool fits = view && array->backend == model->backend && has_plain_numbers(view) &&
                 PyArray_TYPE(view) >= NPY_FLOAT && PyArray_TYPE(view) <= NPY_CDOUBLE &&
-                1 <= PyArray_NDIM(view) && PyArray_NDIM(view) <= 2 && size_of(view);
+                1 <= PyArray_NDIM(view) && PyArray_NDIM(view) <= 2;
     return fits ? view : NULL;
 }
 
@@ -229,6 +234,16 @@ static PyObject *terms_of(Array *left, Array *right, const Elements *terms)
     return first;
 }
 
+/* Take over a vector of one term. Adding it to zero gives the sign that a sum has. */
+static PyObject *sum_of_one(PyObject *term, PyObject *add, const Elements *result)
+{
+    PyObject *nothing = scalar_node(&(Cell){0}, result->dtype->type_num);
+    term = applied(linked.view_op, term, NULL, result);
+    term = applied(nothing ? add : NULL, term, nothing, result);
+    Py_XDECREF(nothing);
+    return term;
+}
+
 PyObject *record_product(PyObject *left, PyObject *right)
 {
     static PyObject *add;
@@ -236,14 +251,18 @@ PyObject *record_product(PyObject *left, PyObject *right)
         return MISS;
     PyArrayObject *a = factor(left, (Array *)left), *b = factor(right, (Array *)left);
     int inner = a ? PyArray_NDIM(a) - 1 : 0;
-    if (!a || !b || PyArray_TYPE(a) != PyArray_TYPE(b) || PyArray_DIM(b, 0) < 2 ||
+    if (!a || !b || PyArray_TYPE(a) != PyArray_TYPE(b) ||
         PyArray_DIM(a, inner) != PyArray_DIM(b, 0) || !may_give_a_scalar())
         return MISS;
     npy_intp shape[3], kept[2];
     Elements terms, result = {.shape = kept, .dtype = PyArray_DESCR(a), .strides = {1, 1}};
     lay_out_terms(a, b, shape, &terms);
     npy_intp work = product_of(shape, terms.ndim);
-    if (work > Py_MAX(size_of(a), size_of(b)) && work > limit_named(names.SUMMED_PRODUCT_SIZE))
+    if (terms.ndim == 1 && work == 0)
+        return scalar_from(&(Cell){0}, PyArray_TYPE(a));
+    bool is_large = work > Py_MAX(size_of(a), size_of(b)) &&
+                    work > limit_named(names.SUMMED_PRODUCT_SIZE);
+    if (is_large || work == 0 || (shape[inner] == 1 && terms.ndim > 1))
         return MISS;
     for (int axis = 0; axis < terms.ndim; axis++)
         if (axis != inner)
@@ -255,7 +274,9 @@ PyObject *record_product(PyObject *left, PyObject *right)
     if (status != 1)
         return status ? NULL : MISS;
     PyObject *node = terms_of((Array *)left, (Array *)right, &terms);
-    return result_for((Array *)left, reduced(&sum, node, terms.ndim, &result), &result);
+    node = shape[inner] > 1 ? reduced(&sum, node, terms.ndim, &result)
+                            : sum_of_one(node, add, &result);
+    return result_for((Array *)left, node, &result);
 }
 
 PyObject *defer_dot(Array *self, PyObject *const *args, Py_ssize_t count, PyObject *keys)

@@ -7,6 +7,7 @@
 typedef struct {
     PyObject *buffer;
     Reach span;
+    Node *value; /* It need not be stored first, as the target will have it. */
 } Written;
 
 /* Tell whether a graph loads any of some bytes. If that cannot be told, it is taken to. */
@@ -37,7 +38,7 @@ static int find_readers(const Written *written, Node **readers)
         Node *value = Py_IS_TYPE(storage, StorageType) ? (Node *)((Storage *)storage)->value : NULL;
         Py_DECREF(storage);
         if (!value || !Py_IS_TYPE(value, NodeType) || value->buffer != Py_None ||
-            !reads(value, written, 0))
+            value == written->value || !reads(value, written, 0))
             continue;
         if (count == MOST_READERS || size_of_node(value) > limit_named(names.DIRECT_SIZE))
             return -1;
@@ -49,12 +50,11 @@ static int find_readers(const Written *written, Node **readers)
 }
 
 /* Do as `readers.release` does. No Python code has run since the last reader was looked for. */
-static int evaluate_readers(const Launcher *launcher, Storage *storage, const Elements *elements)
+static int evaluate_readers(const Launcher *launcher, Storage *storage, const Written *written)
 {
-    Written written = {storage->buffer, span_of_elements(elements)};
     Node *readers[MOST_READERS];
     while (storage->source != Py_None && !comes_to(PyObject_CallNoArgs(storage->source), Py_None)) {
-        int count = find_readers(&written, readers), status = 1;
+        int count = find_readers(written, readers), status = 1;
         if (count <= 0)
             return count == 0;
         for (int i = 0; i < count; i++) {
@@ -67,13 +67,15 @@ static int evaluate_readers(const Launcher *launcher, Storage *storage, const El
     return 1;
 }
 
-/* Replace a value by a copy of it that is in memory. */
-static int stage(const Launcher *launcher, Node **value)
+/* Put a value into memory of its own. A load is replaced by a copy. */
+static int stage(const Launcher *launcher, Node **value, npy_intp size)
 {
     npy_intp shape[MAX_AXES], stride = 1;
     Elements dense;
-    if (!layout_of(*value, shape, &dense))
+    if (size > limit_named(names.DIRECT_SIZE) || !layout_of(*value, shape, &dense))
         return 0;
+    if (arity(*value) && (*value)->op != linked.view_op)
+        return evaluate(launcher, *value);
     for (int axis = dense.ndim - 1; axis >= 0; stride *= shape[axis--])
         dense.strides[axis] = stride;
     Node *copy = node_of(linked.cast_op, PyTuple_Pack(1, *value), &dense, 0);
@@ -99,29 +101,64 @@ static int count_write(Storage *storage, const Target *target, Node *value)
     return PyObject_SetAttr(target->buffer, names.filled, Py_None) < 0 ? -1 : note_change();
 }
 
-/* Each step that runs Python code is followed by all the checks again. */
+/* Return a load of the target, if a pending value reads it and is just what it will hold. Once the
+ * write is done, the value can be a copy of that. Otherwise return MISS. */
+static PyObject *load_for(Node *value, Storage *storage, const Elements *elements, Written *written)
+{
+    clear_marks();
+    if (!arity(value) || !is_held(value) || value->dtype != (PyObject *)elements->dtype ||
+        !has_values(value->shape, elements->shape, elements->ndim) || storage->source == Py_None ||
+        !reads(value, written, 0))
+        return MISS;
+    PyObject *source = PyObject_CallNoArgs(storage->source);
+    if (source == Py_None) {
+        Py_DECREF(source);
+        return MISS;
+    }
+    written->value = value;
+    return Py_BuildValue("(N)", node_of(linked.view_op, Py_BuildValue("(N)", source), elements, 0));
+}
+
+static void become_copy(Node *value, PyObject *load)
+{
+    if (value->buffer != Py_None)
+        return;
+    Py_SETREF(value->op, Py_NewRef(linked.cast_op));
+    Py_SETREF(value->param, Py_NewRef(zero));
+    Py_SETREF(value->computed, Py_NewRef(Py_False));
+    Py_SETREF(value->depth, Py_NewRef(zero));
+    Py_SETREF(value->args, Py_NewRef(load));
+}
+
+/* Each step that runs Python code is followed by a new search for readers. */
 static int store(const Launcher *launcher, Storage *storage, const Elements *elements, Node **value)
 {
     bool is_flat;
-    int status = evaluate_storage(launcher, storage);
-    if (status == 1 && (status = evaluate_readers(launcher, storage, elements)) == 1)
-        status = prepare_for_flat(launcher, *value, &is_flat);
-    if (status == 1 && !is_flat)
-        status = stage(launcher, value);
+    npy_intp size = product_of(elements->shape, elements->ndim);
+    Written written = {storage->buffer, span_of_elements(elements)};
     Target target = {storage->buffer, *elements};
-    while (status == 1 && (status = evaluate_readers(launcher, storage, elements)) == 1) {
-        status = storage->watchers == Py_None ? run_flat(launcher, *value, &target) : 0;
-        if (status == 1)
-            return count_write(storage, &target, *value);
-        status = status == OVERLAPS ? stage(launcher, value) : status == COMPILED ? 1 : status;
+    PyObject *load = load_for(*value, storage, elements, &written);
+    int status = load ? evaluate_readers(launcher, storage, &written) : -1;
+    if (status == 1 && (status = prepare_for_flat(launcher, *value, size, &is_flat)) == 1)
+        status = is_flat ? COMPILED : OVERLAPS;
+    while (status == COMPILED || status == OVERLAPS) {
+        status = status == OVERLAPS ? stage(launcher, value, size) : 1;
+        if (status == 1 && (status = evaluate_readers(launcher, storage, &written)) == 1)
+            status = storage->watchers == Py_None ? run_flat(launcher, *value, &target) : 0;
     }
+    if (status == 1)
+        status = count_write(storage, &target, *value);
+    if (status == 1 && written.value == *value)
+        become_copy(*value, load);
+    if (is_result(load))
+        Py_DECREF(load);
     return status;
 }
 
 static int write_elements(Storage *storage, const Elements *elements, Node *value)
 {
     npy_intp size = product_of(elements->shape, elements->ndim);
-    if (size == 0 || size > limit_named(names.DIRECT_SIZE) || storage->watchers != Py_None)
+    if (size == 0 || size > limit_named(names.DIRECT_WRITE_SIZE) || storage->watchers != Py_None)
         return 0;
     /* Python replaces the whole of a pending value, which needs no kernel. */
     Node *pending = (Node *)storage->value;
@@ -131,8 +168,11 @@ static int write_elements(Storage *storage, const Elements *elements, Node *valu
     Py_INCREF(storage);
     Py_INCREF(value);
     int status = begin_direct(storage->backend, &launcher);
-    if (status == 1)
-        status = end_direct(&launcher, store(&launcher, storage, elements, &value));
+    if (status == 1) {
+        if ((status = evaluate_storage(&launcher, storage)) == 1)
+            status = store(&launcher, storage, elements, &value);
+        status = end_direct(&launcher, status);
+    }
     Py_DECREF(value);
     Py_DECREF(storage);
     return status;
@@ -189,12 +229,22 @@ static bool fits(Array *target, const Region *region, PyObject *value)
     return ((Array *)value)->storage != target->storage || !is_same_region(region, view);
 }
 
+/* Unlike `scalar_node`, this does not look for an equal one. A loop stores many different ones. */
+static PyObject *node_for_number(const Cell *number, int type)
+{
+    PyObject *scalar = scalar_from(number, type);
+    Layout layout = {no_arguments, no_arguments, (PyObject *)dtype_of(type)};
+    Node *node = new_node(linked.scalar_op, Py_NewRef(no_arguments), &layout, scalar, 0);
+    Py_XDECREF(scalar);
+    return (PyObject *)node;
+}
+
 int assign_directly(Array *target, const Region *region, PyObject *value)
 {
     PyArrayObject *view = geometry_of(target);
     npy_intp size = product_of(region->shape, region->ndim);
     if (target->storage == Py_None || !has_launcher(target->backend) || !size ||
-        size > limit_named(names.DIRECT_SIZE) || !has_plain_numbers(view) ||
+        size > limit_named(names.DIRECT_WRITE_SIZE) || !has_plain_numbers(view) ||
         !is_freely_writeable(view) || may_repeat(region))
         return 0;
     Cell number;
@@ -204,7 +254,7 @@ int assign_directly(Array *target, const Region *region, PyObject *value)
     int status = begin_recording(target, &warns);
     if (status != 1)
         return status;
-    PyObject *node = kind >= 0 ? scalar_node(&number, type)
+    PyObject *node = kind >= 0 ? node_for_number(&number, type)
                                : node_for((Array *)value, geometry_of((Array *)value));
     status = is_result(node) ? write_directly(target, region, (Node *)node) : node ? 0 : -1;
     if (is_result(node))

@@ -4,7 +4,7 @@ Each value is an array with an axis for whichever it varies along, of a thread's
 their lanes. Every loop over those is unrolled, so the arrays become registers.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +23,7 @@ from arrayproto.jit.ir.ops import (
     exact_identity,
 )
 from arrayproto.jit.kernel import Instruction, Store
-from arrayproto.jit.render.gpu.language import Port, Rendering, Signature, Writer
+from arrayproto.jit.render.gpu.language import Language, Port, Rendering, Signature, Writer
 from arrayproto.jit.render.gpu.positions import Positions
 from arrayproto.jit.render.gpu.reductions import TeamReduction
 from arrayproto.jit.render.gpu.tiling import Tiling, is_by_columns
@@ -53,6 +53,32 @@ def render(tiling: Tiling, memories: Sequence[int], writer: Writer) -> Rendering
     constants = {name.upper(): getattr(tiling, name) for name in names}
     language = writer(Signature(ports, scalars, constants, tiling.is_wide))
     return language.rendering(_Sweeps(Positions(tiling, language)).statements())
+
+
+def computed(
+    language: Language,
+    body: Sequence[Instruction],
+    instruction: Instruction,
+    name_of: Callable[[int], str],
+) -> str:
+    """Return the expression for a value that touches no memory."""
+    op, dtype, args, param = instruction
+    values, inputs = list(map(name_of, args)), [body[arg].dtype for arg in args]
+    if op is SCALAR:
+        return language.scalar(param)
+    if op in (CAST, BITCAST):
+        return (language.cast if op is CAST else language.bit_cast)(values[0], inputs[0], dtype)
+    if op is WHERE:
+        return language.choice(values[0], values[1], values[2], dtype)
+    assert isinstance(op, np.ufunc)
+    result = language.apply(op, values, inputs, dtype, param)
+    if op is np.power and dtype.char in "fd" and body[args[1]].op is SCALAR:
+        # NumPy takes this shortcut, which differs at -0 and -inf.
+        half = language.literal(0.5, dtype)
+        is_root = language.apply(np.equal, [values[1], half], inputs, BOOL)
+        root = language.apply(np.sqrt, values[:1], inputs[:1], dtype)
+        return language.choice(is_root, root, result, dtype)
+    return result
 
 
 class _Sweeps:
@@ -199,28 +225,13 @@ class _Sweeps:
         return [f"if ({self.positions.lanes()} == WIDTH) {{", *at_once, "} else {", *by_lanes, "}"]
 
     def _expression(self, instruction: Instruction) -> str:
-        (op, dtype, args, param), language = instruction, self.language
-        values, inputs = [self._value(arg) for arg in args], [self.body[arg].dtype for arg in args]
+        (op, _, args, param), language = instruction, self.language
         if op in (LOAD, INDEX):
             read = language.load if op is LOAD else language.index
             return read(param, self.positions.offset(param, of_lane=True))
         if op is GATHER:
-            return language.gather(param, values[0])
-        if op is SCALAR:
-            return language.scalar(param)
-        if op in (CAST, BITCAST):
-            return (language.cast if op is CAST else language.bit_cast)(values[0], inputs[0], dtype)
-        if op is WHERE:
-            return language.choice(values[0], values[1], values[2], dtype)
-        assert isinstance(op, np.ufunc)
-        result = language.apply(op, values, inputs, dtype, param)
-        if op is np.power and dtype.char in "fd" and self.body[args[1]].op is SCALAR:
-            # NumPy takes this shortcut, which differs at -0 and -inf.
-            half = language.literal(0.5, dtype)
-            is_root = language.apply(np.equal, [values[1], half], inputs, BOOL)
-            root = language.apply(np.sqrt, values[:1], inputs[:1], dtype)
-            return language.choice(is_root, root, result, dtype)
-        return result
+            return language.gather(param, self._value(args[0]))
+        return computed(language, self.body, instruction, self._value)
 
     def _store(self, store: Store) -> None:
         port, value, positions = store.operand, self._value(store.value), self.positions

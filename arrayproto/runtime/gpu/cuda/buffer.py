@@ -16,6 +16,12 @@ from arrayproto.runtime.gpu.cuda.runtime import cupy
 from arrayproto.runtime.gpu.gpu import GpuBuffer
 
 
+def pointer_to(address: int, nbytes: int, owner: object, device: CudaDevice) -> Any:
+    """Return CuPy's pointer to some memory, which keeps that memory's owner alive."""
+    cuda = cupy().cuda
+    return cuda.MemoryPointer(cuda.UnownedMemory(address, nbytes, owner, device.number), 0)
+
+
 class _Lease:
     """Keeps memory alive for another library, which holds on to this for as long as it needs it."""
 
@@ -65,9 +71,7 @@ class DeviceBuffer(GpuBuffer):
 
     def export_pointer(self) -> object:
         """Return a pointer for another library. The buffer is shared for as long as that lives."""
-        cuda = cupy().cuda
-        memory = cuda.UnownedMemory(self.address, self.nbytes, self._leased(), self.device.number)
-        return cuda.MemoryPointer(memory, 0)
+        return pointer_to(self.address, self.nbytes, self._leased(), self.device)
 
     def share_permanently(self) -> None:
         """Count as shared from now on, when there is no telling who else holds the address."""
