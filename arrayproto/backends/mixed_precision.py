@@ -29,6 +29,7 @@ from arrayproto.core.interop.quirks import Quirks, disguise
 from arrayproto.core.mirrors import printable
 from arrayproto.protocol import OVERRIDES, override_of
 
+_REDUCTIONS = frozenset("sum prod mean var std max min argmax argmin any all".split())
 _PICKLE_VERSION = 1
 
 
@@ -84,6 +85,9 @@ def _method(name: str) -> Method:
         return getattr(array, name)(*args, **kwargs)
 
     def method(self: Widening, /, *args: object, **kwargs: object) -> Any:
+        is_plain = name in _REDUCTIONS and len(args) < 2 and kwargs.keys() <= {"axis", "keepdims"}
+        if is_plain and function not in OVERRIDES:  # Nothing else needs widening, or is written.
+            return self._result(getattr(self._wide(), name)(*args, **kwargs))
         return self._call(function if function in OVERRIDES else plain, run, (self, *args), kwargs)
 
     return method

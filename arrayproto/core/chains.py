@@ -82,6 +82,7 @@ def run_if_any(first: Batch, cause: Cause) -> None:
     if not batches or evaluation.SELECTIONS:
         return
     chain: list[tuple[Step, Arguments]] = []
+    devices = set()
     try:
         while len(chain) < len(batches):
             batch = batches[len(chain)]
@@ -90,7 +91,8 @@ def run_if_any(first: Batch, cause: Cause) -> None:
             runner, (steps, *_), _, arguments = evaluation.prepare(
                 batch.backend, [write.store], batch
             )
-            if len(steps) > 1 or (runner.is_auto_placed and runner.kernel_device != "cpu"):
+            devices.add(runner.kernel_device)
+            if len(steps) > 1 or len(devices) > 1:
                 return
             if not chain:
                 del batches[runner.longest_chain(steps[0], arguments) // 2 * 2 :]

@@ -12,13 +12,14 @@ from arrayproto.core import evaluation, executables, recording, storage, writes
 from arrayproto.core.batches import QUEUE
 from arrayproto.core.executables import PROGRESS
 from arrayproto.jit.capture import outline
-from arrayproto.jit.ir.buffer import NOT_ON_HOST
+from arrayproto.jit.ir.buffer import NOT_ON_HOST, Buffer
 from arrayproto.jit.ir.nodes import Node
 from arrayproto.jit.ir.ops import BITCAST, GATHER, INDEX, REDUCE, SCALAR, SCATTER, SELECT
 from arrayproto.runtime.base import Backend
 from arrayproto.runtime.gpu import flat, recipes, tiles
 from arrayproto.runtime.gpu.backend import GpuBackend
 from arrayproto.runtime.gpu.gpu import Gpu
+from arrayproto.runtime.gpu.recipes import Recipe
 
 _T = TypeVar("_T")
 _REMEMBERED = 2048
@@ -30,9 +31,24 @@ class Launcher(NamedTuple):
     gpu: Gpu
     allocate: Callable[[int], object]
     flat_kernels: dict[bytes, flat.FlatKernel | None]
-    recipes: dict[bytes, recipes.Recipe | None]
+    recipes: dict[bytes, Recipe | None]
     leases: set[int]
     driver: bytes | None
+    backend: GpuBackend
+
+    def for_guest(self, allocate: Callable[[int], object]) -> "Launcher":
+        """Return the launcher for an auto-placed backend, given its way to a buffer here."""
+        return self._replace(allocate=allocate)
+
+    def own(self, buffer: Buffer) -> Any:
+        """Return the GPU's own buffer, which for a guest is a part of the one that it knows."""
+        return buffer.resident_at(self.backend.location) or buffer
+
+    def follow_up(self, recipe: Recipe, arguments: bytes, results: Sequence[Buffer]) -> None:
+        """Do what can wait until the kernels of a recipe have started."""
+        if recipe.is_large:
+            self.gpu.note_filled(list(map(self.own, results)))
+        recipe.count_run(self.gpu, arguments)
 
 
 def attach_launcher(backend: GpuBackend) -> None:
@@ -40,7 +56,7 @@ def attach_launcher(backend: GpuBackend) -> None:
     gpu = backend.gpu
     if compiled.IS_ON and gpu.has_direct_path and backend.config.async_ops:
         backend.launcher = launcher = Launcher(
-            gpu, backend.allocate, {}, {}, gpu.leases, gpu.driver
+            gpu, backend.allocate, {}, {}, gpu.leases, gpu.driver, backend
         )
         executables.DEPENDENT_CACHES.append(launcher.recipes)
 
@@ -65,15 +81,16 @@ def _compile_flat(
     )
 
 
-def _stand_in(node: Node, position: int) -> object:
+def _stand_in(launcher: Launcher, node: Node, position: int) -> object:
     if node.op is SCALAR:
         return recipes.Leaf(position)
-    buffer: Any = node.place[0]
+    buffer = launcher.own(node.place[0])
     return recipes.Leaf(position, (buffer.start + node.place[1]) % tiles.ALIGNMENT), 0
 
 
-def _write_recipe(backend: GpuBackend, key: bytes, roots: list[Node]) -> None:
+def _write_recipe(launcher: Launcher, key: bytes, roots: list[Node]) -> None:
     """Keep a recipe under a key, unless its graph has changed. The core then looks again."""
+    backend = launcher.backend
     if evaluation.SELECTIONS:
         evaluation.gather_selections(backend, roots)
     changes, (outlined, graph) = PROGRESS.changes, outline(roots)
@@ -81,7 +98,7 @@ def _write_recipe(backend: GpuBackend, key: bytes, roots: list[Node]) -> None:
         return
     try:
         steps, binding, _ = executables.executable_for(outlined, graph, roots, 0, backend.fusion)
-        leaves = {slot: _stand_in(graph[at], at) for slot, at in binding.leaves}
+        leaves = {slot: _stand_in(launcher, graph[at], at) for slot, at in binding.leaves}
     except evaluation.MISMATCHES:
         if PROGRESS.changes == changes:
             raise
@@ -89,7 +106,7 @@ def _write_recipe(backend: GpuBackend, key: bytes, roots: list[Node]) -> None:
         stored = {slot: binding.positions[slot] for step in steps for slot in step.reasons}
         results = {slot: (graph[at].nbytes, at) for slot, at in stored.items()}
         _remember(
-            backend.launcher.recipes,
+            launcher.recipes,
             key,
             lambda: recipes.write(backend.gpu, steps, leaves, results, binding.computed),
         )

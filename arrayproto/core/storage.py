@@ -238,11 +238,11 @@ class _Audit:
     def run(self) -> None:
         """Evaluate results that are smaller than their dead inputs, if those have added up."""
         # The newer ones are likely to be parts of an expression that is still being written.
-        lingering = [
-            reference() for reference in self._pending_before.intersection(pending.STORAGES.copy())
-        ]
-        nodes.METER.opened, self._pending_before = 0.0, set(pending.STORAGES.copy())
-        queue = batches.QUEUE.copy()
+        now, queue = set(pending.STORAGES.copy()), batches.QUEUE.copy()
+        lingering = [reference() for reference in self._pending_before & now]
+        nodes.METER.opened, self._pending_before = 0.0, now
+        if not lingering and not queue:
+            return
         waiting = [write for batch in queue for write in batch.writes]
         held = walk(node for write in waiting for node in (write.store, write.source))
         if queue and evaluation.orphaned_bytes(held) > queue[0].backend.retained_bytes:

@@ -166,8 +166,9 @@ class Backend(ABC):
         Where in the registry to look, in order, for a function that cannot be recorded.
     waiting_steps : float
         The most writes of a chain that should wait for the next.
-    launcher : object
-        What the compiled core needs to start a GPU's kernels itself, or None.
+    launcher, guest_launcher : object
+        What the compiled core needs to start a GPU's kernels itself, or None. The second serves an
+        auto-placed backend's work on data that is already there.
     """
 
     device: str
@@ -183,6 +184,7 @@ class Backend(ABC):
     gather_limit: float = math.inf
     library: ClassVar[tuple[Scope, ...]]
     launcher: Any = None
+    guest_launcher: Any = None
     waiting_steps: float = math.inf
 
     @property

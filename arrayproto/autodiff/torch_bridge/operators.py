@@ -24,7 +24,9 @@ from arrayproto.frontend.boundary.openers import OPENERS
 from arrayproto.jit.ir import layout
 
 _Tensors = list[torch.Tensor]
-_PLAIN = frozenset([int, float, complex, bool, str, type(None), torch.dtype])
+_PLAIN = frozenset(
+    [int, float, complex, bool, str, list, tuple, type(None), torch.dtype, torch.Size]
+)
 
 # Whether this runs inside a layer whose gradients PyTorch wants.
 IN_LAYER: ContextVar[bool] = ContextVar("arrayproto_in_layer", default=False)
@@ -102,14 +104,14 @@ def _with_tensors(values: Iterable[Any], lent: dict[int, Any]) -> list[Any] | No
     for value in values:
         kind, converted = type(value), value
         if kind is GPUNdarray:
-            converted = resident.borrowed(value)
+            if (converted := resident.borrowed(value)) is None:
+                return None
             lent[id(converted)] = value
         elif kind is list or kind is tuple:
-            parts = _with_tensors(value, lent)
-            converted = parts if parts is None else kind(parts)
+            if (parts := _with_tensors(value, lent)) is None:
+                return None
+            converted = kind(parts)
         elif kind not in _PLAIN:
-            return None
-        if converted is None and value is not None:
             return None
         given.append(converted)
     return given
@@ -117,22 +119,28 @@ def _with_tensors(values: Iterable[Any], lent: dict[int, Any]) -> list[Any] | No
 
 def _call_on_gpu(function: Function, args: Sequence[object], options: dict[str, Any]) -> object:
     """Do as `call` does, with little delay before the operator starts, or return NotImplemented."""
-    if "out" in options or getattr(function, "__name__", "_").endswith("_"):
-        return NotImplemented  # It may give a tensor another shape, or other memory.
+    # An operator that works in place may give a tensor another shape, or other memory.
+    if getattr(function, "__name__", "_")[-1] == "_":
+        return NotImplemented
+    if options and not _PLAIN.issuperset(map(type, flattened(options.values()))):
+        return NotImplemented
     lent: dict[int, Any] = {}
     with LOCK:
-        given, named = _with_tensors(args, lent), _with_tensors(options.values(), lent)
-        if given is None or named is None or not lent:
+        if (given := _with_tensors(args, lent)) is None or not lent:
             return NotImplemented
-        result = function(*given, **dict(zip(options, named, strict=True)) if named else options)
-    inputs = _tensors_in([given, named])
-    outputs = [x for x in _tensors_in(result) if id(x) not in lent and x.layout == torch.strided]
-    memories = {memory_of(tensor) for tensor in inputs}
-    if any(memory_of(x) in memories for x in outputs):
+        try:
+            result = function(*given, **options)
+        finally:
+            memories = list(map(resident.give_back, lent.values()))
+    is_single = type(result) is torch.Tensor
+    found = (x for x in ([result] if is_single else _tensors_in(result)) if id(x) not in lent)
+    outputs, prototype = [x for x in found if x.layout == torch.strided], next(iter(lent.values()))
+    if any(x.data_ptr() in memory for x in outputs for memory in memories):
         return NotImplemented  # The operator only makes views, which have to share the memory.
-    if any(x.requires_grad for x in outputs):
-        return result
-    arrays = _arrays_for(outputs, [], next(iter(lent.values())), may_alias=True)
+    if is_single and outputs and (array := resident.adopted(result, prototype)) is not None:
+        return array
+    has_own_graph = any(x.requires_grad for x in outputs)
+    arrays = outputs if has_own_graph else _arrays_for(outputs, [], prototype, may_alias=True)
     return _replaced(result, lent | dict(zip(map(id, outputs), arrays, strict=True)))
 
 

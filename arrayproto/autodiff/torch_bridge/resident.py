@@ -6,13 +6,11 @@ sharing the memory, and can be kept for the next one.
 
 from collections.abc import Callable
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 
-from arrayproto.backends.gpu import GPUNdarray
-from arrayproto.core.handle import Handle, backend_of, storage_of, view_of
+from arrayproto.core.handle import Handle, storage_of, view_of
 from arrayproto.core.storage import Storage
 from arrayproto.jit.ir import layout
 from arrayproto.jit.ir.ops import CODES
@@ -26,56 +24,68 @@ _current_stream: Callable[[int], int] = getattr(torch._C, "_cuda_getCurrentRawSt
 
 _DTYPES = {getattr(torch, name): np.dtype(name) for name in {np.dtype(code).name for code in CODES}}
 
-# By storage, an address and a view, and the tensor for them.
-_TENSORS: WeakKeyDictionary[Storage, tuple[int, object, torch.Tensor]] = WeakKeyDictionary()
 
-
-def is_in_order(backend: object) -> bool:
+def _is_in_order(backend: Any) -> bool:
     """Tell whether a backend's work and PyTorch's are on one stream."""
-    return (
-        type(backend) is CudaBackend
-        and backend.launcher is not None
-        and not backend.gpu.has_foreign_work
-        and not _current_stream(backend.gpu.number)
-    )
+    gpu = backend.gpu
+    return bool(backend.launcher) and not (gpu.has_foreign_work or _current_stream(gpu.number))
 
 
 def borrowed(array: Any) -> torch.Tensor | None:
-    """Return a tensor that may be written but not kept, or None if the array has to be shared."""
-    storage, data = storage_of(array), view_of(array)
-    if type(array) is not GPUNdarray or storage is None or not is_in_order(storage.backend):
+    """Return a tensor for an array on a GPU, or None if its memory has to be shared.
+
+    The tensor must not be kept, and `give_back` must follow in case it has been written.
+    """
+    storage: Any = storage_of(array)
+    if (
+        storage is None
+        or type(storage.backend) is not CudaBackend
+        or not _is_in_order(storage.backend)
+    ):
         return None
     if storage.origin is None or storage.watchers or (storage.source and storage.source()):
         storage.prepare_for_writing()
-    buffer: Any = storage.buffer
-    if buffer.is_shared or not data.flags.writeable:
+    buffer, data = storage.buffer, view_of(array)
+    if (buffer.lease and buffer.is_shared) or not data.flags.writeable:
         return None
-    storage.write_count, buffer.filled = storage.write_count + 1, None
-    address, view, tensor = _TENSORS.get(storage) or (0, None, None)
-    if address != buffer.start or view is not data:
-        if not data.size or min(data.strides, default=0) < 0 or data.dtype not in _DTYPES.values():
-            return None
-        pointer = pointer_to(buffer.start, buffer.nbytes, None, buffer.device)
-        with buffer.device, buffer.device.stream:
-            tensor = torch.from_dlpack(bridge.as_cupy(array, pointer))
-        if not tensor.is_inference():  # Such a one cannot be written later.
-            _TENSORS[storage] = buffer.start, data, tensor
+    view, tensor = buffer.stand_in
+    return tensor if view is data else _new_tensor(array, buffer)
+
+
+def _new_tensor(array: Handle, buffer: DeviceBuffer) -> torch.Tensor | None:
+    data = view_of(array)
+    if not data.size or min(data.strides, default=0) < 0 or data.dtype not in _DTYPES.values():
+        return None
+    pointer = pointer_to(buffer.start, buffer.nbytes, buffer.pointer, buffer.device)
+    with buffer.device, buffer.device.stream:
+        tensor = torch.from_dlpack(bridge.as_cupy(array, pointer))
+    if not tensor.is_inference():  # Such a one cannot be written later.
+        buffer.stand_in = data, tensor
     return tensor
+
+
+def give_back(array: Any) -> range:
+    """Count an array as written, and return the addresses of its buffer."""
+    storage: Any = storage_of(array)
+    storage.write_count, storage.buffer.filled = storage.write_count + 1, None
+    return range(storage.buffer.start, storage.buffer.start + storage.buffer.nbytes)
 
 
 def adopted(tensor: torch.Tensor, prototype: Handle) -> Any:
     """Return an array that takes over a tensor's memory, or None if DLPack has to carry it."""
-    backend, dtype = backend_of(prototype), _DTYPES.get(tensor.dtype)
-    if dtype is None or not tensor.is_cuda or not tensor.numel() or not is_in_order(backend):
+    cuda, dtype, size = bridge.cuda_backend_of(prototype), _DTYPES.get(tensor.dtype), tensor.numel()
+    if dtype is None or not size or type(cuda) is not CudaBackend or not _is_in_order(cuda):
         return None
-    cuda, shape, strides = bridge.cuda_backend_of(prototype), tuple(tensor.shape), tensor.stride()
-    nbytes = tensor.numel() * dtype.itemsize
-    is_gapless = layout.reach(shape, strides)[1] + 1 == tensor.numel() and 0 not in strides
-    if tensor.get_device() != cuda.gpu.number or not is_gapless:
+    shape, strides = tuple(tensor.shape), tensor.stride()
+    is_gapless = layout.reach(shape, strides)[1] + 1 == size and 0 not in strides
+    is_as_stored = not (tensor.is_conj() or tensor.is_neg() or tensor.requires_grad)
+    if not (
+        tensor.is_cuda and tensor.get_device() == cuda.gpu.number and is_gapless and is_as_stored
+    ):
         return None
-    pointer = pointer_to(tensor.data_ptr(), nbytes, tensor, cuda.gpu)
-    geometry = views.phantom(shape, strides, dtype)
-    array = prototype._placed(geometry, DeviceBuffer(cuda.pool, nbytes, pointer), 0)
-    if (storage := storage_of(array)) is not None and not tensor.is_inference():
-        _TENSORS[storage] = tensor.data_ptr(), view_of(array), tensor
+    pointer = pointer_to(tensor.data_ptr(), size * dtype.itemsize, tensor, cuda.gpu)
+    buffer = DeviceBuffer(cuda.pool, size * dtype.itemsize, pointer)
+    array = prototype._new_like(views.phantom(shape, strides, dtype), Storage(cuda, buffer))
+    if not tensor.is_inference():
+        buffer.stand_in = view_of(array), tensor
     return array

@@ -129,6 +129,7 @@ class AutoDevice(MayNarrow):
         with LOCK:
             site = self._backend.chooser.for_new_data(plain.size, plain.nbytes)
             if site is not None:
+                self._backend.invite(site)
                 try:
                     copy: Handle = DeviceCall(self, site).take(site.prototype._copied(plain))
                     return copy

@@ -54,6 +54,19 @@ def _on_host(step: Step, arguments: Arguments) -> Arguments:
     return {**arguments, **places}
 
 
+def _with_copies(step: Step, arguments: Arguments, copies: Mapping[Any, Buffer]) -> Arguments:
+    places = {s: (copies[arguments[s][0]], arguments[s][1]) for s in step.memory_slots}
+    return {**arguments, **places}
+
+
+def _allocated_on(site: Any, nbytes: int) -> MovableBuffer:
+    if site.trouble:
+        raise MemoryError  # which leaves the work to the cost model
+    buffer = MovableBuffer(nbytes)
+    buffer.written_on(site, site.backend.allocate(nbytes))
+    return buffer
+
+
 class AutoBackend(Backend):
     """Buffers that move, under an `AutoDeviceConfig`. Itself, it runs steps on the CPU."""
 
@@ -133,7 +146,14 @@ class AutoBackend(Backend):
         work, operands = work_of(steps, arguments), operands_of(steps, arguments, targets)
         choice = self.chooser.choose(work, operands)
         model.record(choice, work, operands)
+        self.invite(choice.site)
         return self if choice.site is None and choice.account is None else _Placed(self, choice)
+
+    def invite(self, site: Site | None) -> None:
+        """Let the compiled core carry on with data that is only on a GPU, without an estimate."""
+        launcher = site and site.backend.launcher
+        if launcher and self.guest_launcher is None and self.chooser.has_free_choice:
+            self.guest_launcher = launcher.for_guest(partial(_allocated_on, site))
 
     def explain_choice(
         self, steps: Sequence[Step], arguments: Arguments, targets: Sequence[Any]
@@ -161,8 +181,9 @@ class AutoBackend(Backend):
         return status
 
     def runs_chains_in(self, buffer: Buffer) -> bool:
-        """Do as the CPU does, for a buffer in main memory."""
-        return not buffer.is_on_device and self.cpu.runs_chains_in(buffer)
+        """Do as the device with a buffer does."""
+        site = cast(MovableBuffer, buffer).site if buffer.is_on_device else None
+        return (self.cpu if site is None else site.backend).runs_chains_in(buffer)
 
     def longest_chain(self, step: Step, arguments: Arguments) -> int:
         """Do as the CPU does."""
@@ -217,8 +238,7 @@ class _Placed(AutoBackend):
             buffer: site.backend.allocate(buffer.nbytes) if buffer in results else buffer.on(site)
             for buffer in {arguments[slot][0] for slot in step.memory_slots}
         }
-        places = dict(arguments)
-        places |= {s: (copies[arguments[s][0]], arguments[s][1]) for s in step.memory_slots}
+        places = _with_copies(step, arguments, copies)
         if overwrite is None:
             site.backend.run(step, places, None)
             if LISTENERS:  # so that a cluster's work is not timed as the download that follows
@@ -236,6 +256,19 @@ class _Placed(AutoBackend):
             download = downloaded(copies[target])
             overwrite.apply(partial(target.saved, site, copies[target], download))
         return 0
+
+    def longest_chain(self, step: Step, arguments: Arguments) -> int:
+        if self.site is None:
+            return super().longest_chain(step, arguments)
+        return self.site.backend.longest_chain(step, arguments)
+
+    def run_chain(self, chain: Sequence[tuple[Step, Arguments]], overwrite: Overwrite) -> int:
+        if (site := self.site) is None:
+            return super().run_chain(chain, overwrite)
+        buffers = {arguments[slot][0] for step, arguments in chain for slot in step.memory_slots}
+        copies = {buffer: buffer.on(site) for buffer in buffers}
+        moved = [(step, _with_copies(step, arguments, copies)) for step, arguments in chain]
+        return site.backend.run_chain(moved, _Relayed(overwrite, copies, site))
 
     def flush(self) -> None:
         if self.site is not None:

@@ -152,7 +152,7 @@ class Chooser:
             sites.ANY_GPU: config.gpu_threshold,
             "distributed": config.distributed_threshold,
         }
-        self._has_free_choice = all(self.threshold(kind) is None for kind in self.thresholds)
+        self.has_free_choice = all(self.threshold(kind) is None for kind in self.thresholds)
 
     def threshold(self, name: str) -> float | None:
         """Return the elements from which a device gets all work, if the model is not to decide."""
@@ -163,7 +163,7 @@ class Chooser:
         """Tell whether the CPU would be done with some work in the time that choosing takes."""
         is_brief = (work.host_seconds or work.nominal_seconds) < limits.BRIEF_SECONDS
         return (
-            is_brief and self._has_free_choice and not any(b.is_on_device for b in operands.buffers)
+            is_brief and self.has_free_choice and not any(b.is_on_device for b in operands.buffers)
         )
 
     def choose(self, work: Work, operands: Operands) -> Choice:

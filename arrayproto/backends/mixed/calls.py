@@ -193,6 +193,10 @@ class Widening(Proxy, NDArrayOperatorsMixin):
         return result
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **kwargs: Any) -> Any:
+        is_plain = method == "__call__" and not kwargs and not OVERRIDES and ufunc not in _SPECIAL
+        if is_plain and all(x is self or type(x) in fallback.SCALARS for x in inputs):
+            wide = self._wide()
+            return map_results(self._result, ufunc(*[wide if x is self else x for x in inputs]))
         operands = (*inputs, *kwargs.get("out", ()), kwargs.get("where"))
         if not _are_known(map(type, operands), "__array_ufunc__"):
             return NotImplemented

@@ -67,8 +67,7 @@ class Format:
         if not bits.ndim:
             return self._decoded(bits[None], dtype).reshape(())
         if 0 not in bits.strides or not bits.size:
-            recorded = record_widening(bits, dtype)
-            return self._decoded(bits, dtype) if recorded is NotImplemented else recorded
+            return self._decoded(bits, dtype)
         wide = self._decoded(views.distinct(bits), dtype)
         return wide if wide.shape == bits.shape else np.broadcast_to(wide, bits.shape)
 
@@ -101,6 +100,8 @@ class _Bfloat16(Format):
         return (np.where(np.isnan(single), bits | 0x400000, nearest_even) >> 16).astype(np.uint16)
 
     def _decoded(self, bits: Duck, dtype: DType) -> Any:
+        if (recorded := record_widening(bits, dtype)) is not NotImplemented:
+            return recorded
         return bitcast(bits.astype(np.uint32) << 16, np.float32).astype(dtype, copy=False)
 
 

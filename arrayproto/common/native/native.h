@@ -65,7 +65,7 @@ static inline bool is_result(PyObject *value) { return value != NULL && value !=
     X(RETURNED_SIZE) X(func) X(arguments) X(end) X(start) X(stop) X(step) X(SHARE_WORK) \
     X(HOT_LOOP_SECONDS) X(MOST_LOOP_DEBT) X(compile_loops) X(DIRECT_SIZE) \
     X(SUMMED_PRODUCT_SIZE) X(launcher) X(has_foreign_work) X(changes) X(lease) X(pointer) \
-    X(filled) X(keepdims) X(DIRECT_WRITE_SIZE)
+    X(filled) X(keepdims) X(DIRECT_WRITE_SIZE) X(guest_launcher) X(is_on_device) X(copy)
 
 #define AS_FIELD(name) PyObject *name;
 extern struct Linked {

@@ -196,12 +196,26 @@ static PyObject *cast(PyObject *node, const Operands *given, int i, int type, in
     return result;
 }
 
+/* A program has few constants at a time, so the latest nodes are found here without Python's cache. */
 PyObject *scalar_node(const Cell *number, int type)
 {
+    static struct Recent {
+        PyObject *node;
+        int type;
+        Cell number;
+    } recent[128];
+    Cell padded = {0};
+    memcpy(&padded, number, itemsize_of(type));
+    struct Recent *place = &recent[((npy_uint64)padded.whole * 0x9E3779B97F4A7C15u) >> 57];
+    if (place->node && place->type == type && !memcmp(&place->number, &padded, sizeof padded))
+        return Py_NewRef(place->node);
     PyObject *bytes = PyBytes_FromStringAndSize(number->bytes, itemsize_of(type));
     PyObject *args[] = {bytes, (PyObject *)dtype_of(type)};
     PyObject *node = bytes ? PyObject_Vectorcall(linked.scalar, args, 2, NULL) : NULL;
     Py_XDECREF(bytes);
+    place->type = type;
+    place->number = padded;
+    Py_XSETREF(place->node, Py_XNewRef(node));
     return node;
 }
 

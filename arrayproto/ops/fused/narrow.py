@@ -34,9 +34,9 @@ def _record_bitcast(array: Handle, dtype: DType) -> Any:
 
 @records
 def record_widening(bits: object, dtype: DType) -> Any:
-    """Record floats, or the bits of bfloat16 as uint16, as a wider dtype; or return NotImplemented.
+    """Record the bits of bfloat16, as uint16, as a wider dtype; or return NotImplemented.
 
-    It records ``astype``, and the three more operations that bfloat16 needs, in one call.
+    It records four operations in one call.
     """
     if not is_recordable(bits):
         return NotImplemented
@@ -46,11 +46,8 @@ def record_widening(bits: object, dtype: DType) -> Any:
     def then(op: Op, result: DType, *args: Node) -> Node:
         return Node(op, args, data.shape, strides, result)
 
-    node = recording.node(bits)
-    if data.dtype.kind == "u":
-        shifted = then(np.left_shift, _UINT32, then(CAST, _UINT32, node), _HALF_A_WORD)
-        node = then(BITCAST, SINGLE, shifted)
-    return recording.array(then(CAST, dtype, node))
+    shifted = then(np.left_shift, _UINT32, then(CAST, _UINT32, recording.node(bits)), _HALF_A_WORD)
+    return recording.array(then(CAST, dtype, then(BITCAST, SINGLE, shifted)))
 
 
 def narrow_product(left: object, right: object) -> Any:

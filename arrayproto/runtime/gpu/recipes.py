@@ -14,7 +14,7 @@ from arrayproto.common import limits
 from arrayproto.jit.kernel import Step
 from arrayproto.jit.render.gpu.language import WORD_BYTES
 from arrayproto.runtime.gpu import launch
-from arrayproto.runtime.gpu.gpu import Gpu, GpuBuffer, Launched
+from arrayproto.runtime.gpu.gpu import Gpu, Launched
 
 _NO_NODE = -1
 _FEWEST_IN_A_GRAPH = 3  # Fewer kernels start sooner one by one.
@@ -81,10 +81,8 @@ class Recipe(NamedTuple):
     replays: dict[bytes, Any] | None
     is_large: bool
 
-    def follow_up(self, gpu: Gpu, arguments: bytes, results: Sequence[GpuBuffer]) -> None:
-        """Do what can wait until the kernels of a run have started."""
-        if self.is_large:
-            gpu.note_filled(results)
+    def count_run(self, gpu: Gpu, arguments: bytes) -> None:
+        """Note a run, and make a graph for arguments that keep coming back."""
         if (replays := self.replays) is None:
             return
         runs = replays.pop(arguments, 0)

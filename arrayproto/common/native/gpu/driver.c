@@ -32,23 +32,54 @@ static const Driver *driver_of(const Launcher *launcher)
     } \
     Py_END_ALLOW_THREADS
 
-static bool find_launcher(PyObject *backend, Launcher *launcher)
+static bool take_launcher(PyObject *backend, PyObject *name, Launcher *launcher)
 {
-    *launcher = (Launcher){backend, PyObject_GetAttr(backend, names.launcher)};
-    if (launcher->fields && launcher->fields != Py_None && !is_profiled())
+    *launcher = (Launcher){backend, PyObject_GetAttr(backend, name), name != names.launcher};
+    if (launcher->fields && launcher->fields != Py_None && !is_profiled() &&
+        limit_named(names.DIRECT_SIZE) > 0)
         return true;
     PyErr_Clear();
-    Py_XDECREF(launcher->fields);
+    Py_CLEAR(launcher->fields);
     return false;
+}
+
+static bool find_launcher(PyObject *backend, Launcher *launcher)
+{
+    return take_launcher(backend, names.launcher, launcher) ||
+           take_launcher(backend, names.guest_launcher, launcher);
 }
 
 bool has_launcher(PyObject *backend)
 {
     Launcher launcher;
-    if (!find_launcher(backend, &launcher))
-        return false;
-    Py_DECREF(launcher.fields);
-    return limit_named(names.DIRECT_SIZE) > 0;
+    bool is_found = take_launcher(backend, names.launcher, &launcher);
+    Py_XDECREF(launcher.fields);
+    return is_found;
+}
+
+bool may_launch(PyObject *backend)
+{
+    Launcher launcher;
+    bool is_found = find_launcher(backend, &launcher);
+    Py_XDECREF(launcher.fields);
+    return is_found;
+}
+
+bool is_only_on_gpu(PyObject *buffer)
+{
+    return has_attribute(buffer, names.is_on_device, Py_True) == 1;
+}
+
+PyObject *on_gpu(const Launcher *launcher, PyObject *buffer)
+{
+    if (!launcher->is_guest)
+        return buffer;
+    PyObject *copy = PyObject_GetAttr(buffer, names.copy);
+    bool is_there =
+        copy && copy != Py_None && has_attribute(copy, names.device, part_of(launcher, GPU)) == 1;
+    PyErr_Clear();
+    Py_XDECREF(copy);
+    return is_there ? copy : NULL;
 }
 
 static bool is_quiet(void)
@@ -64,7 +95,7 @@ static bool has_foreign_work(const Launcher *launcher)
 
 int begin_direct(PyObject *backend, Launcher *launcher)
 {
-    if (limit_named(names.DIRECT_SIZE) == 0 || !find_launcher(backend, launcher))
+    if (!find_launcher(backend, launcher))
         return 0;
     int status = try_lock();
     if (status != 1) {
@@ -110,6 +141,8 @@ int is_lent(PyObject *buffer)
 
 int start_of(const Launcher *launcher, PyObject *buffer, npy_int64 *start)
 {
+    if (buffer == NULL)
+        return 0;
     int status = PySet_GET_SIZE(part_of(launcher, LEASES)) ? is_lent(buffer) : 0;
     PyObject *address = status == 0 ? PyObject_GetAttr(buffer, names.start) : NULL;
     if (address == NULL)

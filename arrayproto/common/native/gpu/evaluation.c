@@ -25,6 +25,35 @@ npy_intp size_of_node(Node *node)
     return layout_of(node, shape, &elements) ? product_of(shape, elements.ndim) : NPY_MAX_INTP;
 }
 
+/* Count the loads that are only on the GPU, or return -1 if one is not there at all. */
+static int count_residents(Node *node, int depth)
+{
+    Node *base = data_of(node);
+    if (base)
+        return has_attribute(base->buffer, names.copy, Py_None) ? -1 : is_only_on_gpu(base->buffer);
+    int *count = depth < DEEPEST && node->op != linked.select_op ? mark_of(node, 0) : NULL;
+    if (count == NULL || *count != UNMARKED)
+        return count ? 0 : -1;
+    *count = 0;
+    for (Py_ssize_t i = 0; i < arity(node); i++) {
+        int below = count_residents(argument(node, i), depth + 1);
+        if (below < 0)
+            return -1;
+        *count += below;
+    }
+    return *count;
+}
+
+bool belongs_on_gpu(PyObject *backend, Node *node, bool is_wanted_there)
+{
+    if (has_launcher(backend))
+        return true;
+    clear_marks();
+    int count = count_residents(node, 0);
+    PyErr_Clear();
+    return count >= !is_wanted_there;
+}
+
 static int store_first(Survey *survey, Node *node)
 {
     bool is_dense = node->op != linked.view_op && arity(node);
@@ -233,6 +262,8 @@ static int evaluate_with_siblings(const Launcher *launcher, PyObject *roots)
 int evaluate(const Launcher *launcher, Node *node)
 {
     bool is_flat;
+    if (launcher->is_guest && !belongs_on_gpu(launcher->backend, node, true))
+        return 0;
     Py_INCREF(node);
     int status = evaluate_if_flat(launcher, node, &is_flat);
     if (status == 1 && !is_flat)
@@ -245,11 +276,13 @@ int evaluate(const Launcher *launcher, Node *node)
 static int settle(Storage *storage)
 {
     Node *value = (Node *)Py_NewRef(storage->value);
-    int status = (PyObject *)value == Py_None ? 1
-                 : value->buffer == Py_None   ? 0
-                                              : adopt_result(storage, value);
+    int status = (PyObject *)value == Py_None ||
+                 (value->buffer != Py_None && is_only_on_gpu(value->buffer));
+    if (status == 1 && (PyObject *)value != Py_None)
+        status = adopt_result(storage, value);
     Py_DECREF(value);
-    if (status == 1 && storage->origin == Py_None && (status = !PyList_GET_SIZE(linked.queue)))
+    if (status == 1 && storage->origin == Py_None &&
+        (status = !PyList_GET_SIZE(linked.queue) && is_only_on_gpu(storage->buffer)))
         Py_SETREF(storage->origin, Py_NewRef(linked.not_on_host));
     return status;
 }
@@ -304,8 +337,14 @@ PyObject *try_materialise(PyObject *data, PyObject *const *args, Py_ssize_t coun
             return MISS;
         is_needed |= storage->origin == Py_None;
     }
-    if (!is_needed || !has_launcher(first->backend))
+    if (!is_needed || !may_launch(first->backend))
         return is_needed ? MISS : Py_NewRef(Py_None);
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(args[0]); i++) {
+        Storage *storage = (Storage *)PyList_GET_ITEM(args[0], i);
+        if (storage->value == Py_None ? !is_only_on_gpu(storage->buffer)
+                                      : !belongs_on_gpu(first->backend, (Node *)storage->value, false))
+            return MISS;
+    }
     Launcher launcher;
     PyObject *storages = PyList_AsTuple(args[0]);
     int status = storages ? begin_direct(first->backend, &launcher) : -1;

@@ -368,12 +368,13 @@ static int start(const Launcher *launcher, const Nest *nest, PyObject *compiled)
     call.buffer_count = 0;
     for (const Port *port = nest->ports; port < nest->ports + nest->port_count; port++, word++) {
         *word = 0;
-        int status = port->buffer ? start_of(launcher, port->buffer, word) : 1;
+        PyObject *buffer = port->buffer ? on_gpu(launcher, port->buffer) : NULL;
+        int status = port->buffer ? start_of(launcher, buffer, word) : 1;
         if (status != 1)
             return status;
         *word += port->offset;
-        if (port->buffer)
-            call.buffers[call.buffer_count++] = port->buffer;
+        if (buffer)
+            call.buffers[call.buffer_count++] = buffer;
     }
     for (int i = 0; i < nest->scalar_count; i++) {
         word[0] = word[1] = 0;

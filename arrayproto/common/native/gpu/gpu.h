@@ -16,6 +16,7 @@ enum { GPU, ALLOCATE, FLAT_KERNELS, RECIPES, LEASES, DRIVER };
 
 typedef struct {
     PyObject *backend, *fields;
+    bool is_guest; /* The backend is auto-placed, and each buffer may have a `copy` on the GPU. */
 } Launcher;
 
 static inline PyObject *part_of(const Launcher *launcher, int field)
@@ -23,7 +24,11 @@ static inline PyObject *part_of(const Launcher *launcher, int field)
     return PyTuple_GET_ITEM(launcher->fields, field);
 }
 
+/* Tell whether a backend is a GPU's, and whether that holds or it has a guest's launcher. */
 bool has_launcher(PyObject *backend);
+bool may_launch(PyObject *backend);
+
+bool is_only_on_gpu(PyObject *buffer);
 
 /* Take the lock, at a time when no write waits and no evaluation is under way. Only a 1 needs the
  * end, which passes a status on. */
@@ -36,7 +41,10 @@ int note_change(void);
 
 int is_lent(PyObject *buffer);
 
-/* Find where a buffer starts for kernels. It is a miss if another library can reach it. */
+/* Return a borrowed reference to the GPU's own buffer for one of the backend's, or else NULL. */
+PyObject *on_gpu(const Launcher *launcher, PyObject *buffer);
+
+/* Find where such a one starts for kernels. It is a miss if another library can reach it. */
 int start_of(const Launcher *launcher, PyObject *buffer, npy_int64 *start);
 PyObject *new_buffer(const Launcher *launcher, npy_intp nbytes);
 
@@ -93,6 +101,10 @@ static inline bool has_own_loops(Node *node)
 /* evaluation.c */
 
 npy_intp size_of_node(Node *node);
+
+/* Tell whether a graph should surely run on the GPU. For a guest, all of its loads must be there,
+ * and either one of them or `is_wanted_there` must rule out the CPU. */
+bool belongs_on_gpu(PyObject *backend, Node *node, bool is_wanted_there);
 
 /* Tell whether flat kernels can compute a node that is to be spread over so many elements. If so,
  * give buffers to all that they need whole. */

@@ -37,7 +37,7 @@ static PyObject *key_for(const Launcher *launcher, PyObject *graph)
     for (Py_ssize_t i = 0; status == 1 && i < PyList_GET_SIZE(graph); i++) {
         Node *node = (Node *)PyList_GET_ITEM(graph, i), *base = data_of(node);
         npy_int64 start;
-        if (base && (status = start_of(launcher, base->buffer, &start)) == 1)
+        if (base && (status = start_of(launcher, on_gpu(launcher, base->buffer), &start)) == 1)
             put_number(&key, (start + PyLong_AsSsize_t(offset_of(node))) % ALIGNMENT);
     }
     return status == 1 ? finished_key(&key) : status ? NULL : MISS;
@@ -56,7 +56,7 @@ static PyObject *recipe_for(const Launcher *launcher, PyObject *graph)
             return key;
         PyObject *recipe = Py_XNewRef(PyDict_GetItem(part_of(launcher, RECIPES), key));
         if (recipe == NULL && PyList_SetSlice(graph, root_count, PY_SSIZE_T_MAX, NULL) == 0)
-            done = PyObject_CallFunctionObjArgs(linked.write_recipe, launcher->backend, key, graph,
+            done = PyObject_CallFunctionObjArgs(linked.write_recipe, launcher->fields, key, graph,
                                                 NULL);
         Py_DECREF(key);
         if (done == NULL)
@@ -107,9 +107,9 @@ static int describe_call(const Run *run, PyObject *call, bool patches_words, Lau
         }
         if (launch->buffer_count == MAX_PORTS)
             return 0;
-        PyObject *buffer = launch->buffers[launch->buffer_count++] =
-            node ? data_of(node)->buffer : PyList_GET_ITEM(run->results, ~patch.source);
-        int status = patches_words ? start_of(run->launcher, buffer, &start) : 1;
+        PyObject *buffer = node ? data_of(node)->buffer : PyList_GET_ITEM(run->results, ~patch.source);
+        buffer = launch->buffers[launch->buffer_count++] = on_gpu(run->launcher, buffer);
+        int status = patches_words || !buffer ? start_of(run->launcher, buffer, &start) : 1;
         if (status != 1)
             return status;
         if (patches_words)
@@ -179,7 +179,7 @@ int run_recipe(const Launcher *launcher, PyObject *graph)
     if (status == 1)
         status = hand_out_results(&run);
     if (status == 1 && has_sequel)
-        status = comes_to(PyObject_CallMethod(run.recipe, "follow_up", "OOO", part_of(launcher, GPU),
+        status = comes_to(PyObject_CallMethod(launcher->fields, "follow_up", "OOO", run.recipe,
                                               run.arguments, run.results),
                           Py_None);
     Py_DECREF(run.recipe);

@@ -85,7 +85,7 @@ static int stage(const Launcher *launcher, Node **value, npy_intp size)
     return evaluate(launcher, copy);
 }
 
-static int count_write(Storage *storage, const Target *target, Node *value)
+static int count_write(const Launcher *launcher, Storage *storage, const Target *target, Node *value)
 {
     Cell number;
     bool is_element = value->op == linked.scalar_op &&
@@ -98,7 +98,8 @@ static int count_write(Storage *storage, const Target *target, Node *value)
     if (count == NULL)
         return -1;
     Py_SETREF(storage->write_count, count);
-    return PyObject_SetAttr(target->buffer, names.filled, Py_None) < 0 ? -1 : note_change();
+    PyObject *buffer = on_gpu(launcher, target->buffer);
+    return buffer && PyObject_SetAttr(buffer, names.filled, Py_None) < 0 ? -1 : note_change();
 }
 
 /* Return a load of the target, if a pending value reads it and is just what it will hold. Once the
@@ -144,10 +145,12 @@ static int store(const Launcher *launcher, Storage *storage, const Elements *ele
     while (status == COMPILED || status == OVERLAPS) {
         status = status == OVERLAPS ? stage(launcher, value, size) : 1;
         if (status == 1 && (status = evaluate_readers(launcher, storage, &written)) == 1)
-            status = storage->watchers == Py_None ? run_flat(launcher, *value, &target) : 0;
+            status = storage->watchers == Py_None && is_only_on_gpu(target.buffer)
+                         ? run_flat(launcher, *value, &target)
+                         : 0;
     }
     if (status == 1)
-        status = count_write(storage, &target, *value);
+        status = count_write(launcher, storage, &target, *value);
     if (status == 1 && written.value == *value)
         become_copy(*value, load);
     if (is_result(load))
@@ -163,6 +166,10 @@ static int write_elements(Storage *storage, const Elements *elements, Node *valu
     /* Python replaces the whole of a pending value, which needs no kernel. */
     Node *pending = (Node *)storage->value;
     if ((PyObject *)pending != Py_None && pending->buffer == Py_None && size_of_node(pending) == size)
+        return 0;
+    if (!has_launcher(storage->backend) &&
+        !((PyObject *)pending == Py_None && is_only_on_gpu(storage->buffer) &&
+          belongs_on_gpu(storage->backend, value, true)))
         return 0;
     Launcher launcher;
     Py_INCREF(storage);
@@ -181,7 +188,7 @@ static int write_elements(Storage *storage, const Elements *elements, Node *valu
 int write_directly(Array *target, const Region *region, Node *value)
 {
     Elements elements;
-    if (!Py_IS_TYPE(target->storage, StorageType) || !has_launcher(target->backend) ||
+    if (!Py_IS_TYPE(target->storage, StorageType) || !may_launch(target->backend) ||
         !elements_in(geometry_of(target), region, &elements))
         return 0;
     return write_elements((Storage *)target->storage, &elements, value);
@@ -193,7 +200,7 @@ PyObject *try_store(PyObject *data, PyObject *const *args, Py_ssize_t count, PyO
     npy_intp shape[MAX_AXES];
     Elements elements;
     if (count != 4 || args[3] != Py_None || !Py_IS_TYPE(args[0], StorageType) ||
-        !Py_IS_TYPE(args[1], NodeType) || !has_launcher(((Storage *)args[0])->backend) ||
+        !Py_IS_TYPE(args[1], NodeType) || !may_launch(((Storage *)args[0])->backend) ||
         !layout_of((Node *)args[1], shape, &elements) || !read_index(args[2], &elements.offset))
         return MISS;
     int status = write_elements((Storage *)args[0], &elements, argument((Node *)args[1], 0));

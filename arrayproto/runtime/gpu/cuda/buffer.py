@@ -15,6 +15,8 @@ from arrayproto.runtime.gpu.cuda.pool import CudaPool
 from arrayproto.runtime.gpu.cuda.runtime import cupy
 from arrayproto.runtime.gpu.gpu import GpuBuffer
 
+_NO_STAND_IN = None, None
+
 
 def pointer_to(address: int, nbytes: int, owner: object, device: CudaDevice) -> Any:
     """Return CuPy's pointer to some memory, which keeps that memory's owner alive."""
@@ -43,9 +45,11 @@ class DeviceBuffer(GpuBuffer):
         The first byte, which keeps the memory alive.
     lease : weak reference or None
         What another library holds for as long as it can reach the bytes.
+    stand_in : pair
+        A view, and another library's array for it, which is lent out for one call at a time.
     """
 
-    __slots__ = ("_lasting_lease", "lease", "pointer", "start")
+    __slots__ = ("_lasting_lease", "lease", "pointer", "stand_in", "start")
 
     device: CudaDevice
 
@@ -54,6 +58,7 @@ class DeviceBuffer(GpuBuffer):
         self.pointer = pool.allocate(nbytes) if pointer is None else pointer
         self.address = self.start = self.pointer.ptr
         self.nbytes, self.filled = nbytes, None
+        self.stand_in: tuple[object, Any] = _NO_STAND_IN
         self.lease: weakref.ref[_Lease] | None = None
         self._lasting_lease: _Lease | None = None
 
@@ -88,6 +93,7 @@ class DeviceBuffer(GpuBuffer):
     def take_over(self, other: Self) -> None:
         """Switch to the memory of another buffer of the same size."""
         self.pointer, self.address, self.start = other.pointer, other.address, other.start
+        self.stand_in = _NO_STAND_IN
 
     def read(self, start: int, into: NDArray[np.uint8]) -> None:
         """Copy bytes to main memory."""
