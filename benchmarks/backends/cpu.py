@@ -13,7 +13,7 @@ import sys
 import tempfile
 import timeit
 from concurrent.futures import ThreadPoolExecutor
-from importlib.metadata import version
+from importlib import import_module
 from importlib.util import find_spec
 
 import numpy as np
@@ -99,7 +99,9 @@ def main():
     peers = list(dict.fromkeys(["numpy", "arrayproto", *options.peers]))
 
     bandwidth = copy_bandwidth()
-    print(", ".join(f"{PEERS[peer][0]} {version(PEERS[peer][0])}" for peer in peers))
+    print(
+        ", ".join(f"{PEERS[peer][0]} {import_module(PEERS[peer][0]).__version__}" for peer in peers)
+    )
     print(f"{ap.config().threads} threads, copying at {bandwidth / 1e9:.1f} GB/s")
     results = {}
     for name in options.programs:

@@ -209,6 +209,7 @@ def test_opencl_says_what_is_missing(tmp_path):
             print(error)
     """
     assert "arrayproto[opencl]" in run_python(source, "pyopencl")
+    pytest.importorskip("pyopencl")
     no_drivers = {name: value for name, value in os.environ.items() if "OCL_ICD" not in name}
     assert "PoCL" in run_python(source, env=no_drivers | {"OCL_ICD_VENDORS": str(tmp_path)})
 
