@@ -17,6 +17,8 @@ from arrayproto.core.handle import Handle, Proxy, Tracer, backend_of, storage_of
 from arrayproto.core.interop.dlpack import DLPACK_BACKENDS, Bits, is_bfloat16
 from arrayproto.core.storage import Storage, materialise_together
 
+_HOLDERS = Proxy, Tracer
+
 
 @public
 def wrap(data: object, device: str = "auto", *, copy: bool = True) -> Array:
@@ -70,7 +72,7 @@ def from_dlpack(tensor: Any, /, *, copy: bool = False) -> Array:
 def storages_in(values: Iterable[object]) -> Iterator[Storage]:
     """Yield the storages of the arrays among `values`, inside lists, tuples and dicts too."""
     for value in leaves_of(list(values)):
-        while isinstance(value, Proxy | Tracer):
+        while isinstance(value, _HOLDERS):
             value = value._held
         if isinstance(value, Handle) and (storage := storage_of(value)) is not None:
             yield storage

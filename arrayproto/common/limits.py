@@ -91,7 +91,7 @@ WINDOW_BYTES = 2**22
 # Outputs of this many bytes are written past the cache, which they would only flush.
 STREAM_BYTES = 2**23
 
-# Bytes that go to or from a GPU through one block of pinned memory, and that repay threads.
+# Bytes that go to or from a GPU through one block of pinned memory, and that repay a thread.
 TRANSFER_BYTES = 2**22
 
 # The most bytes that a GPU sets aside for an upload to land in while kernels run.

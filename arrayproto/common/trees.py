@@ -81,7 +81,7 @@ def flattened(values: Iterable[Any]) -> Iterator[Any]:
 
 def leaves_of(tree: object) -> list[Any]:
     """Return the leaves of a user's tree, in order."""
-    if isinstance(tree, dict | list | tuple):
+    if isinstance(tree, (dict, list, tuple)):
         return [leaf for branch in branches_of(tree) for leaf in leaves_of(branch)]
     return [] if tree is None else [tree]
 

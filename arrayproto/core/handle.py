@@ -35,6 +35,8 @@ _new = object.__new__
 _A = TypeVar("_A", bound="Handle")
 _S = TypeVar("_S", bound="Slots")
 
+_UNMASKED = frozenset([int, float, bool, str, slice, type, type(None), np.ndarray, np.float64])
+
 _STATE = "_backend", "_base", "_rounding", "_storage", "_stored", "_track", "_view"
 
 if TYPE_CHECKING or not compiled.IS_ON:
@@ -354,17 +356,18 @@ class Tracer(Slots):
     ) -> Any: ...
 
 
-def has_mask(values: Collection[object]) -> bool:
+def has_mask(values: Collection[Any]) -> bool:
     """Tell whether there is a masked array among some values, inside lists and tuples too."""
-    masked = getattr(sys.modules.get("numpy.ma"), "MaskedArray", None)  # NumPy imports it lazily.
-    if masked is None:
-        return False
-    is_nested = False
-    for kind in set(map(type, values)):
-        if issubclass(kind, masked):
-            return True
-        is_nested = is_nested or issubclass(kind, (list, tuple))
-    return is_nested and any(isinstance(x, list | tuple) and has_mask(x) for x in values)
+    for value in values:
+        kind = type(value)
+        if kind in _UNMASKED or isinstance(value, Slots):
+            continue
+        if issubclass(kind, (list, tuple)):
+            if not _UNMASKED.issuperset(map(type, value)) and has_mask(value):
+                return True
+        elif issubclass(kind, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
+            return True  # NumPy imports that module lazily.
+    return False
 
 
 def refuse_masked(value: object) -> None:

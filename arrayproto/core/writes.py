@@ -76,7 +76,7 @@ def _commit(batch: Batch, cause: Cause) -> None:
     if wait_for(targets):
         return
     try:
-        if batch.backend.runs_chains_in(batch.writes[0].buffer):
+        if not batch.is_applied and batch.backend.runs_chains_in(batch.writes[0].buffer):
             chains.run_if_any(batch, cause)
         if not batch.is_applied and batch in QUEUE:
             readers.release(batch.backend, batch.overwritten, batch)

@@ -15,10 +15,11 @@ from arrayproto.autodiff.torch_bridge.conversion import as_array, as_tensor, is_
 from arrayproto.autodiff.tracked import TrackedArray
 from arrayproto.autodiff.tracks import OURS, holder, record, tracked, value_of, variable_of
 from arrayproto.backends.gpu import GPUNdarray
+from arrayproto.common import compiled
 from arrayproto.common.errors import GradientError
 from arrayproto.common.locking import LOCK
 from arrayproto.common.trees import flattened, instances_in, map_instances, map_results
-from arrayproto.core.handle import Duck, view_of
+from arrayproto.core.handle import Duck, Handle, view_of
 from arrayproto.core.registry import Function
 from arrayproto.frontend.boundary.openers import OPENERS
 from arrayproto.jit.ir import layout
@@ -27,6 +28,10 @@ _Tensors = list[torch.Tensor]
 _PLAIN = frozenset(
     [int, float, complex, bool, str, list, tuple, type(None), torch.dtype, torch.Size]
 )
+
+# The operators that have done well with borrowed tensors. The compiled core starts only these.
+_LENT_TO: set[Function] = set()
+compiled.link(lent_operators=_LENT_TO)
 
 # Whether this runs inside a layer whose gradients PyTorch wants.
 IN_LAYER: ContextVar[bool] = ContextVar("arrayproto_in_layer", default=False)
@@ -98,23 +103,37 @@ def _pull(
     return [None if each is None else next(terms) for each in found]
 
 
-def _with_tensors(values: Iterable[Any], lent: dict[int, Any]) -> list[Any] | None:
+def _with_tensors(values: Iterable[Any]) -> list[Any] | None:
     """Return arguments with borrowed tensors for our arrays, or None unless the rest are plain."""
     given = []
     for value in values:
         kind, converted = type(value), value
         if kind is GPUNdarray:
-            if (converted := resident.borrowed(value)) is None:
-                return None
-            lent[id(converted)] = value
+            converted = resident.borrowed(value)
         elif kind is list or kind is tuple:
-            if (parts := _with_tensors(value, lent)) is None:
-                return None
-            converted = kind(parts)
+            converted = (parts := _with_tensors(value)) and kind(parts)
         elif kind not in _PLAIN:
+            return None
+        if converted is None and value is not None:
             return None
         given.append(converted)
     return given
+
+
+def _take_result(result: Any, args: Sequence[object], given: Sequence[object]) -> object:
+    """Return the result of an operator on borrowed tensors, or NotImplemented if it is a view."""
+    pairs = zip(flattened(given), flattened(args), strict=True)
+    lent: dict[int, Any] = {id(tensor): x for tensor, x in pairs if isinstance(x, Handle)}
+    memories, is_single = list(map(resident.give_back, lent.values())), type(result) is torch.Tensor
+    found = (x for x in ([result] if is_single else _tensors_in(result)) if id(x) not in lent)
+    outputs, prototype = [x for x in found if x.layout == torch.strided], next(iter(lent.values()))
+    if any(x.data_ptr() in memory for x in outputs for memory in memories):
+        return NotImplemented  # It has to share the memory, and making it again does no harm.
+    if is_single and outputs and (array := resident.adopted(result, prototype)) is not None:
+        return array
+    has_own_graph = any(x.requires_grad for x in outputs)
+    arrays = outputs if has_own_graph else _arrays_for(outputs, [], prototype, may_alias=True)
+    return _replaced(result, lent | dict(zip(map(id, outputs), arrays, strict=True)))
 
 
 def _call_on_gpu(function: Function, args: Sequence[object], options: dict[str, Any]) -> object:
@@ -124,26 +143,17 @@ def _call_on_gpu(function: Function, args: Sequence[object], options: dict[str, 
         return NotImplemented
     if options and not _PLAIN.issuperset(map(type, flattened(options.values()))):
         return NotImplemented
-    lent: dict[int, Any] = {}
     with LOCK:
-        if (given := _with_tensors(args, lent)) is None or not lent:
+        given = _with_tensors(args)
+        if given is None or GPUNdarray not in map(type, flattened(args)):
             return NotImplemented
-        try:
-            result = function(*given, **options)
-        finally:
-            memories = list(map(resident.give_back, lent.values()))
-    is_single = type(result) is torch.Tensor
-    found = (x for x in ([result] if is_single else _tensors_in(result)) if id(x) not in lent)
-    outputs, prototype = [x for x in found if x.layout == torch.strided], next(iter(lent.values()))
-    if any(x.data_ptr() in memory for x in outputs for memory in memories):
-        return NotImplemented  # The operator only makes views, which have to share the memory.
-    if is_single and outputs and (array := resident.adopted(result, prototype)) is not None:
-        return array
-    has_own_graph = any(x.requires_grad for x in outputs)
-    arrays = outputs if has_own_graph else _arrays_for(outputs, [], prototype, may_alias=True)
-    return _replaced(result, lent | dict(zip(map(id, outputs), arrays, strict=True)))
+        result = _take_result(function(*given, **options), args, given)
+    if result is not NotImplemented:
+        _LENT_TO.add(function)
+    return result
 
 
+@compiled.hook("operator", resident.current_stream, _take_result)
 def call(function: Function, args: Sequence[object], options: dict[str, Any]) -> object:
     """Return the result of a PyTorch operator that has our arrays among its arguments."""
     if (result := _call_on_gpu(function, args, options)) is not NotImplemented:

@@ -20,7 +20,7 @@ from arrayproto.runtime.gpu.cuda.backend import CudaBackend
 from arrayproto.runtime.gpu.cuda.buffer import DeviceBuffer, pointer_to
 
 # The public way to a stream takes longer than all that is done here. Other builds lack this one.
-_current_stream: Callable[[int], int] = getattr(torch._C, "_cuda_getCurrentRawStream", lambda _: 1)
+current_stream: Callable[[int], int] = getattr(torch._C, "_cuda_getCurrentRawStream", lambda _: 1)
 
 _DTYPES = {getattr(torch, name): np.dtype(name) for name in {np.dtype(code).name for code in CODES}}
 
@@ -28,7 +28,7 @@ _DTYPES = {getattr(torch, name): np.dtype(name) for name in {np.dtype(code).name
 def _is_in_order(backend: Any) -> bool:
     """Tell whether a backend's work and PyTorch's are on one stream."""
     gpu = backend.gpu
-    return bool(backend.launcher) and not (gpu.has_foreign_work or _current_stream(gpu.number))
+    return bool(backend.launcher) and not (gpu.has_foreign_work or current_stream(gpu.number))
 
 
 def borrowed(array: Any) -> torch.Tensor | None:

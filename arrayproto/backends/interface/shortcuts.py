@@ -100,7 +100,7 @@ class Plan(NamedTuple):
 
 
 _SHORTCUTS: dict[Function, int] = {
-    getattr(np.ndarray if hasattr(np.ndarray, name) else np, name): number
+    getattr(np.ndarray if hasattr(np.ndarray, name) else np, name.removeprefix("numpy.")): number
     for number, name in enumerate(compiled.native.SHORTCUTS if compiled.IS_ON else ())
 }
 _SAME_SHORTCUT: dict[Function, Function] = {

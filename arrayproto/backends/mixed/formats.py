@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from arrayproto.common.errors import BackendUnavailableError, PrecisionWarning, warn_user
-from arrayproto.core.handle import Duck
+from arrayproto.core.handle import Duck, Handle, backend_of
 from arrayproto.jit.ir.ops import DType
 from arrayproto.ops.fused.narrow import bitcast, record_widening
 from arrayproto.runtime import views
@@ -100,9 +100,11 @@ class _Bfloat16(Format):
         return (np.where(np.isnan(single), bits | 0x400000, nearest_even) >> 16).astype(np.uint16)
 
     def _decoded(self, bits: Duck, dtype: DType) -> Any:
-        if (recorded := record_widening(bits, dtype)) is not NotImplemented:
+        is_quick = isinstance(bits, Handle) and backend_of(bits).launcher  # The core records each.
+        if not is_quick and (recorded := record_widening(bits, dtype)) is not NotImplemented:
             return recorded
-        return bitcast(bits.astype(np.uint32) << 16, np.float32).astype(dtype, copy=False)
+        single = bitcast(bits.astype(np.uint32) << 16, np.float32)
+        return single if single.dtype == dtype else single.astype(dtype)
 
 
 FLOAT16 = Format("float16", np.float16, 11, 16)

@@ -39,6 +39,8 @@ static const struct {
     {"materialise", try_materialise, 0},
     {"store", try_store, 0},
     {"scalar", try_scalar, 0},
+    {"operator", try_operator, 2},
+    {"bitcast", try_bitcast, 0},
 };
 
 /* Every ufunc, function and method that misses goes to Python here. */

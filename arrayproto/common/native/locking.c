@@ -4,7 +4,10 @@
 /* Return 1 if the lock was free or this thread's, 0 if it is another's, and -1 for an error. */
 int try_lock(void)
 {
-    return comes_to(PyObject_CallOneArg(linked.acquire, Py_False), Py_True);
+    static PyObject *without_waiting; /* The method takes a tuple, and this spares making one. */
+    if (without_waiting == NULL && (without_waiting = PyTuple_Pack(1, Py_False)) == NULL)
+        return -1;
+    return comes_to(PyObject_Call(linked.acquire, without_waiting, NULL), Py_True);
 }
 
 /* Call a method of the lock. An error that has been raised already is kept. */

@@ -49,7 +49,8 @@ static inline bool is_result(PyObject *value) { return value != NULL && value !=
     X(matmul) X(overridden_types) X(where_op) X(bitcast_op) X(gather_op) X(index_op) X(reduce_op) \
     X(select_op) X(scatter_op) X(gather_selections) \
     X(not_on_host) X(progress) X(unsupported_error) X(commit_small_writes) \
-    X(compile_flat) X(write_recipe) X(with_siblings) X(keeps_arrays) X(read_scalar)
+    X(compile_flat) X(write_recipe) X(with_siblings) X(keeps_arrays) X(read_scalar) \
+    X(lent_operators) X(multiply_matrices)
 
 #define NAMES(X) \
     X(LAZY_SIZE) X(LAUNCH_SIZE) X(DEFERRED_SIZE) X(SHARE_SIZE) X(COMPILE_SECONDS) \
@@ -65,7 +66,8 @@ static inline bool is_result(PyObject *value) { return value != NULL && value !=
     X(RETURNED_SIZE) X(func) X(arguments) X(end) X(start) X(stop) X(step) X(SHARE_WORK) \
     X(HOT_LOOP_SECONDS) X(MOST_LOOP_DEBT) X(compile_loops) X(DIRECT_SIZE) \
     X(SUMMED_PRODUCT_SIZE) X(launcher) X(has_foreign_work) X(changes) X(lease) X(pointer) \
-    X(filled) X(keepdims) X(DIRECT_WRITE_SIZE) X(guest_launcher) X(is_on_device) X(copy)
+    X(filled) X(keepdims) X(DIRECT_WRITE_SIZE) X(guest_launcher) X(is_on_device) X(copy) \
+    X(stand_in) X(number) X(has_cublas)
 
 #define AS_FIELD(name) PyObject *name;
 extern struct Linked {
@@ -438,7 +440,7 @@ typedef PyObject *Attempt(PyObject *data, PyObject *const *args, Py_ssize_t coun
 Attempt try_ufunc, try_function, try_method, try_conversion, try_maker, try_finaliser;
 Attempt try_node, try_walk, try_outline, try_arguments, try_forget, try_span, try_is_stale;
 Attempt try_address, try_offset, try_take, try_give_back, try_step;
-Attempt try_materialise, try_store, try_scalar;
+Attempt try_materialise, try_store, try_scalar, try_operator, try_bitcast;
 Attempt try_subscript, try_assignment, try_compaction, try_positions, try_key;
 PyObject *run_job(PyObject *module, PyObject *args);
 PyObject *take_error(void);

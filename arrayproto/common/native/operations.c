@@ -153,18 +153,34 @@ PyObject *defer_copy(Array *self, PyObject *const *args, Py_ssize_t count, PyObj
     return is_plain ? defer_cast(self, PyArray_TYPE(geometry_of(self))) : MISS;
 }
 
-PyObject *defer_astype(Array *self, PyObject *const *args, Py_ssize_t count, PyObject *keys)
+/* Return the number type that an object plainly names, or else -1. */
+static int type_named(PyObject *wanted)
 {
-    if (count != 2 || count_of(keys) || args[0] != (PyObject *)self)
-        return MISS;
-    PyObject *wanted = args[1];
     for (int type = 0; type < NPY_NTYPES_LEGACY; type++)
         if (is_number_type(type) &&
             (wanted == (PyObject *)dtype_of(type) || wanted == (PyObject *)dtype_of(type)->typeobj))
-            return defer_cast(self, type);
-    return wanted == (PyObject *)&PyLong_Type    ? defer_cast(self, NPY_INTP)
-           : wanted == (PyObject *)&PyFloat_Type ? defer_cast(self, NPY_DOUBLE)
-                                                 : MISS;
+            return type;
+    return wanted == (PyObject *)&PyLong_Type ? NPY_INTP : wanted == (PyObject *)&PyFloat_Type ? NPY_DOUBLE : -1;
+}
+
+PyObject *defer_astype(Array *self, PyObject *const *args, Py_ssize_t count, PyObject *keys)
+{
+    int type = count == 2 && !count_of(keys) && args[0] == (PyObject *)self ? type_named(args[1]) : -1;
+    return type < 0 ? MISS : defer_cast(self, type);
+}
+
+/* The arguments are those of `narrow.bitcast`. */
+PyObject *try_bitcast(PyObject *data, PyObject *const *args, Py_ssize_t count, PyObject *keys)
+{
+    Operands given;
+    Array *array = count == 2 && is_ours(args[0]) ? (Array *)args[0] : NULL;
+    if (!array || !geometry_of(array) || !has_launcher(array->backend) ||
+        !take_operands(name_operands(&given, NULL, array, args[0], NULL)))
+        return MISS;
+    int type = type_named(args[1]);
+    if (type < 0 || itemsize_of(type) != itemsize_of(given.kinds[0]))
+        return MISS;
+    return record_while_held(linked.bitcast_op, &given, (char[]){(char)given.kinds[0], (char)type});
 }
 
 /* Return the type that NumPy promotes two kinds to, which is that of their sum, or else -1. */

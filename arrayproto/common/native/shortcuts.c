@@ -132,6 +132,11 @@ static PyObject *reshaped(PyObject *const *args, Py_ssize_t count)
     return view_over(array, &region);
 }
 
+static PyObject *reshaped_by_function(PyObject *const *args, Py_ssize_t count)
+{
+    return count == 2 ? reshaped(args, count) : MISS;
+}
+
 static PyObject *raveled(PyObject *const *args, Py_ssize_t count)
 {
     PyArrayObject *array = count == 1 ? as_numbers(args[0]) : NULL;
@@ -253,6 +258,7 @@ static const struct {
     {"concatenate", concatenated},
     {"where", chosen, .deferral = defer_where},
     {"reshape", reshaped, true},
+    {"numpy.reshape", reshaped_by_function, true},
     {"ravel", raveled, true},
     {"flip", flipped, true},
 };

@@ -27,7 +27,7 @@ compiled.link(disguised_for_users=DISGUISED_FOR_USERS)
 
 def for_caller(result: object, caller: FrameType) -> object:
     """Return the result of a NumPy function, as an ndarray if the caller needs one."""
-    is_wanted = isinstance(result, Handle) and needs_in(caller.f_globals) & Needs.PLAIN_RESULTS
+    is_wanted = isinstance(result, Handle) and Needs.PLAIN_RESULTS in needs_in(caller.f_globals)
     return np.asarray(result) if is_wanted else result
 
 

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from itertools import product
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -29,7 +29,9 @@ class Bounds(NamedTuple):
 MEASURED: WeakKeyDictionary[Node, Bounds] = WeakKeyDictionary()
 
 
-def _of_dtype(dtype: DType) -> Bounds:
+@cache
+def of_dtype(dtype: DType) -> Bounds:
+    """Return the bounds of all that an integer dtype can hold."""
     return Bounds(0, 1) if dtype.kind == "b" else Bounds(np.iinfo(dtype).min, np.iinfo(dtype).max)
 
 
@@ -85,6 +87,6 @@ def bounds_of(root: Node) -> Bounds:
     known: dict[Node, Bounds] = {}
     for node in walk([root]):
         if node.dtype.kind in "biu":
-            found, widest = _from_recipe(node, known), _of_dtype(node.dtype)
+            found, widest = _from_recipe(node, known), of_dtype(node.dtype)
             known[node] = found if found and found.is_within(widest) else widest  # Or it wraps.
     return known[root]

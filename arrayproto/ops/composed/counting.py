@@ -13,6 +13,7 @@ from arrayproto.common.trees import map_instances
 from arrayproto.core.handle import Duck, Handle
 from arrayproto.core.registry import Function
 from arrayproto.ops.arguments import as_duck, decline_if, on_device
+from arrayproto.ops.fused import scatters
 from arrayproto.ops.register import composed, fused
 
 
@@ -64,8 +65,7 @@ def _counts(
         cell = cell * (len(borders) + 1) + np.where(np.isnan(values), 0, slot)
     shape = [len(borders) + 1 for borders in edges]
     size = int(np.prod(shape))
-    cell = np.minimum(np.maximum(cell, 0), size - 1)  # This spares a pass to check the range.
-    counts = np.bincount(cell, weights, size).reshape(shape)
+    counts: Duck = scatters.counted(cell, weights, size).reshape(shape)
     return counts[(slice(1, -1),) * len(shape)]
 
 

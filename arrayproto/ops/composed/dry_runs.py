@@ -22,6 +22,10 @@ from arrayproto.runtime import views
 
 _MINIATURE_EXTENT = 3
 
+# A miniature's shape, that without its repeats, its order in memory, and its dtype. The last is the
+# dtype's code, since `long` and `longlong` are equal but have their own scalars.
+_Layout = tuple[layout.Shape, layout.Shape, tuple[int, ...], DType, str]
+
 
 @lru_cache(maxsize=256, typed=True)
 def _miniature_like(shape: layout.Shape, order: tuple[int, ...], dtype: DType) -> NDArray[Any]:
@@ -34,20 +38,40 @@ def _miniature_like(shape: layout.Shape, order: tuple[int, ...], dtype: DType) -
     return miniature
 
 
-def _miniature(array: Handle) -> NDArray[Any]:
+def _layout_of(array: Handle) -> _Layout:
     data = view_of(array)
     shape = tuple([min(extent, _MINIATURE_EXTENT) for extent in data.shape])
-    order = tuple(layout.stride_order(data.strides))
-    if all(data.strides) or not data.size:
-        return _miniature_like(shape, order, data.dtype)
     # An axis that is broadcast has no say in the order of most results.
-    distinct = tuple([n if stride else 1 for n, stride in zip(shape, data.strides, strict=True)])
-    return np.broadcast_to(_miniature_like(distinct, order, data.dtype), shape)
+    along = zip(shape, data.strides, strict=True)
+    distinct = tuple([n if stride or not data.size else 1 for n, stride in along])
+    return shape, distinct, tuple(layout.stride_order(data.strides)), data.dtype, data.dtype.char
+
+
+def _laid_out(
+    shape: layout.Shape, distinct: layout.Shape, order: tuple[int, ...], dtype: DType, code: str
+) -> NDArray[Any]:
+    miniature = _miniature_like(distinct, order, dtype)
+    return miniature if distinct == shape else np.broadcast_to(miniature, shape)
+
+
+def _miniature(array: Handle) -> NDArray[Any]:
+    return _laid_out(*_layout_of(array))
 
 
 def dry_run(function: Function, args: Iterable[object], options: Options) -> Any:
     """Return NumPy's result for a call on miniatures, or decline if NumPy raises an error."""
-    args, options = map_instances(_miniature, (args, options), Handle)
+    args = tuple(args)
+    if not options and all(isinstance(arg, Handle) for arg in args):
+        return _kept_dry_run(function, *[_layout_of(arg) for arg in args])  # type: ignore[arg-type]
+    return _dry_run(function, *map_instances(_miniature, (args, options), Handle))
+
+
+@lru_cache(maxsize=256)
+def _kept_dry_run(function: Function, *layouts: _Layout) -> Any:
+    return _dry_run(function, [_laid_out(*each) for each in layouts], {})
+
+
+def _dry_run(function: Function, args: Iterable[object], options: Options) -> Any:
     with declining(Exception), np.errstate(all="ignore"):
         model = function(*args, **options)
     parts = model if isinstance(model, tuple | list) else [model]

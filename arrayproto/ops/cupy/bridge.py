@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from arrayproto.common.errors import BackendUnavailableError
 from arrayproto.common.locking import LOCK
 from arrayproto.core.handle import Duck, Handle, backend_of, buffer_of, storage_of, view_of
 from arrayproto.core.storage import materialise_together
 from arrayproto.jit.ir import layout
 from arrayproto.runtime import views
 from arrayproto.runtime.gpu.cuda.buffer import DeviceBuffer
-from arrayproto.runtime.gpu.cuda.runtime import cupy
+from arrayproto.runtime.gpu.cuda.runtime import INSTALL, cupy
 
 if TYPE_CHECKING:
     from cupy import ndarray as CupyArray
@@ -28,15 +29,16 @@ device_buffer_of = cast("Callable[[Handle | Duck], DeviceBuffer]", buffer_of)
 def cupy_context(prototype: Handle | Duck, arrays: Iterable[Handle] = ()) -> Iterator[None]:
     """Materialise some arrays, and make CuPy use our device, stream and memory pool."""
     backend = cuda_backend_of(prototype)
-    storages = [storage for storage in map(storage_of, arrays) if storage is not None]
+    gpu, storages = backend.gpu, list(filter(None, map(storage_of, arrays)))
     with LOCK:
         materialise_together(storages)
-        with (
-            backend.gpu.ordered(any(storage.is_shared for storage in storages)),
-            backend.gpu.stream,
-            cupy().cuda.using_allocator(backend.pool.allocate),
-        ):
-            yield
+        is_shared = bool(gpu.leases) and any(storage.is_shared for storage in storages)
+        with gpu.ordered(is_shared), gpu.stream, cupy().cuda.using_allocator(backend.pool.allocate):
+            try:
+                yield
+            except ImportError as error:
+                complaint = f"CuPy lacks a library ({error}); {INSTALL}"
+                raise BackendUnavailableError(complaint) from error
     if not backend.config.async_ops:
         backend.synchronize()
 

@@ -3,14 +3,14 @@
 from functools import partial
 from typing import Any
 
-from arrayproto.common.errors import BackendUnavailableError, DeclinedError
+from arrayproto.common.errors import DeclinedError
 from arrayproto.common.trees import instances_in, map_instances
 from arrayproto.core.handle import Duck, Handle
 from arrayproto.core.registry import Function
 from arrayproto.ops.cupy import bridge
 from arrayproto.ops.register import in_scope
 from arrayproto.runtime.base import Scope
-from arrayproto.runtime.gpu.cuda.runtime import INSTALL, cupy
+from arrayproto.runtime.gpu.cuda.runtime import cupy
 
 native = partial(in_scope, Scope.CUPY)
 
@@ -30,7 +30,5 @@ def call_cupy(
         options = options and map_instances(bridge.as_cupy, options, Handle)
         try:
             return function(*args, **options)
-        except ImportError as error:
-            raise BackendUnavailableError(f"CuPy lacks a library ({error}); {INSTALL}") from error
         except (*_OBJECTIONS, cupy().cuda.compiler.CompileException):
             raise DeclinedError from None

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from arrayproto.common import compiled, limits
 from arrayproto.core.handle import Duck, Handle, backend_of, storage_of, view_of
 from arrayproto.jit.ir import layout
 from arrayproto.ops.cupy import bridge
-from arrayproto.runtime.gpu.cuda.runtime import cupy
 
 _BLAS_DTYPES = frozenset(map(np.dtype, "efdFD"))
 
@@ -34,6 +34,10 @@ def multiply(left: Any, right: Any) -> Duck:
         rows, matrix, into = map(bridge.as_cupy, (left, right, result))
         if data.ndim > 2:
             rows, into = rows.reshape(-1, data.shape[-1]), into.reshape(-1, shape[-1])
-        cupy().dot(rows, matrix, into)
-        bridge.cuda_backend_of(left).gpu.note_filled([bridge.device_buffer_of(result)])
+        rows.dot(matrix, into)
+        if (buffer := bridge.device_buffer_of(result)).nbytes > limits.TRANSFER_BYTES:
+            buffer.device.note_filled([buffer])
     return result
+
+
+compiled.link(multiply_matrices=multiply)

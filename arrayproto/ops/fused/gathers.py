@@ -20,9 +20,9 @@ from arrayproto.core.handle import Duck, Handle, backend_of, storage_of, view_of
 from arrayproto.core.recording import Recording, geometry, is_pending, is_worth_recording, records
 from arrayproto.core.storage import Storage
 from arrayproto.jit.ir import layout, nodes
-from arrayproto.jit.ir.bounds import MEASURED, Bounds, bounds_of
+from arrayproto.jit.ir.bounds import MEASURED, Bounds, bounds_of, of_dtype
 from arrayproto.jit.ir.nodes import Node
-from arrayproto.jit.ir.ops import BOOL, DTYPES, GATHER, INT64, UINT64, VIEW, WHERE, traits
+from arrayproto.jit.ir.ops import BOOL, DTYPES, GATHER, INT64, SELECT, UINT64, VIEW, WHERE, traits
 from arrayproto.ops.arguments import as_duck, as_handle, decline_if, declining
 from arrayproto.ops.register import rule
 from arrayproto.runtime import views
@@ -116,6 +116,8 @@ class Pick:
     def numpys_strides(self) -> layout.Strides:
         """Return the strides that NumPy would give the result, as a dry run shows."""
         sliced = {*self.before, *self.after}
+        if not sliced and all(geometry(x).flags.c_contiguous for x in self.indices.values()):
+            return layout.dense_strides(self.shape)
         key: list[Any] = [slice(None) if at in sliced else 0 for at in range(self.table.ndim)]
         for at, index in self.indices.items():
             key[at] = _miniature(geometry(index))
@@ -146,14 +148,16 @@ def _extremes(prototype: Handle, index: object) -> Any:
     return recording.result(*(nodes.reduce(f, node, axes) for f in (np.minimum, np.maximum)))
 
 
-def _measured_on_gpu(prototype: Handle, index: Any) -> Bounds | None:
+def _measured_on_gpu(prototype: Handle, index: Any, wanted: Bounds) -> Bounds | None:
     """Return the exact bounds of an index that a GPU holds. They are kept until it is written."""
     storage = storage_of(index) if isinstance(index, Handle) else None
     if storage is None or not storage.backend.is_gpu or storage.is_shared:
         return None
     data = view_of(index)
-    is_short = data.size <= _READ_WHOLE
-    if storage.is_pending and not is_short:
+    is_short, recipe = data.size <= _READ_WHOLE, storage.value if storage.is_pending else None
+    if recipe is not None and not (is_short and recipe.op in (GATHER, SELECT)):
+        return None  # The recipe may show its range.
+    if of_dtype(data.dtype).is_within(wanted):
         return None
     state = storage.write_count, views.offset(data), data.shape, data.strides, data.dtype
     known = _MEASURED_ON_GPU.get(storage)
@@ -167,11 +171,11 @@ def _measured_on_gpu(prototype: Handle, index: Any) -> Bounds | None:
 
 def bounds_within(prototype: Handle, index: Any, wanted: Bounds) -> Bounds:
     """Return bounds for an index: any that are within those wanted, or else the exact ones."""
+    if known := _measured_on_gpu(prototype, index, wanted):
+        return known
     found = _bounds_by_recipe(prototype, index)
     decline_if(found is NotImplemented)
     node, bounds = found
-    if not bounds.is_within(wanted) and (known := _measured_on_gpu(prototype, index)):
-        return known
     if not bounds.is_within(wanted):
         is_large = is_worth_recording(prototype, node.shape, [index]) and node.size > 1
         if (

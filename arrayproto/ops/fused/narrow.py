@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from arrayproto.common import compiled
 from arrayproto.core.handle import Handle, view_of
 from arrayproto.core.recording import Recording, records
 from arrayproto.jit.ir import nodes
@@ -17,6 +18,7 @@ _UINT32 = np.dtype(np.uint32)
 _HALF_A_WORD = nodes.scalar(16, _UINT32)
 
 
+@compiled.hook("bitcast")
 def bitcast(array: Any, dtype: DTypeLike) -> Any:
     """Return the same bits as another dtype of that size. Unlike a view, this fuses."""
     is_ours = isinstance(array, Handle)

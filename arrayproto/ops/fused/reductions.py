@@ -183,17 +183,12 @@ def _sample_of(reduction: _Reduction) -> Node | None:
 def _recentred(reduction: _Reduction, variance: Node, deviations: Node, ddof: float) -> Node:
     """Correct a variance that was taken around another point than the mean."""
     apply, dtype, count = reduction.recording.apply, reduction.dtype, reduction.count
-    error = reduction.average(deviations, dtype, count)
-    excess = apply(
-        np.multiply, apply(np.square, error), nodes.scalar(count / (count - ddof), dtype)
-    )
-    corrected = apply(np.maximum, apply(np.subtract, variance, excess), nodes.scalar(0, dtype))
-    is_infinite, is_finite = (
-        apply(np.isinf, variance, dtype=BOOL),
-        apply(np.isfinite, error, dtype=BOOL),
-    )
-    has_overflowed = apply(np.logical_and, is_infinite, is_finite)
-    return apply(WHERE, has_overflowed, variance, corrected)
+    excess = apply(np.square, reduction.average(deviations, dtype, count))
+    if ddof:
+        excess = apply(np.multiply, excess, nodes.scalar(count / (count - ddof), dtype))
+    # A variance that has overflowed then stays infinite.
+    excess = apply(np.minimum, excess, nodes.scalar(np.finfo(dtype).max, dtype))
+    return apply(np.maximum, apply(np.subtract, variance, excess), nodes.scalar(0, dtype))
 
 
 def _first_extreme(ufunc: np.ufunc, reduction: _Reduction) -> Node:

@@ -5,11 +5,13 @@ order. So they take only integers, for which that does not matter, and floats go
 """
 
 import math
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from arrayproto.common.errors import DeclinedError
 from arrayproto.core.handle import Handle, backend_of, view_of
 from arrayproto.core.recording import Recording, geometry, is_pending, is_worth_recording, records
 from arrayproto.jit.ir import layout, nodes
@@ -129,11 +131,24 @@ def _bincount(prototype: Any, x: Any, /, weights: Any = None, minlength: Any = 0
     bounds = gathers.bounds_within(x, x, Bounds(0, minlength - 1))
     size = max(bounds.high + 1, minlength)
     decline_if(bounds.low < 0 or not is_worth_scattering(x, count, size))
+    return _by_bin(x, weights, size)
+
+
+def _by_bin(bins: Any, weights: Any, size: int) -> Any:
     if weights is None:
-        return reduced_by_offset(np.add, x, 1, np.dtype(np.intp), size)
+        return reduced_by_offset(np.add, bins, 1, np.dtype(np.intp), size)
     with np.errstate(all="ignore"):
-        sums = reduced_by_offset(np.add, x, weights, DOUBLE, size)
+        sums = reduced_by_offset(np.add, bins, weights, DOUBLE, size)
     return sums + 0.0  # NumPy's start from a positive zero.
+
+
+def counted(bins: Any, weights: Any, size: int) -> Any:
+    """Return ``np.bincount`` for bins that are known to lie within `size`."""
+    if backend_of(bins).is_gpu and is_worth_scattering(bins, bins.size, size):
+        with suppress(DeclinedError):
+            return _by_bin(bins, weights, size)
+    # The recipe then shows the range, which spares a pass to check it.
+    return np.bincount(np.minimum(np.maximum(bins, 0), size - 1), weights, size)
 
 
 def _as_values_for(dtype: DType, value: Any) -> Any:

@@ -144,11 +144,14 @@ def _roll(prototype: Handle, /, a: object, shift: Any, axis: Axes = None) -> obj
     if axis is None:
         flat = _ravel(prototype, a)
         return flat if flat is NotImplemented else np.roll(flat, shift, 0).reshape(view_of(a).shape)
-    shifts, axes = np.broadcast_arrays(np.asarray(shift), np.asarray(axis))
-    if shifts.ndim > 1 or not shifts.size or shifts.dtype.kind + axes.dtype.kind != "ii":
-        return NotImplemented
+    pairs: list[tuple[Any, Any]] = [(shift, axis)]
+    if type(shift) is not int or type(axis) is not int or abs(shift) >= 2**63:
+        shifts, axes = np.broadcast_arrays(np.asarray(shift), np.asarray(axis))
+        if shifts.ndim > 1 or not shifts.size or shifts.dtype.kind + axes.dtype.kind != "ii":
+            return NotImplemented
+        pairs = list(zip(shifts.ravel().tolist(), axes.ravel().tolist(), strict=True))
     totals = [0] * view_of(a).ndim
-    for amount, one_axis in zip(shifts.ravel().tolist(), axes.ravel().tolist(), strict=True):
+    for amount, one_axis in pairs:
         totals[normalize_axis_index(one_axis, len(totals))] += amount
     return _record_roll(a, totals)
 

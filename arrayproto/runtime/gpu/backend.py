@@ -55,7 +55,7 @@ class GpuBackend(RemoteBackend):
     """
 
     config: GpuOptions
-    is_gpu = True
+    is_gpu, has_cublas = True, False
     waiting_steps = 6  # The card has nothing to do while more are collected.
 
     fusion = FusionLimits(

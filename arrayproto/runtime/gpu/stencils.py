@@ -1,6 +1,9 @@
 """Consecutive steps of one stencil on a GPU, which then pass over memory once."""
 
+import math
 from collections.abc import Sequence
+from functools import lru_cache
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from arrayproto.common import limits
@@ -38,23 +41,32 @@ def _shifts(step: Step, arguments: Arguments) -> tuple[Shift | None, ...] | None
     return tuple(shifts)
 
 
-def stencil_of(step: Step, arguments: Arguments) -> Stencil | None:
-    """Return an in-place step as a stencil on one or two axes, or None if it is none."""
+@lru_cache(maxsize=256)
+def _is_regular(step: Step) -> bool:
+    """Tell whether a step is cheap, and goes along the memory of one target on one or two axes."""
     kernel = step.kernel
     if len(kernel.stores) > 1 or any(kernel.reduced) or len(step.extents) > 2:
-        return None
-    is_regular = not any(i.op in (GATHER, INDEX) for i in kernel.body)
-    is_regular &= not any(any(operand.wraps) for operand in kernel.operands)
+        return False
+    jumps = any(i.op in (GATHER, INDEX) for i in kernel.body)
+    wraps = any(any(operand.wraps) for operand in kernel.operands)
     (_, stored), reach = kernel.stores[0], max(high - low for _, low, high in step.spans)
     strides, dtype = step.accesses[stored].strides, kernel.operands[stored].dtype
-    fits = kernel.cost <= _DEAREST and dtype.itemsize <= 8 and reach < limits.WIDE_INDEX_SIZE // 2
-    if not (is_regular and fits and strides[-1] == 1 and strides[0] > 0):
+    fits = kernel.cost <= _DEAREST and dtype.itemsize <= 8 and reach < limits.WIDE_INDEX_SIZE
+    return fits and not (jumps or wraps) and strides[-1] == 1 and strides[0] > 0
+
+
+def stencil_of(step: Step, arguments: Arguments) -> Stencil | None:
+    """Return an in-place step as a stencil, or None if it is none."""
+    shifts = _shifts(step, arguments) if _is_regular(step) else None
+    if shifts is None:
         return None
-    shifts = _shifts(step, arguments)
-    found = shifts and Stencil(kernel, shifts)
+    found, pitch = (
+        Stencil(step.kernel, shifts),
+        step.accesses[step.kernel.stores[0].operand].strides[0],
+    )
     # A step must not reach across the gap between two rows, into cells that it writes.
-    gap = strides[0] - step.extents[1] if len(strides) == 2 else 0
-    return found if found and any(found.radius) and found.radius[1] <= gap else None
+    gap, radius = pitch - math.prod(step.extents[1:]), found.radius
+    return found if any(radius) and radius[1] <= gap else None
 
 
 def most_steps(found: Stencil) -> int:
@@ -73,10 +85,10 @@ def start(
         places = [arguments[slot] for slot in step.memory_slots]
         return places, [arguments[slot].tobytes() for slot in step.scalars]
 
+    layout, first = attrgetter("kernel", "extents", "accesses", "scalars"), given(arguments)
+
     def is_alike(other: Step, operands: Arguments) -> bool:
-        layout = other.kernel, other.extents, other.accesses, other.scalars
-        same_layout = layout == (step.kernel, step.extents, step.accesses, step.scalars)
-        return same_layout and given(operands) == given(arguments)
+        return (other is step or layout(other) == layout(step)) and given(operands) == first
 
     if found is None or not all(is_alike(*link) for link in chain[1:]):
         raise UnsupportedError("its steps differ")
@@ -84,7 +96,8 @@ def start(
     places = [(arguments[slot][0], arguments[slot][1] + start) for slot, start in step.starts]
     buffer, offset = arguments[step.accesses[stored].slot]
     rest = overlap.copies_of_the_rest(step, stored, offset, buffer.nbytes)
-    if rest is None or any(each.is_shared for each, _ in places):
+    is_narrow = buffer.nbytes < limits.WIDE_INDEX_SIZE  # The kernel counts in 32 bits.
+    if rest is None or not is_narrow or any(each.is_shared for each, _ in places):
         raise UnsupportedError("its array cannot move to new memory")
     before, fresh = places[stored], buffer.sibling(buffer.nbytes)
     places[stored] = fresh, before[1]
@@ -96,7 +109,7 @@ def start(
         [*places, before],
         fields,
         (blocks, stencil.BLOCK),
-        given(arguments)[1],
+        first[1],
     )
     with backend.gpu.ordered(is_shared=False):
         in_place.move_to({buffer: fresh}, {buffer: rest}, overwrite, backend.gpu)

@@ -20,9 +20,9 @@ def as_if_large():
         yield
 
 
-def kernels_in(action):
+def profiled(function, *args):
     with ap.profile() as profile:
-        action()
+        function(*args)
     return str(profile)
 
 
@@ -68,8 +68,9 @@ def test_they_share_a_kernel_unless_their_scalars_differ(device, as_if_large, rn
         return ap.evaluate(u)
 
     data = rng.random(5000)
-    assert "4 steps of" in kernels_in(lambda: run(device(data), [0.5] * 4))
-    assert "steps of" not in kernels_in(lambda: run(device(data), [0.5, 2, 3, 4]))
+    alike, differing = (profiled(run, device(data), x) for x in ([0.5] * 4, [0.5, 2, 3, 4]))
+    assert "4 steps of multiply" in alike
+    assert "steps of multiply" not in differing
     check(lambda u: run(u, [0.5, 2, 3, 4]), device, data)
 
 

@@ -144,6 +144,9 @@ def test_an_operator_leaves_its_operand_unshared(gpu, torch):
     result = torch.exp(x)
     assert (kernel_count(x + 1), kernel_count(result + 1)) == (1, 1)
     assert (x[0], before[0], result[0]) == (0, -6, 1)
+    for _ in range(2):  # The compiled core takes an operator from its second call on.
+        assert torch.add(x, x, alpha=2)[-1] == 6
+        assert torch.nn.functional.dropout(x, 0.0) is x
     x[1:] = x[:-1] + 1
     result += 1
     assert_same(torch.cat([x, torch.neg(result)[:1]]), np.array([0.0, 1, 1, 1, 1, 2, -2]))

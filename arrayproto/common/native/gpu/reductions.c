@@ -244,6 +244,15 @@ static PyObject *sum_of_one(PyObject *term, PyObject *add, const Elements *resul
     return term;
 }
 
+/* This spares a large product the way through NumPy's dispatch and the registry. */
+static PyObject *product_in_library(PyObject *left, PyObject *right)
+{
+    int warns, status = is_true(((Array *)left)->backend, names.has_cublas);
+    if (status != 1 || (status = wanted_warnings(&warns)) != 1)
+        return status < 0 ? NULL : MISS;
+    return PyObject_CallFunctionObjArgs(linked.multiply_matrices, left, right, NULL);
+}
+
 PyObject *record_product(PyObject *left, PyObject *right)
 {
     static PyObject *add;
@@ -262,7 +271,9 @@ PyObject *record_product(PyObject *left, PyObject *right)
         return scalar_from(&(Cell){0}, PyArray_TYPE(a));
     bool is_large = work > Py_MAX(size_of(a), size_of(b)) &&
                     work > limit_named(names.SUMMED_PRODUCT_SIZE);
-    if (is_large || work == 0 || (shape[inner] == 1 && terms.ndim > 1))
+    if (is_large)
+        return product_in_library(left, right);
+    if (work == 0 || (shape[inner] == 1 && terms.ndim > 1))
         return MISS;
     for (int axis = 0; axis < terms.ndim; axis++)
         if (axis != inner)

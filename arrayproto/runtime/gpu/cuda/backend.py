@@ -13,7 +13,7 @@ class CudaBackend(GpuBackend):
 
     gpu: CudaDevice
     pool: CudaPool
-    library = Scope.CUPY, Scope.REMOTE
+    library, has_cublas = (Scope.CUPY, Scope.REMOTE), True
 
     def __init__(self, config: GpuOptions) -> None:
         gpu = open_device(config.device_id)

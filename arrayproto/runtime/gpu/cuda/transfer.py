@@ -23,7 +23,6 @@ from arrayproto.runtime.gpu.cuda.device import CudaDevice
 from arrayproto.runtime.gpu.cuda.runtime import cupy
 
 _MOST_WORKERS = 8  # more only compete for the bus
-_SMALLEST_SHARE = 4  # A thread takes at least this part of its block.
 _PORTABLE = 1  # CUDA's flag for memory that every device takes as pinned
 
 # By device, memory for an upload to wait in, and the event after which it is free again.
@@ -59,19 +58,16 @@ def _workers() -> futures.Executor:
 
 def _in_chunks(device: CudaDevice, nbytes: int, carry: Callable[[int, int], None]) -> None:
     """Call `carry` with an offset and a length for each chunk."""
-    most = min(max(setting("threads"), 2), _MOST_WORKERS)
-    chunk = min(
-        max(-(-nbytes // most), limits.TRANSFER_BYTES // _SMALLEST_SHARE), limits.TRANSFER_BYTES
-    )
-    starts = iter(range(0, nbytes, chunk))
+    starts = iter(range(0, nbytes, limits.TRANSFER_BYTES))
 
     def work() -> None:
         with device:
             _worker.begin(device)
             for start in starts:
-                carry(start, min(chunk, nbytes - start))
+                carry(start, min(limits.TRANSFER_BYTES, nbytes - start))
 
-    jobs = [_workers().submit(work) for _ in range(min(most, -(-nbytes // chunk)))]
+    count = min(max(setting("threads"), 2), _MOST_WORKERS, -(-nbytes // limits.TRANSFER_BYTES))
+    jobs = [_workers().submit(work) for _ in range(count)]
     try:
         futures.wait(jobs)
     finally:
