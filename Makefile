@@ -37,7 +37,7 @@ test-sanitized: test-tools
 		$(abspath $(BIN))/python -m pytest -q --capture=sys --require native tests/core/test_native*.py \
 		tests/core/test_threads.py tests/frontend/test_boundary.py tests/frontend/test_accelerate*.py \
 		tests/frontend/loops tests/conformance/test_masks.py tests/conformance/test_on_pieces.py \
-		tests/conformance/test_scatters.py
+		tests/conformance/test_scatters.py tests/runtime/gpu/test_direct.py
 
 coverage: test-tools
 	$(BIN)/python -m pytest -q -n auto --dist worksteal --cov

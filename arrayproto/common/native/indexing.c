@@ -152,7 +152,8 @@ static PyObject *try_getitem(Array *self, PyObject *key)
             return scalar_from(region.data, PyArray_TYPE(view));
         return PyArray_Scalar(region.data, PyArray_DESCR(view), (PyObject *)view);
     default:
-        return has_launcher(self->backend) ? record_short_gather(self, key) : get_advanced(self, key);
+        return has_launcher(self->backend) ? record_short_gather(self, key)
+                                           : get_advanced(self, key);
     }
 }
 

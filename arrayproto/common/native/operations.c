@@ -121,7 +121,8 @@ static PyObject *put_while_held(Operation *operation, Operands *given, Array *ou
 /* The graph takes those of any size on a GPU, and the tape those of middle size elsewhere. */
 static bool take_deferred(Operands *given)
 {
-    return has_launcher(given->prototype->backend) ? take_operands(given) : take_middle_sized(given);
+    return has_launcher(given->prototype->backend) ? take_operands(given)
+                                                   : take_middle_sized(given);
 }
 
 static PyObject *record_while_held(PyObject *op, Operands *given, const char *types)
@@ -160,12 +161,15 @@ static int type_named(PyObject *wanted)
         if (is_number_type(type) &&
             (wanted == (PyObject *)dtype_of(type) || wanted == (PyObject *)dtype_of(type)->typeobj))
             return type;
-    return wanted == (PyObject *)&PyLong_Type ? NPY_INTP : wanted == (PyObject *)&PyFloat_Type ? NPY_DOUBLE : -1;
+    if (wanted == (PyObject *)&PyLong_Type)
+        return NPY_INTP;
+    return wanted == (PyObject *)&PyFloat_Type ? NPY_DOUBLE : -1;
 }
 
 PyObject *defer_astype(Array *self, PyObject *const *args, Py_ssize_t count, PyObject *keys)
 {
-    int type = count == 2 && !count_of(keys) && args[0] == (PyObject *)self ? type_named(args[1]) : -1;
+    bool is_plain = count == 2 && !count_of(keys) && args[0] == (PyObject *)self;
+    int type = is_plain ? type_named(args[1]) : -1;
     return type < 0 ? MISS : defer_cast(self, type);
 }
 

@@ -196,7 +196,7 @@ static PyObject *cast(PyObject *node, const Operands *given, int i, int type, in
     return result;
 }
 
-/* A program has few constants at a time, so the latest nodes are found here without Python's cache. */
+/* A program has few constants at a time, so the latest are found here without Python's cache. */
 PyObject *scalar_node(const Cell *number, int type)
 {
     static struct Recent {
@@ -254,8 +254,10 @@ static PyObject *apply(PyObject *op, const Operands *given, const char *types,
     while (made < given->count &&
            is_result(node = argument_for(given, made, types[made], numbers[made], warns)))
         args[made++] = node;
-    if (made == given->count)
-        node = (PyObject *)node_of(op, PyTuple_Pack(made, args[0], args[1], args[2]), result, warns);
+    if (made == given->count) {
+        PyObject *operands = PyTuple_Pack(made, args[0], args[1], args[2]);
+        node = (PyObject *)node_of(op, operands, result, warns);
+    }
     release_all(args, made);
     return node;
 }
@@ -411,8 +413,8 @@ PyObject *record(const Operands *given, Array *out)
         return status ? NULL : MISS;
     Elements elements;
     lay_out(given, loop.types[given->count], &elements);
-    PyObject *result =
-        apply(given->ufunc, given, loop.types, (const Cell *[]){&number, &number}, &elements, warns);
+    const Cell *numbers[] = {&number, &number};
+    PyObject *result = apply(given->ufunc, given, loop.types, numbers, &elements, warns);
     if (out)
         result = stored_in((PyObject *)out, result);
     else if (is_result(result))
@@ -424,8 +426,9 @@ PyObject *record_operation(PyObject *op, const Operands *given, const char *type
 {
     Cell cells[MAX_ARITY];
     for (int i = 0; i < given->count; i++)
-        if (given->views[i] ? ((Array *)given->values[i])->storage == Py_None
-                            : !convert_number(given->values[i], given->kinds[i], types[i], &cells[i]))
+        if (given->views[i]
+                ? ((Array *)given->values[i])->storage == Py_None
+                : !convert_number(given->values[i], given->kinds[i], types[i], &cells[i]))
             return MISS;
     int warns, status = begin_recording(given->prototype, &warns);
     if (status != 1)

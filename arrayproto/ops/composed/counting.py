@@ -53,14 +53,12 @@ def _extremes(values: Duck) -> NDArray[Any]:
     return np.array([values.min(), values.max()])
 
 
-def _counts(
-    prototype: Handle, samples: list[Duck], edges: list[NDArray[Any]], weights: Duck | None
-) -> Duck:
+def _counts(samples: list[Duck], edges: list[NDArray[Any]], weights: Duck | None) -> Duck:
     """Count, or add up the weights of, the points in each cell. The last bin is closed."""
     cell: Any = 0
     for values, borders in zip(samples, edges, strict=True):
         values = values.astype(np.result_type(values, borders), copy=False)
-        slot = np.searchsorted(on_device(prototype, borders), values, "right")
+        slot = np.searchsorted(borders, values, "right")
         slot = slot - (values == borders[-1])
         cell = cell * (len(borders) + 1) + np.where(np.isnan(values), 0, slot)
     shape = [len(borders) + 1 for borders in edges]
@@ -92,7 +90,7 @@ def _histogram(
     weights, values = _weights_for(a, weights), a.ravel()
     edges = np.histogram_bin_edges(_extremes(values), *_on_host(bins, range))
     decline_if(len(edges) < 2 or edges[-1] == edges[-2])
-    counts = _counts(prototype, [values], [edges], weights)
+    counts = _counts([values], [edges], weights)
     counts = counts.astype(np.intp if weights is None else weights.dtype)
     if density:
         counts = counts / np.diff(edges).astype(float) / counts.sum()
@@ -114,7 +112,7 @@ def _histogram2d(
     decline_if(density or x.ndim != 1 or x.shape != y.shape)
     x, y = (values.astype(np.result_type(x, y), copy=False) for values in (x, y))
     _, *edges = np.histogram2d(_extremes(x), _extremes(y), *_on_host(bins, range))
-    counts = _counts(prototype, [x, y], edges, _weights_for(x, weights))
+    counts = _counts([x, y], edges, _weights_for(x, weights))
     return counts.astype(float), *map(prototype._adopted, edges)
 
 
@@ -128,7 +126,7 @@ def _histogramdd(
     corners = np.stack([_extremes(column) for column in columns], axis=1)
     _, edges = np.histogramdd(corners, *_on_host(bins, options.get("range")))
     weights = _weights_for(columns[0], options.get("weights"))
-    counts = _counts(prototype, columns, list(edges), weights)
+    counts = _counts(columns, list(edges), weights)
     return counts.astype(float), [prototype._adopted(borders) for borders in edges]
 
 

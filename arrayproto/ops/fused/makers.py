@@ -15,7 +15,7 @@ from arrayproto.core.handle import Duck, Handle, backend_of, view_of
 from arrayproto.core.recording import Recording, is_worth_recording, own, records
 from arrayproto.core.registry import Function
 from arrayproto.jit.ir import layout, nodes
-from arrayproto.jit.ir.ops import DOUBLE, DTYPES, INT64
+from arrayproto.jit.ir.ops import BOOL, DOUBLE, DTYPES, INT64, DType
 from arrayproto.ops.arguments import DTypeArg, Order, as_handle
 from arrayproto.ops.fused.creation import filled
 from arrayproto.ops.register import rule
@@ -120,18 +120,28 @@ def _holds_integers(dtype: np.dtype[Any], *ends: float) -> bool:
     return dtype.kind == "f" and max(map(abs, ends)) <= 2 ** int(np.finfo(dtype).nmant)
 
 
+@records
+def _band(
+    prototype: Handle, shape: layout.Shape, comparison: np.ufunc, k: int, dtype: DType
+) -> Any:
+    recording = Recording(prototype, math.prod(shape))
+    rows, columns = (nodes.index(shape, strides, INT64) for strides in ((1, 0), (0, 1)))
+    edge = recording.apply(np.add, rows, nodes.scalar(k, INT64))
+    inside = recording.apply(comparison, columns, edge, dtype=BOOL)
+    return recording.array(nodes.copy(inside, shape, layout.dense_strides(shape), dtype))
+
+
 def _register_band(function: Function, comparison: np.ufunc) -> None:
     @rule(function, grows=True)
     def band(
-        prototype: Duck, /, N: int, M: Any = None, k: int = 0, dtype: Any = float, **options: Any
+        prototype: Handle, /, N: int, M: Any = None, k: int = 0, dtype: Any = float, **options: Any
     ) -> object:
-        shape = _large_shape(as_handle(prototype), (N, N if M is None else M))
+        shape = _large_shape(prototype, (N, N if M is None else M))
         if shape is None or type(k) is not int or abs(k) > 2**52 or np.dtype(dtype) not in DTYPES:
             return NotImplemented
         if options.get("order", "C") != "C" or options.get("device") is not None:
             return NotImplemented
-        rows, columns = (np.arange(extent, like=prototype) for extent in shape)
-        return comparison(columns, rows[:, None] + k).astype(dtype, copy=False)
+        return _band(prototype, shape, comparison, k, np.dtype(dtype))
 
 
 _register_band(np.eye, np.equal)

@@ -224,8 +224,8 @@ int prepare_for_flat(const Launcher *launcher, Node *node, npy_intp size, bool *
 {
     Survey survey;
     if (!(*is_flat = survey_graph(&survey, node, size)) && survey.has_selection) {
-        if (comes_to(PyObject_CallFunction(linked.gather_selections, "O[O]", launcher->backend, node),
-                     NULL))
+        PyObject *backend = launcher->backend;
+        if (comes_to(PyObject_CallFunction(linked.gather_selections, "O[O]", backend, node), NULL))
             return -1;
         *is_flat = survey_graph(&survey, node, size);
     }
@@ -341,8 +341,9 @@ PyObject *try_materialise(PyObject *data, PyObject *const *args, Py_ssize_t coun
         return is_needed ? MISS : Py_NewRef(Py_None);
     for (Py_ssize_t i = 0; i < PyList_GET_SIZE(args[0]); i++) {
         Storage *storage = (Storage *)PyList_GET_ITEM(args[0], i);
-        if (storage->value == Py_None ? !is_only_on_gpu(storage->buffer)
-                                      : !belongs_on_gpu(first->backend, (Node *)storage->value, false))
+        PyObject *value = storage->value;
+        if (value == Py_None ? !is_only_on_gpu(storage->buffer)
+                             : !belongs_on_gpu(first->backend, (Node *)value, false))
             return MISS;
     }
     Launcher launcher;

@@ -207,7 +207,8 @@ static bool add_root(Nest *nest, Node *root, const Target *target)
             if ((last.args[last.arity] = add_node(nest, argument(root, last.arity), 0)) < 0)
                 return false;
     } else {
-        last = (Value){linked.cast_op, (PyObject *)stored.dtype, zero, 1, {add_node(nest, root, 0)}};
+        int value = add_node(nest, root, 0);
+        last = (Value){linked.cast_op, (PyObject *)stored.dtype, zero, 1, {value}};
     }
     bool is_done = last.op == linked.cast_op && last.dtype == root->dtype;
     return last.args[0] >= 0 && (is_done || add_value(nest, last) >= 0) &&

@@ -54,7 +54,8 @@ static PyObject *gather(Array *table, Operands *index)
 
 PyObject *record_short_gather(Array *table, PyObject *key)
 {
-    PyArrayObject *values = dense_vector((PyObject *)table, table), *view = dense_vector(key, table);
+    PyArrayObject *values = dense_vector((PyObject *)table, table);
+    PyArrayObject *view = dense_vector(key, table);
     if (!values || !view || !PyArray_ISINTEGER(view) || PyArray_ITEMSIZE(view) < 4 ||
         size_of(view) > MOST_POSITIONS)
         return MISS;

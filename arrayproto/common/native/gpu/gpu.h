@@ -11,7 +11,7 @@
 
 /* driver.c */
 
-/* The fields of `Launcher` in runtime/gpu/launcher.py. */
+/* The fields of `Launcher` in core/direct.py. */
 enum { GPU, ALLOCATE, FLAT_KERNELS, RECIPES, LEASES, DRIVER };
 
 typedef struct {

@@ -1,5 +1,5 @@
 /* Starting a PyTorch operator on arrays whose tensors are at hand, as torch_bridge/operators.py
- * does for any. Only the time before the operator starts counts, so Python deals with its result. */
+ * does for any. Only the time until the operator starts counts, so Python takes its result. */
 #include "gpu.h"
 
 /* The fields of the hook's data. */

@@ -39,7 +39,8 @@ void mend_pages(Storage *storage, const Elements *written, const Cell *number)
 {
     npy_intp itemsize = PyDataType_ELSIZE(written->dtype);
     Reach span = span_of_elements(written);
-    char *kept = number && is_in_one_page(span.low, itemsize) ? kept_bytes(storage, span.low) : NULL;
+    bool is_one_number = number && is_in_one_page(span.low, itemsize);
+    char *kept = is_one_number ? kept_bytes(storage, span.low) : NULL;
     if (kept) {
         memcpy(kept, number, itemsize);
         return;

@@ -107,7 +107,8 @@ static int describe_call(const Run *run, PyObject *call, bool patches_words, Lau
         }
         if (launch->buffer_count == MAX_PORTS)
             return 0;
-        PyObject *buffer = node ? data_of(node)->buffer : PyList_GET_ITEM(run->results, ~patch.source);
+        PyObject *buffer =
+            node ? data_of(node)->buffer : PyList_GET_ITEM(run->results, ~patch.source);
         buffer = launch->buffers[launch->buffer_count++] = on_gpu(run->launcher, buffer);
         int status = patches_words || !buffer ? start_of(run->launcher, buffer, &start) : 1;
         if (status != 1)
@@ -156,7 +157,8 @@ static int hand_out_results(const Run *run)
     int status = note_change();
     for (Py_ssize_t i = 0; status == 1 && i < PyTuple_GET_SIZE(receivers); i++)
         if (number_in(receivers, i) >= 0)
-            status = fulfil(node_at(run, number_in(receivers, i)), PyList_GET_ITEM(run->results, i));
+            status =
+                fulfil(node_at(run, number_in(receivers, i)), PyList_GET_ITEM(run->results, i));
     return status;
 }
 

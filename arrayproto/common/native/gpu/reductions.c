@@ -158,7 +158,8 @@ static PyObject *record_reduction(Reduction *reduction, Array *self, PyObject *c
     if ((status = begin_recording(self, &reduction->warns)) != 1)
         return status ? NULL : MISS;
     hold_operands(&given);
-    PyObject *node = reduced(reduction, argument_for(&given, 0, type, NULL, 0), given.ndim, &result);
+    PyObject *node =
+        reduced(reduction, argument_for(&given, 0, type, NULL, 0), given.ndim, &result);
     release_operands(&given);
     if (reduction->kind == MEAN)
         node = divided(node, terms, &result);

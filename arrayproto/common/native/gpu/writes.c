@@ -1,4 +1,4 @@
-/* Small writes on a GPU. They start at once, since waiting in the queue costs more than it saves. */
+/* Small writes on a GPU. They start at once, since the queue costs more than it saves. */
 #include "../storage.h"
 #include "gpu.h"
 
@@ -85,7 +85,8 @@ static int stage(const Launcher *launcher, Node **value, npy_intp size)
     return evaluate(launcher, copy);
 }
 
-static int count_write(const Launcher *launcher, Storage *storage, const Target *target, Node *value)
+static int count_write(const Launcher *launcher, Storage *storage, const Target *target,
+                       Node *value)
 {
     Cell number;
     bool is_element = value->op == linked.scalar_op &&
@@ -165,7 +166,7 @@ static int write_elements(Storage *storage, const Elements *elements, Node *valu
         return 0;
     /* Python replaces the whole of a pending value, which needs no kernel. */
     Node *pending = (Node *)storage->value;
-    if ((PyObject *)pending != Py_None && pending->buffer == Py_None && size_of_node(pending) == size)
+    if (storage->value != Py_None && pending->buffer == Py_None && size_of_node(pending) == size)
         return 0;
     if (!has_launcher(storage->backend) &&
         !((PyObject *)pending == Py_None && is_only_on_gpu(storage->buffer) &&
