@@ -85,6 +85,6 @@ def prototype(device: str) -> Any:
     if empty is None:
         target = find(device)
         empty = target.make(())
-        if not target.is_remote or empty._backend.is_gpu:  # a cluster may come or go
+        if target.name != "distributed":  # a cluster may come or go
             PROTOTYPES[device] = empty
     return empty

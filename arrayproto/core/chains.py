@@ -29,12 +29,11 @@ def continues(first: Batch, later: Batch) -> bool:
     return are_single and is_fresh and write.has_place_of(other.store, other.offset)
 
 
-def _oldest_load(roots: Iterable[Node], buffer: Buffer) -> float:
-    """Return the least version of a buffer that some graphs load, or are forwarded."""
-    values = {write.value for batch in QUEUE for write in batch.writes if write.buffer is buffer}
-    args = (arg for node in walk(roots) if not node.is_data for arg in node.args)
-    loads = (arg for arg in args if (arg.place[0] is buffer if arg.is_data else arg in values))
-    return min((load.version for load in loads), default=math.inf)
+def _oldest_load(roots: Iterable[Node], buffer: Buffer, values: set[Node]) -> float:
+    """Return the least version of a buffer that some graphs load, or have as one of its values."""
+    args = {arg for node in walk(roots) if node.args and not node.is_data for arg in node.args}
+    loads = [arg for arg in args if (arg.place[0] is buffer if arg.is_data else arg in values)]
+    return min([load.version for load in loads], default=math.inf)
 
 
 def _starting_at(first: Batch) -> list[Batch]:
@@ -45,9 +44,10 @@ def _starting_at(first: Batch) -> list[Batch]:
     if length < 2:
         return []
     buffer = queue[0].writes[0].buffer
-    last = _oldest_load(pending.values(), buffer)  # no later write may be in the chain
+    values = {write.value for batch in QUEUE for write in batch.writes if write.buffer is buffer}
+    last = _oldest_load(pending.values(), buffer, values)  # no later write may be in the chain
     for position, batch in enumerate(queue[1:], 1):
-        version = _oldest_load((write.store for write in batch.writes), buffer)
+        version = _oldest_load([write.store for write in batch.writes], buffer, values)
         if position >= length or version < queue[position - 1].writes[0].number:
             last = min(last, version)
     chain = [batch for batch in queue[:length] if batch.writes[0].number <= last]

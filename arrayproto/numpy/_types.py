@@ -39,7 +39,9 @@ class ndarray(np.ndarray, metaclass=StandIn):
     def __new__(cls, *args: Any, **options: Any) -> Any:
         if cls is not ndarray:  # as in a subclass's ``np.ndarray.__new__(cls, shape)``
             return np.ndarray.__new__(cls, *args, **options)
-        if 1 <= len(args) <= 2 and options.keys() <= {"dtype"} and setting("device") != "auto":
+        is_plain = 1 <= len(args) <= 2 and options.keys() <= {"dtype"}
+        dtype = args[1] if args[1:] else options.get("dtype")
+        if is_plain and setting("device") != "auto" and np.dtype(dtype).kind in "biufc":
             return IN_NUMPY["empty"](*args, **options)  # which a device need not copy
         result = np.ndarray(*args, **options)
         return wrapped(result) if result.base is None else result

@@ -46,6 +46,13 @@ class Sizes(Protocol):
     LAUNCH_SIZE: int
 
 
+class Launches(Protocol):
+    """What the compiled core needs to start a GPU's kernels itself."""
+
+    def for_guest(self, allocate: Callable[[int], object]) -> "Launches":
+        """Return the same for an auto-placed backend, given its way to a buffer on that GPU."""
+
+
 class RemoteBuffer(Buffer):
     """Bytes outside main memory. Their views lie over a phantom for good.
 
@@ -166,9 +173,8 @@ class Backend(ABC):
         Where in the registry to look, in order, for a function that cannot be recorded.
     waiting_steps : float
         The most writes of a chain that should wait for the next.
-    launcher, guest_launcher : object
-        What the compiled core needs to start a GPU's kernels itself, or None. The second serves an
-        auto-placed backend's work on data that is already there.
+    launcher, guest_launcher : Launches or None
+        The second serves an auto-placed backend's work on data that is already on a GPU.
     """
 
     device: str
@@ -183,8 +189,8 @@ class Backend(ABC):
     sizes: Sizes = limits
     gather_limit: float = math.inf
     library: ClassVar[tuple[Scope, ...]]
-    launcher: Any = None
-    guest_launcher: Any = None
+    launcher: Launches | None = None
+    guest_launcher: Launches | None = None
     waiting_steps: float = math.inf
 
     @property

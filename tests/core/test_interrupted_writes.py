@@ -199,11 +199,12 @@ def test_a_handler_that_keeps_evaluating_other_arrays_does_not_stall_planning(st
 
 
 @pytest.mark.parametrize("write", ["mask[:] = ~mask", "x += 100", "mask[::2] = False; x[1:] = 0"])
-def test_a_handler_that_writes_at_any_point_of_a_gather_does_not_change_it(write):
-    plain = np.arange(300.0)
+@pytest.mark.parametrize("device", ["cpu", "opencl", "cuda"])
+def test_a_handler_that_writes_at_any_point_of_a_gather_does_not_change_it(write, device, target):
+    plain, wrap = np.arange(300.0), target(device)
     with tuned(COMPILED | EVERYTHING_LAZY):
         for point in range(1, 10**4):
-            x = ap.wrap(plain, "cpu")
+            x = wrap(plain)
             names = {"x": x, "mask": ap.evaluate(x % 3 == 0)}
             selected = x[names["mask"]]
             handler = partial(exec, f"{write}; x[0]; mask[0]", names)
@@ -227,3 +228,34 @@ def test_a_handler_that_reads_at_any_point_of_a_write_to_a_pending_array(write):
             if not is_hit:
                 break
     assert 5 < point < 9000
+
+
+@pytest.mark.parametrize("device", ["opencl", "cuda"])
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [(np.arange(5000) == 7, True), (np.arange(5000) > 7, False), (np.arange(8), 2**40)],
+    ids=["more selected", "fewer selected", "out of bounds"],
+)
+def test_a_handler_that_writes_a_key_on_a_gpu_gives_one_outcome_or_the_other(
+    before, after, device, target
+):
+    def outcome(array, key):
+        try:
+            return np.asarray(array[key]).tolist()
+        except IndexError:
+            return IndexError
+
+    def overwrite(key):
+        key[:] = after
+
+    plain, wrap = np.arange(5000.0), target(device)
+    x, allowed = wrap(plain), [outcome(plain, k) for k in (before, np.full_like(before, after))]
+    with ap.config(fallback="allow"):
+        for point in range(1, 10**4):
+            key, got = wrap(before), []
+            action = partial(lambda key, got: got.append(outcome(x, key)), key, got)
+            is_hit = at_event(point, partial(overwrite, key), action)
+            assert got[0] in allowed
+            if not is_hit:
+                break
+    assert 3 < point < 9000

@@ -126,9 +126,9 @@ def _take_result(result: Any, args: Sequence[object], given: Sequence[object]) -
     lent: dict[int, Any] = {id(tensor): x for tensor, x in pairs if isinstance(x, Handle)}
     memories, is_single = list(map(resident.give_back, lent.values())), type(result) is torch.Tensor
     found = (x for x in ([result] if is_single else _tensors_in(result)) if id(x) not in lent)
-    outputs, prototype = [x for x in found if x.layout == torch.strided], next(iter(lent.values()))
-    if any(x.data_ptr() in memory for x in outputs for memory in memories):
-        return NotImplemented  # It has to share the memory, and making it again does no harm.
+    outputs, prototype = list(found), next(iter(lent.values()))
+    if any(x.layout != torch.strided or x.data_ptr() in at for x in outputs for at in memories):
+        return NotImplemented  # It may share the memory, and making it again does no harm.
     if is_single and outputs and (array := resident.adopted(result, prototype)) is not None:
         return array
     has_own_graph = any(x.requires_grad for x in outputs)
@@ -147,7 +147,12 @@ def _call_on_gpu(function: Function, args: Sequence[object], options: dict[str, 
         given = _with_tensors(args)
         if given is None or GPUNdarray not in map(type, flattened(args)):
             return NotImplemented
-        result = _take_result(function(*given, **options), args, given)
+        try:
+            returned = function(*given, **options)
+        except BaseException:
+            _take_result(None, args, given)  # It may have written an operand before it failed.
+            raise
+        result = _take_result(returned, args, given)
     if result is not NotImplemented:
         _LENT_TO.add(function)
     return result

@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from arrayproto.common import limits
-from arrayproto.common.errors import UnsupportedError
+from arrayproto.common.errors import DeclinedError, UnsupportedError
 from arrayproto.common.hooks import Cause
 from arrayproto.core import evaluation
 from arrayproto.core.handle import Handle, backend_of, storage_of, view_of
@@ -14,7 +14,7 @@ from arrayproto.core.recording import Recording
 from arrayproto.core.storage import Storage
 from arrayproto.jit.ir import layout, nodes
 from arrayproto.jit.ir.nodes import Node
-from arrayproto.jit.ir.ops import GATHER, INT32, INT64, VIEW
+from arrayproto.jit.ir.ops import GATHER, INT32, INT64, SELECT, VIEW
 from arrayproto.ops.arguments import as_duck, as_handle, decline_if, declining
 from arrayproto.runtime import views
 from arrayproto.runtime.base import Backend, Place
@@ -34,23 +34,28 @@ def in_c_order(node: Node) -> Node:
 class CountedMask:
     """What is known of the values that a mask has now. It does not keep the mask alive."""
 
-    def __init__(self, backend: Any, place: Place, size: int) -> None:
+    def __init__(self, backend: Any, place: Place, size: int, write_count: int) -> None:
         with declining(UnsupportedError):
             self._census = backend.census(place, size)
         self.count: int = self._census.count
-        self._positions: Node | None = None
+        self.state = write_count, place[1], size
+        self._positions: Place | None = None
 
-    def positions(self, mask: Node) -> Node:
-        """Return the offsets of the true elements, given a load of the mask."""
-        if self._positions is None:
-            self._positions = _load(self._census.positions(mask.place), (self.count,))
-        return nodes.cast(self._positions, INT64)
+    def decline_if_written(self, mask: Handle) -> None:
+        """Decline if a signal handler or another thread has written the mask since its count."""
+        storage = storage_of(mask)
+        decline_if(storage is None or storage.write_count != self.state[0])
 
     def gather(self, backend: Backend, selection: Node) -> None:
         """Turn a pending selection into a gather, because something reads its values."""
-        values, mask = selection.args
-        selection.args = in_c_order(values), self.positions(mask)
-        selection.op, selection.param = GATHER, 0
+        # Code that overwrites the mask meanwhile first evaluates the node, or gives it a copy.
+        while (args := selection.args) and selection.op is SELECT:
+            values, place = in_c_order(args[0]), args[1].place
+            positions = self._positions or self._census.positions(place)
+            offsets = nodes.cast(_load(positions, (self.count,)), INT64)
+            if args[1].place == place and selection.args is args:
+                selection.args, selection.op, selection.param = (values, offsets), GATHER, 0
+                self._positions = positions
         evaluation.SELECTIONS.discard(selection)
 
     def spread(self, recording: Recording, values: Node, mask: Node) -> Node:
@@ -60,7 +65,7 @@ class CountedMask:
         return nodes.gather(in_c_order(values), ranks, ranks.strides)
 
 
-_COUNTED: WeakKeyDictionary[Storage, tuple[object, CountedMask]] = WeakKeyDictionary()
+_COUNTED: WeakKeyDictionary[Storage, CountedMask] = WeakKeyDictionary()
 
 
 def counted(mask: Handle) -> tuple[Handle, CountedMask]:
@@ -68,12 +73,12 @@ def counted(mask: Handle) -> tuple[Handle, CountedMask]:
     backend, data, storage = backend_of(mask), view_of(mask), storage_of(mask)
     decline_if(not backend.is_gpu or GATHER not in backend.optional_ops)
     decline_if(not 0 < data.size < limits.WIDE_INDEX_SIZE // 2)
-    assert storage is not None
+    if storage is None:
+        raise DeclinedError
     if not data.flags.c_contiguous or storage.is_shared:
         return counted(as_handle(as_duck(mask).copy()))
+    write_count, known = storage.write_count, _COUNTED.get(storage)
     place = storage.materialise(Cause.MASKED), views.offset(data)
-    state = storage.write_count, place[1], data.size
-    known = _COUNTED.get(storage)
-    if known is None or known[0] != state:
-        known = _COUNTED[storage] = state, CountedMask(backend, place, data.size)
-    return mask, known[1]
+    if known is None or known.state != (write_count, place[1], data.size):
+        known = _COUNTED[storage] = CountedMask(backend, place, data.size, write_count)
+    return mask, known

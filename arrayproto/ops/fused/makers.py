@@ -6,6 +6,7 @@ A large array that follows a formula is pending, so it takes no memory until it 
 import math
 import operator
 from functools import reduce
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -102,7 +103,7 @@ def _mesh(prototype: Duck, /, key: Any) -> object:
     """Make a grid of integers on a device, which would otherwise have to copy it."""
     ranges = key if type(key) is tuple and backend_of(prototype).is_remote else ()
     are_plain = all(type(r) is slice and r.step is None and type(r.stop) is int for r in ranges)
-    if not ranges or not are_plain or not all(type(r.start or 0) is int for r in ranges):
+    if not ranges or not are_plain or any(type(r.start) not in (int, NoneType) for r in ranges):
         return NotImplemented
     ends = [(r.start or 0, r.stop) for r in ranges]
     shape = _large_shape(as_handle(prototype), (len(ends), *(stop - start for start, stop in ends)))

@@ -88,11 +88,13 @@ def _select_on_gpu(array: Handle, mask: Handle, counted: gpu_masks.CountedMask) 
     recording = Recording(array, data.size)
     args = recording.node(array), recording.node(mask)
     node = Node(SELECT, args, (counted.count,), (1,), data.dtype, counted.gather)
+    counted.decline_if_written(mask)
+    evaluation.SELECTIONS.add(node)
+    selected = recording.array(node)
+    counted.decline_if_written(mask)  # From here on, a write would find the result as a reader.
     if counted.count * _SPARSEST < data.size:
         counted.gather(backend_of(array), node)
-    else:
-        evaluation.SELECTIONS.add(node)
-    return recording.array(node)
+    return selected
 
 
 def _in_memory(load: Node) -> NDArray[Any]:
@@ -240,4 +242,5 @@ def _assign_on_gpu(
         new = _on_all_elements(given, chosen, {})
     except DeclinedError:
         new = counted.spread(recording, given, chosen)
+    counted.decline_if_written(mask)
     return _store_where(recording, target, chosen, new)

@@ -33,7 +33,7 @@ from arrayproto.ops.register import rule
 # On a whole materialised array, NumPy stops these early or takes one pass where a kernel takes two.
 _BEST_IN_NUMPY = np.logical_or.reduce, np.logical_and.reduce, np.argmin, np.argmax
 
-_SAMPLED = 64
+_SAMPLED = 61  # It is a prime, so that few periods in the data line up with it.
 
 
 class _Reduction:
@@ -66,8 +66,12 @@ class _Reduction:
         return nodes.reduce(ufunc, node, axes, self.recording.warns)
 
     def average(self, node: Node, dtype: DType, count: float) -> Node:
-        """Return a node's sum over `count`, divided in double precision as NumPy does."""
-        cast, total = self.recording.cast, self.reduce(np.add, node, dtype)
+        """Return a node's sum over `count`."""
+        return self.divided(self.reduce(np.add, node, dtype), count)
+
+    def divided(self, total: Node, count: float) -> Node:
+        """Return a sum over `count`, divided in double precision as NumPy does."""
+        cast = self.recording.cast
         # Dividing in float32 then gives the same quotient, and some GPUs have nothing wider.
         is_exact = total.dtype == SINGLE and float(np.float32(count)) == count
         wide = SINGLE if is_exact else np.promote_types(total.dtype, DOUBLE)
@@ -154,11 +158,14 @@ def _variance(ddof: float, takes_root: bool, reduction: _Reduction) -> Node:
     centre = values if sample is None else recording.cast(sample, dtype)
     mean = reduction.average(centre, dtype, layout.count_along(centre.shape, reduction.axes))
     deviations = recording.apply(np.subtract, values, reduction.with_kept_axes(mean))
-    squares = recording.apply(np.square, reduction.in_operand_order(deviations))
-    variance = reduction.average(squares, dtype, reduction.count - ddof)
-    if sample is not None:
-        variance = _recentred(reduction, variance, deviations, ddof)
+    add_up = _sum_of_squares if sample is None else _recentred_squares
+    total = add_up(reduction, reduction.in_operand_order(deviations))
+    variance = reduction.divided(total, reduction.count - ddof)
     return recording.apply(np.sqrt, variance) if takes_root else variance
+
+
+def _sum_of_squares(reduction: _Reduction, terms: Node) -> Node:
+    return reduction.reduce(np.add, reduction.recording.apply(np.square, terms), reduction.dtype)
 
 
 def _sample_of(reduction: _Reduction) -> Node | None:
@@ -180,15 +187,24 @@ def _sample_of(reduction: _Reduction) -> Node | None:
     return nodes.view(operand, tuple(shape), tuple(strides))
 
 
-def _recentred(reduction: _Reduction, variance: Node, deviations: Node, ddof: float) -> Node:
-    """Correct a variance that was taken around another point than the mean."""
-    apply, dtype, count = reduction.recording.apply, reduction.dtype, reduction.count
-    excess = apply(np.square, reduction.average(deviations, dtype, count))
-    if ddof:
-        excess = apply(np.multiply, excess, nodes.scalar(count / (count - ddof), dtype))
-    # A variance that has overflowed then stays infinite.
-    excess = apply(np.minimum, excess, nodes.scalar(np.finfo(dtype).max, dtype))
-    return apply(np.maximum, apply(np.subtract, variance, excess), nodes.scalar(0, dtype))
+def _recentred_squares(reduction: _Reduction, deviations: Node) -> Node:
+    """Return the sum of the squares around the mean, given the deviations from another point."""
+    apply, dtype = reduction.recording.apply, reduction.dtype
+    eighth, largest = (nodes.scalar(x, dtype) for x in (1 / 8, np.finfo(dtype).max))
+    total = reduction.reduce(np.add, deviations, dtype)
+    shift = reduction.divided(total, reduction.count)
+
+    def recentred(terms: Node, total: Node, shift: Node) -> Node:
+        excess = apply(np.minimum, apply(np.multiply, total, shift), largest)
+        return apply(np.subtract, _sum_of_squares(reduction, terms), excess)
+
+    # Squares around the other point overflow sooner, so smaller ones are added up beside them.
+    plain = recentred(deviations, total, shift)
+    small = recentred(*(apply(np.multiply, x, eighth) for x in (deviations, total, shift)))
+    restored = apply(np.multiply, small, nodes.scalar(64, dtype))
+    squares = apply(WHERE, apply(np.isfinite, plain, dtype=BOOL), plain, restored)
+    # This floor is zero, unless an infinite term makes it NaN as in NumPy.
+    return apply(np.maximum, squares, apply(np.subtract, shift, shift))
 
 
 def _first_extreme(ufunc: np.ufunc, reduction: _Reduction) -> Node:

@@ -27,7 +27,7 @@ class Census:
         self._start(Pass.COUNTS, mask, self._counts)
         counts = np.empty(self._spans, np.int32)
         self._counts[0].read(0, counts.view(np.uint8))
-        self.count = int(np.add.reduce(counts))
+        self.count = self._fields["count"] = int(np.add.reduce(counts))
 
     def _start(self, which: Pass, *places: Place) -> None:
         shape = self._spans, compaction.BLOCK

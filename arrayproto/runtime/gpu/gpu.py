@@ -161,7 +161,7 @@ class GpuBuffer(SpanBuffer):
 
     device: Gpu
     start: int
-    filled: Any
+    filled: object
 
     @abstractmethod
     def sibling(self, nbytes: int) -> Self:

@@ -85,7 +85,7 @@ class DriverPool:
         size = min(max(-(-nbytes // step), 1) * step, self.device.largest_bytes)
         with LOCK:
             while self.returned:
-                other, handle = self.returned.pop()
+                (other, handle), self.returned[-1:] = self.returned[-1], ()  # No handler runs here.
                 self._idle[other] = [*self._idle.pop(other, ()), handle]
                 self._idle_bytes += other
             if self._idle.get(size):

@@ -5,6 +5,7 @@ import pytest
 from support import BY_RECIPES, assert_same, check, tuned
 
 import arrayproto as ap
+import arrayproto.numpy as drop_in
 
 
 @pytest.fixture(params=["opencl", "cuda"])
@@ -77,7 +78,7 @@ def test_they_share_a_kernel_unless_their_scalars_differ(device, as_if_large, rn
 def hard_columns(rng):
     data = rng.standard_normal((2048, 8))
     data[:, 1] += 1e9
-    data[::64, 2] += 1e4  # The sample sees only these.
+    data[::61, 2] += 1e4  # The sample sees only these.
     data[:, 3] = 0.1
     data[0, 4], data[5, 5], data[5, 6] = 1e12, np.inf, np.nan
     data[:, 7] *= 1e200
@@ -91,6 +92,15 @@ def test_a_variance_in_one_pass_is_as_accurate(ddof, device, as_if_large, rng):
         want = (data - np.where(np.isfinite(data[1]), data[1], 0)).var(axis=0, ddof=ddof)
     got = np.asarray(device(data).var(axis=0, ddof=ddof))
     np.testing.assert_allclose(got, want, 128 * np.finfo(float).eps, 1e-45)
+
+
+@pytest.mark.parametrize("size", [1e-22, 1, 1e17, 5e17, 1e19])
+def test_a_variance_in_one_pass_has_numpys_range(size, device, as_if_large):
+    data = np.zeros((2048, 8), "f")
+    data[::61] = size
+    with np.errstate(all="ignore"):
+        want = data.var(axis=0)
+    np.testing.assert_allclose(np.asarray(device(data).var(axis=0)), want, 1e-4, 2e-45)
 
 
 def test_a_mean_and_a_deviation_read_their_array_once(device, as_if_large, rng):
@@ -151,3 +161,25 @@ def test_an_index_is_checked_again_after_a_write(device):
         index[-1] = 5
         with ap.config(fallback="allow"), pytest.raises(IndexError):
             table[index]
+
+
+def test_a_mask_that_is_a_field_of_records(device):
+    records = np.zeros(6, [("flag", "?"), ("value", "f8")])
+    records["flag"][:2] = True
+    x = device(np.arange(6.0))
+    with ap.config(fallback="allow"):
+        x[device(records)["flag"]] = x[4:]
+    assert_same(x, np.array([4.0, 5, 2, 3, 4, 5]))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        *("mgrid[0:3, :4]", "mgrid[0.0:3, 0:3]", "mgrid[-2:3, 1:2]", "mgrid[:3, 0:1:4j]"),
+        *("ndarray(3, 'S')[:0]", "ndarray((2, 3), dtype='f')[:0]", "tri(5, 7, -1, int)"),
+    ],
+)
+def test_the_drop_ins_makers(call, device):
+    with ap.config(device=device([]).device, fallback="allow"):
+        got = eval(f"np.{call}", {"np": drop_in})
+    assert_same(got, eval(f"np.{call}"))

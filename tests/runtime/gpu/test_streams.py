@@ -1,5 +1,7 @@
 """What waits for what on CUDA: transfers, other streams, PyTorch's operators, and a second card."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 from support import N, assert_same, kernel_count
@@ -150,6 +152,23 @@ def test_an_operator_leaves_its_operand_unshared(gpu, torch):
     x[1:] = x[:-1] + 1
     result += 1
     assert_same(torch.cat([x, torch.neg(result)[:1]]), np.array([0.0, 1, 1, 1, 1, 2, -2]))
+
+
+def test_an_operator_that_fails_may_have_written(gpu, torch):
+    def adds_one(tensor, fails):
+        if torch.overrides.has_torch_function((tensor,)):
+            return torch.overrides.handle_torch_function(adds_one, (tensor,), tensor, fails)
+        tensor += 1
+        if fails:
+            raise ArithmeticError
+        return tensor * 2
+
+    x = gpu(np.zeros(4))
+    for count, fails in enumerate([True, False, True]):  # The third call is the compiled core's.
+        assert x[0] == count
+        with pytest.raises(ArithmeticError) if fails else nullcontext():
+            adds_one(x, fails)
+    assert x[0] == 3
 
 
 def test_an_operators_view_shares_the_memory(gpu, torch):

@@ -25,12 +25,21 @@ static bool are_within(const char *positions, PyArrayObject *index, npy_intp ext
     return true;
 }
 
+/* Reading may run a signal handler, whose write would outdate the check of the positions. */
+static long long writes_to(Array *array)
+{
+    Storage *storage = (Storage *)array->storage;
+    return Py_IS_TYPE(storage, StorageType) ? PyLong_AsLongLong(storage->write_count) : 0;
+}
+
 static PyObject *gather(Array *table, Operands *index)
 {
     npy_int64 positions[MOST_POSITIONS];
     PyArrayObject *view = index->views[0];
-    int status = read_on_gpu((Array *)index->values[0], PyArray_BYTES(view),
-                             index->size * PyArray_ITEMSIZE(view), positions);
+    Array *key = (Array *)index->values[0];
+    long long writes = writes_to(key);
+    int status = read_on_gpu(key, PyArray_BYTES(view), index->size * PyArray_ITEMSIZE(view),
+                             positions);
     if (status != 1 || !are_within((char *)positions, view, size_of(geometry_of(table))))
         return status < 0 ? NULL : MISS;
     long long changes = changes_so_far();
@@ -40,7 +49,8 @@ static PyObject *gather(Array *table, Operands *index)
     if (is_result(result = nodes[1] = argument_for(index, 0, NPY_INT64, NULL, 0))) {
         Elements elements = {.ndim = 1, .strides = {1}, index->shape};
         elements.dtype = PyArray_DESCR(geometry_of(table));
-        result = changes_so_far() != changes || !data_of((Node *)nodes[0])
+        bool has_changed = changes_so_far() != changes || writes_to(key) != writes;
+        result = has_changed || !data_of((Node *)nodes[0])
                      ? MISS
                      : (PyObject *)node_of(linked.gather_op, PyTuple_Pack(2, nodes[0], nodes[1]),
                                            &elements, 0);

@@ -11,7 +11,7 @@ static bool is_plain(PyObject *value)
            PyFloat_CheckExact(value) || PyUnicode_CheckExact(value);
 }
 
-static bool has_no_readers(Storage *storage)
+static bool is_ready_for_writing(Storage *storage)
 {
     return storage->origin != Py_None && storage->watchers == Py_None &&
            (storage->source == Py_None || comes_to(PyObject_CallNoArgs(storage->source), Py_None));
@@ -22,7 +22,7 @@ static PyObject *tensor_for(Array *array, PyObject *backend)
 {
     Storage *storage = (Storage *)array->storage;
     if (!geometry_of(array) || array->backend != backend || !Py_IS_TYPE(storage, StorageType) ||
-        !has_no_readers(storage) || !is_freely_writeable(geometry_of(array)))
+        !is_ready_for_writing(storage) || !is_freely_writeable(geometry_of(array)))
         return NULL;
     PyObject *pair = PyObject_GetAttr(storage->buffer, names.stand_in), *tensor = NULL;
     if (pair && PyTuple_GET_ITEM(pair, 0) == array->view && is_lent(storage->buffer) == 0)
@@ -60,6 +60,21 @@ static bool is_on_our_stream(PyObject *data, const Launcher *launcher)
     return is_default;
 }
 
+/* The loan ends even if the operator fails, since it may have written an operand first. */
+static PyObject *call_on_loan(PyObject *data, PyObject *const *args, PyObject *given)
+{
+    PyObject *returned = PyObject_Call(args[0], given, args[2]), *type, *error, *traceback;
+    PyErr_Fetch(&type, &error, &traceback);
+    PyObject *result = PyObject_CallFunctionObjArgs(
+        PyTuple_GET_ITEM(data, TAKE_RESULT), returned ? returned : Py_None, args[1], given, NULL);
+    Py_XDECREF(returned);
+    if (type) {
+        Py_CLEAR(result);
+        PyErr_Restore(type, error, traceback);
+    }
+    return result;
+}
+
 /* The arguments are an operator, a tuple and a dict, as for `operators.call`. */
 PyObject *try_operator(PyObject *data, PyObject *const *args, Py_ssize_t count, PyObject *keys)
 {
@@ -78,10 +93,7 @@ PyObject *try_operator(PyObject *data, PyObject *const *args, Py_ssize_t count, 
     if (status != 1)
         return status ? NULL : MISS;
     PyObject *given = is_on_our_stream(data, &launcher) ? with_tensors(args[1], first) : MISS;
-    result = is_result(given) ? PyObject_Call(args[0], given, args[2]) : given;
-    if (is_result(result))
-        Py_SETREF(result, PyObject_CallFunctionObjArgs(PyTuple_GET_ITEM(data, TAKE_RESULT), result,
-                                                       args[1], given, NULL));
+    result = is_result(given) ? call_on_loan(data, args, given) : given;
     if (is_result(given))
         Py_DECREF(given);
     if (end_direct(&launcher, 1) < 0 && is_result(result))

@@ -6,7 +6,6 @@ typedef struct {
     PyObject *ufunc;
     enum { SUM, MEAN, EXTREME, LOGIC } kind;
     bool keeps_axes, is_reduced[MAX_AXES];
-    int warns;
 } Reduction;
 
 static PyObject *ufunc_for(const char *name, PyObject **known)
@@ -155,7 +154,8 @@ static PyObject *record_reduction(Reduction *reduction, Array *self, PyObject *c
             shape[result.ndim] = given.shape[axis];
             result.strides[result.ndim++] = with_axes.strides[axis];
         }
-    if ((status = begin_recording(self, &reduction->warns)) != 1)
+    int warns;
+    if ((status = begin_recording(self, &warns)) != 1)
         return status ? NULL : MISS;
     hold_operands(&given);
     PyObject *node =
@@ -282,7 +282,7 @@ PyObject *record_product(PyObject *left, PyObject *right)
     result.strides[0] = result.ndim == 2 ? kept[1] : 1;
     Reduction sum = {ufunc_for("add", &add)};
     sum.is_reduced[inner] = true;
-    int status = add ? begin_recording((Array *)left, &sum.warns) : -1;
+    int warns, status = add ? begin_recording((Array *)left, &warns) : -1;
     if (status != 1)
         return status ? NULL : MISS;
     PyObject *node = terms_of((Array *)left, (Array *)right, &terms);

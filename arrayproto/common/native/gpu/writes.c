@@ -141,10 +141,11 @@ static int store(const Launcher *launcher, Storage *storage, const Elements *ele
     Target target = {storage->buffer, *elements};
     PyObject *load = load_for(*value, storage, elements, &written);
     int status = load ? evaluate_readers(launcher, storage, &written) : -1;
-    if (status == 1 && (status = prepare_for_flat(launcher, *value, size, &is_flat)) == 1)
-        status = is_flat ? COMPILED : OVERLAPS;
-    while (status == COMPILED || status == OVERLAPS) {
-        status = status == OVERLAPS ? stage(launcher, value, size) : 1;
+    if (status == 1)
+        status = prepare_for_flat(launcher, *value, size, &is_flat);
+    for (bool is_due = status == 1; is_due; is_due = status == COMPILED || status == OVERLAPS) {
+        status = status == OVERLAPS || !is_flat ? stage(launcher, value, size) : 1;
+        is_flat = true;
         if (status == 1 && (status = evaluate_readers(launcher, storage, &written)) == 1)
             status = storage->watchers == Py_None && is_only_on_gpu(target.buffer)
                          ? run_flat(launcher, *value, &target)

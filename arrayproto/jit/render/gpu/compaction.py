@@ -17,7 +17,7 @@ _MASK, _COUNTS, _RESULT = range(3)
 
 
 class Pass(Enum):
-    """What a kernel stores. Its fields are the mask's ``size``, and the ``span`` of a block."""
+    """What a kernel stores. Its fields are the mask's ``size`` and ``count``, and a ``span``."""
 
     COUNTS = "for each span, its true elements"
     POSITIONS = "for each true element, where it is"
@@ -79,7 +79,9 @@ def _rank(which: Pass, language: Language) -> Iterator[str]:
     yield from (f"found += {language.load(_COUNTS, 'other')};", "}")
     yield from ("{", *_scan(language, "found"), "found = total;", "}")
     if which is Pass.POSITIONS:
-        store = f"if (is_true[k]) {{ {language.store(_RESULT, 'rank', 'first + k')} }}"
+        # The mask may have gained true elements since it was counted.
+        fits = f"is_true[k] && rank < {language.field('count')}"
+        store = f"if ({fits}) {{ {language.store(_RESULT, 'rank', 'first + k')} }}"
     else:
         store = f"if (first + k < end) {{ {language.store(_RESULT, 'first + k', 'rank')} }}"
     yield from _over_tiles(

@@ -43,7 +43,8 @@ class CudaDevice(Gpu):
         NVIDIA's compute capability, such as 90, or AMD's name, such as ``"gfx90a"``.
     must_wait : bool
         Whether the host has to wait for work on shared memory. That is so with an old driver, and
-        once managed memory has been shared, since the host reads that with no stream.
+        wherever something other than this card's streams may read it: another card, or the host
+        once managed memory has been shared.
     """
 
     capacity = Capacity(largest_block=1024)
@@ -70,7 +71,7 @@ class CudaDevice(Gpu):
                 self.runtime.free(0)  # which makes the device's context the current one
                 self._context = Context()
             self.driver, self.has_direct_path = self._context.packed(), True
-            self.must_wait = not self._context.has_events
+            self.must_wait = not self._context.has_events or self.runtime.getDeviceCount() > 1
 
     def language(self, signature: Signature) -> C:
         """Return the code generator for a kernel."""
