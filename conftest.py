@@ -1,9 +1,41 @@
 """Fixtures for the tests and for the examples in docstrings and docs alike."""
 
+import re
+from importlib.util import find_spec
+
 import numpy as np
 import pytest
 
 from arrayproto.jit.ir import signals
+
+OPTIONAL_PACKAGES = frozenset(
+    """dask distributed zarr h5py pyopencl wgpu wasmtime torch torchvision jax ml_dtypes onnx
+    onnxruntime safetensors xarray pint pandas einops sklearn skimage matplotlib IPython
+    jupyter_client huggingface_hub fsspec s3fs moto""".split()
+)
+
+
+def _skip_for_what_is_missing(report, config):
+    """Turn a failure into a skip if a package or the network is missing, here or in a child."""
+    if not report.failed or "packages" in config.getoption("require", []):
+        return report
+    text = str(report.longrepr)
+    names = set(re.findall(r"No module named '(\w+)", text)) & OPTIONAL_PACKAGES
+    missing = [name for name in sorted(names) if find_spec(name) is None]
+    missing += ["the network"] * bool(re.search(r"URLError|NameResolutionError|ConnectError", text))
+    if missing:
+        report.outcome, report.longrepr = "skipped", (report.fspath, 0, f"needs {missing[0]}")
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return _skip_for_what_is_missing((yield), collector.config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return _skip_for_what_is_missing((yield), item.config)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -2,12 +2,10 @@
 
 import gc
 import math
-import re
 import warnings
 import zlib
 from collections import defaultdict
 from contextlib import ExitStack, contextmanager, nullcontext
-from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -60,12 +58,6 @@ SETTINGS = {"distributed": {"threads": 3}}  # which few shapes divide evenly
 # acceptance cases, but without --exhaustive only one in so many of each other test's.
 SAMPLED = {"opencl": 40, "opencl-planned": 80, "webgpu": 12, "auto-moving": 4}
 
-OPTIONAL_PACKAGES = frozenset(
-    """dask distributed zarr h5py pyopencl wgpu wasmtime torch torchvision jax ml_dtypes onnx
-    onnxruntime safetensors xarray pint pandas einops sklearn skimage matplotlib IPython
-    jupyter_client""".split()
-)
-
 
 def pytest_addoption(parser):
     parser.addoption("--exhaustive", action="store_true", help="run every case on every target")
@@ -100,29 +92,6 @@ def pytest_collection_modifyitems(config, items):
         left_out.update(item for number, item in enumerate(group) if number % SAMPLED[name])
     config.hook.pytest_deselected(items=list(left_out))
     items[:] = [item for item in items if item not in left_out]
-
-
-def _skip_for_what_is_missing(report, config):
-    """Turn a failure into a skip if a package or the network is missing, here or in a child."""
-    if not report.failed or "packages" in config.getoption("require"):
-        return report
-    text = str(report.longrepr)
-    names = set(re.findall(r"No module named '(\w+)", text)) & OPTIONAL_PACKAGES
-    missing = [name for name in sorted(names) if find_spec(name) is None]
-    missing += ["the network"] * bool(re.search(r"URLError|NameResolutionError|ConnectError", text))
-    if missing:
-        report.outcome, report.longrepr = "skipped", (report.fspath, 0, f"needs {missing[0]}")
-    return report
-
-
-@pytest.hookimpl(wrapper=True)
-def pytest_make_collect_report(collector):
-    return _skip_for_what_is_missing((yield), collector.config)
-
-
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport(item):
-    return _skip_for_what_is_missing((yield), item.config)
 
 
 def pytest_collection_finish():

@@ -1,26 +1,34 @@
 """Real clusters of two worker processes, on loopback."""
 
+from contextlib import contextmanager
+from importlib import import_module
+
 import pytest
-from distributed import Client, LocalCluster
 from support import MANY_CHUNKS, tuned
 
 import arrayproto as ap
 
 
-def start_cluster():
+@contextmanager
+def on_two_workers():
+    distributed = import_module("distributed")  # here, so that only these tests need it
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
-    return LocalCluster(n_workers=2, threads_per_worker=1, **options)
+    with (
+        distributed.LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
+        distributed.Client(cluster, set_as_default=False) as connected,
+    ):
+        yield connected
 
 
 @pytest.fixture(scope="module")
 def client():
-    with start_cluster() as cluster, Client(cluster, set_as_default=False) as connected:
+    with on_two_workers() as connected:
         yield connected
 
 
 @pytest.fixture
 def expendable_client():
-    with start_cluster() as cluster, Client(cluster, set_as_default=False) as connected:
+    with on_two_workers() as connected:
         yield connected
 
 

@@ -20,19 +20,6 @@ extern "C" __global__ void fill(double* x, double value) {
 """
 
 
-@pytest.fixture
-def cupy(gpu):
-    return pytest.importorskip("cupy")
-
-
-@pytest.fixture
-def torch(gpu):
-    module = pytest.importorskip("torch")
-    if not module.cuda.is_available():
-        pytest.skip("needs PyTorch with CUDA")
-    return module
-
-
 def fill_slowly(cupy, array, value):
     """Start a write that takes about 0.1 s, on the current stream."""
     cupy.RawKernel(SLOW_FILL, "fill")((array.size // 256,), (256,), (array, np.float64(value)))

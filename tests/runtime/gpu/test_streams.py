@@ -43,11 +43,6 @@ class Gate:
         return has_held
 
 
-@pytest.fixture
-def cupy(gpu):
-    return runtime.cupy()
-
-
 def twice(cupy, stream, action, before=lambda: None):
     """Run an action behind a closed gate. The first time is without, to compile and allocate."""
     gate = Gate(cupy)
@@ -128,14 +123,6 @@ def test_a_consumers_stream_waits_and_the_host_goes_on(gpu, cupy):
     seen = twice(cupy, cupy.cuda.Stream.null, hand_over)
     stream.synchronize()
     assert seen.min() == seen.max() == 4
-
-
-@pytest.fixture
-def torch(gpu):
-    module = pytest.importorskip("torch")
-    if not module.cuda.is_available():
-        pytest.skip("needs PyTorch with CUDA")
-    return module
 
 
 def test_an_operator_leaves_its_operand_unshared(gpu, torch):
