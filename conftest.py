@@ -30,11 +30,13 @@ def _skip_for_what_is_missing(report, config):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report(collector):
+    """Skip a module that cannot be imported for lack of a package."""
     return _skip_for_what_is_missing((yield), collector.config)
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
+    """Skip a test that has failed for lack of a package or the network."""
     return _skip_for_what_is_missing((yield), item.config)
 
 
