@@ -20,9 +20,12 @@ def _skip_for_what_is_missing(report, config):
     if not report.failed or "packages" in config.getoption("require", []):
         return report
     text = str(report.longrepr)
-    names = set(re.findall(r"No module named '(\w+)", text)) & OPTIONAL_PACKAGES
+    names = (
+        set(re.findall(r"(?:No module named '|UnavailableError: .* needs )(\w+)", text))
+        & OPTIONAL_PACKAGES
+    )
     missing = [name for name in sorted(names) if find_spec(name) is None]
-    missing += ["the network"] * bool(re.search(r"URLError|NameResolutionError|ConnectError", text))
+    missing += ["the network"] * bool(re.search(r"URLError|ConnectError|name resolution", text))
     if missing:
         report.outcome, report.longrepr = "skipped", (report.fspath, 0, f"needs {missing[0]}")
     return report

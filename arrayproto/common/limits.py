@@ -104,6 +104,9 @@ DIRECT_SIZE = 2**22
 # Elements up to which a write there does not wait, if one flat kernel can do it.
 DIRECT_WRITE_SIZE = 2**24
 
+# Elements of an index or a table on a GPU up to which it is checked on the host, not by kernels.
+READ_WHOLE_SIZE = 2**14
+
 # Bytes of an array on a GPU from which consecutive stencil steps run as one kernel.
 GPU_CHAIN_BYTES = 2**24
 

@@ -11,6 +11,7 @@ import pytest
 from support import N, assert_same, run_python
 
 import arrayproto as ap
+from arrayproto.core.handle import backend_of
 from arrayproto.runtime.cpu import launch, ufunc_loops
 
 pytestmark = pytest.mark.usefixtures("hidden_gpu", "records_sooner")
@@ -60,7 +61,7 @@ def test_an_interruption_anywhere_leaves_every_array_right(update, wrap):
         assert all(map(np.array_equal, results, want))
         if not was_interrupted:
             break
-    assert point > 50
+    assert point > (20 if backend_of(results[0]).launcher else 50)  # which runs less Python
 
 
 def test_ctrl_c_stops_a_long_kernel():

@@ -6,6 +6,7 @@ from conformance.programs import Program
 from support import EVERYTHING_LAZY, N, elsewhere, tuned
 
 import arrayproto as ap
+from arrayproto.common import limits
 from arrayproto.core.batches import QUEUE
 from arrayproto.core.handle import storage_of
 from arrayproto.core.storage import State, Storage
@@ -26,7 +27,8 @@ def check_invariants(storage):
 
 
 @pytest.mark.parametrize("is_on_device", [False, True])
-def test_the_life_of_a_storage(is_on_device):
+def test_the_life_of_a_storage(is_on_device, monkeypatch):
+    monkeypatch.setattr(limits, "DIRECT_WRITE_SIZE", 0)  # or on a GPU the write would not wait
     at_rest = State.ON_DEVICE if is_on_device else State.ON_HOST
     u = ap.wrap(np.ones(N), elsewhere() if is_on_device else "cpu") * 2
     states = [check_invariants(storage_of(u))]

@@ -9,6 +9,7 @@ from support import OnOpenCL, OnWebGPU
 
 import arrayproto as ap
 from arrayproto import ledger
+from arrayproto.common import limits
 
 FUNCTIONS = ledger.numpys_functions()
 BACKENDS = {ap.GPUNdarray: "GPU", ap.DistributedNdarray: "distributed"}
@@ -38,7 +39,8 @@ def assert_alike(got, want, wrap):
 
 @pytest.mark.filterwarnings("ignore:numpy.fix is deprecated")
 @pytest.mark.parametrize("name", FUNCTIONS)
-def test_function(name, wrap):
+def test_function(name, wrap, monkeypatch):
+    monkeypatch.setattr(limits, "READ_WHOLE_SIZE", 0)  # These small arrays stand for large ones.
     function, backend = FUNCTIONS[name], BACKENDS.get(wrap, "CPU")
     call, kind = call_of(name, function), ledger.kind_of(function, backend)
     if name == "lib.recfunctions.find_duplicates":  # it takes nothing but a masked array

@@ -13,6 +13,7 @@ from arrayproto.core.fallback import SCALARS, HostCall, in_numpy, small_data
 from arrayproto.core.handle import Handle, Tracer, new_array
 from arrayproto.ops.fused import assignment, gathers, masks
 from arrayproto.protocol import call_function
+from arrayproto.runtime import views
 from arrayproto.runtime.base import Backend
 
 _ndarray = np.ndarray
@@ -101,6 +102,8 @@ class Indexing(Handle):
             self._assign_at_once(key, value)
 
     def _assign_in_kernel(self, key: Any, value: object) -> bool:
+        if not views.is_writeable(self._view):  # NumPy says so before it looks at the key.
+            return False
         target = self._view[key]
         if self._backend.is_remote:
             target = target if type(target) is _ndarray else self._view[_as_view(key)]

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import NDArray
 
+from arrayproto.common import limits
 from arrayproto.common.errors import DeclinedError
 from arrayproto.common.hooks import Cause
 from arrayproto.core.handle import Duck, Handle, backend_of, storage_of, view_of
@@ -35,9 +36,6 @@ _LARGEST_TABLE = 2
 
 # An index that costs more additions than this is stored, not computed again after its check.
 _DEAREST_TWICE = 48
-
-# An index on a GPU with up to so many elements is read whole, which is quicker than two kernels.
-_READ_WHOLE = 2**12
 
 _MEASURED_ON_GPU: WeakKeyDictionary[Storage, tuple[object, Bounds]] = WeakKeyDictionary()
 
@@ -154,7 +152,8 @@ def _measured_on_gpu(prototype: Handle, index: Any, wanted: Bounds) -> Bounds | 
     if storage is None or not storage.backend.is_gpu or storage.is_shared:
         return None
     data = view_of(index)
-    is_short, recipe = data.size <= _READ_WHOLE, storage.value if storage.is_pending else None
+    is_short = data.size <= limits.READ_WHOLE_SIZE
+    recipe = storage.value if storage.is_pending else None
     if recipe is not None and not (is_short and recipe.op in (GATHER, SELECT)):
         return None  # The recipe may show its range.
     if of_dtype(data.dtype).is_within(wanted):

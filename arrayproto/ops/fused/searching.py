@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from arrayproto.common import limits
 from arrayproto.core.handle import Duck, Handle, backend_of, view_of
 from arrayproto.core.recording import Recording, geometry, records
 from arrayproto.jit.ir import layout, nodes
@@ -38,7 +39,7 @@ def _table(value: Any, needles: Duck) -> NDArray[Any]:
     size = len(value) if type(value) in (list, tuple) else geometry(value).size
     is_far = isinstance(value, Handle) and backend_of(value).is_remote
     decline_if(
-        is_far and (size > _SHORT_FOR_SEARCHING or backend_of(value) is not backend_of(needles))
+        is_far and (size > limits.READ_WHOLE_SIZE or backend_of(value) is not backend_of(needles))
     )
     decline_if(not 0 < size * _LEAST_RATIO <= needles.size)
     decline_if(type(value) in (list, tuple) and not all(map(np.isscalar, value)))

@@ -66,14 +66,17 @@ class GpuBackend(RemoteBackend):
         self.config, self.device = config, gpu.name
         self.gpu, self.pool, self.is_software = gpu, pool, gpu.is_software
         self.optional_ops = gpu.optional_ops
-        # The compiled core asks this at each operation, and should run no Python for it.
-        vars(self)["can_compute"] = lru_cache(maxsize=4096)(gpu.has_loop)
         all_gpus.started_by = all_gpus.started_by or os.getpid()
 
     @cached_attribute
     def retained_bytes(self) -> int:
         """The inputs that pending results may keep alive after the program has let go of them."""
         return self.pool.limit // _RETAINED_SHARE
+
+    @cached_attribute
+    def can_compute(self) -> Callable[..., bool]:
+        """The method as a cache, since the compiled core asks at each operation."""
+        return lru_cache(maxsize=4096)(self.gpu.has_loop)
 
     def runs_chains_in(self, buffer: Buffer) -> bool:
         """Tell whether it pays to collect consecutive writes to a buffer for `run_chain`."""

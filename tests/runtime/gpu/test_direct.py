@@ -211,10 +211,11 @@ def test_a_plan_that_repeats_becomes_a_graph_and_survives_a_refusal(gpu, monkeyp
     data = whole_numbers(8192, 8)
     for is_refused in (False, True):
         with tuned(BY_RECIPES):
-            launcher = backend_of(x := gpu(data)).launcher
+            # With a pool of its own, the same few addresses come back.
+            launcher = backend_of(x := gpu(data, ap.GPUConfig(memory_fraction=0.37))).launcher
             if is_refused:
                 monkeypatch.setattr(launcher.gpu, "graph_of", lambda launches: None)
-            for _ in range(20):
+            for _ in range(50):
                 assert_same(run(x), run(data))
             replays = [
                 r for each in launcher.recipes.values() for r in (each.replays or {}).values()
@@ -274,3 +275,15 @@ def test_an_auto_placed_array_stays_on_the_gpu_without_estimates(device, monkeyp
         assert_same(u, relax(relax(want)))
         assert_same(total, want.sum(axis=0), ulps=2**20)
         assert_same(relax(u), relax(want))  # Main memory has a copy now, which must be outdated.
+
+
+@pytest.mark.parametrize(("ufunc", "code"), [(np.spacing, "e"), (np.arcsin, "D")])
+def test_a_ufunc_that_kernels_lack_falls_back_at_its_own_line(ufunc, code, device):
+    x = device(np.ones(9, code))
+    with pytest.raises(ap.FallbackError):
+        ufunc(x)
+
+
+def test_a_read_only_target_is_refused_before_its_key(device):
+    with ap.config(fallback="allow"), pytest.raises(ValueError, match="read-only"):
+        device(np.ones(3)).imag[7] = 1
