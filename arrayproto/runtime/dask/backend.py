@@ -171,7 +171,8 @@ class ClusterBackend(Backend):
     def _divide(self, step: Step, places: _Places, new: Container[int]) -> planning.Division | None:
         grids = {n: (buffer.grid, at) for n, (buffer, at) in places.items() if n not in new}
         by_operand = tuple(map(grids.get, range(len(step.accesses))))
-        trims = self.engine.client is not None
+        firsts = (next(iter(buffer.chunks.values()), None) for buffer, _ in places.values())
+        trims = self.engine.client is not None or any(x and x.job.read_part for x in firsts)
         return planning.divide(step, by_operand, self.threads, self.config.chunk_device, trims)
 
     def _runs_of_target(self, step: Step, place: Place) -> Edges:

@@ -29,7 +29,9 @@ def _cut_out(key: Key, array: ChunkArray) -> NDArray[Any]:
 
 
 def trimmed(chunk: Chunk, key: Key) -> Chunk:
-    """Return part of a chunk, cut out on the worker that holds it."""
+    """Return part of a chunk, cut out on the worker that holds it, or read from its file."""
+    if (read := chunk.job.read_part) is not None:
+        return computed("read", partial(read, key), is_source=True)
     return computed("halo", partial(_cut_out, key), chunk)
 
 
@@ -67,7 +69,8 @@ class ChunkedBuffer(RemoteBuffer):
         seen, chunks, keys = window(along, box), [], []
         for cell, taken, _ in seen.pieces:
             chunk = self.chunks[cell]
-            is_trimmed = chunk.job.value is None and is_worth_trimming(self.grid, cell, taken)
+            is_far = chunk.job.value is None and is_worth_trimming(self.grid, cell, taken)
+            is_trimmed = is_far or chunk.job.read_part is not None
             chunks.append(trimmed(chunk, taken) if is_trimmed else chunk)
             keys.append(() if is_trimmed else taken)
         return Block(partial(_viewed, seen, keys, shape_of(box), dtype), chunks)

@@ -24,6 +24,8 @@ class ChunkJob:
         The arrays on separate workers, if no function could make them again.
     foreign : tuple or None
         Another library's Dask graph, and the key in it that is the function's one argument.
+    read_part : callable or None
+        For a chunk that is still in its file, what reads only a key's part of it.
     is_streamed : bool
         Whether it derives from data outside memory, so that its result may not fit in memory.
     runs_user_code : bool
@@ -43,6 +45,7 @@ class ChunkJob:
         # Copy the handles. Otherwise an input that no buffer holds would look alive, and be kept.
         self.inputs: Sequence[Chunk] = [Chunk(c.job, c.index, c.future) for c in inputs]
         self.foreign: tuple[dict[Hashable, object], Hashable] | None = None
+        self.read_part: Callable[[tuple[slice, ...]], object] | None = None
         self.value: tuple[Any, ...] | None = None
         self.copies: list[Future] = []
         self.is_streamed: bool = is_source or any(chunk.job.is_streamed for chunk in inputs)
@@ -63,14 +66,14 @@ class ChunkJob:
     def started(self, future: "Future | None") -> None:
         """Note the future, if any. The recipe stays for recovery, but releases its inputs."""
         if future is not None:
-            self._future, self.is_streamed = weakref.ref(future), False
+            self._future, self.is_streamed, self.read_part = weakref.ref(future), False, None
         self.inputs = [Chunk(chunk.job, chunk.index) for chunk in self.inputs]
 
     def finished(self, value: tuple[Any, ...] | None, copies: Iterable["Future"] = ()) -> None:
         """Replace the recipe by its result."""
         self.value, self.copies = value, list(copies)
         self.function, self.inputs, self._future = None, (), type(None)
-        self.foreign, self.lineage = None, 0
+        self.foreign, self.read_part, self.lineage = None, None, 0
         self.is_streamed = self.runs_user_code = False
 
 
