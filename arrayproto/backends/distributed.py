@@ -18,8 +18,8 @@ from arrayproto.ops.dask import blocks, files, mapping
 from arrayproto.runtime.dask import active_client, grid, partition
 from arrayproto.runtime.dask.backend import ClusterBackend
 from arrayproto.runtime.dask.buffer import chunked
-from arrayproto.runtime.dask.engines import Engine, required
-from arrayproto.runtime.dask.remote_engine import ClusterEngine, connect
+from arrayproto.runtime.dask.engines import required
+from arrayproto.runtime.dask.remote_engine import connect, engine_for
 
 
 @public
@@ -75,8 +75,7 @@ def _backend_for(config: DistributedConfig) -> ClusterBackend:
     client = connect(client) if isinstance(client, str) else client
     backend = _backends.get((config, client))
     if backend is None:
-        engine = Engine() if client is None else ClusterEngine(client)
-        backend = _backends[config, client] = ClusterBackend(config, engine)
+        backend = _backends[config, client] = ClusterBackend(config, engine_for(client))
     return backend
 
 
@@ -169,7 +168,7 @@ class DistributedNdarray(Array):
 
     @property
     def layout(self) -> tuple[tuple[int, ...], ...]:
-        """For each axis, the lengths of the chunks along it. Asking starts any pending work."""
+        """For each axis, the lengths of the chunks along it."""
         if not blocks.has_chunks(self):
             return tuple((extent,) for extent in self.shape)
         return grid.lengths_of(blocks.edges_of(self))

@@ -133,6 +133,12 @@ LARGEST_CHUNK_BYTES = 2**26
 # Bytes that may travel inside a task's description, or whole when only part of them is needed.
 LITERAL_BYTES = 2**16
 
+# Steps that one task may run on its band of rows.
+MAX_STEPS_IN_A_TASK = 128
+
+# Evaluations whose tasks may wait to start, so that results which die meanwhile need none.
+MAX_UNSTARTED = 8
+
 # Tasks in a chain behind a chunk, after which it is saved so that they can be forgotten.
 MAX_LINEAGE = 64
 

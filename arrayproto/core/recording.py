@@ -185,7 +185,9 @@ class Recording:
     """
 
     def __init__(self, prototype: Handle, size: int) -> None:
-        warns = signals.wanted_warnings(can_warn=not prototype._backend.is_remote)
+        warns = signals.wanted_warnings(prototype._backend.has_status)
+        if warns is None and prototype._backend.is_remote:  # A filter must not gather the data.
+            warns = signals.wanted_warnings(can_warn=False)
         if warns is None:
             raise DeclinedError
         self._changes = PROGRESS.changes

@@ -155,6 +155,8 @@ class Backend(ABC):
         What the scheduler may fuse.
     is_remote : bool
         Whether the buffers are outside main memory.
+    has_status : bool
+        Whether its kernels report floating-point errors.
     is_gpu : bool
         Whether it is a `GpuBackend`.
     is_auto_placed : bool
@@ -181,6 +183,7 @@ class Backend(ABC):
     config: object
     fusion: FusionLimits
     is_remote: ClassVar[bool] = False
+    has_status: ClassVar[bool] = True
     is_gpu: ClassVar[bool] = False
     is_auto_placed: ClassVar[bool] = False
     is_software = False

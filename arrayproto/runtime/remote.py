@@ -44,7 +44,7 @@ class SpanBuffer(RemoteBuffer):
 class RemoteBackend(Backend):
     """A backend that adopts an array by copying it to the device."""
 
-    is_remote = True
+    is_remote, has_status = True, False
     sizes = limits.OffHost
 
     def duplicate(self, buffer: Buffer) -> Buffer:

@@ -56,6 +56,7 @@ static inline bool is_result(PyObject *value) { return value != NULL && value !=
     X(LAZY_SIZE) X(LAUNCH_SIZE) X(DEFERRED_SIZE) X(SHARE_SIZE) X(COMPILE_SECONDS) \
     X(LOAD_LLVM_SECONDS) X(MAX_DEPTH) X(MAX_PENDING) X(MAX_RETAINED_BYTES) X(threads) \
     X(pool_bytes) X(sizes) X(is_auto_placed) X(is_remote) X(location) X(computes_on_host) \
+    X(has_status) \
     X(kernel_threads) X(retained_bytes) X(can_compute) X(generator) X(prepare_for_writing) \
     X(is_shared) X(is_pending) X(nbytes) X(address) X(host) X(on_host) X(site) X(account) \
     X(is_new) X(_idle) X(prepared) X(reasons) X(actions) X(writes) X(is_open) X(filters) X(_read) \

@@ -5,7 +5,7 @@
 /* What follows from the class of a backend. The last answer is kept. */
 typedef struct {
     PyObject *type;
-    bool is_remote, computes_anything;
+    bool is_remote, has_status, computes_anything;
 } Traits;
 
 static Traits traits_of(PyObject *backend)
@@ -15,6 +15,8 @@ static Traits traits_of(PyObject *backend)
     if (type == last.type)
         return last;
     Traits traits = {Py_NewRef(type), is_true(type, names.is_remote) != 0};
+    PyErr_Clear();
+    traits.has_status = is_true(type, names.has_status) == 1;
     PyErr_Clear();
     traits.computes_anything =
         has_attribute(type, names.can_compute, linked.computes_anything) == 1;
@@ -337,7 +339,7 @@ int begin_recording(Array *prototype, int *warns)
     int status = wanted_warnings(warns);
     if (status != 1)
         return status;
-    *warns = traits_of(prototype->backend).is_remote ? 0 : *warns;
+    *warns = traits_of(prototype->backend).has_status ? *warns : 0;
     if ((status = try_lock()) != 1)
         return status;
     bool is_due = PyFloat_AS_DOUBLE(((Meter *)linked.meter)->opened) > 1 ||

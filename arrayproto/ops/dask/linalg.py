@@ -31,6 +31,7 @@ def _matrices(a: Duck, b: Duck, dtype: DType) -> Any:
     for *at, i, j in product(*(range(len(along) - 1) for along in edges)):
         pairs = ((left[*at, i, k], right[*at, k, j]) for k in range(len(inner) - 1))
         terms = [task("matmul", multiply, *pair) for pair in pairs]
+        terms[0].job.may_inline = len(terms) == 1
         chunks[*at, i, j] = tasks.combined(np.add, terms)
     return assembled(a, edges, wide, chunks).astype(dtype, copy=False)
 

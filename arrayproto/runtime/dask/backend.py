@@ -1,10 +1,8 @@
-"""The distributed backend: each step becomes jobs, which start at the end of an evaluation."""
+"""The distributed backend: steps become jobs, which start when they are needed or many wait."""
 
 import math
 import pickle
-import weakref
-from collections import defaultdict
-from collections.abc import Container, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any, Protocol
@@ -16,17 +14,19 @@ from arrayproto.common import limits
 from arrayproto.jit.ir import layout
 from arrayproto.jit.ir.buffer import Buffer
 from arrayproto.jit.ir.layout import Shape, Strides
-from arrayproto.jit.ir.ops import DType
-from arrayproto.jit.kernel import NO_MEMORY, Step
+from arrayproto.jit.ir.ops import LOAD, DType
+from arrayproto.jit.kernel import NO_MEMORY, Access, Instruction, Kernel, Operand, Step, Store
 from arrayproto.jit.render.c import ops as cuda_ops
 from arrayproto.runtime import overlap, views
 from arrayproto.runtime.base import Arguments, Backend, Overwrite, Place, Scope, once
 from arrayproto.runtime.cpu.backend import CpuBackend
-from arrayproto.runtime.dask import partition, planning, tasks
-from arrayproto.runtime.dask.buffer import ChunkedBuffer, chunked, trimmed
+from arrayproto.runtime.dask import bands, partition, planning
+from arrayproto.runtime.dask.buffer import ChunkedBuffer, chunked
 from arrayproto.runtime.dask.engines import Engine
-from arrayproto.runtime.dask.grid import Cell, Edges, Grid, boxes, shape_of, slices_of
-from arrayproto.runtime.dask.jobs import Chunk, ChunkJob, computed
+from arrayproto.runtime.dask.grid import Edges, Grid, boxes, shape_of
+from arrayproto.runtime.dask.jobs import Chunk, computed
+from arrayproto.runtime.dask.log import StepLog
+from arrayproto.runtime.dask.making import JobMaker
 from arrayproto.runtime.dask.memories import memory
 from arrayproto.runtime.gpu.cuda.backend import CudaBackend
 
@@ -69,6 +69,27 @@ def grid_for(edges: tuple[Edges, ...], strides: Strides, dtype: DType) -> Grid:
     return Grid(tuple(edges[axis] for axis in layout.stride_order(strides)) or ((0, 1),), dtype)
 
 
+def _grids(step: Step, places: _Places, in_place: bool) -> planning.Places:
+    new = () if in_place else [store.operand for store in step.kernel.stores]
+    grids = {n: (buffer.grid, at) for n, (buffer, at) in places.items() if n not in new}
+    return tuple(map(grids.get, range(len(step.accesses))))
+
+
+def _is_in_files(place: tuple[ChunkedBuffer, int]) -> bool:
+    buffer = place[0]
+    return buffer.log is None and any(chunk.job.is_streamed for chunk in buffer.chunks.values())
+
+
+@lru_cache(maxsize=64)
+def _copying(shape: Shape, dtype: DType) -> Step:
+    """Return the step that copies a whole grid."""
+    never, zeros = (False,) * len(shape), (0,) * len(shape)
+    operands = (Operand(dtype, (True,) * len(shape), never),) * 2
+    kernel = Kernel(never, False, operands, (Instruction(LOAD, dtype, (), 0),), (Store(0, 1),))
+    accesses = (Access(slot, 0, layout.dense_strides(shape), zeros, zeros) for slot in range(2))
+    return Step(kernel, shape, tuple(accesses), (), {}, ())
+
+
 class ClusterBackend(Backend):
     """Chunks on one engine, under a `DistributedConfig`."""
 
@@ -85,8 +106,8 @@ class ClusterBackend(Backend):
         self.fusion = _KERNEL_BACKENDS[config.chunk_device].fusion._replace(
             max_writes=1, merges_loops=False
         )
-        self.threads = engine.threads
-        self._unstarted: list[weakref.ref[Chunk]] = []
+        self._maker = JobMaker(engine, config.chunk_device, engine.threads)
+        self._log = StepLog(self._maker.for_log)
 
     @property
     def location(self) -> str:
@@ -112,8 +133,8 @@ class ClusterBackend(Backend):
                 return partition.as_given(chunks, shape)
         nbytes = math.prod(shape) * itemsize
         if nbytes >= 2 * limits.SMALLEST_CHUNK_BYTES:
-            self.threads = self.engine.threads
-        count = partition.chunk_count(nbytes, self.threads)
+            self._maker.threads = self.engine.threads
+        count = partition.chunk_count(nbytes, self._maker.threads)
         return partition.by_strategy(self.config.strategy, shape, strides, count)
 
     def allocate(self, nbytes: int) -> ChunkedBuffer:
@@ -131,8 +152,12 @@ class ClusterBackend(Backend):
 
     def duplicate(self, buffer: Buffer) -> ChunkedBuffer:
         """Return a copy of a buffer, which can share its chunks since they never change."""
-        copy = self.allocate(buffer.nbytes)
-        copy.grid, copy.chunks = chunked(buffer).grid, chunked(buffer).chunks
+        copy, original = self.allocate(buffer.nbytes), chunked(buffer)
+        if original.log is not None:  # Asking for its chunks would end the steps that share tasks.
+            step = _copying(original.grid.shape, original.grid.dtype)
+            self.run(step, {0: (original, 0), 1: (copy, 0)}, None)
+        else:
+            copy.chunks, copy.grid = original.chunks, original.grid
         return copy
 
     def adopt(self, array: NDArray[Any]) -> Place:
@@ -143,10 +168,19 @@ class ClusterBackend(Backend):
         return buffer, 0
 
     def run(self, step: Step, arguments: Arguments, overwrite: Overwrite | None) -> int:
-        """Make the jobs for a step. Their floating-point status is not brought back."""
-        stored = [store.operand for store in step.kernel.stores]
+        """Note a step, or make its jobs. Their floating-point status comes with their results."""
         slots = {n: a.slot for n, a in enumerate(step.accesses) if a.slot != NO_MEMORY}
         places: _Places = {n: arguments[slot] for n, slot in slots.items()}
+        scalars, in_place = [arguments[slot] for slot in step.scalars], overwrite is not None
+        may_wait = self.config.chunk_device == "cpu" and not any(map(_is_in_files, places.values()))
+        if may_wait and (
+            uses := bands.uses_of(step, _grids(step, places, in_place), self._maker.threads)
+        ):
+            buffers = {operand: buffer for operand, (buffer, _) in places.items()}
+            note = partial(self._note, [], step, uses, buffers, scalars, in_place)
+            note() if overwrite is None else overwrite.apply(note)
+            return 0
+        stored = [store.operand for store in step.kernel.stores]
         target = places[stored[0]][0]
         if overwrite is not None and any(step.kernel.reduced) and len(target.chunks) > 1:
             # The rows of the reduction may run across the target's chunks.
@@ -154,26 +188,28 @@ class ClusterBackend(Backend):
             staging = self.allocate(back.operand_bytes(0))
             self.run(into_staging, {**arguments, overlap.STAGING: (staging, 0)}, None)
             return self.run(back, {**arguments, overlap.STAGING: (staging, 0)}, overwrite)
-        division = self._divide(step, places, () if overwrite else stored)
+        chunks = {operand: buffer.chunks for operand, (buffer, _) in places.items()}
+        division = self._maker.divide(step, _grids(step, places, in_place), chunks)
         if division is None and overwrite is not None:
             target.flatten(self._runs_of_target(step, overwrite.places[0]))
-            division = self._divide(step, places, ())
+            chunks = {operand: buffer.chunks for operand, (buffer, _) in places.items()}
+            division = self._maker.divide(step, _grids(step, places, in_place), chunks)
         assert division is not None
-        results = self._jobs(step, division, places, arguments)
-        for operand, grid, chunks in zip(stored, division.grids, results, strict=True):
+        results = self._maker.for_step(step, division, chunks, scalars)
+        for operand, grid, new in zip(stored, division.grids, results, strict=True):
             buffer = places[operand][0]
-            update = partial(vars(buffer).update, grid=grid, chunks=buffer.chunks | chunks)
+            update = partial(vars(buffer).update, grid=grid, _chunks=chunks[operand] | new)
             update() if overwrite is None else overwrite.apply(once(update, [()]))
-        made = [chunk for chunks in results for chunk in chunks.values()]
+        made = [chunk for new in results for chunk in new.values()]
         self.schedule(made, sum(places[operand][0].nbytes for operand in stored))
         return 0
 
-    def _divide(self, step: Step, places: _Places, new: Container[int]) -> planning.Division | None:
-        grids = {n: (buffer.grid, at) for n, (buffer, at) in places.items() if n not in new}
-        by_operand = tuple(map(grids.get, range(len(step.accesses))))
-        firsts = (next(iter(buffer.chunks.values()), None) for buffer, _ in places.values())
-        trims = self.engine.client is not None or any(x and x.job.read_part for x in firsts)
-        return planning.divide(step, by_operand, self.threads, self.config.chunk_device, trims)
+    def _note(self, done: list[None], *entry: Any) -> None:
+        """Put a step into the log, or into a new one. Doing so again has no effect."""
+        while not done:
+            if not (log := self._log).add(done, *entry):
+                log.seal()
+                self._log = StepLog(self._maker.for_log) if self._log is log else self._log
 
     def _runs_of_target(self, step: Step, place: Place) -> Edges:
         """Return edges in bytes that fall between the iterations of a store's widest loop."""
@@ -185,36 +221,17 @@ class ClusterBackend(Backend):
         moved = {start + (edge - start) // stride * stride for edge in even}
         return 0, *sorted(edge for edge in moved if edge > 0), buffer.nbytes
 
-    def _jobs(
-        self, step: Step, division: planning.Division, places: _Places, arguments: Arguments
-    ) -> list[dict[Cell, Chunk]]:
-        """Return the new chunks of each store."""
-        scalars = [arguments[slot] for slot in step.scalars]
-        parts: list[dict[Cell, list[Chunk]]] = [defaultdict(list) for _ in division.grids]
-        for task, inputs, cells in division.tasks:
-            chunks = [(places[operand][0].chunks[cell], part) for operand, cell, part in inputs]
-            given = [trimmed(chunk, slices_of(part)) if part else chunk for chunk, part in chunks]
-            job = ChunkJob(partial(task.run, scalars), given, "fused")
-            for index, cell in enumerate(cells):
-                parts[index][cell].append(Chunk(job, index))
-        ufuncs = (step.kernel.body[value].param for value, _ in step.kernel.stores)
-        return [
-            {cell: tasks.combined(ufunc, chunks) for cell, chunks in by_cell.items()}
-            for ufunc, by_cell in zip(ufuncs, parts, strict=True)
-        ]
-
     def schedule(self, chunks: list[Chunk], nbytes: int) -> None:
         """Arrange for new chunks to start, unless they are large and can be read again."""
         is_small = nbytes <= limits.SMALLEST_CHUNK_BYTES
         streamed = [chunk for chunk in chunks if chunk.job.is_streamed]
         # Start these now, or a later pass over the same file would keep this one's chunks alive.
         self.engine.start([c for c in streamed if is_small or c.job.lineage > limits.MAX_LINEAGE])
-        self._unstarted += [weakref.ref(chunk) for chunk in chunks if not chunk.job.is_streamed]
+        self.engine.defer(chunk for chunk in chunks if not chunk.job.is_streamed)
 
     def flush(self) -> None:
-        """Start the new chunks that some buffer still has."""
-        references, self._unstarted = self._unstarted, []
-        self.engine.start([chunk for reference in references if (chunk := reference())])
+        """Start the new chunks that some buffer still has, if enough have waited."""
+        self.engine.flush()
 
     def synchronize(self, buffers: Iterable[Buffer] = ()) -> None:
         """Wait for the chunks of some buffers, except those that `schedule` left in their files."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,9 @@ from arrayproto.runtime.dask.memories import ChunkArray, on_host
 from arrayproto.runtime.dask.planning import is_worth_trimming
 from arrayproto.runtime.dask.windows import ChunkWindow, Key, window
 from arrayproto.runtime.remote import made_up_address
+
+if TYPE_CHECKING:
+    from arrayproto.runtime.dask.log import StepLog
 
 BYTE = np.dtype(np.uint8)
 
@@ -49,15 +52,34 @@ class Block(NamedTuple):
 
 
 class ChunkedBuffer(RemoteBuffer):
-    """A grid of chunks. A step's result gets its grid from that step."""
+    """A grid of chunks. A step's result gets its grid from that step.
+
+    Attributes
+    ----------
+    log : StepLog or None
+        It has steps that write the buffer, as its `tile`. Asking for the chunks seals it.
+    """
 
     is_shared = False
+    log: "StepLog | None" = None
+    tile = 0
 
     def __init__(self, engine: Engine, nbytes: int) -> None:
         self.engine, self.nbytes = engine, nbytes
         self.address = made_up_address()
         self.grid = Grid(((0, nbytes),), BYTE)
-        self.chunks: dict[Cell, Chunk] = {}
+        self._chunks: dict[Cell, Chunk] = {}
+
+    @property
+    def chunks(self) -> dict[Cell, Chunk]:
+        """The chunks by cell. Once a step has seen this dictionary, it is replaced, not changed."""
+        while (log := self.log) is not None:
+            log.seal()
+        return self._chunks
+
+    @chunks.setter
+    def chunks(self, chunks: dict[Cell, Chunk]) -> None:
+        self._chunks = chunks
 
     def route_of(self, view: NDArray[Any]) -> Route:
         """Return the route of a view, which has one loop even if it has no axes."""

@@ -3,7 +3,7 @@
 import concurrent.futures
 import threading
 import weakref
-from collections import deque
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
 from functools import cache, partial
@@ -13,8 +13,10 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
+from arrayproto.common import limits
 from arrayproto.common.errors import ArrayProtoError, BackendUnavailableError
 from arrayproto.common.settings import setting
+from arrayproto.runtime.dask import reports
 from arrayproto.runtime.dask.jobs import Chunk, ChunkJob, literal
 from arrayproto.runtime.dask.progress import Progress
 
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     from distributed import Client
 
 _RECIPES = threading.RLock()  # keeps a job from finishing while another thread reads it
+_DEEPEST_INLINE = 16
 
 
 def required(module: str) -> ModuleType:
@@ -42,10 +45,11 @@ def _run(function: Callable[..., object], indices: list[int], *values: Sequence[
 class TaskGraph:
     """The Dask tasks for some jobs, and for whichever of their inputs do not exist yet."""
 
-    def __init__(self, jobs: Iterable[ChunkJob]) -> None:
+    def __init__(self, jobs: Sequence[ChunkJob]) -> None:
         self.tasks: dict[Hashable, Any] = {}
         self.references: dict[ChunkJob, Any] = {}
         spec, stack = required("dask.task_spec"), list(jobs)
+        made: dict[ChunkJob, Hashable] = {}
         while stack:
             job = stack.pop()
             if job in self.references:
@@ -72,6 +76,22 @@ class TaskGraph:
                 inputs, key = (self.references[chunk.job] for chunk in job.inputs), job.new_key()
                 self.tasks[key] = spec.Task(key, call, *inputs)
                 self.references[job] = spec.TaskRef(key)
+                made[job] = key
+        self._inline(made, set(jobs))
+
+    def _inline(self, made: dict[ChunkJob, Hashable], wanted: set[ChunkJob]) -> None:
+        """Put each task that only one other waits for, and for nothing else, inside that one."""
+        spec = required("dask.task_spec")
+        users = Counter(chunk.job for job in made for chunk in job.inputs)
+        depths = dict.fromkeys(made, 0)
+        for job, key in made.items():  # Inputs come before their users.
+            awaited = [c.job for c in job.inputs if type(self.references[c.job]) is spec.TaskRef]
+            if len(awaited) != 1 or (inner := awaited[0]) in wanted or inner not in made:
+                continue
+            if inner.may_inline and users[inner] == 1 and depths[inner] < _DEEPEST_INLINE:
+                outer, reference = self.tasks[key], self.references[inner]
+                args = [self.tasks.pop(made[inner]) if x is reference else x for x in outer.args]
+                self.tasks[key], depths[job] = spec.Task(key, outer.func, *args), depths[inner] + 1
 
     def key_of(self, job: ChunkJob) -> Hashable:
         """Return the key of the task that gives a job's value."""
@@ -105,9 +125,11 @@ class Engine:
     """Dask's threads, in this process."""
 
     client: "Client | None" = None
+    topic: str | None = None  # under which workers report floating-point errors
 
     def __init__(self) -> None:
-        self._backlog: deque[list[weakref.ref[Chunk]]] = deque()
+        self._deferred: list[weakref.ref[Chunk]] = []
+        self._flushes = 0
 
     @property
     def threads(self) -> int:
@@ -118,13 +140,27 @@ class Engine:
         """Return chunks for some arrays, which nobody may change from now on."""
         return list(map(literal, arrays))
 
+    def defer(self, chunks: Iterable[Chunk]) -> None:
+        """Have some chunks start with the next that are needed, if any buffer still has them."""
+        self._deferred += list(map(weakref.ref, chunks))
+
+    def _take_deferred(self) -> list[Chunk]:
+        references, self._deferred, self._flushes = self._deferred, [], 0
+        return [chunk for reference in references if (chunk := reference())]
+
+    def flush(self) -> None:
+        """Start the deferred chunks, if they have waited long enough."""
+        self._flushes += bool(self._deferred)
+        if self._flushes >= limits.MAX_UNSTARTED:
+            self.start(self._take_deferred())
+
     def start(self, chunks: Sequence[Chunk]) -> None:
         """Begin to compute some chunks, and keep them in memory."""
         if not any(chunk.job.runs_user_code for chunk in chunks):
             self._keep(chunks)
             return
         # The user's code may need the graph's lock, which our caller holds. So run it on a read.
-        self._backlog.append(list(map(weakref.ref, chunks)))
+        self.defer(chunks)
         for chunk in chunks:
             chunk.job.is_streamed = False
 
@@ -136,15 +172,15 @@ class Engine:
                 job.finished(value)
 
     def _catch_up(self) -> None:
-        while self._backlog:
-            # A failure belongs to whoever asks for that chunk, and will then happen again.
-            with suppress(Exception):
-                self._keep(chunk for ref in self._backlog.popleft() if (chunk := ref()))
+        # A failure belongs to whoever asks for that chunk, and will then happen again.
+        with suppress(Exception):
+            self._keep(self._take_deferred())
 
     def wait(self, chunks: Sequence[Chunk]) -> None:
         """Return once some chunks are in memory."""
         self._catch_up()
         self._keep(chunks)
+        reports.warn()
 
     def detach(self, chunks: Sequence[Chunk]) -> None:
         """Keep some chunks in memory, in such a way that their inputs are never needed again."""
@@ -155,6 +191,7 @@ class Engine:
         self._catch_up()
         jobs = _unfinished(chunks)
         values = dict(zip(jobs, self._compute(jobs), strict=True)) if jobs else {}
+        reports.warn()
         return [(chunk.job.value or values[chunk.job])[chunk.index] for chunk in chunks]
 
     def _compute(self, jobs: list[ChunkJob]) -> Sequence[Any]:

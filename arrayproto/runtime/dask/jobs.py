@@ -30,9 +30,13 @@ class ChunkJob:
         Whether it derives from data outside memory, so that its result may not fit in memory.
     runs_user_code : bool
         Whether it, or a job that it is waiting for, may call back into the library.
+    may_inline : bool
+        Whether its result is about as large as its inputs, so that it may run where that is used.
     lineage : int
         The longest chain of jobs behind it.
     """
+
+    may_inline = False
 
     def __init__(
         self,

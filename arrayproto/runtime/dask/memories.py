@@ -78,9 +78,9 @@ class Memory:
         """Return where the first element of an array in this memory is."""
         return self.backend.adopt(array)
 
-    def run(self, step: Step, arguments: Arguments) -> None:
-        """Run a step, whose stores overlap nothing."""
-        self.backend.run(step, arguments, None)
+    def run(self, step: Step, arguments: Arguments) -> int:
+        """Run a step, whose stores overlap nothing, and return its floating-point status."""
+        return self.backend.run(step, arguments, None)
 
 
 @dataclass(frozen=True)
@@ -111,9 +111,9 @@ class _GpuMemory(Memory):
         low, high = layout.reach(array.shape, array.strides)
         return DeviceBuffer(self.backend.pool, high - low + array.itemsize, array.data + low), -low
 
-    def run(self, step: Step, arguments: Arguments) -> None:
+    def run(self, step: Step, arguments: Arguments) -> int:
         with _COMPILING:
-            super().run(step, arguments)
+            return super().run(step, arguments)
 
 
 @cache

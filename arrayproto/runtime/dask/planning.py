@@ -10,6 +10,7 @@ from arrayproto.jit.ir.ops import DType
 from arrayproto.jit.kernel import NO_MEMORY, Access, Step
 from arrayproto.runtime.dask import partition
 from arrayproto.runtime.dask.grid import Box, Cell, Edges, Grid, Route, boxes, shape_of, uncut
+from arrayproto.runtime.dask.parcels import Parcel
 from arrayproto.runtime.dask.tasks import KernelTask, Part, Reach
 from arrayproto.runtime.dask.windows import Key, window
 
@@ -30,7 +31,7 @@ class Input(NamedTuple):
 class PlannedTask(NamedTuple):
     """A task, its inputs, and the cell of each result in its grid."""
 
-    task: KernelTask
+    task: Parcel[KernelTask]
     inputs: tuple[Input, ...]
     cells: tuple[Cell, ...]
 
@@ -96,21 +97,28 @@ def _result_route(step: Step, operand: int, edges: tuple[Edges, ...]) -> Route:
     return operand_route(step, operand, grid, 0)
 
 
+def routes_of(
+    step: Step, places: Places, threads: int
+) -> tuple[dict[int, Route], tuple[Edges, ...]]:
+    """Return the route of each operand in memory, and where the loops are cut into tasks."""
+    routes = {n: operand_route(step, n, *place) for n, place in enumerate(places) if place}
+    stored = [store.operand for store in step.kernel.stores]
+    if stored[0] in routes:
+        cuts = operand_cuts(step, stored[0], routes[stored[0]])
+        return routes, _edges(cuts, uncut(step.extents))
+    edges = _task_edges(step, routes, threads)
+    return routes | {operand: _result_route(step, operand, edges) for operand in stored}, edges
+
+
 @lru_cache(maxsize=512)
 def divide(step: Step, places: Places, threads: int, device: str, trims: bool) -> Division | None:
     """Return the tasks for a step, or None if a store in place would straddle its chunks.
 
     With `trims`, a task that needs little of a chunk is given only that.
     """
-    routes = {n: operand_route(step, n, *place) for n, place in enumerate(places) if place}
+    routes, edges = routes_of(step, places, threads)
     stored = [store.operand for store in step.kernel.stores]
-    in_place = stored[0] in routes
-    if in_place:
-        cuts = operand_cuts(step, stored[0], routes[stored[0]])
-        edges = _edges(cuts, uncut(step.extents))
-    else:
-        edges = _task_edges(step, routes, threads)
-        routes |= {operand: _result_route(step, operand, edges) for operand in stored}
+    in_place = places[stored[0]] is not None
     planner = _TaskPlanner(step, routes, device, trims)
     tasks = [planner.plan(box, in_place) for _, box in boxes(edges)]
     planned = tuple(task for task in tasks if task is not None)
@@ -145,9 +153,11 @@ class _TaskPlanner:
         owned = (shape_of(overlaps[0][1]) for overlaps in targets)
         results = tuple(zip(owned, (r.grid.dtype for r in routes), strict=True))
         updates = in_place and not self._covers(box, *results[0])
-        task = KernelTask(self.step.kernel, planned, results, updates, self.device)
+        task = KernelTask(
+            self.step.kernel, planned, results, updates, self.device, self.step.suspects
+        )
         previous = [Input(self.stored[0], cells[0], None)] if updates else []
-        return PlannedTask(task, (*inputs, *previous), cells)
+        return PlannedTask(Parcel(task), (*inputs, *previous), cells)
 
     def _covers(self, box: Box, shape: layout.Shape, dtype: DType) -> bool:
         elements = math.prod(self.step.accesses[self.stored[0]].shape(shape_of(box)))

@@ -12,6 +12,7 @@ from arrayproto.jit.kernel import Access, Kernel, Step
 from arrayproto.runtime.cpu.blocks import partial_dtype
 from arrayproto.runtime.dask.jobs import Chunk, tree_reduce
 from arrayproto.runtime.dask.memories import ChunkArray, memory, on_host
+from arrayproto.runtime.dask.reports import Suspects, send
 from arrayproto.runtime.dask.windows import ChunkWindow, Key
 
 _T = TypeVar("_T")
@@ -56,8 +57,11 @@ class KernelTask(NamedTuple):
     results: tuple[tuple[Shape, DType], ...]
     updates: bool
     device: str
+    suspects: Suspects
 
-    def run(self, scalars: list[np.generic], *inputs: ChunkArray) -> tuple[ChunkArray, ...]:
+    def run(
+        self, topic: str | None, scalars: list[np.generic], *inputs: ChunkArray
+    ) -> tuple[ChunkArray, ...]:
         """Run the kernel."""
         where = memory(self.device)
         results = [where.empty(shape, dtype) for shape, dtype in self.results]
@@ -75,7 +79,8 @@ class KernelTask(NamedTuple):
                     in_elements = _in_elements(strides, access, self.kernel.operands[slot].dtype)
                     access = access._replace(slot=slot, offset=0, strides=in_elements)
                 accesses.append(access)
-            where.run(_step(self.kernel, extents, tuple(accesses), len(scalars)), arguments)
+            step = merged_step(self.kernel, extents, tuple(accesses), len(scalars))
+            send(topic, where.run(step, arguments), self.suspects)
         return tuple(map(where.give, results))
 
 
@@ -86,7 +91,7 @@ def _in_elements(strides: Strides, access: Access, dtype: DType) -> Strides:
 
 
 @lru_cache(maxsize=1024)
-def _step(kernel: Kernel, extents: Shape, accesses: tuple[Access, ...], scalars: int) -> Step:
+def merged_step(kernel: Kernel, extents: Shape, accesses: tuple[Access, ...], scalars: int) -> Step:
     """Return a step with as few loops as possible. Keeping it keeps its compiled code."""
     loops, lengths = [0], [extents[0]]
     for loop, extent in enumerate(extents[1:], 1):

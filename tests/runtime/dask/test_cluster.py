@@ -4,6 +4,7 @@ import gc
 import os
 import signal
 import socket
+import sys
 import time
 from functools import partial
 
@@ -109,7 +110,8 @@ def test_a_killed_worker_costs_only_time(which, expendable_client, rng):
             smooth(array)
     doubled = u.map_blocks(slowly) + u
     doubled[0, 0] = 1
-    assert doubled.layout == u.layout  # which has started the work, but not waited for it
+    assert doubled.layout == u.layout
+    doubled._backend.engine._catch_up()  # which starts the work, and does not wait for it
     kill_a_worker(expendable_client, which)
     want *= 3
     want[0, 0] = 1
@@ -171,3 +173,46 @@ def test_history_is_bounded_over_many_steps(expendable_client, rng):
             kill_a_worker(client, 0)
     assert max(sizes) < 10 * limits.MAX_LINEAGE
     assert_same(u, want)
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+
+
+def has_two_holders(client, array):
+    jobs = [chunk.job for chunk in array._storage.buffer.chunks.values()]
+    copies = ([each for each in job.copies if each.status == "finished"] for job in jobs)
+    return all(len(set().union(*client.who_has(each).values())) > 1 for each in copies)
+
+
+@pytest.mark.parametrize("is_idle", [True, False])
+def test_a_lost_replica_is_made_again(is_idle, expendable_client):
+    client = expendable_client
+    x = on(client)(np.arange(600_000.0))
+    for address, process_id in client.run(os.getpid).items():
+        os.kill(process_id, signal.SIGKILL)
+        wait_until(lambda gone=address: len(client.nthreads().keys() - {gone}) == 2)
+        if is_idle:
+            wait_until(lambda: has_two_holders(client, x))
+        else:
+            x.persist()
+    assert_same(x, np.arange(600_000.0))
+
+
+@pytest.mark.parametrize(
+    ("source", "complaint"),
+    [("raise ImportError", "cannot import arrayproto"), ("__version__ = '0'", "has arrayproto 0,")],
+)
+def test_a_worker_without_this_version_is_named(source, complaint, expendable_client, tmp_path):
+    def shadow():
+        sys.modules.pop("arrayproto", None)
+        sys.path.insert(0, folder)
+
+    (tmp_path / "arrayproto.py").write_text(source)
+    folder, worker = str(tmp_path), min(expendable_client.nthreads())
+    expendable_client.run(shadow, workers=[worker])
+    with pytest.raises(ap.BackendUnavailableError, match=f"{worker} {complaint}.* install"):
+        on(expendable_client)(np.ones(10**6)).sum()

@@ -1,0 +1,244 @@
+"""Many steps as one task for each band of rows, which computes its own halos again.
+
+A task copies the rows that it needs into *tiles*, and runs the steps on those in place. A pass from
+the last step to the first finds the rows: each step needs a few more than the one after it.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from arrayproto.jit.ir.layout import Shape
+from arrayproto.jit.ir.ops import DType
+from arrayproto.jit.kernel import NO_MEMORY, Access, Kernel, Step
+from arrayproto.runtime.base import Overwrite
+from arrayproto.runtime.dask import planning
+from arrayproto.runtime.dask.grid import Cell, Grid, Route, shape_of, slices_of, uncut
+from arrayproto.runtime.dask.memories import ChunkArray, memory, on_host
+from arrayproto.runtime.dask.parcels import Parcel
+from arrayproto.runtime.dask.reports import Suspects, send
+from arrayproto.runtime.dask.tasks import merged_step
+from arrayproto.runtime.dask.windows import Key
+
+Rows = tuple[int, int]  # a start and a stop
+
+
+class Use(NamedTuple):
+    """How an operand goes through the rows of its grid.
+
+    Attributes
+    ----------
+    rows : tuple
+        Those that the first iteration of the outermost loop touches.
+    pace : int
+        How many rows each such iteration moves on.
+    drift : float
+        How many rows it lies out of line with the step's stores, at the edges between bands.
+    """
+
+    grid: Grid
+    offset: int
+    rows: Rows
+    pace: int
+    drift: float = 0
+
+
+def _use(step: Step, operand: int, route: Route, offset: int) -> Use | None:
+    access, grid = step.accesses[operand], route.grid
+    if route.is_flat or (pace := route.steps[0][0]) not in (0, 1):
+        return None
+    takes_columns = any(along[0] for along in route.steps[1:])
+    if takes_columns and any(route.steps[0][1:]) and len(grid.edges[0]) > 2:
+        return None  # Whole rows would be far more than it needs.
+    rows = route.region(((0, 1), *uncut(access.shape(step.extents)[1:])))[0]
+    return Use(grid, offset, rows, pace)
+
+
+def _drift(use: Use, store: Use) -> float:
+    edges, theirs = use.grid.edges[0], store.grid.edges[0]
+    if len(edges) != len(theirs) or use.pace != store.pace:
+        return math.inf
+    shift = use.rows[0] - store.rows[0]
+    gaps = [abs(own - other - shift) for own, other in zip(edges[1:-1], theirs[1:-1], strict=True)]
+    return max(gaps) + use.rows[1] - use.rows[0] - 1
+
+
+@lru_cache(maxsize=512)
+def uses_of(step: Step, places: planning.Places, threads: int) -> tuple[Use | None, ...] | None:
+    """Return each operand's use, or None unless the step can run band by band."""
+    if step.kernel.reduced[0] or any(access.periods[0] for access in step.accesses):
+        return None
+    routes, _ = planning.routes_of(step, places, threads)
+    uses = {n: _use(step, n, route, (places[n] or (0, 0))[1]) for n, route in routes.items()}
+    known = {n: use for n, use in uses.items() if use is not None}
+    if len(known) < len(uses) or any(len(e) > 2 for u in known.values() for e in u.grid.edges[1:]):
+        return None
+    first, *others = stores = [known[store.operand] for store in step.kernel.stores]
+    if len(first.grid.edges[0]) < 3 or any(use.rows[1] - use.rows[0] > 1 for use in stores):
+        return None
+    if any(_drift(use, first) for use in others):
+        return None
+    found = map(known.get, range(len(step.accesses)))
+    return tuple(use and use._replace(drift=_drift(use, first)) for use in found)
+
+
+class Entry(NamedTuple):
+    """A step, and for each operand its use and the number of its tile."""
+
+    step: Step
+    uses: tuple[Use | None, ...]
+    tiles: tuple[int, ...]
+    in_place: bool
+
+
+class Tile(NamedTuple):
+    """Rows of a buffer in a task. Each piece is one of its inputs, a key into that, and a place."""
+
+    shape: Shape
+    dtype: DType
+    pieces: tuple[tuple[int, Key, Key], ...]
+    is_written: bool
+
+    def filled(self, inputs: Sequence[ChunkArray]) -> NDArray[np.generic]:
+        """Return the rows as they were before the first step."""
+        parts = [(on_host(inputs[number][taken]), placed) for number, taken, placed in self.pieces]
+        if len(parts) == 1 and not self.is_written:
+            return np.ascontiguousarray(parts[0][0])
+        array = memory("cpu").empty(self.shape, self.dtype)
+        for part, placed in parts:
+            array[placed] = part
+        return array
+
+
+class Stage(NamedTuple):
+    """An entry on some rows. Each operand is in a tile at some bytes, and `ends` lists tiles."""
+
+    entry: int
+    kernel: Kernel
+    extents: Shape
+    accesses: tuple[Access, ...]
+    places: tuple[tuple[int, int, int], ...]
+    in_place: bool
+    ends: tuple[int, ...]
+    suspects: Suspects
+
+
+class BandTask(NamedTuple):
+    """What runs on a worker. Each result is some rows of a tile."""
+
+    tiles: dict[int, Tile]
+    stages: tuple[Stage, ...]
+    results: tuple[tuple[int, slice], ...]
+
+    def run(
+        self, topic: str | None, scalars: Sequence[Sequence[np.generic]], *inputs: ChunkArray
+    ) -> tuple[ChunkArray, ...]:
+        """Run the stages."""
+        where, arrays, buffers = memory("cpu"), {}, {}
+        for entry, kernel, extents, accesses, places, in_place, ends, suspects in self.stages:
+            arguments: dict[int, Any] = dict(enumerate(scalars[entry], len(accesses)))
+            for slot, tile, offset in places:
+                if tile not in arrays:
+                    arrays[tile] = self.tiles[tile].filled(inputs)
+                    buffers[tile] = where.place(arrays[tile])
+                arguments[slot] = buffers[tile][0], buffers[tile][1] + offset
+            step = merged_step(kernel, extents, accesses, len(scalars[entry]))
+            targets = [arguments[store.operand] for store in kernel.stores]
+            overwrite = Overwrite(targets) if in_place else None
+            send(topic, where.backend.run(step, arguments, overwrite), suspects)
+            for tile in ends:
+                del arrays[tile], buffers[tile]
+        return tuple(arrays[tile][rows] for tile, rows in self.results)
+
+
+class Band(NamedTuple):
+    """A task, what it takes of each tile's chunks, and the tile and the cell of each result."""
+
+    task: Parcel[BandTask]
+    inputs: tuple[planning.Input, ...]
+    results: tuple[tuple[int, Cell], ...]
+
+
+def _hull(rows: Rows, other: Rows | None) -> Rows:
+    return rows if other is None else (min(rows[0], other[0]), max(rows[1], other[1]))
+
+
+def _iterations(entry: Entry, needed: dict[int, Rows]) -> Rows | None:
+    """Return the iterations of an entry's outermost loop that store any needed rows."""
+    found, extent = None, entry.step.extents[0]
+    for _, operand in entry.step.kernel.stores:
+        use, rows = entry.uses[operand], needed.get(entry.tiles[operand])
+        if use is not None and rows is not None:
+            start, stop = (row - use.rows[0] for row in rows)
+            span = (max(start, 0), min(stop, extent)) if use.pace else (0, extent)
+            if start < (extent if use.pace else 1) and stop > 0:
+                found = _hull(span, found)
+    return found
+
+
+def _stage(number: int, entry: Entry, span: Rows, held: dict[int, Rows], ends: set[int]) -> Stage:
+    step, accesses, places = entry.step, [], []
+    for slot, (access, use) in enumerate(zip(step.accesses, entry.uses, strict=True)):
+        first = access.offset + span[0] * access.strides[0]
+        if access.slot == NO_MEMORY or use is None:
+            accesses.append(access._replace(offset=first))
+            continue
+        tile, itemsize = entry.tiles[slot], step.kernel.operands[slot].dtype.itemsize
+        accesses.append(access._replace(slot=slot, offset=0))
+        start = use.offset + first * itemsize - held[tile][0] * use.grid.row_bytes
+        places.append((slot, tile, start))
+    extents = span[1] - span[0], *step.extents[1:]
+    layout = extents, tuple(accesses), tuple(places)
+    return Stage(number, step.kernel, *layout, entry.in_place, tuple(ends), step.suspects)
+
+
+def _band(entries: Sequence[Entry], wanted: dict[int, Rows], band: int, trims: bool) -> Band | None:
+    held, grids, written, new = dict(wanted), {}, set[int](), set[int]()
+    runs: list[tuple[int, Entry, Rows, set[int]]] = []
+    for number, entry in reversed(list(enumerate(entries))):
+        if (span := _iterations(entry, held)) is None:
+            continue
+        ends = {tile for tile, use in zip(entry.tiles, entry.uses, strict=True) if use} - {*held}
+        for tile, use in zip(entry.tiles, entry.uses, strict=True):
+            if use is not None:
+                rows = use.rows[0] + span[0] * use.pace, use.rows[1] + (span[1] - 1) * use.pace
+                held[tile], grids[tile] = _hull(rows, held.get(tile)), use.grid
+        stored = {entry.tiles[store.operand] for store in entry.step.kernel.stores}
+        written, new = written | stored, new if entry.in_place else new | stored
+        runs.insert(0, (number, entry, span, ends))
+    if not runs:
+        return None
+    inputs: dict[planning.Input, int] = {}
+    tiles = {}
+    for tile, grid in grids.items():
+        region, pieces = (held[tile], *uncut(grid.shape[1:])), []
+        for cell, own, part in () if tile in new else grid.overlaps(region):
+            taken = slices_of(part, own)
+            is_trimmed = trims and planning.is_worth_trimming(grid, cell, taken)
+            cut = tuple((along.start, along.stop) for along in taken) if is_trimmed else None
+            number = inputs.setdefault(planning.Input(tile, cell, cut), len(inputs))
+            pieces.append((number, () if is_trimmed else taken, slices_of(part, region)))
+        tiles[tile] = Tile(shape_of(region), grid.dtype, tuple(pieces), tile in written)
+    results = [tile for tile in wanted if tile in written]
+    rows_of = ((tile, slices_of((wanted[tile],), (held[tile],))[0]) for tile in results)
+    stages = tuple(_stage(number, entry, span, held, ends) for number, entry, span, ends in runs)
+    cells = tuple((tile, (band, *[0] * len(grids[tile].edges[1:]))) for tile in results)
+    return Band(Parcel(BandTask(tiles, stages, tuple(rows_of))), tuple(inputs), cells)
+
+
+@lru_cache(maxsize=64)
+def divide(
+    entries: tuple[Entry, ...], results: tuple[tuple[int, Grid], ...], trims: bool
+) -> list[Band]:
+    """Return the tasks that leave some tiles' buffers as the entries would.
+
+    Those buffers have equally many bands. A band that no entry writes has no task.
+    """
+    numbers = range(len(results[0][1].edges[0]) - 1)
+    rows = ({t: (grid.edges[0][n], grid.edges[0][n + 1]) for t, grid in results} for n in numbers)
+    bands = (_band(entries, wanted, n, trims) for n, wanted in enumerate(rows))
+    return [band for band in bands if band is not None]

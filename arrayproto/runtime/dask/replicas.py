@@ -1,0 +1,134 @@
+"""Data that no task could make again, which is kept on two workers for as long as it is in use.
+
+Each replica has a key of its own, since Dask's memory manager drops the extra copies of one key.
+"""
+
+import os
+import threading
+import time
+import uuid
+import weakref
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from itertools import count
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+from arrayproto.runtime.dask.engines import required
+from arrayproto.runtime.dask.jobs import ChunkJob
+
+if TYPE_CHECKING:
+    from distributed import Client, Future
+
+_WATCH_SECONDS, _COPY_SECONDS = 1.0, 60
+
+Finish = Callable[[Iterable["Future"]], None]
+
+
+def _save_here(value: object, name: str) -> None:
+    """On a worker, turn a result into data with no history, and leave its future under `name`."""
+    distributed = required("distributed")
+    client, here = distributed.get_client(), [distributed.get_worker().address]
+    (future,) = client.scatter([value], workers=here, hash=False, direct=True)
+    distributed.Variable(name, client).set(future)
+
+
+def _host(worker: str) -> str | None:
+    return urlsplit(worker).hostname
+
+
+def _finish_quietly(futures: Iterable["Future"]) -> None:
+    for future in list(futures):
+        future.result(_COPY_SECONDS)
+
+
+def _watch(reference: "weakref.ref[Replicas]") -> None:
+    while True:
+        time.sleep(_WATCH_SECONDS)
+        replicas = reference()
+        if replicas is None or replicas.client.status in ("closing", "closed"):
+            return
+        with suppress(Exception):  # Another worker may die meanwhile, and the next round sees that.
+            replicas.repair()
+        del replicas
+
+
+class Replicas:
+    """The replicas on a client's cluster. A thread replaces those that are lost."""
+
+    def __init__(self, client: "Client") -> None:
+        self.client = client
+        self._jobs: dict[weakref.ref[ChunkJob], None] = {}
+        self._firsts, self._turns, self._repairing = count(), count(), threading.RLock()
+        self._watching_process = 0
+
+    def _apart_from(self, held: Iterable[str], workers: Sequence[str]) -> list[str]:
+        """Return one worker for another replica, on another host if possible, or else none."""
+        held = set(held)
+        others = [worker for worker in workers if worker not in held]
+        hosts = set(map(_host, held))
+        best = [worker for worker in others if _host(worker) not in hosts] or others
+        return [best[next(self._turns) % len(best)]] if best else []
+
+    def _pair(self, workers: Sequence[str]) -> list[str]:
+        first = workers[next(self._firsts) % len(workers)]
+        return [first, *self._apart_from([first], workers)]
+
+    def _keep(self, job: ChunkJob, copies: Iterable["Future"]) -> None:
+        job.finished(None, copies)
+        self._jobs[weakref.ref(job, self._jobs.pop)] = None
+        if self._watching_process != os.getpid():
+            self._watching_process, args = os.getpid(), (weakref.ref(self),)
+            threading.Thread(
+                target=_watch, name="arrayproto-replicas", args=args, daemon=True
+            ).start()
+
+    def send(self, job: ChunkJob, value: object, workers: Sequence[str]) -> None:
+        """Make a value in this process the result of a job, on two of some workers."""
+        scatter = self.client.scatter
+        self._keep(job, [scatter([value], [at], hash=False)[0] for at in self._pair(workers)])
+
+    def save(
+        self, results: Mapping[ChunkJob, "Future"], workers: Sequence[str], finish: Finish
+    ) -> None:
+        """Replace the recipes of some jobs by replicas of their results."""
+        orders = {job: (future, self._pair(workers)) for job, future in results.items()}
+        for job, copies in self._copied(orders, finish).items():
+            self._keep(job, copies)
+
+    def _copied(
+        self, orders: Mapping[ChunkJob, tuple["Future", list[str]]], finish: Finish
+    ) -> dict[ChunkJob, list["Future"]]:
+        variable, options = required("distributed").Variable, {"allow_other_workers": True}
+        names = {job: {at: uuid.uuid4().hex for at in orders[job][1]} for job in orders}
+        variables = {job: [variable(n, self.client) for n in names[job].values()] for job in orders}
+        try:
+            finish(
+                self.client.submit(_save_here, future, name, workers=[at], pure=False, **options)
+                for job, (future, _) in orders.items()
+                for at, name in names[job].items()
+            )
+            return {job: [each.get(_COPY_SECONDS) for each in variables[job]] for job in orders}
+        finally:
+            for each in (each for own in variables.values() for each in own):
+                each.delete()
+
+    def repair(self) -> None:
+        """Give a second replica to all data that the loss of one worker or host would destroy."""
+        with self._repairing:
+            jobs = filter(None, (reference() for reference in self._jobs.copy()))
+            alive = {job: [x for x in job.copies if x.status == "finished"] for job in jobs}
+            if not any(alive.values()):
+                return
+            workers = list(self.client.nthreads())
+            holders = self.client.who_has([copy for copies in alive.values() for copy in copies])
+            orders, is_spread = {}, len(set(map(_host, workers))) > 1
+            for job, copies in alive.items():
+                copies = [copy for copy in copies if holders.get(copy.key)]
+                held = {worker for copy in copies for worker in holders[copy.key]}
+                places = {*map(_host, held)} if is_spread else held
+                is_at_risk = copies and min(len(copies), len(places)) < 2
+                if is_at_risk and (other := self._apart_from(holders[copies[0].key][:1], workers)):
+                    orders[job] = copies[0], other
+            for job, copies in self._copied(orders, _finish_quietly).items():
+                job.copies = [orders[job][0], *copies]

@@ -1,0 +1,150 @@
+"""Many steps in one task for each band: NumPy's answer, with few tasks."""
+
+import random
+import warnings
+
+import numpy as np
+import pytest
+from support import assert_same
+
+import arrayproto as ap
+from arrayproto.runtime.dask.engines import TaskGraph
+
+pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
+
+STATEMENTS = """
+{a}[1:-1, 1:-1] = 0.25 * ({b}[2:, 1:-1] + {b}[:-2, 1:-1] + {c}[1:-1, 2:] + {c}[1:-1, :-2])
+{a}[{k}:] = {b}[:-{k}] - {c}[{k}:]
+{a}[:-{k}] += 0.5 * {b}[{k}:]
+{a}[0] = {b}[1]
+{a}[-1] = {b}[-{k}] * 2
+{a}[0] = {b}[-1]
+{a}[{row}, 1:] = {b}[{row}, :-1]
+{a}[:, 0] = {b}[:, -1]
+{a}[{row}, 2] = {k}
+{a}[{row}:] = 0.5 * {b}[:-{row}]
+{a}[::2] = {b}[1::2]
+{a}[...] = {b}[::-1]
+{a} = {b}.copy()
+{a} = {b} * 0.5 + np.roll({c}, {k}, 1)
+{a} = {b} - np.roll({c}, {k}, 0)
+{a} = np.maximum({b}, {c}[{row}])
+{a} -= {b}.max(axis=1, keepdims=True) / 8
+{a} -= {b}.min(axis=0) / 8
+{a}[:, 1] = {b}.max(axis=1)
+{a}[2:-2] = np.lib.stride_tricks.sliding_window_view({b}, 5, 0).max(axis=-1)
+{a}[{b} > 0.7] = -1
+{a} += np.arange(240, like={a})[:, None] / 256
+{a}.view("i4")[1:, ::2] = {b}.view("i4")[:-1, ::2]
+{a}.reshape(-1)[{row}:] *= 0.5
+{a}, {b} = {b}, {a}
+kept.append({a}[1:] - {a}[:-1])
+kept.append({a}[{row}, 3])
+"""
+
+
+def run_at_random(seed, client):
+    chooser, lines = random.Random(seed), STATEMENTS.strip().splitlines()
+    plain = dict(zip("uvw", np.random.default_rng(seed).random((3, 240, 40)), strict=True))
+    chunks = (80, -1), (80, -1), chooser.choice([(80, -1), ((83, 75, 82), -1), (60, -1), (80, 20)])
+    wrapped = {
+        name: ap.DistributedNdarray(array, ap.DistributedConfig(chunks=each, client=client))
+        for (name, array), each in zip(plain.items(), chunks, strict=True)
+    }
+    for names in (plain, wrapped):
+        names |= {"np": np, "kept": []}
+    usual = [*lines[:5], *chooser.sample(lines, 5)]
+    for _ in range(40):
+        arrays = dict(zip("abc", chooser.choices("uvw", k=3), strict=True))
+        numbers = {"k": chooser.randint(1, 4), "row": chooser.choice([1, 79, 80, 81, 160, 238])}
+        statement = chooser.choice(usual).format(**arrays, **numbers)
+        for names in (plain, wrapped):
+            exec(statement, names)
+    for name in "uvw":
+        assert_same(wrapped[name], plain[name])
+    for pair in zip(wrapped["kept"], plain["kept"], strict=True):
+        assert_same(*pair)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_random_statements(seed):
+    run_at_random(seed, None)
+
+
+@pytest.mark.parametrize("seed", range(100, 104))
+def test_random_statements_on_a_cluster(seed, client):
+    run_at_random(seed, client)
+
+
+@pytest.fixture
+def task_counts(monkeypatch):
+    counts, build = [], TaskGraph.__init__
+
+    def counted(graph, jobs):
+        build(graph, jobs)
+        counts.append(len(graph.tasks))
+
+    monkeypatch.setattr(TaskGraph, "__init__", counted)
+    return counts
+
+
+@pytest.fixture(params=["threads", "cluster"])
+def in_bands(request):
+    client = request.getfixturevalue("client") if request.param == "cluster" else None
+    config = ap.DistributedConfig(chunks=(256, -1), client=client)
+    return lambda array: ap.DistributedNdarray(array, config)
+
+
+def in_place(u, v):
+    u[1:-1] = 0.5 * (u[2:] + u[:-2])
+    return u, v
+
+
+def with_edges_and_a_copy(u, v):
+    old = u.copy()
+    u[1:-1, 1:] = old[1:-1, :-1] + 0.1 * (v[2:, 1:] - v[:-2, 1:])
+    v[1:-1] -= 0.1 * (old[2:] - old[:-2])
+    u[0], u[-1], v[:, 0] = u[1], 0, 1
+    return u, v
+
+
+@pytest.mark.parametrize("step", [in_place, with_edges_and_a_copy])
+def test_a_loop_has_fewer_tasks_than_steps(step, in_bands, task_counts, rng):
+    want = tuple(rng.random((2, 1024, 64)))
+    got = tuple(map(in_bands, want))
+    for _ in range(100):
+        got, want = step(*got), step(*want)
+    ap.evaluate(got)
+    assert 0 < sum(task_counts) < 100
+    assert_same(got, want)
+
+
+def test_layers_of_products_take_one_task_for_each_chunk(in_bands, task_counts):
+    x, w = np.ones((1024, 64)), np.ones((64, 64))
+    got = ap.evaluate(np.maximum(in_bands(x) @ w - 1, 0) @ w + 1)
+    assert sum(task_counts) == 4
+    assert_same(got, np.maximum(x @ w - 1, 0) @ w + 1)
+
+
+def test_inputs_that_have_died_are_not_kept_for_long(in_bands):
+    total = in_bands(np.zeros((1024, 4)))
+    for _ in range(40):
+        total += in_bands(np.ones((1024, 4)))
+        total[1:] += 0 * total[:-1]
+        assert len(total._backend._log.sources) < 8
+    assert total[5, 0] == 40
+
+
+@pytest.mark.parametrize("steps", [1, 3])
+def test_floating_point_errors_come_back_with_the_result(steps, in_bands):
+    x = in_bands(np.zeros((1024, 64)))
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        with np.errstate(divide="ignore"):
+            assert np.log(x)[-1, 0] == -np.inf
+        assert not caught
+        for _ in range(steps - 1):
+            x[1:] += x[:-1]
+        x[700:] = 1 / x[700:]
+        ap.evaluate(x)
+    assert [str(each.message) for each in caught] == ["divide by zero encountered in divide"]
