@@ -1,6 +1,7 @@
 """Running jobs on Dask's threads. `ClusterEngine` does the same on a cluster."""
 
 import concurrent.futures
+import os
 import threading
 import weakref
 from collections import Counter
@@ -118,7 +119,34 @@ def _native_threads() -> Any:
     return required("threadpoolctl").ThreadpoolController()
 
 
+class _Pool(concurrent.futures.ThreadPoolExecutor):
+    """Threads that are kept from one graph to the next, since starting them takes as long."""
+
+    def __init__(self, threads: int) -> None:
+        super().__init__(threads, "arrayproto-task")
+        self.made_for = threads, os.getpid()
+        self._started: list[concurrent.futures.Future[Any]] = []
+
+    def submit(self, *args: Any, **options: Any) -> Any:
+        self._started = [future for future in self._started if not future.done()]
+        self._started.append(future := super().submit(*args, **options))
+        return future
+
+    def __exit__(self, *exception: object) -> None:
+        """Wait for the tasks, so that none outlives its graph."""
+        started, self._started = self._started, []
+        concurrent.futures.wait(started)
+
+
+# Each caller has its own pool, since a task may be a caller too.
 _this_thread = threading.local()
+
+
+def _pool(threads: int) -> _Pool:
+    pool: _Pool | None = getattr(_this_thread, "pool", None)
+    if pool is None or pool.made_for != (threads, os.getpid()):
+        pool = _this_thread.pool = _Pool(threads)
+    return pool
 
 
 class Engine:
@@ -208,6 +236,11 @@ class Engine:
         try:
             _this_thread.is_computing = True
             return self._on_threads(graph, keys)
+        except BaseException:
+            _this_thread.pool = (
+                None  # An interruption may have left its queue or locks in any state.
+            )
+            raise
         finally:
             _this_thread.is_computing = False
 
@@ -215,7 +248,7 @@ class Engine:
         with (
             Progress(len(graph.tasks)) as progress,
             _native_threads().limit(limits=1),  # or BLAS would share out each task's core again
-            concurrent.futures.ThreadPoolExecutor(self.threads) as pool,  # no task may outlive it
+            _pool(self.threads) as pool,
         ):
             hooks = [(None, None, None, partial(_show, progress), None)]
             get = required("dask.threaded").get
