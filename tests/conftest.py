@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager, nullcontext
 
 import numpy as np
 import pytest
+from runtime.dask import hosts
 from support import (
     BY_RECIPES,
     COMPILED,
@@ -58,11 +59,13 @@ SETTINGS = {"distributed": {"threads": 3}}  # which few shapes divide evenly
 # acceptance cases, but without --exhaustive only one in so many of each other test's.
 SAMPLED = {"opencl": 40, "opencl-planned": 80, "webgpu": 12, "auto-moving": 4}
 
+_NEEDS = "native", "packages", "hosts"
+
 
 def pytest_addoption(parser):
     parser.addoption("--exhaustive", action="store_true", help="run every case on every target")
     parser.addoption("--only", action="append", default=[], help="leave out the other targets")
-    parser.addoption("--require", action="append", default=[], help="a target, native or packages")
+    parser.addoption("--require", action="append", default=[], help=f"a target, or {_NEEDS}")
 
 
 def pytest_configure(config):
@@ -70,8 +73,10 @@ def pytest_configure(config):
         for name in config.getoption("require"):
             if name in TARGETS:
                 TARGETS[name][0]([])
-            elif name not in ("native", "packages"):
-                raise pytest.UsageError(f"--require takes a target, native or packages, not {name}")
+            elif name not in _NEEDS:
+                raise pytest.UsageError(f"--require takes a target or one of {_NEEDS}, not {name}")
+            elif name == "hosts" and hosts.why_not():
+                raise pytest.UsageError(f"separate hosts are required, but: {hosts.why_not()}")
             elif name == "native" and not compiled_core.IS_ON:
                 why = compiled_core.FAULT or "it is switched off"
                 raise pytest.UsageError(f"the compiled core is required, but {why}")
