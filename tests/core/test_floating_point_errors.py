@@ -29,11 +29,11 @@ def test_warnings(expression, message, on_cpu):
     assert caught[0].filename in (__file__, "<string>")
 
 
-def test_only_the_cpu_warns_but_the_values_are_the_same(wrap):
+def test_a_gpu_does_not_warn_but_the_values_are_the_same(wrap):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         result = ap.evaluate(1 / wrap(np.zeros(N)))
-    assert len(caught) == (result.device in ("cpu", "wasm"))
+    assert len(caught) == (result.device in ("cpu", "wasm", "distributed"))
     assert np.isposinf(np.asarray(result)).all()
 
 
