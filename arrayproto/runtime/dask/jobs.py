@@ -31,7 +31,7 @@ class ChunkJob:
     runs_user_code : bool
         Whether it, or a job that it is waiting for, may call back into the library.
     may_inline : bool
-        Whether its result is about as large as its inputs, so that it may run where that is used.
+        Whether its inputs are hardly more to send than its result, so that it may run in its user.
     lineage : int
         The longest chain of jobs behind it.
     """

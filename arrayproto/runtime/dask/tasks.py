@@ -130,4 +130,6 @@ def _combine(ufunc: np.ufunc, *parts: ChunkArray) -> object:
 
 def combined(ufunc: np.ufunc, parts: Sequence[Chunk], name: str = "combine") -> Chunk:
     """Return the chunk that reduces some partial results with a ufunc."""
-    return tree_reduce(name, partial(_combine, ufunc), parts)
+    total = tree_reduce(name, partial(_combine, ufunc), parts)
+    total.job.may_inline |= len(parts) > 1
+    return total
