@@ -17,6 +17,7 @@ from arrayproto.jit.ir.ops import DTYPES, IDENTITIES, DType, keeps_order
 from arrayproto.ops.arguments import decline_if, into, on_device
 from arrayproto.ops.composed.dry_runs import dry_run
 from arrayproto.ops.dask.blocks import assembled, blocks_of, edges_of, native, task, unpermuted
+from arrayproto.ops.dask.sorting import sort_flat
 from arrayproto.runtime.dask import tasks
 from arrayproto.runtime.dask.jobs import Chunk
 
@@ -143,6 +144,8 @@ def _register_ordering(function: Function, *methods: Function) -> None:
         prototype: Handle, /, a: Duck, axis: Any = -1, kind: Any = None, *rest: Any, **options: Any
     ) -> object:
         decline_if(rest or not on_device(prototype, a).ndim)
+        if function is np.sort and (axis is None or a.ndim == 1):
+            return sort_flat(a, axis, kind=kind, **options)
         a, axis = (a.ravel(), 0) if axis is None else (a, axis)
         return _lines(function, a, axis, kind=kind, **options)
 

@@ -1,20 +1,17 @@
-"""Sets, and functions that look each element up in a table which every task has whole."""
+"""Functions that look each element up in a table which every task has whole."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from arrayproto.common.errors import DeclinedError
 from arrayproto.common.trees import instances_in
 from arrayproto.core.handle import Duck, Handle
 from arrayproto.core.registry import Function
-from arrayproto.ops.arguments import as_duck, decline_if, on_device
+from arrayproto.ops.arguments import decline_if, on_device
 from arrayproto.ops.composed.dry_runs import dry_run
-from arrayproto.ops.dask.blocks import assembled, blocks_of, cluster_of, edges_of, native, task
+from arrayproto.ops.dask.blocks import assembled, blocks_of, edges_of, native, task
 from arrayproto.runtime.dask.buffer import Block
-from arrayproto.runtime.dask.jobs import tree_reduce
 
 
 def _call(
@@ -56,34 +53,3 @@ _register_lookup(np.ndarray.searchsorted, 2, position=1)
 _register_lookup(np.digitize, 2)
 _register_lookup(np.isin, 2)
 _register_lookup(np.interp, 3)
-
-
-def _merged(*parts: tuple[NDArray[Any], NDArray[np.intp]]) -> tuple[NDArray[Any], NDArray[np.intp]]:
-    values, counts = (np.concatenate(each) for each in zip(*parts, strict=True))
-    distinct, places = np.unique(values, return_inverse=True)
-    totals = np.zeros(len(distinct), np.intp)
-    np.add.at(totals, places, counts)
-    return distinct, totals
-
-
-@native(np.unique)
-def _unique(
-    prototype: Handle,
-    /,
-    ar: Duck,
-    return_index: bool = False,
-    return_inverse: bool = False,
-    return_counts: bool = False,
-    **options: object,
-) -> object:
-    ar = on_device(prototype, ar)
-    if return_index or options.get("axis") is not None or not ar.ndim or ar.dtype.kind == "c":
-        raise DeclinedError
-    decline_if(not options.get("equal_nan", True) and np.isnan(ar).any())
-    count = partial(np.unique, return_counts=True)
-    parts = [task("unique", count, block) for block in blocks_of(ar, edges_of(ar)).values()]
-    (merged,) = cluster_of(prototype).engine.gather([tree_reduce("unique", _merged, parts)])
-    values, counts = map(prototype._adopted, merged)
-    inverse = [np.searchsorted(as_duck(values), ar)] if return_inverse else []
-    results = values, *inverse, *[counts] * bool(return_counts)
-    return results if results[1:] else values
