@@ -1,6 +1,6 @@
 """The array type for Dask's threads and clusters."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from os import PathLike
@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 from arrayproto.backends.interface.array import Array, checked_config
 from arrayproto.common import devices
 from arrayproto.common.providers import public
-from arrayproto.ops.dask import blocks, files, mapping
+from arrayproto.ops.dask import blocks, files, halos, mapping
 from arrayproto.runtime.dask import active_client, grid, partition
 from arrayproto.runtime.dask.backend import ClusterBackend
 from arrayproto.runtime.dask.buffer import chunked
@@ -219,6 +219,42 @@ class DistributedNdarray(Array):
             That of the result. The default is this array's.
         """
         mapped: Self = mapping.map_blocks(self, function, others, dtype)
+        return mapped
+
+    def map_overlap(
+        self,
+        function: Callable[..., Any],
+        /,
+        *others: object,
+        depth: int | Sequence[int],
+        boundary: str | Sequence[str] = "none",
+        dtype: DTypeLike | None = None,
+    ) -> Self:
+        """Return the array made by calling a filter on each chunk together with its surroundings.
+
+        Parameters
+        ----------
+        function : callable
+            As for `map_blocks`. Only the chunk's own part of what it returns is kept.
+        *others : array_like
+            Further arrays, which are broadcast, cut and surrounded like this one.
+        depth : int or sequence of int
+            How far the function looks to either side, along every axis or along each.
+        boundary : {"none", "periodic"} or sequence of them
+            What lies beyond the array's ends, along every axis or along each. With "none" it is
+            nothing, so the result is that of calling the function on the whole array. With
+            "periodic" it is the other end.
+        dtype : dtype, optional
+            That of the result. The default is this array's.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> x = DistributedNdarray(np.arange(6), DistributedConfig(chunks=2))
+        >>> x.map_overlap(lambda block: np.roll(block, 1), depth=1, boundary="periodic")
+        DistributedNdarray([5, 0, 1, 2, 3, 4])
+        """
+        mapped: Self = halos.map_overlap(self, function, others, depth, boundary, dtype)
         return mapped
 
     def map_reduce(

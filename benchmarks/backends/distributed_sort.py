@@ -1,6 +1,7 @@
 """Sort a file that is several times as large as the memory of all the workers together.
 
-It needs free disk space for about four copies of the file, in the folder for temporary files.
+Run it with ``python -m benchmarks.backends.distributed_sort``. It needs disk space for about four
+copies of the file, in the folder for temporary files.
 """
 
 import argparse

@@ -4,13 +4,14 @@ Most only spare a device the transfer. Histograms over several axes gain in main
 """
 
 from collections.abc import Iterable
+from functools import singledispatch
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from arrayproto.common.trees import map_instances
-from arrayproto.core.handle import Duck, Handle
+from arrayproto.core.handle import Duck, Handle, backend_of
 from arrayproto.core.registry import Function
 from arrayproto.ops.arguments import as_duck, decline_if, on_device
 from arrayproto.ops.fused import scatters
@@ -47,22 +48,34 @@ def _on_host(*arguments: object) -> Any:
     return map_instances(np.asarray, arguments, Handle)
 
 
-def _extremes(values: Duck) -> NDArray[Any]:
-    """Return the two values from which NumPy would choose the edges of bins."""
-    decline_if(values.dtype.kind not in "iuf")
+@singledispatch
+def extremes(backend: object, values: Duck) -> NDArray[Any]:
+    """Return the least value and the greatest."""
     return np.array([values.min(), values.max()])
 
 
-def _counts(samples: list[Duck], edges: list[NDArray[Any]], weights: Duck | None) -> Duck:
+def _extremes(values: Duck, bins: Any = 10, limits: object = None) -> NDArray[Any]:
+    """Return the two values from which NumPy would choose the edges of bins."""
+    decline_if(values.dtype.kind not in "iuf")
+    if limits is not None or np.ndim(bins):  # NumPy then looks only at their dtype.
+        return np.zeros(2, values.dtype)
+    return extremes(backend_of(values), values)
+
+
+@singledispatch
+def counts_by_cell(
+    backend: object, samples: list[Duck], edges: list[NDArray[Any]], weights: Duck | None
+) -> Duck:
     """Count, or add up the weights of, the points in each cell. The last bin is closed."""
     cell: Any = 0
     for values, borders in zip(samples, edges, strict=True):
-        values = values.astype(np.result_type(values, borders), copy=False)
+        values = values.ravel().astype(np.result_type(values, borders), copy=False)
         slot = np.searchsorted(borders, values, "right")
         slot = slot - (values == borders[-1])
         cell = cell * (len(borders) + 1) + np.where(np.isnan(values), 0, slot)
     shape = [len(borders) + 1 for borders in edges]
     size = int(np.prod(shape))
+    weights = None if weights is None else weights.ravel()
     counts: Duck = scatters.counted(cell, weights, size).reshape(shape)
     return counts[(slice(1, -1),) * len(shape)]
 
@@ -72,7 +85,7 @@ def _weights_for(values: Duck, weights: object) -> Duck | None:
         return None
     weights = on_device(values, weights)
     decline_if(weights.shape != values.shape or weights.dtype.kind != "f")
-    return weights.ravel()
+    return weights
 
 
 @composed(np.histogram)
@@ -87,10 +100,10 @@ def _histogram(
 ) -> object:
     a = on_device(prototype, a)
     decline_if(isinstance(bins, str))
-    weights, values = _weights_for(a, weights), a.ravel()
-    edges = np.histogram_bin_edges(_extremes(values), *_on_host(bins, range))
+    weights = _weights_for(a, weights)
+    edges = np.histogram_bin_edges(_extremes(a, bins, range), *_on_host(bins, range))
     decline_if(len(edges) < 2 or edges[-1] == edges[-2])
-    counts = _counts([values], [edges], weights)
+    counts = counts_by_cell(backend_of(a), [a], [edges], weights)
     counts = counts.astype(np.intp if weights is None else weights.dtype)
     if density:
         counts = counts / np.diff(edges).astype(float) / counts.sum()
@@ -112,7 +125,7 @@ def _histogram2d(
     decline_if(density or x.ndim != 1 or x.shape != y.shape)
     x, y = (values.astype(np.result_type(x, y), copy=False) for values in (x, y))
     _, *edges = np.histogram2d(_extremes(x), _extremes(y), *_on_host(bins, range))
-    counts = _counts([x, y], edges, _weights_for(x, weights))
+    counts = counts_by_cell(backend_of(x), [x, y], edges, _weights_for(x, weights))
     return counts.astype(float), *map(prototype._adopted, edges)
 
 
@@ -126,7 +139,7 @@ def _histogramdd(
     corners = np.stack([_extremes(column) for column in columns], axis=1)
     _, edges = np.histogramdd(corners, *_on_host(bins, options.get("range")))
     weights = _weights_for(columns[0], options.get("weights"))
-    counts = _counts(columns, list(edges), weights)
+    counts = counts_by_cell(backend_of(sample), columns, list(edges), weights)
     return counts.astype(float), [prototype._adopted(borders) for borders in edges]
 
 
@@ -135,5 +148,5 @@ def _histogram_bin_edges(
     prototype: Handle, /, a: ArrayLike, bins: Any = 10, range: object = None, weights: object = None
 ) -> object:
     decline_if(isinstance(bins, str) or weights is not None)
-    ends = _extremes(on_device(prototype, a))
+    ends = _extremes(on_device(prototype, a), bins, range)
     return prototype._adopted(np.histogram_bin_edges(ends, *_on_host(bins, range)))

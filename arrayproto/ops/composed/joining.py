@@ -1,14 +1,15 @@
 """Joining arrays: each part is computed straight into its place in a new one."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import partial, singledispatch
 from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from arrayproto.common import limits
-from arrayproto.core.handle import Handle
+from arrayproto.core.handle import Duck, Handle, backend_of
 from arrayproto.core.registry import Function
 from arrayproto.jit.ir import layout
 from arrayproto.jit.ir.ops import DTYPES
@@ -28,10 +29,27 @@ def _without_empty(arrays: Sequence[Any], axis: object) -> Sequence[object]:
     return (len(kinds) == 1 and [x for x in arrays if x.size]) or arrays
 
 
+@singledispatch
+def joined(
+    backend: object,
+    prototype: Handle,
+    parts: list[Duck],
+    axis: int,
+    shape: layout.Shape,
+    model: NDArray[Any],
+) -> Any:
+    """Return parts joined with a kernel for each, in the dtype and memory order of `model`."""
+    edges = accumulate((part.shape[axis] for part in parts), initial=0)
+    result = prototype._allocated(shape, layout.dense_like(shape, model.strides), model.dtype)
+    for part, (start, stop) in zip(parts, pairwise(edges), strict=True):
+        as_duck(result)[(slice(None),) * axis + (slice(start, stop),)] = part
+    return result
+
+
 def concatenate(
     prototype: Handle, arrays: Sequence[object], /, axis: Axis = 0, *rest: object, **options: object
 ) -> Any:
-    """Do as NumPy's function does, with a kernel for each part."""
+    """Do as NumPy's function does."""
     decline_if(rest or options.get("out") is not None or type(arrays) not in (list, tuple))
     decline_if(any(type(part) in (int, float, complex) for part in arrays))
     parts = [on_device(prototype, array) for array in _without_empty(arrays, axis)]
@@ -41,12 +59,9 @@ def concatenate(
     axis = int(axis) % model.ndim
     other_extents = {part.shape[:axis] + part.shape[axis + 1 :] for part in parts}
     decline_if(model.dtype not in DTYPES or len(other_extents) > 1)
-    edges = list(accumulate((part.shape[axis] for part in parts), initial=0))
-    shape = (*parts[0].shape[:axis], edges[-1], *parts[0].shape[axis + 1 :])
-    result = prototype._allocated(shape, layout.dense_like(shape, model.strides), model.dtype)
-    for part, (start, stop) in zip(parts, pairwise(edges), strict=True):
-        as_duck(result)[(slice(None),) * axis + (slice(start, stop),)] = part
-    return result
+    length = sum(part.shape[axis] for part in parts)
+    shape = (*parts[0].shape[:axis], length, *parts[0].shape[axis + 1 :])
+    return joined(backend_of(prototype), prototype, parts, axis, shape, model)
 
 
 def _unless_fragmented(

@@ -1,8 +1,7 @@
 """Indexing with arrays, reduced to picking positions from the leading axes of a view."""
 
 import math
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -70,6 +69,12 @@ def _checked_positions(index: Duck, axis: int, extent: int) -> Duck:
     return np.where(index < 0, index + extent, index)
 
 
+def picked_order(data: NDArray[Any], indices: Iterable[object]) -> list[int]:
+    """Return the order in memory that NumPy gives the result of indexing the leading axes."""
+    key = tuple(index if np.ndim(index) else 0 for index in map(geometry, indices))
+    return layout.stride_order(Pick(data, key).numpys_strides())
+
+
 class Selection:
     """What a key with arrays in it picks out.
 
@@ -92,6 +97,7 @@ class Selection:
         arrays = [at for at, item in enumerate(items) if not _is_slicing(item)]
         decline_if(not arrays or not any(items[at].ndim for at in arrays))
         slices, selected, indices = self._split(array, items)
+        self._indices_as_given = indices
         self.view: Any = np.moveaxis(array[tuple(slices)], selected, range(len(selected)))
         picked = layout.broadcast_shape(index.shape for index in indices)
         if picked is None:
@@ -132,6 +138,12 @@ class Selection:
     def is_empty(self) -> bool:
         """Whether no element is selected."""
         return not math.prod(self.picked + self.rest)
+
+    def numpys_order(self) -> list[int]:
+        """Return the order in memory of the axes of NumPy's result."""
+        order = picked_order(view_of(self.view), self._indices_as_given)
+        places = [*self.axes, *(at for at in range(len(order)) if at not in self.axes)]
+        return [places[at] for at in order]
 
     def as_result(self, gathered: Duck) -> Duck:
         """Return values that have a row for each position, in the shape of NumPy's result."""
@@ -179,9 +191,7 @@ def get(gather: Gather, prototype: Handle, array: Duck, key: Any) -> object:
         nothing = np.empty(selection.picked + selection.rest, array.dtype)
         return prototype._new_like(selection.as_result(nothing), None)
     result = selection.as_result(gather(selection))
-    with suppress(DeclinedError):  # Only keys of integer arrays have an order of their own.
-        result = in_order(result, layout.stride_order(Pick(view_of(array), key).numpys_strides()))
-    return as_owner(result)
+    return as_owner(in_order(result, selection.numpys_order()))
 
 
 def put(scatter: Scatter, prototype: Handle, array: Duck, key: Any, value: Any) -> Any:

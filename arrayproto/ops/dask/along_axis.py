@@ -1,4 +1,4 @@
-"""Scans, transforms, sorting and counting: functions that run along one axis."""
+"""Scans, transforms and sorting: functions that run along one axis."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -152,17 +152,3 @@ def _register_ordering(function: Function, *methods: Function) -> None:
 
 _register_ordering(np.sort)
 _register_ordering(np.argsort, np.ndarray.argsort)
-
-
-@native(np.bincount)
-def _bincount(
-    prototype: Handle, x: object, /, weights: object = None, minlength: int = 0
-) -> object:
-    arrays = [on_device(prototype, array) for array in (x, weights) if array is not None]
-    dtype = dry_run(np.bincount, arrays, {"minlength": minlength}).dtype
-    decline_if(arrays[0].shape != arrays[-1].shape or arrays[0].min() < 0)
-    length, edges = max(int(arrays[0].max()) + 1, minlength), edges_of(arrays[0])
-    blocks = zip(*(blocks_of(array, edges).values() for array in arrays), strict=True)
-    counts = [task("bincount", partial(np.bincount, minlength=length), *pair) for pair in blocks]
-    total = tasks.combined(np.add, counts)
-    return assembled(prototype, ((0, length),), dtype, {(0,): total})

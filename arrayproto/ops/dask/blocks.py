@@ -1,7 +1,7 @@
 """Take an array apart into blocks, call NumPy on them in tasks, and put an array together."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any, cast
@@ -16,13 +16,12 @@ from arrayproto.core.registry import Function
 from arrayproto.jit.ir import layout
 from arrayproto.jit.ir.ops import DType
 from arrayproto.ops.arguments import as_duck, as_handle, as_owner
-from arrayproto.ops.composed.joining import concatenate
 from arrayproto.ops.register import in_scope
 from arrayproto.runtime import views
 from arrayproto.runtime.base import Scope
 from arrayproto.runtime.dask import partition
 from arrayproto.runtime.dask.buffer import Block, ChunkedBuffer, chunked
-from arrayproto.runtime.dask.grid import Cell, Edges, Grid, boxes
+from arrayproto.runtime.dask.grid import Box, Cell, Edges, Grid, boxes
 from arrayproto.runtime.dask.jobs import Chunk, computed
 from arrayproto.runtime.dask.memories import ChunkArray, on_host
 
@@ -30,7 +29,6 @@ if TYPE_CHECKING:
     from arrayproto.runtime.dask.backend import ClusterBackend
 
 native = partial(in_scope, Scope.DASK)
-native(np.concatenate)(concatenate)
 
 
 # `backend_of`, for an array that is known to be distributed.
@@ -69,25 +67,37 @@ def edges_of(array: Handle | Duck, whole_axes: Sequence[int] | None = None) -> t
 
 def blocks_of(array: Handle | Duck, edges: tuple[Edges, ...]) -> dict[Cell, Block]:
     """Return an array's present values, cut at any edges."""
+    cells = dict(boxes(edges))
+    return dict(zip(cells, blocks_in(array, cells.values()), strict=True))
+
+
+def blocks_in(array: Handle | Duck, regions: Iterable[Box]) -> list[Block]:
+    """Return an array's present values in some regions, which may overlap."""
     with LOCK:
         data, buffer = _materialised(array)
         route = buffer.route_of(data)
-        return {at: buffer.block(route, box or ((0, 1),), data.dtype) for at, box in boxes(edges)}
+        return [buffer.block(route, box or ((0, 1),), data.dtype) for box in regions]
 
 
 def _open_and_call(
     function: Function, openers: list[tuple[Function, int]], *arrays: ChunkArray
-) -> object:
+) -> Any:
     given = iter(arrays)
     with np.errstate(all="ignore"):
         return function(*(opener(*islice(given, count)) for opener, count in openers))
 
 
-def task(name: str, function: Function, *inputs: Block | Chunk) -> Chunk:
-    """Return the chunk that a function of ndarrays will compute from blocks, or other tasks."""
+def derived(function: Function, *inputs: Block | Chunk) -> Block:
+    """Return the block that a function makes of others, within whichever task opens it."""
     blocks = [each if isinstance(each, Block) else Block(on_host, [each]) for each in inputs]
     call = partial(_open_and_call, function, [(block.open, len(block.chunks)) for block in blocks])
-    return computed(name, call, *(chunk for block in blocks for chunk in block.chunks))
+    return Block(call, [chunk for block in blocks for chunk in block.chunks])
+
+
+def task(name: str, function: Function, *inputs: Block | Chunk) -> Chunk:
+    """Return the chunk that a function of ndarrays will compute from blocks, or other tasks."""
+    block = derived(function, *inputs)
+    return computed(name, block.open, *block.chunks)
 
 
 def assembled(

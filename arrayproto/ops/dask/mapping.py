@@ -1,10 +1,10 @@
 """Rechunking, and running the user's own functions on each block."""
 
 import pickle
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import partial, reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -21,6 +21,7 @@ from arrayproto.runtime.dask.buffer import Block
 from arrayproto.runtime.dask.engines import required
 from arrayproto.runtime.dask.grid import Edges, boxes, shape_of
 from arrayproto.runtime.dask.jobs import tree_reduce
+from arrayproto.runtime.dask.windows import Key
 
 
 def _chunked_operand(prototype: Handle, value: object) -> Duck:
@@ -34,14 +35,19 @@ def _chunked_operand(prototype: Handle, value: object) -> Duck:
     )
 
 
+def operands(first: Handle, others: Iterable[Any]) -> list[Duck]:
+    """Return an array, and others broadcast to its shape."""
+    array = _chunked_operand(first, first)
+    return [array, *(_chunked_operand(first, np.broadcast_to(x, array.shape)) for x in others)]
+
+
 def _aligned(
     first: Handle, others: Iterable[Any]
 ) -> tuple[tuple[Edges, ...], list[tuple[Block, ...]]]:
     """Return the edges of an array, and for each cell its block and those of other arrays."""
-    array = _chunked_operand(first, first)
-    edges = edges_of(array)
-    spread = (_chunked_operand(first, np.broadcast_to(other, array.shape)) for other in others)
-    blocks = [blocks_of(each, edges).values() for each in (array, *spread)]
+    arrays = operands(first, others)
+    edges = edges_of(arrays[0])
+    blocks = [blocks_of(each, edges).values() for each in arrays]
     return edges, list(zip(*blocks, strict=True))
 
 
@@ -59,36 +65,67 @@ def _snapshot(function: Function) -> Function:
         ) from None
 
 
-def _checked(function: Function, name: str, shape: Shape, dtype: DType, *blocks: object) -> object:
+class MappedCall(NamedTuple):
+    """One call of the user's function: what it gets, its shape, and the part of it to keep."""
+
+    inputs: Sequence[Block]
+    shape: Shape
+    kept: Key = ()
+
+
+def _checked(
+    function: Function,
+    name: str,
+    method: str,
+    shape: Shape,
+    kept: Key,
+    dtype: DType,
+    *blocks: object,
+) -> object:
     result = np.asarray(function(*blocks))
     if result.shape != shape:
         raise ValueError(
             f"{name} turned a block of shape {shape} into one of {result.shape}; "
-            "map_blocks keeps the shape, so use map_reduce"
+            f"{method} keeps the shape, so use map_reduce"
         )
     if not np.can_cast(result.dtype, dtype):
         raise TypeError(
             f"{name} returned {result.dtype}, which {dtype} cannot hold; "
-            f"pass dtype='{result.dtype}' to map_blocks"
+            f"pass dtype='{result.dtype}' to {method}"
         )
-    return np.array(result, dtype, order="C")
+    return np.array(result[kept], dtype, order="C")
 
 
 def map_blocks(
     array: Handle, function: Function, others: Iterable[object], dtype: DTypeLike | None
 ) -> Any:
     """Apply a function to the corresponding blocks of some arrays, and assemble the results."""
+    edges, blocks = _aligned(array, others)
+    shapes = (shape_of(box) for _, box in boxes(edges))
+    return mapped(
+        "map_blocks", array, function, edges, list(map(MappedCall, blocks, shapes)), dtype
+    )
+
+
+def mapped(
+    method: str,
+    array: Handle,
+    function: Function,
+    edges: tuple[Edges, ...],
+    calls: list[MappedCall],
+    dtype: DTypeLike | None,
+) -> Any:
+    """Return the array that has a call of the user's function for each of its chunks."""
     dtype = view_of(array).dtype if dtype is None else np.dtype(dtype)
     if dtype not in DTYPES:
         raise TypeError(f"chunks hold numbers in native byte order, not {dtype}")
-    edges, blocks = _aligned(array, others)
     engine, name = cluster_of(array).engine, name_of(function)
-    used = (chunk for inputs in blocks for block in inputs for chunk in block.chunks)
+    used = (chunk for call in calls for block in call.inputs for chunk in block.chunks)
     if engine.client is not None or any(chunk.job.is_streamed for chunk in used):
         function = _snapshot(function)
     chunks = {
-        cell: task("map", partial(_checked, function, name, shape_of(box), dtype), *inputs)
-        for (cell, box), inputs in zip(boxes(edges), blocks, strict=True)
+        cell: task("map", partial(_checked, function, name, method, shape, kept, dtype), *inputs)
+        for (cell, _), (inputs, shape, kept) in zip(boxes(edges), calls, strict=True)
     }
     for chunk in chunks.values():
         chunk.job.runs_user_code = True

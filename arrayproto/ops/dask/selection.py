@@ -16,11 +16,20 @@ from numpy.typing import NDArray
 
 from arrayproto.common.errors import DeclinedError
 from arrayproto.core.handle import Duck, Handle
+from arrayproto.jit.ir import layout
 from arrayproto.jit.ir.layout import Shape
 from arrayproto.jit.ir.ops import DType
 from arrayproto.ops.arguments import as_duck, as_handle, decline_if, on_device
 from arrayproto.ops.composed.selection import Selection, get, put, update
-from arrayproto.ops.dask.blocks import assembled, blocks_of, cluster_of, edges_of, native, task
+from arrayproto.ops.dask.blocks import (
+    assembled,
+    blocks_of,
+    cluster_of,
+    edges_of,
+    native,
+    task,
+    unpermuted,
+)
 from arrayproto.runtime.dask import partition
 from arrayproto.runtime.dask.buffer import Block
 from arrayproto.runtime.dask.grid import Edges, boxes, uncut
@@ -126,19 +135,27 @@ def _scatter(selection: Selection, rows: Duck, ufunc: np.ufunc | None) -> None:
         view[start:stop] = assembled(view, block_edges, view.dtype, {(0,) * view.ndim: chunk})
 
 
+def _selected(block: NDArray[Any], mask: NDArray[Any]) -> NDArray[Any]:
+    return np.ascontiguousarray(block[mask])
+
+
 @native(np.ndarray.__getitem__)
 def _get(prototype: Handle, array: Duck, key: Any) -> object:
     is_mask = getattr(key, "dtype", None) == np.bool_ and key.ndim
     if not is_mask or key.shape != array.shape[: key.ndim]:
         return get(_gather, prototype, array, key)
+    # Each row keeps the order that its axes have in memory. Rows follow one another.
+    inner = layout.stride_order(array.strides[key.ndim :])
+    array = array.transpose(*range(key.ndim), *(key.ndim + axis for axis in inner))
     edges = _by_rows(on_device(prototype, array))
     blocks = list(blocks_of(array, edges).values())
 
     def recipe(number: int, mask: Block) -> Chunk:
-        return task("select", operator.getitem, blocks[number], mask)
+        return task("select", _selected, blocks[number], mask)
 
     rest = array.shape[key.ndim :]
-    return _where_true(on_device(prototype, key), edges[0], rest, array.dtype, recipe)
+    rows = _where_true(on_device(prototype, key), edges[0], rest, array.dtype, recipe)
+    return unpermuted(rows, [0, *(1 + axis for axis in inner)])
 
 
 native(np.ndarray.__setitem__)(partial(put, _scatter))

@@ -73,6 +73,32 @@ def test_writes(line, chunked):
     check(program, chunked, *inputs("d"))
 
 
+ORDERED = """
+x[x[:, 0, 0] > 0], x[:, x[0, :, 0] > 0], x[x[..., 0] > 5], x[1, x[0, :, 0] > 0], x[..., [0, 2]]
+np.cumsum(np.broadcast_to(x[0, 0], (2, 5)), 0), np.broadcast_to(x[:, :1], x.shape).T.cumprod(1)
+np.stack([x, x], 1), np.concatenate([x, x > 1], 2), np.concatenate([x.T, x.T], dtype="f")
+x.flat == 2, x.flat != x.T.flat, x.flat < 2, x.flat <= [2], 2 < x.flat, x.flat >= x.ravel()
+"""
+
+
+@pytest.mark.parametrize("axes", [(0, 1, 2), (2, 1, 0), (1, 2, 0)], ids=str)
+@pytest.mark.parametrize("line", ORDERED.strip().splitlines())
+def test_memory_order(line, axes, chunked):
+    data = np.arange(60).reshape(3, 4, 5).transpose(axes).copy().transpose(np.argsort(axes))
+    with ap.config(fallback="allow" if "flat" in line else "raise"):
+        got, want = (expression(line)(x, None, None) for x in (chunked(data), data))
+    assert_same(got, want)
+    assert [each.strides for each in got] == [each.strides for each in want]
+
+
+def test_joining_copies_each_part_once():
+    parts = [ap.DistributedNdarray(np.full(1000, n)) for n in range(50)]
+    with ap.profile() as profile:
+        joined = np.stack(parts)
+        assert_same(joined, np.arange(50).repeat(1000).reshape(50, 1000))
+    assert not [event for event in profile.events if event.kind == "kernel"]
+
+
 def test_an_index_out_of_bounds(chunked):
     with pytest.raises(IndexError, match="index 5 is out of bounds for axis 0 with size 5"):
         chunked(np.ones(5))[[0, 5]]
