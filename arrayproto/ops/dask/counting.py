@@ -64,7 +64,7 @@ def _guessed(borders: NDArray[Any], values: NDArray[Any]) -> NDArray[np.intp]:
     guesses = np.subtract(values, first, dtype=DOUBLE)
     guesses *= (count - 1) / (last - first)
     guesses += 1
-    slots = guesses.clip(0, count, out=guesses).astype(np.intp)
+    slots: NDArray[np.intp] = guesses.clip(0, count, out=guesses).astype(np.intp)
     # A value on the last edge belongs below it, so the bin beyond starts just after.
     lows = np.concatenate([[-np.inf], borders[:-1], [np.nextafter(last, np.inf)]])
     is_right = lows.take(slots, mode="clip") <= values
@@ -77,9 +77,9 @@ def _guessed(borders: NDArray[Any], values: NDArray[Any]) -> NDArray[np.intp]:
 def _in_even_bins(borders: NDArray[Any], *columns: NDArray[Any]) -> NDArray[Any]:
     """Count with the compiled core, which unlike a kernel needs no lock that our caller has."""
     counts = np.zeros(len(borders) - 1, DOUBLE if columns[1:] else np.intp)
-    borders, step = borders.astype(DOUBLE), max(4 * _BATCH, len(borders))
+    borders, step = borders.astype(DOUBLE), max(2 * _BATCH, len(borders))
     for start in range(0, len(columns[0]), step):
-        values, *weights = (np.require(x[start : start + step], DOUBLE, "CA") for x in columns)
+        values, *weights = (np.array(x[start : start + step], DOUBLE) for x in columns)
         compiled.native.fill_histogram(values, borders, counts, weights[0] if weights else None, 1)
     return counts
 
