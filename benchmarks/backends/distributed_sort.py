@@ -57,7 +57,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--file-mb", type=int, default=3200)
     parser.add_argument("--worker-mb", type=int, default=400)
-    parser.add_argument("--chunk-mb", type=int, default=32)
+    parser.add_argument("--chunk-mb", type=int, default=64)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, dask.config.set(SPILLING):
         source, target = Path(folder, "in.npy"), Path(folder, "out.npy")

@@ -14,6 +14,7 @@ from arrayproto.ops.arguments import decline_if, on_device
 from arrayproto.ops.composed import counting
 from arrayproto.ops.composed.dry_runs import dry_run
 from arrayproto.ops.dask.blocks import assembled, blocks_of, cluster_of, edges_of, native, task
+from arrayproto.runtime import views
 from arrayproto.runtime.dask import tasks
 from arrayproto.runtime.dask.backend import ClusterBackend
 from arrayproto.runtime.dask.buffer import Block
@@ -123,14 +124,14 @@ def _added(*tables: NDArray[Any]) -> NDArray[Any]:
     return total
 
 
+def _as_if_writeable(block: NDArray[Any]) -> NDArray[Any]:
+    """Return a vector that ``bincount`` will not copy, as it does a read-only one."""
+    block = np.ascontiguousarray(block)
+    return np.asarray(views.Bytes(views.address(block), block.nbytes, block)).view(block.dtype)
+
+
 def _bin_counts(minlength: int, *blocks: NDArray[Any]) -> NDArray[Any]:
-    """Count in batches, since NumPy copies a read-only block and then reads it twice."""
-    total, start = np.zeros(minlength, DOUBLE if blocks[1:] else np.intp), 0
-    while start < len(blocks[0]):
-        stop = start + max(_BATCH, 8 * len(total))
-        total = _added(total, np.bincount(*(block[start:stop] for block in blocks)))
-        start = stop
-    return total
+    return np.bincount(*map(_as_if_writeable, blocks), minlength=minlength)  # type: ignore[misc]
 
 
 @native(np.bincount)
