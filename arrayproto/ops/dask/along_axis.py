@@ -1,4 +1,4 @@
-"""Scans, transforms, sorting and counting: functions that run along one axis."""
+"""Scans, transforms and sorting: functions that run along one axis."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -17,6 +17,7 @@ from arrayproto.jit.ir.ops import DTYPES, IDENTITIES, DType, keeps_order
 from arrayproto.ops.arguments import decline_if, into, on_device
 from arrayproto.ops.composed.dry_runs import dry_run
 from arrayproto.ops.dask.blocks import assembled, blocks_of, edges_of, native, task, unpermuted
+from arrayproto.ops.dask.sorting import sort_flat
 from arrayproto.runtime.dask import tasks
 from arrayproto.runtime.dask.jobs import Chunk
 
@@ -143,23 +144,11 @@ def _register_ordering(function: Function, *methods: Function) -> None:
         prototype: Handle, /, a: Duck, axis: Any = -1, kind: Any = None, *rest: Any, **options: Any
     ) -> object:
         decline_if(rest or not on_device(prototype, a).ndim)
+        if function is np.sort and (axis is None or a.ndim == 1):
+            return sort_flat(a, axis, kind=kind, **options)
         a, axis = (a.ravel(), 0) if axis is None else (a, axis)
         return _lines(function, a, axis, kind=kind, **options)
 
 
 _register_ordering(np.sort)
 _register_ordering(np.argsort, np.ndarray.argsort)
-
-
-@native(np.bincount)
-def _bincount(
-    prototype: Handle, x: object, /, weights: object = None, minlength: int = 0
-) -> object:
-    arrays = [on_device(prototype, array) for array in (x, weights) if array is not None]
-    dtype = dry_run(np.bincount, arrays, {"minlength": minlength}).dtype
-    decline_if(arrays[0].shape != arrays[-1].shape or arrays[0].min() < 0)
-    length, edges = max(int(arrays[0].max()) + 1, minlength), edges_of(arrays[0])
-    blocks = zip(*(blocks_of(array, edges).values() for array in arrays), strict=True)
-    counts = [task("bincount", partial(np.bincount, minlength=length), *pair) for pair in blocks]
-    total = tasks.combined(np.add, counts)
-    return assembled(prototype, ((0, length),), dtype, {(0,): total})
