@@ -6,16 +6,18 @@ the last step to the first finds the rows: each step needs a few more than the o
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from arrayproto.common.errors import UnsupportedError
 from arrayproto.jit.ir.layout import Shape
 from arrayproto.jit.ir.ops import DType
 from arrayproto.jit.kernel import NO_MEMORY, Access, Kernel, Step
-from arrayproto.runtime.base import Overwrite
+from arrayproto.runtime.base import Overwrite, Place
 from arrayproto.runtime.dask import planning
 from arrayproto.runtime.dask.grid import Cell, Grid, Route, shape_of, slices_of, uncut
 from arrayproto.runtime.dask.memories import ChunkArray, memory, on_host
@@ -23,6 +25,8 @@ from arrayproto.runtime.dask.parcels import Parcel
 from arrayproto.runtime.dask.reports import Suspects, send
 from arrayproto.runtime.dask.tasks import merged_step
 from arrayproto.runtime.dask.windows import Key
+
+_LONGEST_CHAIN = 16
 
 Rows = tuple[int, int]  # a start and a stop
 
@@ -115,9 +119,12 @@ class Tile(NamedTuple):
 
 
 class Stage(NamedTuple):
-    """An entry on some rows. Each operand is in a tile at some bytes, and `ends` lists tiles."""
+    """Equal entries on the same rows. Each operand is in a tile at some bytes.
 
-    entry: int
+    `ends` lists the tiles that no later stage needs.
+    """
+
+    entries: tuple[int, ...]
     kernel: Kernel
     extents: Shape
     accesses: tuple[Access, ...]
@@ -125,6 +132,21 @@ class Stage(NamedTuple):
     in_place: bool
     ends: tuple[int, ...]
     suspects: Suspects
+
+    def run(self, places: dict[int, Place], scalars: Sequence[Sequence[np.generic]]) -> int:
+        """Run the entries, in one pass over memory if possible, and return their status."""
+        backend, own = memory("cpu").backend, [scalars[entry] for entry in self.entries]
+        step = merged_step(self.kernel, self.extents, self.accesses, len(own[0]))
+        chain = [(step, dict(enumerate(each, len(self.accesses))) | places) for each in own]
+        targets, status = [places[store.operand] for store in self.kernel.stores], 0
+        count = len(chain) // 2 * 2 if len(targets) == 1 else 0
+        if count and backend.runs_chains_in(targets[0][0]):
+            with suppress(UnsupportedError):
+                status = backend.run_chain(chain[:count], Overwrite(targets))
+                del chain[:count]
+        for link in chain:
+            status |= backend.run(*link, Overwrite(targets) if self.in_place else None)
+        return status
 
 
 class BandTask(NamedTuple):
@@ -139,18 +161,14 @@ class BandTask(NamedTuple):
     ) -> tuple[ChunkArray, ...]:
         """Run the stages."""
         where, arrays, buffers = memory("cpu"), {}, {}
-        for entry, kernel, extents, accesses, places, in_place, ends, suspects in self.stages:
-            arguments: dict[int, Any] = dict(enumerate(scalars[entry], len(accesses)))
-            for slot, tile, offset in places:
+        for stage in self.stages:
+            for _, tile, _ in stage.places:
                 if tile not in arrays:
                     arrays[tile] = self.tiles[tile].filled(inputs)
                     buffers[tile] = where.place(arrays[tile])
-                arguments[slot] = buffers[tile][0], buffers[tile][1] + offset
-            step = merged_step(kernel, extents, accesses, len(scalars[entry]))
-            targets = [arguments[store.operand] for store in kernel.stores]
-            overwrite = Overwrite(targets) if in_place else None
-            send(topic, where.backend.run(step, arguments, overwrite), suspects)
-            for tile in ends:
+            places = {n: (buffers[tile][0], buffers[tile][1] + at) for n, tile, at in stage.places}
+            send(topic, stage.run(places, scalars), stage.suspects)
+            for tile in stage.ends:
                 del arrays[tile], buffers[tile]
         return tuple(arrays[tile][rows] for tile, rows in self.results)
 
@@ -180,7 +198,9 @@ def _iterations(entry: Entry, needed: dict[int, Rows]) -> Rows | None:
     return found
 
 
-def _stage(number: int, entry: Entry, span: Rows, held: dict[int, Rows], ends: set[int]) -> Stage:
+def _stage(
+    numbers: list[int], entry: Entry, span: Rows, ends: set[int], held: dict[int, Rows]
+) -> Stage:
     step, accesses, places = entry.step, [], []
     for slot, (access, use) in enumerate(zip(step.accesses, entry.uses, strict=True)):
         first = access.offset + span[0] * access.strides[0]
@@ -193,12 +213,12 @@ def _stage(number: int, entry: Entry, span: Rows, held: dict[int, Rows], ends: s
         places.append((slot, tile, start))
     extents = span[1] - span[0], *step.extents[1:]
     layout = extents, tuple(accesses), tuple(places)
-    return Stage(number, step.kernel, *layout, entry.in_place, tuple(ends), step.suspects)
+    return Stage(tuple(numbers), step.kernel, *layout, entry.in_place, tuple(ends), step.suspects)
 
 
 def _band(entries: Sequence[Entry], wanted: dict[int, Rows], band: int, trims: bool) -> Band | None:
     held, grids, written, new = dict(wanted), {}, set[int](), set[int]()
-    runs: list[tuple[int, Entry, Rows, set[int]]] = []
+    runs: list[tuple[list[int], Entry, Rows, set[int]]] = []
     for number, entry in reversed(list(enumerate(entries))):
         if (span := _iterations(entry, held)) is None:
             continue
@@ -209,7 +229,12 @@ def _band(entries: Sequence[Entry], wanted: dict[int, Rows], band: int, trims: b
                 held[tile], grids[tile] = _hull(rows, held.get(tile)), use.grid
         stored = {entry.tiles[store.operand] for store in entry.step.kernel.stores}
         written, new = written | stored, new if entry.in_place else new | stored
-        runs.insert(0, (number, entry, span, ends))
+        numbers = [number]
+        if runs and entry.in_place and runs[0][1] == entry and len(runs[0][0]) < _LONGEST_CHAIN:
+            # The later ones take on these rows too. What they get wrong at the rim is not needed.
+            later, _, _, ends = runs.pop(0)
+            numbers += later
+        runs.insert(0, (numbers, entry, span, ends))
     if not runs:
         return None
     inputs: dict[planning.Input, int] = {}
@@ -225,7 +250,7 @@ def _band(entries: Sequence[Entry], wanted: dict[int, Rows], band: int, trims: b
         tiles[tile] = Tile(shape_of(region), grid.dtype, tuple(pieces), tile in written)
     results = [tile for tile in wanted if tile in written]
     rows_of = ((tile, slices_of((wanted[tile],), (held[tile],))[0]) for tile in results)
-    stages = tuple(_stage(number, entry, span, held, ends) for number, entry, span, ends in runs)
+    stages = tuple(_stage(*run, held) for run in runs)
     cells = tuple((tile, (band, *[0] * len(grids[tile].edges[1:]))) for tile in results)
     return Band(Parcel(BandTask(tiles, stages, tuple(rows_of))), tuple(inputs), cells)
 

@@ -5,8 +5,9 @@ import os
 import threading
 import weakref
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from contextvars import copy_context
 from functools import cache, partial
 from importlib import import_module
 from types import ModuleType
@@ -114,6 +115,12 @@ def _show(
     progress.show(len(state["finished"]))
 
 
+def _results(futures: list[concurrent.futures.Future[Any]], progress: Progress) -> Iterator[Any]:
+    for done, future in enumerate(futures):
+        progress.show(done)
+        yield future.result()
+
+
 @cache
 def _native_threads() -> Any:
     return required("threadpoolctl").ThreadpoolController()
@@ -125,17 +132,15 @@ class _Pool(concurrent.futures.ThreadPoolExecutor):
     def __init__(self, threads: int) -> None:
         super().__init__(threads, "arrayproto-task")
         self.made_for = threads, os.getpid()
-        self._started: list[concurrent.futures.Future[Any]] = []
+        self._started = weakref.WeakSet[concurrent.futures.Future[Any]]()
 
     def submit(self, *args: Any, **options: Any) -> Any:
-        self._started = [future for future in self._started if not future.done()]
-        self._started.append(future := super().submit(*args, **options))
+        self._started.add(future := super().submit(*args, **options))
         return future
 
     def __exit__(self, *exception: object) -> None:
-        """Wait for the tasks, so that none outlives its graph."""
-        started, self._started = self._started, []
-        concurrent.futures.wait(started)
+        """Drop or wait for the tasks that a failure has left, so that none outlives its graph."""
+        concurrent.futures.wait([future for future in list(self._started) if not future.cancel()])
 
 
 # Each caller has its own pool, since a task may be a caller too.
@@ -250,6 +255,10 @@ class Engine:
             _native_threads().limit(limits=1),  # or BLAS would share out each task's core again
             _pool(self.threads) as pool,
         ):
+            if not any(getattr(task, "dependencies", True) for task in graph.tasks.values()):
+                # There is nothing to schedule, so no thread need wait for its next task.
+                futures = [pool.submit(copy_context().run, graph.tasks[key]) for key in keys]
+                return list(_results(futures, progress))
             hooks = [(None, None, None, partial(_show, progress), None)]
             get = required("dask.threaded").get
             return list(get(graph.tasks, keys, pool=pool, callbacks=hooks))

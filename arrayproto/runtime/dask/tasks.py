@@ -117,7 +117,8 @@ def merged_step(kernel: Kernel, extents: Shape, accesses: tuple[Access, ...], sc
     )
     kernel = kernel._replace(reduced=kept(kernel.reduced), operands=operands)
     slots = tuple(range(len(accesses), len(accesses) + scalars))
-    return Step(kernel, tuple(lengths), accesses, slots, {}, ())
+    written = {accesses[store.operand].slot: "" for store in kernel.stores}
+    return Step(kernel, tuple(lengths), accesses, slots, written, ())
 
 
 def _combine(ufunc: np.ufunc, *parts: ChunkArray) -> object:

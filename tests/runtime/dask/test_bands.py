@@ -5,7 +5,7 @@ import warnings
 
 import numpy as np
 import pytest
-from support import assert_same
+from support import COMPILED, assert_same, tuned
 
 import arrayproto as ap
 from arrayproto.runtime.dask.engines import TaskGraph
@@ -58,7 +58,7 @@ def run_at_random(seed, client):
         arrays = dict(zip("abc", chooser.choices("uvw", k=3), strict=True))
         numbers = {"k": chooser.randint(1, 4), "row": chooser.choice([1, 79, 80, 81, 160, 238])}
         statement = chooser.choice(usual).format(**arrays, **numbers)
-        for names in (plain, wrapped):
+        for names in (plain, wrapped) * chooser.choice([1, 1, 1, 4, 5]):
             exec(statement, names)
     for name in "uvw":
         assert_same(wrapped[name], plain[name])
@@ -68,7 +68,8 @@ def run_at_random(seed, client):
 
 @pytest.mark.parametrize("seed", range(30))
 def test_random_statements(seed):
-    run_at_random(seed, None)
+    with tuned(COMPILED | {"CHAIN_BYTES": 1} if seed % 5 == 0 else {}):
+        run_at_random(seed, None)
 
 
 @pytest.mark.parametrize("seed", range(100, 104))
