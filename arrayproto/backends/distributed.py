@@ -1,6 +1,6 @@
 """The array type for Dask's threads and clusters."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from os import PathLike
@@ -14,7 +14,8 @@ from numpy.typing import DTypeLike
 from arrayproto.backends.interface.array import Array, checked_config
 from arrayproto.common import devices
 from arrayproto.common.providers import public
-from arrayproto.ops.dask import blocks, files, mapping
+from arrayproto.ops.dask import blocks, mapping
+from arrayproto.ops.dask.files import dask_arrays, npy, sources, zarr_stores
 from arrayproto.runtime.dask import active_client, grid, partition
 from arrayproto.runtime.dask.backend import ClusterBackend
 from arrayproto.runtime.dask.buffer import chunked
@@ -87,8 +88,8 @@ class DistributedNdarray(Array):
     Parameters
     ----------
     data : array_like
-        The values. A read-only memmap, a Zarr array and a dask array are read only as their chunks
-        are needed, so they may be larger than memory. All else is copied.
+        The values. A Zarr array, a dask array, and a memmap or h5py dataset that is read-only are
+        read as their chunks are needed, so they may be larger than memory. All else is copied.
     config : DistributedConfig, optional
         Options for this array and the results of its operations.
     copy : bool, default True
@@ -110,9 +111,10 @@ class DistributedNdarray(Array):
         self, data: object, config: DistributedConfig | None = None, *, copy: bool = True
     ) -> None:
         config = checked_config(config, DistributedConfig())
+        sources.refuse_path(data)
         self._backend, self._base = _backend_for(config), None
-        if copy and files.can_stream(data):
-            self._become(files.streamed(self, data))
+        if copy and sources.can_stream(self, data):
+            self._become(sources.streamed(self, data))
         else:
             self._initialize(self._backend, data, copy)
         if config.chunks is not None:
@@ -130,8 +132,8 @@ class DistributedNdarray(Array):
         Parameters
         ----------
         path : path-like
-            The file, which every worker must see under the same name. It must not change while the
-            array, or a result that has not been persisted, is in use.
+            The file, which every worker must see, or have a copy of, under the same name. It must
+            not change while the array, or a result that has not been persisted, is in use.
         config : DistributedConfig, optional
             Options for the array.
         """
@@ -147,25 +149,34 @@ class DistributedNdarray(Array):
         Parameters
         ----------
         path : path-like
-            The file, in a folder that every worker sees under the same name.
+            The file, as the client sees it. Workers that do not see it write through the client.
         """
-        files.to_npy(self, Path(path).resolve())
+        npy.to_npy(self, Path(path).resolve())
 
-    def to_zarr(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
+    def to_zarr(
+        self,
+        path: str | PathLike[str],
+        *,
+        overwrite: bool = False,
+        storage_options: Mapping[str, object] | None = None,
+    ) -> None:
         """Write the array as a Zarr array, which appears only once it is complete.
 
         Parameters
         ----------
-        path : path-like
-            Its folder, inside one that every worker sees under the same name.
+        path : path-like or str
+            Its folder, or a URL such as ``"s3://bucket/x.zarr"``. Workers that do not see it
+            write through the client.
         overwrite : bool, default False
-            Whether to replace a Zarr array that is there.
+            Whether to replace a Zarr array that is in the folder. One at a URL is never replaced.
+        storage_options : dict, optional
+            For a URL, the options of its fsspec file system. They are sent to the workers.
         """
-        files.to_zarr(self, Path(path).resolve(), overwrite)
+        zarr_stores.to_zarr(self, path, overwrite, storage_options)
 
     def to_dask(self) -> Any:
         """Return a ``dask.array.Array`` with the same chunks. It does not see later writes."""
-        return files.to_dask(self)
+        return dask_arrays.to_dask(self)
 
     @property
     def layout(self) -> tuple[tuple[int, ...], ...]:
