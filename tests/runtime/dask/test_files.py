@@ -1,13 +1,16 @@
 """Arrays that are read and written a chunk at a time."""
 
 import io
+import sys
 import tracemalloc
+from pathlib import Path
 
 import dask.array as da
+import h5py
 import numpy as np
 import pytest
 import zarr
-from support import assert_same, tuned
+from support import assert_same, peak_bytes, run_python, tuned
 
 import arrayproto as ap
 from arrayproto.runtime.dask import progress
@@ -24,11 +27,18 @@ def from_zarr(path):
     return zarr.create_array(path / "in.zarr", data=DATA, chunks=(30, 50))
 
 
+def from_hdf5(path):
+    with h5py.File(path / "in.h5", "w") as file:
+        file.create_dataset("x", data=DATA, chunks=(30, 50))
+    return h5py.File(path / "in.h5")["x"]
+
+
 SOURCES = {
     "memmap": from_npy,
     "Fortran": lambda path: from_npy(path, "F"),
     "view": lambda path: from_npy(path)[::-2, 5:],
     "zarr": from_zarr,
+    "hdf5": from_hdf5,
     "dask": lambda path: da.from_array(DATA - 1, (70, 50)) + 1,
 }
 
@@ -149,3 +159,97 @@ def test_progress_is_shown_only_in_a_terminal(is_terminal, monkeypatch):
     monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
     ap.evaluate(ap.DistributedNdarray(np.ones(9), ap.DistributedConfig(chunks=3)) + 1)
     assert (" of 3 tasks" in screen.getvalue()) == is_terminal
+
+
+@pytest.mark.parametrize("name", ["a.zarr", "a.npy", "a.h5", "s3://bucket/a", "here", Path("a")])
+def test_the_name_of_a_file_is_not_taken_for_text(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("here").touch()
+    with pytest.raises(TypeError, match=r"from_npy.*zarr\.open_array"):
+        ap.DistributedNdarray(name)
+
+
+@pytest.mark.parametrize("text", ["word", "", "a\0b", "long" * 2000, ["a.npy"]], ids=range(5))
+def test_other_text_is_still_an_array(text):
+    assert_same(np.asarray(ap.DistributedNdarray(text)), np.array(text))
+
+
+CUBE = np.arange(40 * 200 * 200, dtype="f4").reshape(40, 200, 200)
+PARTS = {"element": lambda x: x[5, 100, 100], "corner": lambda x: (x[:3, :10, :90] + 1).max()}
+
+
+@pytest.mark.parametrize(("part", "needed"), [("element", (0, 1, 1)), ("corner", (0, 0, 0))])
+@pytest.mark.parametrize("kind", ["zarr", "hdf5"])
+def test_only_the_stored_chunks_that_are_needed_are_read(kind, part, needed, tmp_path):
+    chunks = 10, 100, 100
+    broken = [cell for cell in np.ndindex(4, 2, 2) if cell != needed]
+    if kind == "zarr":
+        stored = zarr.create_array(tmp_path, data=CUBE, chunks=chunks)
+        for cell in broken:
+            tmp_path.joinpath("c", *map(str, cell)).write_bytes(b"broken")
+        x = ap.DistributedNdarray(stored)
+    else:
+        with h5py.File(tmp_path / "in.h5", "w") as file:
+            stored = file.create_dataset("a/b", data=CUBE, chunks=chunks, compression="lzf")
+            for cell in broken:
+                stored.id.write_direct_chunk(np.multiply(cell, chunks), b"broken")
+        with h5py.File(tmp_path / "in.h5") as file:
+            x = ap.DistributedNdarray(file["a/b"])
+    assert PARTS[part](x) == PARTS[part](CUBE)
+    with pytest.raises((OSError, RuntimeError)):
+        x.sum()
+
+
+@pytest.mark.parametrize("part", PARTS)
+def test_only_what_is_needed_of_a_npy_file_is_read(part, tmp_path):
+    np.save(tmp_path / "in.npy", CUBE)
+    x = ap.DistributedNdarray.from_npy(tmp_path / "in.npy")
+    assert PARTS[part](x) == PARTS[part](CUBE)
+    assert peak_bytes(lambda: float(PARTS[part](x))) < 2**19
+
+
+@pytest.mark.parametrize("case", ["writable", "replaced", "in memory"])
+def test_a_dataset_that_cannot_be_opened_again_is_copied(case, tmp_path):
+    place = io.BytesIO() if case == "in memory" else tmp_path / "in.h5"
+    for target, values in ((place, CUBE), (tmp_path / "other.h5", -CUBE)):
+        with h5py.File(target, "w") as file:
+            file["x"] = values
+    with h5py.File(place, "r+" if case == "writable" else "r") as file:
+        if case == "replaced":
+            (tmp_path / "other.h5").replace(place)
+        x = ap.DistributedNdarray(file["x"])
+        if case == "writable":
+            file["x"][...] = 0
+    assert_same(x, CUBE)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux exchanges two folders")
+def test_a_zarr_array_is_never_absent_while_it_is_replaced(tmp_path):
+    program = """
+        import sys
+        from pathlib import Path
+        import arrayproto as ap
+        x, path = ap.DistributedNdarray([1, 2]), Path(sys.argv[1])
+        x.to_zarr(path)
+        seen = set()
+        sys.addaudithook(lambda *_: seen.add((path / "zarr.json").exists()))
+        x.to_zarr(path, overwrite=True)
+        print(seen)
+    """
+    assert run_python(program, str(tmp_path / "x")).strip() == "{True}"
+
+
+def test_a_zarr_array_that_a_killed_writer_had_set_aside_is_put_back(tmp_path):
+    ap.DistributedNdarray(DATA).to_zarr(tmp_path / "x.replaced-by-arrayproto")
+    with pytest.raises(FileExistsError, match="overwrite=True"):
+        ap.DistributedNdarray(-DATA).to_zarr(tmp_path / "x")
+    assert_same(zarr.open(tmp_path / "x")[...], DATA)
+
+
+@pytest.mark.parametrize("data", [np.array(3.0), np.ones((0, 3)), np.array([True]), DATA.T[::-1]])
+def test_writing_odd_shapes(data, tmp_path):
+    x = ap.DistributedNdarray(data)
+    x.to_npy(tmp_path / "x.npy")
+    x.to_zarr(f"file://{tmp_path}/new/x")
+    for stored in (np.load(tmp_path / "x.npy"), zarr.open(tmp_path / "new/x")[...]):
+        np.testing.assert_array_equal(stored, data, strict=True)
