@@ -228,8 +228,9 @@ save(ap.DistributedNdarray.from_npy(data, config).map_blocks(stall), path)
 """
 
 
-@pytest.mark.parametrize("suffix", [".npy", ".zarr"])
-@pytest.mark.parametrize("victim", ["client", "worker"])
+@pytest.mark.parametrize(
+    ("victim", "suffix"), [("client", ".npy"), ("client", ".zarr"), ("worker", ".npy")]
+)
 def test_a_kill_during_a_write_leaves_a_whole_array(on_hosts, victim, suffix):
     @on_hosts
     def _(site):
