@@ -11,7 +11,7 @@ from arrayproto.jit.ir import signals
 OPTIONAL_PACKAGES = frozenset(
     """dask distributed zarr h5py pyopencl wgpu wasmtime torch torchvision jax ml_dtypes onnx
     onnxruntime safetensors xarray pint pandas einops sklearn skimage matplotlib IPython
-    jupyter_client huggingface_hub fsspec s3fs moto""".split()
+    jupyter_client huggingface_hub fsspec s3fs moto aiohttp cloudpickle psutil""".split()
 )
 
 
