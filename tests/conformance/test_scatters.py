@@ -250,3 +250,9 @@ def test_a_repeat_is_a_new_array_in_numpys_order(expression):
 def test_a_repeated_row_or_column_is_never_stored():
     x = ap.wrap(np.arange(1000.0), "cpu")
     assert kernel_count((np.tile(x, (1000, 1)) - np.repeat(x[:, None], 1000, 1)).sum(1)) == 1
+
+
+@pytest.mark.parametrize("key", [10**7, [0, 10**7], (0, 0)])
+def test_a_read_only_target_is_refused_before_its_key(key, wrap):
+    with ap.config(fallback="allow"), pytest.raises(ValueError, match="read-only"):
+        wrap(np.ones(300_000)).imag[key] = 1

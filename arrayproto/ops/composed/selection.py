@@ -196,6 +196,7 @@ def get(gather: Gather, prototype: Handle, array: Duck, key: Any) -> object:
 
 def put(scatter: Scatter, prototype: Handle, array: Duck, key: Any, value: Any) -> Any:
     """Carry out ``array[key] = value``."""
+    decline_if(not view_of(array).flags.writeable)  # NumPy says so before it looks at the key.
     items = key if type(key) is tuple else (key,)
     if all(_is_slicing(x) or type(x) is int or isinstance(x, np.integer) for x in items):
         return _set_slice(array, view_of(array)[items], value)

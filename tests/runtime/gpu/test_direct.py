@@ -282,8 +282,3 @@ def test_a_ufunc_that_kernels_lack_falls_back_at_its_own_line(ufunc, code, devic
     x = device(np.ones(9, code))
     with pytest.raises(ap.FallbackError):
         ufunc(x)
-
-
-def test_a_read_only_target_is_refused_before_its_key(device):
-    with ap.config(fallback="allow"), pytest.raises(ValueError, match="read-only"):
-        device(np.ones(3)).imag[7] = 1
