@@ -231,6 +231,8 @@ class ClusterBackend(Backend):
 
     def flush(self) -> None:
         """Start the new chunks that some buffer still has, if enough have waited."""
+        if self.engine.is_pressed:
+            self._log.seal()
         self.engine.flush()
 
     def synchronize(self, buffers: Iterable[Buffer] = ()) -> None:

@@ -22,7 +22,7 @@ from arrayproto.runtime.dask import planning
 from arrayproto.runtime.dask.grid import Cell, Grid, Route, shape_of, slices_of, uncut
 from arrayproto.runtime.dask.memories import ChunkArray, memory, on_host
 from arrayproto.runtime.dask.parcels import Parcel
-from arrayproto.runtime.dask.reports import Suspects, send
+from arrayproto.runtime.dask.reports import Suspects, is_reported, send
 from arrayproto.runtime.dask.tasks import merged_step
 from arrayproto.runtime.dask.windows import Key
 
@@ -150,27 +150,46 @@ class Stage(NamedTuple):
 
 
 class BandTask(NamedTuple):
-    """What runs on a worker. Each result is some rows of a tile."""
+    """What runs on a worker. Each result is some rows of a tile.
+
+    `merged` does as `stages` does, with equal neighbours as one stage on the rows of the first.
+    What the later ones get wrong at the rim is not needed.
+    """
 
     tiles: dict[int, Tile]
     stages: tuple[Stage, ...]
+    merged: tuple[Stage, ...]
     results: tuple[tuple[int, slice], ...]
 
     def run(
         self, topic: str | None, scalars: Sequence[Sequence[np.generic]], *inputs: ChunkArray
     ) -> tuple[ChunkArray, ...]:
         """Run the stages."""
-        where, arrays, buffers = memory("cpu"), {}, {}
-        for stage in self.stages:
+        arrays, errors = self._run(self.merged, scalars, inputs)
+        if errors and len(self.merged) < len(self.stages):  # They may have come from the rim.
+            arrays, errors = self._run(self.stages, scalars, inputs)
+        for error in errors:
+            send(topic, *error)
+        return tuple(arrays[tile][rows] for tile, rows in self.results)
+
+    def _run(
+        self,
+        stages: Sequence[Stage],
+        scalars: Sequence[Sequence[np.generic]],
+        inputs: Sequence[ChunkArray],
+    ) -> tuple[dict[int, NDArray[np.generic]], set[tuple[int, Suspects]]]:
+        where, arrays, buffers, errors = memory("cpu"), {}, {}, set()
+        for stage in stages:
             for _, tile, _ in stage.places:
                 if tile not in arrays:
                     arrays[tile] = self.tiles[tile].filled(inputs)
                     buffers[tile] = where.place(arrays[tile])
             places = {n: (buffers[tile][0], buffers[tile][1] + at) for n, tile, at in stage.places}
-            send(topic, stage.run(places, scalars), stage.suspects)
+            if is_reported(status := stage.run(places, scalars), stage.suspects):
+                errors.add((status, stage.suspects))
             for tile in stage.ends:
                 del arrays[tile], buffers[tile]
-        return tuple(arrays[tile][rows] for tile, rows in self.results)
+        return arrays, errors
 
 
 class Band(NamedTuple):
@@ -198,9 +217,7 @@ def _iterations(entry: Entry, needed: dict[int, Rows]) -> Rows | None:
     return found
 
 
-def _stage(
-    numbers: list[int], entry: Entry, span: Rows, ends: set[int], held: dict[int, Rows]
-) -> Stage:
+def _stage(number: int, entry: Entry, span: Rows, ends: set[int], held: dict[int, Rows]) -> Stage:
     step, accesses, places = entry.step, [], []
     for slot, (access, use) in enumerate(zip(step.accesses, entry.uses, strict=True)):
         first = access.offset + span[0] * access.strides[0]
@@ -213,12 +230,24 @@ def _stage(
         places.append((slot, tile, start))
     extents = span[1] - span[0], *step.extents[1:]
     layout = extents, tuple(accesses), tuple(places)
-    return Stage(tuple(numbers), step.kernel, *layout, entry.in_place, tuple(ends), step.suspects)
+    return Stage((number,), step.kernel, *layout, entry.in_place, tuple(ends), step.suspects)
+
+
+def _merged(stages: Sequence[Stage], entries: Sequence[Entry]) -> tuple[Stage, ...]:
+    merged = [stages[0]]
+    for stage in stages[1:]:
+        numbers = (*merged[-1].entries, *stage.entries)
+        is_alike = stage.in_place and entries[numbers[0]] == entries[numbers[-1]]
+        if is_alike and len(numbers) <= _LONGEST_CHAIN:
+            merged[-1] = merged[-1]._replace(entries=numbers, ends=stage.ends)
+        else:
+            merged.append(stage)
+    return tuple(merged)
 
 
 def _band(entries: Sequence[Entry], wanted: dict[int, Rows], band: int, trims: bool) -> Band | None:
     held, grids, written, new = dict(wanted), {}, set[int](), set[int]()
-    runs: list[tuple[list[int], Entry, Rows, set[int]]] = []
+    runs: list[tuple[int, Entry, Rows, set[int]]] = []
     for number, entry in reversed(list(enumerate(entries))):
         if (span := _iterations(entry, held)) is None:
             continue
@@ -229,12 +258,7 @@ def _band(entries: Sequence[Entry], wanted: dict[int, Rows], band: int, trims: b
                 held[tile], grids[tile] = _hull(rows, held.get(tile)), use.grid
         stored = {entry.tiles[store.operand] for store in entry.step.kernel.stores}
         written, new = written | stored, new if entry.in_place else new | stored
-        numbers = [number]
-        if runs and entry.in_place and runs[0][1] == entry and len(runs[0][0]) < _LONGEST_CHAIN:
-            # The later ones take on these rows too. What they get wrong at the rim is not needed.
-            later, _, _, ends = runs.pop(0)
-            numbers += later
-        runs.insert(0, (numbers, entry, span, ends))
+        runs.insert(0, (number, entry, span, ends))
     if not runs:
         return None
     inputs: dict[planning.Input, int] = {}
@@ -252,7 +276,11 @@ def _band(entries: Sequence[Entry], wanted: dict[int, Rows], band: int, trims: b
     rows_of = ((tile, slices_of((wanted[tile],), (held[tile],))[0]) for tile in results)
     stages = tuple(_stage(*run, held) for run in runs)
     cells = tuple((tile, (band, *[0] * len(grids[tile].edges[1:]))) for tile in results)
-    return Band(Parcel(BandTask(tiles, stages, tuple(rows_of))), tuple(inputs), cells)
+    return Band(
+        Parcel(BandTask(tiles, stages, _merged(stages, entries), tuple(rows_of))),
+        tuple(inputs),
+        cells,
+    )
 
 
 @lru_cache(maxsize=64)

@@ -131,6 +131,7 @@ class ChunkedBuffer(RemoteBuffer):
         parts = {cell: values[slices_of(own, region)] for cell, own, _ in grid.overlaps(region)}
         with hooks.span("transfer", "to the device", "distributed", stop - start):
             chunks = self.engine.put(part.copy() for part in parts.values())
+        self.engine.new_bytes += high - low
         self.chunks = self.chunks | dict(zip(parts, chunks, strict=True))
 
     def flatten(self, edges: Edges) -> None:

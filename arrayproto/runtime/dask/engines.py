@@ -6,7 +6,6 @@ import threading
 import weakref
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from contextvars import copy_context
 from functools import cache, partial
 from importlib import import_module
@@ -16,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import NDArray
 
 from arrayproto.common import limits
-from arrayproto.common.errors import ArrayProtoError, BackendUnavailableError
+from arrayproto.common.errors import ArrayProtoError, BackendUnavailableError, is_from_the_library
 from arrayproto.common.settings import setting
 from arrayproto.runtime.dask import reports
 from arrayproto.runtime.dask.jobs import Chunk, ChunkJob, literal
@@ -155,14 +154,20 @@ def _pool(threads: int) -> _Pool:
 
 
 class Engine:
-    """Dask's threads, in this process."""
+    """Dask's threads, in this process.
+
+    Attributes
+    ----------
+    new_bytes : int
+        The data that has come since jobs last started, which those that wait may keep alive.
+    """
 
     client: "Client | None" = None
     topic: str | None = None  # under which workers report floating-point errors
 
     def __init__(self) -> None:
         self._deferred: list[weakref.ref[Chunk]] = []
-        self._flushes = 0
+        self._flushes = self.new_bytes = 0
 
     @property
     def threads(self) -> int:
@@ -178,14 +183,30 @@ class Engine:
         self._deferred += list(map(weakref.ref, chunks))
 
     def _take_deferred(self) -> list[Chunk]:
-        references, self._deferred, self._flushes = self._deferred, [], 0
+        references, self._deferred, self._flushes, self.new_bytes = self._deferred, [], 0, 0
         return [chunk for reference in references if (chunk := reference())]
+
+    @property
+    def is_pressed(self) -> bool:
+        """Whether waiting any longer would cost much memory."""
+        return self.new_bytes > limits.MAX_RETAINED_BYTES
 
     def flush(self) -> None:
         """Start the deferred chunks, if they have waited long enough."""
         self._flushes += bool(self._deferred)
-        if self._flushes >= limits.MAX_UNSTARTED:
-            self.start(self._take_deferred())
+        if self._flushes >= limits.MAX_UNSTARTED or self.is_pressed:
+            self._start_deferred(self.start)
+
+    def _start_deferred(self, start: Callable[[Sequence[Chunk]], None]) -> None:
+        chunks = self._take_deferred()
+        try:
+            start(chunks)
+        except BaseException as error:
+            # A task's failure belongs to whoever asks for that chunk, and will then happen again.
+            may_be_theirs = any(chunk.job.runs_user_code for chunk in chunks)
+            if not (isinstance(error, Exception) and (may_be_theirs or is_from_the_library(error))):
+                self.defer(chunks)
+                raise
 
     def start(self, chunks: Sequence[Chunk]) -> None:
         """Begin to compute some chunks, and keep them in memory."""
@@ -205,9 +226,7 @@ class Engine:
                 job.finished(value)
 
     def _catch_up(self) -> None:
-        # A failure belongs to whoever asks for that chunk, and will then happen again.
-        with suppress(Exception):
-            self._keep(self._take_deferred())
+        self._start_deferred(self._keep)
 
     def wait(self, chunks: Sequence[Chunk]) -> None:
         """Return once some chunks are in memory."""

@@ -66,9 +66,20 @@ class StepLog:
         key = id(chunks), (use.rows, use.pace) if is_aside else None
         tile, source = self._tiles.get(key, (0, None))
         if source is None or source.buffer() is not buffer:
-            tile, source = next(self._numbers), Source(weakref.ref(buffer), chunks)
+            tile, source = next(self._numbers), Source(weakref.ref(buffer, self._drop), chunks)
             self.sources[tile], self._tiles[key] = source, (tile, source)
         return tile
+
+    def _ending(self) -> tuple[Any, ...]:
+        ended = {"is_sealed": True, "noted": [], "sources": {}, "_tiles": {}, "_depths": {}}
+        return vars(self).update, ended
+
+    def _drop(self, dead: object) -> None:
+        """Let go of the inputs once all that the steps write has died. This takes no lock."""
+        count, sources, (update, ended) = len(self.noted), self.sources, self._ending()
+        is_wanted = any(sources[tile].buffer() is not None for tile in [*self._depths][::-1])
+        if count and not is_wanted and not self.noted[count:]:
+            update(ended)
 
     def _is_full(self) -> bool:
         orphans = [x for x in self.sources.copy().values() if x.chunks and x.buffer() is None]
@@ -84,6 +95,8 @@ class StepLog:
         in_place: bool,
     ) -> bool:
         """Try to note a step, and mark that in `done`. Tell whether the log has room for it."""
+        if self.is_sealed:
+            return False
         count, stored = len(self.noted), [store.operand for store in step.kernel.stores]
         known = {operand: use for operand, use in enumerate(uses) if use is not None}
         edges = known[stored[0]].grid.edges[0]
@@ -94,7 +107,7 @@ class StepLog:
             (depths[t] + known[n].drift for n, t in tiles.items() if t in depths), default=0
         )
         is_full = self._is_full() or depth > deepest
-        if self.is_sealed or (count and (is_full or len(edges) != self._edge_count)):
+        if count and (is_full or len(edges) != self._edge_count):
             return False
         self._edge_count = len(edges)
         entry = Entry(step, uses, tuple(tiles.get(n, -1) for n in range(len(uses))), in_place)
@@ -118,8 +131,7 @@ class StepLog:
                 found = ((tile, sources[tile].buffer()) for tile in written)
                 buffers = {tile: buffer for tile, buffer in found if buffer is not None}
                 chunks, start = self._make(noted, sources, list(buffers))
-                ended = {"is_sealed": True, "noted": [], "sources": {}, "_tiles": {}, "_depths": {}}
-                changes = [(vars(self).update, ended)]
+                changes = [self._ending()]
                 for buffer, each in zip(buffers.values(), chunks, strict=True):
                     changes.append((vars(buffer).update, {"log": None, "_chunks": each}))
                 commit, count = itertools.starmap(call, changes), len(noted)

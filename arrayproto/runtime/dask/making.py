@@ -58,6 +58,9 @@ class JobMaker:
         division = self.divide(step, grids, chunks)
         if division is None or (in_place and any(step.kernel.reduced)):
             return False
+        noted_grids = tuple(use.grid for _, at in stored if (use := uses[at]))
+        if division.grids != noted_grids:  # The number of threads has changed meanwhile.
+            return False
         results = zip(stored, self.for_step(step, division, chunks, noted.scalars), strict=True)
         new |= {tiles[at]: made for (_, at), made in results if tiles[at] in new}
         return True

@@ -74,8 +74,7 @@ class ClusterEngine(Engine):
         return chunks
 
     def _catch_up(self) -> None:
-        with suppress(Exception):  # It will happen again to whoever asks for that chunk.
-            self.start(self._take_deferred())
+        self._start_deferred(self.start)
 
     def start(self, chunks: Sequence[Chunk]) -> None:
         """Begin to compute some chunks, and keep them in the workers' memory."""
@@ -83,7 +82,7 @@ class ClusterEngine(Engine):
         for chunk in chunks:
             chunk.future = futures.get(chunk.job)
         if old := [chunk for chunk in chunks if chunk.job.lineage > limits.MAX_LINEAGE]:
-            self._retrying(lambda: self._save(old))
+            self._retrying(lambda: self._save(old, raises=False))
 
     def detach(self, chunks: Sequence[Chunk]) -> None:
         """Keep some chunks in memory, in such a way that their inputs are never needed again."""
@@ -104,8 +103,8 @@ class ClusterEngine(Engine):
                     job.started(futures.get(job))
         return futures
 
-    def _finish(self, futures: Iterable["Future"]) -> None:
-        """Wait for some futures, and raise what any of them has raised."""
+    def _finish(self, futures: Iterable["Future"], raises: bool = True) -> None:
+        """Wait for some futures, and with `raises`, raise what any of them has raised."""
         futures = list(futures)
         with Progress(len(futures)) as progress:
             while waiting := [future for future in futures if not future.done()]:
@@ -116,7 +115,7 @@ class ClusterEngine(Engine):
                     continue
                 self._workers.present()  # raises if there are none, since the wait would never end
         for future in futures:
-            if future.status != "finished":
+            if future.status != "finished" and (raises or future.status != "error"):
                 self._workers.present()  # which blames a worker that lacks the library
                 future.result()
 
@@ -147,10 +146,11 @@ class ClusterEngine(Engine):
 
         return self._retrying(attempt)
 
-    def _save(self, chunks: list[Chunk]) -> None:
+    def _save(self, chunks: list[Chunk], raises: bool = True) -> None:
         """Turn chunks into plain data, so that client and scheduler can forget their history."""
         futures = self._submit([chunk.job for chunk in chunks])
-        self._finish(futures.values())
+        self._finish(futures.values(), raises)
+        futures = {job: future for job, future in futures.items() if future.status != "error"}
         self._replicas.save(futures, list(self._workers.present()), self._finish)
         for chunk in chunks:
             chunk.future = None

@@ -13,9 +13,14 @@ _MOST_KEPT = 256
 _arrived: deque[tuple[int, Suspects]] = deque(maxlen=_MOST_KEPT)
 
 
+def is_reported(status: int, suspects: Suspects) -> bool:
+    """Tell whether a kernel's status has an error that the program may want to hear of."""
+    return any(status & wanted for _, _, wanted in suspects)
+
+
 def send(topic: str | None, status: int, suspects: Suspects) -> None:
     """In a task, pass on a kernel's status. A cluster's client listens to the topic."""
-    if not any(status & wanted for _, _, wanted in suspects):
+    if not is_reported(status, suspects):
         return
     if topic is not None and "distributed" in sys.modules:
         with suppress(ValueError):  # There is no worker, so the task runs in the client.

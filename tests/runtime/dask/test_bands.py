@@ -1,14 +1,16 @@
 """Many steps in one task for each band: NumPy's answer, with few tasks."""
 
+import gc
 import random
+import signal
 import warnings
 
 import numpy as np
 import pytest
-from support import COMPILED, assert_same, tuned
+from support import COMPILED, assert_same, peak_bytes, tuned
 
 import arrayproto as ap
-from arrayproto.runtime.dask.engines import TaskGraph
+from arrayproto.runtime.dask.engines import Engine, TaskGraph
 
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
 
@@ -122,7 +124,9 @@ def test_a_loop_has_fewer_tasks_than_steps(step, in_bands, task_counts, rng):
 
 def test_layers_of_products_take_one_task_for_each_chunk(in_bands, task_counts):
     x, w = np.ones((1024, 64)), np.ones((64, 64))
-    got = ap.evaluate(np.maximum(in_bands(x) @ w - 1, 0) @ w + 1)
+    wrapped = ap.evaluate(in_bands(x))  # Nothing else then waits to start.
+    task_counts.clear()
+    got = ap.evaluate(np.maximum(wrapped @ w - 1, 0) @ w + 1)
     assert sum(task_counts) == 4
     assert_same(got, np.maximum(x @ w - 1, 0) @ w + 1)
 
@@ -149,3 +153,77 @@ def test_floating_point_errors_come_back_with_the_result(steps, in_bands):
         x[700:] = 1 / x[700:]
         ap.evaluate(x)
     assert [str(each.message) for each in caught] == ["divide by zero encountered in divide"]
+
+
+def test_the_rim_of_a_halo_causes_no_warning():
+    def program(u):
+        for _ in range(4):
+            u[1:] = u[1:] - 2 + 0 * np.sqrt(np.where(u[:-1] == 0, 1, u[1:] - u[:-1]))
+        return np.asarray(u)
+
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        got = program(ap.DistributedNdarray(np.arange(400.0), ap.DistributedConfig(chunks=100)))
+    assert not caught
+    assert_same(got, program(np.arange(400.0)))
+
+
+@pytest.mark.parametrize(("before", "after"), [(2, 4), (4, 2)])
+def test_the_threads_may_change_while_a_step_waits(before, after):
+    plain = np.arange(1000.0)
+    with ap.config(threads=before):
+        ap.DistributedNdarray(np.zeros(10**6))
+        x = ap.DistributedNdarray(plain)
+        products = x[:, None] * x
+        np.shares_memory(products, x)  # which notes the step
+    with ap.config(threads=after):
+        ap.DistributedNdarray(np.zeros(10**6))
+        assert_same(products, np.outer(plain, plain))
+
+
+@pytest.mark.parametrize("chunks", [2**15, -1])
+def test_a_loop_over_new_data_does_not_pile_it_up(chunks):
+    def program():
+        x = ap.DistributedNdarray(np.zeros(2**17), ap.DistributedConfig(chunks=chunks))
+        for _ in range(200):
+            x += np.ones(2**17)
+        assert x[5] == 200
+
+    assert peak_bytes(program) < 80 * 2**20
+
+
+def test_a_log_lets_go_once_its_arrays_have_died(in_bands):
+    kept, x = in_bands(np.ones((1024, 4))), in_bands(np.ones((1024, 4)))
+    for _ in range(5):
+        x[1:] += x[:-1]
+    np.shares_memory(x, kept)
+    assert kept._backend._log.sources
+    del x
+    gc.collect()
+    kept.sum()
+    assert not kept._backend._log.sources
+
+
+def test_work_that_was_interrupted_is_still_done_only_once(task_counts, monkeypatch):
+    x = ap.DistributedNdarray(np.ones((1024, 4)), ap.DistributedConfig(chunks=(256, -1)))
+    x[1:] += x[:-1]
+    with monkeypatch.context() as patch:
+        patch.setattr(Engine, "_compute", lambda *args: signal.raise_signal(signal.SIGINT))
+        with pytest.raises(KeyboardInterrupt):
+            np.asarray(x)
+    assert np.asarray(x)[5, 0] == 2
+    task_counts.clear()
+    assert np.asarray(x)[5, 0] == 2
+    assert not task_counts
+
+
+def test_a_failure_stays_with_its_own_array(client):
+    config = ap.DistributedConfig(chunks=200, client=client)
+    good = ap.DistributedNdarray(np.ones(400), config)
+    bad = good.map_blocks(lambda block: 1 // 0)
+    with tuned({"MAX_LINEAGE": 6}):
+        for _ in range(20):
+            good, bad = good.map_blocks(np.negative), bad.map_blocks(np.negative)
+        assert good.sum() == 400
+    with pytest.raises(ZeroDivisionError):
+        bad.sum()
