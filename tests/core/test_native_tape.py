@@ -81,7 +81,7 @@ SHARED = {"SHARE_SIZE": 64}
 
 def wait_for_compiles():
     for thread in threading.enumerate():
-        if not thread.daemon and thread is not threading.current_thread():
+        if thread.name == "arrayproto compiler":
             thread.join()
 
 

@@ -20,7 +20,7 @@ from arrayproto.runtime.dask.jobs import ChunkJob
 if TYPE_CHECKING:
     from distributed import Client, Future
 
-_WATCH_SECONDS, _COPY_SECONDS = 1.0, 60
+_WATCH_SECONDS, _COPY_SECONDS, _ATTEMPTS = 0.5, 60, 8
 
 Finish = Callable[[Iterable["Future"]], None]
 
@@ -35,6 +35,13 @@ def _save_here(value: object, name: str) -> None:
 
 def _host(worker: str) -> str | None:
     return urlsplit(worker).hostname
+
+
+def _is_at_risk(held: set[str], workers: Sequence[str]) -> bool:
+    """Tell whether data on some workers could be spread further, to survive one loss."""
+    if len(set(map(_host, workers))) > 1:
+        return len(set(map(_host, held))) < 2
+    return len(held) < min(len(workers), 2)
 
 
 def _finish_quietly(futures: Iterable["Future"]) -> None:
@@ -92,9 +99,20 @@ class Replicas:
         self, results: Mapping[ChunkJob, "Future"], workers: Sequence[str], finish: Finish
     ) -> None:
         """Replace the recipes of some jobs by replicas of their results."""
-        orders = {job: (future, self._pair(workers)) for job, future in results.items()}
-        for job, copies in self._copied(orders, finish).items():
-            self._keep(job, copies)
+        waiting = dict(results)
+        for attempts_left in reversed(range(_ATTEMPTS)):
+            orders = {job: (future, self._pair(workers)) for job, future in waiting.items()}
+            copied = self._copied(orders, finish)
+            holders = self.client.who_has([x for copies in copied.values() for x in copies])
+            workers = list(self.client.nthreads()) or workers
+            # Dask may have run both copies on one worker, whose death would then lose the data.
+            for job, copies in copied.items():
+                held = {worker for copy in copies for worker in holders.get(copy.key, ())}
+                if not attempts_left or not _is_at_risk(held, workers):
+                    self._keep(job, copies)
+                    del waiting[job]
+            if not waiting:
+                return
 
     def _copied(
         self, orders: Mapping[ChunkJob, tuple["Future", list[str]]], finish: Finish
@@ -122,12 +140,11 @@ class Replicas:
                 return
             workers = list(self.client.nthreads())
             holders = self.client.who_has([copy for copies in alive.values() for copy in copies])
-            orders, is_spread = {}, len(set(map(_host, workers))) > 1
+            orders = {}
             for job, copies in alive.items():
                 copies = [copy for copy in copies if holders.get(copy.key)]
                 held = {worker for copy in copies for worker in holders[copy.key]}
-                places = {*map(_host, held)} if is_spread else held
-                is_at_risk = copies and min(len(copies), len(places)) < 2
+                is_at_risk = copies and (len(copies) < 2 or _is_at_risk(held, workers))
                 if is_at_risk and (other := self._apart_from(holders[copies[0].key][:1], workers)):
                     orders[job] = copies[0], other
             for job, copies in self._copied(orders, _finish_quietly).items():
