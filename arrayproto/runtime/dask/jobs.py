@@ -22,6 +22,8 @@ class ChunkJob:
         The arrays, if they are in this process.
     copies : list of Future
         The arrays on separate workers, if no function could make them again.
+    alias : Future or None
+        The first of those under another key, which tasks use so that the copies stay put.
     foreign : tuple or None
         Another library's Dask graph, and the key in it that is the function's one argument.
     read_part : callable or None
@@ -37,6 +39,7 @@ class ChunkJob:
     """
 
     may_inline = False
+    alias: "Future | None" = None
 
     def __init__(
         self,
@@ -60,7 +63,7 @@ class ChunkJob:
     @property
     def future(self) -> "Future | None":
         """The result on a cluster, while some chunk holds on to it and no worker has lost it."""
-        futures = (self._future(), *self.copies)
+        futures = (self._future(), self.alias, *self.copies)
         return next((f for f in futures if f is not None and f.status in _USABLE), None)
 
     def new_key(self) -> str:

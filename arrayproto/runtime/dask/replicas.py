@@ -1,6 +1,7 @@
 """Data that no task could make again, which is kept on two workers for as long as it is in use.
 
 Each replica has a key of its own, since Dask's memory manager drops the extra copies of one key.
+It may also drop the original once another worker has fetched it. So tasks get an alias instead.
 """
 
 import os
@@ -81,7 +82,13 @@ class Replicas:
         first = workers[next(self._firsts) % len(workers)]
         return [first, *self._apart_from([first], workers)]
 
-    def _keep(self, job: ChunkJob, copies: Iterable["Future"]) -> None:
+    def _alias(self, copy: "Future", holders: Sequence[str]) -> "Future":
+        options = {"workers": list(holders) or None, "allow_other_workers": bool(holders)}
+        return self.client.submit(tuple, copy, pure=False, **options)
+
+    def _keep(self, job: ChunkJob, copies: Sequence["Future"], first: Sequence[str]) -> None:
+        """Make some copies a job's result. The first of them is on the workers in `first`."""
+        job.alias = self._alias(copies[0], first)
         job.finished(None, copies)
         self._jobs[weakref.ref(job, self._jobs.pop)] = None
         if self._watching_process != os.getpid():
@@ -92,8 +99,8 @@ class Replicas:
 
     def send(self, job: ChunkJob, value: object, workers: Sequence[str]) -> None:
         """Make a value in this process the result of a job, on two of some workers."""
-        scatter = self.client.scatter
-        self._keep(job, [scatter([value], [at], hash=False)[0] for at in self._pair(workers)])
+        scatter, pair = self.client.scatter, self._pair(workers)
+        self._keep(job, [scatter([value], [at], hash=False)[0] for at in pair], pair[:1])
 
     def save(
         self, results: Mapping[ChunkJob, "Future"], workers: Sequence[str], finish: Finish
@@ -109,7 +116,7 @@ class Replicas:
             for job, copies in copied.items():
                 held = {worker for copy in copies for worker in holders.get(copy.key, ())}
                 if not attempts_left or not _is_at_risk(held, workers):
-                    self._keep(job, copies)
+                    self._keep(job, copies, holders.get(copies[0].key, ()))
                     del waiting[job]
             if not waiting:
                 return
@@ -148,4 +155,7 @@ class Replicas:
                 if is_at_risk and (other := self._apart_from(holders[copies[0].key][:1], workers)):
                     orders[job] = copies[0], other
             for job, copies in self._copied(orders, _finish_quietly).items():
-                job.copies = [orders[job][0], *copies]
+                first = orders[job][0]
+                if first is not job.copies[0]:
+                    job.alias = self._alias(first, holders[first.key])
+                job.copies = [first, *copies]
