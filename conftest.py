@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from arrayproto.jit.ir import signals
+from arrayproto.protocol import OVERRIDES, ArrayFunction
 
 OPTIONAL_PACKAGES = frozenset(
     """dask distributed zarr h5py pyopencl wgpu wasmtime torch torchvision jax ml_dtypes onnx
@@ -60,3 +61,13 @@ def _late_errors():
             lambda m: m.pattern != ".*encountered in" and may_match(m),
         )
         yield
+
+
+@pytest.fixture(autouse=True)
+def _own_overrides():
+    """Forget a test's overrides of NumPy, since the compiled core leaves those to Python."""
+    before = set(OVERRIDES)
+    yield
+    for function in OVERRIDES.keys() - before:
+        if not isinstance(function, ArrayFunction):
+            del OVERRIDES[function]

@@ -8,7 +8,6 @@ import scipy.sparse
 from support import N, assert_same, check, halved, kernel_count
 
 import arrayproto as ap
-from arrayproto.protocol import OVERRIDES
 
 
 class Foreign:
@@ -169,8 +168,7 @@ def test_devices(x):
         x.to_device("gpus")
 
 
-def test_an_override_leaves_other_types_as_they_were(wrap, monkeypatch):
-    monkeypatch.setitem(OVERRIDES, np.power, {})  # or the core would leave it to Python for good
+def test_an_override_leaves_other_types_as_they_were(wrap):
     ap.implements(np.power, type("Other", (ap.JITEnabledArray,), {}))(print)
     check(lambda x: x**2, wrap, np.ones(N, bool))
     with np.errstate(invalid="ignore"):

@@ -231,7 +231,7 @@ class ClusterBackend(Backend):
 
     def flush(self) -> None:
         """Start the new chunks that some buffer still has, if enough have waited."""
-        if self.engine.is_pressed:
+        if self.engine.is_pressed or self._log.is_abandoned:
             self._log.seal()
         self.engine.flush()
 

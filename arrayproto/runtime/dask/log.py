@@ -66,20 +66,15 @@ class StepLog:
         key = id(chunks), (use.rows, use.pace) if is_aside else None
         tile, source = self._tiles.get(key, (0, None))
         if source is None or source.buffer() is not buffer:
-            tile, source = next(self._numbers), Source(weakref.ref(buffer, self._drop), chunks)
+            tile, source = next(self._numbers), Source(weakref.ref(buffer), chunks)
             self.sources[tile], self._tiles[key] = source, (tile, source)
         return tile
 
-    def _ending(self) -> tuple[Any, ...]:
-        ended = {"is_sealed": True, "noted": [], "sources": {}, "_tiles": {}, "_depths": {}}
-        return vars(self).update, ended
-
-    def _drop(self, dead: object) -> None:
-        """Let go of the inputs once all that the steps write has died. This takes no lock."""
-        count, sources, (update, ended) = len(self.noted), self.sources, self._ending()
-        is_wanted = any(sources[tile].buffer() is not None for tile in [*self._depths][::-1])
-        if count and not is_wanted and not self.noted[count:]:
-            update(ended)
+    @property
+    def is_abandoned(self) -> bool:
+        """Whether all that its steps write has died, so that it only keeps their inputs alive."""
+        sources, written = self.sources, [*self._depths]
+        return bool(written) and all(sources[tile].buffer() is None for tile in reversed(written))
 
     def _is_full(self) -> bool:
         orphans = [x for x in self.sources.copy().values() if x.chunks and x.buffer() is None]
@@ -131,7 +126,8 @@ class StepLog:
                 found = ((tile, sources[tile].buffer()) for tile in written)
                 buffers = {tile: buffer for tile, buffer in found if buffer is not None}
                 chunks, start = self._make(noted, sources, list(buffers))
-                changes = [self._ending()]
+                ended = {"is_sealed": True, "noted": [], "sources": {}, "_tiles": {}, "_depths": {}}
+                changes = [(vars(self).update, ended)]
                 for buffer, each in zip(buffers.values(), chunks, strict=True):
                     changes.append((vars(buffer).update, {"log": None, "_chunks": each}))
                 commit, count = itertools.starmap(call, changes), len(noted)

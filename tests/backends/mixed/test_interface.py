@@ -15,7 +15,6 @@ from support import N, assert_same, halved, kernel_count, run_python
 import arrayproto as ap
 from arrayproto import MixedPrecisionArray as Mixed
 from arrayproto import MixedPrecisionConfig as Config
-from arrayproto.protocol import OVERRIDES
 
 
 @pytest.mark.parametrize(
@@ -187,10 +186,7 @@ def test_other_arrays_and_extensions(wrap):
     assert repr(x[:1]) == "MixedPrecisionArray([0.09997559], dtype=float64, storage=float16)"
 
 
-def test_overrides(monkeypatch):
-    for function in (np.mean, np.power):  # or the core would leave them to Python for good
-        monkeypatch.setitem(OVERRIDES, function, {})
-
+def test_overrides():
     class Angles(Mixed):
         pass
 
