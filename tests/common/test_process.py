@@ -83,7 +83,9 @@ def test_a_users_own_setting_for_blas_stays(monkeypatch):
 
 
 @on_linux
-def test_temporaries_of_middle_size_are_not_faulted_in_again_and_again():
+def test_temporaries_of_middle_size_are_not_faulted_in_again_and_again(monkeypatch):
+    # A `LocalCluster` in an earlier test leaves this set, and malloc then obeys it.
+    monkeypatch.delenv("MALLOC_TRIM_THRESHOLD_", raising=False)
     source = """if True:
         import resource, numpy as np
         x = np.ones(200_000)

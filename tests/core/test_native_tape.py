@@ -448,7 +448,8 @@ def test_threads_share_the_tape():
     try:
         for thread in threads:
             thread.start()
-        wait_for_compiles()
+        for thread in threads:
+            thread.join()
     finally:
         sys.setswitchinterval(interval)
     assert results == {k: k + 3000 for k in range(4)}
