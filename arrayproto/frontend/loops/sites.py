@@ -79,7 +79,10 @@ def gain_share(site: Any) -> float:
     """
     if hooks.LISTENERS or not site.heat:  # A profile needs the compiler's own reasons.
         return 1.0
-    return float((1 - site.fused_heat / site.heat) ** 4)
+    fused = site.fused_heat / site.heat
+    if first_run_of(site):  # The quickest iterations may have left their work on the tape.
+        fused = max(fused, site.age_on_tape / site.age)
+    return float((1 - fused) ** 4)
 
 
 def _may_repay(site: Any, watcher: Any) -> bool:

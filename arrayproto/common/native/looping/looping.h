@@ -163,7 +163,8 @@ typedef struct {
     PyObject *name, *state, *shortcut;
     double heat, threshold, pace, first_time, last_time;
     double fused_heat, fused_pace; /* These are the parts that the tape or the graph has taken. */
-    double last_on_tape, last_reading;
+    double quickest, quickest_fused; /* These become the paces once a period has been timed. */
+    double first_on_tape, last_on_tape, last_reading;
     Py_ssize_t ticks, misses;
     Py_ssize_t length; /* How many items its first run has, until another begins. */
     long long balance;

@@ -52,13 +52,19 @@ static inline int tick(LoopSite *site, PyObject *watcher, bool is_first)
     if (phase < TIMED) {
         double now = clock_seconds(), seconds = fmax(now - site->last_time, 0);
         site->first_time = site->ticks ? site->first_time : now;
+        site->first_on_tape = site->ticks ? site->first_on_tape : seconds_on_tape;
         site->last_time = now;
         double reading = linked.meter ? PyFloat_AS_DOUBLE(((Meter *)linked.meter)->reading) : 0;
-        if (phase && !is_first && (phase == 1 || seconds < site->pace)) {
+        if (phase && !is_first && (phase == 1 || seconds < site->quickest)) {
             double on_tape = fmin(seconds_on_tape - site->last_on_tape, seconds);
-            site->pace = seconds;
+            site->quickest = seconds;
             /* The graph is not timed, so an iteration that uses it counts as half fused. */
-            site->fused_pace = fmax(on_tape, reading == site->last_reading ? 0 : seconds / 2);
+            site->quickest_fused = fmax(on_tape, reading == site->last_reading ? 0 : seconds / 2);
+        }
+        /* An earlier pace stands until all are timed, or one stall would decide a forecast. */
+        if (phase == TIMED - 1 || site->ticks < PERIOD) {
+            site->pace = site->quickest;
+            site->fused_pace = site->quickest_fused;
         }
         site->last_on_tape = seconds_on_tape;
         site->last_reading = reading;
@@ -179,6 +185,11 @@ static PyObject *result_or_break(LoopSite *site)
     return result ? result : Py_NewRef(Py_None);
 }
 
+static PyObject *age_on_tape_of(LoopSite *self, void *closure)
+{
+    return PyFloat_FromDouble(seconds_on_tape - self->first_on_tape);
+}
+
 static PyObject *age_of(LoopSite *site, void *closure)
 {
     return PyFloat_FromDouble(clock_seconds() - site->first_time);
@@ -227,6 +238,7 @@ static PyMemberDef members[] = {
 };
 static PyGetSetDef properties[] = {
     {"age", (getter)age_of, NULL, "The seconds since its first iteration.", NULL},
+    {"age_on_tape", (getter)age_on_tape_of, NULL, "How many of those the tape has taken.", NULL},
     {NULL},
 };
 
