@@ -232,6 +232,10 @@ class Backend(ABC):
         """Tell whether kernels have a ufunc's loop for the given dtypes."""
         return True
 
+    def gathers_from(self, table_bytes: int, result_bytes: int) -> bool:
+        """Tell whether a kernel should gather from a table that is spread over so many bytes."""
+        return True
+
     def report_fallback(self, step: Step, reason: str, nbytes: int = 0) -> None:
         """Count a step that is about to be left to the CPU, which moves `nbytes` to the host."""
         complaint = f"a kernel cannot run on {self.device} ({reason}), so its data goes to the host"

@@ -1,12 +1,13 @@
-"""Steps that a backend makes for itself: plain copies, fills, and combining partial reductions."""
+"""Steps that a backend makes for itself: copies, fills, scans, and combining partial reductions."""
 
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
 
 from arrayproto.jit.ir import layout
 from arrayproto.jit.ir.layout import Shape, Strides
-from arrayproto.jit.ir.ops import LOAD, REDUCE, SCALAR, DType
+from arrayproto.jit.ir.ops import LOAD, REDUCE, SCALAR, SCAN, DType
 from arrayproto.jit.kernel import Access, Instruction, Kernel, Operand, Step, Store
 
 SOURCE, TARGET = 0, 1  # their slots
@@ -34,6 +35,13 @@ def step(dtype: DType, shape: Shape, source: Strides, target: Strides, offset: i
     return _between((Instruction(LOAD, dtype, (), SOURCE),), extents, source, target, offset)
 
 
+@lru_cache(maxsize=64)
+def whole(dtype: DType, shape: Shape) -> Step:
+    """Return the step that copies a dense array, with a loop for each of its axes."""
+    strides = layout.dense_strides(shape)
+    return _between((Instruction(LOAD, dtype, (), SOURCE),), shape, strides, strides)
+
+
 @lru_cache(maxsize=256)
 def reduction_of_parts(ufunc: np.ufunc, dtype: DType, parts: int, results: int) -> Step:
     """Return the step that reduces a dense array of `parts` by `results` into the results."""
@@ -41,6 +49,17 @@ def reduction_of_parts(ufunc: np.ufunc, dtype: DType, parts: int, results: int) 
     if results == 1:
         return _between(body, (parts,), (1,), (0,))
     return _between(body, (parts, results), (results, 1), (0, 1))
+
+
+@lru_cache(maxsize=256)
+def scan(ufunc: np.ufunc, dtype: DType, before: int, length: int, after: int) -> Step:
+    """Return the step that scans a dense array of three axes along the middle one."""
+    body = Instruction(LOAD, dtype, (), SOURCE), Instruction(SCAN, dtype, (0,), ufunc)
+    extents = (before,) * (before > 1) + (length,) + (after,) * (after > 1)
+    strides = layout.dense_strides(extents)
+    copy = _between(body, extents, strides, strides)
+    reduced = tuple(loop == (before > 1) for loop in range(len(extents)))
+    return replace(copy, kernel=copy.kernel._replace(reduced=reduced))
 
 
 @lru_cache(maxsize=256)

@@ -1,5 +1,6 @@
 """Scans, transforms and sorting: functions that run along one axis."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from numbers import Integral
@@ -18,18 +19,32 @@ from arrayproto.ops.arguments import decline_if, into, on_device
 from arrayproto.ops.composed.dry_runs import dry_run
 from arrayproto.ops.dask.blocks import assembled, blocks_of, edges_of, native, task, unpermuted
 from arrayproto.ops.dask.sorting import sort_flat
+from arrayproto.ops.fused.scans import is_exact
+from arrayproto.runtime import copies
 from arrayproto.runtime.dask import tasks
 from arrayproto.runtime.dask.jobs import Chunk
+from arrayproto.runtime.dask.memories import memory
 
 
 def _continue(
     ufunc: np.ufunc, axis: int, dtype: DType, block: NDArray[Any], *carry: ArrayLike
 ) -> object:
-    values = block.astype(dtype)
+    where, (*before, length), after = (
+        memory("cpu"),
+        block.shape[: axis + 1],
+        block.shape[axis + 1 :],
+    )
+    values = where.empty(block.shape, dtype)
+    np.copyto(values, block, "unsafe")
     if carry:
         first = values[(slice(None),) * axis + (slice(1),)]
         ufunc(carry[0], first, out=first)
-    return ufunc.accumulate(values, axis, dtype, out=values)
+    if length < 2 or not is_exact(ufunc, dtype):
+        return ufunc.accumulate(values, axis, dtype, out=values)
+    totals = where.empty(block.shape, dtype)
+    step = copies.scan(ufunc, dtype, math.prod(before), length, math.prod(after))
+    where.run(step, {copies.SOURCE: where.place(values), copies.TARGET: where.place(totals)})
+    return totals
 
 
 def _in_order_of(model: NDArray[Any], array: Duck) -> Duck:

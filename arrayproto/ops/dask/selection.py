@@ -18,7 +18,7 @@ from arrayproto.common.errors import DeclinedError
 from arrayproto.core.handle import Duck, Handle
 from arrayproto.jit.ir import layout
 from arrayproto.jit.ir.layout import Shape
-from arrayproto.jit.ir.ops import DType
+from arrayproto.jit.ir.ops import DTYPES, DType
 from arrayproto.ops.arguments import as_duck, as_handle, decline_if, on_device
 from arrayproto.ops.composed.selection import Selection, get, put, update
 from arrayproto.ops.dask.blocks import (
@@ -30,10 +30,12 @@ from arrayproto.ops.dask.blocks import (
     task,
     unpermuted,
 )
+from arrayproto.ops.fused.masks import compact
 from arrayproto.runtime.dask import partition
 from arrayproto.runtime.dask.buffer import Block
 from arrayproto.runtime.dask.grid import Edges, boxes, uncut
 from arrayproto.runtime.dask.jobs import Chunk
+from arrayproto.runtime.dask.memories import memory
 
 _Positions = NDArray[np.intp]
 _Recipe = Callable[[int, Block], Chunk]  # takes the number of a block of the mask, and that block
@@ -136,7 +138,12 @@ def _scatter(selection: Selection, rows: Duck, ufunc: np.ufunc | None) -> None:
 
 
 def _selected(block: NDArray[Any], mask: NDArray[Any]) -> NDArray[Any]:
-    return np.ascontiguousarray(block[mask])
+    if block.shape != mask.shape or block.dtype not in DTYPES:
+        return np.ascontiguousarray(block[mask])
+    where = memory("cpu")
+    selected = where.empty((int(np.count_nonzero(mask)),), block.dtype)
+    compact(mask, (block,), (selected,), where.backend)
+    return selected
 
 
 @native(np.ndarray.__getitem__)

@@ -275,6 +275,9 @@ def _gathered(prototype: Handle, array: Any, key: object, is_in_c_order: bool = 
     prototype = _prototype_among(prototype, [array, *pick.indices.values()], pick.shape)
     run = math.prod(pick.table.shape[at] for at in pick.after)
     decline_if(run > _LONGEST_RUN and not backend_of(prototype).is_remote)
+    low, high = views.byte_range(pick.table)
+    result_bytes = math.prod(pick.shape) * data.itemsize
+    decline_if(not backend_of(prototype).gathers_from(high - low, result_bytes))
     if is_pending(array) and (storage := storage_of(array)):
         # The table has to be stored anyway. Only then do the caps on the graph's memory count it.
         decline_if(data.size > _LARGEST_TABLE * math.prod(pick.shape))

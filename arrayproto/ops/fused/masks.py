@@ -42,7 +42,7 @@ _Arrays = tuple[NDArray[Any], ...]
 
 
 @compiled.hook("compaction")
-def _compact(mask: NDArray[Any], arrays: _Arrays, results: _Arrays, backend: Backend) -> None:
+def compact(mask: NDArray[Any], arrays: _Arrays, results: _Arrays, backend: Backend) -> None:
     """Select from some arrays by one mask. The core does so in one pass, on a backend's threads."""
     for values, result in zip(arrays, results, strict=True):
         result[...] = values[mask]
@@ -129,7 +129,7 @@ def _gather(backend: Backend, node: Node) -> None:
         if any(each.args is not own for each, own in recipes.items()):
             return False
         try:
-            unlocked(_compact, *arrays, backend)
+            unlocked(compact, *arrays, backend)
         except ValueError:
             if not claim.is_spoilt:  # Otherwise the mask has changed, and with it the count.
                 raise

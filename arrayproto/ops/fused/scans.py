@@ -14,6 +14,9 @@ from arrayproto.ops.arguments import as_duck, decline_if, is_recordable
 from arrayproto.ops.composed.dry_runs import dry_run
 from arrayproto.ops.register import rule
 
+# Which of two zeros `fmin` and `fmax` return depends on NumPy's build.
+_SCANNED = IDENTITIES.keys() - {np.fmin, np.fmax}
+
 
 @records
 def _record(ufunc: np.ufunc, array: Handle, axis: int, dtype: DType) -> object:
@@ -24,9 +27,10 @@ def _record(ufunc: np.ufunc, array: Handle, axis: int, dtype: DType) -> object:
     return recording.array(nodes.scan(ufunc, terms, axis, strides, recording.warns))
 
 
-def _is_exact(ufunc: np.ufunc, dtype: DType) -> bool:
+def is_exact(ufunc: np.ufunc, dtype: DType) -> bool:
     """Tell whether a kernel's own instructions give NumPy's bits at each step."""
-    return dtype in DTYPES and dtype != HALF and (dtype.kind != "c" or ufunc is np.add)
+    is_real = dtype.kind != "c"
+    return ufunc in _SCANNED and dtype in DTYPES and dtype != HALF and (is_real or ufunc is np.add)
 
 
 def _accumulate(
@@ -45,7 +49,7 @@ def _accumulate(
     has_few_lines = data.size < limits.FEWEST_GPU_LINES * data.shape[axis]
     decline_if(has_few_lines and not backend.computes_on_host)
     dtype = dry_run(ufunc.accumulate, (array, axis, dtype), {}).dtype
-    decline_if(not _is_exact(ufunc, dtype) or not backend.can_compute(ufunc, (dtype, dtype)))
+    decline_if(not is_exact(ufunc, dtype) or not backend.can_compute(ufunc, (dtype, dtype)))
     return _record(ufunc, array, axis % data.ndim, dtype)
 
 
@@ -59,8 +63,7 @@ def _cumulative(
     return _accumulate(ufunc, prototype, a, axis, *rest, **options)
 
 
-# Which of two zeros `fmin` and `fmax` return depends on NumPy's build.
-for _ufunc in IDENTITIES.keys() - {np.fmin, np.fmax}:
+for _ufunc in _SCANNED:
     rule(_ufunc.accumulate)(partial(_accumulate, _ufunc))
 rule(np.cumsum, np.ndarray.cumsum)(partial(_cumulative, np.add))
 rule(np.cumprod, np.ndarray.cumprod)(partial(_cumulative, np.multiply))

@@ -42,6 +42,7 @@ def _table(value: Any, needles: Duck) -> NDArray[Any]:
         is_far and (size > limits.READ_WHOLE_SIZE or backend_of(value) is not backend_of(needles))
     )
     decline_if(not 0 < size * _LEAST_RATIO <= needles.size)
+    decline_if(not backend_of(needles).gathers_from(size * needles.itemsize, needles.nbytes))
     decline_if(type(value) in (list, tuple) and not all(map(np.isscalar, value)))
     table = np.array(value._read() if isinstance(value, Handle) else value)
     decline_if(table.ndim != 1 or table.dtype not in DTYPES or table.dtype.kind == "c")

@@ -14,17 +14,17 @@ from arrayproto.common import limits
 from arrayproto.jit.ir import layout
 from arrayproto.jit.ir.buffer import Buffer
 from arrayproto.jit.ir.layout import Shape, Strides
-from arrayproto.jit.ir.ops import LOAD, DType
-from arrayproto.jit.kernel import NO_MEMORY, Access, Instruction, Kernel, Operand, Step, Store
+from arrayproto.jit.ir.ops import GATHER, DType
+from arrayproto.jit.kernel import NO_MEMORY, Step
 from arrayproto.jit.render.c import ops as cuda_ops
-from arrayproto.runtime import overlap, views
+from arrayproto.runtime import copies, overlap, views
 from arrayproto.runtime.base import Arguments, Backend, Overwrite, Place, Scope, once
 from arrayproto.runtime.cpu.backend import CpuBackend
 from arrayproto.runtime.dask import bands, partition, planning
 from arrayproto.runtime.dask.buffer import ChunkedBuffer, chunked
 from arrayproto.runtime.dask.engines import Engine
 from arrayproto.runtime.dask.grid import Edges, Grid, boxes, shape_of
-from arrayproto.runtime.dask.jobs import Chunk, computed
+from arrayproto.runtime.dask.jobs import Chunk, computed, in_turn
 from arrayproto.runtime.dask.log import StepLog
 from arrayproto.runtime.dask.making import JobMaker
 from arrayproto.runtime.dask.memories import memory
@@ -80,16 +80,6 @@ def _is_in_files(place: tuple[ChunkedBuffer, int]) -> bool:
     return buffer.log is None and any(chunk.job.is_streamed for chunk in buffer.chunks.values())
 
 
-@lru_cache(maxsize=64)
-def _copying(shape: Shape, dtype: DType) -> Step:
-    """Return the step that copies a whole grid."""
-    never, zeros = (False,) * len(shape), (0,) * len(shape)
-    operands = (Operand(dtype, (True,) * len(shape), never),) * 2
-    kernel = Kernel(never, False, operands, (Instruction(LOAD, dtype, (), 0),), (Store(0, 1),))
-    accesses = (Access(slot, 0, layout.dense_strides(shape), zeros, zeros) for slot in range(2))
-    return Step(kernel, shape, tuple(accesses), (), {}, ())
-
-
 class ClusterBackend(Backend):
     """Chunks on one engine, under a `DistributedConfig`."""
 
@@ -106,6 +96,7 @@ class ClusterBackend(Backend):
         self.fusion = _KERNEL_BACKENDS[config.chunk_device].fusion._replace(
             max_writes=1, merges_loops=False
         )
+        self.optional_ops = frozenset([GATHER] if config.chunk_device == "cpu" else [])
         self._maker = JobMaker(engine, config.chunk_device, engine.threads)
         self._log = StepLog(self._maker.for_log)
 
@@ -124,6 +115,10 @@ class ClusterBackend(Backend):
         if self.config.chunk_device == "cuda":
             return cuda_ops.expression(ufunc, inputs) is not None
         return self.engine.client is None or _pickles(ufunc)
+
+    def gathers_from(self, table_bytes: int, result_bytes: int) -> bool:
+        """Tell whether a table is small enough for every task to be given all of it."""
+        return table_bytes <= min(result_bytes, limits.LARGEST_CHUNK_BYTES)
 
     def edges_for(self, shape: Shape, strides: Strides, itemsize: int) -> tuple[Edges, ...]:
         """Return where to cut new data."""
@@ -147,15 +142,16 @@ class ClusterBackend(Backend):
         edges = self.edges_for(geometry.shape, geometry.strides, dtype.itemsize)
         buffer.grid = grid_for(edges, geometry.strides, dtype)
         for cell, box in boxes(buffer.grid.edges):
-            buffer.chunks[cell] = computed("empty", partial(np.zeros, shape_of(box), dtype))
+            zeros = partial(np.zeros, shape_of(box), dtype)
+            buffer.chunks[cell] = in_turn(computed("empty", zeros))
         return buffer
 
     def duplicate(self, buffer: Buffer) -> ChunkedBuffer:
         """Return a copy of a buffer, which can share its chunks since they never change."""
         copy, original = self.allocate(buffer.nbytes), chunked(buffer)
         if original.log is not None:  # Asking for its chunks would end the steps that share tasks.
-            step = _copying(original.grid.shape, original.grid.dtype)
-            self.run(step, {0: (original, 0), 1: (copy, 0)}, None)
+            step = copies.whole(original.grid.dtype, original.grid.shape)
+            self.run(step, {copies.SOURCE: (original, 0), copies.TARGET: (copy, 0)}, None)
         else:
             copy.chunks, copy.grid = original.chunks, original.grid
         return copy

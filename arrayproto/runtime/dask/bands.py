@@ -114,7 +114,7 @@ class Tile(NamedTuple):
             return np.ascontiguousarray(parts[0][0])
         array = memory("cpu").empty(self.shape, self.dtype)
         for part, placed in parts:
-            array[placed] = part
+            memory("cpu").copy(part, array[placed])
         return array
 
 

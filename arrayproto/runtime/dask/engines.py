@@ -5,7 +5,7 @@ import os
 import threading
 import weakref
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextvars import copy_context
 from functools import cache, partial
 from importlib import import_module
@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from arrayproto.common import limits
 from arrayproto.common.errors import ArrayProtoError, BackendUnavailableError, is_from_the_library
 from arrayproto.common.settings import setting
-from arrayproto.runtime.dask import reports
+from arrayproto.runtime.dask import reports, turns
 from arrayproto.runtime.dask.jobs import Chunk, ChunkJob, literal
 from arrayproto.runtime.dask.progress import Progress
 
@@ -114,12 +114,6 @@ def _show(
     progress.show(len(state["finished"]))
 
 
-def _results(futures: list[concurrent.futures.Future[Any]], progress: Progress) -> Iterator[Any]:
-    for done, future in enumerate(futures):
-        progress.show(done)
-        yield future.result()
-
-
 @cache
 def _native_threads() -> Any:
     return required("threadpoolctl").ThreadpoolController()
@@ -210,13 +204,12 @@ class Engine:
 
     def start(self, chunks: Sequence[Chunk]) -> None:
         """Begin to compute some chunks, and keep them in memory."""
-        if not any(chunk.job.runs_user_code for chunk in chunks):
-            self._keep(chunks)
-            return
         # The user's code may need the graph's lock, which our caller holds. So run it on a read.
-        self.defer(chunks)
-        for chunk in chunks:
+        theirs = [chunk for chunk in chunks if chunk.job.runs_user_code]
+        self.defer(theirs)
+        for chunk in theirs:
             chunk.job.is_streamed = False
+        self._keep(chunk for chunk in chunks if not chunk.job.runs_user_code)
 
     def _keep(self, chunks: Iterable[Chunk]) -> None:
         jobs = _unfinished(chunks)
@@ -250,6 +243,10 @@ class Engine:
         if not jobs:
             return []
         with _RECIPES:
+            order = turns.in_order(jobs)
+        if order is not None:
+            return copy_context().run(turns.run, order, jobs, self.threads)
+        with _RECIPES:
             graph = TaskGraph(jobs)
         keys = list(map(graph.key_of, jobs))
         if len(graph.tasks) == 1:
@@ -261,9 +258,8 @@ class Engine:
             _this_thread.is_computing = True
             return self._on_threads(graph, keys)
         except BaseException:
-            _this_thread.pool = (
-                None  # An interruption may have left its queue or locks in any state.
-            )
+            # An interruption may have left the pool's queue or locks in any state.
+            _this_thread.pool = None
             raise
         finally:
             _this_thread.is_computing = False
@@ -274,10 +270,6 @@ class Engine:
             _native_threads().limit(limits=1),  # or BLAS would share out each task's core again
             _pool(self.threads) as pool,
         ):
-            if not any(getattr(task, "dependencies", True) for task in graph.tasks.values()):
-                # There is nothing to schedule, so no thread need wait for its next task.
-                futures = [pool.submit(copy_context().run, graph.tasks[key]) for key in keys]
-                return list(_results(futures, progress))
             hooks = [(None, None, None, partial(_show, progress), None)]
             get = required("dask.threaded").get
             return list(get(graph.tasks, keys, pool=pool, callbacks=hooks))

@@ -90,7 +90,8 @@ class Route(NamedTuple):
     """Where in a grid the elements of an operand are: a start, and a step for each loop.
 
     There is such a pair for each axis of the grid, and a last for the bytes within an element. A
-    flat route runs across the axes instead, and has a single pair, in bytes.
+    flat route runs across the axes instead, and has a single pair, in bytes. The table of a gather
+    has a flat route that stands still, and a `spread`: the bytes to its lowest and highest element.
     """
 
     grid: Grid
@@ -98,11 +99,12 @@ class Route(NamedTuple):
     steps: tuple[Strides, ...]
     itemsize: int
     is_flat: bool
+    spread: tuple[int, int] = 0, 0
 
     def _reach(self, axis: int, box: Box) -> tuple[int, int]:
         low, high = layout.reach(shape_of(box), self.steps[axis])
         corner = self.corner(box)[axis]
-        return corner + low, corner + high
+        return corner + low + self.spread[0], corner + high + self.spread[1]
 
     def corner(self, box: Box) -> list[int]:
         """Return the position of the first element of some iterations."""

@@ -34,11 +34,13 @@ class ChunkJob:
         Whether it, or a job that it is waiting for, may call back into the library.
     may_inline : bool
         Whether its inputs are hardly more to send than its result, so that it may run in its user.
+    runs_in_turn : bool
+        Whether it shares its work among threads by itself, or has too little work to need any.
     lineage : int
         The longest chain of jobs behind it.
     """
 
-    may_inline = False
+    may_inline = runs_in_turn = False
     alias: "Future | None" = None
 
     def __init__(
@@ -111,9 +113,15 @@ def computed(
     return Chunk(ChunkJob(partial(_as_tuple, function), inputs, name, is_source))
 
 
+def in_turn(chunk: Chunk) -> Chunk:
+    """Mark a chunk's job as one that gains nothing from running beside others."""
+    chunk.job.runs_in_turn = True
+    return chunk
+
+
 def tree_reduce(name: str, combine: Callable[..., object], chunks: Sequence[Chunk]) -> Chunk:
     """Return chunks combined in a tree, in their order."""
     while len(chunks) > 1:
         groups = (chunks[at : at + _FAN_IN] for at in range(0, len(chunks), _FAN_IN))
-        chunks = [computed(name, combine, *group) if group[1:] else group[0] for group in groups]
+        chunks = [in_turn(computed(name, combine, *g)) if g[1:] else g[0] for g in groups]
     return chunks[0]

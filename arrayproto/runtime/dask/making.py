@@ -40,10 +40,11 @@ class JobMaker:
                 t: use.grid for e in entries for t, use in zip(e.tiles, e.uses, strict=True) if use
             }
             results, trims = tuple((t, grids[t]) for t in wanted), self.engine.client is not None
+            old = {tile: source.chunks for tile, source in sources.items()}
             for task, inputs, cells in bands.divide(entries, results, trims):
-                given = _inputs(inputs, {n: source.chunks for n, source in sources.items()})
-                job = ChunkJob(partial(task.run, self.engine.topic, scalars), given, "fused")
-                job.may_inline = True
+                run = partial(task.run, self.engine.topic, scalars)
+                job = ChunkJob(run, _inputs(inputs, old), "fused")
+                job.may_inline = job.runs_in_turn = True
                 for index, (tile, cell) in enumerate(cells):
                     new[tile][cell] = Chunk(job, index)
         made = [chunk for chunks in new.values() for chunk in chunks.values()]
@@ -85,7 +86,7 @@ class JobMaker:
         for task, inputs, cells in division.tasks:
             run = partial(task.run, self.engine.topic, scalars)
             job = ChunkJob(run, _inputs(inputs, chunks), "fused")
-            job.may_inline = not step.kernel.splittable
+            job.may_inline, job.runs_in_turn = not step.kernel.splittable, True
             for index, cell in enumerate(cells):
                 parts[index][cell].append(Chunk(job, index))
         ufuncs = (step.kernel.body[value].param for value, _ in step.kernel.stores)

@@ -2,6 +2,7 @@
 
 import math
 import threading
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -9,10 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from arrayproto.common import limits
 from arrayproto.jit.ir import layout
 from arrayproto.jit.ir.layout import Shape
 from arrayproto.jit.ir.ops import DType
 from arrayproto.jit.kernel import Step
+from arrayproto.runtime import copies
 from arrayproto.runtime.base import Arguments, Backend, Place
 from arrayproto.runtime.cpu.backend import CpuBackend, JITConfig
 from arrayproto.runtime.cpu.buffer import HostBuffer
@@ -21,6 +24,9 @@ from arrayproto.runtime.gpu.cuda.buffer import DeviceBuffer
 from arrayproto.runtime.gpu.cuda.runtime import cupy, device_count
 
 _COMPILING = threading.RLock()
+
+# How many threads a task's kernels use. It is one where tasks run side by side.
+TASK_THREADS = ContextVar("task_threads", default=1)
 
 
 class OnGpu:
@@ -48,7 +54,7 @@ def on_host(array: ChunkArray) -> NDArray[Any]:
 
 
 class _TaskCpu(CpuBackend):
-    """The CPU for many tasks at once, each of which has one thread."""
+    """The CPU, for tasks that may run at once."""
 
     def _prepared(self, step: Step, kind: Any) -> Any:
         with _COMPILING:
@@ -58,8 +64,8 @@ class _TaskCpu(CpuBackend):
 class Memory:
     """Main memory."""
 
-    def __init__(self) -> None:
-        self.backend: Backend = _TaskCpu(JITConfig(threads=1))
+    def __init__(self, threads: int) -> None:
+        self.backend: Backend = _TaskCpu(JITConfig(threads=threads))
 
     def empty(self, shape: Shape, dtype: DType) -> NDArray[Any]:
         """Return an uninitialised array."""
@@ -73,6 +79,16 @@ class Memory:
     def give(self, array: NDArray[Any]) -> ChunkArray:
         """Wrap an array in this memory as the value of a chunk."""
         return array
+
+    def copy(self, source: ChunkArray, target: NDArray[Any]) -> None:
+        """Copy a chunk's array into one in this memory. A long run is shared among the threads."""
+        array = self.take(source)
+        is_one_run = array.flags.c_contiguous and target.flags.c_contiguous
+        if is_one_run and TASK_THREADS.get() > 1 and array.nbytes >= limits.SMALLEST_CHUNK_BYTES:
+            places = {copies.SOURCE: self.place(array), copies.TARGET: self.place(target)}
+            self.run(copies.whole(np.dtype(np.uint8), (array.nbytes,)), places)
+        else:
+            target[...] = array
 
     def place(self, array: NDArray[Any]) -> Place:
         """Return where the first element of an array in this memory is."""
@@ -107,6 +123,9 @@ class _GpuMemory(Memory):
     def give(self, array: NDArray[Any]) -> ChunkArray:
         return OnGpu(array)
 
+    def copy(self, source: ChunkArray, target: NDArray[Any]) -> None:
+        target[...] = self.take(source)
+
     def place(self, array: Any) -> Place:
         low, high = layout.reach(array.shape, array.strides)
         return DeviceBuffer(self.backend.pool, high - low + array.itemsize, array.data + low), -low
@@ -116,7 +135,9 @@ class _GpuMemory(Memory):
             return super().run(step, arguments)
 
 
-@cache
+_main_memory, _gpu_memory = cache(Memory), cache(_GpuMemory)
+
+
 def memory(device: str) -> Memory:
     """Return this process's memory for a `chunk_device`."""
-    return {"cpu": Memory, "cuda": _GpuMemory}[device]()
+    return _main_memory(TASK_THREADS.get()) if device == "cpu" else _gpu_memory()

@@ -47,7 +47,11 @@ def operand_route(step: Step, operand: int, grid: Grid, offset: int) -> Route:
     """Return the route of an operand, over the positions that each loop can reach."""
     access, size = step.accesses[operand], step.kernel.operands[operand].dtype.itemsize
     strides = tuple(stride * size for stride in access.strides)
-    return grid.route(offset + access.offset * size, access.shape(step.extents), strides, size)
+    start = offset + access.offset * size
+    if access.reach:
+        low, high = access.reach
+        return Route(grid, (start,), (strides,), size, True, (low * size, high * size))
+    return grid.route(start, access.shape(step.extents), strides, size)
 
 
 def operand_cuts(step: Step, operand: int, along: Route, has_wraps: bool = True) -> list[set[int]]:
@@ -71,7 +75,7 @@ def _task_edges(step: Step, routes: dict[int, Route], threads: int) -> tuple[Edg
     kernel = step.kernel
     is_free = [not r or (kernel.splittable and not kernel.keeps_order) for r in kernel.reduced]
     cuts: list[set[int]] = [set() for _ in is_free]
-    wanted = 1
+    wanted, routes = 1, {n: route for n, route in routes.items() if not step.accesses[n].reach}
     if routes:
         leader = max(routes, key=step.operand_bytes)
         cuts = operand_cuts(step, leader, routes[leader], has_wraps=False)

@@ -66,7 +66,7 @@ class KernelTask(NamedTuple):
         where = memory(self.device)
         results = [where.empty(shape, dtype) for shape, dtype in self.results]
         if self.updates:
-            results[0][...] = where.take(inputs[-1])
+            where.copy(inputs[-1], results[0])
         arrays = [*results, *inputs]
         for extents, reaches in self.parts:
             arguments: dict[int, object] = dict(enumerate(scalars, len(reaches)))
@@ -109,7 +109,8 @@ def merged_step(kernel: Kernel, extents: Shape, accesses: tuple[Access, ...], sc
         return tuple(values[loop] for loop in loops)
 
     accesses = tuple(
-        Access(a.slot, a.offset, kept(a.strides), kept(a.shifts), kept(a.periods)) for a in accesses
+        a._replace(strides=kept(a.strides), shifts=kept(a.shifts), periods=kept(a.periods))
+        for a in accesses
     )
     operands = tuple(
         operand._replace(moves=kept(operand.moves), wraps=tuple(map(bool, access.periods)))

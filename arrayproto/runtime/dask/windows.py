@@ -40,7 +40,7 @@ class ChunkWindow(NamedTuple):
             return array.copy() if self.is_flat and not array.flags.c_contiguous else array
         array = where.empty(self.shape, self.dtype)
         for piece, part in zip(self.pieces, parts, strict=True):
-            array[piece.placed] = where.take(part)
+            where.copy(part, array[piece.placed])
         return array
 
     def locate(self, array: NDArray[Any]) -> tuple[int, Strides]:

@@ -10,6 +10,7 @@ import pytest
 from support import COMPILED, assert_same, peak_bytes, tuned
 
 import arrayproto as ap
+from arrayproto.runtime.dask import turns
 from arrayproto.runtime.dask.engines import Engine, TaskGraph
 
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
@@ -81,13 +82,18 @@ def test_random_statements_on_a_cluster(seed, client):
 
 @pytest.fixture
 def task_counts(monkeypatch):
-    counts, build = [], TaskGraph.__init__
+    counts, build, run = [], TaskGraph.__init__, turns.run
 
     def counted(graph, jobs):
         build(graph, jobs)
         counts.append(len(graph.tasks))
 
+    def counted_in_turn(order, *rest):
+        counts.append(len(order))
+        return run(order, *rest)
+
     monkeypatch.setattr(TaskGraph, "__init__", counted)
+    monkeypatch.setattr(turns, "run", counted_in_turn)
     return counts
 
 
