@@ -18,6 +18,7 @@ class Processor(NamedTuple):
     vector_bytes: int
     has_fma: bool
     has_half: bool
+    has_byte_products: bool = False
 
 
 class Effort(Enum):
@@ -78,9 +79,9 @@ class Toolchain:
         self.identity = f"{llvmlite.__version__} {target.triple} {name} {options['features']}\n"
         vector_bytes = 64 if features.get("avx512bw") else 32 if features.get("avx2") else 16
         # Only x86 lists these two as features; other processors that run NumPy always have them.
-        self.processor = Processor(
-            vector_bytes, features.get("fma", True), features.get("f16c", True)
-        )
+        has_fma, has_half = features.get("fma", True), features.get("f16c", True)
+        has_byte_products = features.get("avx512vnni" if vector_bytes == 64 else "avxvnni", False)
+        self.processor = Processor(vector_bytes, has_fma, has_half, has_byte_products)
 
     @hooks.compiling("LLVM", "cpu")
     def load(
