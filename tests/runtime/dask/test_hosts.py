@@ -134,7 +134,8 @@ def test_no_page_of_a_npy_file_is_written_by_two_hosts(on_hosts, name):
             site.shell(worker, f"mkdir {layers} && cd {layers} && mkdir up work && {mount}")
         x = LAYOUTS[name](site)
         x.to_npy(folder / "out.npy")
-        drafts = [at for w in site.workers for at in (site.disk(w) / folder.name).glob("up/*")]
+        uppers = [site.disk(worker) / folder.name / "up" for worker in site.workers]
+        drafts = [at for upper in uppers for at in upper.glob("*/draft")]
         files = [np.fromfile(path, np.uint8) for path in (folder / "out.npy", *drafts)]
         pages = [np.maximum.reduceat(file, range(0, file.size, 2**16)) > 0 for file in files]
         assert np.sum(pages, axis=0).max() == 1
@@ -247,7 +248,9 @@ def test_a_kill_during_a_write_leaves_a_whole_array(on_hosts, victim, suffix):
             assert_same(load(path), DATA)
         mark.unlink()
         assert_same(load(path), DATA if victim == "client" else -DATA)
-        for draft in folder.glob(".*.partial"):
+        drafts = list(folder.glob(".*.partial/draft"))
+        assert len(drafts) == (victim == "client")
+        for draft in drafts:
             with pytest.raises((ValueError, OSError)):
                 load(draft.rename(folder / f"draft{suffix}"))
         if victim == "worker":

@@ -4,17 +4,13 @@ import ctypes
 import os
 import shutil
 import sys
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from arrayproto.common.drafts import draft_beside
+
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
-
-
-def draft_name() -> str:
-    """Return a name that nobody can guess, so that a worker that finds it shares the folder."""
-    return f".{uuid.uuid4().hex}.partial"
 
 
 def _exchange(one: Path, other: Path) -> bool:
@@ -40,18 +36,16 @@ def recover(path: Path) -> None:
 
 @contextmanager
 def draft_of(path: Path) -> Iterator[Path]:
-    """Yield a name beside `path`, which takes its place only if all goes well."""
-    draft = path.with_name(draft_name())
-    try:
-        yield draft
-        if path.exists():
-            shutil.copymode(path, draft)
-            if draft.is_dir():
-                if _exchange(draft, path):
-                    return
-                path.rename(_set_aside(path))
-        draft.replace(path)
-    finally:
-        recover(path)
-        # Tasks may still be writing, and a failure here would hide the one that matters.
-        shutil.rmtree(draft, ignore_errors=True) if draft.is_dir() else draft.unlink(True)
+    """Yield a path to write, which takes the place of `path` only if all goes well."""
+    with draft_beside(path) as draft:
+        try:
+            yield draft
+            if path.exists():
+                shutil.copymode(path, draft)
+                if draft.is_dir():
+                    if _exchange(draft, path):
+                        return
+                    path.rename(_set_aside(path))
+            draft.replace(path)
+        finally:
+            recover(path)

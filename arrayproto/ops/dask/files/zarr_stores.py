@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from arrayproto.common.drafts import draft_name
 from arrayproto.common.errors import BackendUnavailableError
 from arrayproto.core.handle import Handle, view_of
 from arrayproto.ops.dask.blocks import edges_of, has_chunks
-from arrayproto.ops.dask.files.drafts import draft_name, draft_of, recover
+from arrayproto.ops.dask.files.drafts import draft_of, recover
 from arrayproto.ops.dask.files.sources import URL
 from arrayproto.ops.dask.files.writing import write_blocks
 from arrayproto.runtime.dask import partition
@@ -116,8 +117,11 @@ def _to_folder(array: Handle, path: Path, overwrite: bool) -> None:
     if path.exists() and not (overwrite and _is_zarr_array(path)):
         advice = "it is no Zarr array, so it is left alone" if overwrite else "pass overwrite=True"
         raise FileExistsError(f"{path} exists; {advice}")
+    if path.exists() and not os.access(path, os.W_OK):  # It could be neither moved nor removed.
+        raise PermissionError(f"{path} is read-only, so it is left alone")
+    path.parent.mkdir(parents=True, exist_ok=True)
     with draft_of(path) as draft:
-        draft.mkdir(parents=True)
+        draft.mkdir()
         _write(array, _Folder(draft))
 
 
