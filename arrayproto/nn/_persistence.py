@@ -4,22 +4,28 @@ Version 1: each array is a tensor, named by its path with dots. The metadata has
 version; ``structure``, JSON for all else; and ``random``, JSON for the layers' random state. In
 ``structure``, a dict, list or tuple is ``{"dict": [[key, value], ...]}`` and so on, and an array is
 ``{"array": name}``, or ``{"quantized": [codes, scale]}``.
+
+Nothing here recurses, nor gives `json` nested objects, so the depth that a file may have does not
+depend on the version of Python or on the caller's stack.
 """
 
 import json
 import os
-import uuid
+import re
+import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
+from numpy.typing import NDArray
 
 from arrayproto.autodiff.tracks import value_of
 from arrayproto.backends.interface.array import Array
+from arrayproto.common.drafts import draft_beside
 from arrayproto.common.errors import ArrayProtoError
 from arrayproto.common.providers import public
 from arrayproto.nn._context import GENERATOR
@@ -27,8 +33,26 @@ from arrayproto.nn._module import Module, placed
 from arrayproto.nn._quantization import QuantizedArray
 
 _VERSION = 1
-_SEQUENCES = {"list": list, "tuple": tuple, "quantized": tuple}
 _Path = str | os.PathLike[str]
+_STRING_OR_BRACE = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[{}]')
+
+_NUMPY_DTYPES = {
+    "BOOL": "bool",
+    "C64": "complex64",
+    **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+}
+# F6_E2M3 and F6_E3M2 are left out, as the format does not say how their bits are packed.
+_ML_DTYPES = {
+    "BF16": "bfloat16",
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
+    "F8_E5M2": "float8_e5m2",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
+    "F8_E8M0": "float8_e8m0fnu",
+    "F4": "float4_e2m1fn",
+}
 
 
 @public
@@ -36,44 +60,117 @@ class CheckpointError(ArrayProtoError, ValueError):
     """A file is damaged, or does not fit what it is loaded into."""
 
 
-def _encoded(value: Any, path: str, tensors: dict[str, Any]) -> object:
-    value = value.state_dict() if hasattr(value, "state_dict") else value
+def _check_depth(depth: int) -> None:
+    # Recursive code wrote the earliest files, so none of them is deeper than this limit was.
+    if depth > (limit := sys.getrecursionlimit()):
+        raise ValueError(f"it is nested more than {limit} levels deep, Python's recursion limit")
 
-    def inside(key: str | int, item: object) -> object:
-        return _encoded(item, f"{path}.{key}" if path else str(key), tensors)
 
+def _pieces(obj: Any, path: str, tensors: dict[str, Any]) -> Iterator[str | tuple[object, str]]:
+    """Yield the JSON of an object, with each of its items and that item's path left in place."""
+    value = obj.state_dict() if hasattr(obj, "state_dict") else obj
+    prefix = f"{path}." if path else ""
     if isinstance(value, Mapping) and all(type(key) in (str, int) for key in value):
-        return {"dict": [[key, inside(key, item)] for key, item in value.items()]}
-    if isinstance(value, QuantizedArray):
-        return {"quantized": [inside("codes", value.codes), inside("scale", value.scale)]}
-    if type(value) in (list, tuple):
-        return {type(value).__name__: [inside(*pair) for pair in enumerate(value)]}
-    if isinstance(value, Array | np.ndarray) and not isinstance(value, np.ma.MaskedArray):
+        yield '{"dict": ['
+        for at, (key, item) in enumerate(value.items()):
+            yield from (f"{', ' if at else ''}[{json.dumps(key)}, ", (item, f"{prefix}{key}"), "]")
+        yield "]}"
+    elif isinstance(value, QuantizedArray):
+        codes, scale = (value.codes, f"{prefix}codes"), (value.scale, f"{prefix}scale")
+        yield from ('{"quantized": [', codes, ", ", scale, "]}")
+    elif type(value) in (list, tuple):
+        yield f'{{"{type(value).__name__}": ['
+        for at, item in enumerate(value):
+            yield from (", " if at else "", (item, f"{prefix}{at}"))
+        yield "]}"
+    elif isinstance(value, Array | np.ndarray) and not isinstance(value, np.ma.MaskedArray):
         name = path or "array"
         while name in tensors or name == "__metadata__":
             name += "_"
         # safetensors ignores strides and byte order.
         tensors[name] = np.asarray(value_of(value), value.dtype.newbyteorder("="), order="C")
-        return {"array": name}
-    value = value.item() if isinstance(value, np.generic) else value
-    if value is None or type(value) in (bool, int, float, str):
-        return value
-    raise TypeError(
-        f"cannot save the {type(value).__name__} at {path!r}: only arrays, numbers, strings, "
-        "objects with a state_dict, and lists and dicts of those"
-    )
+        yield json.dumps({"array": name})
+    else:
+        value = value.item() if isinstance(value, np.generic) else value
+        if value is not None and type(value) not in (bool, int, float, str):
+            raise TypeError(
+                f"cannot save the {type(value).__name__} at {path!r}: only arrays, numbers, "
+                "strings, objects with a state_dict, and lists and dicts of those"
+            )
+        yield json.dumps(value)
 
 
-def _decoded(structure: object, tensors: Mapping[str, Any]) -> Any:
-    if not isinstance(structure, dict):
-        return structure
-    ((kind, content),) = structure.items()
-    if kind == "array":
-        return tensors[content]
-    if kind == "dict":
-        return {key: _decoded(item, tensors) for key, item in content}
-    parts = _SEQUENCES[kind](_decoded(item, tensors) for item in content)
-    return QuantizedArray(*parts) if kind == "quantized" else parts
+def _encoded(obj: object, tensors: dict[str, Any]) -> str:
+    """Return the JSON of an object's structure, and add its arrays to `tensors`."""
+    texts, stack, enclosing = [], [_pieces(obj, "", tensors)], {id(obj): obj}
+    while stack:
+        for piece in stack[-1]:
+            if isinstance(piece, tuple):
+                item, path = piece
+                if id(item) in enclosing:
+                    raise ValueError(f"the {type(item).__name__} at {path!r} contains itself")
+                enclosing[id(item)] = item
+                stack.append(_pieces(item, path, tensors))
+                break
+            if piece.startswith("{"):
+                _check_depth(len(stack))
+            texts.append(piece)
+        else:
+            stack.pop()
+            enclosing.popitem()
+    return "".join(texts)
+
+
+def _filled(item: object, inner: Iterator[Any]) -> Any:
+    if isinstance(item, list):
+        raise ValueError("a list is not marked as a list or a tuple")
+    return next(inner) if isinstance(item, dict) else item
+
+
+def _built(node: dict[str, Any], inner: list[Any], tensors: Mapping[str, Any]) -> object:
+    """Return what a JSON object stands for. Each ``{}`` in it stands for the next of `inner`."""
+    filled = partial(_filled, inner=iter(inner))
+    match list(node.items()):
+        case [("array", str(name))]:
+            if name not in tensors:
+                raise ValueError(f"there is no tensor {name!r}")
+            return tensors[name]
+        case [("list" | "tuple" as kind, list(items))]:
+            return (list if kind == "list" else tuple)(map(filled, items))
+        case [("dict", list(pairs))] if all(map(_is_entry, pairs)):
+            return {key: filled(item) for key, item in pairs}
+        case [("quantized", [codes, scale])]:
+            result, arrays = QuantizedArray(filled(codes), filled(scale)), Array | np.ndarray
+            if isinstance(result.codes, arrays) and isinstance(result.scale, arrays | float | int):
+                np.broadcast_shapes(result.codes.shape, getattr(result.scale, "shape", ()))
+                return result
+    raise ValueError(f"{json.dumps(node):.80} is no dict, list, tuple, array or quantised array")
+
+
+def _is_entry(pair: object) -> bool:
+    return isinstance(pair, list) and len(pair) == 2 and type(pair[0]) in (str, int)
+
+
+def _decoded(text: str, tensors: Mapping[str, Any]) -> Any:
+    """Return what the JSON of a structure stands for. Each object is parsed as it closes."""
+    # For each open object, this has its text so far and the values of the objects in it.
+    stack: list[tuple[list[str], list[Any]]] = [([], [])]
+    start = 0
+    for token in _STRING_OR_BRACE.finditer(text):
+        if token[0] == "{":
+            _check_depth(len(stack))
+            stack[-1][0].append(text[start : token.start()] + "{}")
+            stack.append(([], []))
+            start = token.start()
+        elif token[0] == "}" and len(stack) > 1:
+            texts, inner = stack.pop()
+            node = json.loads("".join(texts) + text[start : token.end()])
+            stack[-1][1].append(_built(node, inner, tensors))
+            start = token.end()
+    if len(stack) > 1:
+        raise ValueError("a brace is never closed")
+    texts, inner = stack[0]
+    return _filled(json.loads("".join(texts) + text[start:]), iter(inner))
 
 
 @public
@@ -87,14 +184,23 @@ def save(obj: object, path: _Path) -> None:
         those, numbers and strings. A module alone gives just the keys of its ``state_dict``.
     path : path-like
         The file.
+
+    Raises
+    ------
+    ValueError
+        If `obj` contains itself, or has more levels than Python's recursion limit, which is 1000 by
+        default. Nothing has then been written.
     """
     tensors: dict[str, Any] = {}
-    structure, random = _encoded(obj, "", tensors), GENERATOR.bit_generator.state
-    metadata = {"arrayproto": _VERSION, "structure": structure, "random": random}
+    try:
+        structure = _encoded(obj, tensors)
+    except ValueError as error:
+        raise CheckpointError(f"cannot save {path}: {error}") from error
+    random = json.dumps(GENERATOR.bit_generator.state)
+    metadata = {"arrayproto": str(_VERSION), "structure": structure, "random": random}
     with replacing(path) as draft:
         try:
-            texts = {name: json.dumps(value) for name, value in metadata.items()}
-            import_module("safetensors.numpy").save_file(tensors, draft, texts)
+            import_module("safetensors.numpy").save_file(tensors, draft, metadata)
         except import_module("safetensors").SafetensorError as error:
             raise CheckpointError(f"cannot save {path}: {error}") from None
 
@@ -103,12 +209,9 @@ def save(obj: object, path: _Path) -> None:
 def replacing(path: _Path) -> Iterator[Path]:
     """Yield a temporary path to write. Its file then replaces `path` atomically."""
     target = Path(os.path.realpath(path))
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"cannot write {path}: there is no folder {target.parent}")
     if target.is_dir():
         raise IsADirectoryError(f"cannot write {path}: it is a folder")
-    draft = target.with_name(f".{target.name}.{uuid.uuid4().hex}.draft")
-    try:
+    with draft_beside(target) as draft:
         draft.touch()
         mode = (target if target.exists() else draft).stat().st_mode
         yield draft
@@ -116,28 +219,67 @@ def replacing(path: _Path) -> Iterator[Path]:
             os.fsync(file.fileno())
         draft.chmod(mode)  # safetensors lets only the owner read
         draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def _reported_as(fault: str, *others: type[Exception]) -> Iterator[None]:
+    """Turn the errors that data of the wrong form can cause into a `CheckpointError`."""
+    usual = AttributeError, LookupError, OverflowError, RecursionError, TypeError, ValueError
+    try:
+        yield
+    except usual + others as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise CheckpointError(f"{fault}: {cause}") from None
+
+
+def _dtype(code: str) -> np.dtype[Any]:
+    if code in _NUMPY_DTYPES:
+        return np.dtype(_NUMPY_DTYPES[code])
+    if code not in _ML_DTYPES:
+        raise ValueError(f"the dtype {code} is not supported")
+    try:
+        dtype: np.dtype[Any] = np.dtype(getattr(import_module("ml_dtypes"), _ML_DTYPES[code]))
+    except (ImportError, AttributeError):
+        advice = "install it with `pip install 'arrayproto[bfloat16]'`"
+        raise ValueError(f"the dtype {code} needs ml_dtypes 0.5 or later; {advice}") from None
+    return dtype
+
+
+def _tensor(file: BinaryIO, origin: int, entry: dict[str, Any]) -> NDArray[Any]:
+    """Read the tensor of an entry in the header. safetensors cannot give NumPy all the dtypes."""
+    dtype, (start, stop) = _dtype(entry["dtype"]), entry["data_offsets"]
+    file.seek(origin + start)
+    data = np.fromfile(file, np.uint8, stop - start)
+    if entry["dtype"] == "F4":  # A byte has two values, with the first in its low bits.
+        data = np.stack([data & 15, data >> 4], axis=1)
+    values = data.view(dtype).reshape(entry["shape"])
+    return values if sys.byteorder == "little" else values.byteswap()
 
 
 def _read(path: _Path, convert: Callable[[Any], Any]) -> tuple[Any, Any]:
     """Return a file's contents, and its random state or None."""
-    safetensors = import_module("safetensors")
-    with suppress(ImportError):
-        import_module("ml_dtypes")  # which teaches NumPy the name bfloat16
-    open(path, "rb").close()  # for Python's own errors
-    try:
-        with safetensors.safe_open(path, "np") as file:
-            metadata = file.metadata() or {}
-            tensors = {name: convert(file.get_tensor(name)) for name in file.keys()}  # noqa: SIM118
-        if "arrayproto" not in metadata:
-            return tensors, None
-        if int(metadata["arrayproto"]) <= _VERSION:
-            structure, random = json.loads(metadata["structure"]), json.loads(metadata["random"])
-            return _decoded(structure, tensors), random
-    except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
-        raise CheckpointError(f"{path} is cut short, or is no safetensors file: {error}") from None
-    raise CheckpointError(f"{path} was saved by a later arrayproto; upgrade to load it")
+    safetensors, tensors = import_module("safetensors"), {}
+    # Everything is read through one handle, since a save may replace the file meanwhile.
+    with open(path, "rb") as file:
+        fault = f"{path} is cut short, or is no safetensors file"
+        with _reported_as(fault, safetensors.SafetensorError), safetensors.safe_open(path, "np"):
+            header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+        metadata, origin = header.pop("__metadata__", None) or {}, file.tell()
+        for name in sorted(header):
+            with _reported_as(f"cannot load {name!r} from {path}"):
+                tensors[name] = convert(_tensor(file, origin, header[name]))
+    if "arrayproto" not in metadata:
+        return tensors, None
+    with _reported_as(f"cannot read the version of {path}"):
+        version = int(metadata["arrayproto"])
+    if version > _VERSION:
+        raise CheckpointError(f"{path} was saved by a later arrayproto; upgrade to load it")
+    with _reported_as(f"cannot read the structure of {path}"):
+        state = _decoded(metadata["structure"], tensors)
+    with _reported_as(f"cannot read the random state of {path}"):
+        if (random := json.loads(metadata["random"])) is not None:
+            np.random.PCG64(0).state = random  # A bad one must fail before anything is restored.
+    return state, random
 
 
 def loader_of(target: Any, state: object) -> Callable[[], None]:
@@ -150,14 +292,22 @@ def loader_of(target: Any, state: object) -> Callable[[], None]:
     return partial(target.load_state_dict, state)
 
 
-def _loaders(target: object, state: Any) -> list[tuple[object, Callable[[], None]]]:
+def _loaders(into: object, saved: object) -> list[tuple[object, Callable[[], None]]]:
     """Check the state of each object in a target, and return the functions that load them."""
-    if hasattr(target, "load_state_dict"):
-        return [(target, loader_of(target, state))]
-    if isinstance(target, Mapping | list | tuple):
-        keys = target.keys() if isinstance(target, Mapping) else range(len(target))
-        return [pair for key in keys for pair in _loaders(target[key], state[key])]
-    raise ValueError(f"the {type(target).__name__} to load into has no load_state_dict")
+    loaders: list[tuple[object, Callable[[], None]]] = []
+    stack = [(into, saved)]
+    while stack:
+        target, state = stack.pop()
+        if hasattr(target, "load_state_dict"):
+            loaders.append((target, loader_of(target, state)))
+        elif not isinstance(target, Mapping | list | tuple):
+            raise ValueError(f"the {type(target).__name__} to load into has no load_state_dict")
+        elif target:
+            if not isinstance(state, dict | list | tuple):
+                raise ValueError(f"it holds no state of a {type(target).__name__}")
+            keys = list(target if isinstance(target, Mapping) else range(len(target)))
+            stack += [(target[key], state[key]) for key in reversed(keys)]
+    return loaders
 
 
 @public
@@ -181,16 +331,14 @@ def load(path: _Path, into: Any = None) -> Any:
     Raises
     ------
     ValueError
-        If the file is damaged or does not fit. Nothing has then been changed.
+        If the file is damaged, does not fit, has a dtype that cannot be loaded, or is nested more
+        deeply than `save` allows. Nothing has then been changed.
     """
     state, random = _read(path, placed if into is None else np.asarray)
     if into is None:
         return state
-    try:
+    with _reported_as(f"{path} does not fit"):
         loaders = _loaders(into, state)
-    except (LookupError, TypeError, ValueError) as error:
-        fault = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise CheckpointError(f"{path} does not fit: {fault}") from None
     for _, restore in loaders:
         restore()
     if random is not None and not all(isinstance(target, Module) for target, _ in loaders):

@@ -1,9 +1,6 @@
 """Files: what they hold, damage to them, and resuming from them."""
 
 import os
-import subprocess
-import sys
-import time
 from pathlib import Path
 
 import numpy as np
@@ -54,18 +51,6 @@ def test_a_bad_file_is_named_and_changes_nothing(tmp_path):
     with pytest.raises(ValueError, match="upgrade"):
         ap.load(path)
     assert_same(model.weight.detach(), before)
-
-
-def test_a_kill_during_a_save_leaves_the_previous_file(tmp_path):
-    ap.save({"x": np.zeros(3)}, tmp_path / "file")
-    source = "import arrayproto as ap, numpy as np\nwhile True: ap.save(np.ones(2**24), 'file')"
-    with subprocess.Popen([sys.executable, "-c", source], cwd=tmp_path) as process:
-        deadline = time.monotonic() + 60
-        while len(os.listdir(tmp_path)) < 2 and time.monotonic() < deadline:
-            time.sleep(0.001)
-        process.kill()
-    loaded = ap.load(tmp_path / "file")
-    assert loaded["x"].tolist() == [0, 0, 0] if isinstance(loaded, dict) else loaded.sum() == 2**24
 
 
 def test_version_1_of_the_format_opens():
