@@ -11,7 +11,7 @@ from arrayproto.nn._operations import Tensor, differentiable
 def codes_and_scale(x: Tensor, dtype: str, over: tuple[int, ...]) -> tuple[Tensor, Tensor]:
     """Return the integer codes, still as floats, and a scale that is shared along `over`."""
     largest = abs(x).max(over, keepdims=True)
-    scale = np.where(largest > 0, largest / int(np.iinfo(dtype).max), 1)
+    scale = np.where(largest == 0, 1, largest / int(np.iinfo(dtype).max))
     return np.rint(x / scale), scale
 
 
@@ -44,6 +44,11 @@ class Quantizable(Module):
         floats = own[f"{name}_codes"] * own[f"{name}_scale"]
         floats.setflags(write=False)
         return floats
+
+    def _integers(self) -> tuple[Any, Any]:
+        """Return the codes of the weights and their scale. Both are None while those are floats."""
+        own, name = vars(self), self._weight_name
+        return own.get(f"{name}_codes"), own.get(f"{name}_scale")
 
     def _operands(self, input: Tensor) -> tuple[Tensor, Tensor]:
         """Return the input and the weights for the product, rounded if the layer is quantised."""

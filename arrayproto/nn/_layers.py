@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from arrayproto.backends.interface.array import Array
+from arrayproto.nn import _byte_products
 from arrayproto.nn import functional as F
 from arrayproto.nn._context import GENERATOR, NARROW
 from arrayproto.nn._integers import Quantizable
 from arrayproto.nn._module import Module, Parameter
 from arrayproto.nn._operations import Tensor, product
-from arrayproto.nn._windows import Size, as_pair
+from arrayproto.nn._windows import Size, as_pair, channels_first, channels_last
 
 
 def _uniform(bound: float, *shape: int) -> Array:
@@ -26,6 +27,20 @@ def _check_sizes(**sizes: object) -> None:
     for name, size in sizes.items():
         if not isinstance(size, int | np.integer) or size < 1:
             raise ValueError(f"{name} must be a positive integer, not {size!r}")
+
+
+def _linear(layer: Quantizable, input: Tensor, bias: Any, rows: slice | None = None) -> Any:
+    """Apply a layer's weights, or some of their rows."""
+
+    def chosen(weights: Any) -> Any:
+        return weights if rows is None else weights[rows]
+
+    codes, scale = layer._integers()
+    if input.ndim and _byte_products.serves(input, codes) and input.shape[-1] == codes.shape[1]:
+        result = _byte_products.multiplied(input, chosen(codes), chosen(scale))
+        return result if bias is None else result + bias
+    input, weight = layer._operands(input)
+    return F.linear(input, chosen(weight), bias)
 
 
 class Weighted(Quantizable):
@@ -59,7 +74,7 @@ class Linear(Weighted):
 
     def forward(self, input: Tensor) -> Any:
         """Apply the layer."""
-        return F.linear(*self._operands(input), self.bias)
+        return _linear(self, input, self.bias)
 
 
 class Conv2D(Weighted):
@@ -101,8 +116,14 @@ class Conv2D(Weighted):
 
     def forward(self, input: Tensor) -> Any:
         """Apply the layer."""
-        x, weight = self._operands(input)
-        return F.conv2d(x, weight, self.bias, self.stride, self.padding, self.dilation, self.groups)
+        (codes, scale), options = self._integers(), (self.stride, self.padding, self.dilation)
+        if not _byte_products.serves(input, codes):
+            x, weight = self._operands(input)
+            return F.conv2d(x, weight, self.bias, *options, self.groups)
+        F._check_images(input, self.in_channels)
+        window = F._window(self.kernel_size, *options)
+        result = _byte_products.convolved(channels_last(input), codes, scale, window, self.groups)
+        return channels_first(result if self.bias is None else result + self.bias)
 
 
 class BatchNorm(Module):
@@ -237,8 +258,7 @@ class MultiHeadAttention(Quantizable):
         """Return a projection as (batch, head, position, feature)."""
         rows = slice(number * self.embed_dim, (number + 1) * self.embed_dim)
         bias = None if self.in_proj_bias is None else self.in_proj_bias[rows]
-        input, weight = self._operands(input)
-        projected = F.linear(input, weight[rows], bias)
+        projected = _linear(self, input, bias, rows)
         split = projected.reshape(*projected.shape[:2], self.num_heads, -1)
         return split.transpose((0, 2, 1, 3) if self.batch_first else (1, 2, 0, 3)).copy()
 

@@ -17,10 +17,14 @@ from arrayproto.backends.mixed_precision import MixedPrecisionArray
 from arrayproto.core.handle import Duck, Handle, Tracer, view_of
 from arrayproto.core.registry import Function
 from arrayproto.jit.ir.layout import Shape
+from arrayproto.ops.host.contraction import can_contract, contracted
 from arrayproto.protocol import array_function
 
 # What the public functions take: an ndarray, or any of our arrays.
 Tensor = Duck | Array | MixedPrecisionArray
+
+# Each matrix of a stack has to be planned, so many tiny ones do not add up to a large product.
+_MOST_COUNTED_MATRICES = 64
 
 # Abramowitz and Stegun's formula 7.1.26, which is as exact as float32.
 _ERF_SCALE = 0.3275911
@@ -50,11 +54,21 @@ def _right_gradient(g: Duck, a: Duck, shape: Shape, narrow: Format | None) -> Du
     return product(a.mT, g, narrow) if shape[2:] else product(_rows(g).T, _rows(a), narrow).T
 
 
+def uses_kernels(a: Duck, b: Duck, narrow: object, multiplications: int) -> bool:
+    """Tell whether a product of floats is one for `contracted`."""
+    is_plain = narrow is None and a.dtype == b.dtype and a.dtype.kind == "f"
+    return is_plain and can_contract((a, b), a.dtype, multiplications)
+
+
 @differentiable(a=lambda g, b, narrow: product(g, b.mT, narrow), b=_right_gradient)
 def product(a: Duck, b: Duck, narrow: Format | None) -> Any:
     """Return the product of matrices, or of stacks of them, that are first rounded to `narrow`."""
     if b.ndim == 2 < a.ndim:  # one large product is quicker than a stack of them
         return product(_rows(a), b, narrow).reshape(*a.shape[:-1], b.shape[1])
+    do_fit = a.ndim > 1 and (*a.shape[:-2], a.shape[-1]) == b.shape[:-1]
+    work = min(a.size, _MOST_COUNTED_MATRICES * math.prod(a.shape[-2:])) * b.shape[-1]
+    if do_fit and uses_kernels(a, b, narrow, work):
+        return contracted(a, 1, b)
     if narrow is None or not (isinstance(a, Handle) and isinstance(b, Handle)):
         return a @ b
     # An overflow needs no warning: it makes the trainer lower its scale.
@@ -117,17 +131,18 @@ def log_softened(x: Duck, axis: int) -> Any:
     return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
 
 
-def _standardized_gradient(g: Duck, x: Duck, out: Duck, axes: Shape, eps: float) -> Any:
+def _standardized_gradient(g: Duck, out: Duck, gain: Duck, axes: Shape) -> Any:
     along = (g * out).mean(axes, keepdims=True)
-    spread = np.sqrt(x.var(axes, keepdims=True) + eps)
-    return (g - g.mean(axes, keepdims=True) - out * along) * (1 / spread)
+    return (g - g.mean(axes, keepdims=True) - out * along) * gain
 
 
 @differentiable(x=_standardized_gradient)
-def standardized(x: Duck, axes: tuple[int, ...], eps: float) -> Any:
-    """Return an array with a mean of zero and a variance of one over some axes."""
-    centred = x - x.mean(axes, keepdims=True)
-    return centred * (1 / np.sqrt(np.square(centred).mean(axes, keepdims=True) + eps))
+def standardized(x: Duck, mean: Duck, gain: Duck, axes: tuple[int, ...]) -> Any:
+    """Return an array less its own mean over some axes, and over its own standard deviation.
+
+    The derivative covers what flows through those two. Only a second derivative needs them tracked.
+    """
+    return (x - mean) * gain
 
 
 def check_range(indices: Duck, count: int, what: str) -> None:

@@ -10,7 +10,7 @@ from arrayproto.autodiff.tape import no_grad
 from arrayproto.autodiff.tracks import holder
 from arrayproto.core.handle import Duck
 from arrayproto.jit.ir.layout import Shape
-from arrayproto.nn import _operations, _windows
+from arrayproto.nn import _convolution, _operations, _pooling
 from arrayproto.nn._context import GENERATOR, NARROW, SHARD
 from arrayproto.nn._operations import Tensor
 from arrayproto.nn._windows import Size, Window2D, as_pair
@@ -82,8 +82,8 @@ def conv2d(
         raise ValueError(f"filters of shape {weight.shape} do not make {groups} groups")
     _check_images(input, weight.shape[1] * groups)
     window = _window(weight.shape[2:], stride, padding, dilation)
-    result = _windows.convolution(input, weight, window, groups, NARROW.get())
-    return result if bias is None else result + bias[:, None, None]
+    result = _convolution.convolution(input, weight, window, groups, NARROW.get())
+    return result if bias is None else result + bias.reshape(-1, 1, 1)
 
 
 def _pooling_window(input: Tensor, *options: object) -> Window2D:
@@ -103,14 +103,14 @@ def max_pool2d(
 ) -> Any:
     """Return the maximum of each window of NCHW images. The default stride is the window's size."""
     window = _pooling_window(input, kernel_size, stride, padding, dilation)
-    return _windows.max_pooling(input, window)
+    return _pooling.max_pooling(input, window)
 
 
 def avg_pool2d(
     input: Tensor, kernel_size: Size, stride: Size | None = None, padding: Size = 0
 ) -> Any:
     """Return the mean of each window of NCHW images, with the padding as zeros."""
-    return _windows.average_pooling(input, _pooling_window(input, kernel_size, stride, padding, 1))
+    return _pooling.average_pooling(input, _pooling_window(input, kernel_size, stride, padding, 1))
 
 
 def _scaled(x: Tensor, weight: Tensor | None, bias: Tensor | None, shape: Shape) -> Tensor:
@@ -122,7 +122,8 @@ def _moments(input: Tensor, axes: tuple[int, ...]) -> tuple[Tensor, Tensor, int]
     """Return the mean, the variance and the count, over all the shards of a batch."""
     shard, count = SHARD.get(), input.size // input.shape[1]
     if shard is None:
-        return input.mean(axes, keepdims=True), input.var(axes, keepdims=True), count
+        mean = input.mean(axes, keepdims=True)
+        return mean, np.square(input - mean).mean(axes, keepdims=True), count
     if shard.add_up is None:
         raise ValueError("batch normalisation needs a whole batch; train with micro_batches=1")
     count = count // shard.rows * shard.total
@@ -144,9 +145,9 @@ def batch_norm(
     by_channel = (x for x in (running_mean, weight) if x is not None)
     if input.ndim < 2 or any(len(x) != input.shape[1] for x in by_channel):
         raise ValueError(f"the input's shape {input.shape} has the wrong channels on axis 1")
-    shape = (-1, *[1] * (input.ndim - 2))
+    shape, axes = (-1, *[1] * (input.ndim - 2)), (0, *range(2, input.ndim))
     if training:
-        mean, variance, count = _moments(input, (0, *range(2, input.ndim)))
+        mean, variance, count = _moments(input, axes)
         if count < 2:
             raise ValueError("training needs more than one value for each channel")
         with no_grad():
@@ -156,8 +157,10 @@ def batch_norm(
                     running += momentum * (new.reshape(-1) - running)
     else:
         mean, variance = running_mean.reshape(shape), running_var.reshape(shape)
-    gain = _scaled(1 / np.sqrt(variance + eps), weight, None, shape)
-    return _scaled((input - mean) * gain, None, bias, shape)
+    gain = 1 / np.sqrt(variance + eps)
+    if training and SHARD.get() is None:
+        return _scaled(_operations.standardized(input, mean, gain, axes), weight, bias, shape)
+    return _scaled((input - mean) * _scaled(gain, weight, None, shape), None, bias, shape)
 
 
 def layer_norm(
@@ -172,7 +175,9 @@ def layer_norm(
     if input.shape[-len(shape) :] != shape:
         raise ValueError(f"the input's shape must end in {shape}, but is {input.shape}")
     axes = tuple(range(input.ndim - len(shape), input.ndim))
-    return _scaled(_operations.standardized(input, axes, eps), weight, bias, shape)
+    mean = input.mean(axes, keepdims=True)
+    gain = 1 / np.sqrt(np.square(input - mean).mean(axes, keepdims=True) + eps)
+    return _scaled(_operations.standardized(input, mean, gain, axes), weight, bias, shape)
 
 
 def _check_probability(p: float) -> None:

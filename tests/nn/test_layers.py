@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from support import tuned
 
 import arrayproto as ap
 from arrayproto import nn, optim
@@ -18,7 +19,9 @@ LAYERS = {
     "Conv2D(4, 6, 3, padding='same', dilation=2, groups=2)": IMAGES,
     "Conv2D(4, 4, 2, 2, 3, 2, 4)": IMAGES,
     "Conv2D(4, 2, 1, padding=1)": IMAGES,
+    "Conv2D(4, 3, (3, 4), (4, 2), (2, 0), (2, 2))": IMAGES,
     "MaxPool2D(2)": IMAGES,
+    "MaxPool2D((3, 2))": IMAGES,
     "MaxPool2D(3, 2, 1)": IMAGES,
     "MaxPool2D(2, 1, dilation=2)": IMAGES,
     "AvgPool2D(3, 2, 1)": IMAGES,
@@ -37,7 +40,8 @@ LAYERS = {
 @pytest.fixture(params=["cpu", "cpu-compiled", "distributed", "cuda"])
 def device(request, target):
     target(request.param)
-    return request.param.partition("-")[0]
+    with tuned({"CONTRACTION_SIZE": 1} if "compiled" in request.param else {}):
+        yield request.param.partition("-")[0]
 
 
 def pair(text, device, dtype="float64"):
@@ -80,6 +84,26 @@ def compare(ours, theirs, inputs, device, call=lambda layer, *args: layer(*args)
 def test_layer(text, dtype, device, rng):
     values = np.round(rng.standard_normal(LAYERS[text]) * 2, 0 if "Max" in text else 9)  # with ties
     compare(*pair(text, device, dtype), [values.astype(dtype)], device)
+
+
+@pytest.mark.filterwarnings("ignore:Using backward")
+@pytest.mark.parametrize(
+    "text", [text for text in LAYERS if text.startswith(("Conv", "Batch", "Layer", "Max"))]
+)
+def test_second_derivatives(text, device, rng):
+    (ours, theirs), values = pair(text, device), rng.standard_normal(LAYERS[text])
+    array, tensor = ap.wrap(values, device).requires_grad_(), torch.tensor(values).requires_grad_()
+    found = []
+    for layer, x in (ours, array), (theirs, tensor):
+        leaves = [x, *layer.parameters()]
+        (layer(x) ** 3).sum().backward(create_graph=True)
+        penalty = sum((leaf.grad**2).sum() for leaf in leaves)
+        for leaf in leaves:
+            leaf.grad = None
+        penalty.backward()
+        found.append([leaf.grad for leaf in leaves])
+    for got, want in zip(*found, strict=True):
+        close(got, want, 1e-9)
 
 
 def test_embedding(device, rng):

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from arrayproto.backends.interface.indexing import is_basic
 from arrayproto.core.handle import Duck
 from arrayproto.core.registry import Function
-from arrayproto.nn import _operations, _windows
+from arrayproto.nn import _convolution, _operations, _pooling, _windows
 from arrayproto.nn._onnx.graph import TRANSLATIONS, ExportError, Graph, Symbol, example
 from arrayproto.ops.arguments import Axes
 from arrayproto.ops.composed.einstein import as_subscripts
@@ -345,17 +345,17 @@ def _along_window(
     return graph.add(kind, inputs, value, pads=np.ravel(window.padding, "F").tolist(), **attributes)
 
 
-@_translates(_windows.convolution)
-def _convolution(
+@_translates(_convolution.convolution)
+def _conv(
     graph: Graph, x: Symbol, weight: Symbol, window: object, groups: int, narrow: object
 ) -> Symbol:
     operands = x, weight, window, groups, None
-    return _along_window("Conv", _windows.convolution, graph, *operands, group=groups)
+    return _along_window("Conv", _convolution.convolution, graph, *operands, group=groups)
 
 
-TRANSLATIONS[_windows.max_pooling] = partial(_along_window, "MaxPool", _windows.max_pooling)
-TRANSLATIONS[_windows.average_pooling] = partial(
-    _along_window, "AveragePool", _windows.average_pooling, count_include_pad=1
+TRANSLATIONS[_pooling.max_pooling] = partial(_along_window, "MaxPool", _pooling.max_pooling)
+TRANSLATIONS[_pooling.average_pooling] = partial(
+    _along_window, "AveragePool", _pooling.average_pooling, count_include_pad=1
 )
 TRANSLATIONS[_operations.normal_cdf] = lambda graph, x: (1 + _erf(graph, x * math.sqrt(0.5))) / 2
 TRANSLATIONS[_operations.looked_up] = lambda graph, table, indices: _take(graph, table, indices, 0)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from arrayproto.common import hooks, limits
-from arrayproto.core.handle import Duck, Handle, backend_of, view_of
+from arrayproto.core.handle import Duck, Handle, backend_of
 from arrayproto.jit.ir.ops import DType
 from arrayproto.ops.host.pieces import allocated, thread_count
 from arrayproto.runtime.cpu import contraction

@@ -139,9 +139,11 @@ def run(left: NDArray[Any], term_axes: int, right: NDArray[Any], out: Any, threa
     processor, use_cache = llvm.toolchain().processor, setting("use_cache")
     edges = pairwise((0, right.ndim - 2, left.ndim - term_axes, left.ndim))
     axes = tuple(Axes(left.shape[a:b], left.strides[a:b]) for a, b in edges)
-    plan = _plan(left.dtype, axes, Axes(right.shape, right.strides), threads, processor.vector_bytes)
+    plan = _plan(
+        left.dtype, axes, Axes(right.shape, right.strides), threads, processor.vector_bytes
+    )
     stride = right.strides[-1 if plan.tiles[0].is_transposed else -2]
-    addresses = map(views.address, (left, right, out, plan.rows, plan.terms))
-    frame = array("q", Frame(*addresses, stride, out.shape[-1] * out.itemsize))  # type: ignore
+    addresses = list(map(views.address, (left, right, out, plan.rows, plan.terms)))
+    frame = array("q", Frame(*addresses + [stride, out.shape[-1] * out.itemsize]))
     kernels = [(_code(tile, use_cache), frame) for tile in plan.tiles]
     Job(plan.chunks, kernels, _PANEL_BYTES, False, driver(use_cache)).run(threads, can_cancel=True)

@@ -5,7 +5,7 @@ they are, with no copy. One call packs a *panel* of the right operand, a few vec
 scratch memory. It then goes down the rows, with a tile of sums in registers.
 """
 
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 from arrayproto.jit.render.cpu.language import Integer
 from arrayproto.jit.render.llvm.builder import LlvmBuilder
@@ -14,6 +14,7 @@ from arrayproto.jit.render.llvm.builder import LlvmBuilder
 BYTES = "i32"
 ZERO_POINT = 128  # This is what the left operand's bytes have been raised by.
 
+_Word = TypeVar("_Word", int, str)  # It is a number, or its name in the kernel.
 _NAMES = {"float": ("f32", 4), "double": ("f64", 8), BYTES: ("i32", 4)}
 
 
@@ -40,30 +41,30 @@ class Tile(NamedTuple):
     is_transposed: bool
 
 
-class Frame(NamedTuple):
+class Frame(NamedTuple, Generic[_Word]):
     """The addresses of the operands and the tables, and two strides in bytes."""
 
-    left: Integer
-    right: Integer
-    result: Integer
-    rows: Integer
-    terms: Integer
-    right_stride: Integer
-    result_stride: Integer
+    left: _Word
+    right: _Word
+    result: _Word
+    rows: _Word
+    terms: _Word
+    right_stride: _Word
+    result_stride: _Word
 
 
-class Box(NamedTuple):
+class Box(NamedTuple, Generic[_Word]):
     """One call's work. It has offsets in bytes, and with `adds` goes on from the stored sums."""
 
-    left: Integer
-    right: Integer
-    result: Integer
-    first_row: Integer
-    end_row: Integer
-    first_term: Integer
-    terms: Integer
-    columns: Integer
-    adds: Integer
+    left: _Word
+    right: _Word
+    result: _Word
+    first_row: _Word
+    end_row: _Word
+    first_term: _Word
+    terms: _Word
+    columns: _Word
+    adds: _Word
 
 
 class _Writer(LlvmBuilder):
@@ -72,8 +73,8 @@ class _Writer(LlvmBuilder):
         name, self.itemsize = _NAMES[tile.element]
         self.tile, self.vector_bytes = tile, tile.lanes * self.itemsize
         self.vector, self.suffix = f"<{tile.lanes} x {tile.element}>", f"v{tile.lanes}{name}"
-        addresses = (self.pointer(self.frame, at) for at in range(5))
-        self.given = Frame(*addresses, self.word(self.frame, 5), self.word(self.frame, 6))
+        addresses = [self.pointer(self.frame, at) for at in range(5)]
+        self.given = Frame(*addresses + [self.word(self.frame, at) for at in (5, 6)])
         self.work = Box(*(self.word(self.box, at) for at in range(len(Box._fields))))
         last = self.integer("sub", self.work.columns, (tile.vectors - 1) * tile.lanes)
         self.masks = [*[None] * (tile.vectors - 1), self.first(last) if tile.is_ragged else None]
@@ -106,8 +107,8 @@ class _Writer(LlvmBuilder):
             rest = ("ptr", address), ("i32", 1), (f"<{self.tile.lanes} x i1>", mask)
             self.intrinsic("void", f"masked.store.{self.suffix}.p0", (self.vector, value), *rest)
 
-    def at(self, start: Integer, index: Integer, stride: Integer) -> str:
-        return self.offset(str(start), self.integer("mul", index, stride))
+    def at(self, start: str, index: Integer, stride: Integer) -> str:
+        return self.offset(start, self.integer("mul", index, stride))
 
     def packed(self, term: Integer, vector: int) -> str:
         row = self.offset(self.scratch, term, self.tile.vectors * self.vector_bytes)
@@ -141,7 +142,10 @@ class _Writer(LlvmBuilder):
 
     def pack_columns(self, right: str) -> None:
         lanes, last = self.tile.lanes, self.integer("sub", self.work.columns, 1)
-        with self.loop(0, self.tile.vectors) as vector, self.loop(0, self.work.terms, lanes) as term:
+        with (
+            self.loop(0, self.tile.vectors) as vector,
+            self.loop(0, self.work.terms, lanes) as term,
+        ):
             mask = self.first(self.integer("sub", self.work.terms, term.counter))
             start = self.offset(right, term.counter, self.itemsize)
             first = self.integer("mul", vector.counter, lanes)
@@ -162,8 +166,8 @@ class _Writer(LlvmBuilder):
                 self.add_product(total, points, self.load(self.packed(term.counter, vector)))
         return [self.value(f"sub {self.vector} zeroinitializer, {self.load(x)}") for x in totals]
 
-    def table(self, address: Integer, position: Integer) -> str:
-        return self.value(f"load i64, ptr {self.offset(str(address), position, 8)}")
+    def table(self, address: str, position: Integer) -> str:
+        return self.value(f"load i64, ptr {self.offset(address, position, 8)}")
 
     def multiply(self, first_row: str, starts: list[str]) -> None:
         given, work, element = self.given, self.work, self.tile.element
@@ -172,7 +176,7 @@ class _Writer(LlvmBuilder):
         numbers = (self.integer("add", first_row, n) for n in range(self.tile.rows))
         rows = [self.smaller(number, last, "s") for number in numbers]
         sums = [[self.variable(self.vector, start) for start in starts] for _ in rows]
-        result = self.offset(str(given.result), work.result)
+        result = self.offset(given.result, work.result)
 
         def places() -> list[tuple[str, str, str | None]]:
             targets = [self.at(result, row, given.result_stride) for row in rows]
@@ -186,9 +190,9 @@ class _Writer(LlvmBuilder):
             add = f"{'add' if element == BYTES else 'fadd'} {self.vector}"
             for total, place, mask in places():
                 self.store(self.value(f"{add} {self.load(total)}, {self.load(place, mask)}"), total)
-        left = self.offset(str(given.left), work.left)
+        left = self.offset(given.left, work.left)
         lines = [self.offset(left, self.table(given.rows, row)) for row in rows]
-        terms = self.offset(str(given.terms), work.first_term, 8)
+        terms = self.offset(given.terms, work.first_term, 8)
         with self.loop(0, work.terms) as term:
             distance = self.table(terms, term.counter)
             panel = [self.load(self.packed(term.counter, n)) for n in range(self.tile.vectors)]
@@ -204,7 +208,7 @@ class _Writer(LlvmBuilder):
 def source(tile: Tile) -> str:
     """Return the module of a kernel. Its scratch memory needs room for whole squares of lanes."""
     writer = _Writer(tile)
-    right = writer.offset(str(writer.given.right), writer.work.right)
+    right = writer.offset(writer.given.right, writer.work.right)
     (writer.pack_columns if tile.is_transposed else writer.pack_rows)(right)
     starts = writer.starts()
     with writer.loop(writer.work.first_row, writer.work.end_row, tile.rows) as row:

@@ -1,0 +1,147 @@
+"""Convolution and its gradients, as products with the windows of an image.
+
+On the CPU a kernel reads the windows where they lie. Other devices copy them into a matrix.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from arrayproto.autodiff.tracks import holder
+from arrayproto.common import limits
+from arrayproto.core.handle import Duck
+from arrayproto.jit.ir.layout import Shape
+from arrayproto.nn._operations import differentiable, product, uses_kernels
+from arrayproto.nn._windows import NO_PADDING, Pair, Window2D, channels_first, channels_last, padded
+from arrayproto.ops.host.contraction import contracted
+from arrayproto.protocol import array_function
+
+
+def windows_of(x: Duck, window: Window2D, groups: int) -> Duck:
+    """Return a view by group, image, row and column, and then by a window's cells and channels."""
+    (down, across), (row_gap, column_gap) = window.stride, window.dilation
+    cells = sliding_window_view(x, window.reach, (1, 2))
+    cells = cells[:, ::down, ::across, :, ::row_gap, ::column_gap]
+    return cells.reshape(*cells.shape[:3], groups, -1, *window.size).transpose(3, 0, 1, 2, 5, 6, 4)
+
+
+def _as_matrices(cells: Duck) -> Iterator[tuple[slice, Duck]]:
+    """Yield parts of a batch with copies of their windows, which on the CPU stay in the cache."""
+    is_on_cpu = holder([cells]) is None or cells.device == "cpu"
+    most = limits.PANEL_SIZE if is_on_cpu else 16 * limits.REMOTE_PANEL_SIZE
+    step = max(most // (len(cells) * math.prod(cells.shape[2:])), 1)
+    for start in range(0, cells.shape[1], step):
+        part = slice(start, start + step)
+        yield part, cells[:, part].reshape(len(cells), -1, math.prod(cells.shape[4:]))
+
+
+def _by_group(left: Duck, right: Duck, narrow: object) -> Duck:
+    if len(left) > 1:
+        return product(left, right, narrow)
+    return product(left[0], right[0], narrow)[None]
+
+
+def with_groups_joined(by_group: Duck) -> Duck:
+    """Return images whose channels are those of all the groups, which are on the first axis."""
+    return by_group.transpose(1, 2, 3, 0, 4).reshape(*by_group.shape[1:4], -1)
+
+
+class _Phase(NamedTuple):
+    """The pixels along an axis that meet the same cells of a window, and so make a convolution."""
+
+    pixels: slice
+    cells: slice
+    size: int
+    padding: Pair
+    dilation: int
+
+
+def _phases(window: Window2D, axis: int, extent: int, count: int) -> Iterator[_Phase]:
+    """Yield the phases of an axis with `extent` pixels, over which a window takes `count` steps."""
+    size, stride, gap = window.size[axis], window.stride[axis], window.dilation[axis]
+    before, common = window.padding[axis][0], math.gcd(stride, gap)
+    for first in range(min(stride, extent)):
+        if cells := [k for k in range(size) if (first + before - k * gap) % stride == 0]:
+            # These are the first and the last step at which the window covers the first pixel.
+            earliest, latest = ((first + before - k * gap) // stride for k in (cells[-1], cells[0]))
+            padding = -earliest, len(range(first, extent, stride)) + latest - count
+            mirrored = slice(cells[-1], None, -stride // common)
+            yield _Phase(slice(first, None, stride), mirrored, len(cells), padding, gap // common)
+
+
+def image_gradient(
+    g: Duck, weight: Duck, shape: Shape, window: Window2D, groups: int, narrow: object
+) -> Any:
+    """Return the gradient of a convolution with respect to its images."""
+    filters = len(weight) // groups
+    swapped = weight.reshape(groups, filters, -1, *window.size).swapaxes(1, 2)
+    by_axis = (_phases(window, axis, shape[axis + 1], g.shape[axis + 1]) for axis in range(2))
+    total: Any = np.zeros(shape, g.dtype, like=g) if window.stride != (1, 1) else None
+    for phases in itertools.product(*by_axis):
+        pixels, cells, size, padding, dilation = zip(*phases, strict=True)
+        mirrored = swapped[..., *cells].reshape(-1, filters, *size)
+        part = convolved(g, mirrored, Window2D(size, (1, 1), padding, dilation), groups, narrow)
+        if total is None:
+            return part
+        total[:, *pixels] = part
+    return total
+
+
+@differentiable(
+    slopes=lambda g, x, window, groups, narrow: convolved(x, g, window, groups, narrow),
+    x=lambda g, slopes, shape, window, groups, narrow: image_gradient(
+        slopes, g, shape, window, groups, narrow
+    ),
+)
+def _correlated(slopes: Duck, x: Duck, window: Window2D, groups: int, narrow: object) -> Duck:
+    """Return the gradient of a convolution with no padding, with respect to its filters."""
+    filters, cells = slopes.shape[3] // groups, windows_of(x, window, groups)
+    if uses_kernels(x, slopes, narrow, cells.size * filters):
+        by_group = slopes.reshape(-1, groups, filters).swapaxes(0, 1)
+        total = contracted(cells.transpose(0, 4, 5, 6, 1, 2, 3), 3, by_group)
+        return total.transpose(0, 4, 3, 1, 2).reshape(slopes.shape[3], -1, *window.size)
+    terms = (
+        _by_group(slopes[part].reshape(-1, groups, filters).transpose(1, 2, 0), matrices, narrow)
+        for part, matrices in _as_matrices(cells)
+    )
+    return channels_first(np.reshape(sum(terms), (slopes.shape[3], *window.size, -1)))
+
+
+def _of_weight(g: Duck, images: Duck, window: Window2D, groups: int, narrow: object) -> Duck:
+    return _correlated(g, images, window._replace(padding=NO_PADDING), groups, narrow)
+
+
+@differentiable(x=image_gradient, weight=_of_weight)
+def _convolved(
+    x: Duck, images: Duck, weight: Duck, window: Window2D, groups: int, narrow: object
+) -> Duck:
+    """Convolve `images`, which are `x` with its padding. The gradient goes straight to `x`."""
+    counts, by_group = window.counts(x.shape[1:3]), (groups, len(weight) // groups, -1)
+    cells = windows_of(images, window, groups)
+    if uses_kernels(x, weight, narrow, cells.size * by_group[1]):
+        # With the channels before the cells, the filters are a matrix as they are.
+        cells = cells.transpose(0, 1, 2, 3, 6, 4, 5)
+        return with_groups_joined(contracted(cells, 3, weight.reshape(by_group).mT))
+    filters = channels_last(weight).reshape(by_group).mT
+    parts = [
+        with_groups_joined(
+            _by_group(matrices, filters, narrow).reshape(groups, -1, *counts, by_group[1])
+        )
+        for _, matrices in _as_matrices(cells)
+    ]
+    return np.concatenate(parts) if parts[1:] else parts[0]
+
+
+def convolved(x: Duck, weight: Duck, window: Window2D, groups: int, narrow: object) -> Duck:
+    """Return the cross-correlation of images with filters that are in PyTorch's layout."""
+    return _convolved(x, padded(x, window.padding, 0), weight, window, groups, narrow)
+
+
+@array_function
+def convolution(x: Duck, weight: Duck, window: Window2D, groups: int, narrow: object) -> Duck:
+    """Return the cross-correlation of NCHW images with filters. An exporter replaces this."""
+    return channels_first(convolved(channels_last(x), weight, window, groups, narrow))
