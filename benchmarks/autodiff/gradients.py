@@ -56,7 +56,7 @@ def _jax(name, device):
     return prepare_jax(name, lambda f: lambda *args: jax.value_and_grad(summed(f))(args))
 
 
-def _eager_torch(name, device):
+def _torch(name, device, compiles=False):
     import torch
 
     methods = {"max": torch.amax, "copy": torch.clone, "std": partial(torch.std, correction=0)}
@@ -64,6 +64,7 @@ def _eager_torch(name, device):
         setattr(torch.Tensor, method, lambda x, function=function, **kw: function(x, **kw))
     module = types.SimpleNamespace(**vars(torch) | {"maximum": lambda x, _: torch.relu(x)})
     total = summed(written_with(module, name))
+    total = torch.compile(total) if compiles else total
 
     def run(*args):
         value = total(args)
@@ -78,7 +79,8 @@ PEERS = {
     "arrayproto": ("arrayproto", _arrayproto),
     "autograd": ("autograd", _autograd),
     "jax.jit": ("jax", _jax),
-    "torch": ("torch", _eager_torch),
+    "torch": ("torch", _torch),
+    "torch.compile": ("torch", partial(_torch, compiles=True)),
 }
 
 

@@ -1,10 +1,12 @@
-"""A training step (forward, backward and Adam) beside eager PyTorch, from the same weights.
+"""A training step (forward, backward and Adam) beside PyTorch, from the same weights.
 
-Both compute in float32, with their default settings. A time runs to the end of synchronisation,
-and the two libraries take turns.
+All compute in true float32, without TF32. Under torch.compile, the model and the optimiser's step
+are each compiled. A time runs to the end of synchronisation, and the libraries take turns.
 """
 
 import argparse
+import copy
+import itertools
 import statistics
 import time
 from types import SimpleNamespace
@@ -87,24 +89,26 @@ def stepper(model, optimizer, loss, x, y, wait):
     return step
 
 
-def steppers(name, device):
-    """Return a function for each library that takes a step, and returns the loss."""
-    (build, width, shape), rng = MODELS[device][name], np.random.default_rng(0)
+def steppers(name, device, shape, compiles):
+    """Return functions that take a step and return the loss: ours, PyTorch's, and compiled."""
+    (build, width, _), rng = MODELS[device][name], np.random.default_rng(0)
     batch = rng.standard_normal(shape, np.float32), rng.integers(CLASSES, size=shape[0])
     ours, theirs = build(nn, width).to_device(device), build(TORCH_NN, width).to(device)
     ours.load_state_dict(theirs.state_dict())
-    return (
-        stepper(
-            *(ours, optim.Adam(ours.parameters(), 1e-4), nn.CrossEntropyLoss()),
-            *(ap.wrap(array, device) for array in batch),
-            lambda: ap.evaluate(ours.state_dict()),
-        ),
-        stepper(
-            *(theirs, torch.optim.Adam(theirs.parameters(), 1e-4), torch.nn.CrossEntropyLoss()),
+    yield stepper(
+        *(ours, optim.Adam(ours.parameters(), 1e-4), nn.CrossEntropyLoss()),
+        *(ap.wrap(array, device) for array in batch),
+        lambda: ap.evaluate(ours.state_dict()),
+    )
+    for prepare in [lambda f: f, torch.compile][: 1 + compiles]:
+        model = copy.deepcopy(theirs)
+        optimizer = torch.optim.Adam(model.parameters(), 1e-4)
+        optimizer.step = prepare(optimizer.step)
+        yield stepper(
+            *(prepare(model), optimizer, torch.nn.CrossEntropyLoss()),
             *(torch.tensor(array, device=device) for array in batch),
             torch.cuda.synchronize if device == "cuda" else lambda: None,
-        ),
-    )
+        )
 
 
 def measure(steps, rounds):
@@ -126,15 +130,22 @@ def main():
     parser.add_argument("--device", choices=MODELS, default="cpu")
     parser.add_argument("--models", nargs="+", choices=MODELS["cpu"], default=MODELS["cpu"])
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--no-tf32", action="store_true", help="keep cuDNN to true float32")
+    parser.add_argument("--divisors", nargs="+", type=int, default=[1, 16], help="of the batch")
+    parser.add_argument("--eager-only", action="store_true", help="leave out torch.compile")
     options = parser.parse_args()
-    torch.backends.cudnn.allow_tf32 = not options.no_tf32
-    print("| | batch | arrayproto, ms | PyTorch, ms | ratio | losses |\n|---|---|--:|--:|--:|---|")
-    for name in options.models:
-        (ours, theirs), losses = measure(steppers(name, options.device), options.rounds)
-        batch = " x ".join(map(str, MODELS[options.device][name][2]))
-        times = f"{ours * 1e3:.1f} | {theirs * 1e3:.1f} | {ours / theirs:.2f}"
-        print(f"| {name} | {batch} | {times} | {losses[0]:.4f}, {losses[1]:.4f} |", flush=True)
+    torch.backends.cudnn.allow_tf32 = False
+    peers = ["eager PyTorch", "torch.compile"][: 2 - options.eager_only]
+    print("| | batch | arrayproto, ms |", *(f"{peer}, ms | ratio |" for peer in peers), "losses |")
+    print("|---|---|--:|" + "--:|--:|" * len(peers) + "---|")
+    for divisor, name in itertools.product(options.divisors, options.models):
+        rows, *rest = MODELS[options.device][name][2]
+        shape = rows // divisor, *rest
+        torch.compiler.reset()
+        steps = list(steppers(name, options.device, shape, not options.eager_only))
+        (ours, *theirs), losses = measure(steps, options.rounds * divisor)
+        cells = [name, " x ".join(map(str, shape)), f"{ours * 1e3:.1f}"]
+        cells += [f"{seconds * 1e3:.1f} | {ours / seconds:.2f}" for seconds in theirs]
+        print("|", " | ".join(cells), "|", ", ".join(f"{x:.4f}" for x in losses), "|", flush=True)
 
 
 if __name__ == "__main__":
