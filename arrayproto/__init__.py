@@ -19,6 +19,7 @@ from arrayproto.common.settings import config
 if TYPE_CHECKING:
     from arrayproto.autodiff.checking import check_grad
     from arrayproto.autodiff.checkpoints import checkpoint
+    from arrayproto.autodiff.jacobians import hessian, hvp, jacobian
     from arrayproto.autodiff.tape import no_grad
     from arrayproto.autodiff.torch_bridge import torch_layer
     from arrayproto.autodiff.transforms import grad, jvp, value_and_grad, vjp
@@ -81,7 +82,10 @@ __all__ = [
     "export_onnx",
     "from_dlpack",
     "grad",
+    "hessian",
+    "hvp",
     "implements",
+    "jacobian",
     "jit",
     "jvp",
     "load",
@@ -101,6 +105,7 @@ __all__ = [
 _NAMES = {
     "autodiff.checking": "check_grad",
     "autodiff.checkpoints": "checkpoint",
+    "autodiff.jacobians": "hessian hvp jacobian",
     "autodiff.tape": "no_grad",
     "autodiff.torch_bridge": "torch_layer",
     "autodiff.torch_bridge.layers": "NumpyLayer",

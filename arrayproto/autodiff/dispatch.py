@@ -94,7 +94,7 @@ def call(prototype: Tracer, function: Function, args: Any, options: dict[str, An
     try:
         return handler(*args, **options)
     except TypeError:
-        _check_arguments(function, handler, args, options)
+        check_arguments(name_of(function), handler, args, options)
         raise
 
 
@@ -114,9 +114,10 @@ def _call_into(prototype: Tracer, function: Function, args: Any, options: Any, o
     return stored if stored[1:] else stored[0]
 
 
-def _check_arguments(function: Function, handler: Function, args: Any, options: Any) -> None:
+def check_arguments(name: str, handler: Function, args: Any, options: Any) -> None:
+    """Raise an error if the handler of the function with some name does not take the arguments."""
     try:
         inspect.signature(handler).bind(*args, **options)
     except TypeError as error:
-        message = f"{name_of(function)} has no derivative with these arguments ({error}). {ADVICE}"
+        message = f"{name} has no derivative with these arguments ({error}). {ADVICE}"
         raise GradientError(message) from None

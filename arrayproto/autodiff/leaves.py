@@ -4,10 +4,18 @@ import sys
 import weakref
 from typing import Any
 
+from arrayproto.autodiff import interception
 from arrayproto.autodiff.tape import LEAVES, TapeNode, Variable
 from arrayproto.autodiff.tracks import Track, holder, is_inexact, track_of, value_of, variable_of
 from arrayproto.common.errors import GradientError
 from arrayproto.core.handle import Slots, Tracer, become, storage_of, twin_of, view_of
+
+
+class _LeafReference(weakref.ref[Track]):
+    """What a leaf's node saves. While it lives, some array may carry a gradient into a library."""
+
+    def __init__(self, track: Track) -> None:
+        self._hold = interception.hold()
 
 
 def _transplant(source: Slots, target: Slots) -> None:
@@ -64,4 +72,4 @@ def set_requires_grad(array: Any, wanted: bool) -> None:
     elif not (is_result or track.is_leaf):
         track = array._track = Track(value_of(array))
         node = TapeNode("leaf", None, (), [track.value], LEAVES)
-        track.variable, track.is_leaf, node.saved = Variable(node, 0), True, weakref.ref(track)
+        track.variable, track.is_leaf, node.saved = Variable(node, 0), True, _LeafReference(track)

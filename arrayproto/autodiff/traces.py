@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from arrayproto.autodiff import tracks
+from arrayproto.autodiff import interception, tracks
 from arrayproto.autodiff.backward import is_wanted_further_out, pull_back
 from arrayproto.autodiff.gradients import Gradient
 from arrayproto.autodiff.tape import ENCLOSING, IS_RECORDING, Origin, TapeNode, Variable, assigned
@@ -56,11 +56,14 @@ class Trace:
         self._ends = [variable_of(each) for each in self._inputs]
         self._empties = [value_of(each)[(slice(0),) * each.ndim or None] for each in self._inputs]
         self.arguments = rebuilt(self._primals, self._inputs)
+        self._hold: object = interception.hold()
         return self
 
     def __exit__(self, *exception: object) -> None:
         self._origin.is_open = False
         self._inputs = self.arguments = []
+        self._hold = None
+        interception.restore_if_idle()
 
     def _input_for(self, leaf: Any) -> Duck:
         refuse_masked(leaf)

@@ -1,6 +1,7 @@
 """The array type that tracks gradients."""
 
 import operator
+import sys
 from collections.abc import Collection, Iterator
 from typing import Any
 
@@ -10,7 +11,8 @@ from numpy.typing import DTypeLike, NDArray
 
 from arrayproto.autodiff import dispatch, leaves, writes
 from arrayproto.autodiff.backward import add_to_leaves
-from arrayproto.autodiff.rules import selection, shapes
+from arrayproto.autodiff.refusals import lost_gradient
+from arrayproto.autodiff.rules import selection, shapes, sparse
 from arrayproto.autodiff.tape import IS_RECORDING, LEAVES
 from arrayproto.autodiff.tracks import OURS, Track, track_of, value_of, variable_of
 from arrayproto.backends.interface.array import Array
@@ -18,7 +20,6 @@ from arrayproto.backends.interface.differentiable import Differentiable
 from arrayproto.backends.interface.indexing import FlatIterator
 from arrayproto.backends.interface.methods import FUNCTION, Method, Methods, described, with_methods
 from arrayproto.common import display
-from arrayproto.common.errors import GradientError
 from arrayproto.core.handle import Duck, Tracer
 from arrayproto.core.interop.quirks import Quirks
 from arrayproto.core.registry import Function
@@ -71,10 +72,13 @@ def _operators(name: str, ufunc: np.ufunc) -> tuple[Method, Method, Method]:
             return dispatch.call(self, ufunc, (self, other), {})
         if hasattr(other, "__torch_function__"):
             return NotImplemented
+        if sparse.is_sparse(other):
+            return sparse.operate(ufunc, self, other)
         return getattr(NDArrayOperatorsMixin, f"__{name}__")(self, other)
 
     def reflected(self: "TrackedArray", other: object) -> object:
-        return ufunc(other, self)
+        is_sparse = type(other) is not float and sparse.is_sparse(other)
+        return sparse.operate(ufunc, other, self) if is_sparse else ufunc(other, self)
 
     def in_place(self: "TrackedArray", other: object) -> object:
         return ufunc(self, other) if self._track.is_scalar else ufunc(self, other, out=self)
@@ -168,13 +172,11 @@ class TrackedArray(Tracer, NDArrayOperatorsMixin, Methods, Differentiable, Quirk
         if variable is None or (variable.node.pullback is None and not self._track.is_leaf):
             return
         if not is_explicit or any(o.is_open and o is not LEAVES for o in variable.node.origins):
-            raise GradientError(
-                f"{what} would lose the gradient of a tracked array. To fill an array, make it "
-                "with np.zeros_like(x) or like=x; to join tracked arrays, use np.stack; and if no "
-                "gradient should flow, use x.detach()"
-            )
+            raise lost_gradient(what)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if (stand_in := sparse.stand_in(value_of(self), sys._getframe(1))) is not None:
+            return stand_in
         self._refuse_leaving("converting to an ndarray, as np.asarray and plain[...] = x do,")
         if copy is False:
             raise ValueError("a tracked array does not share its memory; use x.detach()")

@@ -14,13 +14,38 @@ from arrayproto.common.trees import leaves_like, leaves_of, rebuilt
 from arrayproto.core.registry import Function
 
 
-def _positions(argnums: Any, count: int) -> list[int]:
+def check_function(function: object) -> None:
+    """Raise an error for something that is to be differentiated, and cannot be called."""
+    if not callable(function):
+        raise TypeError(f"only a function can be differentiated, not {type(function).__name__}")
+
+
+def positions_of(argnums: Any, count: int) -> list[int]:
+    """Return the positions that `argnums` names among some number of arguments."""
     positions = list(argnums) if isinstance(argnums, tuple | list) else [argnums]
     if not all(type(at) is int and -count <= at < count for at in positions):
         raise TypeError(f"argnums={argnums!r} must name some of the {count} positional arguments")
     if len({at % count for at in positions}) < len(positions):
         raise TypeError(f"argnums={argnums!r} names an argument twice")
     return positions
+
+
+def traced_call(
+    trace: Trace,
+    function: Function,
+    positions: list[int],
+    args: Sequence[object],
+    options: dict[str, object],
+    has_aux: bool,
+) -> Any:
+    """Call a function with the arguments of a trace in place of those at some positions."""
+    arguments = list(args)
+    for at, stand_in in zip(positions, trace.arguments, strict=True):
+        arguments[at] = stand_in
+    result = trace.call(function, *arguments, **options)
+    if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
+        raise GradientError(f"with has_aux=True, {name_of(function)} must return a pair")
+    return result
 
 
 def _check_scalar(function: Function, value: Any) -> None:
@@ -37,18 +62,13 @@ def _check_scalar(function: Function, value: Any) -> None:
 def _differentiated(
     function: Function, argnums: object, has_aux: bool, gives_value: bool
 ) -> Function:
-    if not callable(function):
-        raise TypeError(f"only a function can be differentiated, not {type(function).__name__}")
+    check_function(function)
 
     @wraps(function, updated=())
     def differentiated(*args: object, **options: object) -> object:
-        positions, arguments = _positions(argnums, len(args)), list(args)
+        positions = positions_of(argnums, len(args))
         with Trace(tuple(args[at] for at in positions)) as trace:
-            for at, stand_in in zip(positions, trace.arguments, strict=True):
-                arguments[at] = stand_in
-            result = trace.call(function, *arguments, **options)
-            if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
-                raise GradientError(f"with has_aux=True, {name_of(function)} must return a pair")
+            result = traced_call(trace, function, positions, args, options, has_aux)
             value = result[0] if has_aux else result
             _check_scalar(function, value)
             seed = unit(value) if isinstance(value, OURS) else 1.0
@@ -113,9 +133,9 @@ def grad(
     return _differentiated(function, argnums, has_aux, gives_value=False)
 
 
-def _fitting(models: object, tree: object, name: str) -> list[Any]:
+def fitting(models: object, tree: object, name: str) -> list[Any]:
     """Return the leaves of a cotangent or a tangent, once they are known to fit."""
-    fitting = []
+    fitted = []
     for model, leaf in zip(leaves_of(models), leaves_like(models, tree, name), strict=True):
         leaf = leaf if isinstance(leaf, OURS) else np.array(leaf)
         if is_inexact(model) or isinstance(model, float | complex):
@@ -125,8 +145,8 @@ def _fitting(models: object, tree: object, name: str) -> list[Any]:
                     f"but must be numbers of shape {np.shape(model)}"
                 )
             leaf = leaf if is_inexact(leaf) else leaf.astype(np.result_type(model))
-        fitting.append(leaf)
-    return fitting
+        fitted.append(leaf)
+    return fitted
 
 
 @public
@@ -163,11 +183,25 @@ def vjp(function: Function, *primals: object) -> tuple[Any, Function]:
     models = rebuilt(result, (np.broadcast_to(zero, shape) for zero, shape in zeros))
 
     def pullback(cotangent: object) -> object:
-        gradients = trace.gradients(variables, _fitting(models, cotangent, "cotangent"), True)
+        gradients = trace.gradients(variables, fitting(models, cotangent, "cotangent"), True)
         evaluate_together(gradients)
         return trace.as_arguments(gradients)
 
     return result, pullback
+
+
+def transposed(trace: Trace, variables: list[Any], results: list[Any]) -> tuple[Trace, list[Any]]:
+    """Return a trace of the backward pass of one that has ended, and a variable for each argument.
+
+    The backward pass is linear in its seeds, so differentiating it in turn gives the forward mode.
+    Seed those variables with tangents, and the new trace's gradients are the results' tangents.
+    """
+    arrays = (x if isinstance(x, OURS) else np.asarray(x) for x in results)
+    seeds = [np.ones_like(x, np.result_type(x, 0.0)) for x in arrays]
+    # The values of this pass are never used, and most are never computed.
+    with Trace(seeds) as backward, np.errstate(all="ignore"):
+        pulled = backward.call(trace.gradients, variables, backward.arguments, True)
+        return backward, backward.variables_of(pulled)
 
 
 @public
@@ -195,18 +229,13 @@ def jvp(function: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> 
     """
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise TypeError("primals and tangents are tuples, as in jvp(f, (x,), (v,))")
-    directions = _fitting(primals, tangents, "tangent")
+    directions = fitting(primals, tangents, "tangent")
     with Trace(tuple(primals)) as trace:
         result = trace.call(function, *trace.arguments)
         leaves = leaves_of(result)
         variables = trace.variables_of(leaves)
-    # The backward pass is linear in its seeds. Differentiating it in turn gives the forward mode.
-    arrays = (x if isinstance(x, OURS) else np.asarray(x) for x in leaves)
-    seeds = [np.ones_like(x, np.result_type(x, 0.0)) for x in arrays]
-    with Trace(seeds) as transposed:
-        with np.errstate(all="ignore"):  # these values are never used, and most are never computed
-            pulled = transposed.call(trace.gradients, variables, transposed.arguments, True)
-        slopes = transposed.gradients(transposed.variables_of(pulled), directions, retains=False)
-    del pulled, seeds
+    forward, starts = transposed(trace, variables, leaves)
+    slopes = forward.gradients(starts, directions, retains=False)
+    del forward, starts
     evaluate_together(result, slopes)
     return trace.as_results(result), trace.as_results(rebuilt(result, slopes))

@@ -68,6 +68,14 @@ linalg.matrix_power(m, -2); linalg.multi_dot([m, x, y]); linalg.matmul(m, x)
 linalg.tensordot(m, x, axes=1); linalg.tensorinv(m.reshape(4, 2, 2), 1); linalg.outer(y, y)
 linalg.tensorsolve(m.reshape(4, 2, 2), x[:, 0]); linalg.cross(x, y); linalg.trace(m)
 linalg.diagonal(m); linalg.matrix_transpose(x); linalg.vecdot(x, y)
+linalg.norm(z, 3, 0); linalg.norm(x, -1.5, 1); linalg.norm(cube, "fro", (0, 2)); sinc(x / 9)
+fmax.accumulate(gaps[1:]); fmin.accumulate(gaps.ravel())
+logaddexp.accumulate(x); logaddexp2.accumulate(x, 1); hypot.accumulate(x); subtract.accumulate(x)
+add.reduceat(x, [0, 3, 1]); maximum.reduceat(x, [0, 2], 1); nanmedian(gaps, 0)
+nanquantile(gaps, [0.3, 1], 1, keepdims=True); nanpercentile(gaps, 40, method="hazen")
+interp(3 * x, y, y * y, period=0.9); histogram([3, 0, 9, 1], 2, (0, 3), weights=x[:, 0])
+histogram2d([0, 1, 1], [2, 0, 5], 2, density=True, weights=y)[0]
+histogramdd(np.eye(4, 3), (2, 1, 2), weights=m[0])[0]
 """
 
 SPECIAL = """
@@ -83,6 +91,7 @@ x[1] = y * y; x[1:] += x[:-1] ** 2; x.T[0] *= x[:, 1]; x[..., 0] = 2; x[0, 1] = 
 v = x[1:]; w = v[:, ::2]; w *= w; x[0] = v[0] * y; x = x * x.sum()
 x[x > 0.5] *= y[0]; x[x < 0.4] = 0; x[[0, 0, 2]] = np.sin(x[1:]); x[[1, 1], [0, 0]] += y[:2]
 np.add.at(x, [0, 0, 3], y * y); np.subtract.at(x, ([1, 1], [2, 2]), y[:2] * x[0, 0])
+np.multiply.at(x, [0, 0, 3, 0], y); np.maximum.at(x, ([1, 1, 2], 0), y)
 np.exp(x, out=x); np.multiply(x, y, out=x, where=x > 1.6); np.matmul(m, x.copy(), out=x)
 x.reshape(-1)[::5] = y; x.ravel()[1] **= 2; x.sort(0); x /= y; x[:] = x[::-1] * x
 np.copyto(x, y * y, where=x > 0.5); np.put(x, [0, -1, 0], y); np.putmask(x, x > 0.7, x * x)

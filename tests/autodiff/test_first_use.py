@@ -17,6 +17,7 @@ PROGRAMS = {
     "grad": ("numpy", "assert ap.grad(lambda x: np.full(3, x, like=x).sum())(1.0) == 3"),
     "vjp": ("numpy", "assert list(ap.vjp(np.square, x)[1](x)[0]) == [2, 8]"),
     "jvp": ("numpy", "assert list(ap.jvp(np.square, (x,), (x,))[1]) == [2, 8]"),
+    "jacobian": ("numpy", "assert ap.jacobian(np.square)(x).tolist() == [[2, 0], [0, 4]]"),
     "checkpoint": (
         "numpy",
         "f = ap.checkpoint(np.square); assert list(f(x)) == [1, 4] and ap.grad(f)(3.0) == 6",

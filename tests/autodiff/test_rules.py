@@ -67,6 +67,8 @@ def test_each_rule_is_checked():
     checked = " ".join(CASES)
     for function in HANDLERS:
         name = ledger.short_name(function)
-        if name not in (*PIECEWISE_CONSTANT.split(), *makers) and not name.endswith(".outer"):
+        is_checked_elsewhere = name.endswith((".at", ".reduceat")) or name.startswith("polynomial.")
+        is_trivial = name in (*PIECEWISE_CONSTANT.split(), *makers) or name.endswith(".outer")
+        if not (is_trivial or is_checked_elsewhere):
             assert f"np.{name}(" in checked, name
     assert all(f"{name}(" in checked for name in dispatch.SPECIAL)

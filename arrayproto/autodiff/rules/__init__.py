@@ -1,3 +1,18 @@
 """Derivatives, written in NumPy. Importing this package fills the table of handlers."""
 
-from . import composites, fourier, linalg, products, reductions, selection, shapes, special, ufuncs
+from . import (
+    composites,
+    fourier,
+    interpolation,
+    linalg,
+    norms,
+    polynomials,
+    products,
+    reductions,
+    scatters,
+    scipy_linalg,
+    selection,
+    shapes,
+    special,
+    ufuncs,
+)

@@ -61,7 +61,7 @@ def _slogdet(a: Duck) -> object:
     return _log_determinant(_real("slogdet", a))
 
 
-def _lower(matrices: Duck, diagonal: float) -> Any:
+def lower_triangles(matrices: Duck, diagonal: float) -> Any:
     """Return the lower triangles, with the diagonal scaled."""
     n = matrices.shape[-1]
     return matrices * (np.tri(n, k=-1) + diagonal * np.eye(n)).astype(matrices.dtype)
@@ -69,11 +69,11 @@ def _lower(matrices: Duck, diagonal: float) -> Any:
 
 def _onto_triangle(gradient: Duck) -> Any:
     """Return the gradient of a symmetric matrix as that of the lower triangle it was read from."""
-    return _lower(gradient + gradient.mT, 0.5)
+    return lower_triangles(gradient + gradient.mT, 0.5)
 
 
 def _of_cholesky(g: Duck, out: Duck) -> object:
-    inner = _solve(out.mT, _lower(out.mT @ g, 0.5))
+    inner = _solve(out.mT, lower_triangles(out.mT @ g, 0.5))
     return _onto_triangle(_solve(out.mT, inner.mT))
 
 
@@ -126,7 +126,7 @@ def _eigvalsh(a: Duck, UPLO: str = "L") -> Any:
 def _of_qr(g: list[Duck | None], out: list[Duck]) -> Duck:
     q, r = out
     of_q, of_r = (np.zeros_like(x) if gx is None else gx for gx, x in zip(g, out, strict=True))
-    mixing = _lower(r @ of_r.mT - of_q.mT @ q, 0.5)
+    mixing = lower_triangles(r @ of_r.mT - of_q.mT @ q, 0.5)
     return _solve(r, (of_q + q @ (mixing + mixing.mT)).mT).mT
 
 
@@ -183,24 +183,6 @@ def _svd(a: Duck, full_matrices: bool = True, compute_uv: bool = True) -> object
 @handles(np.linalg.svdvals)
 def _svdvals(x: Duck) -> object:
     return _svd(x, compute_uv=False)
-
-
-@primitive(x=lambda g, x, out: g * (x / np.where(out == 0, 1, out)))
-def _length(x: Duck, axis: int | tuple[int, int] | None) -> Any:
-    return np.linalg.norm(x, None, axis, keepdims=True)
-
-
-_general_norm = HANDLERS[np.linalg.norm]  # NumPy's own code, which `composites` has registered
-
-
-@handles(np.linalg.norm)
-def _norm(x: Duck, ord: object = None, axis: Any = None, keepdims: bool = False) -> object:
-    """Give the Euclidean norm a gradient of zero at zero, where the square root's is infinite."""
-    is_vector = type(axis) is int or (axis is None and x.ndim == 1)
-    if not (ord is None or (ord == 2 and is_vector)):
-        return _general_norm(x, ord, axis, keepdims)
-    length = _length(x, axis)
-    return length if keepdims else length.squeeze(axis)[()]
 
 
 def _of_pinv(g: Duck, a: Duck, out: Duck) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from arrayproto.autodiff.primitives import HANDLERS, Operation, handles, primitive
-from arrayproto.autodiff.tracks import as_array, value_of
+from arrayproto.autodiff.tracks import as_array
 from arrayproto.common.errors import DeclinedError, GradientError
 from arrayproto.core.handle import Duck
 from arrayproto.ops.composed import algebra, einstein
@@ -118,14 +118,3 @@ def _sliding(function: Operation, default_mode: str, a: Duck, v: Duck, mode: obj
 
 HANDLERS[np.convolve] = partial(_sliding, algebra.convolved, "full")
 HANDLERS[np.correlate] = partial(_sliding, algebra.correlated, "valid")
-
-
-@handles(np.interp)
-def _interp(x: Duck, xp: Duck, fp: Duck, left: Any = None, right: Any = None) -> Any:
-    x, xp, fp = (as_array(each, [x, xp, fp]) for each in (x, xp, fp))
-    if xp.ndim != 1 or xp.shape != fp.shape or len(xp) < 2:
-        raise ValueError("xp and fp must be vectors of the same length, of two or more")
-    at = np.clip(np.searchsorted(value_of(xp), value_of(x), "right"), 1, len(xp) - 1)
-    inside = fp[at - 1] + (x - xp[at - 1]) * ((fp[at] - fp[at - 1]) / (xp[at] - xp[at - 1]))
-    above = np.where(x > xp[-1], fp[-1] if right is None else right, inside)
-    return np.where(x < xp[0], fp[0] if left is None else left, above)

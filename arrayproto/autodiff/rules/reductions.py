@@ -8,6 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from arrayproto.autodiff.primitives import HANDLERS, Operation, Primitive, handles, primitive
+from arrayproto.autodiff.rules.ufuncs import ASSOCIATIVE, EXTREMES, bounded
 from arrayproto.autodiff.tracks import value_of
 from arrayproto.core.handle import Duck
 from arrayproto.core.registry import Function
@@ -43,7 +44,10 @@ def _of_extreme(g: Duck, a: Duck, out: Duck, axes: _Axes, keepdims: bool) -> Any
 
 
 def _of_logaddexp(g: Duck, a: Duck, out: Duck, axes: _Axes, keepdims: bool) -> Any:
-    return _expanded(g, axes, keepdims) * np.exp(a - _expanded(out, axes, keepdims))
+    """Share the gradient equally where all the terms are minus infinity."""
+    g, out = _expanded(g, axes, keepdims), _expanded(out, axes, keepdims)
+    g = np.where(out == -np.inf, g / max(_count(a.shape, axes), 1), g)
+    return g * np.exp(bounded(a, g.dtype) - bounded(out, g.dtype))
 
 
 def _products_before(a: Duck) -> Duck:
@@ -105,7 +109,7 @@ def _without_dtype(handler: Function) -> Function:
     return lambda a, axis=None, *args, **options: handler(a, axis, None, *args, **options)
 
 
-for _ufunc in (np.maximum, np.minimum, np.fmax, np.fmin):
+for _ufunc in EXTREMES:
     HANDLERS[_ufunc.reduce] = _reduction(_ufunc.reduce, _of_extreme, 0)
 HANDLERS[np.add.reduce] = _reduction(np.add.reduce, _of_sum, 0)
 HANDLERS[np.multiply.reduce] = _reduction(np.multiply.reduce, _of_prod, 0)
@@ -142,11 +146,6 @@ def _var(
 ) -> object:
     a = a if dtype is None else a.astype(dtype, copy=False)
     return _variance(a, _axes(a, axis), bool(keepdims), ddof or correction)
-
-
-@handles(np.std)
-def _std(*args: Any, **options: Any) -> object:
-    return np.sqrt(np.var(*args, **options))
 
 
 @handles(np.ptp)
@@ -189,9 +188,27 @@ HANDLERS[np.multiply.accumulate] = partial(_accumulate, _running_product)
 
 def _running_extreme(ufunc: np.ufunc, a: Duck, axis: int = 0) -> Duck:
     values, steps = np.moveaxis(a, axis, -1), np.arange(a.shape[axis])
-    is_extreme = value_of(values) == ufunc.accumulate(value_of(values), -1)
-    places = np.maximum.accumulate(np.where(is_extreme | np.isnan(value_of(values)), steps, 0), -1)
+    running = ufunc.accumulate(value_of(values), -1)
+    is_extreme = (value_of(values) == running) | (np.isnan(value_of(values)) & np.isnan(running))
+    places = np.maximum.accumulate(np.where(is_extreme, steps, 0), -1)
     return np.moveaxis(np.take_along_axis(values, places, -1), -1, axis)
 
 
-HANDLERS.update({f.accumulate: partial(_running_extreme, f) for f in (np.maximum, np.minimum)})
+def _by_doubling(ufunc: np.ufunc, a: Duck, axis: int = 0) -> Duck:
+    """Accumulate in rounds, each of which doubles how far back an element has reached."""
+    values, reach = np.moveaxis(a, axis, 0).copy(), 1
+    while reach < len(values):
+        values = np.concatenate([values[:reach], ufunc(values[:-reach], values[reach:])])
+        reach *= 2
+    return np.moveaxis(values, 0, axis)
+
+
+@handles(np.subtract.accumulate)
+def _running_difference(a: Duck, axis: int = 0) -> Duck:
+    values = np.moveaxis(a, axis, 0)
+    return np.moveaxis(np.cumsum(np.concatenate([values[:1], -values[1:]]), 0), 0, axis)
+
+
+HANDLERS.update({ufunc.accumulate: partial(_running_extreme, ufunc) for ufunc in EXTREMES})
+for _ufunc in ASSOCIATIVE:
+    HANDLERS.setdefault(_ufunc.accumulate, partial(_by_doubling, _ufunc))

@@ -1,23 +1,24 @@
-"""Gathering, scattering and sorting."""
+"""Gathering, placing and sorting."""
 
+import math
 import operator
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import ArrayLike
 
-from arrayproto.autodiff import writes
 from arrayproto.autodiff.gradients import Patch
-from arrayproto.autodiff.leaves import accept_write
 from arrayproto.autodiff.primitives import HANDLERS, Primitive, handles, viewed
-from arrayproto.autodiff.tape import IS_RECORDING
-from arrayproto.autodiff.tracks import OURS, ViewRule, as_array, holder, value_of, variable_of
+from arrayproto.autodiff.rules.composites import through_source
+from arrayproto.autodiff.tracks import ViewRule, as_array, holder, value_of
 from arrayproto.backends.interface.indexing import is_basic
 from arrayproto.common.errors import GradientError
-from arrayproto.core.handle import Duck, Tracer
+from arrayproto.core.handle import Duck
 from arrayproto.core.registry import Function
+from arrayproto.ops.arguments import Axes
 
 _gathered = Primitive("gathered", operator.getitem, "a key", a=lambda g, key: Patch(key, g))
 
@@ -46,6 +47,12 @@ HANDLERS.update({f: partial(_rearranged, f, 0) for f in (np.take, np.repeat, np.
 HANDLERS.update({f: partial(_rearranged, f, 1) for f in (np.compress, np.extract)})
 
 
+@handles(np.take_along_axis)
+def _take_along_axis(arr: Duck, indices: Duck, axis: int | None = -1) -> object:
+    arr, axis = (arr.ravel(), 0) if axis is None else (arr, axis)  # NumPy would convert `arr.flat`
+    return through_source(np.take_along_axis, arr, indices, axis)
+
+
 @handles(np.sort)
 def _sort(a: Duck, axis: int | None = -1, kind: object = None, *, stable: object = None) -> Duck:
     a, axis = (a.ravel(), 0) if axis is None else (a, axis)
@@ -58,33 +65,55 @@ def _partition(a: Duck, kth: int | Duck, axis: int | None = -1, kind: object = N
     return np.take_along_axis(a, np.argpartition(a, kth, axis), axis)
 
 
+def _nan_statistic(function: Function, a: Duck, axis: Axes, keepdims: bool) -> Any:
+    """Return quantiles that skip NaN. The same statistic of the ranks tells where each one lies."""
+    axes = range(a.ndim) if axis is None else normalize_axis_tuple(axis, a.ndim)
+    kept = tuple(n for at, n in enumerate(a.shape) if at not in axes)
+    length = math.prod(a.shape[at] for at in axes)
+    lines = np.sort(np.moveaxis(a, axes, range(-len(axes), 0)).reshape(math.prod(kept), length))
+    lines = lines if length else np.full((len(lines), 1), np.nan, a.dtype, like=a)
+    ranks = np.where(np.asarray(np.isnan(lines)), np.nan, np.arange(lines.shape[1]))
+    places = np.nan_to_num(function(ranks, axis=1))
+    low, high = (lines[np.arange(len(lines)), f(places).astype(int)] for f in (np.floor, np.ceil))
+    weights = (places % 1).astype(a.dtype)
+    result = (1 - weights) * low + weights * np.where(weights == 0, 0, high)
+    shape = tuple(1 if at in axes else n for at, n in enumerate(a.shape)) if keepdims else kept
+    return result.reshape(places.shape[:-1] + shape)[()]
+
+
+def _nanquantile(
+    function: Function,
+    a: Duck,
+    q: ArrayLike,
+    axis: Axes = None,
+    out: None = None,
+    overwrite_input: bool = False,
+    method: str = "linear",
+    keepdims: bool = False,
+) -> object:
+    return _nan_statistic(partial(function, q=np.asarray(q), method=method), a, axis, keepdims)
+
+
+@handles(np.nanmedian)
+def _nanmedian(
+    a: Duck,
+    axis: Axes = None,
+    out: None = None,
+    overwrite_input: bool = False,
+    keepdims: bool = False,
+) -> object:
+    return _nan_statistic(np.nanmedian, a, axis, keepdims)
+
+
+HANDLERS.update({f: partial(_nanquantile, f) for f in (np.nanquantile, np.nanpercentile)})
+
+
 @handles(np.choose)
 def _choose(a: Duck, choices: Sequence[ArrayLike]) -> Any:
     index, *options = np.broadcast_arrays(a, *choices)
     if not ((index >= 0) & (index < len(options))).all():
         raise ValueError("invalid entry in choice array")
     return np.take_along_axis(np.stack(options), index[None].astype(np.intp), 0)[0]
-
-
-@handles(np.add.at)
-def _add_at(a: Duck, indices: Any, b: Duck) -> None:
-    if IS_RECORDING.get() and variable_of(b) and not isinstance(a, Tracer):
-        if not isinstance(a, OURS):
-            np.asarray(b)  # raises the error for writing tracked values into an ndarray
-        accept_write(a)
-    if isinstance(a, Tracer):
-        writes.add_at(a, indices, b)
-    else:
-        np.add.at(a, indices, value_of(b))
-
-
-@handles(np.subtract.at)
-def _subtract_at(a: Duck, indices: object, b: Duck) -> None:
-    _add_at(a, indices, np.negative(b))
-
-
-_counted = Primitive("counted", np.bincount, "x weights minlength", weights=lambda g, x: g[x])
-HANDLERS[np.bincount] = lambda x, weights=None, minlength=0: _counted(x, weights, minlength)
 
 
 @handles(np.copyto)

@@ -36,6 +36,14 @@ def _ratio(x: Duck, y: Duck) -> Duck:
     return x / np.where((x == 0) & (y == 0), 1, y)
 
 
+def _of_rgamma(g: Duck, x: Duck, out: Duck) -> object:
+    """Reflect at the poles of gamma, where its reciprocal is smooth but psi is infinite."""
+    is_pole = (x.real <= 0) & (out == 0)
+    pole, other = np.where(is_pole, x, 0), np.where(is_pole, 1, x)
+    wave = np.cos(math.pi * pole) - sp.psi(1 - pole) * np.sin(math.pi * pole) / math.pi
+    return g * np.where(is_pole, sp.gamma(1 - pole) * wave, -out * sp.psi(other))
+
+
 _RULES: dict[str, tuple[Function, ...]] = {
     "erf": (lambda g, x: g * _ERF * np.exp(-x * x),),
     "erfc": (lambda g, x: -g * _ERF * np.exp(-x * x),),
@@ -50,7 +58,7 @@ _RULES: dict[str, tuple[Function, ...]] = {
     "log_expit": (lambda g, x: g * sp.expit(-x),),
     "logit": (lambda g, x: g / (x * (1 - x)),),
     "gamma": (lambda g, x, out: g * out * sp.psi(x),),
-    "rgamma": (lambda g, x, out: -g * out * sp.psi(x),),
+    "rgamma": (_of_rgamma,),
     "gammaln": (lambda g, x: g * sp.psi(x),),
     "psi": (lambda g, x: g * sp._zeta(2.0, x),),
     "_zeta": (_by_order, lambda g, x, y: -g * x * sp._zeta(x + 1, y)),
@@ -66,7 +74,7 @@ _RULES: dict[str, tuple[Function, ...]] = {
     "xlogy": (lambda g, y: g * np.log(y), lambda g, x, y: g * _ratio(x, y)),
     "xlog1py": (lambda g, y: g * np.log1p(y), lambda g, x, y: g * _ratio(x, 1 + y)),
     "entr": (lambda g, x: -g * (1 + np.log(x)),),
-    "rel_entr": (lambda g, x, y: g * (1 + np.log(x / y)), lambda g, x, y: -g * _ratio(x, y)),
+    "rel_entr": (lambda g, x, y: g * (1 + np.log(_ratio(x, y))), lambda g, x, y: -g * _ratio(x, y)),
     "expm1": (lambda g, x: g * np.exp(x),),
     "log1p": (lambda g, x: g / (1 + x),),
     "exp2": (lambda g, out: g * out * LOG_2,),

@@ -5,7 +5,7 @@ part. For a holomorphic function, that is the real rule at the conjugate.
 """
 
 import math
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from arrayproto.autodiff.dispatch import untracked
 from arrayproto.autodiff.primitives import HANDLERS, Operation, Primitive, handles, primitive
+from arrayproto.autodiff.rules.composites import through_source
 from arrayproto.autodiff.tracks import value_of
 from arrayproto.common.errors import name_of
 from arrayproto.core.handle import Duck
@@ -21,6 +22,10 @@ from arrayproto.core.registry import Function
 _Rule = Function | None  # None for an operand that gets no gradient
 
 LOG_2, LOG_10, DEGREE = math.log(2), math.log(10), math.pi / 180
+
+# The ufuncs that pick one operand, and the others but `add` whose operands may be grouped at will.
+EXTREMES: tuple[np.ufunc, ...] = np.maximum, np.minimum, np.fmax, np.fmin
+ASSOCIATIVE: tuple[np.ufunc, ...] = np.multiply, np.hypot, np.logaddexp, np.logaddexp2
 
 
 def _is_complex(value: object) -> bool:
@@ -52,6 +57,29 @@ def elementwise(ufunc: Function, *rules: _Rule, kind: type[Primitive] = Holomorp
     return handler
 
 
+def over(x: Duck, length: Duck) -> Any:
+    """Return ``x / length``. Where the length is zero, that is zero and so are its derivatives."""
+    return x / np.where(length == 0, np.inf, length)
+
+
+def bounded(x: Any, dtype: np.dtype[Any]) -> Any:
+    """Return values with the infinities made finite, so that they can be subtracted."""
+    limit = float(np.finfo(dtype).max) / 2
+    return min(max(x, -limit), limit) if type(x) in (int, float) else np.clip(x, -limit, limit)
+
+
+def _of_log_sum(exp: Operation) -> tuple[_Rule, _Rule]:
+    """Return rules that give each operand its share of the sum, and half to equal infinities."""
+
+    def share(g: Duck, own: Duck, other: Duck) -> object:
+        lead = bounded(own, g.dtype) - bounded(other, g.dtype)
+        is_ahead = lead > 0
+        ratio = exp(np.where(is_ahead, -lead, lead))
+        return g * (np.where(is_ahead, 1, ratio) / (1 + ratio))
+
+    return lambda g, x, y: share(g, x, y), lambda g, x, y: share(g, y, x)
+
+
 def _by_base(g: Duck, x: Duck, y: Duck | float) -> object:
     if type(y) in (int, float):
         return g * (y * (x if y == 2 else x ** (y - 1))) if y else None
@@ -75,7 +103,7 @@ def _of_extreme(beats: Operation) -> tuple[_Rule, _Rule]:
 def _of_sign(g: Duck, x: Duck, out: Duck) -> object:
     if not _is_complex(x):
         return None
-    return 1j * out * (g * out.conj()).imag / np.where(x == 0, np.inf, abs(x))
+    return over(1j * out * (g * out.conj()).imag, abs(x))
 
 
 _RULES: dict[Function, tuple[_Rule, ...]] = {
@@ -91,7 +119,7 @@ _RULES: dict[Function, tuple[_Rule, ...]] = {
     np.cbrt: (lambda g, out: g / (3 * out * out),),
     np.power: (_by_base, _by_exponent),
     np.float_power: (_by_base, _by_exponent),
-    np.hypot: (lambda g, x, out: g * x / out, lambda g, y, out: g * y / out),
+    np.hypot: (lambda g, x, out: g * over(x, out), lambda g, y, out: g * over(y, out)),
     np.exp: (lambda g, out: g * out,),
     np.exp2: (lambda g, out: g * out * LOG_2,),
     np.expm1: (lambda g, x: g * np.exp(x),),
@@ -99,8 +127,8 @@ _RULES: dict[Function, tuple[_Rule, ...]] = {
     np.log2: (lambda g, x: g / (x * LOG_2),),
     np.log10: (lambda g, x: g / (x * LOG_10),),
     np.log1p: (lambda g, x: g / (1 + x),),
-    np.logaddexp: (lambda g, x, out: g * np.exp(x - out), lambda g, y, out: g * np.exp(y - out)),
-    np.logaddexp2: (lambda g, x, out: g * np.exp2(x - out), lambda g, y, out: g * np.exp2(y - out)),
+    np.logaddexp: _of_log_sum(np.exp),
+    np.logaddexp2: _of_log_sum(np.exp2),
     np.sin: (lambda g, x: g * np.cos(x),),
     np.cos: (lambda g, x: -g * np.sin(x),),
     np.tan: (lambda g, out: g * (1 + out * out),),
@@ -108,8 +136,8 @@ _RULES: dict[Function, tuple[_Rule, ...]] = {
     np.arccos: (lambda g, x: -g / np.sqrt((1 - x) * (1 + x)),),
     np.arctan: (lambda g, x: g / (1 + x * x),),
     np.arctan2: (
-        lambda g, x, y: g * y / (x * x + y * y),
-        lambda g, x, y: -g * x / (x * x + y * y),
+        lambda g, x, y: g * over(y, x * x + y * y),
+        lambda g, x, y: -g * over(x, x * x + y * y),
     ),
     np.sinh: (lambda g, x: g * np.cosh(x),),
     np.cosh: (lambda g, x: g * np.sinh(x),),
@@ -145,6 +173,30 @@ _conjugated = elementwise(np.conjugate, lambda g: g.conjugate(), kind=Primitive)
 @handles(np.conjugate)
 def _conjugate(x: Duck) -> Duck:
     return _conjugated(x) if _is_complex(x) else +x
+
+
+# The Taylor series of sinc's derivative by ``y = pi * x``, over ``y``, in powers of ``y * y``.
+_SINC_SERIES = [(-1) ** k * 2 * k / math.factorial(2 * k + 1) for k in range(7, 0, -1)]
+
+
+def _of_sinc(g: Duck, x: Duck) -> object:
+    """Use the series near zero, where the formula loses its digits and at last divides by zero."""
+    is_near = abs(x) < 0.1
+    near, far = np.where(is_near, math.pi * x, 0), np.where(is_near, 1, math.pi * x)
+    series = near * reduce(lambda total, term: total * near * near + term, _SINC_SERIES, 0 * near)
+    return g * math.pi * np.where(is_near, series, (np.cos(far) - np.sin(far) / far) / far)
+
+
+_sinc: Operation = Holomorphic("numpy.sinc", np.sinc, "x", x=_of_sinc)
+HANDLERS[np.sinc] = lambda x: _sinc(x)
+
+
+@handles(np.i0)
+def _i0(x: Duck) -> object:
+    """Use the series at zero, where NumPy's ``abs(x)`` would hide the even derivatives."""
+    quarter = np.where(x == 0, x, 0) ** 2 / 4
+    series = 1 + quarter * (1 + quarter / 4 * (1 + quarter / 9))
+    return np.where(x == 0, series, through_source(np.i0, x))
 
 
 @handles(np.divmod)
