@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from arrayproto.autodiff import tape, tracks
+from arrayproto.autodiff import interception, tape, tracks
 from arrayproto.autodiff.backward import ORIGIN, pull_back
 from arrayproto.autodiff.gradients import Gradient
 from arrayproto.autodiff.tape import IS_RECORDING, TapeNode, Variable, assigned
@@ -88,7 +88,8 @@ def _call(function: Function, args: tuple[object, ...], options: dict[str, objec
     def pull(gradients: list[Gradient | None], _: object, wanted: list[bool]) -> Sequence[object]:
         records, origin = IS_RECORDING.get(), ORIGIN.get()
         with origin.reopened(), assigned(IS_RECORDING, True), assigned(KEEPS_ARRAYS, False):
-            again = _Run(function, structure, unpacked(saved, None))
+            with interception.holding():  # The pullback of `vjp` runs after its trace has ended.
+                again = _Run(function, structure, unpacked(saved, None))
             prints = [_fingerprint(again.outputs[at]) for at in live if at < len(again.outputs)]
         is_same = len(prints) == len(live) and np.allclose(prints, fingerprints, 1e-4, 0)
         if not is_same or not set(again.ends) <= set(ends):

@@ -6,15 +6,13 @@ which looks for tracked arguments. It has its own code back once nothing is bein
 """
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import CodeType, FunctionType
 from typing import Any
 
-from arrayproto.autodiff.tape import IS_RECORDING
-from arrayproto.autodiff.tracks import variable_of
+from arrayproto.autodiff.tracks import has_variable
 from arrayproto.common.locking import LOCK
-from arrayproto.common.trees import instances_in
-from arrayproto.core.handle import Tracer
 from arrayproto.core.registry import Function
 
 
@@ -51,7 +49,7 @@ class _Interception:
     def call(self, args: tuple[object, ...], options: dict[str, object]) -> object:
         if _current() is None:
             restore_if_idle()  # The last array with `requires_grad` has died since the last call.
-        elif IS_RECORDING.get() and any(map(variable_of, instances_in((args, options), Tracer))):
+        elif has_variable((args, options)):
             return self._handler(self._original, *args, **options)
         return self._original(*args, **options)
 
@@ -96,3 +94,14 @@ def restore_if_idle() -> None:
             while _diverted and _current() is None:
                 each = _diverted.pop()
                 each.function.__code__, each.function.__dict__ = each.own
+
+
+@contextmanager
+def holding() -> Iterator[None]:
+    """Intercept the functions for a while."""
+    held = hold()
+    try:
+        yield
+    finally:
+        del held
+        restore_if_idle()

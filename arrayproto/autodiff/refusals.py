@@ -14,8 +14,7 @@ _ALTERNATIVES = (
     "np.stack; and if no gradient should flow, use x.detach()"
 )
 
-_RULE = """Write it with NumPy's functions, use x.detach() if no gradient should flow, or give \
-it a derivative and call that function instead:
+_RULE = """To give the call a derivative, put it in a function of your own, and call that:
 
     @ap.array_function
     def with_derivative(x):
@@ -77,5 +76,5 @@ def lost_gradient(what: str) -> GradientError:
     place = f"{user.f_code.co_filename}:{user.f_lineno}"
     if name is None or name.rpartition(".")[2] in _CONVERSIONS:
         return GradientError(f"{problem}, at {place}. {_ALTERNATIVES}")
-    advice = _RULE.format(name=name)
-    return GradientError(f"{name}, called at {place}, has no derivative: {problem}. {advice}")
+    advice = f"{_ALTERNATIVES}. {_RULE.format(name=name)}"
+    return GradientError(f"the gradient stops in {name}, called at {place}: {problem}. {advice}")

@@ -77,8 +77,7 @@ def _operators(name: str, ufunc: np.ufunc) -> tuple[Method, Method, Method]:
         return getattr(NDArrayOperatorsMixin, f"__{name}__")(self, other)
 
     def reflected(self: "TrackedArray", other: object) -> object:
-        is_sparse = type(other) is not float and sparse.is_sparse(other)
-        return sparse.operate(ufunc, other, self) if is_sparse else ufunc(other, self)
+        return sparse.operate(ufunc, other, self) if sparse.is_sparse(other) else ufunc(other, self)
 
     def in_place(self: "TrackedArray", other: object) -> object:
         return ufunc(self, other) if self._track.is_scalar else ufunc(self, other, out=self)

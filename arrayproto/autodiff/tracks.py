@@ -132,6 +132,11 @@ def variable_of(operand: object) -> Variable | None:
     return variable if variable is not None and variable.is_live else None
 
 
+def has_variable(values: object) -> bool:
+    """Tell whether recording is on, and a gradient may be wanted for one of some nested values."""
+    return IS_RECORDING.get() and any(map(variable_of, instances_in(values, Tracer)))
+
+
 def holder(values: object) -> Any:
     """Return the handle that holds the first of our arrays among some values, or None."""
     array = next(map(value_of, instances_in(values, OURS)), None)

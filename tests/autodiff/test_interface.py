@@ -166,6 +166,7 @@ LOSSES = {
     "plain += x": "np.zeros_like",
     "np.add.at(plain, [0], x[0])": "np.zeros_like",
     "np.array([x[0], x[1]])": "np.stack",
+    "np.sum([x[0], x[1]])": "np.stack",
     "math.sin(x[0])": "math module",
     "x[0].item()": r"\.item\(\)",
     "ap.wrap(x)": "detach",

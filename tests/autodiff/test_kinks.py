@@ -66,6 +66,7 @@ CASES = [
     ("logaddexp.reduce(x)", [-inf, -inf], [0.5, 0.5], "logsumexp(x, 0)"),
     ("logaddexp(x[0], x[1])", [inf, 1], [1, 0]),
     ("logaddexp(x[0], x[1])", [-inf, 1], [0, 1]),
+    ("logaddexp(float32(1), x)", 1, 0.5, "logaddexp(ones(()), x)"),
     ("logaddexp(x[0], x[1])", [1e17, 1e17], [0.5, 0.5]),
     # Ties that go by position.
     ("sort(x)[1]", TIED, [1, 0, 0], "sort(x, stable=True)[0][1]"),

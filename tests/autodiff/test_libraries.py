@@ -181,6 +181,10 @@ def test_the_older_polynomials_and_roots():
     text = "np.poly1d(y)(x), np.polyval(y, X), np.poly1d(Y)(x), fromroots(x, y)"
     function = evaluating(text, X=X, Y=Y, fromroots=polynomial.polynomial.polyvalfromroots)
     assert agrees(function, X, Y * [0, 1, 1], M)
+    leaf = ap.wrap([0.0, 1]).requires_grad_()
+    with ap.no_grad():
+        assert np.poly1d(leaf).order == 0
+    assert (np.poly1d(leaf).order, len(np.trim_zeros(leaf))) == (1, 1)
 
 
 def test_a_polynomial_at_many_points(rng):
@@ -238,6 +242,8 @@ def test_libraries_are_neither_imported_nor_left_changed():
             ap.grad(lambda m: 1 / 0)(1.0)
         except ZeroDivisionError:
             assert own()
+        pullback = ap.vjp(ap.checkpoint(loss), np.zeros((1, 1)))[1]
+        assert pullback(3.0)[0] == 3 and own()
         result = 2 * ap.wrap([[0.0]]).requires_grad_()
         ap.grad(loss)(np.zeros((1, 1)))
         assert expm(result).requires_grad and str(inspect.signature(expm)) == "(A)"
@@ -262,8 +268,8 @@ def test_the_error_names_the_call_and_its_advice_works():
 
     with pytest.raises(ap.GradientError) as caught:
         ap.grad(loss)(M)
-    line = loss.__code__.co_firstlineno + 1
-    assert str(caught.value).startswith(f"linalg.sqrtm, called at {__file__}:{line}, has no deriv")
+    place = f"{__file__}:{loss.__code__.co_firstlineno + 1}"
+    assert f"stops in linalg.sqrtm, called at {place}:" in str(caught.value)
     advice = inspect.cleandoc(str(caught.value).partition(":\n")[2])
     rule = "linalg.solve_sylvester(result.T, result.T, g)"
     exec(advice.replace("...", rule), names := {"ap": ap, "linalg": linalg})
@@ -280,5 +286,5 @@ def test_the_error_names_the_call_and_its_advice_works():
     ],
 )
 def test_the_error_names_the_function_when_there_is_no_source(text, name):
-    with pytest.raises(ap.GradientError, match=f"^{re.escape(name)}, called at <string>:1"):
+    with pytest.raises(ap.GradientError, match=f" in {re.escape(name)}, called at <string>:1"):
         ap.vjp(evaluating(text, linalg=linalg, special=special), X, Y, M)

@@ -12,6 +12,7 @@ import numpy as np
 from arrayproto.autodiff.interception import intercept
 from arrayproto.autodiff.primitives import HANDLERS, handles
 from arrayproto.autodiff.rules.composites import through_source
+from arrayproto.autodiff.tracks import has_variable
 from arrayproto.common.imports import when_imported
 from arrayproto.common.trees import instances_in
 from arrayproto.core.handle import Duck, Tracer
@@ -75,4 +76,6 @@ when_imported("numpy.polynomial", _register)
 @handles(np.trim_zeros)
 def _trim_zeros(filt: Duck, *args: object, **options: object) -> object:
     """Keep the zeros of coefficients, which are what NumPy's own code trims in ``poly1d``."""
-    return filt if is_asked_by("numpy") else through_source(np.trim_zeros, filt, *args, **options)
+    if has_variable(filt) and is_asked_by("numpy"):
+        return filt
+    return through_source(np.trim_zeros, filt, *args, **options)

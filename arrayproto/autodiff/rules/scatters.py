@@ -11,21 +11,16 @@ from arrayproto.autodiff import writes
 from arrayproto.autodiff.leaves import accept_write
 from arrayproto.autodiff.primitives import HANDLERS, Primitive, handles, primitive
 from arrayproto.autodiff.rules.ufuncs import ASSOCIATIVE, EXTREMES
-from arrayproto.autodiff.tape import IS_RECORDING
-from arrayproto.autodiff.tracks import OURS, as_array, value_of, variable_of
+from arrayproto.autodiff.tracks import OURS, as_array, has_variable, value_of
 from arrayproto.common.errors import GradientError
-from arrayproto.common.trees import instances_in, map_instances
+from arrayproto.common.trees import map_instances
 from arrayproto.core.handle import Duck, Tracer
 
 _Indices = NDArray[np.intp]
 
 
-def _is_needed(*values: object) -> bool:
-    return IS_RECORDING.get() and any(map(variable_of, instances_in(values, Tracer)))
-
-
 def _prepare_target(a: Duck, b: object) -> None:
-    if not isinstance(a, Tracer) and _is_needed(b):
+    if not isinstance(a, Tracer) and has_variable(b):
         if not isinstance(a, OURS):
             np.asarray(b)  # raises the error for writing tracked values into an ndarray
         accept_write(a)
@@ -96,7 +91,7 @@ _COMBINERS = dict.fromkeys(EXTREMES, _extremes) | dict.fromkeys(ASSOCIATIVE, _in
 
 
 def _at(ufunc: np.ufunc, a: Any, indices: object, *operands: object) -> None:
-    if not _is_needed(a, operands):
+    if not has_variable((a, operands)):
         target = writes.writable(a).value if isinstance(a, Tracer) else a
         ufunc.at(target, *map_instances(value_of, (indices, *operands), Tracer))
         return
@@ -149,7 +144,7 @@ def _binned(weights: Duck, totals: Duck, columns: list[Duck], edges: list[Duck])
 
 
 def _untracked_samples(name: str, *values: object) -> Any:
-    if _is_needed(values):
+    if has_variable(values):
         raise GradientError(
             f"numpy.{name} has a derivative only by its weights, since its results jump when a "
             "sample or an edge moves; pass those as x.detach()"

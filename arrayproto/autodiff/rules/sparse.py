@@ -13,8 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arrayproto.autodiff.primitives import primitive
-from arrayproto.autodiff.tape import IS_RECORDING
-from arrayproto.autodiff.tracks import as_array, variable_of
+from arrayproto.autodiff.tracks import as_array, has_variable
 from arrayproto.common.errors import GradientError
 from arrayproto.core.handle import Duck
 
@@ -77,5 +76,5 @@ def operate(ufunc: np.ufunc, left: Any, right: Any) -> Any:
         raise ValueError(f"matmul: dimension mismatch between {left.shape} and {right.shape}")
     if matrix.ndim == 1:
         return _sparse_product(_snapshot(matrix.reshape(1, -1)), x if is_left else x.T)[0]
-    matrix = _snapshot(matrix) if IS_RECORDING.get() and variable_of(x) else matrix
+    matrix = _snapshot(matrix) if has_variable(x) else matrix
     return _sparse_product(matrix, x) if is_left else _sparse_product(matrix.T, x.T).T

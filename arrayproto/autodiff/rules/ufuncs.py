@@ -65,7 +65,9 @@ def over(x: Duck, length: Duck) -> Any:
 def bounded(x: Any, dtype: np.dtype[Any]) -> Any:
     """Return values with the infinities made finite, so that they can be subtracted."""
     limit = float(np.finfo(dtype).max) / 2
-    return min(max(x, -limit), limit) if type(x) in (int, float) else np.clip(x, -limit, limit)
+    if type(x) in (bool, int, float):
+        return min(max(x, -limit), limit)
+    return np.clip(x if x.dtype == dtype else x.astype(dtype), -limit, limit)
 
 
 def _of_log_sum(exp: Operation) -> tuple[_Rule, _Rule]:
