@@ -18,8 +18,7 @@ from arrayproto.nn._windows import Window2D, channels_last, padded
 from arrayproto.ops.host.contraction import can_contract, contracted
 from arrayproto.runtime.cpu.contraction import WORDS
 
-_LARGEST_CODE = 127
-_MOST_TERMS = np.iinfo(WORDS).max // (_LARGEST_CODE * (_LARGEST_CODE + 1))
+_MOST_TERMS = np.iinfo(WORDS).max // ZERO_POINT**2  # A longer sum could overflow.
 
 
 def serves(x: Any, codes: Duck | None) -> bool:
@@ -33,10 +32,9 @@ def serves(x: Any, codes: Duck | None) -> bool:
 
 def _as_bytes(x: Duck, over: tuple[int, ...]) -> tuple[Duck, Any]:
     """Return an input's codes as unsigned bytes, and their scale."""
-    with np.errstate(invalid="ignore"):  # A NaN or an infinity shows in the scale.
+    with np.errstate(all="ignore"):  # A NaN or an infinity shows in the scale.
         codes, scale = codes_and_scale(x, "int8", over)
-        raised = np.minimum(np.maximum(codes, -_LARGEST_CODE), _LARGEST_CODE) + ZERO_POINT
-        return raised.astype(np.uint8, "C"), scale
+        return (codes + ZERO_POINT).astype(np.uint8, "C"), scale
 
 
 def _as_words(codes: Duck) -> Duck:

@@ -73,10 +73,23 @@ def _phases(window: Window2D, axis: int, extent: int, count: int) -> Iterator[_P
             yield _Phase(slice(first, None, stride), mirrored, len(cells), padding, gap // common)
 
 
+def _tiles(g: Duck, weight: Duck, groups: int, narrow: object) -> Duck:
+    """Return the gradient under windows that lie side by side, where each cell is a phase."""
+    (count, rows, columns, _), (height, width) = g.shape, weight.shape[2:]
+    filters = channels_last(weight).reshape(groups, len(weight) // groups, -1)
+    cells = _by_group(g.reshape(-1, *filters.shape[:2]).swapaxes(0, 1), filters, narrow)
+    cells = cells.reshape(groups, count, rows, columns, height, width, -1)
+    return cells.transpose(1, 2, 4, 3, 5, 0, 6).reshape(count, rows * height, columns * width, -1)
+
+
 def image_gradient(
     g: Duck, weight: Duck, shape: Shape, window: Window2D, groups: int, narrow: object
 ) -> Any:
     """Return the gradient of a convolution with respect to its images."""
+    if window.stride == window.size != (1, 1) == window.dilation:
+        tiled = _tiles(g, weight, groups, narrow)
+        along = zip(window.padding, shape[1:3], tiled.shape[1:3], strict=True)
+        return padded(tiled, [(-before, before + n - given) for (before, _), n, given in along], 0)
     filters = len(weight) // groups
     swapped = weight.reshape(groups, filters, -1, *window.size).swapaxes(1, 2)
     by_axis = (_phases(window, axis, shape[axis + 1], g.shape[axis + 1]) for axis in range(2))
