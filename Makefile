@@ -9,7 +9,7 @@ HAS_CUDA := $(CUDA:%=$(VENV)/has-%)
 NATIVE_SOURCES := setup.py $(wildcard arrayproto/common/native/*.[ch] arrayproto/common/native/*/*.[ch])
 SANITIZED := build/sanitized
 
-.PHONY: demo test test-tools test-without-native test-sanitized coverage lint bench
+.PHONY: demo test test-tools test-without-native test-sanitized test-wheel coverage lint bench
 
 # Pass your own elevation model as `make demo DEM=heights.npy`.
 demo: $(VENV)/has-demo $(HAS_CUDA)
@@ -38,6 +38,9 @@ test-sanitized: test-tools
 		tests/core/test_threads.py tests/frontend/test_boundary.py tests/frontend/test_accelerate*.py \
 		tests/frontend/loops tests/conformance/test_masks.py tests/conformance/test_on_pieces.py \
 		tests/conformance/test_scatters.py tests/runtime/gpu/test_direct.py
+
+test-wheel:
+	PYTHON=$(PYTHON) tests/platforms/wheel.sh
 
 coverage: test-tools
 	$(BIN)/python -m pytest -q -n auto --dist worksteal --cov

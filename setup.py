@@ -1,5 +1,6 @@
 """Builds the compiled core. Without a C compiler the package installs all the same."""
 
+import os
 import sys
 from glob import glob
 
@@ -16,7 +17,7 @@ native = Extension(
     depends=sorted(glob("arrayproto/common/native/**/*.h", recursive=True)),
     include_dirs=[numpy.get_include()],
     extra_compile_args=MSVC_FLAGS if sys.platform == "win32" else GCC_FLAGS,
-    optional=True,
+    optional=not os.environ.get("ARRAYPROTO_REQUIRE_NATIVE"),  # A published wheel must have it.
 )
 
 setup(ext_modules=[native])

@@ -223,22 +223,22 @@ class Dispatching(buffers.Buffers):
         return registry.call(function, self._backend.library, self, args, kwargs)
 
     def __array_function__(
-        self, function: Function, types: Collection[type], args: Args, kwargs: Options
+        self, func: Function, types: Collection[type], args: Args, kwargs: Options
     ) -> Any:
-        if function in OVERRIDES and (implementation := override_of(function, type(self))):
+        if func in OVERRIDES and (implementation := override_of(func, type(self))):
             result = implementation(*args, **kwargs)
             if result is not NotImplemented:
                 return result
         if len(types) > 1 and not all(is_known(kind, "__array_function__") for kind in types):
             return NotImplemented
-        if type(function) is ArrayFunction:
-            return function._implementation(*args, **kwargs)
+        if type(func) is ArrayFunction:
+            return func._implementation(*args, **kwargs)
         if "device" in kwargs and self._backend.is_named(kwargs["device"]):
             kwargs = {name: value for name, value in kwargs.items() if name != "device"}
         prototype = (
             self._pick_prototype(flattened((*args, *kwargs.values()))) if len(types) > 1 else self
         )
-        result = call_function(prototype, function, args, kwargs)
+        result = call_function(prototype, func, args, kwargs)
         return quirks.for_caller(result, sys._getframe(1))
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:

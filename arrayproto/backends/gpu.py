@@ -170,7 +170,7 @@ class GPUNdarray(MayNarrow):
         self._sharing_backend(BufferError)
         return exchange.dlpack(self, options)
 
-    def __dlpack_device__(self) -> tuple[int, int]:
+    def __dlpack_device__(self) -> tuple[int, int]:  # type: ignore[override]
         backend = self._sharing_backend(BufferError)
         return DLPACK_CODES[backend.device.partition(":")[0]], backend.gpu.number
 

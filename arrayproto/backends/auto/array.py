@@ -138,7 +138,7 @@ class AutoDevice(MayNarrow):
         return super()._copied(plain)
 
     @property
-    def device(self) -> str:
+    def device(self) -> str:  # type: ignore[override]
         """The name of the device that holds the data now, or of a pending result, most inputs."""
         storage = self._storage
         if storage is None:

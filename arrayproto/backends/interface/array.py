@@ -4,7 +4,7 @@ import copy as copying
 import weakref
 from abc import ABCMeta
 from collections.abc import Sequence
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -120,10 +120,22 @@ def _conversion(name: str) -> Method:
     return compiled.hooked("conversion", method, plain)
 
 
+# NumPy's annotations, and users' own, often ask for an ndarray by name, as for ``out=``.
+if TYPE_CHECKING:
+
+    class _AsNdarray(NDArray[Any]):
+        def __new__(cls, *args: Any, **options: Any) -> Self: ...
+
+else:
+    _AsNdarray = object
+
+
 @public
 @with_compiled_core
 @with_methods({FUNCTION: _method, OTHER: _method, CONVERSION: _conversion})
-class Array(Compiled, Operators, Indexing, Methods, Differentiable, Quirks, metaclass=ABCMeta):
+class Array(  # type: ignore[misc]
+    Compiled, Operators, Indexing, Methods, Differentiable, Quirks, _AsNdarray, metaclass=ABCMeta
+):
     """The base of the array types: an ndarray in all but where and when its work is done.
 
     Make one with `wrap`. It has ndarray's attributes, methods and operators, and NumPy's functions
@@ -175,11 +187,11 @@ class Array(Compiled, Operators, Indexing, Methods, Differentiable, Quirks, meta
         self._view, self._storage = view_of(other), storage_of(other)
 
     @property
-    def device(self) -> str:
+    def device(self) -> str:  # type: ignore[override]
         """The name of the device that holds the data."""
         return self._backend.device
 
-    def to_device(self, device: str, /, *, stream: None = None) -> "Array":
+    def to_device(self, device: str, /, *, stream: None = None) -> "Array":  # type: ignore[override]
         """Return the array on a device: itself if it is there already, and otherwise a copy.
 
         Parameters
@@ -210,7 +222,7 @@ class Array(Compiled, Operators, Indexing, Methods, Differentiable, Quirks, meta
         """As ``ndarray.shape``."""
         return self._view.shape
 
-    @shape.setter
+    @shape.setter  # type: ignore[override]
     def shape(self, shape: int | Sequence[int]) -> None:
         reshaped = self.reshape(shape)
         if self.size and reshaped.base is not (self if self._base is None else self._base):
@@ -302,7 +314,7 @@ class Array(Compiled, Operators, Indexing, Methods, Differentiable, Quirks, meta
     def __copy__(self) -> Any:
         return self.copy("K")
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:  # type: ignore[override]
         if self._view.dtype.hasobject:
             return self._new_like(copying.deepcopy(self._view, memo), None)
         return self.copy("K")
