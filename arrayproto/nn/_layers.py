@@ -36,7 +36,11 @@ def _linear(layer: Quantizable, input: Tensor, bias: Any, rows: slice | None = N
         return weights if rows is None else weights[rows]
 
     codes, scale = layer._integers()
-    if input.ndim and _byte_products.serves(input, codes) and input.shape[-1] == codes.shape[1]:
+    if (
+        input.ndim
+        and _byte_products.serves(input, codes, scale)
+        and input.shape[-1] == codes.shape[1]
+    ):
         result = _byte_products.multiplied(input, chosen(codes), chosen(scale))
         return result if bias is None else result + bias
     input, weight = layer._operands(input)
@@ -117,11 +121,11 @@ class Conv2D(Weighted):
     def forward(self, input: Tensor) -> Any:
         """Apply the layer."""
         (codes, scale), options = self._integers(), (self.stride, self.padding, self.dilation)
-        if not _byte_products.serves(input, codes):
+        if not _byte_products.serves(input, codes, scale):
             x, weight = self._operands(input)
             return F.conv2d(x, weight, self.bias, *options, self.groups)
-        F._check_images(input, self.in_channels)
-        window = F._window(self.kernel_size, *options)
+        F._check_images(input, codes.shape[1] * self.groups)
+        window = F._window(codes.shape[2:], *options)
         result = _byte_products.convolved(channels_last(input), codes, scale, window, self.groups)
         return channels_first(result if self.bias is None else result + self.bias)
 

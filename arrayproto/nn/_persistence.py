@@ -4,14 +4,10 @@ Version 1: each array is a tensor, named by its path with dots. The metadata has
 version; ``structure``, JSON for all else; and ``random``, JSON for the layers' random state. In
 ``structure``, a dict, list or tuple is ``{"dict": [[key, value], ...]}`` and so on, and an array is
 ``{"array": name}``, or ``{"quantized": [codes, scale]}``.
-
-Nothing here recurses, nor gives `json` nested objects, so the depth that a file may have does not
-depend on the version of Python or on the caller's stack.
 """
 
 import json
 import os
-import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -33,8 +29,8 @@ from arrayproto.nn._module import Module, placed
 from arrayproto.nn._quantization import QuantizedArray
 
 _VERSION = 1
+_FRAMES_PER_LEVEL = 3
 _Path = str | os.PathLike[str]
-_STRING_OR_BRACE = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[{}]')
 
 _NUMPY_DTYPES = {
     "BOOL": "bool",
@@ -60,87 +56,47 @@ class CheckpointError(ArrayProtoError, ValueError):
     """A file is damaged, or does not fit what it is loaded into."""
 
 
-def _check_depth(depth: int) -> None:
-    # Recursive code wrote the earliest files, so none of them is deeper than this limit was.
-    if depth > (limit := sys.getrecursionlimit()):
-        raise ValueError(f"it is nested more than {limit} levels deep, Python's recursion limit")
+def _encoded(value: Any, path: str, tensors: dict[str, Any]) -> object:
+    value = value.state_dict() if hasattr(value, "state_dict") else value
 
+    def inside(key: str | int, item: object) -> object:
+        return _encoded(item, f"{path}.{key}" if path else str(key), tensors)
 
-def _pieces(obj: Any, path: str, tensors: dict[str, Any]) -> Iterator[str | tuple[object, str]]:
-    """Yield the JSON of an object, with each of its items and that item's path left in place."""
-    value = obj.state_dict() if hasattr(obj, "state_dict") else obj
-    prefix = f"{path}." if path else ""
     if isinstance(value, Mapping) and all(type(key) in (str, int) for key in value):
-        yield '{"dict": ['
-        for at, (key, item) in enumerate(value.items()):
-            yield from (f"{', ' if at else ''}[{json.dumps(key)}, ", (item, f"{prefix}{key}"), "]")
-        yield "]}"
-    elif isinstance(value, QuantizedArray):
-        codes, scale = (value.codes, f"{prefix}codes"), (value.scale, f"{prefix}scale")
-        yield from ('{"quantized": [', codes, ", ", scale, "]}")
-    elif type(value) in (list, tuple):
-        yield f'{{"{type(value).__name__}": ['
-        for at, item in enumerate(value):
-            yield from (", " if at else "", (item, f"{prefix}{at}"))
-        yield "]}"
-    elif isinstance(value, Array | np.ndarray) and not isinstance(value, np.ma.MaskedArray):
+        return {"dict": [[key, inside(key, item)] for key, item in value.items()]}
+    if isinstance(value, QuantizedArray):
+        return {"quantized": [inside("codes", value.codes), inside("scale", value.scale)]}
+    if type(value) in (list, tuple):
+        return {type(value).__name__: [inside(*pair) for pair in enumerate(value)]}
+    if isinstance(value, Array | np.ndarray) and not isinstance(value, np.ma.MaskedArray):
         name = path or "array"
         while name in tensors or name == "__metadata__":
             name += "_"
         # safetensors ignores strides and byte order.
         tensors[name] = np.asarray(value_of(value), value.dtype.newbyteorder("="), order="C")
-        yield json.dumps({"array": name})
-    else:
-        value = value.item() if isinstance(value, np.generic) else value
-        if value is not None and type(value) not in (bool, int, float, str):
-            raise TypeError(
-                f"cannot save the {type(value).__name__} at {path!r}: only arrays, numbers, "
-                "strings, objects with a state_dict, and lists and dicts of those"
-            )
-        yield json.dumps(value)
+        return {"array": name}
+    value = value.item() if isinstance(value, np.generic) else value
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    raise TypeError(
+        f"cannot save the {type(value).__name__} at {path!r}: only arrays, numbers, strings, "
+        "objects with a state_dict, and lists and dicts of those"
+    )
 
 
-def _encoded(obj: object, tensors: dict[str, Any]) -> str:
-    """Return the JSON of an object's structure, and add its arrays to `tensors`."""
-    texts, stack, enclosing = [], [_pieces(obj, "", tensors)], {id(obj): obj}
-    while stack:
-        for piece in stack[-1]:
-            if isinstance(piece, tuple):
-                item, path = piece
-                if id(item) in enclosing:
-                    raise ValueError(f"the {type(item).__name__} at {path!r} contains itself")
-                enclosing[id(item)] = item
-                stack.append(_pieces(item, path, tensors))
-                break
-            if piece.startswith("{"):
-                _check_depth(len(stack))
-            texts.append(piece)
-        else:
-            stack.pop()
-            enclosing.popitem()
-    return "".join(texts)
-
-
-def _filled(item: object, inner: Iterator[Any]) -> Any:
-    if isinstance(item, list):
-        raise ValueError("a list is not marked as a list or a tuple")
-    return next(inner) if isinstance(item, dict) else item
-
-
-def _built(node: dict[str, Any], inner: list[Any], tensors: Mapping[str, Any]) -> object:
-    """Return what a JSON object stands for. Each ``{}`` in it stands for the next of `inner`."""
-    filled = partial(_filled, inner=iter(inner))
-    match list(node.items()):
+def _decoded(node: object, tensors: Mapping[str, Any]) -> Any:
+    if not isinstance(node, dict | list):
+        return node
+    match list(node.items()) if isinstance(node, dict) else None:
         case [("array", str(name))]:
-            if name not in tensors:
-                raise ValueError(f"there is no tensor {name!r}")
             return tensors[name]
         case [("list" | "tuple" as kind, list(items))]:
-            return (list if kind == "list" else tuple)(map(filled, items))
+            return (list if kind == "list" else tuple)([_decoded(x, tensors) for x in items])
         case [("dict", list(pairs))] if all(map(_is_entry, pairs)):
-            return {key: filled(item) for key, item in pairs}
+            return {key: _decoded(item, tensors) for key, item in pairs}
         case [("quantized", [codes, scale])]:
-            result, arrays = QuantizedArray(filled(codes), filled(scale)), Array | np.ndarray
+            result = QuantizedArray(_decoded(codes, tensors), _decoded(scale, tensors))
+            arrays = Array | np.ndarray
             if isinstance(result.codes, arrays) and isinstance(result.scale, arrays | float | int):
                 np.broadcast_shapes(result.codes.shape, getattr(result.scale, "shape", ()))
                 return result
@@ -151,26 +107,9 @@ def _is_entry(pair: object) -> bool:
     return isinstance(pair, list) and len(pair) == 2 and type(pair[0]) in (str, int)
 
 
-def _decoded(text: str, tensors: Mapping[str, Any]) -> Any:
-    """Return what the JSON of a structure stands for. Each object is parsed as it closes."""
-    # For each open object, this has its text so far and the values of the objects in it.
-    stack: list[tuple[list[str], list[Any]]] = [([], [])]
-    start = 0
-    for token in _STRING_OR_BRACE.finditer(text):
-        if token[0] == "{":
-            _check_depth(len(stack))
-            stack[-1][0].append(text[start : token.start()] + "{}")
-            stack.append(([], []))
-            start = token.start()
-        elif token[0] == "}" and len(stack) > 1:
-            texts, inner = stack.pop()
-            node = json.loads("".join(texts) + text[start : token.end()])
-            stack[-1][1].append(_built(node, inner, tensors))
-            start = token.end()
-    if len(stack) > 1:
-        raise ValueError("a brace is never closed")
-    texts, inner = stack[0]
-    return _filled(json.loads("".join(texts) + text[start:]), iter(inner))
+def _too_deep() -> str:
+    levels = sys.getrecursionlimit() // _FRAMES_PER_LEVEL
+    return f"it is nested too deeply; Python's recursion limit allows about {levels} levels"
 
 
 @public
@@ -188,14 +127,14 @@ def save(obj: object, path: _Path) -> None:
     Raises
     ------
     ValueError
-        If `obj` contains itself, or has more levels than Python's recursion limit, which is 1000 by
-        default. Nothing has then been written.
+        If `obj` contains itself, or is nested more deeply than Python's recursion limit allows,
+        which by default is about 300 levels. Nothing has then been written.
     """
     tensors: dict[str, Any] = {}
     try:
-        structure = _encoded(obj, tensors)
-    except ValueError as error:
-        raise CheckpointError(f"cannot save {path}: {error}") from error
+        structure = json.dumps(_encoded(obj, "", tensors))
+    except RecursionError:
+        raise CheckpointError(f"cannot save {path}: it contains itself, or {_too_deep()}") from None
     random = json.dumps(GENERATOR.bit_generator.state)
     metadata = {"arrayproto": str(_VERSION), "structure": structure, "random": random}
     with replacing(path) as draft:
@@ -224,9 +163,11 @@ def replacing(path: _Path) -> Iterator[Path]:
 @contextmanager
 def _reported_as(fault: str, *others: type[Exception]) -> Iterator[None]:
     """Turn the errors that data of the wrong form can cause into a `CheckpointError`."""
-    usual = AttributeError, LookupError, OverflowError, RecursionError, TypeError, ValueError
+    usual = AttributeError, LookupError, OverflowError, TypeError, ValueError
     try:
         yield
+    except RecursionError:
+        raise CheckpointError(f"{fault}: {_too_deep()}") from None
     except usual + others as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise CheckpointError(f"{fault}: {cause}") from None
@@ -275,7 +216,7 @@ def _read(path: _Path, convert: Callable[[Any], Any]) -> tuple[Any, Any]:
     if version > _VERSION:
         raise CheckpointError(f"{path} was saved by a later arrayproto; upgrade to load it")
     with _reported_as(f"cannot read the structure of {path}"):
-        state = _decoded(metadata["structure"], tensors)
+        state = _decoded(json.loads(metadata["structure"]), tensors)
     with _reported_as(f"cannot read the random state of {path}"):
         if (random := json.loads(metadata["random"])) is not None:
             np.random.PCG64(0).state = random  # A bad one must fail before anything is restored.

@@ -15,7 +15,7 @@ from arrayproto.protocol import array_function
 
 def _of_tiled_maxima(g: Duck, x: Duck, out: Duck, size: Pair) -> Duck:
     """Do as `_of_maxima` does in one pass, for windows that cover each pixel exactly once."""
-    cells = x.reshape(len(x), g.shape[1], size[0], g.shape[2], size[1], -1)
+    cells = x.reshape(len(x), g.shape[1], size[0], g.shape[2], size[1], x.shape[3])
     numbers = np.arange(math.prod(size), dtype=np.int32).reshape(size[0], 1, size[1], 1)
     is_maximum = cells == out[:, :, None, :, None]
     first = np.where(is_maximum, numbers, numbers.size).min((2, 4), keepdims=True)

@@ -119,9 +119,7 @@ def _quantized_model(model: Module, dtype: str, aware: bool) -> Module:
         layer.quantized, name = dtype, layer._weight_name
         if not aware:
             weight = _quantized_array(vars(layer).pop(name), dtype, 0)
-            # In memory the input channels come last, which is how integer products take them.
-            codes = np.moveaxis(np.moveaxis(weight.codes, 1, -1).copy(), -1, 1)
-            layer.register_buffer(f"{name}_codes", codes)
+            layer.register_buffer(f"{name}_codes", weight.codes)
             layer.register_buffer(f"{name}_scale", weight.scale)
     return clone if aware else clone.eval()
 

@@ -104,3 +104,35 @@ def test_a_line_of_nothing_but_nan_leaves_the_others_alone():
         value, pullback = ap.vjp(lambda x: np.nanmedian(x, 1), x)
     assert_same(value, np.array([np.nan, 2]))
     assert pullback(np.array([0.0, 1]))[0].tolist() == [[0, 0, 0], [0.5, 0, 0.5]]
+
+
+@pytest.mark.parametrize(("dtype", "values"), [("B", [200, 100]), ("h", [-30000, 30000])])
+def test_interpolating_small_integers(dtype, values):
+    found = ap.value_and_grad(np.interp)(0.5, [0, 1], np.array(values, dtype))
+    assert found == (sum(values) / 2, values[1] - values[0])
+
+
+def test_a_knot_beside_an_infinity_keeps_its_value():
+    assert ap.vjp(lambda fp: np.interp(1.0, [0, 1, 2], fp), np.array([1, 2, np.inf]))[0] == 2
+
+
+@pytest.mark.parametrize("ufunc", [np.arctan2, np.hypot, np.power, np.logaddexp, np.divide])
+@pytest.mark.parametrize("dtype", "bB")
+def test_integer_operands_act_as_floats(ufunc, dtype):
+    integers = np.array([100, 127, 1], dtype)
+    for function in ufunc, lambda x, y: ufunc(y, x):
+        gradient = ap.grad(lambda x, y, function=function: function(x, y).sum())
+        np.testing.assert_allclose(gradient(0.9, integers), gradient(0.9, integers * 1.0), 1e-12)
+
+
+@pytest.mark.parametrize(
+    ("terms", "shares"), [([-65000, -40000], [0, 1]), ([np.inf, np.inf], [0.5, 0.5])]
+)
+def test_extreme_terms_of_a_log_sum(terms, shares):
+    for function in np.logaddexp.reduce, lambda x: np.logaddexp(*x):
+        assert ap.grad(function)(np.array(terms, "e")).tolist() == shares
+
+
+def test_adding_a_longer_polynomial_of_integers():
+    add = np.polynomial.polynomial.polyadd
+    assert ap.grad(lambda c: add([1, 2, 3], c).sum())(np.ones(2)).tolist() == [1, 1]

@@ -187,3 +187,50 @@ def test_a_wrong_shape_is_named(layer, shape, message):
     for model in layer, ap.quantize(layer):
         with pytest.raises(ValueError, match=message):
             model(np.ones(shape, "f"))
+
+
+def test_tracked_values_can_be_added_into_a_product():
+    result = F.linear(*ap.wrap(np.ones((2, 5, 5), "f"), "cpu"))
+    bias = ap.wrap(np.ones(5, "f"), "cpu").requires_grad_()
+    result += bias
+    result.sum().backward()
+    assert_same(bias.grad, np.full(5, 5, "f"))
+
+
+def test_floating_point_errors_are_numpys():
+    huge, infinite = (ap.wrap(np.full((5, 5), x, "f"), "cpu") for x in (1e30, np.inf))
+    with pytest.warns(RuntimeWarning, match="overflow encountered in matmul"):
+        F.linear(huge, huge)
+    with np.errstate(over="raise"), pytest.raises(FloatingPointError):
+        F.linear(huge, huge)
+    for weight in huge, huge.T:  # The idle lanes must not make an invalid value.
+        assert np.isposinf(F.linear(infinite, weight)).all()
+
+
+def test_the_tables_of_large_images_are_not_kept():
+    def convolve_several():
+        for height in range(500, 510):
+            F.conv2d(ap.wrap(np.ones((1, 1, height, 500), "f"), "cpu"), np.ones((1, 1, 2, 2), "f"))
+
+    F.conv2d(ap.wrap(np.ones((1, 1, 9, 9), "f"), "cpu"), np.ones((1, 1, 2, 2), "f"))
+    assert peak_bytes(convolve_several) < 12e6  # Each table has 2 MB.
+
+
+@pytest.mark.parametrize("channels", [4, 200])
+def test_quantised_filters_are_dense_and_may_be_written(channels, rng):
+    layer = ap.quantize(nn.Conv2D(channels, 200, 3, bias=False).to_device("cpu"))
+    x = rng.standard_normal((1, channels, 4, 4), "f")
+    assert layer.weight_codes.flags.c_contiguous
+    before = np.array(layer(x))
+    layer.weight_codes[0] *= -1
+    layer(x)
+    np.asarray(layer.weight_codes)[1] *= -1
+    before[:, :2] *= -1
+    assert_same(layer(x).copy(), before.copy())
+
+
+def test_a_quantised_scale_can_be_trained():
+    layer = ap.quantize(nn.Linear(8, 3).to_device("cpu"))
+    layer.weight_scale.requires_grad_()
+    layer(np.ones((1, 8), "f")).sum().backward()
+    np.testing.assert_allclose(layer.weight_scale.grad[:, 0], layer.weight_codes.sum(1), 1e-6)

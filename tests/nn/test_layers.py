@@ -107,6 +107,10 @@ def test_second_derivatives(text, device, rng):
         close(got, want, 1e-9)
 
 
+def test_pooling_an_empty_batch():
+    compare(*pair("MaxPool2D(2)", "cpu"), [np.zeros((0, 3, 4, 4))], "cpu")
+
+
 def test_embedding(device, rng):
     compare(*pair("Embedding(7, 3, 2)", device), [rng.integers(0, 7, (4, 6))], device)
 

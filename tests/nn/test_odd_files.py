@@ -149,39 +149,22 @@ def nested(value, depth, kind="list"):
 
 
 @pytest.mark.parametrize("kind", NESTINGS)
-@pytest.mark.parametrize(("leaf", "levels"), [(7, 0), (np.array(7), 1)])
-def test_save_and_load_have_the_same_limit_of_depth(kind, leaf, levels, path):
-    limit = sys.getrecursionlimit()
-    deepest, message = nested(leaf, limit - levels, kind), f"more than {limit} levels deep"
+def test_save_and_load_have_a_limit_of_depth(kind, path):
+    message = r"nested too deeply.* about \d+ levels"
     with pytest.raises(ap.CheckpointError, match=message):
-        ap.save([deepest], path)
+        ap.save(nested(7, 100_000, kind), path)
     assert not list(path.parent.iterdir())
-    ap.save(deepest, path)
-    loaded = ap.load(path)
-    for _ in range(limit - levels):
-        assert type(loaded).__name__ == kind
-        loaded = loaded[0]
-    assert loaded == 7
-    structure = metadata_of(path)["structure"].replace(".".join("0" * (limit - 1)), "a")
-    write_ours(path, structure=f'{{"list": [{structure}]}}')
+    ap.save(nested(7, 250, kind), path)
+    assert ap.load(path) == nested(7, 250, kind)
+    write_ours(path, structure='{"list": [' * 100_000 + "]}" * 100_000)
     with pytest.raises(ap.CheckpointError, match=message):
         ap.load(path)
 
 
-def test_a_higher_recursion_limit_opens_a_deeper_file(path):
-    limit = sys.getrecursionlimit()
-    write_ours(path, structure='{"list": [' * (limit + 1) + "]}" * (limit + 1))
-    sys.setrecursionlimit(limit + 1)
-    try:
-        assert len(ap.load(path)) == 1
-    finally:
-        sys.setrecursionlimit(limit)
-
-
 def test_a_deep_target_is_restored(path):
     saved, model = nn.Linear(3, 2), nn.Linear(3, 2)
-    ap.save(nested(saved, 990), path)
-    ap.load(path, nested(model, 990))
+    ap.save(nested(saved, 250), path)
+    ap.load(path, nested(model, 250))
     assert_same(model.weight.detach(), np.asarray(saved.weight.detach()))
 
 
@@ -194,9 +177,9 @@ def test_a_cycle_is_refused_but_a_repeat_is_not(path):
     shared = [1]
     ap.save([shared, shared], path)
     shared.append({"back": shared})
-    with pytest.raises(ap.CheckpointError, match=r"the list at 'a\.1\.back' contains itself"):
+    with pytest.raises(ap.CheckpointError, match="contains itself"):
         ap.save({"a": shared}, path)
-    with pytest.raises(ap.CheckpointError, match="the Selfish at 'me' contains itself"):
+    with pytest.raises(ap.CheckpointError, match="contains itself"):
         ap.save(Selfish(), path)
     assert ap.load(path) == [[1], [1]]
 
@@ -208,11 +191,11 @@ def test_a_cycle_is_refused_but_a_repeat_is_not(path):
         ("", "Expecting value"),
         ('{"list": [1}', "Expecting ','"),
         ('{"list": []}}', "Extra data"),
-        ('{"list": [', "never closed"),
+        ('{"list": [', "Expecting value"),
         ('"{', "Unterminated string"),
-        ("[1]", "not marked"),
-        pytest.param("[" * 10**6, "recursion|Stack overflow", id="brackets"),
-        ('{"array": "c"}', "no tensor 'c'"),
+        ("[1]", "is no dict, list"),
+        pytest.param("[" * 10**6, "nested too deeply", id="brackets"),
+        ('{"array": "c"}', "lacks 'c'"),
         ('{"quantized": [{"array": "a"}, {"array": "b"}]}', "shape mismatch"),
         *(
             (text, "is no dict, list")

@@ -23,6 +23,7 @@ def _interp(
     x: Duck, xp: Duck, fp: Duck, left: Any = None, right: Any = None, period: float | None = None
 ) -> Any:
     x, xp, fp = (as_array(each, [x, xp, fp]) for each in (x, xp, fp))
+    x, xp, fp = (each.astype(np.result_type(each, np.float64), copy=False) for each in (x, xp, fp))
     if xp.ndim != 1 or xp.shape != fp.shape or not len(xp):
         raise ValueError("xp and fp must be vectors of the same length, and not empty")
     if period is not None:
@@ -34,6 +35,8 @@ def _interp(
     start = np.maximum(end - 1, 0)
     # A point outside may be infinite, and two knots may coincide. Neither must make a NaN.
     offset, width = np.where(is_below | is_above, 0, x - xp[start]), xp[end] - xp[start]
-    inside = np.where(width == 0, fp[end], fp[start] + offset * over(fp[end] - fp[start], width))
+    slope = over(fp[end] - fp[start], width)
+    slope = np.where((offset == 0) & ~np.isfinite(slope), 0, slope)  # A knot keeps its own value.
+    inside = np.where(width == 0, fp[end], fp[start] + offset * slope)
     above = np.where(is_above, fp[-1] if right is None else right, inside)
     return np.where(is_below, fp[0] if left is None else left, above)

@@ -12,7 +12,7 @@ import numpy as np
 from arrayproto.autodiff.interception import intercept
 from arrayproto.autodiff.primitives import HANDLERS, handles
 from arrayproto.autodiff.rules.composites import through_source
-from arrayproto.autodiff.tracks import has_variable
+from arrayproto.autodiff.tracks import has_variable, is_inexact
 from arrayproto.common.imports import when_imported
 from arrayproto.common.trees import instances_in
 from arrayproto.core.handle import Duck, Tracer
@@ -33,7 +33,9 @@ _PREFIXES = {
 def _as_series(function: Function, alist: Any, trim: bool = True) -> object:
     """Make all the series tracked, because NumPy goes on to add one into another."""
     prototype = instances_in(alist, Tracer)[0]
-    return through_source(function, [np.array(each, like=prototype) for each in alist], trim)
+    arrays = (np.array(each, like=prototype) for each in alist)
+    floats = [x if is_inexact(x) else np.array(x, float, like=prototype) for x in arrays]
+    return through_source(function, floats, trim)
 
 
 def _raising_degree(function: Function, /, c: Any, *args: Any, **options: Any) -> object:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from arrayproto.autodiff.primitives import HANDLERS, Operation, Primitive, handles, primitive
-from arrayproto.autodiff.rules.ufuncs import ASSOCIATIVE, EXTREMES, bounded
+from arrayproto.autodiff.rules.ufuncs import ASSOCIATIVE, EXTREMES, lead_of
 from arrayproto.autodiff.tracks import value_of
 from arrayproto.core.handle import Duck
 from arrayproto.core.registry import Function
@@ -44,10 +44,9 @@ def _of_extreme(g: Duck, a: Duck, out: Duck, axes: _Axes, keepdims: bool) -> Any
 
 
 def _of_logaddexp(g: Duck, a: Duck, out: Duck, axes: _Axes, keepdims: bool) -> Any:
-    """Share the gradient equally where all the terms are minus infinity."""
-    g, out = _expanded(g, axes, keepdims), _expanded(out, axes, keepdims)
-    g = np.where(out == -np.inf, g / max(_count(a.shape, axes), 1), g)
-    return g * np.exp(bounded(a, g.dtype) - bounded(out, g.dtype))
+    shares = np.exp(lead_of(a, _expanded(out, axes, keepdims)))
+    # They add up to one already, unless several terms are the same infinity.
+    return _expanded(g, axes, keepdims) * (shares / shares.sum(axes, keepdims=True))
 
 
 def _products_before(a: Duck) -> Duck:

@@ -32,12 +32,18 @@ def _is_complex(value: object) -> bool:
     return isinstance(value, complex) or (hasattr(value, "dtype") and value.dtype.kind == "c")
 
 
+def _for_rule(operand: Any, g: Any) -> object:
+    """Return an operand conjugated, or as floats if it has integers, which could overflow."""
+    if hasattr(operand, "dtype") and operand.dtype.kind in "iu":
+        return operand.astype(np.finfo(g.dtype).dtype)
+    return operand.conjugate() if _is_complex(operand) else operand
+
+
 class Holomorphic(Primitive):
     """An elementwise function whose rules are written for real numbers."""
 
     def _apply(self, derivative: Function, g: object, names: list[str], values: Any) -> object:
-        operands = (values[name] for name in names)
-        return derivative(g, *(x.conjugate() if _is_complex(x) else x for x in operands))
+        return derivative(g, *(_for_rule(values[name], g) for name in names))
 
 
 def elementwise(ufunc: Function, *rules: _Rule, kind: type[Primitive] = Holomorphic) -> Operation:
@@ -62,19 +68,17 @@ def over(x: Duck, length: Duck) -> Any:
     return x / np.where(length == 0, np.inf, length)
 
 
-def bounded(x: Any, dtype: np.dtype[Any]) -> Any:
-    """Return values with the infinities made finite, so that they can be subtracted."""
-    limit = float(np.finfo(dtype).max) / 2
-    if type(x) in (bool, int, float):
-        return min(max(x, -limit), limit)
-    return np.clip(x if x.dtype == dtype else x.astype(dtype), -limit, limit)
+def lead_of(own: Duck, other: Duck) -> Any:
+    """Return ``own - other``, which is zero for equal infinities."""
+    is_tie = (own == other) & np.isinf(own)
+    return np.where(is_tie, 0, own) - np.where(is_tie, 0, other)
 
 
 def _of_log_sum(exp: Operation) -> tuple[_Rule, _Rule]:
     """Return rules that give each operand its share of the sum, and half to equal infinities."""
 
     def share(g: Duck, own: Duck, other: Duck) -> object:
-        lead = bounded(own, g.dtype) - bounded(other, g.dtype)
+        lead = lead_of(own, other)
         is_ahead = lead > 0
         ratio = exp(np.where(is_ahead, -lead, lead))
         return g * (np.where(is_ahead, 1, ratio) / (1 + ratio))
@@ -152,7 +156,6 @@ _RULES: dict[Function, tuple[_Rule, ...]] = {
     np.fabs: (lambda g, x: g * np.sign(x),),
     np.copysign: (lambda g, x, out: g * np.sign(x) * np.sign(out), None),
     np.nextafter: (lambda g: g, None),
-    np.ldexp: (lambda g, y: np.ldexp(g, y), None),
     np.heaviside: (None, lambda g, x: np.where(x == 0, g, 0)),
     np.remainder: (lambda g: g, lambda g, x, y: -g * np.floor_divide(x, y)),
     np.fmod: (lambda g: g, lambda g, x, y, out: -g * np.rint((x - out) / y)),
@@ -165,6 +168,9 @@ _STEPS = np.floor, np.ceil, np.trunc, np.rint, np.floor_divide, np.spacing
 
 HANDLERS.update({ufunc: elementwise(ufunc, *rules) for ufunc, rules in _RULES.items()})
 HANDLERS.update({ufunc: partial(untracked, ufunc) for ufunc in _STEPS})
+
+# Its exponent has to stay an integer.
+HANDLERS[np.ldexp] = elementwise(np.ldexp, lambda g, y: np.ldexp(g, y), None, kind=Primitive)
 
 # These three are not holomorphic.
 HANDLERS[np.absolute] = elementwise(np.absolute, lambda g, x: g * np.sign(x), kind=Primitive)

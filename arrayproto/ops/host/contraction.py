@@ -7,6 +7,7 @@ import numpy as np
 
 from arrayproto.common import hooks, limits
 from arrayproto.core.handle import Duck, Handle, backend_of
+from arrayproto.jit.ir import signals
 from arrayproto.jit.ir.ops import DType
 from arrayproto.ops.host.pieces import allocated, thread_count
 from arrayproto.runtime.cpu import contraction
@@ -20,6 +21,7 @@ def can_contract(operands: tuple[object, ...], dtype: DType, multiplications: in
         and bool(ours)
         and all(isinstance(x, Handle) or type(x) is np.ndarray for x in operands)
         and all(backend_of(x).computes_on_host for x in ours)
+        and signals.wanted_warnings() is not None
         and contraction.has_kernels(dtype)
     )
 
@@ -35,8 +37,11 @@ def contracted(left: Any, term_axes: int, right: Any) -> Duck:
         b = np.array(b, order="C")
     shape = *a.shape[:-term_axes], b.shape[-1]
     parts = contraction.part_count(math.prod(shape), b.shape[-2])
-    result, out = allocated(prototype, (parts, *shape), range(len(shape) + 1), a.dtype)
+    full_shape = (parts, *shape) if parts > 1 else shape
+    result, out = allocated(prototype, full_shape, range(len(full_shape)), a.dtype)
     with hooks.span("kernel", "a product", "cpu", b.nbytes + out.nbytes):
-        contraction.run(a, term_axes, b, out, thread_count(prototype))
-    total: Duck = result.sum(0, a.dtype) if parts > 1 else result[0]
+        status = contraction.run(a, term_axes, b, out, thread_count(prototype))
+    if status:
+        signals.report(status, [("matmul", signals.ALL, signals.wanted_warnings() or 0)])
+    total: Duck = result.sum(0, a.dtype) if parts > 1 else result
     return total

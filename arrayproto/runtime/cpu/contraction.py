@@ -35,6 +35,9 @@ _FEWEST_ROWS, _MOST_ROWS = 96, 1536
 # A small result with many terms is summed in parts, which the threads can share.
 _PART_TERMS, _MOST_PARTS, _MOST_PARTIAL_SUMS = 2048, 64, 2**19
 
+# A longer table would hold much memory, and is quick to make beside its product.
+_MOST_KEPT_OFFSETS = 2**14
+
 
 class Axes(NamedTuple):
     """Some axes of an array, which count as one. The strides are in bytes."""
@@ -44,17 +47,22 @@ class Axes(NamedTuple):
 
     def offsets(self) -> NDArray[np.int64]:
         """Return the bytes to each position, in C's order."""
-        offsets = np.zeros((), np.int64)
-        for extent, stride in zip(*self, strict=True):
-            offsets = np.add.outer(offsets, np.arange(extent) * stride)
-        return offsets.ravel()
+        return (_kept_offsets if self.size <= _MOST_KEPT_OFFSETS else _offsets)(self)
+
+    @property
+    def size(self) -> int:
+        """How many positions there are."""
+        return math.prod(self.shape)
 
 
-class _Plan(NamedTuple):
-    tiles: list[Tile]
-    chunks: Chunks
-    rows: NDArray[np.int64]
-    terms: NDArray[np.int64]
+def _offsets(axes: Axes) -> NDArray[np.int64]:
+    offsets = np.zeros(1, np.int64)
+    for extent, stride in zip(axes.shape[::-1], axes.strides[::-1], strict=True):
+        offsets = np.add.outer(np.arange(extent) * stride, offsets).ravel()
+    return offsets
+
+
+_kept_offsets = lru_cache(maxsize=128)(_offsets)
 
 
 @cache
@@ -91,8 +99,8 @@ def _cut(start: int, stop: int, count: int, multiple: int = 1) -> list[tuple[int
 @lru_cache(maxsize=128)
 def _plan(
     dtype: DType, left: tuple[Axes, ...], right: Axes, threads: int, vector_bytes: int
-) -> _Plan:
-    stack, rows, terms = (axes.offsets() for axes in left)
+) -> tuple[list[Tile], Chunks]:
+    stack, rows, terms = left[0].offsets().tolist(), left[1].size, left[2].size
     rights = Axes(right.shape[:-2], right.strides[:-2]).offsets().tolist()
     (term_stride, column_stride), columns = right.strides[-2:], right.shape[-1]
     size, tile_rows = dtype.itemsize, _TILE_ROWS[vector_bytes]
@@ -105,27 +113,27 @@ def _plan(
         shape = tile_rows[vectors - 1], vectors, lanes
         tile = Tile(_ELEMENTS[dtype], *shape, is_ragged, column_stride != size)
         panels.append((tiles.setdefault(tile, len(tiles)), start, width))
-    parts = part_count(len(stack) * len(rows) * columns, len(terms))
+    parts = part_count(len(stack) * rows * columns, terms)
     # Rows are cut as late as possible, since each block of them packs the panels again.
     wanted = -(-4 * threads // (parts * len(stack) * len(panels))) if threads > 1 else 1
-    blocks = max(min(wanted, len(rows) // _FEWEST_ROWS), -(-len(rows) // _MOST_ROWS))
-    row_blocks = _cut(0, len(rows), blocks, math.lcm(*(tile.rows for tile in tiles)))
+    blocks = max(min(wanted, rows // _FEWEST_ROWS), -(-rows // _MOST_ROWS))
+    row_blocks = _cut(0, rows, blocks, math.lcm(*(tile.rows for tile in tiles)))
     most_terms, chunks = _PANEL_BYTES // (widest * size), []
     for part, matrix in product(range(parts), range(len(stack))):
-        first, end = (len(terms) * at // parts for at in (part, part + 1))
+        first, end = (terms * at // parts for at in (part, part + 1))
         spans = _cut(first, end, -(-(end - first) // most_terms), lanes)
-        result = (part * len(stack) + matrix) * len(rows) * columns
+        result = (part * len(stack) + matrix) * rows * columns
         for block, (kernel, start, width) in product(row_blocks, panels):
             corner, target = rights[matrix] + start * column_stride, (result + start) * size
-            places = [(int(stack[matrix]), corner + a * term_stride, target) for a, _ in spans]
+            places = [(stack[matrix], corner + a * term_stride, target) for a, _ in spans]
             work = [(*block, a, b - a, width, a > first) for a, b in spans]
             chunks.append([(kernel, *Box(*p, *w)) for p, w in zip(places, work, strict=True)])
-    multiplications = len(stack) * len(rows) * len(terms) * columns
-    return _Plan(list(tiles), Chunks(chunks, multiplications // lanes), rows, terms)
+    multiplications = len(stack) * rows * terms * columns
+    return list(tiles), Chunks(chunks, multiplications // lanes)
 
 
-def run(left: NDArray[Any], term_axes: int, right: NDArray[Any], out: Any, threads: int) -> None:
-    """Multiply two stacks of matrices, none of them empty.
+def run(left: NDArray[Any], term_axes: int, right: NDArray[Any], out: Any, threads: int) -> int:
+    """Multiply two stacks of matrices, none of them empty, and return the floating-point status.
 
     Parameters
     ----------
@@ -134,16 +142,16 @@ def run(left: NDArray[Any], term_axes: int, right: NDArray[Any], out: Any, threa
     right : ndarray
         It has the stack's axes and two more, along one of which its elements are adjacent.
     out : ndarray
-        It is dense, and has an axis for the `part_count` parts before those of the result.
+        It is dense, and holds a result for each of the `part_count` parts.
     """
     processor, use_cache = llvm.toolchain().processor, setting("use_cache")
     edges = pairwise((0, right.ndim - 2, left.ndim - term_axes, left.ndim))
     axes = tuple(Axes(left.shape[a:b], left.strides[a:b]) for a, b in edges)
-    plan = _plan(
+    tiles, chunks = _plan(
         left.dtype, axes, Axes(right.shape, right.strides), threads, processor.vector_bytes
     )
-    stride = right.strides[-1 if plan.tiles[0].is_transposed else -2]
-    addresses = list(map(views.address, (left, right, out, plan.rows, plan.terms)))
-    frame = array("q", Frame(*addresses + [stride, out.shape[-1] * out.itemsize]))
-    kernels = [(_code(tile, use_cache), frame) for tile in plan.tiles]
-    Job(plan.chunks, kernels, _PANEL_BYTES, False, driver(use_cache)).run(threads, can_cancel=True)
+    stride = right.strides[-1 if tiles[0].is_transposed else -2]
+    operands = left, right, out, axes[1].offsets(), axes[2].offsets()
+    words = [*map(views.address, operands), stride, out.shape[-1] * out.itemsize]
+    kernels = [(_code(tile, use_cache), array("q", Frame(*words))) for tile in tiles]
+    return Job(chunks, kernels, _PANEL_BYTES, False, driver(use_cache)).run(threads, True)

@@ -21,7 +21,7 @@ from arrayproto.runtime import copies, overlap, views
 from arrayproto.runtime.base import Arguments, Backend, Overwrite, Place, Scope, once
 from arrayproto.runtime.cpu.backend import CpuBackend
 from arrayproto.runtime.dask import bands, partition, planning
-from arrayproto.runtime.dask.buffer import ChunkedBuffer, chunked
+from arrayproto.runtime.dask.buffer import BYTE, ChunkedBuffer, chunked
 from arrayproto.runtime.dask.engines import Engine
 from arrayproto.runtime.dask.grid import Edges, Grid, boxes, shape_of
 from arrayproto.runtime.dask.jobs import Chunk, computed, in_turn
@@ -167,6 +167,8 @@ class ClusterBackend(Backend):
         """Note a step, or make its jobs. Their floating-point status comes with their results."""
         slots = {n: a.slot for n, a in enumerate(step.accesses) if a.slot != NO_MEMORY}
         places: _Places = {n: arguments[slot] for n, slot in slots.items()}
+        for operand in (n for n in places if step.accesses[n].reach):
+            places[operand] = self._in_one_chunk(*places[operand], *step.spans[operand][1:])
         scalars, in_place = [arguments[slot] for slot in step.scalars], overwrite is not None
         may_wait = self.config.chunk_device == "cpu" and not any(map(_is_in_files, places.values()))
         if may_wait and (
@@ -199,6 +201,17 @@ class ClusterBackend(Backend):
         made = [chunk for new in results for chunk in new.values()]
         self.schedule(made, sum(places[operand][0].nbytes for operand in stored))
         return 0
+
+    def _in_one_chunk(
+        self, table: ChunkedBuffer, slot: int, start: int, stop: int
+    ) -> tuple[ChunkedBuffer, int]:
+        """Return the place of a table whose bytes are put together once, and not by each task."""
+        along = table.grid.route(slot + start, (stop - start,), (1,), 1)
+        block, joined = table.block(along, ((0, stop - start),), BYTE), self.allocate(stop - start)
+        if len(block.chunks) == 1:
+            return table, slot
+        joined.chunks = {(0,): in_turn(computed("table", block.open, *block.chunks))}
+        return joined, -start
 
     def _note(self, done: list[None], *entry: Any) -> None:
         """Put a step into the log, or into a new one. Doing so again has no effect."""

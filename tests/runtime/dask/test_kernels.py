@@ -1,5 +1,7 @@
 """Work on chunks goes through the CPU's kernels: gathers, searches, scans and masks."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from support import COMPILED, MANY_CHUNKS, assert_same, peak_bytes, tuned
@@ -8,7 +10,7 @@ import arrayproto as ap
 from arrayproto.runtime.dask import turns
 from arrayproto.runtime.dask.engines import Engine
 from arrayproto.runtime.dask.jobs import computed, in_turn, literal
-from arrayproto.runtime.dask.memories import memory
+from arrayproto.runtime.dask.memories import Memory, memory
 
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
 
@@ -113,3 +115,13 @@ def test_a_waiting_function_of_the_users_does_not_hold_up_other_chunks():
     theirs.job.runs_user_code = True
     Engine().start([theirs, ours])
     assert (theirs.job.value, ours.job.value) == (None, ([],))
+
+
+def test_a_chunked_table_is_put_together_once(rng):
+    table, index = rng.random(2**15), rng.permutation(2**15)
+    wrapped = [
+        ap.DistributedNdarray(x, ap.DistributedConfig(chunks=(2**10,))) for x in (table, index)
+    ]
+    with mock.patch.object(Memory, "copy", autospec=True, side_effect=Memory.copy) as copy:
+        assert_same(wrapped[0][wrapped[1]], table[index])
+    assert copy.call_count == 32

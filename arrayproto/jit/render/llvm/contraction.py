@@ -94,10 +94,10 @@ class _Writer(LlvmBuilder):
         numbers = ", ".join(f"i32 {lane}" for lane in range(lanes))
         return self.value(f"icmp slt <{lanes} x i32> <{numbers}>, {limit}")
 
-    def load(self, address: str, mask: str | None = None) -> str:
+    def load(self, address: str, mask: str | None = None, idle: str = "zeroinitializer") -> str:
         if mask is None:
             return self.value(f"load {self.vector}, ptr {address}, align 1")
-        rest = ("i32", 1), (f"<{self.tile.lanes} x i1>", mask), (self.vector, "zeroinitializer")
+        rest = ("i32", 1), (f"<{self.tile.lanes} x i1>", mask), (self.vector, idle)
         return self.intrinsic(self.vector, f"masked.load.{self.suffix}.p0", ("ptr", address), *rest)
 
     def store(self, value: str, address: str, mask: str | None = None) -> None:
@@ -124,10 +124,13 @@ class _Writer(LlvmBuilder):
         self.store(after, total)
 
     def pack_rows(self, right: str) -> None:
+        # Unlike a zero, a quiet NaN in an idle lane cannot cause a floating-point error.
+        is_float = self.tile.element != BYTES
+        idle = self.splat(self.tile.element, "0x7FF8000000000000" if is_float else 0)
         with self.loop(0, self.work.terms) as term:
             row = self.at(right, term.counter, self.given.right_stride)
             for vector, mask in enumerate(self.masks):
-                loaded = self.load(self.offset(row, vector, self.vector_bytes), mask)
+                loaded = self.load(self.offset(row, vector, self.vector_bytes), mask, idle)
                 self.store(loaded, self.packed(term.counter, vector))
 
     def transposed(self, square: list[str]) -> list[str]:
@@ -213,5 +216,6 @@ def source(tile: Tile) -> str:
     starts = writer.starts()
     with writer.loop(writer.work.first_row, writer.work.end_row, tile.rows) as row:
         writer.multiply(row.counter, starts)
-    writer.do("ret i64 0")
+    status = writer.value(f"zext i32 {writer.value('call i32 %take_status()')} to i64")
+    writer.do(f"ret i64 {status}")
     return writer.module()
