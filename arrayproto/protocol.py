@@ -281,10 +281,7 @@ class Dispatching(buffers.Buffers):
         return self._dlpack({name: value for name, value in given.items() if value is not None})
 
     def _dlpack(self, options: Options) -> Any:
-        if dlpack.is_bfloat16(self):
-            capsule = self._export().view(np.uint16).__dlpack__(**options)
-            return dlpack.relabelled(capsule, dlpack.BFLOAT)
-        return self._export().__dlpack__(**options)
+        return dlpack.exported(self._export(), options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self._view.__dlpack_device__()

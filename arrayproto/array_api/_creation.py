@@ -1,5 +1,6 @@
 """The standard's functions that make arrays, or move them to a device."""
 
+from contextlib import suppress
 from functools import wraps
 from typing import Any
 
@@ -9,7 +10,8 @@ from numpy.typing import DTypeLike
 from arrayproto.array_api._adapting import DeviceArg, never_scalar, prototype_on
 from arrayproto.backends import api
 from arrayproto.backends.interface.array import Array
-from arrayproto.core.handle import Handle, backend_of
+from arrayproto.core.handle import Handle, Proxy, backend_of
+from arrayproto.core.interop.dlpack import HOST, OnHost
 from arrayproto.core.registry import Function
 from arrayproto.numpy._makers import IN_NUMPY
 from arrayproto.ops.arguments import DTypeArg
@@ -46,8 +48,22 @@ def astype(x: object, dtype: DTypeLike, /, *, copy: bool = True, device: DeviceA
     return _on(asarray(x).astype(dtype, copy=copy), device)
 
 
+def _is_foreign_and_away(x: object) -> bool:
+    """Tell whether something is another library's array outside main memory."""
+    where = getattr(x, "__dlpack_device__", None)
+    return not isinstance(x, Array | Proxy) and where is not None and tuple(where()) != HOST
+
+
 def from_dlpack(x: object, /, *, device: DeviceArg = None, copy: bool | None = None) -> Any:
     """Return an array that shares the memory of another library's, unless `copy` forbids it."""
+    if (
+        device is not None
+        and _is_foreign_and_away(x)
+        and not backend_of(prototype_on(device)).is_remote
+    ):
+        # Its own library can bring it from any device. One that predates the option cannot.
+        with suppress(TypeError):
+            return asarray(api.from_dlpack(OnHost(x, copy)), device=device, copy=copy and None)
     return asarray(x if isinstance(x, Array) else api.from_dlpack(x), device=device, copy=copy)
 
 

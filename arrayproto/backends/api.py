@@ -14,7 +14,7 @@ from arrayproto.common.hooks import Cause
 from arrayproto.common.providers import public
 from arrayproto.common.trees import leaves_of
 from arrayproto.core.handle import Handle, Proxy, Tracer, backend_of, storage_of
-from arrayproto.core.interop.dlpack import DLPACK_BACKENDS, Bits, is_bfloat16
+from arrayproto.core.interop.dlpack import DLPACK_BACKENDS, Bits, imported, is_bfloat16
 from arrayproto.core.storage import Storage, materialise_together
 
 _HOLDERS = Proxy, Tracer
@@ -66,7 +66,7 @@ def from_dlpack(tensor: Any, /, *, copy: bool = False) -> Array:
     kind, number = tensor.__dlpack_device__()
     if kind in DLPACK_BACKENDS:
         return wrap(tensor, f"{DLPACK_BACKENDS[kind]}:{number}", copy=copy)
-    return wrap(np.from_dlpack(tensor), "cpu", copy=copy)
+    return wrap(imported(tensor), "cpu", copy=copy)
 
 
 def storages_in(values: Iterable[object]) -> Iterator[Storage]:

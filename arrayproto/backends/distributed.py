@@ -14,6 +14,7 @@ from numpy.typing import DTypeLike
 from arrayproto.backends.interface.array import Array, checked_config
 from arrayproto.common import devices
 from arrayproto.common.providers import public
+from arrayproto.core.interop.dlpack import exported_copy
 from arrayproto.ops.dask import blocks, halos, mapping
 from arrayproto.ops.dask.files import dask_arrays, npy, sources, zarr_stores
 from arrayproto.runtime.dask import active_client, grid, partition
@@ -286,7 +287,7 @@ class DistributedNdarray(Array):
     def _dlpack(self, options: dict[str, Any]) -> object:
         if options.get("copy") is False:
             raise BufferError("a distributed array has no memory to share; allow a copy")
-        return self._read().__dlpack__(**options)
+        return exported_copy(self._read() if self._is_remote else self._read().copy("K"), options)
 
     def __reduce__(self) -> tuple[Any, ...]:
         constructor, (values, config) = super().__reduce__()

@@ -15,7 +15,7 @@ from arrayproto.common.errors import BackendUnavailableError
 from arrayproto.common.locking import LOCK
 from arrayproto.common.providers import public
 from arrayproto.core import direct
-from arrayproto.core.interop.dlpack import DLPACK_CODES, is_foreign_gpu_array
+from arrayproto.core.interop.dlpack import DLPACK_CODES, HOST, exported_copy, is_foreign_gpu_array
 from arrayproto.ops import portable_gpu  # noqa: F401 (it registers functions)
 from arrayproto.ops.cupy import exchange
 from arrayproto.runtime.gpu import opencl, webgpu
@@ -164,9 +164,9 @@ class GPUNdarray(MayNarrow):
         return exchange.cuda_array_interface(self)
 
     def _dlpack(self, options: dict[str, Any]) -> object:
-        wants_host_copy = options.get("dl_device") == (1, 0) and options.get("copy") is not False
+        wants_host_copy = options.get("dl_device") == HOST and options.get("copy") is not False
         if wants_host_copy and not isinstance(self._backend, CudaBackend):
-            return np.array(self).__dlpack__(**options)
+            return exported_copy(np.array(self), options)
         self._sharing_backend(BufferError)
         return exchange.dlpack(self, options)
 

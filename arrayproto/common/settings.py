@@ -12,7 +12,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any, NamedTuple, Self
 
-from arrayproto.common import devices
+from arrayproto.common import contexts, devices
 from arrayproto.common.providers import public
 
 _FALLBACK_POLICIES = ("allow", "warn", "raise")
@@ -118,6 +118,8 @@ PROCESS_WIDE: _Layer = {
 }
 BLOCKS: ContextVar[tuple[_Layer, ...]] = ContextVar("arrayproto_settings", default=())
 _changing = threading.RLock()
+
+contexts.keep_blocks_from_new_threads()
 
 
 def _history(name: str) -> _History:

@@ -19,6 +19,7 @@ import arrayproto.numpy as anp
 from arrayproto.backends.interface import shortcuts
 from arrayproto.common import compiled
 from arrayproto.core import tape
+from arrayproto.core.interop import dlpack
 from arrayproto.runtime.cpu.buffer import HostBuffer
 
 pytestmark = pytest.mark.skipif(not compiled.IS_ON, reason="needs the compiled core")
@@ -277,7 +278,7 @@ ESCAPES = [
     "x[1:].to_numpy().base.view('d')",
     "x.flat",
     "x.view(np.ndarray)",
-    "np.from_dlpack(x)",
+    "dlpack.imported(x)",  # NumPy's own import is read-only before 2.2.5.
     "np.lib.stride_tricks.as_strided(x)",
     "np.asarray(np.broadcast_arrays(x, x)[0])",
     "np.asarray(np.einsum('i->i', x))",
@@ -305,7 +306,7 @@ def test_memory_that_other_code_can_reach_is_read_at_once(escape, make):
     x = MAKERS[make](np.arange(SIZE * 1.0))
     view = x[1:]
     assert (view + view)[0] == 2
-    alias = eval(escape, {"np": np, "x": x})
+    alias = eval(escape, {"np": np, "dlpack": dlpack, "x": x})
     results = x * 2, view * 2, x[2:] * 2
     alias[5] = -1
     assert (x[5], results[0][5], results[1][4], results[2][3]) == (-1, 10, 10, 10)

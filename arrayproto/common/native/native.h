@@ -42,7 +42,7 @@ static inline bool is_result(PyObject *value) { return value != NULL && value !=
     X(load_op) X(scalar_op) X(view_op) X(scalar) X(phantom_origin) X(computes_anything) \
     X(finished) X(pending) X(forget) X(queue) X(batch_type) X(limit_pending) X(enforce_caps) \
     X(store) X(general) X(overrides) X(counts) X(loops) X(find_loop) X(plans) X(find_plan) \
-    X(rewrap) X(ufuncs) X(warnings) X(error_state) X(wanted_warnings) \
+    X(rewrap) X(ufuncs) X(warnings) X(warnings_context) X(error_state) X(wanted_warnings) \
     X(report) X(tape_kernels) X(compile_tape) X(needs_by_file) X(needs_in) X(openers) X(judge) \
     X(partial) X(begin_visit) X(handed_over) X(disguised_for_users) X(at_hot_loop) \
     X(reports_underflow) X(get_tool) X(enclosing_grads) X(sequences_of) X(loop_prototypes) \
@@ -59,7 +59,8 @@ static inline bool is_result(PyObject *value) { return value != NULL && value !=
     X(has_status) \
     X(kernel_threads) X(retained_bytes) X(can_compute) X(generator) X(prepare_for_writing) \
     X(is_shared) X(is_pending) X(nbytes) X(address) X(host) X(on_host) X(site) X(account) \
-    X(is_new) X(_idle) X(prepared) X(reasons) X(actions) X(writes) X(is_open) X(filters) X(_read) \
+    X(is_new) X(_idle) X(prepared) X(reasons) X(actions) X(writes) X(is_open) X(_read) \
+    X(filters) X(_filters) \
     X(_plan) X(out) X(where) X(device) X(like) X(array) X(indices) X(overwrite_input) \
     X(reduce) X(accumulate) X(axis) X(shift) X(dtype) \
     X(outer) X(at) X(shape) X(__call__) X(__file__) X(__getitem__) X(__setitem__) X(__delitem__) \

@@ -52,6 +52,22 @@ Py_ssize_t thread_count(PyObject *backend)
     return count;
 }
 
+/* Do as `contexts.warning_filters` does. Return a borrowed reference, which its owner keeps alive
+ * until Python code runs, or NULL. */
+static PyObject *warning_filters(void)
+{
+    PyObject *context = NULL;
+    if (linked.warnings_context != Py_None &&
+        PyContextVar_Get(linked.warnings_context, NULL, &context) < 0)
+        return NULL;
+    if (context == NULL)
+        return PyDict_GetItemWithError(PyModule_GetDict(linked.warnings), names.filters);
+    PyObject *filters = PyObject_GetAttr(context, names._filters);
+    Py_DECREF(context);
+    Py_XDECREF(filters);
+    return filters;
+}
+
 /* Do as `signals.wanted_warnings` does. Return 1, or 0 for its None, or -1. Its answer is kept for
  * as long as the error state and the filters look the same. */
 int wanted_warnings(int *warns)
@@ -59,8 +75,7 @@ int wanted_warnings(int *warns)
     static PyObject *seen[3];
     static Py_ssize_t seen_length;
     static int status, answer;
-    PyObject *filters = PyDict_GetItemWithError(PyModule_GetDict(linked.warnings), names.filters);
-    PyObject *state = NULL;
+    PyObject *filters = warning_filters(), *state = NULL;
     if (filters == NULL || !PyList_CheckExact(filters) ||
         !PyContextVar_CheckExact(linked.error_state) ||
         PyContextVar_Get(linked.error_state, Py_None, &state) < 0)

@@ -146,7 +146,9 @@ def _run_module(name: str) -> None:
 def _run(arguments: list[str], folder: str | None, execute: Callable[[], None]) -> int:
     """Run a program in a new ``__main__``, with a folder first on the path unless that is None."""
     main = ModuleType("__main__")
-    vars(main).update(__builtins__=builtins, __annotations__={})
+    vars(main).update(__builtins__=builtins)
+    if sys.version_info < (3, 14):  # From then on, annotations are made when they are asked for.
+        main.__annotations__ = {}
     sys.modules["__main__"], sys.argv[:] = main, arguments
     if folder is not None:
         _forget_shadowed(Path(folder))

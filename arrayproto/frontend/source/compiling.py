@@ -1,12 +1,12 @@
 """Compile the user's source with sites. Each function also keeps its code as it was written."""
 
 import ast
-import warnings
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from types import CodeType
 from typing import Any
 
+from arrayproto.common.contexts import warning_filters
 from arrayproto.frontend.boundary.sites import new_site
 from arrayproto.frontend.source import compilers
 from arrayproto.frontend.source.loops import Place, add_loop_sites, pickled_trees, place_of
@@ -48,7 +48,7 @@ def pickled_tree_of(code: CodeType) -> bytes:
 def without_syntax_warnings() -> Iterator[None]:
     """Keep the compiler quiet. `catch_warnings` would have earlier warnings shown again."""
     entry = "ignore", None, SyntaxWarning, None, 0
-    filters: Any = warnings.filters
+    filters = warning_filters()
     filters.insert(0, entry)
     try:
         yield

@@ -10,6 +10,7 @@ from typing import Self
 import numpy as np
 
 from arrayproto.common import compiled
+from arrayproto.common.contexts import WARNINGS_CONTEXT, warning_filters
 from arrayproto.common.errors import warn_user
 
 # The bits of NumPy's floating-point status.
@@ -35,7 +36,7 @@ def wanted_warnings(can_warn: bool = True) -> int | None:
     wanted = _warning_errors(object() if ERROR_STATE is None else ERROR_STATE.get())
     if wanted and not can_warn:
         return 0
-    for action, message, category, module, _ in warnings.filters if wanted else ():
+    for action, message, category, module, _ in warning_filters() if wanted else ():
         if not issubclass(RuntimeWarning, category):
             continue
         if message is None and module is None:
@@ -100,4 +101,5 @@ def report(status: int, suspects: Iterable[tuple[str, int, int]]) -> None:
             warn_user(f"{text} encountered in {names}", RuntimeWarning)
 
 
-compiled.link(warnings=warnings, error_state=ERROR_STATE, wanted_warnings=wanted_warnings)
+compiled.link(warnings=warnings, warnings_context=WARNINGS_CONTEXT)
+compiled.link(error_state=ERROR_STATE, wanted_warnings=wanted_warnings)

@@ -5,7 +5,7 @@ from typing import Any
 from arrayproto.common.errors import DeviceMismatchError
 from arrayproto.common.locking import LOCK
 from arrayproto.core.handle import Handle, storage_of, view_of
-from arrayproto.core.interop.dlpack import is_on_gpu
+from arrayproto.core.interop.dlpack import is_on_gpu, marked_as_copy
 from arrayproto.jit.ir.ops import DTYPES
 from arrayproto.ops.cupy.bridge import as_cupy, cuda_backend_of, device_buffer_of, from_cupy
 from arrayproto.runtime import views
@@ -55,7 +55,7 @@ def _prepared_for_sharing(array: Handle) -> DeviceBuffer:
 def dlpack(array: Any, options: dict[str, object]) -> object:
     """Return a DLPack capsule, and make the consumer's stream wait for ours."""
     if options.get("copy") and options.get("dl_device") in (None, array.__dlpack_device__()):
-        array, options = array.copy("K"), {**options, "copy": None}
+        return marked_as_copy(dlpack(array.copy("K"), {**options, "copy": None}))
     if view_of(array).dtype not in DTYPES:
         raise BufferError(f"DLPack cannot carry {view_of(array).dtype}")
     if not views.is_writeable(view_of(array)):
@@ -63,7 +63,7 @@ def dlpack(array: Any, options: dict[str, object]) -> object:
     gpu = cuda_backend_of(array).gpu
     with LOCK, gpu, gpu.stream:
         if storage_of(array) is None:
-            return cupy().asarray(view_of(array)).__dlpack__(**options)
+            return marked_as_copy(cupy().asarray(view_of(array)).__dlpack__(**options))
         return as_cupy(array, _prepared_for_sharing(array).export_pointer()).__dlpack__(**options)
 
 

@@ -26,7 +26,7 @@ from arrayproto.runtime.gpu.cuda.runtime import cupy, device_count
 _COMPILING = threading.RLock()
 
 # How many threads a task's kernels use. It is one where tasks run side by side.
-TASK_THREADS = ContextVar("task_threads", default=1)
+TASK_THREADS = ContextVar("arrayproto_task_threads", default=1)
 
 
 class OnGpu:
