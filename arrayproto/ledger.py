@@ -49,10 +49,16 @@ LEFT_TO_NUMPY = {
 
 _FOR_TEXT_AND_SERIES = "numpy.char", "numpy.strings", "numpy.polynomial"
 
+# Early versions of NumPy 2 hand these over without listing them.
+_MAKERS_IN_C = """arange array asanyarray asarray ascontiguousarray asfortranarray empty frombuffer
+    fromfile fromiter fromstring zeros"""
+# It is deprecated in every NumPy 2 that has it, and is left to NumPy.
+_REMOVED = {"in1d"}
+
 
 def short_name(function: Any) -> str:
     """Return the name of a function within NumPy."""
-    return name_of(function).removeprefix("numpy.")
+    return name_of(function).removeprefix("numpy.").replace("._scimath_impl.", ".scimath.")
 
 
 def numpys_functions() -> dict[str, Any]:
@@ -65,7 +71,8 @@ def numpys_functions() -> dict[str, Any]:
         if not function.__module__.startswith(_FOR_TEXT_AND_SERIES)
     }
     names |= {f.__name__ for f in overrides.get_overridable_numpy_ufuncs() if is_numpys(f)}
-    return {name: _named(name) for name in sorted(names)}
+    names |= set(_MAKERS_IN_C.split())
+    return {name: _named(name) for name in sorted(names - _REMOVED)}
 
 
 def _named(name: str) -> Any:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as _numpy
 from numpy import broadcast_shapes, can_cast, isdtype, newaxis, result_type
 
-from arrayproto.array_api import _adapting, _creation, _inspection, fft, linalg
+from arrayproto.array_api import _adapting, _creation, _differing, _inspection, fft, linalg
 from arrayproto.array_api._creation import arange, asarray, astype, eye, from_dlpack
 from arrayproto.array_api._differing import (
     argsort,
@@ -50,7 +50,8 @@ _AS_IN_NUMPY = """
     all any cumulative_prod cumulative_sum diff max mean min prod sum
 """
 
-_FROM_TABLES = _adapting.all_adapted(_numpy, _AS_IN_NUMPY) | _creation.MAKERS | _inspection.DTYPES
+_FROM_TABLES = _differing.NOT_IN_NUMPY_2_0 | _adapting.all_adapted(_numpy, _AS_IN_NUMPY)
+_FROM_TABLES |= _creation.MAKERS | _inspection.DTYPES
 
 __all__ = ["__array_api_version__", "__array_namespace_info__", "fft", "linalg"]
 __all__ += ["e", "inf", "nan", "newaxis", "pi"]

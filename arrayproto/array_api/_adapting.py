@@ -38,6 +38,8 @@ def adapted(function: Function) -> Function:
 
         return map_results(as_array, function(*args, **options))
 
+    if isinstance(function, np.ufunc):  # In early versions of NumPy 2, it has neither name.
+        call.__module__, call.__qualname__ = "numpy", function.__name__
     return call
 
 
@@ -70,5 +72,5 @@ def never_scalar(array: Any) -> Any:
 
 
 def all_adapted(module: ModuleType, names: str) -> dict[str, Function]:
-    """Return `adapted` of some of a module's functions, by name. NumPy 2.0 lacks three."""
+    """Return `adapted` of some of a module's functions, by name, leaving out any that it lacks."""
     return {name: adapted(getattr(module, name)) for name in names.split() if hasattr(module, name)}

@@ -10,7 +10,7 @@ from arrayproto.array_api._adapting import adapted
 from arrayproto.core.handle import Duck
 from arrayproto.core.registry import Function
 from arrayproto.jit.ir.layout import Shape
-from arrayproto.ops.arguments import Axes
+from arrayproto.ops.arguments import Axes, DTypeArg
 
 
 def _dtype_of(value: Any) -> Any:
@@ -96,3 +96,42 @@ def _rounding(function: np.ufunc) -> Function:
 
 std, var = map(_with_correction, [np.std, np.var])
 ceil, floor, trunc = map(_rounding, [np.ceil, np.floor, np.trunc])
+
+
+def _accumulated(
+    ufunc: np.ufunc, x: Duck, axis: int | None, dtype: DTypeArg, include_initial: bool
+) -> object:
+    if axis is None and x.ndim > 1:
+        raise ValueError("an array with more than one axis needs the argument axis")
+    axis = axis or 0
+    totals = ufunc.accumulate(np.atleast_1d(x), axis, dtype)
+    if not include_initial:
+        return totals
+    shape = list(totals.shape)
+    shape[axis] = 1
+    return np.concatenate([np.full_like(totals, ufunc.identity, shape=shape), totals], axis)
+
+
+@adapted
+def cumulative_sum(
+    x: Duck, /, *, axis: int | None = None, dtype: DTypeArg = None, include_initial: bool = False
+) -> object:
+    """Return the running sums along an axis, with a zero first if `include_initial`."""
+    return _accumulated(np.add, x, axis, dtype, include_initial)
+
+
+@adapted
+def cumulative_prod(
+    x: Duck, /, *, axis: int | None = None, dtype: DTypeArg = None, include_initial: bool = False
+) -> object:
+    """Return the running products along an axis, with a one first if `include_initial`."""
+    return _accumulated(np.multiply, x, axis, dtype, include_initial)
+
+
+@adapted
+def unstack(x: Duck, /, *, axis: int = 0) -> object:
+    """Return a tuple of the slices along an axis."""
+    return tuple(np.moveaxis(x, axis, 0))
+
+
+NOT_IN_NUMPY_2_0 = {f.__name__: f for f in (cumulative_sum, cumulative_prod, unstack)}

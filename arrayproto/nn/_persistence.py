@@ -200,9 +200,17 @@ def save(obj: object, path: _Path) -> None:
     metadata = {"arrayproto": str(_VERSION), "structure": structure, "random": random}
     with replacing(path) as draft:
         try:
-            import_module("safetensors.numpy").save_file(tensors, draft, metadata)
+            _write(tensors, draft, metadata)
         except import_module("safetensors").SafetensorError as error:
             raise CheckpointError(f"cannot save {path}: {error}") from None
+
+
+def _write(tensors: dict[str, Any], path: Path, metadata: dict[str, str]) -> None:
+    if tensors:
+        import_module("safetensors.numpy").save_file(tensors, path, metadata)
+    else:  # Early releases of safetensors 0.4 would write a header that is not JSON.
+        header = json.dumps({"__metadata__": metadata}).encode()
+        path.write_bytes(len(header).to_bytes(8, "little") + header)
 
 
 @contextmanager
@@ -261,7 +269,8 @@ def _read(path: _Path, convert: Callable[[Any], Any]) -> tuple[Any, Any]:
     safetensors, tensors = import_module("safetensors"), {}
     # Everything is read through one handle, since a save may replace the file meanwhile.
     with open(path, "rb") as file:
-        fault = f"{path} is cut short, or is no safetensors file"
+        reader = f"safetensors {safetensors.__version__}"  # An early one refuses later dtypes.
+        fault = f"{path} is cut short, or is no safetensors file that {reader} can read"
         with _reported_as(fault, safetensors.SafetensorError), safetensors.safe_open(path, "np"):
             header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
         metadata, origin = header.pop("__metadata__", None) or {}, file.tell()

@@ -129,7 +129,7 @@ def test_the_exponentials_derivatives_do_not_depend_on_the_scale_of_the_loss():
     ("text", "error", "message"),
     [
         ("solve(0 * m, x)", linalg.LinAlgError, "ingular"),
-        ("cho_factor(-m)", linalg.LinAlgError, "not positive definite"),
+        ("cho_factor(-m)", linalg.LinAlgError, "not positive definite|potrf"),
         ("solve(m * np.inf, x)", ValueError, "infs or NaNs"),
         ("solve(x, x)", ValueError, "square"),
         ("solve(m, x, assume_a='round')", ValueError, "not a recognized"),

@@ -15,8 +15,19 @@ from arrayproto.common.trees import leaves_of, rebuilt
 CASES = {text: function_of(text) for text in EXPRESSIONS}
 CASES |= {text: function_of(text, is_statement=True) for text in WRITES.strip().splitlines()}
 
+# These came after NumPy 2.0.
+MISSING = [
+    f for f in "cumulative_prod cumulative_sum matvec unstack vecmat".split() if not hasattr(np, f)
+]
+TEXTS = [
+    pytest.param(text, marks=pytest.mark.skip(reason="this NumPy lacks the function"))
+    if any(f"np.{name}(" in text for name in MISSING)
+    else text
+    for text in CASES
+]
 
-@pytest.mark.parametrize("text", CASES)
+
+@pytest.mark.parametrize("text", TEXTS)
 def test_against_finite_differences_to_second_order(text):
     function, args = CASES[text], point()
     assert_same(leaves_of(ap.vjp(function, *args)[0]), leaves_of(function(*args)), ulps=64)
@@ -44,7 +55,7 @@ def elsewhere(request):
     return request.getfixturevalue("target")(request.param), 1e-10
 
 
-@pytest.mark.parametrize("text", CASES)
+@pytest.mark.parametrize("text", TEXTS)
 def test_on_other_backends(text, elsewhere):
     (wrap, tolerance), function = elsewhere, CASES[text]
     got, want = derivatives(function, tuple(map(wrap, point()))), derivatives(function, point())

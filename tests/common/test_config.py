@@ -129,6 +129,7 @@ def test_threads_take_effect(variable, option, threads):
         import psutil, time, numpy as np, arrayproto as ap
         from arrayproto.common import limits
         limits.COMPILE_SECONDS = limits.LOAD_LLVM_SECONDS = 0
+        ap.JITEnabledArray([1])  # which may stop OpenBLAS's threads
         others = psutil.Process().num_threads() - 1
         np.exp(ap.JITEnabledArray(np.ones(8_000_000), ap.JITConfig(threads={option}))).sum()
         time.sleep(0.2)  # for the compiler's thread to end

@@ -1,5 +1,6 @@
 """A program's memory stays near NumPy's, and other libraries' threads leave our cores alone."""
 
+import ctypes
 import gc
 import sys
 
@@ -68,12 +69,17 @@ print(time.process_time() - start)
     "openblas" not in np.show_config("dicts")["Build Dependencies"]["blas"]["name"],
     reason="needs OpenBLAS",
 )
-def test_blas_threads_sleep_after_a_product(monkeypatch):
+@pytest.mark.parametrize("is_numpy_first", [False, True])
+def test_blas_threads_sleep_after_a_product(is_numpy_first, monkeypatch):
     monkeypatch.setenv("OPENBLAS_THREAD_TIMEOUT", "28")
     monkeypatch.delenv("OPENBLAS_THREAD_TIMEOUT")  # Or the child would inherit this process's.
-    wrapped = run_python(SPINNING.format("import arrayproto as ap; ap.wrap(np.ones(3))"))
-    assert float(wrapped) < 0.03
-    assert float(run_arrayproto("run", "-c", SPINNING.format("")).stdout) < 0.03
+    if not is_numpy_first:
+        spent = run_arrayproto("run", "-c", SPINNING.format("")).stdout
+    elif hasattr(ctypes.PyDLL(np._core._multiarray_umath.__file__), "openblas_read_env"):
+        spent = run_python(SPINNING.format("import arrayproto as ap; ap.wrap(np.ones(3))"))
+    else:
+        pytest.skip("this OpenBLAS, like NumPy 2.5's, reads its settings only as it loads")
+    assert float(spent) < 0.03
 
 
 def test_a_users_own_setting_for_blas_stays(monkeypatch):

@@ -64,7 +64,7 @@ def test_writes_go_both_ways(make, size):
     ours = ap.from_dlpack(theirs[::-2].T)
     ours += 1
     doubled = ours * 2
-    assert_same(theirs[-2:], [[1.0, 1.0], [2.0, 2.0]])
+    assert_same(theirs[-2:], np.array([[1.0, 1.0], [2.0, 2.0]]))
     theirs[...] = 7
     assert (ours[0, 0], doubled[0, 0]) == (7, 4)
 

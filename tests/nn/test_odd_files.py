@@ -6,7 +6,8 @@ from importlib import import_module
 
 import numpy as np
 import pytest
-from safetensors import safe_open
+import safetensors
+from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 from support import assert_same
 
@@ -14,7 +15,7 @@ import arrayproto as ap
 from arrayproto import nn, optim
 
 FLOAT8 = "float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz float8_e8m0fnu".split()
-PLAIN = "? u1 u2 u4 u8 i1 i2 i4 i8 f2 f4 f8 c8".split()
+PLAIN = "? u1 u2 u4 u8 i1 i2 i4 i8 f2 f4 f8".split()
 
 
 @pytest.fixture
@@ -33,6 +34,16 @@ def torch():
 def write_tensor(path, dtype, shape, size):
     header = json.dumps({"w": {"dtype": dtype, "shape": shape, "data_offsets": [0, size]}}).encode()
     path.write_bytes(len(header).to_bytes(8, "little") + header + bytes(size))
+
+
+def is_known(dtype, size, path):
+    """Tell whether this release of safetensors has a dtype, of which four take so many bytes."""
+    write_tensor(path, dtype, [4], size)
+    try:
+        with safe_open(path, "np"):
+            return True
+    except SafetensorError:
+        return False
 
 
 def write_ours(path, **texts):
@@ -85,7 +96,8 @@ def test_float4_is_unpacked_as_pytorch_unpacks_it(path, torch):
 @pytest.mark.parametrize("shape", [(), (0, 2), (2, 3)])
 def test_numpys_dtypes_load_without_ml_dtypes(shape, path, monkeypatch):
     monkeypatch.setitem(sys.modules, "ml_dtypes", None)
-    tensors = {code: np.resize(np.arange(1, 7), shape).astype(code) for code in PLAIN}
+    codes = PLAIN + ["c8"] * is_known("C64", 32, path)
+    tensors = {code: np.resize(np.arange(1, 7), shape).astype(code) for code in codes}
     save_file(tensors, path)
     loaded = ap.load(path)
     assert list(loaded) == sorted(tensors)
@@ -105,6 +117,8 @@ def test_numpys_dtypes_load_without_ml_dtypes(shape, path, monkeypatch):
 )
 def test_a_dtype_that_cannot_be_loaded_is_named(dtype, size, message, path, monkeypatch):
     monkeypatch.setitem(sys.modules, "ml_dtypes", None)
+    if np.lib.NumpyVersion(safetensors.__version__) < "0.8.0" and not is_known(dtype, size, path):
+        message = f"that safetensors {safetensors.__version__} can read"
     write_tensor(path, dtype, [4], size)
     with pytest.raises(ap.CheckpointError, match=message):
         ap.load(path)

@@ -103,6 +103,7 @@ _STAND_INS: dict[object, object] = {
 # These are private, so they are found by name. If NumPy renames one, its callers fall back.
 _HELPERS = {
     "_array_converter": _Converter,
+    "_cond_svdvals": np.linalg.svdvals,
     "_makearray": lambda a: (_converted(np.asarray, a), _Converter().wrap),
 }
 _BUILTINS = vars(builtins) | {"isinstance": _isinstance}

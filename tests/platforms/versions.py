@@ -1,0 +1,123 @@
+"""Runs the core's tests on the oldest and newest versions that we support, and free-threaded.
+
+Each environment gets an interpreter from conda-forge, and its own copy of the checkout to build the
+compiled core in. All that is kept under ``build/versions``.
+"""
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+import time
+import tomllib
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).resolve().parents[2]
+HOME = ROOT / "build" / "versions"
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+COPIED = """arrayproto docs examples tests conftest.py pyproject.toml setup.cfg setup.py LICENSE
+    README.md""".split()
+
+
+class Environment(NamedTuple):
+    interpreter: str
+    is_at_minimums: bool
+    extras: str
+    short_extras: str = ""
+
+
+ENVIRONMENTS = {
+    "oldest": Environment(
+        PROJECT["requires-python"].replace(">=", "python="),
+        is_at_minimums=True,
+        extras="distributed bfloat16 onnx",
+        short_extras="distributed",
+    ),
+    "newest": Environment("python=3.14", False, "distributed bfloat16 onnx"),
+    "free-threaded": Environment("python-freethreading=3.14", False, "bfloat16"),
+}
+
+TOOLS = "cloudpickle hypothesis joblib pytest scipy setuptools".split()
+
+# What depends most on the versions of Python, NumPy and LLVM.
+SHORT = """
+    tests/core/test_dlpack.py
+""".split()
+
+FULL = """
+    tests/core
+""".split()
+
+
+def requirements(environment, is_short):
+    extras = environment.short_extras if is_short else environment.extras
+    lists = [PROJECT["dependencies"], *map(PROJECT["optional-dependencies"].get, extras.split())]
+    stated = [line for lines in lists for line in lines]
+    return [line.replace(">=", "==") for line in stated] if environment.is_at_minimums else stated
+
+
+def copy_checkout(source, is_short):
+    shutil.rmtree(source, ignore_errors=True)
+    source.mkdir()
+    for name in COPIED:
+        if (ROOT / name).is_dir():
+            left_out = shutil.ignore_patterns("*.so", "*.pyd", "__pycache__")
+            shutil.copytree(ROOT / name, source / name, ignore=left_out)
+        else:
+            shutil.copy(ROOT / name, source)
+    if is_short:  # The flag in setup.py comes after CFLAGS, and so would override one there.
+        (source / "setup.py").write_text((ROOT / "setup.py").read_text().replace("-O3", "-O0"))
+
+
+def check(name, is_short, pytest_arguments):
+    """Set up an environment and test in it. Print all its output at once, and tell if it passed."""
+    environment, folder, start = ENVIRONMENTS[name], HOME / name, time.monotonic()
+    prefix, source = folder / ("short" if is_short else "full"), folder / "source"
+    python, uv = prefix / "bin" / "python", prefix / "bin" / "uv"
+    folder.mkdir(parents=True, exist_ok=True)
+    copy_checkout(source, is_short)
+
+    create = "micromamba create --quiet --yes --override-channels --channel conda-forge --prefix"
+    install = "pip install --quiet --upgrade --only-binary :all: --python"
+    test = "-m pytest -q --tb=short --require native --only cpu --only cpu-compiled"
+    commands = [
+        *[[*create.split(), prefix, environment.interpreter, "uv"]] * (not uv.exists()),
+        [uv, *install.split(), python, *requirements(environment, is_short), *TOOLS],
+        [python, "-VV"],
+        [uv, "pip", "freeze", "--quiet", "--python", python],
+        [python, "setup.py", "--quiet", "build_ext", "--inplace"],
+        [python, *test.split(), *(pytest_arguments or (SHORT if is_short else FULL))],
+    ]
+    # Many tests start an interpreter, which has to find this copy, and its modules compiled.
+    variables = os.environ | {"PYTHONPATH": str(source), "PYTHONDONTWRITEBYTECODE": ""}
+    variables["CFLAGS"] = "-g0"
+    with open(folder / "log.txt", "w") as log:
+        options = {"cwd": source, "env": variables, "stdout": log, "stderr": log}
+        has_passed = all(not subprocess.run(command, **options).returncode for command in commands)
+    verdict = f"{'passed' if has_passed else 'FAILED'} in {time.monotonic() - start:.0f} s"
+    print(f"== {name}\n{(folder / 'log.txt').read_text()}== {name} {verdict}\n", flush=True)
+    return has_passed
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, epilog="Arguments after -- go to pytest.")
+    parser.add_argument("names", nargs="*", help=f"any of {', '.join(ENVIRONMENTS)}; default: all")
+    parser.add_argument("--short", action="store_true", help="fewer tests, and no optimiser")
+    words = sys.argv[1:]
+    end = words.index("--") if "--" in words else len(words)
+    options = parser.parse_args(words[:end])
+    names = list(dict.fromkeys(options.names or ENVIRONMENTS))
+    if unknown := set(names) - set(ENVIRONMENTS):
+        parser.error(f"there is no environment {unknown.pop()!r}")
+    if shutil.which("micromamba") is None:
+        sys.exit("micromamba is not on the PATH. Install it: it fetches the other Pythons.")
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        results = list(pool.map(lambda name: check(name, options.short, words[end + 1 :]), names))
+    sys.exit(not all(results))
+
+
+if __name__ == "__main__":
+    main()
