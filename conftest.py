@@ -21,8 +21,10 @@ def _skip_for_what_is_missing(report, config):
     if not report.failed or "packages" in config.getoption("require", []):
         return report
     text = str(report.longrepr)
-    before_a_name = r"No module named '|UnavailableError: .* needs (?:PyTorch.*\[)?"
-    names = set(re.findall(rf"(?:{before_a_name})(\w+)", text)) & OPTIONAL_PACKAGES
+    names = (
+        set(re.findall(r"(?:No module named '|UnavailableError: .* needs )(\w+)", text))
+        & OPTIONAL_PACKAGES
+    )
     missing = [name for name in sorted(names) if find_spec(name) is None]
     missing += ["the network"] * bool(re.search(r"URLError|ConnectError|name resolution", text))
     if missing:

@@ -69,6 +69,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # From Python 3.14, Hypothesis cannot find what holds its generator after `gc.freeze`.
+    config.addinivalue_line("filterwarnings", "ignore:It looks like `register_random`")
     if not hasattr(config, "workerinput"):
         for name in config.getoption("require"):
             if name in TARGETS:

@@ -78,7 +78,10 @@ def test_what_is_listed_as_left_to_numpy_is():
 @pytest.mark.parametrize(("backend", "least"), [("GPU", 260), ("distributed", 200)])
 def test_most_functions_stay_on_a_device(backend, least):
     functions = [f for f in FUNCTIONS.values() if not isinstance(f, np.ufunc)]
-    assert sum(ledger.kind_of(f, backend) != "fallback" for f in functions) >= least
+    lacking = sum(
+        name not in FUNCTIONS for name in ["cumulative_prod", "cumulative_sum", "unstack"]
+    )
+    assert sum(ledger.kind_of(f, backend) != "fallback" for f in functions) >= least - lacking
 
 
 def test_the_manual_has_each_row():

@@ -11,6 +11,7 @@ That makes ``data/<version>``, which the tests find. Never write a folder again.
 import pickle
 import pickletools
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -87,7 +88,9 @@ def report():
 
 
 def is_missing(name):
-    """Return why a sample's device cannot be used here, if so."""
+    """Return why a sample's device or package cannot be used here, if so."""
+    if name == "torch-layer" and find_spec("torch") is None:
+        return "needs torch"
     try:
         ap.wrap([], SAMPLES[name].device or "cpu")
     except ap.BackendUnavailableError as error:

@@ -214,6 +214,8 @@ void return_to_lock(PyObject *levels);
 /* views.c */
 
 #define MAX_AXES 8 /* Arrays with more are left to NumPy. */
+#define ONE_BUFFER 8192 /* Before 2.3, NumPy reduces a longer row in parts. */
+#define NUMPY_2_3 0x14 /* Its C API's version, which earlier headers do not name. */
 #define WARNS_ON_WRITE (1u << 31) /* NumPy's private flag on the results of broadcast_arrays. */
 
 /* Some elements of an ndarray, for which no object has been made. */

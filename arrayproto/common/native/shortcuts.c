@@ -4,8 +4,6 @@
 #include "selection.h"
 #include "storage.h"
 
-#define ONE_BUFFER 8192 /* Some versions of NumPy reduce a longer row in parts. */
-
 static PyObject *add, *maximum, *minimum;
 
 int prepare_shortcuts(void)

@@ -13,6 +13,8 @@ from arrayproto.frontend.source.functions import functions_in, is_users
 from arrayproto.frontend.substitution import Places
 
 _MOST_REMEMBERED = 64
+# An object is made already, and from Python 3.14 a class keeps its annotations as a function.
+_NOT_CALLED = frozenset(["__init__", "__annotate__", "__annotate_func__"])
 _STORES = frozenset([dis.opmap["STORE_ATTR"], dis.opmap["STORE_GLOBAL"]])
 
 
@@ -149,7 +151,7 @@ def _variables_of(callables: Iterable[object], classes: Iterable[type]) -> Varia
 def _may_run(name: str, member: object, names: frozenset[str]) -> bool:
     """Tell whether code with some names may call a method that it does not name."""
     is_unnamed = name.startswith("__") or "getattr" in names
-    return is_unnamed and name != "__init__" and is_a(member, FunctionType)
+    return is_unnamed and name not in _NOT_CALLED and is_a(member, FunctionType)
 
 
 def _is_namespace(value: object) -> bool:

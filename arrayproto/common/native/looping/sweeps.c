@@ -287,7 +287,8 @@ Word sweep_reduce(Run *run, const Routine *routine, View *result, Word axes, cha
     if (routine->traits & PAIRWISE && size_of_nest(&nest)) {
         merge_loops(&nest);
         bool sums_rows = nest.extents[0] > 1 && !nest.strides[0][nest.count - 1];
-        if (sums_rows && !is_numpys)
+        bool is_split = nest.extents[0] > ONE_BUFFER && PyArray_RUNTIME_VERSION < NUMPY_2_3;
+        if (sums_rows && (!is_numpys || is_split))
             return DECLINED;
         /* A sum is pairwise only along one row, so its terms are brought into one. */
         View *terms = view_after(result);
