@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import torch
 from support import assert_same, peak_bytes, tuned
 
 import arrayproto as ap
@@ -84,6 +83,8 @@ def random_convolution(rng):
 
 @pytest.mark.parametrize("seed", range(40))
 def test_any_convolution_and_its_gradients(seed):
+    import torch
+
     layer, shape = random_convolution(rng := np.random.default_rng(seed))
     values = [rng.integers(-3, 4, each).astype("f") for each in (shape, layer.weight.shape)]
     arrays = [ap.wrap(each, "cpu").requires_grad_() for each in values]

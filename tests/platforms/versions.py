@@ -44,11 +44,20 @@ TOOLS = "cloudpickle hypothesis joblib pytest scipy setuptools".split()
 
 # What depends most on the versions of Python, NumPy and LLVM.
 SHORT = """
-    tests/core/test_dlpack.py
+    autodiff/test_libraries.py autodiff/test_rules.py::test_each_function_has_a_rule_or_a_stated_exemption
+    common/test_contexts.py core/test_dlpack.py core/test_floating_point_errors.py
+    core/test_native.py core/test_native_graph.py core/test_native_state.py
+    frontend/loops/test_meaning.py frontend/test_accelerate.py frontend/test_rewriting.py
+    frontend/test_cli.py::test_a_script_runs_as_under_python
+    ledger nn/test_contraction.py nn/test_odd_files.py numpy/test_array_api.py
 """.split()
 
 FULL = """
-    tests/core
+    autodiff common core frontend ledger nn numpy released test_protocol.py
+    conformance/test_cases.py conformance/test_ndarray_interface.py conformance/test_ufuncs.py
+    jit/test_cache.py jit/test_fusion.py jit/test_plans.py
+    runtime/dask/test_bands.py runtime/dask/test_files.py runtime/dask/test_functions.py
+    runtime/dask/test_object_stores.py
 """.split()
 
 

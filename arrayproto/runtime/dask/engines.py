@@ -90,8 +90,9 @@ class TaskGraph:
             if len(awaited) != 1 or (inner := awaited[0]) in wanted or inner not in made:
                 continue
             if inner.may_inline and users[inner] == 1 and depths[inner] < _DEEPEST_INLINE:
-                outer, reference = self.tasks[key], self.references[inner]
-                args = [self.tasks.pop(made[inner]) if x is reference else x for x in outer.args]
+                # Some versions of Dask replace the references among a task's own `args`.
+                outer, nested = self.tasks[key], self.tasks.pop(made[inner])
+                args = [nested if c.job is inner else self.references[c.job] for c in job.inputs]
                 self.tasks[key], depths[job] = spec.Task(key, outer.func, *args), depths[inner] + 1
 
     def key_of(self, job: ChunkJob) -> Hashable:

@@ -65,6 +65,9 @@ def test_rounded(line, code, chunked):
 
 @pytest.mark.parametrize("line", WRITES.strip().splitlines())
 def test_writes(line, chunked):
+    if np.__version__ == "2.0.0":  # Its own assignment through an index array misses an overlap.
+        line = line.replace("= x[:9]", "= x[:9].copy()")
+
     def program(x, v, i):
         before = x + 1
         exec(line, {"np": np, "x": x, "v": v, "i": i})
