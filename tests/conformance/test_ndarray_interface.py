@@ -33,7 +33,8 @@ np.diff(x, 2, 0), np.diff(x > 4), np.gradient(x), np.pad(x, 1), np.tril(x), np.t
 np.gradient(x.T, 2, 0.5), np.gradient(x.astype("f"), 3, axis=1), np.gradient(x.ravel())
 np.concatenate([x > 3, x.astype("f")], -1), np.count_nonzero(x > 3), np.nansum(x / 2, 0)
 np.tile(x, 4).ravel() @ np.tile(x, 4).ravel(), x.T.copy(), x.reshape(70, 4, 240).T.copy()
-np.unstack(x[0]), np.unstack(x[:2]), np.frombuffer(bytes(x[:2]))[0], x.view("f8,f8")[0]["f0"]
+np.unstack(x[0]), np.unstack(x[:2])
+np.frombuffer(bytes(x[:2]))[0], x.view("f8,f8")[0]["f0"]
 np.add.reduceat(x, indices=[0, 5]), np.add.reduce(array=x), np.add.accumulate(array=x)
 np.mean(x, 0, keepdims=np._NoValue), np.sum(x, keepdims=np._NoValue), np.frompyfunc(abs, 1, 1)(x)
 np.add(x, 1.0, casting="equiv"), np.add(x, 1, where=x >= 0, out=None)
@@ -49,6 +50,8 @@ np.apply_along_axis(np.sort, 1, x), np.select([x > 4], [x], 0), np.array2string(
 
 @pytest.mark.parametrize("expression", EXPRESSIONS)
 def test_expression(expression, wrap, rng):
+    if "np.unstack" in expression and not hasattr(np, "unstack"):
+        pytest.skip("NumPy 2.0 lacks unstack")
     data = rng.integers(0, 9, (280, 240)).astype("d")
     want = eval(expression, {"np": np, "deque": deque, "x": data + 0})
     for x in (wrap(data), wrap(data) + 0):

@@ -40,7 +40,12 @@ ENVIRONMENTS = {
     "free-threaded": Environment("python-freethreading=3.14", False, "bfloat16"),
 }
 
-TOOLS = "cloudpickle hypothesis joblib pytest scipy setuptools".split()
+SHORT_TOOLS = "pytest scipy setuptools".split()
+FULL_TOOLS = (
+    SHORT_TOOLS
+    + """aiohttp cloudpickle einops h5py hypothesis joblib matplotlib pandas psutil pytest-cov
+    threadpoolctl xarray""".split()
+)
 
 # What depends most on the versions of Python, NumPy and LLVM.
 SHORT = """
@@ -60,12 +65,25 @@ FULL = """
     runtime/dask/test_object_stores.py
 """.split()
 
+# These repeat other tests many times over, with other devices or other random numbers.
+SLOW = """
+    autodiff/test_rules.py::test_on_other_backends autodiff/test_random_programs.py
+    core/test_interrupted_writes.py::test_a_signal_at_any_point_of_a_commit
+""".split()
+
 
 def requirements(environment, is_short):
     extras = environment.short_extras if is_short else environment.extras
     lists = [PROJECT["dependencies"], *map(PROJECT["optional-dependencies"].get, extras.split())]
     stated = [line for lines in lists for line in lines]
-    return [line.replace(">=", "==") for line in stated] if environment.is_at_minimums else stated
+    if environment.is_at_minimums:
+        stated = [line.replace(">=", "==") for line in stated]
+    return stated + (SHORT_TOOLS if is_short else FULL_TOOLS)
+
+
+def selection(is_short):
+    left_out = [] if is_short else [f"--deselect=tests/{name}" for name in SLOW]
+    return [f"tests/{name}" for name in (SHORT if is_short else FULL)] + left_out
 
 
 def copy_checkout(source, is_short):
@@ -94,11 +112,11 @@ def check(name, is_short, pytest_arguments):
     test = "-m pytest -q --tb=short --require native --only cpu --only cpu-compiled"
     commands = [
         *[[*create.split(), prefix, environment.interpreter, "uv"]] * (not uv.exists()),
-        [uv, *install.split(), python, *requirements(environment, is_short), *TOOLS],
+        [uv, *install.split(), python, *requirements(environment, is_short)],
         [python, "-VV"],
         [uv, "pip", "freeze", "--quiet", "--python", python],
         [python, "setup.py", "--quiet", "build_ext", "--inplace"],
-        [python, *test.split(), *(pytest_arguments or (SHORT if is_short else FULL))],
+        [python, *test.split(), *(pytest_arguments or selection(is_short))],
     ]
     # Many tests start an interpreter, which has to find this copy, and its modules compiled.
     variables = os.environ | {"PYTHONPATH": str(source), "PYTHONDONTWRITEBYTECODE": ""}
