@@ -10,6 +10,7 @@ NATIVE_SOURCES := setup.py $(wildcard arrayproto/common/native/*.[ch] arrayproto
 SANITIZED := build/sanitized
 
 .PHONY: demo test test-tools test-without-native test-sanitized coverage lint bench
+.PHONY: test-versions test-versions-short
 
 # Pass your own elevation model as `make demo DEM=heights.npy`.
 demo: $(VENV)/has-demo $(HAS_CUDA)
@@ -38,6 +39,13 @@ test-sanitized: test-tools
 		tests/core/test_threads.py tests/frontend/test_boundary.py tests/frontend/test_accelerate*.py \
 		tests/frontend/loops tests/conformance/test_masks.py tests/conformance/test_on_pieces.py \
 		tests/conformance/test_scatters.py tests/runtime/gpu/test_direct.py
+
+# These fetch their own Pythons with micromamba, into build/versions.
+test-versions:
+	$(PYTHON) tests/platforms/versions.py
+
+test-versions-short:
+	$(PYTHON) tests/platforms/versions.py --short oldest newest
 
 coverage: test-tools
 	$(BIN)/python -m pytest -q -n auto --dist worksteal --cov

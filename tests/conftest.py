@@ -2,6 +2,7 @@
 
 import gc
 import math
+import sysconfig
 import warnings
 import zlib
 from collections import defaultdict
@@ -121,6 +122,13 @@ def _no_writes_left_waiting():
     if batches.QUEUE:
         with warnings.catch_warnings(action="ignore"):
             writes.commit(math.inf, set, Cause.REQUESTED)
+
+
+@pytest.fixture(autouse=bool(sysconfig.get_config_var("Py_GIL_DISABLED")))
+def _no_sampling(request, monkeypatch):
+    """Let tests count events exactly. Free-threaded, a sampled frame outlives its call a little."""
+    if request.path.name != "test_profile.py":
+        monkeypatch.setattr("arrayproto.frontend.profiling.sampling.Sampler._sample", lambda *_: 0)
 
 
 def _on_target(name):

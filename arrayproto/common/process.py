@@ -6,6 +6,7 @@ import os
 import sys
 from contextlib import suppress
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 
 # glibc keeps up to twice this much free memory, once it has freed a block of this size.
@@ -17,8 +18,9 @@ _SPIN_VARIABLE, _SPIN_EXPONENT = "OPENBLAS_THREAD_TIMEOUT", "20"
 
 def keep_heap() -> None:
     """Have malloc keep the memory of temporaries, instead of faulting it in for each new one."""
+    # Its pages are never touched. A free-threaded Python's own objects do not come from malloc.
     with suppress(MemoryError):
-        bytes(_HEAP_BLOCK_BYTES)  # Its pages are never touched.
+        import_module("numpy").empty(_HEAP_BLOCK_BYTES, "B")
 
 
 @cache

@@ -2,12 +2,14 @@
 
 import re
 import sys
+import sysconfig
 from pathlib import Path
 
 import pytest
 from support import run_interpreter
 
 import arrayproto as ap
+from arrayproto.common import compiled
 from arrayproto.common.contexts import PREFIX
 
 BLOCKS = """
@@ -86,3 +88,17 @@ def test_each_context_variable_has_the_name_that_keeps_it_from_new_threads():
     names = re.findall(r'ContextVar\(\s*"(\w+)', source)
     assert names
     assert [name for name in names if not name.startswith(PREFIX)] == []
+
+
+@pytest.mark.skipif(not sysconfig.get_config_var("Py_GIL_DISABLED"), reason="needs free threading")
+@pytest.mark.parametrize("keeps_it_off", [False, True])
+def test_the_compiled_core_runs_only_with_the_gil(keeps_it_off, monkeypatch):
+    source = """if True:
+        import sys, numpy as np, arrayproto as ap
+        from arrayproto.common import compiled
+        print((ap.wrap(np.ones(300_000)) * 2).sum(), compiled.IS_ON, sys._is_gil_enabled())
+    """
+    monkeypatch.delenv("PYTHON_GIL", raising=False)
+    done = run_interpreter(*["-Xgil=0"] * keeps_it_off, "-c", source)
+    is_on = str(compiled.IS_ON and not keeps_it_off)
+    assert done.stdout.split() == ["600000.0", is_on, is_on], done.stderr

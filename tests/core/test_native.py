@@ -258,9 +258,11 @@ def test_a_mask_that_another_thread_keeps_changing_overruns_no_result():
                 flags[:] = True
                 flags[:] = False
 
+        # NumPy gets the masks with no true element, and early versions' `nonzero` would crash.
+        has_safe_nonzero = np.lib.NumpyVersion(np.__version__) >= "2.3.0"
         threading.Thread(target=flip).start()
         for _ in range(60):
-            for select in np.flatnonzero, x.__getitem__:
+            for select in [np.flatnonzero] * has_safe_nonzero + [x.__getitem__]:
                 try:
                     assert len(select(mask)) <= len(flags)
                 except RuntimeError:  # NumPy has noticed that the count has changed.

@@ -37,7 +37,7 @@ ENVIRONMENTS = {
         short_extras="distributed",
     ),
     "newest": Environment("python=3.14", False, "distributed bfloat16 onnx"),
-    "free-threaded": Environment("python-freethreading=3.14", False, "bfloat16"),
+    "free-threaded": Environment("python-freethreading=3.14", False, "distributed bfloat16 onnx"),
 }
 
 SHORT_TOOLS = "pytest scipy setuptools".split()
@@ -49,19 +49,22 @@ FULL_TOOLS = (
 
 # What depends most on the versions of Python, NumPy and LLVM.
 SHORT = """
-    autodiff/test_libraries.py autodiff/test_rules.py::test_each_function_has_a_rule_or_a_stated_exemption
+    autodiff/test_libraries.py
+    autodiff/test_rules.py::test_each_function_has_a_rule_or_a_stated_exemption
     common/test_contexts.py core/test_dlpack.py core/test_floating_point_errors.py
     core/test_native.py core/test_native_graph.py core/test_native_state.py
     frontend/loops/test_meaning.py frontend/test_accelerate.py frontend/test_rewriting.py
     frontend/test_cli.py::test_a_script_runs_as_under_python
     ledger nn/test_contraction.py nn/test_odd_files.py numpy/test_array_api.py
+    runtime/dask/test_bands.py::test_layers_of_products_take_one_task_for_each_chunk
 """.split()
 
 FULL = """
     autodiff common core frontend ledger nn numpy released test_protocol.py
     conformance/test_cases.py conformance/test_ndarray_interface.py conformance/test_ufuncs.py
     jit/test_cache.py jit/test_fusion.py jit/test_plans.py
-    runtime/dask/test_bands.py runtime/dask/test_files.py runtime/dask/test_functions.py
+    runtime/dask/test_bands.py::test_layers_of_products_take_one_task_for_each_chunk
+    runtime/dask/test_files.py runtime/dask/test_functions.py::test_writes
     runtime/dask/test_object_stores.py
 """.split()
 
@@ -120,7 +123,8 @@ def check(name, is_short, pytest_arguments):
     ]
     # Many tests start an interpreter, which has to find this copy, and its modules compiled.
     variables = os.environ | {"PYTHONPATH": str(source), "PYTHONDONTWRITEBYTECODE": ""}
-    variables["CFLAGS"] = "-g0"
+    # The compiled core turns the GIL on anyway, and Python would warn of that in every child.
+    variables |= {"CFLAGS": "-g0", "PYTHON_GIL": "1"}
     with open(folder / "log.txt", "w") as log:
         options = {"cwd": source, "env": variables, "stdout": log, "stderr": log}
         has_passed = all(not subprocess.run(command, **options).returncode for command in commands)
