@@ -50,8 +50,8 @@ _AS_IN_NUMPY = """
     all any cumulative_prod cumulative_sum diff max mean min prod sum
 """
 
-_FROM_TABLES = _differing.NOT_IN_NUMPY_2_0 | _adapting.all_adapted(_numpy, _AS_IN_NUMPY)
-_FROM_TABLES |= _creation.MAKERS | _inspection.DTYPES
+_ADAPTED = _differing.NOT_IN_NUMPY_2_0 | _adapting.all_adapted(_numpy, _AS_IN_NUMPY)
+_FROM_TABLES = _ADAPTED | _creation.MAKERS | _inspection.DTYPES
 
 __all__ = ["__array_api_version__", "__array_namespace_info__", "fft", "linalg"]
 __all__ += ["e", "inf", "nan", "newaxis", "pi"]
