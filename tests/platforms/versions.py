@@ -18,8 +18,8 @@ from typing import NamedTuple
 ROOT = Path(__file__).resolve().parents[2]
 HOME = ROOT / "build" / "versions"
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-COPIED = """arrayproto docs examples tests conftest.py pyproject.toml setup.cfg setup.py LICENSE
-    README.md""".split()
+COPIED = """arrayproto benchmarks docs examples tests conftest.py pyproject.toml setup.cfg setup.py
+    LICENSE README.md""".split()
 
 
 class Environment(NamedTuple):
