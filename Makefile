@@ -9,7 +9,8 @@ HAS_CUDA := $(CUDA:%=$(VENV)/has-%)
 NATIVE_SOURCES := setup.py $(wildcard arrayproto/common/native/*.[ch] arrayproto/common/native/*/*.[ch])
 SANITIZED := build/sanitized
 
-.PHONY: demo test test-tools test-without-native test-sanitized test-wheel coverage lint bench
+.PHONY: demo test test-tools test-without-native test-sanitized coverage lint bench
+.PHONY: test-versions test-versions-short
 
 # Pass your own elevation model as `make demo DEM=heights.npy`.
 demo: $(VENV)/has-demo $(HAS_CUDA)
@@ -41,6 +42,13 @@ test-sanitized: test-tools
 
 test-wheel:
 	PYTHON=$(PYTHON) tests/platforms/wheel.sh
+
+# These fetch their own Pythons with micromamba, into build/versions.
+test-versions:
+	$(PYTHON) tests/platforms/versions.py
+
+test-versions-short:
+	$(PYTHON) tests/platforms/versions.py --short oldest newest
 
 coverage: test-tools
 	$(BIN)/python -m pytest -q -n auto --dist worksteal --cov
