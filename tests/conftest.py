@@ -34,6 +34,7 @@ from arrayproto.common import compiled as compiled_core
 from arrayproto.common import limits
 from arrayproto.common.hooks import Cause
 from arrayproto.core import batches, writes
+from arrayproto.runtime.cpu import compiler
 
 # By name: a function that wraps an ndarray, and the thresholds that force it down one path.
 TARGETS = {
@@ -65,6 +66,7 @@ _NEEDS = "native", "packages", "hosts"
 def pytest_addoption(parser):
     parser.addoption("--exhaustive", action="store_true", help="run every case on every target")
     parser.addoption("--only", action="append", default=[], help="leave out the other targets")
+    parser.addoption("--one-in", type=int, default=1, help="run one in so many of a test's cases")
     parser.addoption("--require", action="append", default=[], help=f"a target, or {_NEEDS}")
 
 
@@ -85,16 +87,19 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(config, items):
     cases, left_out = defaultdict(list), set()
     only, is_sampled = config.getoption("only"), not config.getoption("exhaustive")
+    one_in = config.getoption("one_in")
     for item in items:
         params = item.callspec.params if hasattr(item, "callspec") else {}
         name = params.get("wrap", params.get("on_cpu"))
         if only and name is not None and name not in only:
             left_out.add(item)
         elif is_sampled and name in SAMPLED and item.path.name != "test_cases.py":
-            cases[item.function, name].append(item)
-    for (_, name), group in cases.items():
+            cases[item.function, name, SAMPLED[name]].append(item)
+        elif params and one_in > 1 and item.path.parent.name != "platforms":
+            cases[item.function, name, one_in].append(item)
+    for (_, _, period), group in cases.items():
         group.sort(key=lambda item: zlib.crc32(item.name.encode()))
-        left_out.update(item for number, item in enumerate(group) if number % SAMPLED[name])
+        left_out.update(item for number, item in enumerate(group) if number % period)
     config.hook.pytest_deselected(items=list(left_out))
     items[:] = [item for item in items if item not in left_out]
 
@@ -119,6 +124,14 @@ def _no_writes_left_waiting():
     if batches.QUEUE:
         with warnings.catch_warnings(action="ignore"):
             writes.commit(math.inf, set, Cause.REQUESTED)
+
+
+@pytest.fixture(autouse=True)
+def _every_compile_succeeds():
+    """Fail where NumPy has stood in for a broken kernel, which the values would not show."""
+    yield
+    if compiler.FAILURES:
+        pytest.fail(f"a compile has failed with {compiler.FAILURES.pop()}")
 
 
 def _on_target(name):

@@ -20,7 +20,16 @@ from arrayproto.core.storage import Storage, limit_pending, materialise_together
 from arrayproto.jit.ir import layout, nodes, signals
 from arrayproto.jit.ir.layout import Shape, Strides
 from arrayproto.jit.ir.nodes import Node
-from arrayproto.jit.ir.ops import CODES, DTYPES, SCALAR, VIEW, DType, Op, loop_dtypes
+from arrayproto.jit.ir.ops import (
+    CODES,
+    DTYPES,
+    LONGDOUBLE_EQUALS_DOUBLE,
+    SCALAR,
+    VIEW,
+    DType,
+    Op,
+    loop_dtypes,
+)
 from arrayproto.runtime import views
 
 _F = TypeVar("_F", bound=Callable[..., object])
@@ -49,7 +58,14 @@ def as_operands(values: Iterable[Any]) -> list[Any] | None:
             operands[position] = np.asarray(value)
         except ValueError:
             return None
+    # Caches are keyed by dtype, so they would mix up the answers for the two.
+    if LONGDOUBLE_EQUALS_DOUBLE and any(map(_is_longdouble, operands)):
+        return None
     return operands
+
+
+def _is_longdouble(operand: object) -> bool:
+    return type(operand) not in WEAK_SCALARS and geometry(operand).dtype.char in "gG"
 
 
 def own(prototype: Handle, operand: object) -> Any:

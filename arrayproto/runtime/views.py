@@ -7,7 +7,6 @@ no memory.
 
 import ctypes
 import math
-import mmap
 from functools import lru_cache
 from typing import Any
 
@@ -18,6 +17,7 @@ from arrayproto.common import compiled
 from arrayproto.jit.ir import layout
 from arrayproto.jit.ir.layout import Shape, Strides
 from arrayproto.jit.ir.ops import DTYPES, DType
+from arrayproto.runtime.zeros import map_zeros
 
 # The data pointer is the first field of an ndarray, in NumPy's stable ABI.
 _DATA_POINTER = object.__basicsize__
@@ -160,12 +160,11 @@ def _phantom_origin(nbytes: int) -> NDArray[Any]:
     global _phantom
     if _phantom.nbytes < nbytes:
         size = 1 << max(nbytes - 1, 2**24).bit_length()
-        options = (mmap.MAP_PRIVATE, mmap.PROT_READ) if hasattr(mmap, "PROT_READ") else ()
         try:
-            zeros = np.frombuffer(mmap.mmap(-1, size, *options), np.uint8)
+            start, keeper = map_zeros(size)
         except (OSError, OverflowError):
             raise MemoryError(f"Unable to allocate {nbytes} bytes for an array") from None
-        _phantom = np.asarray(Bytes(address(zeros), size, zeros))
+        _phantom = np.asarray(Bytes(start, size, keeper))
     return _phantom
 
 

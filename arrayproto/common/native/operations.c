@@ -65,7 +65,7 @@ bool describe_cast(Operation *operation, int from, int to)
     operation->types[0] = (char)from;
     operation->types[1] = (char)to;
     operation->is_exact = !PyTypeNum_ISCOMPLEX(to);
-#ifndef HAS_SSE2 /* Out of range, kernels give the integers that x86 does. */
+#ifndef HAS_SSE2 /* Out of range, NumPy's result depends on where in a row an element lies. */
     operation->is_exact &= !truncates;
 #endif
     return true;

@@ -1,6 +1,6 @@
 """The vocabulary of the graph: a few structural operations, and any ufunc."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from enum import StrEnum
 from typing import Any, NamedTuple
 
@@ -12,7 +12,22 @@ DType = np.dtype[Any]
 
 # Arrays of any other dtype are left to NumPy.
 CODES = "?bBhHiIlLqQefdFD"
-DTYPES = frozenset(np.dtype(code) for code in CODES)
+
+# On Windows and Apple silicon, longdouble equals float64 and has its hash, but is another type.
+LONGDOUBLE_EQUALS_DOUBLE = np.dtype("g") == np.dtype("d")
+
+
+class _DtypesByCode(frozenset[DType]):
+    """A set of dtypes that does not take longdouble for float64."""
+
+    def __contains__(self, dtype: Any) -> bool:
+        return super().__contains__(dtype) and dtype.char in CODES
+
+    def issuperset(self, dtypes: Iterable[object], /) -> bool:
+        return all(dtype in self for dtype in dtypes)
+
+
+DTYPES = (_DtypesByCode if LONGDOUBLE_EQUALS_DOUBLE else frozenset)(map(np.dtype, CODES))
 BOOL, INT32, INT64 = np.dtype(bool), np.dtype(np.int32), np.dtype(np.int64)
 UINT64 = np.dtype(np.uint64)
 HALF, SINGLE, DOUBLE = np.dtype(np.float16), np.dtype(np.float32), np.dtype(np.float64)

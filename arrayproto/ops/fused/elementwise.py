@@ -22,8 +22,9 @@ from arrayproto.core.recording import (
     result_layout,
 )
 from arrayproto.jit.ir import signals
+from arrayproto.jit.ir.conventions import Tie, tie_of
 from arrayproto.jit.ir.nodes import Node
-from arrayproto.jit.ir.ops import BOOL, SCALAR, WHERE, Op, is_numpys, wraps_python
+from arrayproto.jit.ir.ops import BOOL, DTYPES, SCALAR, WHERE, Op, is_numpys, wraps_python
 from arrayproto.ops.arguments import is_recordable
 from arrayproto.ops.register import rule
 
@@ -64,6 +65,8 @@ def _call_with_options(
     dtype = options.get("dtype")
     is_class_of_dtypes = isinstance(dtype, type) and issubclass(dtype, np.dtype)
     dtype = None if dtype is None else np.dtype(dtype.type if is_class_of_dtypes else dtype)
+    if dtype is not None and dtype not in DTYPES:
+        return NotImplemented
     loop = resolve(ufunc, layouts, layouts[-1][2] if outputs else None, dtype, casting)
     is_plain_target = bool(outputs) and not isinstance(outputs[0], Handle)
     if loop is None or not is_worth_recording(prototype, loop.shape, operands, is_plain_target):
@@ -192,13 +195,22 @@ def _clipped(prototype: Handle, a: object, min: object, max: object) -> Any:
     recording, (value, *limits), loop = _promote(prototype, [a, *bounds], conditions=0)
     if value.dtype.kind == "c":
         return NotImplemented
-    # The order of the operands decides which zero wins a tie, and is NumPy's.
-    if len(limits) == 2:
-        args = limits[1], recording.apply(np.maximum, limits[0], value)
-    else:
-        args = value, limits[0]
-    last = np.maximum if max is None else np.minimum
-    return recording.result(_apply(recording, last, args, loop))
+    if len(limits) == 1:
+        ufunc = np.maximum if max is None else np.minimum
+        return recording.result(_apply(recording, ufunc, (value, limits[0]), loop))
+    op, args = _bounded(recording, np.maximum, limits[0], value)
+    op, args = _bounded(recording, np.minimum, limits[1], recording.apply(op, *args))
+    return recording.result(_apply(recording, op, args, loop))
+
+
+def _bounded(
+    recording: Recording, extremum: np.ufunc, bound: Node, value: Node
+) -> tuple[Op, tuple[Node, ...]]:
+    """Return the operation that applies one of two bounds. A zero at a bound keeps its own sign."""
+    if value.dtype.kind != "f" or tie_of(extremum, value.dtype) is Tie.SECOND:
+        return extremum, (bound, value)
+    result = recording.apply(extremum, bound, value)
+    return WHERE, (recording.apply(np.equal, result, value, dtype=BOOL), value, result)
 
 
 @rule(np.clip)

@@ -106,7 +106,7 @@ def _of_short_rows(a: Handle, b: object) -> object:
     is_short = right.ndim in (1, 2) and 1 < len(right) <= _SHORT_ROW and right.size <= _SHORT_ROW**2
     if not is_short or left.ndim < 2 or left.shape[-1] != len(right) or not right.size:
         return NotImplemented
-    fits = {left.dtype, right.dtype} <= DTYPES and np.result_type(left, right).char in "fd"
+    fits = DTYPES.issuperset((left.dtype, right.dtype)) and np.result_type(left, right).char in "fd"
     if (
         not fits
         or left.size < limits.LAUNCH_SIZE

@@ -9,6 +9,7 @@ import os
 import sys
 import threading
 import time
+import warnings
 from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,7 +17,7 @@ from enum import IntEnum
 from typing import Any, Generic, TypeVar
 
 from arrayproto.common import limits
-from arrayproto.common.errors import UnsupportedError
+from arrayproto.common.errors import UnsupportedError, is_from_the_library
 from arrayproto.common.hooks import LISTENERS
 from arrayproto.common.locking import LOCK, acquire_for_fork, hold_across_fork
 from arrayproto.jit.ir.ops import GATHER, SCATTER, WHERE
@@ -146,6 +147,19 @@ def _threads_of_the_program() -> list[threading.Thread]:
     return [thread for thread in alive if not thread.daemon and thread.name != _THREAD_NAME]
 
 
+# This holds what stopped a compile for the first time, if anything has.
+FAILURES: list[str] = []
+
+
+def _report(error: Exception) -> None:
+    """Warn of the first failure. The program goes on even if it has made warnings into errors."""
+    if not FAILURES:
+        FAILURES.append(repr(error))
+        message = f"arrayproto could not compile, so that work runs in NumPy: {error!r}"
+        with suppress(RuntimeWarning):
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
+
+
 class Compilation(Generic[_T]):
     """A call that makes machine code, on a thread of its own.
 
@@ -160,7 +174,7 @@ class Compilation(Generic[_T]):
 
     def __init__(self, make: Callable[[], _T], is_eager: bool = False, lull: float = 0) -> None:
         self._make, self._lull = make, lull
-        self._outcomes = list[_T | Exception]()
+        self._outcomes = list[_T | UnsupportedError]()
         run = contextvars.copy_context().run
         self._thread = threading.Thread(target=run, args=[self._run_aside], name=_THREAD_NAME)
         if LISTENERS:  # A profile shows a compile at the line that needs it.
@@ -203,13 +217,15 @@ class Compilation(Generic[_T]):
             try:
                 if not self._outcomes:  # an interrupted `join` can return early the next time
                     self._outcomes.append(self._make())
-            except (UnsupportedError, ImportError, MemoryError, OSError) as error:
+            except Exception as error:
+                is_refusal = isinstance(error, UnsupportedError)
+                is_aside = threading.current_thread() is self._thread
+                if not (is_refusal or is_aside or is_from_the_library(error)):
+                    raise  # It comes from a signal handler.
+                if not is_refusal:
+                    _report(error)
                 # A new one has no traceback, which would keep arrays alive.
                 self._outcomes.append(UnsupportedError(str(error) or repr(error)))
-            except Exception as error:
-                if threading.current_thread() is not self._thread:
-                    raise
-                self._outcomes.append(error)
             if not self._lull:
                 Compilation._latest_needed = time.monotonic()
 
@@ -220,8 +236,8 @@ class Compilation(Generic[_T]):
         if not self._outcomes:  # there was no thread, or it stayed behind in a parent process
             self._run()
         outcome = self._outcomes[0]
-        if isinstance(outcome, Exception):
-            raise type(outcome)(*outcome.args) if type(outcome) is UnsupportedError else outcome
+        if isinstance(outcome, UnsupportedError):
+            raise UnsupportedError(*outcome.args)
         return outcome
 
 

@@ -14,7 +14,7 @@ from arrayproto.common.settings import setting
 from arrayproto.jit.ir.layout import Shape, Strides
 from arrayproto.jit.ir.ops import DType
 from arrayproto.jit.render.llvm import contraction as renderer
-from arrayproto.jit.render.llvm.contraction import BYTES, Box, Frame, Tile
+from arrayproto.jit.render.llvm.contraction import BYTES, ZERO_POINT, Box, Frame, Tile
 from arrayproto.runtime import views
 from arrayproto.runtime.cpu import llvm
 from arrayproto.runtime.cpu.compiler import aside
@@ -74,8 +74,13 @@ def has_kernels(dtype: DType) -> bool:
 
 
 @cache
-def _code(tile: Tile, use_cache: bool) -> llvm.Code:
-    return aside(lambda: llvm.toolchain().load(renderer.source(tile), use_cache))
+def _code(tile: Tile, use_cache: bool) -> llvm.Code | None:
+    """Return a tile's kernel, or None if it or the driver cannot be compiled."""
+    try:
+        driver(use_cache)
+        return aside(lambda: llvm.toolchain().load(renderer.source(tile), use_cache))
+    except UnsupportedError:
+        return None
 
 
 def part_count(results: int, terms: int) -> int:
@@ -145,5 +150,19 @@ def run(left: NDArray[Any], term_axes: int, right: NDArray[Any], out: Any, threa
     stride = right.strides[-1 if plan.tiles[0].is_transposed else -2]
     addresses = list(map(views.address, (left, right, out, plan.rows, plan.terms)))
     frame = array("q", Frame(*addresses + [stride, out.shape[-1] * out.itemsize]))
-    kernels = [(_code(tile, use_cache), frame) for tile in plan.tiles]
+    codes = [_code(tile, use_cache) for tile in plan.tiles]
+    kernels = [(code, frame) for code in codes if code]
+    if len(kernels) < len(codes):
+        _run_in_numpy(left, right, out)
+        return
     Job(plan.chunks, kernels, _PANEL_BYTES, False, driver(use_cache)).run(threads, can_cancel=True)
+
+
+def _run_in_numpy(left: NDArray[Any], right: NDArray[Any], out: Any) -> None:
+    """Put the whole product in the first part of `out`."""
+    left = left.reshape(*right.shape[:-2], -1, right.shape[-2])
+    if left.dtype == WORDS:  # Doubles hold these sums exactly, and BLAS has no integers.
+        left = np.ascontiguousarray(left).view(np.uint8) - float(ZERO_POINT)
+        right = np.ascontiguousarray(right.mT).view(np.int8).mT.astype(float)
+    with np.errstate(all="ignore"):  # The kernels report no errors either.
+        out[0], out[1:] = (left @ right).reshape(out.shape[1:]), 0

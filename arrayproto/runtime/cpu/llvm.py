@@ -1,6 +1,7 @@
 """Compile LLVM text for this processor and load the result. LLVM is imported at first use."""
 
 import itertools
+import sys
 from collections.abc import Iterable
 from enum import Enum
 from functools import cache
@@ -19,6 +20,24 @@ class Processor(NamedTuple):
     has_fma: bool
     has_half: bool
     has_byte_products: bool = False
+
+
+class _Linking(NamedTuple):
+    """How machine code is addressed, and which of LLVM's linkers loads it."""
+
+    code_model: str
+    relocations: str
+    uses_jit_link: bool
+
+
+# JITLink keeps a kernel's code and constants together. The older linker maps them apart, and would
+# abort the process if they were over 2 GiB from each other. Windows has only that one, so there all
+# addresses have 64 bits. With this name for that model, llvmlite also writes ELF in place of COFF.
+_LINKING = (
+    _Linking("jitdefault", "static", uses_jit_link=False)
+    if sys.platform == "win32"
+    else _Linking("small", "pic", uses_jit_link=True)
+)
 
 
 class Effort(Enum):
@@ -64,16 +83,15 @@ class Toolchain:
         options = {
             "cpu": name,
             "features": features.flatten() + tuning,
-            "reloc": "pic",
+            "reloc": _LINKING.relocations,
+            "codemodel": _LINKING.code_model,
             "jit": True,
         }
         self._binding = binding
-        self._machine = target.create_target_machine(opt=2, codemodel="small", **options)
-        self._hasty = target.create_target_machine(opt=0, codemodel="small", **options)
-        # JITLink keeps a kernel's code and constants together. The older linker maps them apart,
-        # and aborts the process if large mappings leave them over 2 GiB from each other.
+        self._machine = target.create_target_machine(opt=2, **options)
+        self._hasty = target.create_target_machine(opt=0, **options)
         self._linker = binding.create_lljit_compiler(
-            self._machine, use_jit_link=True, suppress_errors=True
+            self._machine, use_jit_link=_LINKING.uses_jit_link, suppress_errors=True
         )
         process.page_out_code("libllvmlite")  # Loading touches 30 MB that compiling does not need.
         self.identity = f"{llvmlite.__version__} {target.triple} {name} {options['features']}\n"

@@ -102,7 +102,7 @@ static int type_for(const Reduction *reduction, int given, npy_intp count)
     case MEAN: return given == NPY_DOUBLE || (given == NPY_FLOAT && count <= 1 << 24) ? given : -1;
     case EXTREME: return given == NPY_HALF || PyTypeNum_ISCOMPLEX(given) ? -1 : given;
     default:
-        if (given < NPY_LONG)
+        if (given < NPY_INTP)
             return PyTypeNum_ISUNSIGNED(given) ? NPY_UINTP : NPY_INTP;
         return given == NPY_HALF ? -1 : given;
     }

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from arrayproto.jit.ir.conventions import saturating_dtype
 from arrayproto.jit.ir.ops import BOOL, DOUBLE, HALF, INT32, INT64, SINGLE, DType, part_of
 from arrayproto.jit.render.llvm.vectors import Vector, Vectors
 
@@ -11,6 +12,8 @@ def cast(v: Vectors, x: Vector, dtype: DType) -> Vector:
     before, after, halves = x.dtype.kind, dtype.kind, v.lanes_of("half")
     if x.dtype == dtype:
         return x
+    if before == "f" and after in "iu" and (wide := saturating_dtype(x.dtype, dtype)):
+        return cast(v, _saturate(v, cast(v, x, SINGLE) if x.dtype == HALF else x, wide), dtype)
     if x.dtype == HALF:
         half = v.builder.value(f"bitcast {v.typed(x)} to {halves}")
         return cast(v, v.emit(SINGLE, f"fpext {halves} {half} to {v.type(SINGLE)}"), dtype)
@@ -35,6 +38,13 @@ def cast(v: Vectors, x: Vector, dtype: DType) -> Vector:
     if after == "f":
         return v.convert("sitofp" if before == "i" else "uitofp", x, dtype)
     return v.convert("trunc" if narrows else "sext" if before == "i" else "zext", x, dtype)
+
+
+def _saturate(v: Vectors, x: Vector, dtype: DType) -> Vector:
+    """Convert a float to an integer, so that values out of range stop at its limits."""
+    sign = "s" if dtype.kind == "i" else "u"
+    name = f"fpto{sign}i.sat.{v.suffix(dtype)}.{v.suffix(x.dtype)}"
+    return Vector(v.builder.intrinsic(v.type(dtype), name, (v.type(x.dtype), x.name)), dtype)
 
 
 def _truncate(v: Vectors, x: Vector, dtype: DType) -> Vector:

@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
+from arrayproto.jit.ir.conventions import Tie, tie_of
 from arrayproto.jit.ir.ops import BITCAST, BOOL, CAST, DOUBLE, HALF, SINGLE, WHERE, DType, Op
 from arrayproto.jit.render.cpu.language import by_kind
 from arrayproto.jit.render.llvm import trig
@@ -30,9 +32,12 @@ def _logical(name: str) -> dict[str, Template]:
     return {"biufc": lambda v, x, y: v.binary(name, cast(v, x, BOOL), cast(v, y, BOOL))}
 
 
-def _extremum(relation: str, ignores_nan: bool) -> dict[str, Template]:
-    def of_floats(v: Vectors, x: Vector, y: Vector) -> Vector:
-        first = v.binary("or", v.compare(relation, x, y), v.is_nan(y if ignores_nan else x))
+def _extremum(relation: str, intrinsic: str, ignores_nan: bool) -> dict[str, Template]:
+    def of_floats(v: Vectors, x: Vector, y: Vector, tie: Tie) -> Vector:
+        if tie is Tie.BY_SIGN:
+            return v.call(intrinsic, x, y)
+        wins = v.compare(relation.replace("t", "e") if tie is Tie.FIRST else relation, x, y)
+        first = v.binary("or", wins, v.is_nan(y if ignores_nan else x))
         return v.select(first, x, y)
 
     return {"f": of_floats, "biu": lambda v, x, y: v.select(v.compare(relation, x, y), x, y)}
@@ -101,10 +106,10 @@ _INLINE: dict[np.ufunc, dict[str, Template]] = {
     np.radians: _scaling(math.pi, 180),
     np.rad2deg: _scaling(180, math.pi),
     np.degrees: _scaling(180, math.pi),
-    np.minimum: _extremum("lt", ignores_nan=False),
-    np.maximum: _extremum("gt", ignores_nan=False),
-    np.fmin: _extremum("lt", ignores_nan=True),
-    np.fmax: _extremum("gt", ignores_nan=True),
+    np.minimum: _extremum("lt", "minimum", ignores_nan=False),
+    np.maximum: _extremum("gt", "maximum", ignores_nan=False),
+    np.fmin: _extremum("lt", "minnum", ignores_nan=True),
+    np.fmax: _extremum("gt", "maxnum", ignores_nan=True),
     np.equal: _comparison("eq"),
     np.not_equal: _comparison("ne"),
     np.less: _comparison("lt"),
@@ -127,6 +132,7 @@ _INLINE: dict[np.ufunc, dict[str, Template]] = {
 }
 
 _TEMPLATES = by_kind(_INLINE)
+_EXTREMA = np.minimum, np.maximum, np.fmin, np.fmax
 
 # Ours beat NumPy's loops, on a processor with fused multiply-add.
 OWN_LOOPS: dict[tuple[Op, DType], Template] = {
@@ -152,6 +158,8 @@ def apply(v: Vectors, op: Op, args: Sequence[Vector], dtype: DType) -> Vector:
         return v.select(*args)
     given = args[0].dtype
     template = _TEMPLATES.get((op, given.kind)) or OWN_LOOPS[op, given]
+    if op in _EXTREMA and given.kind == "f":
+        template = partial(template, tie=tie_of(op, given))
     if given == HALF:
         return cast(v, template(v, *(cast(v, x, SINGLE) for x in args)), dtype)
     return template(v, *args)
