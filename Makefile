@@ -10,6 +10,7 @@ NATIVE_SOURCES := setup.py $(wildcard arrayproto/common/native/*.[ch] arrayproto
 SANITIZED := build/sanitized
 
 .PHONY: demo test test-tools test-without-native test-sanitized coverage lint bench
+.PHONY: test-windows test-arm64
 
 # Pass your own elevation model as `make demo DEM=heights.npy`.
 demo: $(VENV)/has-demo $(HAS_CUDA)
@@ -38,6 +39,10 @@ test-sanitized: test-tools
 		tests/core/test_threads.py tests/frontend/test_boundary.py tests/frontend/test_accelerate*.py \
 		tests/frontend/loops tests/conformance/test_masks.py tests/conformance/test_on_pieces.py \
 		tests/conformance/test_scatters.py tests/runtime/gpu/test_direct.py
+
+# These cross-compile the core, and run its tests under Wine or qemu. They need x86-64 Debian.
+test-windows test-arm64: test-%:
+	PYTHON=$(PYTHON) tests/platforms/$*.sh
 
 coverage: test-tools
 	$(BIN)/python -m pytest -q -n auto --dist worksteal --cov

@@ -235,11 +235,12 @@ def test_a_forked_child_starts_workers_of_its_own():
         if os.fork():
             os.wait()
         else:
-            print(*totals(), len(os.listdir("/proc/self/task")))
+            before = len(os.listdir("/proc/self/task"))  # An emulator has threads of its own.
+            print(*totals(), len(os.listdir("/proc/self/task")) - before)
     """
-    if not os.path.isdir("/proc/self/task"):
-        pytest.skip("needs Linux")
-    assert run_python(source).split() == ["200000.0", "2"]
+    if sys.platform != "linux":
+        pytest.skip("needs fork and /proc")
+    assert run_python(source).split() == ["200000.0", "1"]
 
 
 def test_one_kernel_serves_every_size():

@@ -9,10 +9,11 @@ from arrayproto.common import compiled
 from arrayproto.core.handle import backend_of, storage_of
 
 ALL_KINDS_OF_CODE = """
-import sys, threading, warnings
+import gc, sys, threading, warnings
 import numpy as np, arrayproto as ap
 from arrayproto.common import limits
 from arrayproto.core import tape
+from arrayproto.frontend.loops.machine_code import MachineCode
 from arrayproto.ops.host.contraction import contracted
 from arrayproto.runtime.cpu import contraction, launch, llvm
 
@@ -48,9 +49,9 @@ def triangle(x):
 
 
 def loops():
-    with ap.profile() as profile:
-        assert ap.accelerate(device="cpu")(triangle)(np.zeros(5000)) == 4999 * 2500
-    return any(event.kind == "loop" for event in profile.events)
+    accelerated = ap.accelerate(device="cpu")(triangle)
+    assert accelerated(np.zeros(5000)) == 4999 * 2500
+    return any(x.address for x in gc.get_objects() if type(x) is MachineCode)
 
 
 def products():

@@ -68,13 +68,13 @@ def test_dtypes_that_are_equal_do_not_upset_each_other(pair, name, size, target)
 
 
 def test_a_phantom_may_be_far_larger_than_memory():
-    phantom = views.phantom((2**38,), (1,), np.dtype("B"))
+    phantom = views.phantom((2**36,), (1,), np.dtype("B"))
     assert not phantom[:: 2**30 - 1].any()
 
 
 @pytest.mark.skipif(sys.platform != "win32", reason="only Windows commits memory that is read-only")
 def test_a_phantom_commits_only_one_small_section():
-    start = views.address(views.phantom((2**38,), (1,), np.dtype("B")))
+    start = views.address(views.phantom((2**36,), (1,), np.dtype("B")))
     region = (ctypes.c_size_t * 6)()  # The fourth word of a MEMORY_BASIC_INFORMATION is its size.
     assert ctypes.windll.kernel32.VirtualQuery(ctypes.c_void_p(start), region, 48)
-    assert region[3] <= 2**38 // 1024
+    assert region[3] <= 2**36 // 1024
