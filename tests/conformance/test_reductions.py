@@ -57,6 +57,8 @@ def test_result_dtypes(code, wrap, rng):
 @pytest.mark.parametrize(("shape", "axis"), LAYOUTS)
 @pytest.mark.parametrize("code", "fd")
 def test_no_less_accurate_than_numpy(code, shape, axis, wrap, rng):
+    if np.finfo(np.longdouble).eps == np.finfo(code).eps:
+        pytest.skip("needs a float wider than float64 for the exact result")
     data = (1000 + rng.normal(size=shape)).astype(code)
     for function in (np.sum, np.mean, np.var, np.std):
         exact = function(data.astype(np.longdouble), axis=axis)

@@ -1,7 +1,6 @@
 """Operations on arrays of middle size are deferred, which no program can tell from their values."""
 
 import gc
-import os
 import platform
 import re
 import sys

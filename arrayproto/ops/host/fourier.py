@@ -22,10 +22,25 @@ FUNCTIONS = [
 _backend: ContextVar[Backend] = ContextVar("arrayproto_fft_backend")
 
 
+@cache
+def _are_lines_independent() -> bool:
+    """Tell whether a line's bits stay the same wherever the array is cut.
+
+    NumPy takes a few lines at a time, and other code takes those that are left over. On Arm, the
+    compiler has fused other multiplications and additions in that code.
+    """
+    line = np.sqrt(np.arange(2 * 97.0))
+    return all(
+        np.array_equal(function(np.tile(x, (16, 1)))[0], function(x))
+        for function in (np.fft.fft, np.fft.rfft, np.fft.irfft)
+        for x in (line, line[:90].astype(np.float32))
+    )
+
+
 def _in_pieces(gufunc: np.ufunc, a: NDArray[Any], scale: Any, axes: Any, out: NDArray[Any]) -> Any:
     """Stand for one of the gufuncs, which map each line along one axis to a line of `out`."""
     dtypes = gufunc.resolve_dtypes((a.dtype, getattr(scale, "dtype", type(scale)), out.dtype))
-    if compiled.IS_ON and a.ndim > 1 and DTYPES.issuperset(dtypes):
+    if compiled.IS_ON and a.ndim > 1 and DTYPES.issuperset(dtypes) and _are_lines_independent():
         lines = out if out.dtype == dtypes[2] else np.empty_like(out, dtypes[2])
         operands = np.require(a, dtypes[0], "A"), np.array(scale, dtypes[1]), lines
         if compiled.native.map_lines(gufunc, *operands, axes[0][0], _backend.get()):

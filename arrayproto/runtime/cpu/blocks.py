@@ -21,17 +21,14 @@ from arrayproto.jit.ir.ops import (
     SCAN,
     SCATTER,
     WHERE,
-    DType,
     exact_identity,
-    is_float_sum,
     traits,
 )
 from arrayproto.jit.kernel import Access, Step
 from arrayproto.runtime import views
 from arrayproto.runtime.base import Arguments, Overwrite, once
 from arrayproto.runtime.cpu.boxes import Box, boxes
-
-_WIDER = {"f": np.float64, "d": np.longdouble, "F": np.complex128, "D": np.clongdouble}
+from arrayproto.runtime.cpu.partials import is_compensated, partial_dtype, rounding_error
 
 
 def operand_view(step: Step, operand: int, arguments: Arguments) -> NDArray[Any]:
@@ -47,11 +44,6 @@ def operand_view(step: Step, operand: int, arguments: Arguments) -> NDArray[Any]
         start += low * dtype.itemsize
         return views.lay_out(buffer.memory, (high - low + 1,), (1,), dtype, start)
     return views.lay_out(buffer.memory, access.shape(step.extents), access.strides, dtype, start)
-
-
-def partial_dtype(ufunc: np.ufunc, dtype: DType) -> DType:
-    """Return the dtype in which the parts of a row are combined."""
-    return np.dtype(_WIDER[dtype.char]) if is_float_sum(ufunc, dtype) else dtype
 
 
 def run(step: Step, arguments: Arguments, overwrite: Overwrite | None) -> int:
@@ -90,12 +82,15 @@ class _Blocks:
                 return [source]  # a plain copy cannot fail halfway, so it needs no staging
         pieces = list(boxes(step, -(-step.size // limits.BLOCK_SIZE)))
         results, reducers = [], []  # a reducer combines the parts of a row that is split
+        errors: dict[int, NDArray[Any]] = {}
         for store, target in zip(stores, targets, strict=True):
             op, dtype, _, ufunc = self.body[store.value]
             reducers.append(ufunc if op is REDUCE and pieces[-1][0] > 0 else None)
             if reducers[-1] is not None:
                 identity = IDENTITIES[ufunc](dtype)
                 target = np.full(target.shape, identity, partial_dtype(ufunc, dtype))
+                if is_compensated(ufunc, dtype):
+                    errors[store.operand] = np.zeros_like(target)
             elif op is SCATTER:
                 target[...] = exact_identity(ufunc, dtype)
             results.append(np.empty_like(target) if staged else target)
@@ -106,7 +101,14 @@ class _Blocks:
                     self.body[value].param.at(result, *values[value])
                     continue
                 block = _block(result, step.accesses[operand], box)
-                block[...] = values[value] if reducer is None else reducer(block, values[value])
+                total = values[value] if reducer is None else reducer(block, values[value])
+                if operand in errors:
+                    lost = _block(errors[operand], step.accesses[operand], box)
+                    lost += rounding_error(block, values[value], total)
+                block[...] = total
+        for store, result in zip(stores, results, strict=True):
+            if store.operand in errors:
+                result += errors[store.operand]
         return results
 
     def _evaluate(self, box: Box) -> dict[int, Any]:

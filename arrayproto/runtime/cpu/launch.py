@@ -19,10 +19,11 @@ from arrayproto.jit.render.llvm.emitter import LlvmEmitter
 from arrayproto.runtime import overlap
 from arrayproto.runtime.base import Arguments, Overwrite
 from arrayproto.runtime.cpu import llvm, threads, vectorize
-from arrayproto.runtime.cpu.blocks import operand_view, partial_dtype
+from arrayproto.runtime.cpu.blocks import operand_view
 from arrayproto.runtime.cpu.boxes import Box, boxes
 from arrayproto.runtime.cpu.buffer import HostBuffer
 from arrayproto.runtime.cpu.compiler import aside
+from arrayproto.runtime.cpu.partials import combined
 from arrayproto.runtime.cpu.threads import Chunks, Job
 from arrayproto.runtime.cpu.tiered import TieredCode
 from arrayproto.runtime.cpu.ufunc_loops import InnerLoop, inner_loop
@@ -250,7 +251,7 @@ class Launch:
                     if op is SCATTER:  # A wider dtype would be slow for a large table.
                         ufunc.reduce(stacked, 0, dtype, result, initial=None)
                     else:
-                        result[...] = ufunc.reduce(stacked, 0, partial_dtype(ufunc, dtype))
+                        result[...] = combined(ufunc, stacked)
         return recorder.status
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from arrayproto.jit.ir.layout import Shape, Strides
 from arrayproto.jit.ir.ops import DType
 from arrayproto.jit.kernel import Access, Kernel, Step
-from arrayproto.runtime.cpu.blocks import partial_dtype
+from arrayproto.runtime.cpu import partials
 from arrayproto.runtime.dask.jobs import Chunk, tree_reduce
 from arrayproto.runtime.dask.memories import ChunkArray, memory, on_host
 from arrayproto.runtime.dask.reports import Suspects, send
@@ -126,8 +126,7 @@ def _combine(ufunc: np.ufunc, *parts: ChunkArray) -> object:
     """Return the reduction of some partial results."""
     stacked = np.stack([on_host(part) for part in parts])
     with np.errstate(all="ignore"):
-        total = ufunc.reduce(stacked, axis=0, dtype=partial_dtype(ufunc, stacked.dtype))
-        return total.astype(stacked.dtype)
+        return partials.combined(ufunc, stacked).astype(stacked.dtype)
 
 
 def combined(ufunc: np.ufunc, parts: Sequence[Chunk], name: str = "combine") -> Chunk:
