@@ -50,7 +50,7 @@ SCRIPTS = {
         def total(x):
             return float(x.sum())
         if __name__ == "__main__":
-            for method in ("fork", "spawn"):
+            for method in sorted({"fork", "spawn"} & {*multiprocessing.get_all_start_methods()}):
                 with multiprocessing.get_context(method).Pool(1) as pool:
                     print(pool.map(total, [np.ones(300_000) * 2]))
     """,
@@ -103,7 +103,7 @@ def test_a_library_that_needs_an_ndarray_gets_a_hint_and_a_local_module_wins(tmp
     )
     assert run_arrayproto("run", "a/a.py", cwd=tmp_path).stdout == "7\n"
     done = run_arrayproto("run", "b/b.py", cwd=tmp_path)
-    assert "Give it x.__array__()" in done.stderr
+    assert "Give it x.__array__()" in done.stderr, done.stderr
 
 
 def test_local_modules_with_standard_names_do_not_reach_our_later_imports(tmp_path):

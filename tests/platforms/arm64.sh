@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Tests the core on arm64 Linux, under qemu. Arguments go to pytest, in place of the usual selection.
-platform=arm64
+platform=arm64 one_in=40
 source "$(dirname "$0")/common.sh"
 root=$folder/root
 

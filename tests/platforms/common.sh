@@ -1,4 +1,4 @@
-# What windows.sh and arm64.sh share. Each sets `platform` before it reads this file.
+# What windows.sh and arm64.sh share. Each sets `platform` and `one_in` before it reads this file.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/../.."
 folder=$PWD/build/$platform
@@ -32,9 +32,18 @@ build_extension() {
     make --silent --jobs "$(nproc)" --file tests/platforms/extension.mk FOLDER="$folder" "$@"
 }
 
-# Run the usual selection, or else pytest with the given arguments.
+# These cover the compiled core, every kind of machine code, and the command line. An emulator is
+# slow, so `one_in` thins out each test's cases, except in tests/platforms.
+selection=(
+    tests/platforms tests/core/test_native*.py tests/core/test_floating_point_errors.py
+    tests/conformance/test_{cases,ufuncs,reductions,scans,gathers,scatters,masks,writes}.py
+    tests/frontend/loops tests/frontend/test_cli.py
+    --one-in "$one_in" -k "not test_the_examples_give and not test_the_cache_serves"
+)
+
+# Run the selection, or else pytest with the given arguments.
 run_tests() {
-    (($#)) || set -- @tests/platforms/selection.txt
+    (($#)) || set -- "${selection[@]}"
     "$folder/python" -m pytest -q -p no:cacheprovider --require native \
         --only cpu --only cpu-compiled --only cpu-blocks "$@"
 }

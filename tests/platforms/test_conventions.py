@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from support import N, assert_same, check
 
+import arrayproto as ap
 from arrayproto.runtime import views
 
 SIZE = 1024  # NumPy's vector loops leave none of these to its loops over single elements.
@@ -28,6 +29,15 @@ def test_which_zero_an_extremum_gives(dtype, on_cpu):
 
     x, y = np.resize([0.0, -0.0], SIZE), np.resize([0.0, 0.0, -0.0, -0.0], SIZE)
     check(program, on_cpu, x.astype(dtype), y.astype(dtype))
+
+
+def test_an_fft_has_numpys_bits_wherever_its_lines_are_cut(rng):
+    with ap.config(threads=2):
+        check(np.fft.rfft, ap.JITEnabledArray, rng.normal(size=(130, 97)))
+
+
+def test_the_parts_of_a_sum_are_added_with_more_than_double_precision(on_cpu):
+    assert abs(on_cpu(np.full(2_000_000, 0.1)).sum() - 2e5) <= 2 * np.spacing(2e5)
 
 
 def _updated(x):

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Tests the core on Windows, under Wine. Arguments go to pytest, in place of the usual selection.
-platform=windows
+platform=windows one_in=6
 source "$(dirname "$0")/common.sh"
 root=$folder/root
 mingw=x86_64-w64-mingw32

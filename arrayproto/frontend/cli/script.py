@@ -102,7 +102,8 @@ def _forget_shadowed(folder: Path) -> None:
 
 def file_program(path: str) -> Callable[[list[str]], int]:
     """Return what runs a script, or a folder with a ``__main__.py``. Reading it may fail now."""
-    absolute = os.path.join(os.getcwd(), path)
+    # Python itself normalises a script's path only on Windows.
+    absolute = os.path.abspath(path) if os.name == "nt" else os.path.join(os.getcwd(), path)
     if os.path.isdir(path):
         callers.include([os.path.join(absolute, "__main__.py")])
         return lambda arguments: _run([path, *arguments], absolute, lambda: _run_module("__main__"))
