@@ -78,7 +78,8 @@ def test_blas_threads_sleep_after_a_product(monkeypatch):
 
 def test_a_users_own_setting_for_blas_stays(monkeypatch):
     monkeypatch.setenv("OPENBLAS_THREAD_TIMEOUT", "25")
-    source = "import os, numpy as np; np.ones(3); os.system('echo $OPENBLAS_THREAD_TIMEOUT')"
+    name = "%OPENBLAS_THREAD_TIMEOUT%" if sys.platform == "win32" else "$OPENBLAS_THREAD_TIMEOUT"
+    source = f"import os, numpy as np; np.ones(3); os.system('echo {name}')"
     assert run_arrayproto("run", "-c", source).stdout.split() == ["25"]
 
 

@@ -1,7 +1,6 @@
 """Interruptions, threads, forks, and a NumPy whose inner loops cannot be reached."""
 
 import os
-import resource
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -82,6 +81,7 @@ def test_ctrl_c_stops_a_long_kernel():
 
 
 def test_a_result_too_large_for_memory_harms_nothing_else():
+    resource = pytest.importorskip("resource", reason="Windows cannot limit the address space")
     x = ap.wrap(np.ones(2_000_000))
     huge = x[:, None] * x
     # A system that overcommits would grant the memory, and kill the process as it fills.

@@ -11,6 +11,8 @@ from support import run_python
 import arrayproto as ap
 from arrayproto.jit import cache
 
+needs_modes = pytest.mark.skipif(os.name != "posix", reason="Windows has no permission bits")
+
 COUNT_COMPILES = """
     import sys, numpy as np, arrayproto as ap
     from arrayproto.runtime.cpu import llvm
@@ -33,7 +35,11 @@ def entries(folder):
 
 def test_a_second_process_compiles_nothing(tmp_path):
     assert (compiles(tmp_path), compiles(tmp_path)) == (2, 0)
-    for path in [*entries(tmp_path), entries(tmp_path)[0].parent]:
+
+
+@needs_modes
+def test_the_cache_is_private(folder):
+    for path in [*entries(folder), entries(folder)[0].parent]:
         assert stat.S_IMODE(path.stat().st_mode) & 0o077 == 0
 
 
@@ -79,6 +85,7 @@ def test_a_damaged_entry_is_ignored_and_replaced(damage, folder):
     assert cache.load("key") == b"new"
 
 
+@needs_modes
 def test_a_folder_that_others_can_write_is_not_trusted(folder):
     entries(folder)[0].parent.chmod(0o777)
     assert cache.load("key") is None
