@@ -10,7 +10,7 @@ NATIVE_SOURCES := setup.py $(wildcard arrayproto/common/native/*.[ch] arrayproto
 SANITIZED := build/sanitized
 
 .PHONY: demo test test-tools test-without-native test-sanitized coverage lint bench
-.PHONY: test-versions test-versions-short
+.PHONY: test-wheel test-matrix test-versions test-versions-short test-windows test-arm64
 
 # Pass your own elevation model as `make demo DEM=heights.npy`.
 demo: $(VENV)/has-demo $(HAS_CUDA)
@@ -43,12 +43,18 @@ test-sanitized: test-tools
 test-wheel:
 	PYTHON=$(PYTHON) tests/platforms/wheel.sh
 
+test-matrix: test-versions test-arm64 test-windows
+
 # These fetch their own Pythons with micromamba, into build/versions.
 test-versions:
 	$(PYTHON) tests/platforms/versions.py
 
 test-versions-short:
 	$(PYTHON) tests/platforms/versions.py --short oldest newest
+
+# These cross-compile the core, and run its tests under Wine or qemu. They need x86-64 Debian.
+test-windows test-arm64: test-%:
+	PYTHON=$(PYTHON) tests/platforms/$*.sh
 
 coverage: test-tools
 	$(BIN)/python -m pytest -q -n auto --dist worksteal --cov

@@ -196,8 +196,8 @@ def test_ffts_of_any_rank(function, dtype, shape, order):
     if dtype == "D" and function.__name__.startswith("r"):
         check(function, ap.JITEnabledArray, data)  # NumPy raises an error.
         return
-    is_whole = function.__name__[-1] != "t"
-    for arguments in "", "(11, 140), (1, 0), 'ortho'" if is_whole else "140, 0, 'forward'":
+    is_whole, n = function.__name__[-1] != "t", len(data) + 10
+    for arguments in "", f"(11, {n}), (1, 0), 'ortho'" if is_whole else f"{n}, 0, 'forward'":
         as_numpy_does(f"np.fft.{function.__name__}(x, {arguments})", data)
 
 

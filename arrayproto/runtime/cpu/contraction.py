@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 
 from arrayproto.common.errors import UnsupportedError
 from arrayproto.common.settings import setting
+from arrayproto.jit.ir import signals
 from arrayproto.jit.ir.layout import Shape, Strides
 from arrayproto.jit.ir.ops import DType
 from arrayproto.jit.render.llvm import contraction as renderer
-from arrayproto.jit.render.llvm.contraction import BYTES, Box, Frame, Tile
+from arrayproto.jit.render.llvm.contraction import BYTES, ZERO_POINT, Box, Frame, Tile
 from arrayproto.runtime import views
 from arrayproto.runtime.cpu import llvm
 from arrayproto.runtime.cpu.compiler import aside
@@ -82,8 +83,13 @@ def has_kernels(dtype: DType) -> bool:
 
 
 @cache
-def _code(tile: Tile, use_cache: bool) -> llvm.Code:
-    return aside(lambda: llvm.toolchain().load(renderer.source(tile), use_cache))
+def _code(tile: Tile, use_cache: bool) -> llvm.Code | None:
+    """Return a tile's kernel, or None if it or the driver cannot be compiled."""
+    try:
+        driver(use_cache)
+        return aside(lambda: llvm.toolchain().load(renderer.source(tile), use_cache))
+    except UnsupportedError:
+        return None
 
 
 def part_count(results: int, terms: int) -> int:
@@ -153,5 +159,20 @@ def run(left: NDArray[Any], term_axes: int, right: NDArray[Any], out: Any, threa
     stride = right.strides[-1 if tiles[0].is_transposed else -2]
     operands = left, right, out, axes[1].offsets(), axes[2].offsets()
     words = [*map(views.address, operands), stride, out.shape[-1] * out.itemsize]
-    kernels = [(_code(tile, use_cache), array("q", Frame(*words))) for tile in tiles]
+    frame = array("q", Frame(*words))
+    kernels = [(code, frame) for tile in tiles if (code := _code(tile, use_cache))]
+    if len(kernels) < len(tiles):
+        return _run_in_numpy(left, right, out)
     return Job(chunks, kernels, _PANEL_BYTES, False, driver(use_cache)).run(threads, True)
+
+
+def _run_in_numpy(left: NDArray[Any], right: NDArray[Any], out: NDArray[Any]) -> int:
+    """Put the whole product in the first part of `out`, and return the status."""
+    left = left.reshape(*right.shape[:-2], -1, right.shape[-2])
+    if left.dtype == WORDS:  # Doubles hold these sums exactly, and BLAS has no integers.
+        left = np.ascontiguousarray(left).view(np.uint8) - float(ZERO_POINT)
+        right = np.ascontiguousarray(right.mT).view(np.int8).mT.astype(float)
+    parts = out.reshape(-1, *left.shape[:-1], right.shape[-1])
+    with signals.Recorder() as recorder:
+        parts[0], parts[1:] = left @ right, 0
+    return recorder.status
