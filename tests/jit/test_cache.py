@@ -15,7 +15,9 @@ needs_modes = pytest.mark.skipif(os.name != "posix", reason="Windows has no perm
 
 COUNT_COMPILES = """
     import sys, numpy as np, arrayproto as ap
+    from arrayproto.common import limits
     from arrayproto.runtime.cpu import llvm
+    limits.OPTIMISED_WORK = float("inf")  # A slow process would have time for better code too.
     compiles, compile = [], llvm.Toolchain.compile
     llvm.Toolchain.compile = lambda *args: compiles.append(1) or compile(*args)
     ap.config(cache_dir=sys.argv[1])
