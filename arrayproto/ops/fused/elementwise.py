@@ -170,6 +170,10 @@ def _where(prototype: Handle, /, *args: object) -> object:
     return recording.array(_apply(recording, WHERE, tuple(nodes), loop))
 
 
+# It does in NumPy 2.0, where the sign of a zero shows it.
+_BOUND_WINS_TIES = not np.signbit(np.clip(np.array([-0.0]), 0, 1))[0]
+
+
 @rule(np.ndarray.clip)
 def _clip_method(
     prototype: Handle, /, a: Any, min: Any = None, max: Any = None, out: Any = None, **options: Any
@@ -194,7 +198,8 @@ def _clipped(prototype: Handle, a: object, min: object, max: object) -> Any:
         return NotImplemented
     # The order of the operands decides which zero wins a tie, and is NumPy's.
     if len(limits) == 2:
-        args = limits[1], recording.apply(np.maximum, limits[0], value)
+        order = -1 if _BOUND_WINS_TIES else 1
+        args = (limits[1], recording.apply(np.maximum, *(limits[0], value)[::order]))[::order]
     else:
         args = value, limits[0]
     last = np.maximum if max is None else np.minimum
