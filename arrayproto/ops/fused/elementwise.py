@@ -173,6 +173,10 @@ def _where(prototype: Handle, /, *args: object) -> object:
     return recording.array(_apply(recording, WHERE, tuple(nodes), loop))
 
 
+# It does in NumPy 2.0, where the sign of a zero shows it.
+_BOUND_WINS_TIES = not np.signbit(np.clip(np.array([-0.0]), 0, 1))[0]
+
+
 @rule(np.ndarray.clip)
 def _clip_method(
     prototype: Handle, /, a: Any, min: Any = None, max: Any = None, out: Any = None, **options: Any
@@ -206,11 +210,12 @@ def _clipped(prototype: Handle, a: object, min: object, max: object) -> Any:
 def _bounded(
     recording: Recording, extremum: np.ufunc, bound: Node, value: Node
 ) -> tuple[Op, tuple[Node, ...]]:
-    """Return the operation that applies one of two bounds. A zero at a bound keeps its own sign."""
+    """Return the operation that applies one of two bounds, with NumPy's choice between zeros."""
+    loser, winner = (value, bound) if _BOUND_WINS_TIES else (bound, value)
     if value.dtype.kind != "f" or tie_of(extremum, value.dtype) is Tie.SECOND:
-        return extremum, (bound, value)
-    result = recording.apply(extremum, bound, value)
-    return WHERE, (recording.apply(np.equal, result, value, dtype=BOOL), value, result)
+        return extremum, (loser, winner)
+    result = recording.apply(extremum, loser, winner)
+    return WHERE, (recording.apply(np.equal, result, winner, dtype=BOOL), winner, result)
 
 
 @rule(np.clip)

@@ -214,7 +214,9 @@ def test_work_that_was_interrupted_is_still_done_only_once(task_counts, monkeypa
     x = ap.DistributedNdarray(np.ones((1024, 4)), ap.DistributedConfig(chunks=(256, -1)))
     x[1:] += x[:-1]
     with monkeypatch.context() as patch:
-        patch.setattr(Engine, "_compute", lambda *args: signal.raise_signal(signal.SIGINT))
+        patch.setattr(
+            Engine, "_compute", lambda *_: signal.default_int_handler(signal.SIGINT, None)
+        )
         with pytest.raises(KeyboardInterrupt):
             np.asarray(x)
     assert np.asarray(x)[5, 0] == 2
