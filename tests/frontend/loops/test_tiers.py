@@ -38,8 +38,8 @@ def test_a_short_loop_is_not_compiled():
         return s
 
     assert events_of(total, 3) == (3, [])
-    result, events = events_of(total, 2_000_000)
-    assert (result, {event.kind for event in events}) == (1_999_999_000_000, {"loop"})
+    result, events = events_of(total, 20_000_000)  # which outlasts a slow compile
+    assert (result, {event.kind for event in events}) == (199_999_990_000_000, {"loop"})
 
 
 def test_the_setting_turns_it_off(at_once):
