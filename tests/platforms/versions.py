@@ -59,13 +59,15 @@ SHORT = """
     runtime/dask/test_bands.py::test_layers_of_products_take_one_task_for_each_chunk
 """.split()
 
+# The tests of peak memory come first. In a free-threaded Python each new thread gets a table that
+# grows with the most code objects that the process has ever had, and it can reach 16 MB.
 FULL = """
-    autodiff common core frontend ledger nn numpy released test_protocol.py
-    conformance/test_cases.py conformance/test_ndarray_interface.py conformance/test_ufuncs.py
     jit/test_cache.py jit/test_fusion.py jit/test_plans.py
     runtime/dask/test_bands.py::test_layers_of_products_take_one_task_for_each_chunk
     runtime/dask/test_files.py runtime/dask/test_functions.py::test_writes
     runtime/dask/test_object_stores.py
+    autodiff common core frontend ledger nn numpy released test_protocol.py
+    conformance/test_cases.py conformance/test_ndarray_interface.py conformance/test_ufuncs.py
 """.split()
 
 # These repeat other tests many times over, with other devices or other random numbers.
