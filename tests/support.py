@@ -4,7 +4,9 @@ import math
 import random
 import subprocess
 import sys
+import sysconfig
 import textwrap
+import threading
 import tracemalloc
 from contextlib import contextmanager, nullcontext
 from functools import cache
@@ -210,6 +212,19 @@ def halved(x):
 
 def peak_bytes(action):
     POOL.trim(0)
+    # In a free-threaded Python, a thread such as the compiler's gets a table of a megabyte or more.
+    is_free_threaded = sysconfig.get_config_var("Py_GIL_DISABLED")
+    of_a_thread = _traced_peak(_run_a_thread) if is_free_threaded else 0
+    return max(_traced_peak(action) - of_a_thread, 0)
+
+
+def _run_a_thread():
+    thread = threading.Thread(target=lambda: type("New", (), {})())
+    thread.start()
+    thread.join()
+
+
+def _traced_peak(action):
     tracemalloc.start()
     try:
         action()
