@@ -118,12 +118,16 @@ def _scaled(x: Tensor, weight: Tensor | None, bias: Tensor | None, shape: Shape)
     return x if bias is None else x + bias.reshape(shape)
 
 
+def _mean_and_variance(input: Tensor, axes: tuple[int, ...]) -> tuple[Tensor, Tensor]:
+    mean = input.mean(axes, keepdims=True)
+    return mean, np.square(input - mean).mean(axes, keepdims=True)
+
+
 def _moments(input: Tensor, axes: tuple[int, ...]) -> tuple[Tensor, Tensor, int]:
     """Return the mean, the variance and the count, over all the shards of a batch."""
     shard, count = SHARD.get(), input.size // input.shape[1]
     if shard is None:
-        mean = input.mean(axes, keepdims=True)
-        return mean, np.square(input - mean).mean(axes, keepdims=True), count
+        return *_mean_and_variance(input, axes), count
     if shard.add_up is None:
         raise ValueError("batch normalisation needs a whole batch; train with micro_batches=1")
     count = count // shard.rows * shard.total
@@ -175,8 +179,8 @@ def layer_norm(
     if input.shape[-len(shape) :] != shape:
         raise ValueError(f"the input's shape must end in {shape}, but is {input.shape}")
     axes = tuple(range(input.ndim - len(shape), input.ndim))
-    mean = input.mean(axes, keepdims=True)
-    gain = 1 / np.sqrt(np.square(input - mean).mean(axes, keepdims=True) + eps)
+    mean, variance = _mean_and_variance(input, axes)
+    gain = 1 / np.sqrt(variance + eps)
     return _scaled(_operations.standardized(input, mean, gain, axes), weight, bias, shape)
 
 

@@ -29,11 +29,7 @@ from arrayproto.runtime.dask.memories import memory
 def _continue(
     ufunc: np.ufunc, axis: int, dtype: DType, block: NDArray[Any], *carry: ArrayLike
 ) -> object:
-    where, (*before, length), after = (
-        memory("cpu"),
-        block.shape[: axis + 1],
-        block.shape[axis + 1 :],
-    )
+    where, length = memory("cpu"), block.shape[axis]
     values = where.empty(block.shape, dtype)
     np.copyto(values, block, "unsafe")
     if carry:
@@ -42,7 +38,8 @@ def _continue(
     if length < 2 or not is_exact(ufunc, dtype):
         return ufunc.accumulate(values, axis, dtype, out=values)
     totals = where.empty(block.shape, dtype)
-    step = copies.scan(ufunc, dtype, math.prod(before), length, math.prod(after))
+    before, after = math.prod(block.shape[:axis]), math.prod(block.shape[axis + 1 :])
+    step = copies.scan(ufunc, dtype, before, length, after)
     where.run(step, {copies.SOURCE: where.place(values), copies.TARGET: where.place(totals)})
     return totals
 

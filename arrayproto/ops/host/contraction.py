@@ -1,4 +1,4 @@
-"""Products that BLAS cannot do, or only one small matrix at a time."""
+"""The products of layers in main memory, through a kernel that reads any view where it lies."""
 
 import math
 from typing import Any
