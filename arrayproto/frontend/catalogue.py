@@ -12,7 +12,7 @@ from arrayproto.common.errors import name_of
 from arrayproto.common.providers import public
 from arrayproto.core import fallback, registry
 from arrayproto.core.registry import Function
-from arrayproto.ops.fused.narrow import narrow_product
+from arrayproto.ops.keys import KEYS
 from arrayproto.protocol import OVERRIDES
 from arrayproto.runtime.base import STEP_FALLBACKS
 from arrayproto.runtime.dask.backend import ClusterBackend
@@ -65,7 +65,7 @@ def registered_functions() -> list[Registration]:
         (function, array_type): "native"
         for array_type, library in _LIBRARIES.items()
         for function in registry.entries(library)
-        if function not in built_in and function is not narrow_product
+        if function not in built_in and function not in KEYS
     }
     kinds |= {(function, Array): kind for function, kind in built_in.items()}
     counts: Counter[tuple[Function, type]] = Counter()

@@ -1,6 +1,7 @@
 """Convolution and its gradients, as products with the windows of an image.
 
-On the CPU a kernel reads the windows where they lie. Other devices copy them into a matrix.
+The CPU's kernel and cuDNN read the windows where they lie. Without those, they are copied into a
+matrix.
 """
 
 import itertools
@@ -13,12 +14,13 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from arrayproto.autodiff.tracks import holder
 from arrayproto.common import limits
-from arrayproto.core.handle import Duck
+from arrayproto.core.handle import Duck, Handle, backend_of
 from arrayproto.jit.ir.layout import Shape
 from arrayproto.nn._operations import differentiable, product, uses_kernels
 from arrayproto.nn._windows import NO_PADDING, Pair, Window2D, channels_first, channels_last, padded
 from arrayproto.ops.host.contraction import contracted
-from arrayproto.protocol import array_function
+from arrayproto.ops.keys import Convolution, Role, convolve
+from arrayproto.protocol import array_function, call_library
 
 
 def windows_of(x: Duck, window: Window2D, groups: int) -> Duck:
@@ -37,6 +39,28 @@ def _as_matrices(cells: Duck) -> Iterator[tuple[slice, Duck]]:
     for start in range(0, cells.shape[1], step):
         part = slice(start, start + step)
         yield part, cells[:, part].reshape(len(cells), -1, math.prod(cells.shape[4:]))
+
+
+def in_library(
+    wanted: Role, shape: Shape, first: Duck, second: Duck, window: Window2D, narrow: Any
+) -> Any:
+    """Return one array of a convolution from a device's library, or else None.
+
+    The other two are given in the order of their roles. All three have their channels last.
+    """
+    ours = [x for x in (first, second) if isinstance(x, Handle)]
+    is_untracked = all(isinstance(x, Handle | np.ndarray) for x in (first, second))
+    if not (ours and is_untracked) or backend_of(ours[0]).computes_on_host:
+        return None
+    shapes: Any = [first.shape, second.shape]
+    shapes.insert(wanted, shape)
+    dtype, problem = first.dtype, Convolution(wanted, tuple(shapes), *window[1:])
+    if narrow is not None:
+        first, second = narrow.narrowed(first), narrow.narrowed(second)
+    result = call_library(ours[0]._pick_prototype(ours), convolve, (first, second, problem), {})
+    if result is NotImplemented:
+        return None
+    return result if narrow is None else narrow.widened(result, dtype)
 
 
 def _by_group(left: Duck, right: Duck, narrow: object) -> Duck:
@@ -86,6 +110,9 @@ def image_gradient(
     g: Duck, weight: Duck, shape: Shape, window: Window2D, groups: int, narrow: object
 ) -> Any:
     """Return the gradient of a convolution with respect to its images."""
+    whole = in_library(Role.IMAGES, shape, channels_last(weight), g, window, narrow)
+    if whole is not None:
+        return whole
     if window.stride == window.size != (1, 1) == window.dilation:
         tiled = _tiles(g, weight, groups, narrow)
         along = zip(window.padding, shape[1:3], tiled.shape[1:3], strict=True)
@@ -111,8 +138,11 @@ def image_gradient(
     ),
 )
 def _correlated(slopes: Duck, x: Duck, window: Window2D, groups: int, narrow: object) -> Duck:
-    """Return the gradient of a convolution with no padding, with respect to its filters."""
-    filters, cells = slopes.shape[3] // groups, windows_of(x, window, groups)
+    """Return the gradient of a convolution with respect to its filters."""
+    shape = slopes.shape[3], *window.size, x.shape[3] // groups
+    if (whole := in_library(Role.FILTERS, shape, x, slopes, window, narrow)) is not None:
+        return channels_first(whole)
+    filters, cells = shape[0] // groups, windows_of(padded(x, window.padding, 0), window, groups)
     if uses_kernels(x, slopes, narrow, cells.size * filters):
         by_group = slopes.reshape(-1, groups, filters).swapaxes(0, 1)
         total = contracted(cells.transpose(0, 4, 5, 6, 1, 2, 3), 3, by_group)
@@ -121,20 +151,29 @@ def _correlated(slopes: Duck, x: Duck, window: Window2D, groups: int, narrow: ob
         _by_group(slopes[part].reshape(-1, groups, filters).transpose(1, 2, 0), matrices, narrow)
         for part, matrices in _as_matrices(cells)
     )
-    return channels_first(np.reshape(sum(terms), (slopes.shape[3], *window.size, -1)))
+    return channels_first(np.reshape(sum(terms), shape))
 
 
-def _of_weight(g: Duck, images: Duck, window: Window2D, groups: int, narrow: object) -> Duck:
-    return _correlated(g, images, window._replace(padding=NO_PADDING), groups, narrow)
-
-
-@differentiable(x=image_gradient, weight=_of_weight)
+@differentiable(
+    x=image_gradient,
+    weight=lambda g, images, rest, groups, narrow: _correlated(g, images, rest, groups, narrow),
+)
 def _convolved(
-    x: Duck, images: Duck, weight: Duck, window: Window2D, groups: int, narrow: object
-) -> Duck:
-    """Convolve `images`, which are `x` with its padding. The gradient goes straight to `x`."""
+    x: Duck,
+    window: Window2D,
+    images: Duck,
+    rest: Window2D,
+    weight: Duck,
+    groups: int,
+    narrow: object,
+) -> Any:
+    """Convolve `images` under `rest`, which equals `x` under `window`. The gradient goes to `x`."""
     counts, by_group = window.counts(x.shape[1:3]), (groups, len(weight) // groups, -1)
-    cells = windows_of(images, window, groups)
+    shape = len(x), *counts, len(weight)
+    whole = in_library(Role.RESULTS, shape, images, channels_last(weight), rest, narrow)
+    if whole is not None:
+        return whole
+    cells = windows_of(padded(images, rest.padding, 0), rest, groups)
     if uses_kernels(x, weight, narrow, cells.size * by_group[1]):
         # With the channels before the cells, the filters are a matrix as they are.
         cells = cells.transpose(0, 1, 2, 3, 6, 4, 5)
@@ -151,7 +190,12 @@ def _convolved(
 
 def convolved(x: Duck, weight: Duck, window: Window2D, groups: int, narrow: object) -> Duck:
     """Return the cross-correlation of images with filters that are in PyTorch's layout."""
-    return _convolved(x, padded(x, window.padding, 0), weight, window, groups, narrow)
+    images, rest = x, window
+    prototype = holder([x, weight])
+    if prototype is None or backend_of(prototype).computes_on_host:
+        # The backward pass then finds the images padded already. A library needs no such copy.
+        images, rest = padded(x, window.padding, 0), window._replace(padding=NO_PADDING)
+    return _convolved(x, window, images, rest, weight, groups, narrow)
 
 
 @array_function

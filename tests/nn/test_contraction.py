@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from nn.layer_checks import check_integers_against_floats, random_convolution
 from support import assert_same, peak_bytes, tuned
 
 import arrayproto as ap
@@ -73,14 +74,6 @@ def test_a_nan_reaches_only_its_own_row_and_column():
     assert_same(F.linear(ap.wrap(a, "cpu"), b), a @ b.T)
 
 
-def random_convolution(rng):
-    groups, (size, stride, gap) = int(rng.integers(1, 3)), rng.integers(1, 5, (3, 2)).tolist()
-    channels = (groups * rng.integers(1, 7, 2)).tolist()
-    extents = ((np.array(size) - 1) * gap + rng.integers(1, 8, 2)).tolist()
-    options = size, stride, rng.integers(0, 4, 2).tolist(), gap, groups
-    return nn.Conv2D(*channels, *options).to_device("cpu"), (2, channels[0], *extents)
-
-
 @pytest.mark.parametrize("seed", range(40))
 def test_any_convolution_and_its_gradients(seed):
     import torch
@@ -109,20 +102,6 @@ def test_a_convolution_does_not_copy_its_windows(stride):
 
     step()
     assert peak_bytes(step) < 8 * x.nbytes  # The windows hold each pixel 20 times or more.
-
-
-def check_integers_against_floats(layer, *inputs):
-    """Compare a quantised layer with one that rounds alike, but multiplies floats."""
-    found = []
-    for aware in False, True:
-        arrays = [ap.wrap(x, "cpu").requires_grad_() for x in inputs]
-        result = ap.quantize(layer, aware=aware)(*arrays)
-        result = result[0] if type(result) is tuple else result
-        (result * result).sum().backward()
-        found.append((result.detach(), arrays[0].grad))
-    for got, want in zip(*found, strict=True):
-        assert got.dtype == want.dtype
-        np.testing.assert_allclose(got, want, 1e-5, 1e-5)
 
 
 @pytest.fixture

@@ -23,7 +23,7 @@ from arrayproto.core.storage import Storage, materialise_together
 from arrayproto.jit.ir.buffer import Buffer
 from arrayproto.jit.ir.layout import Shape
 from arrayproto.jit.ir.ops import DTYPES, DType
-from arrayproto.ops.fused.narrow import narrow_product
+from arrayproto.ops.keys import KEYS, Convolution, convolve
 from arrayproto.runtime import views
 from arrayproto.runtime.base import Scope
 
@@ -37,7 +37,7 @@ _WRITERS = "__setitem__ at fill put putmask copyto fill_diagonal".split()
 
 # The kind of work in `calibration` that each is like. The others are like a scan.
 _KINDS = {
-    **dict.fromkeys("matmul dot narrow_product".split(), "product"),
+    **dict.fromkeys("matmul dot narrow_product convolve".split(), "product"),
     **dict.fromkeys("solve inv det slogdet cholesky eigvalsh pinv lstsq svdvals".split(), "solve"),
     **dict.fromkeys("sort unique median percentile quantile isin union1d".split(), "sort"),
     **{f"{way}fft{axes}": "fft" for way in ("", "i", "r", "ir") for axes in ("", "2", "n")},
@@ -45,11 +45,18 @@ _KINDS = {
 
 
 @lru_cache(maxsize=1024)
-def _work(function: Function, layouts: tuple[tuple[Shape, DType], ...]) -> Work:
+def _work(
+    function: Function, layouts: tuple[tuple[Shape, DType], ...], convolution: Convolution | None
+) -> Work:
     kind = _KINDS.get(function.__name__, "scan")
     shape, dtype = max(layouts, key=lambda layout: math.prod(layout[0]))
     amount = size = results = math.prod(shape)
-    if kind == "product" and len(layouts) == 2 and all(shape for shape, _ in layouts):
+    if convolution is not None:
+        amount, results = (
+            convolution.multiplications,
+            math.prod(convolution.shapes[convolution.wanted]),
+        )
+    elif kind == "product" and len(layouts) == 2 and all(shape for shape, _ in layouts):
         (left, _), (right, _) = layouts
         rows, columns = math.prod(left[-2:-1]), right[-1] if right[1:] else 1
         results = max(math.prod(left[:-2]), math.prod(right[:-2])) * rows * columns
@@ -58,7 +65,7 @@ def _work(function: Function, layouts: tuple[tuple[Shape, DType], ...]) -> Work:
         amount = size * min(shape[-2:], default=1)
     # Only products differ enough by dtype to be measured for each.
     measured = dtype if kind == "product" and dtype in DTYPES else DOUBLE
-    measured = np.dtype(np.float32) if function is narrow_product else measured
+    measured = np.dtype(np.float32) if function in KEYS and dtype.itemsize < 4 else measured
     stage: list[Demand] = [(kind, amount, measured), ("sweep", size * dtype.itemsize, DOUBLE)]
     return Work(
         (function, dtype),
@@ -121,7 +128,8 @@ def _call_elsewhere(
     operands = Operands(
         [s.buffer for s in storages], [target.buffer] if target else [], plain_bytes
     )
-    work = _work(function, tuple((x.shape, x.dtype) for x in arrays))
+    convolution = args[-1] if function is convolve else None
+    work = _work(function, tuple((x.shape, x.dtype) for x in arrays), convolution)
     choice = backend.chooser.choose(work, operands)
     model.record(choice, work, operands)
     if choice.site is None:
@@ -134,8 +142,9 @@ def _call_elsewhere(
 
 
 def _may_write(function: Function, args: Args, options: Options) -> bool:
-    is_ours = function is narrow_product
-    is_pure = is_ours or isinstance(function, np.ufunc) or function is np.ndarray.__getitem__
+    is_pure = (
+        function in KEYS or isinstance(function, np.ufunc) or function is np.ndarray.__getitem__
+    )
     return not is_pure and fallback.may_write(function, args, options)
 
 

@@ -9,7 +9,7 @@ from arrayproto.backends.mixed.stored import Stored, as_duck
 from arrayproto.common import limits
 from arrayproto.core.handle import Duck, Handle, Proxy, backend_of
 from arrayproto.core.registry import Function
-from arrayproto.ops.fused.narrow import narrow_product
+from arrayproto.ops.keys import narrow_product
 from arrayproto.protocol import call_library
 
 Args = Sequence[Any]

@@ -26,7 +26,7 @@ device_buffer_of = cast("Callable[[Handle | Duck], DeviceBuffer]", buffer_of)
 
 
 @contextmanager
-def cupy_context(prototype: Handle | Duck, arrays: Iterable[Handle] = ()) -> Iterator[None]:
+def cupy_context(prototype: Handle | Duck, arrays: Iterable[Handle | Duck] = ()) -> Iterator[None]:
     """Materialise some arrays, and make CuPy use our device, stream and memory pool."""
     backend = cuda_backend_of(prototype)
     gpu, storages = backend.gpu, list(filter(None, map(storage_of, arrays)))
@@ -41,6 +41,11 @@ def cupy_context(prototype: Handle | Duck, arrays: Iterable[Handle] = ()) -> Ite
                 raise BackendUnavailableError(complaint) from error
     if not backend.config.async_ops:
         backend.synchronize()
+
+
+def address_of(array: Handle | Duck) -> int:
+    """Return where a materialised array's first element is."""
+    return device_buffer_of(array).address + views.offset(view_of(array))
 
 
 def as_cupy(array: Handle | Duck, pointer: Any = None) -> "CupyArray":

@@ -7,22 +7,32 @@ import numpy as np
 from arrayproto.common import compiled, limits
 from arrayproto.core.handle import Duck, Handle, backend_of, storage_of, view_of
 from arrayproto.jit.ir import layout
-from arrayproto.ops.cupy import bridge
+from arrayproto.ops.cupy import bridge, stacks
 
 _BLAS_DTYPES = frozenset(map(np.dtype, "efdFD"))
 
 
-def is_plain(prototype: Handle, args: tuple[Any, ...]) -> bool:
-    """Tell whether some arguments are a matrix or a gapless stack, and a matrix that fits it."""
+def plain_product(prototype: Handle, args: tuple[Any, ...], takes_stacks: bool) -> object:
+    """Return the product of two matrices, or of stacks in C's order; or else NotImplemented."""
     kind, backend = type(prototype), backend_of(prototype)
     if len(args) != 2 or not all(type(x) is kind and backend_of(x) is backend for x in args):
-        return False
+        return NotImplemented
     left, right = map(view_of, args)
-    if left.dtype is not right.dtype or left.dtype not in _BLAS_DTYPES or right.ndim != 2:
-        return False
-    has_rows = left.ndim == 2 or (left.ndim > 2 and left.flags.c_contiguous)
-    are_usable = all(x.size and x.flags.aligned for x in (left, right))
-    return has_rows and are_usable and left.shape[-1] == len(right) and all(map(storage_of, args))
+    are_usable = all(x.size and x.ndim > 1 and x.flags.aligned for x in (left, right))
+    if not (are_usable and left.dtype is right.dtype and left.shape[-1] == right.shape[-2]):
+        return NotImplemented
+    if right.ndim == 2 and left.dtype in _BLAS_DTYPES and all(map(storage_of, args)):
+        return multiply(*args) if left.ndim == 2 or left.flags.c_contiguous else NotImplemented
+    are_in_order = all(x.flags.c_contiguous or x.mT.flags.c_contiguous for x in (left, right))
+    are_alike = left.dtype.char in "fd" and left.shape[:-2] == right.shape[:-2]
+    if (
+        takes_stacks
+        and are_in_order
+        and are_alike
+        and not bridge.cuda_backend_of(prototype).gpu.runtime.is_hip
+    ):
+        return stacks.multiply(prototype, *args)
+    return NotImplemented
 
 
 def multiply(left: Any, right: Any) -> Duck:

@@ -67,8 +67,10 @@ def _register(routine: Routine, name: str) -> None:
 
     @native(function)
     def call(prototype: Handle, /, *args: object, **options: object) -> object:
-        if name in ("matmul", "dot") and not options and products.is_plain(prototype, args):
-            return products.multiply(*args)
+        if name in ("matmul", "dot") and not options:
+            product = products.plain_product(prototype, args, takes_stacks=name == "matmul")
+            if product is not NotImplemented:
+                return product
         decline_if(condition is not None and not condition(*args, **options))
         return routine.run(prototype, function, theirs, args, options)
 

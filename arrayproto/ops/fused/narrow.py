@@ -50,11 +50,3 @@ def record_widening(bits: object, dtype: DType) -> Any:
 
     shifted = then(np.left_shift, _UINT32, then(CAST, _UINT32, recording.node(bits)), _HALF_A_WORD)
     return recording.array(then(CAST, dtype, then(BITCAST, SINGLE, shifted)))
-
-
-def narrow_product(left: object, right: object) -> Any:
-    """Multiply two 16-bit matrices in float32. This is only the key that backends register under.
-
-    Both are float16, or both are the bits of bfloat16 as uint16.
-    """
-    return NotImplemented
