@@ -60,6 +60,11 @@ def declining(*errors: type[Exception]) -> Iterator[None]:
         raise DeclinedError from None
 
 
+def is_array(value: object) -> bool:
+    """Tell whether a value is one of our arrays, or an ndarray that is not of a subclass."""
+    return isinstance(value, Handle) or type(value) is np.ndarray
+
+
 def is_recordable(value: object) -> TypeGuard[Handle]:
     """Tell whether a value is one of our arrays, and an operation on it is worth a kernel."""
     return isinstance(value, Handle) and is_worth_recording(value, view_of(value).shape, [value])

@@ -10,14 +10,13 @@ import numpy as np
 from arrayproto.core import fallback
 from arrayproto.core.fallback import SCALARS
 from arrayproto.core.handle import Handle, view_of
-from arrayproto.jit.ir.ops import DType
+from arrayproto.jit.ir.ops import SPECIAL_EXPONENTS, DType
 from arrayproto.protocol import Dispatching, call_ufunc, is_known, override_of
 
 _Binary = Callable[[Any, Any], Any]
 
 # NumPy's ``**`` calls these instead of power, with the dtypes and last bits that follow from it.
 _POWER_SHORTCUTS = {(int, 2): np.square, (int, -1): np.reciprocal, (float, 0.5): np.sqrt}
-_SPECIAL_EXPONENTS = -1, 0, 0.5, 1, 2
 
 
 def _operate(
@@ -48,7 +47,7 @@ def _operate(
         and not override_of(ufunc, type(prototype))
     ):
         dtype = view_of(prototype).dtype
-        if right in _SPECIAL_EXPONENTS and _promotion_depends_on_version(dtype, right):
+        if right in SPECIAL_EXPONENTS and _promotion_depends_on_version(dtype, right):
             if prototype._is_remote:
                 return _power_on_device(prototype, right, out)
             return fallback.call_ufunc(ufunc, in_numpy, prototype, (left,), options)

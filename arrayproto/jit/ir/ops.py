@@ -59,6 +59,9 @@ REDUCE, SCAN, SCATTER, SELECT, STORE = list(Kind)[9:]
 # A backend says which of these its kernels have.
 OPTIONAL_OPS = frozenset([GATHER, SCAN, SCATTER])
 
+# For these exponents, an array's ``**`` calls another ufunc than `power` in some version of NumPy.
+SPECIAL_EXPONENTS = -1, 0, 0.5, 1, 2
+
 
 class Traits(NamedTuple):
     """What the scheduler knows about an operation.

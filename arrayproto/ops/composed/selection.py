@@ -23,7 +23,7 @@ from arrayproto.ops.arguments import (
     on_device,
 )
 from arrayproto.ops.fused import assignment
-from arrayproto.ops.fused.gathers import Pick
+from arrayproto.ops.fused.gathers import Pick, key_along_axis
 from arrayproto.ops.register import composed
 
 # Takes a selection, and returns a row for each position.
@@ -301,7 +301,4 @@ def _take_along_axis(
     arr, indices = on_device(prototype, arr), on_device(prototype, indices)
     if axis is None or arr.ndim != indices.ndim or indices.dtype.kind not in "iu":
         raise DeclinedError
-    axis = normalize_axis_index(axis, arr.ndim)
-    key = list(np.ix_(*(np.arange(1 if at == axis else n) for at, n in enumerate(arr.shape))))
-    key[axis] = indices
-    return arr[tuple(key)]
+    return arr[key_along_axis(arr.shape, indices, axis)]

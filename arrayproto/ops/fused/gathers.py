@@ -24,7 +24,7 @@ from arrayproto.jit.ir import layout, nodes
 from arrayproto.jit.ir.bounds import MEASURED, Bounds, bounds_of, of_dtype
 from arrayproto.jit.ir.nodes import Node
 from arrayproto.jit.ir.ops import BOOL, DTYPES, GATHER, INT64, SELECT, UINT64, VIEW, WHERE, traits
-from arrayproto.ops.arguments import as_duck, as_handle, decline_if, declining
+from arrayproto.ops.arguments import as_duck, as_handle, decline_if, declining, is_array
 from arrayproto.ops.register import rule
 from arrayproto.runtime import views
 
@@ -38,11 +38,6 @@ _LARGEST_TABLE = 2
 _DEAREST_TWICE = 48
 
 _MEASURED_ON_GPU: WeakKeyDictionary[Storage, tuple[object, Bounds]] = WeakKeyDictionary()
-
-
-def is_array(item: object) -> bool:
-    """Tell whether an object is one of our arrays, or exactly an ndarray."""
-    return isinstance(item, Handle) or type(item) is np.ndarray
 
 
 def is_index(item: object) -> bool:
@@ -330,11 +325,15 @@ def _take(
     return _gathered(prototype, a, key, is_in_c_order=True)
 
 
+def key_along_axis(shape: layout.Shape, indices: object, axis: int) -> tuple[Any, ...]:
+    """Return the key with which ``take_along_axis`` indexes an array of some shape."""
+    axis = normalize_axis_index(axis, len(shape))
+    grids = np.ix_(*(np.arange(1 if at == axis else n) for at, n in enumerate(shape)))
+    return *grids[:axis], indices, *grids[axis + 1 :]
+
+
 @rule(np.take_along_axis)
 def _take_along_axis(prototype: Handle, /, arr: Any, indices: Any, axis: Any = ...) -> object:
     decline_if(not (is_array(arr) and is_index(indices)) or arr.ndim != indices.ndim)
     decline_if(type(axis) is not int or not -arr.ndim <= axis < arr.ndim)
-    extents = (1 if at == axis % arr.ndim else n for at, n in enumerate(arr.shape))
-    key: list[Any] = list(np.ix_(*map(np.arange, extents)))
-    key[axis] = indices
-    return _gathered(prototype, arr, tuple(key))
+    return _gathered(prototype, arr, key_along_axis(arr.shape, indices, axis))

@@ -27,7 +27,7 @@ from arrayproto.core.recording import (
 from arrayproto.jit.ir import layout, nodes
 from arrayproto.jit.ir.nodes import Node
 from arrayproto.jit.ir.ops import BOOL, CAST, DTYPES, SCALAR, SELECT, WHERE, is_numpys
-from arrayproto.ops.arguments import decline_if
+from arrayproto.ops.arguments import decline_if, is_array
 from arrayproto.ops.fused import gpu_masks
 from arrayproto.ops.fused.assignment import NUMBERS, number
 from arrayproto.runtime import views
@@ -50,7 +50,7 @@ def compact(mask: NDArray[Any], arrays: _Arrays, results: _Arrays, backend: Back
 
 def _is_mask_for(array: Handle, key: object) -> bool:
     """Tell whether a key is a mask over the leading axes of an array."""
-    if not isinstance(key, Handle) and type(key) is not np.ndarray:
+    if not is_array(key):
         return False
     mask = geometry(key)
     return bool(
@@ -197,7 +197,7 @@ def _on_all_elements(value: Node, mask: Node, done: dict[Node, Node]) -> Node:
 def assign_where(target: Handle, mask: Any, value: object) -> Any:
     """Record ``target[mask] = value``, or return NotImplemented."""
     data = view_of(target)
-    if not (isinstance(value, (*NUMBERS, Handle)) or type(value) is np.ndarray):
+    if not (isinstance(value, NUMBERS) or is_array(value)):
         return NotImplemented
     if not _is_mask_for(target, mask) or not is_storable(target):
         return NotImplemented

@@ -13,7 +13,7 @@ from arrayproto.core.recording import as_operands, geometry, is_pending, own
 from arrayproto.core.registry import register
 from arrayproto.jit.ir import layout, signals
 from arrayproto.jit.ir.ops import DTYPES
-from arrayproto.ops.arguments import as_duck
+from arrayproto.ops.arguments import as_duck, is_array
 from arrayproto.ops.register import rule
 from arrayproto.runtime.base import Scope
 
@@ -127,7 +127,7 @@ def _matmul(prototype: Handle, /, *args: Any, **options: object) -> object:
 
 
 def _can_fuse(args: tuple[object, ...], options: Options) -> bool:
-    are_arrays = all(isinstance(x, Handle) or type(x) is np.ndarray for x in args)
+    are_arrays = all(map(is_array, args))
     return len(args) == 2 and are_arrays and not options and signals.wanted_warnings() is not None
 
 

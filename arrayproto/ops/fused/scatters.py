@@ -17,7 +17,7 @@ from arrayproto.core.recording import Recording, geometry, is_pending, is_worth_
 from arrayproto.jit.ir import layout, nodes
 from arrayproto.jit.ir.bounds import Bounds
 from arrayproto.jit.ir.ops import DOUBLE, DTYPES, INT64, SCATTER, DType, is_float_sum
-from arrayproto.ops.arguments import decline_if, on_device
+from arrayproto.ops.arguments import decline_if, is_array, on_device
 from arrayproto.ops.fused import assignment, gathers
 from arrayproto.ops.register import rule
 from arrayproto.runtime import views
@@ -123,7 +123,7 @@ def _bincount(prototype: Any, x: Any, /, weights: Any = None, minlength: Any = 0
     count = view_of(x).size
     decline_if(minlength < 0 or not is_worth_scattering(x, count, max(minlength, 1)))
     if weights is not None:
-        decline_if(not gathers.is_array(weights) or geometry(weights).shape != (count,))
+        decline_if(not is_array(weights) or geometry(weights).shape != (count,))
         decline_if(not np.can_cast(geometry(weights).dtype, DOUBLE))
         decline_if(x._pick_prototype([x, weights]) is not x)
         # With nothing to fuse, one thread of ours would be no quicker than NumPy.
@@ -153,7 +153,7 @@ def counted(bins: Any, weights: Any, size: int) -> Any:
 
 def _as_values_for(dtype: DType, value: Any) -> Any:
     """Return the operand of ``ufunc.at``, or decline unless it acts as if it had the dtype."""
-    if gathers.is_array(value):
+    if is_array(value):
         decline_if(not np.can_cast(geometry(value).dtype, dtype))
         return value
     decline_if(type(value) not in (int, float) and not isinstance(value, np.number))

@@ -9,6 +9,7 @@ from arrayproto.common import hooks, limits
 from arrayproto.core.handle import Duck, Handle, backend_of
 from arrayproto.jit.ir import signals
 from arrayproto.jit.ir.ops import DType
+from arrayproto.ops.arguments import is_array
 from arrayproto.ops.host.pieces import allocated, thread_count
 from arrayproto.runtime.cpu import contraction
 
@@ -19,7 +20,7 @@ def can_contract(operands: tuple[object, ...], dtype: DType, multiplications: in
     return (
         multiplications >= limits.CONTRACTION_SIZE
         and bool(ours)
-        and all(isinstance(x, Handle) or type(x) is np.ndarray for x in operands)
+        and all(map(is_array, operands))
         and all(backend_of(x).computes_on_host for x in ours)
         and signals.wanted_warnings() is not None
         and contraction.has_kernels(dtype)

@@ -18,7 +18,7 @@ from arrayproto.core.recording import geometry
 from arrayproto.core.registry import register
 from arrayproto.jit.ir import layout
 from arrayproto.jit.ir.ops import DTYPES
-from arrayproto.ops.arguments import decline_if, on_device
+from arrayproto.ops.arguments import decline_if, is_array, on_device
 from arrayproto.ops.fused import gathers
 from arrayproto.ops.host.pieces import large_geometry, quiet_or_declining, thread_count
 from arrayproto.runtime import views
@@ -33,7 +33,7 @@ def _at(ufunc: np.ufunc, prototype: Handle, /, target: Any, key: Any, value: Any
     decline_if(not isinstance(target, Handle) or backend_of(target).is_remote)
     data = view_of(target)
     decline_if(data.ndim < 2 or not views.is_writeable(data))
-    decline_if(not (np.isscalar(value) or gathers.is_array(value)))
+    decline_if(not (np.isscalar(value) or is_array(value)))
     pick = gathers.Pick(data, key)
     strides = views.element_strides(pick.table) or ()
     decline_if(min(strides, default=-1) < 0 or not data.size or data.dtype not in DTYPES)

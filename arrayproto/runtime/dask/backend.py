@@ -70,9 +70,8 @@ def grid_for(edges: tuple[Edges, ...], strides: Strides, dtype: DType) -> Grid:
 
 
 def _grids(step: Step, places: _Places, in_place: bool) -> planning.Places:
-    new = () if in_place else [store.operand for store in step.kernel.stores]
-    grids = {n: (buffer.grid, at) for n, (buffer, at) in places.items() if n not in new}
-    return tuple(map(grids.get, range(len(step.accesses))))
+    grids = {n: (buffer.grid, at) for n, (buffer, at) in places.items()}
+    return planning.places_of(step, grids, in_place)
 
 
 def _is_in_files(place: tuple[ChunkedBuffer, int]) -> bool:

@@ -53,10 +53,9 @@ class JobMaker:
     def _alone(self, noted: Noted, sources: Mapping[int, Source], new: dict[int, Chunks]) -> bool:
         """Make the usual jobs for a single step, which copy less. Tell whether there are such."""
         (step, uses, tiles, in_place), stored = noted.entry, noted.entry.step.kernel.stores
-        fresh = () if in_place else [store.operand for store in stored]
-        grids = tuple(None if n in fresh else u and (u.grid, u.offset) for n, u in enumerate(uses))
+        grids = {n: (use.grid, use.offset) for n, use in enumerate(uses) if use}
         chunks = {n: sources[tile].chunks for n, tile in enumerate(tiles) if uses[n]}
-        division = self.divide(step, grids, chunks)
+        division = self.divide(step, planning.places_of(step, grids, in_place), chunks)
         if division is None or (in_place and any(step.kernel.reduced)):
             return False
         noted_grids = tuple(use.grid for _, at in stored if (use := uses[at]))

@@ -1,6 +1,7 @@
 """Divide a step into tasks: one for each chunk of its largest operand, or of its target."""
 
 import math
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -41,6 +42,12 @@ class Division(NamedTuple):
 
     tasks: tuple[PlannedTask, ...]
     grids: tuple[Grid, ...]
+
+
+def places_of(step: Step, operands: Mapping[int, tuple[Grid, int]], in_place: bool) -> Places:
+    """Return the places of a step's operands. Its stores have none, unless it writes in place."""
+    new = () if in_place else [store.operand for store in step.kernel.stores]
+    return tuple(None if n in new else operands.get(n) for n in range(len(step.accesses)))
 
 
 def operand_route(step: Step, operand: int, grid: Grid, offset: int) -> Route:

@@ -14,6 +14,7 @@ from arrayproto.frontend.loops.compiler.python_numbers import dry_run, sample_of
 from arrayproto.frontend.loops.compiler.values import Lazy, Number, Operand, Value, View, describe
 from arrayproto.frontend.loops.compiler.writer import Writer
 from arrayproto.frontend.loops.types import PYTHON_NUMBERS
+from arrayproto.jit.ir.ops import SPECIAL_EXPONENTS
 
 
 class Operator(NamedTuple):
@@ -62,7 +63,7 @@ _SPECIAL_POWERS = {
 
 # Older versions have shortcuts for more exponents and all their types, with other dtypes and bits.
 _HAS_MORE_SHORTCUTS = (np.ones(1, np.float32) ** np.float64(0)).dtype == np.float32
-_OLDER_EXPONENTS = (-1, 0, 0.5, 1, 2) if _HAS_MORE_SHORTCUTS else ()
+_OLDER_EXPONENTS = SPECIAL_EXPONENTS if _HAS_MORE_SHORTCUTS else ()
 
 
 def operands(args: Sequence[Value], name: str) -> Sequence[Operand]:
