@@ -71,7 +71,7 @@ bool describe_cast(Operation *operation, int from, int to)
     return true;
 }
 
-bool describe_where(Operation *operation, int type)
+static bool describe_where(Operation *operation, int type)
 {
     operation->op = linked.where_op;
     operation->function = choose_row;

@@ -55,7 +55,6 @@ static inline int type_of(const Operation *operation)
 /* operations.c fills in an operation, or returns false if the tape cannot have it. */
 
 bool describe_cast(Operation *operation, int from, int to);
-bool describe_where(Operation *operation, int type);
 
 /* These return a result that lacks its values, or `out`, or MISS. */
 PyObject *ufunc_on_tape(const Operands *given, Array *out);

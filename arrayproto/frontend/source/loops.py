@@ -29,8 +29,8 @@ def place_of(code: CodeType) -> Place:
     return _MODULE if code.co_name == "<module>" else (code.co_name, code.co_firstlineno)
 
 
-def _statements_in(node: ast.AST, blocks: tuple[str, ...] = _BLOCKS) -> list[Any]:
-    fields = (getattr(node, name, None) for name in blocks)
+def _statements_in(node: ast.AST) -> list[Any]:
+    fields = (getattr(node, name, None) for name in _BLOCKS)
     return [statement for field in fields if type(field) is list for statement in field]
 
 

@@ -30,11 +30,11 @@ def literal(w: Writer, value: Any) -> Number:
     return whole(value)
 
 
-def boolean(condition: Condition, kind: type = bool) -> Number:
+def boolean(condition: Condition) -> Number:
     """Return a condition as a value."""
     if isinstance(condition, bool):
-        return Number(kind, str(int(condition)), condition if kind is bool else None)
-    return Number(kind, condition)
+        return Number(bool, str(int(condition)), condition)
+    return Number(bool, condition)
 
 
 def is_true(w: Writer, x: Number) -> Condition:
