@@ -51,6 +51,11 @@ def span_of(view: Node, offset: int) -> Span:
     return offset + low * size, offset + (high + 1) * size, period * size, size
 
 
+def whole_of(buffer: Buffer) -> Overwritten:
+    """Return all of a buffer's bytes, as overwritten after every write that is in the queue."""
+    return math.inf, buffer, (0, buffer.nbytes, 1, 1)
+
+
 def may_meet(first: Span, second: Span) -> bool:
     """Tell whether two spans may share a byte. The channels of an image interleave, and do not."""
     (low, high, period, size), (other_low, other_high, other_period, other_size) = first, second

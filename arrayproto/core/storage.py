@@ -213,7 +213,7 @@ class Storage:
         buffer = self.materialise(cause)
         if self.source and self.source():
             writes.commit(math.inf, lambda: {buffer}, Cause.WRITE_AFTER_WRITE)
-            readers.release(self.backend, ((math.inf, buffer, (0, buffer.nbytes, 1, 1)),), None)
+            readers.release(self.backend, (batches.whole_of(buffer),), None)
         return not wait_for([buffer]) and self.origin is not None
 
     @compiled.hook("store")

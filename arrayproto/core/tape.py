@@ -24,9 +24,11 @@ from arrayproto.runtime.cpu.compiler import Compilation
 # These are as in ``common/native/tape.h`` and ``workers.h``.
 _FIRST_INPUT, _FIRST_SCALAR, _SCRATCH_BYTES = 48, 80, 2**18
 
-# The code is optional, so it waits for a pause as long as this many compiles of code that is not.
+# A tape also runs without machine code, so its compile must not delay those that the program waits
+# for. They come in bursts, and a pause as long as this many of them shows that a burst is over.
 _LULL_COMPILES = 8
 
+# No kernel is specialised for this extent or this stride, so their code serves all others.
 _ANY_LONG_EXTENT, _ANY_STRIDE = 4096, vectorize.WIDEST_SPACING + 1
 _DTYPES: dict[int, DType] = {np.dtype(code).num: np.dtype(code) for code in CODES}
 _OPS: dict[int, Op] = {
@@ -50,10 +52,8 @@ def _step_for(words: Sequence[int]) -> Step:
 
     def add_operand(dtype: DType, moves: int, is_contiguous: int) -> int:
         along = tuple(bool(moves >> loop & 1) for loop in range(rank))
-        strides = (
-            *(2 * moving for moving in along[:-1]),
-            along[-1] * (1 if is_contiguous else _ANY_STRIDE),
-        )
+        outer = (moving * _ANY_STRIDE for moving in along[:-1])
+        strides = *outer, along[-1] * (1 if is_contiguous else _ANY_STRIDE)
         operands.append(Operand(dtype, along, (False,) * rank))
         accesses.append(Access(len(accesses), 0, strides, (0,) * rank, (0,) * rank))
         return len(operands) - 1

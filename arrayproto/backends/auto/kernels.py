@@ -48,6 +48,7 @@ def _demands(step: Step, arguments: Arguments) -> list[Demand]:
 def _runs_on(steps: Sequence[Step], site: Site) -> bool:
     lacking = OPTIONAL_OPS - site.backend.optional_ops
     body = [instruction for step in steps for instruction in step.kernel.body]
+    # A GPU scatters only 64-bit integers. Any other scatter was recorded for the CPU's kernels.
     if any(i.op in lacking or (i.op is SCATTER and i.dtype != INT64) for i in body):
         return False
     return all(
