@@ -48,7 +48,7 @@ def astype(x: object, dtype: DTypeLike, /, *, copy: bool = True, device: DeviceA
     return _on(asarray(x).astype(dtype, copy=copy), device)
 
 
-def _is_foreign_and_away(x: object) -> bool:
+def _is_foreign_and_on_device(x: object) -> bool:
     """Tell whether something is another library's array outside main memory."""
     where = getattr(x, "__dlpack_device__", None)
     return not isinstance(x, Array | Proxy) and where is not None and tuple(where()) != HOST
@@ -58,7 +58,7 @@ def from_dlpack(x: object, /, *, device: DeviceArg = None, copy: bool | None = N
     """Return an array that shares the memory of another library's, unless `copy` forbids it."""
     if (
         device is not None
-        and _is_foreign_and_away(x)
+        and _is_foreign_and_on_device(x)
         and not backend_of(prototype_on(device)).is_remote
     ):
         # Its own library can bring it from any device. One that predates the option cannot.

@@ -53,7 +53,7 @@ class Substitution:
     places_in : callable
         Returns the places inside a value that has stayed.
     known : dict, optional
-        Replacements that are settled already. The pass does not look into those objects.
+        Replacements that are decided already. The pass does not look into those objects.
 
     Attributes
     ----------

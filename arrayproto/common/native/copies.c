@@ -113,7 +113,7 @@ PyObject *rolled(Array *self, PyObject *const *args, Py_ssize_t count, PyObject 
     Py_INCREF(view);
     PyObject *result =
         new_like(self, empty_ndarray(PyArray_TYPE(view), copy.from.ndim, copy.from.shape, false));
-    if (result && settled(self) == view) {
+    if (result && view_apart_from_tape(self) == view) {
         region_of(geometry_of((Array *)result), &copy.to);
         run_copy(&copy, self->backend);
     } else if (result) {

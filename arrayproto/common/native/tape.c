@@ -42,7 +42,7 @@ static bool lies_in_result(Array *array)
     return owner && owner->place_on_tape;
 }
 
-PyArrayObject *settled(Array *array)
+PyArrayObject *view_apart_from_tape(Array *array)
 {
     bool is_apart = !tape.store.array && array->storage == Py_None && geometry_of(array) &&
                     !lies_in_result(array);

@@ -69,7 +69,7 @@ int store_where_by_tape(Array *array, PyObject *mask, PyObject *value);
 PyObject *put_on_tape(Operation *operation, const Operands *given, Array *out);
 
 /* Return the view if the tape has no part in its values, without running that. Or return NULL. */
-PyArrayObject *settled(Array *array);
+PyArrayObject *view_apart_from_tape(Array *array);
 
 /* Assign an array to a region of another's view. Return 1, 0 for a miss, or -1. */
 int store_by_tape(Array *array, const Region *target, PyObject *value);

@@ -125,7 +125,7 @@ class Visit:
         return array if view is None else view
 
     def _prototype(self) -> Any:
-        """Return the array that results are made like, or None if this thread wants them plain."""
+        """Return the prototype for results, or None if this thread wants them plain."""
         device = DEVICE.get() or (setting("device") if WHOLE_PROGRAM in OPENERS else None)
         if device is None:
             return None

@@ -100,8 +100,8 @@ class Callees:
             except AttributeError:
                 return UNKNOWN
         name = getattr(expression, "id", "")
-        homes = self._known, self._namespace, vars(builtins)
-        return next((home[name] for home in homes if name in home), UNKNOWN)
+        scopes = self._known, self._namespace, vars(builtins)
+        return next((scope[name] for scope in scopes if name in scope), UNKNOWN)
 
     def _survey(self, tree: ast.AST) -> tuple[str | None, bool]:
         if tree not in self._surveys:

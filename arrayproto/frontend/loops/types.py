@@ -25,7 +25,7 @@ KINDS: dict[type, int] = {np.dtype(code).type: np.dtype(code).num for code in CO
 _FIRST_OF_PYTHONS = compiled.native.KINDS - 3 if compiled.IS_ON else 0
 KINDS |= {kind: number for number, kind in enumerate(PYTHON_NUMBERS, _FIRST_OF_PYTHONS)}
 
-# Results are wrapped like one of these: an empty array on "auto", and one on "cpu".
+# A result takes its type and backend from one of these: an empty array on "auto", and one on "cpu".
 DEVICES = "auto", "cpu"
 PROTOTYPES: list[Any] = [None, None]
 
@@ -37,8 +37,8 @@ class ArrayType(NamedTuple):
     ndim: int
 
     @property
-    def form(self) -> int:
-        """The word with which the compiled core knows both."""
+    def type_code(self) -> int:
+        """The dtype and the rank in one word, as the compiled core holds them."""
         return KINDS[self.kind] | np.dtype(self.kind).itemsize << 8 | self.ndim << 16
 
 
@@ -195,7 +195,7 @@ def encoded(kind: Type) -> tuple[int, object]:
     """Return a type as ``native/looping/boxing.c`` reads it."""
     match kind:
         case ArrayType():
-            return _Layout.ARRAY, kind.form
+            return _Layout.ARRAY, kind.type_code
         case SequenceType(container, items):
             layout = _Layout.TUPLE if container is tuple else _Layout.SLICE
             return layout, tuple(map(encoded, items))

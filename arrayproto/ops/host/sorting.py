@@ -17,7 +17,7 @@ _SAMPLE = 2**13  # If so many values have a tie, looking for a quicker order is 
 _MARGIN = 2  # This times the root of its size is four deviations of a sample's median.
 _FEW_TURNS = 0.05
 _SHORTEST_PIECE = 2**14
-_MOST_UNSETTLED = 8  # One key in so many may share its leading bits with another.
+_MOST_TIED = 8  # One key in so many may share its leading bits with another.
 _STABLE_KINDS = "stable", "mergesort"
 
 
@@ -84,20 +84,22 @@ def _order(array: Handle, is_stable: bool) -> object:
     order = (keys & (2**position_bits - 1)).astype(np.intp)
     if lost_bits or not is_stable:
         are_alike = np.asarray((keys[1:] ^ keys[:-1]) >> position_bits == 0)
-        decline_if(np.count_nonzero(are_alike) * _MOST_UNSETTLED > data.size and not is_stable)
-        _settle(order._write(), np.flatnonzero(are_alike), data, is_stable)
+        decline_if(np.count_nonzero(are_alike) * _MOST_TIED > data.size and not is_stable)
+        _break_ties(order._write(), np.flatnonzero(are_alike), data, is_stable)
     return order
 
 
-def _settle(order: NDArray[Any], firsts: NDArray[Any], data: NDArray[Any], is_stable: bool) -> None:
+def _break_ties(
+    order: NDArray[Any], firsts: NDArray[Any], data: NDArray[Any], is_stable: bool
+) -> None:
     """Order by their values the pairs of neighbours whose keys did not tell them apart."""
-    is_unsettled = np.zeros(len(order), bool)
-    is_unsettled[firsts] = is_unsettled[firsts + 1] = True
-    positions = order[is_unsettled]
+    is_tied = np.zeros(len(order), bool)
+    is_tied[firsts] = is_tied[firsts + 1] = True
+    positions = order[is_tied]
     positions = positions[np.argsort(data[positions], kind="stable")]
     ranked = data[positions]
     decline_if(not is_stable and (ranked[1:] == ranked[:-1]).any())
-    order[is_unsettled] = positions
+    order[is_tied] = positions
 
 
 def _median(array: Duck, data: NDArray[Any]) -> object:

@@ -121,8 +121,8 @@ class CpuBackend(Backend):
             assert halo is not None
             assert overwrite is not None
             return prepared.run(arguments, halo, threads, overwrite)
-        is_settled = prepared.has_run and prepared.compiled.code.is_final
-        if is_settled and self.generator not in step.prepared:
+        is_warm = prepared.has_run and prepared.compiled.code.is_final
+        if is_warm and self.generator not in step.prepared:
             step.prepared[self.generator] = prepared.recipe()
         prepared.has_run = True
         # What has just been loaded is in the cache already, so streaming over it saves nothing.

@@ -61,7 +61,7 @@ static Word wrapper_flags(Run *run, Array *array)
     return 0;
 }
 
-static int unbox_array(Run *run, PyObject *value, Word form, bool writes, View *view)
+static int unbox_array(Run *run, PyObject *value, Word type_code, bool writes, View *view)
 {
     PyArrayObject *ndarray = PyArray_CheckExact(value) ? (PyArrayObject *)value : NULL;
     Word flags = 0;
@@ -73,15 +73,15 @@ static int unbox_array(Run *run, PyObject *value, Word form, bool writes, View *
         flags |= ndarray && (can_write || ((Array *)value)->storage == Py_None) ? 0 : READ_ONLY;
     }
     if (!ndarray || !has_plain_numbers(ndarray) ||
-        form != with_ndim(PyArray_TYPE(ndarray) | PyArray_ITEMSIZE(ndarray) << 8,
-                          PyArray_NDIM(ndarray)))
+        type_code != with_ndim(PyArray_TYPE(ndarray) | PyArray_ITEMSIZE(ndarray) << 8,
+                               PyArray_NDIM(ndarray)))
         return 0;
     Word place = add_owner(run, value, ndarray);
     if (place < 0)
         return PyErr_NoMemory(), -1;
     view->owner = flags | (is_freely_writeable(ndarray) ? 0 : READ_ONLY) | place << OWNER_SHIFT;
     view->data = PyArray_BYTES(ndarray);
-    view->form = form;
+    view->type_code = type_code;
     for (int axis = 0; axis < ndim_of(view); axis++) {
         view->axes[axis].extent = PyArray_DIM(ndarray, axis);
         view->axes[axis].stride = PyArray_STRIDE(ndarray, axis);
@@ -119,7 +119,7 @@ int unbox(Run *run, PyObject *value, PyObject *type, PyObject **objects, bool wr
         *words += words_of_number((int)word_at(type, 1));
         return unbox_number(value, (int)word_at(type, 1), start);
     case ARRAY:
-        *words += words_in(&(View){.form = word_at(type, 1)});
+        *words += words_in(&(View){.type_code = word_at(type, 1)});
         return unbox_array(run, value, word_at(type, 1), writes, (View *)start);
     case RANGE:
         *words += 4;

@@ -11,7 +11,7 @@ typedef npy_int64 Word;
 typedef struct {
     Word owner; /* It has the flags below, and from `OWNER_SHIFT` up, a place in `Run.owners`. */
     char *data;
-    Word form; /* Its bytes are NumPy's number for the dtype, the size of an element, and `ndim`. */
+    Word type_code; /* Its bytes are NumPy's number for the dtype, the item size, and `ndim`. */
     struct {
         Word extent, stride;
     } axes[MAX_AXES];
@@ -24,10 +24,10 @@ enum { WRAPPED = 1, EXPLICIT = 2, WRAPPER_FLAGS = 3, READ_ONLY = 4, IS_VIEW = 8 
 #define SERIAL_BITS 0xFFFFF0
 #define OWNER_SHIFT 24
 
-static inline int element_type(const View *view) { return view->form & 0xFF; }
-static inline Word element_bytes(const View *view) { return view->form >> 8 & 0xFF; }
-static inline int ndim_of(const View *view) { return (int)(view->form >> 16); }
-static inline Word with_ndim(Word form, int ndim) { return (form & 0xFFFF) | ndim << 16; }
+static inline int element_type(const View *view) { return view->type_code & 0xFF; }
+static inline Word element_bytes(const View *view) { return view->type_code >> 8 & 0xFF; }
+static inline int ndim_of(const View *view) { return (int)(view->type_code >> 16); }
+static inline Word with_ndim(Word type_code, int ndim) { return (type_code & 0xFFFF) | ndim << 16; }
 static inline Word words_in(const View *view) { return 3 + 2 * ndim_of(view); }
 
 /* Compiled code passes the operands of a helper one after another, with the result first. */

@@ -108,7 +108,7 @@ Word add_owner(Run *run, PyObject *object, PyArrayObject *ndarray)
     return place;
 }
 
-/* Give memory to a view that has its flags, form and extents. `order` lists its axes from the
+/* Give memory to a view that has its flags, type and extents. `order` lists its axes from the
  * innermost, and NULL means C's order. */
 bool allocate(Run *run, View *array, const int *order)
 {

@@ -7,7 +7,7 @@
 typedef Word Code(Word *frame, Run *run, const Word *links, Word start, Word root);
 
 /* The fields of a `Binding`, and of an `Image`. */
-enum { PLACE, PARENT, KEY, HOME_OF, TAG_AT, IS_ASSIGNED, IS_WRITTEN, ALTERNATIVES };
+enum { PLACE, PARENT, KEY, OBJECT_NUMBER, TAG_AT, IS_ASSIGNED, IS_WRITTEN, ALTERNATIVES };
 enum { LINKS, FRAME_WORDS, BINDINGS, ROOTS, SHARING };
 
 typedef struct {
@@ -71,13 +71,13 @@ static PyObject *load(Stay *stay, const Word *masks)
         return PyErr_NoMemory();
     for (; fetched < count && !PyErr_Occurred(); fetched++) {
         PyObject *binding = PyTuple_GET_ITEM(stay->bindings, fetched), *value = MISS;
-        Word home_of = field(binding, HOME_OF);
-        if (masks[fetched] || home_of)
+        Word object_number = field(binding, OBJECT_NUMBER);
+        if (masks[fetched] || object_number)
             value = fetch((int)field(binding, PLACE), parent_of(stay, binding),
                           PyTuple_GET_ITEM(binding, KEY),
                           masks[fetched] && PyTuple_GET_ITEM(binding, IS_ASSIGNED) == Py_True);
-        if (home_of)
-            bind_object(stay, home_of, value);
+        if (object_number)
+            bind_object(stay, object_number, value);
         values[fetched] = value;
     }
     int status = PyErr_Occurred() ? -1 : 1;

@@ -59,7 +59,7 @@ Word copy_of(Run *run, const View *source, View *copy, Word traits)
     View views[2];
     Routine routine = copying(source, traits);
     views->owner = 0;
-    views->form = source->form;
+    views->type_code = source->type_code;
     copy_view(view_after(views), source);
     view_after(views)->owner = 0;
     Word fuel = sweep_new(run, &routine, views);
@@ -244,7 +244,7 @@ Word sweep_reduce(Run *run, const Routine *routine, View *result, Word axes, cha
 {
     Nest nest;
     int ndim = (int)(axes >> 8), is_numpys = !(routine->traits & TAKES_ROWS);
-    View total = {0, identity, with_ndim(result->form, 0)}, start = total;
+    View total = {0, identity, with_ndim(result->type_code, 0)}, start = total;
     begin_nest(&nest, ndim);
     if (is_numpys) /* Such a loop takes the total as its first input too. */
         add_operand(&nest, &total);
@@ -256,7 +256,7 @@ Word sweep_reduce(Run *run, const Routine *routine, View *result, Word axes, cha
         return DECLINED;
 
     int order[MAX_AXES], kept[MAX_AXES], kept_count = 0, keeps_axes = ndim_of(result) == ndim;
-    total.form = with_ndim(total.form, ndim);
+    total.type_code = with_ndim(total.type_code, ndim);
     take_extents(&total, &nest);
     for (int axis = 0; axis < ndim; axis++) {
         if (axes >> axis & 1) {

@@ -29,7 +29,7 @@ class Binding(NamedTuple):
     place: int
     parent: int
     key: Any
-    home_of: int
+    object_number: int
     tag_at: int
     is_assigned: bool
     is_written: bool
@@ -52,7 +52,15 @@ def bindings_of(program: Program) -> tuple[Binding, ...]:
     written = _written_variables(program)
     return tuple(
         Binding(
-            *(int(x.place), x.parent, x.key, x.home_of, x.tag_at, x.is_assigned, x in written),
+            *(
+                int(x.place),
+                x.parent,
+                x.key,
+                x.object_number,
+                x.tag_at,
+                x.is_assigned,
+                x in written,
+            ),
             tuple((start, _size(kind), types.encoded(kind)) for kind, start in x.starts.items()),
         )
         for x in program.variables.all.values()

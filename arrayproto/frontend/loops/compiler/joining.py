@@ -89,7 +89,7 @@ def _roll(w: Writer, a: Value, shift: Value, axis: Value = NONE) -> View:
         raise UnsupportedError("an array is rolled along several axes")
     extent = array.shape[along]
     moved = floor_division(w, whole(as_index(w, shift)).register, whole(extent).register)[1].name
-    kept, result = w.integer("sub", extent, moved), makers.like(None, 0, w, array)
+    kept, result = w.integer("sub", extent, moved), makers.new_like(None, 0, w, array)
     for source, target, length in ((0, moved, kept), (kept, 0, moved)):
         part = _part(w, array, along, source, length)
         arrays.initialise(w, _part(w, result, along, target, length), part)

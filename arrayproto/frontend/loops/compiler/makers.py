@@ -40,7 +40,7 @@ def _flags_like(w: Writer, model: View, flags: int) -> Integer:
     return w.pick(w.test("eq", own, 0), flags, own) if flags else own
 
 
-def like(value: Any, flags: int, w: Writer, a: Value, /, dtype: Value = NONE) -> View:
+def new_like(value: Any, flags: int, w: Writer, a: Value, /, dtype: Value = NONE) -> View:
     """Return an array with the shape and the layout of another, filled unless `value` is None."""
     model = in_memory(w, a)
     result = arrays.blank(dtype_in(dtype, model.dtype).type, arrays.guessed_steps(model))
@@ -49,6 +49,10 @@ def like(value: Any, flags: int, w: Writer, a: Value, /, dtype: Value = NONE) ->
     )
     made = arrays.call_on(w, "new_empty", [result], after=[("i64", 1)])
     return _filled(w, made._replace(shape=model.shape), value)
+
+
+def _full_like(flags: int, w: Writer, a: Value, fill_value: Value, dtype: Value = NONE) -> View:
+    return new_like(fill_value, flags, w, a, dtype)
 
 
 def _array(flags: int, w: Writer, object: Value, dtype: Value = NONE) -> View:
@@ -99,10 +103,10 @@ FUNCTIONS: dict[Any, Handler] = {
     np.zeros: partial(_new, 0),
     np.ones: partial(_new, 1),
     np.full: _full,
-    np.empty_like: partial(like, None),
-    np.zeros_like: partial(like, 0),
-    np.ones_like: partial(like, 1),
-    np.full_like: lambda flags, w, a, fill_value, dtype=NONE: like(fill_value, flags, w, a, dtype),
+    np.empty_like: partial(new_like, None),
+    np.zeros_like: partial(new_like, 0),
+    np.ones_like: partial(new_like, 1),
+    np.full_like: _full_like,
     np.array: _array,
     np.asarray: _list_as_array,
     np.copy: _copy,

@@ -212,8 +212,8 @@ def words_of(value: Value) -> Iterator[Word]:
         elif isinstance(part, Range):
             yield from (("i64", word) for word in part)
         else:
-            form = ArrayType(part.kind, part.ndim).form
-            yield from (("i64", part.owner), ("ptr", part.data), ("i64", form))
+            type_code = ArrayType(part.kind, part.ndim).type_code
+            yield from (("i64", part.owner), ("ptr", part.data), ("i64", type_code))
             for extent, stride in zip(part.shape, part.strides, strict=True):
                 yield from (("i64", extent), ("i64", stride))
 

@@ -44,8 +44,8 @@ class Variable:
 
     Attributes
     ----------
-    home_of : int
-        The number of the object that is whatever this holds on the way in, or 0 for none.
+    object_number : int
+        The number by which the code knows the object that this holds on the way in, or 0 for none.
     starts : dict
         Where its words start, for each of its types. Their tags count from one in that order.
     models : dict
@@ -58,7 +58,7 @@ class Variable:
 
     def __init__(self, name: str, place: Place, parent: int, key: Any, tag_at: int) -> None:
         self.name, self.place, self.parent, self.key, self.tag_at = name, place, parent, key, tag_at
-        self.home_of, self.is_assigned = 0, False
+        self.object_number, self.is_assigned = 0, False
         self.starts: dict[Type, int] = {}
         self.models: dict[Type, list[View]] = {}
         self.seed: Type | None = None
@@ -142,9 +142,9 @@ class Variables:
             return kind
         numbers = [number for number, other in enumerate(self._objects) if other is value]
         if not numbers and len(self._objects) < _MOST_OBJECTS:
-            variable.home_of = len(self._objects)
+            variable.object_number = len(self._objects)
             self._objects.append(value)
-            return Instance(variable.home_of)
+            return Instance(variable.object_number)
         return Instance(numbers[0]) if numbers else kind
 
     def admit(self, variable: Variable, kind: Type, models: list[View] | None = None) -> None:

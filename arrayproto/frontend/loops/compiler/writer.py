@@ -20,7 +20,7 @@ UNPREDICTABLE = (
 )
 CELL_BYTES = 64
 
-_FOLDS: dict[str, Callable[[int, int], Any]] = {
+_ON_CONSTANTS: dict[str, Callable[[int, int], Any]] = {
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,
@@ -105,8 +105,8 @@ class Writer(LlvmBuilder):
 
     def integer(self, op: str, left: Integer, right: Integer) -> Any:
         """Return the result of an instruction on words, as a constant if it is one."""
-        if isinstance(left, int) and isinstance(right, int) and op in _FOLDS:
-            return (_FOLDS[op](left, right) + 2**63) % 2**64 - 2**63
+        if isinstance(left, int) and isinstance(right, int) and op in _ON_CONSTANTS:
+            return (_ON_CONSTANTS[op](left, right) + 2**63) % 2**64 - 2**63
         if right == _NEUTRAL.get(op):
             return left
         if op in ("add", "mul", "or") and left == _NEUTRAL[op]:

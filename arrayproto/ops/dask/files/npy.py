@@ -39,10 +39,10 @@ class _NpyWriter(NamedTuple):
     shape: Shape  # in the order of the file
     is_fortran: bool
     has_runs: bool
-    home: tuple[str, ...]
+    client_host: tuple[str, ...]
 
     def is_in_reach(self) -> bool:
-        return (self.has_runs or this_host() == self.home) and os.access(self.path, os.W_OK)
+        return (self.has_runs or this_host() == self.client_host) and os.access(self.path, os.W_OK)
 
     def write(self, box: Box, block: NDArray[Any]) -> dict[int, bytes]:
         if self.is_fortran:
@@ -55,7 +55,7 @@ class _NpyWriter(NamedTuple):
         first = sum(at * math.prod(self.shape[axis + 1 :]) for axis, (at, _) in enumerate(box))
         start = self.offset + first * block.itemsize
         data = np.ascontiguousarray(block).reshape(-1).view(np.uint8).data
-        if this_host() == self.home:
+        if this_host() == self.client_host:
             self.finish({start: data})
             return {}
         low = min(-start % PAGE_BYTES, len(data))
