@@ -264,7 +264,7 @@ class Dispatching(buffers.Buffers):
         buffer = self._storage.materialise(Cause.CONVERTED)
         memory = np.empty(buffer.nbytes, np.uint8)
         buffer.read(0, memory)
-        memory.flags.writeable = False  # or a write through the caller's view would be lost
+        memory.flags.writeable = False  # Otherwise a write through the caller's view would be lost.
         return views.moved(self._view, memory, views.offset(self._view))
 
     def __dlpack__(

@@ -156,7 +156,7 @@ class MixedPrecisionArray(Widening, Methods, Differentiable, Quirks):
         self._stored = rounded(floats, storage, compute.container)
         self._rounding, self._base = storage, None
         if (pending := storage_of(self._held)) is not None:
-            pending.materialise()  # or its graph would keep the wide data alive
+            pending.materialise()  # Otherwise its graph would keep the wide data alive.
 
     @property
     def dtype(self) -> np.dtype[Any]:

@@ -122,7 +122,7 @@ BUSY_BLOCKS = 4096
 # Lines from which a GPU scans each with one thread, in order. Fewer would leave it idle.
 FEWEST_GPU_LINES = 2**10
 
-# From so many multiplications, a layer's product has a kernel of its own on the CPU.
+# From this many multiplications, a layer's product has a kernel of its own on the CPU.
 CONTRACTION_SIZE = 2**21
 
 # Elements of a narrow matrix that are widened at a time for a product: on the CPU, and elsewhere.

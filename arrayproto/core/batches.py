@@ -160,7 +160,8 @@ class Batch(Overwrite):
                 kept.append(earlier)
             elif not earlier.has_place_of(store, write.offset):
                 return False
-        if len(kept) >= backend.fusion.max_writes or not self.is_open:  # a handler may close it
+        # A signal handler may have closed the batch.
+        if len(kept) >= backend.fusion.max_writes or not self.is_open:
             return False
         self.writes, self.depth = (*kept, write), depth
         return True
@@ -179,7 +180,8 @@ class Batch(Overwrite):
         for number, _, _, store, value, offset, source, _ in self.writes:
             load = nodes.view(source, store.shape, store.strides, offset, store.dtype)
             load.version = number
-            if value.buffer is None and self in QUEUE:  # or later writes may have been committed
+            # Once the batch has left the queue, later writes may have been committed.
+            if value.buffer is None and self in QUEUE:
                 value.args, value.warns, value.computed = (load,), 0, False
         self.is_withdrawn = True
         with suppress(ValueError):

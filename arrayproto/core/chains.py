@@ -51,7 +51,8 @@ def _starting_at(first: Batch) -> list[Batch]:
         if position >= length or version < queue[position - 1].writes[0].number:
             last = min(last, version)
     chain = [batch for batch in queue[:length] if batch.writes[0].number <= last]
-    for batch in earlier:  # it has been passed over, and must have nothing to do with the chain
+    # An earlier batch has been passed over, so it must be independent of the chain.
+    for batch in earlier:
         used = buffers_under([link.writes[0].store for link in chain]) | {buffer}
         if batch.targets & used or buffer in buffers_under([w.store for w in batch.writes]):
             return []
@@ -67,7 +68,8 @@ class _Chain(Overwrite):
 
     def apply(self, action: Callable[[], object]) -> None:
         lists = [batch.actions for batch in self._batches]
-        list(map(list.append, lists, repeat(action)))  # in C, so that all get it or none does
+        # This loop runs in C, so a signal cannot leave only some batches with the action.
+        list(map(list.append, lists, repeat(action)))
         if lists[0][0] is not action:  # a signal handler has committed the first meanwhile
             for actions in lists:
                 actions.remove(action)

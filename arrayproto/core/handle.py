@@ -161,7 +161,8 @@ class Handle(Slots):
         storage, data = other._storage, other._view
         if storage is not None and other._backend.is_auto_placed:
             resident = storage.materialise().resident_at(self._backend.location)
-            if resident is not None and 4 * data.nbytes >= resident.nbytes:  # it needs most of it
+            # A copy of the whole buffer pays only if the view covers a good part of it.
+            if resident is not None and 4 * data.nbytes >= resident.nbytes:
                 return self._placed(data, self._backend.duplicate(resident), views.offset(data))
         return self._new_like(other._read(), None)
 

@@ -334,7 +334,7 @@ class Recording:
         value = self.copy(node, data.shape, layout.dense_like(data.shape, strides), data.dtype)
         whole = storage.value if storage.is_pending else None
         if whole is not None and (whole.shape, whole.strides) == (data.shape, strides):
-            value.strides = strides  # they differ along axes of length one at most
+            value.strides = strides  # The old and new strides differ only along axes of length one.
             if storage.replace(value, self._cause_not_to_wait(storage, value)):
                 return
         if storage.value is not None:

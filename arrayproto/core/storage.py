@@ -152,11 +152,13 @@ class Storage:
             return False
         self.value, value.owner, previous.owner = value, self._self, None
         if at_once:
-            backup = Storage(self.backend, previous)  # so that commits keep it right
+            # Commits keep the old value right only while a storage holds it.
+            backup = Storage(self.backend, previous)
             try:
                 self.materialise(at_once)
             except BaseException:
-                if self.is_pending:  # it may read foreign memory, so it cannot wait
+                # The new value may read foreign memory, so it cannot stay pending.
+                if self.is_pending:
                     self.value, previous.owner = previous, self._self
                     backup.value = None
                 raise
@@ -220,7 +222,8 @@ class Storage:
     def store(self, store: Node, offset: int, at_once: Cause | None) -> None:
         """Queue a `STORE` node at a byte offset. With a cause in `at_once`, do not let it wait."""
         self.write_count += 1
-        self.origin, self.version = None, math.inf  # until its number is known
+        # The version is infinite until the write has its number.
+        self.origin, self.version = None, math.inf
         batch = batches.enqueue(self, self.backend, self.node(), offset, store, at_once is not None)
         self.origin, self.version = None, batch.writes[-1].number
         if at_once:
@@ -274,7 +277,8 @@ def limit_pending() -> None:
     storages = pending.STORAGES
     if len(storages) >= limits.MAX_PENDING:
         reference = next(iter(storages.copy()))
-        storages[reference] = storages.pop(reference, None)  # to the back, in case it fails
+        # The oldest moves to the back, so that one which fails is not tried every time.
+        storages[reference] = storages.pop(reference, None)
         storage = reference()
         if storage is not None and storage.is_pending:
             _materialise_early(storage)

@@ -32,7 +32,7 @@ def traced(
             status = backend.run(step, arguments, overwrite)
             backend.flush()
             backend.synchronize(buffers[slot] for slot in step.reasons)
-            span.device = backend.kernel_device  # which is the CPU if another device has failed
+            span.device = backend.kernel_device  # That is now the CPU if another device has failed.
         return status
 
     return run

@@ -45,7 +45,7 @@ def commit(version: float, wanted: Callable[[], set[Buffer]], cause: Cause) -> N
                 continue
             batch.has_failed = True
             if len(batch.writes) > 1 and not batch.is_applied:
-                batch.split()  # since some of them may work alone
+                batch.split()  # Some of its writes may succeed alone.
             elif batch in _needed(batches, wanted()) and not _gives_up(batch, error):
                 raise
 

@@ -17,7 +17,7 @@ from arrayproto.common.settings import setting
 _HEADER = b"arrayproto kernel 1\n"
 _SUFFIX = ".kernel"
 _DIGEST_BYTES = 32
-_PRUNINGS = 256  # in the time that it takes to fill the folder
+_PRUNINGS = 256  # The folder is pruned this often in the time that it takes to fill.
 
 
 def load(key: str) -> bytes | None:

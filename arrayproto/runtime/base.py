@@ -233,7 +233,7 @@ class Backend(ABC):
         return True
 
     def gathers_from(self, table_bytes: int, result_bytes: int) -> bool:
-        """Tell whether a kernel should gather from a table that is spread over so many bytes."""
+        """Tell whether a kernel should gather from a table that is spread over `table_bytes`."""
         return True
 
     def report_fallback(self, step: Step, reason: str, nbytes: int = 0) -> None:

@@ -26,7 +26,7 @@ if sys.platform == "win32":
         return True
 
     def map_zeros(size: int) -> tuple[int, object]:
-        """Return the address of so many bytes, a power of two, and what keeps them mapped.
+        """Return the address of `size` bytes, a power of two, and what keeps them mapped.
 
         Windows charges all readable memory against its commit limit, even if none is touched.
         So one small section is mapped over and over. It stays for as long as the process.
@@ -50,6 +50,6 @@ if sys.platform == "win32":
 else:
 
     def map_zeros(size: int) -> tuple[int, object]:
-        """Return the address of so many bytes, and what keeps them mapped."""
+        """Return the address of `size` bytes, and what keeps them mapped."""
         zeros = np.frombuffer(mmap.mmap(-1, size, mmap.MAP_PRIVATE, mmap.PROT_READ), np.uint8)
         return zeros.ctypes.data, zeros

@@ -61,7 +61,7 @@ def _with_copies(step: Step, arguments: Arguments, copies: Mapping[Any, Buffer])
 
 def _allocated_on(site: Any, nbytes: int) -> MovableBuffer:
     if site.trouble:
-        raise MemoryError  # which leaves the work to the cost model
+        raise MemoryError  # This error leaves the work to the cost model.
     buffer = MovableBuffer(nbytes)
     buffer.written_on(site, site.backend.allocate(nbytes))
     return buffer
@@ -89,7 +89,7 @@ class AutoBackend(Backend):
             if at < limits.LAUNCH_SIZE
             if name == "distributed" or (sites.may_exist([name]) and sites.find(name))
         ]
-        if low:  # or NumPy would take work that a device is to have
+        if low:  # Otherwise NumPy would take work that a device is to have.
             least = max(min(low), 1)
             self.sizes = SimpleNamespace(LAZY_SIZE=min(least, limits.LAZY_SIZE), LAUNCH_SIZE=least)
 
@@ -241,7 +241,8 @@ class _Placed(AutoBackend):
         places = _with_copies(step, arguments, copies)
         if overwrite is None:
             site.backend.run(step, places, None)
-            if LISTENERS:  # so that a cluster's work is not timed as the download that follows
+            # A profile must not count a cluster's work as part of the download that follows.
+            if LISTENERS:
                 site.backend.flush()
                 site.backend.synchronize(copies[buffer] for buffer in results)
             for buffer in results:

@@ -132,7 +132,8 @@ class MovableBuffer(Buffer):
         """Return the buffer on another device, up to date."""
         if self.site is site and self.copy is not None:
             return self.copy
-        self.is_new = self.is_new  # so the compiled core waits for the lock before its next write
+        # Any assignment makes the compiled core wait for the lock before its next write.
+        self.is_new = self.is_new
         copy = site.backend.allocate_for(views.phantom(*self.layout))
         copy.write(0, self.on_host().memory)
         if not self.is_pinned_to_host:

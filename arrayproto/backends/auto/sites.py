@@ -181,8 +181,8 @@ class _Gpus:
             return None
         try:
             site = Site(name, self._describe, limits.GPU_COMPILE_SECONDS)
-        except (BackendUnavailableError, RuntimeError, MemoryError):  # as when it is taken
-            return None
+        except (BackendUnavailableError, RuntimeError, MemoryError):
+            return None  # The device may be in use by another process.
         gpu.ON_SHORTAGE.append(site.drop_spare_copies)
         return site
 
@@ -219,7 +219,8 @@ class _Cluster:
 
     def find(self) -> Site | None:
         client = active_client()
-        if client is not None and _is_in_a_task():  # it would wait for the thread that it is using
+        # A task would wait for the very thread that it is using.
+        if client is not None and _is_in_a_task():
             return None
         if client is not self._client or (self._site is None and monotonic() >= self._next_try):
             if self._site is not None:

@@ -65,7 +65,7 @@ class Indexing(Handle):
                 if self._is_on_device(Cause.INDEXED):
                     return self._viewed(data[_as_view(key)])._element()
                 return self._read(Cause.INDEXED)[key]
-            if not data.dtype.hasobject:  # this is `_viewed`, less one call
+            if not data.dtype.hasobject:  # This repeats `_viewed`, to save a call.
                 base = self if self._base is None else self._base
                 return new_array(type(self), self._backend, item, storage, base)
         if (gathered := gathers.subscript(self, key)) is not NotImplemented:
@@ -180,7 +180,8 @@ class FlatIterator:
         is_positions = getattr(key, "dtype", None) == np.intp and key.ndim == 1
         if self.base.flags.c_contiguous and (is_positions or type(key) is slice):
             shape = key.shape if is_positions else (len(range(len(self))[key]),)
-            if np.shape(values) in ((), shape):  # or they are repeated, which indexing does not do
+            # Values of any other shape are repeated, which indexing does not do.
+            if np.shape(values) in ((), shape):
                 self.base.reshape(-1)[key] = values
                 return
         call = HostCall(self.base, np.flatiter.__setitem__)

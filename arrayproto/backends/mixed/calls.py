@@ -202,7 +202,8 @@ class Widening(Proxy, NDArrayOperatorsMixin):
             return NotImplemented
         function = ufunc if method == "__call__" else getattr(ufunc, method)
         if "where" in kwargs and method == "__call__":
-            kwargs.setdefault("out", (None,) * ufunc.nout)  # or NumPy would repeat its warning
+            # Otherwise NumPy would repeat its warning.
+            kwargs.setdefault("out", (None,) * ufunc.nout)
         for repeated in ("array", "indices") if method != "__call__" else ():
             kwargs.pop(repeated, None)
         targets = kwargs.get("out")

@@ -13,7 +13,7 @@ typedef struct {
     bool is_guarded;      /* It is shown all the variables that the call's arguments come from. */
     unsigned int version; /* The class with this tag has such a method, which does not cross. */
     void *callee;         /* It is only compared, and so holds no reference. */
-    int quiet_calls;      /* So many calls of it in a row have had no need to cross. */
+    int quiet_calls;      /* This many calls of it in a row have had no need to cross. */
 } Site;
 
 /* crossings.c */

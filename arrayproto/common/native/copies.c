@@ -5,7 +5,7 @@
 
 #define SECONDS_PER_ELEMENT 0.3e-9
 
-/* Along each axis, an element of the source goes so many places on, and wraps around. */
+/* Along each axis, an element of the source moves on by its shift, and wraps around. */
 typedef struct {
     Region to, from;
     npy_intp shifts[MAX_AXES], itemsize;

@@ -21,7 +21,7 @@ PyObject *call_unseen(PyObject *function, PyObject *argument)
     return result;
 }
 
-/* Only so many items are looked at, or a long list would slow down each call that passes it. */
+/* Only this many items are looked at, or a long list would slow down each call that passes it. */
 #define ITEMS_SEARCHED 64
 #define LEVELS_SEARCHED 4
 

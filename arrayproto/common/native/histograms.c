@@ -1,7 +1,7 @@
 /* Histograms with equal bins, in one pass where NumPy makes a dozen. */
 #include "workers.h"
 
-#define BLOCK 65536 /* NumPy adds up the weights of so many values at a time. */
+#define BLOCK 65536 /* NumPy adds up the weights of this many values at a time. */
 
 /* Return the bin of a value between the first edge and the last. The estimate is nearly right. */
 static inline npy_intp bin_of(double value, const double *edges, npy_intp bins, double scale)

@@ -14,7 +14,7 @@ typedef Word (*Driver)(Word *words, char *scratch, Word allowance, Word waits);
 typedef struct {
     Team team;
     Driver drive;
-    Word *words, allowance; /* Each thread stops after so many chunks, or never if it is -1. */
+    Word *words, allowance; /* Each thread stops after this many chunks, or never if it is -1. */
     Py_ssize_t scratch_bytes, threads;
 } Job;
 

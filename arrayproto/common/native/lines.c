@@ -2,7 +2,7 @@
 #include "workers.h"
 #include <errno.h>
 
-#define ELEMENT_COST 4 /* An element of a line counts as so many of the tape's. */
+#define ELEMENT_COST 4 /* An element of a line counts as this many of the tape's. */
 
 /* The lines lie along the last axis of both regions, and pieces are cut along the first. */
 typedef struct {

@@ -5,7 +5,7 @@
 
 #define BLOCK 512
 #define SECONDS_PER_PICK 1.5e-9
-#define AHEAD 32 /* A write asks for the memory of the one so many places later. */
+#define AHEAD 32 /* A write asks for the memory of the one this many places later. */
 
 /* The index along one axis of the table. An integer is an array with a step of zero. */
 typedef struct {

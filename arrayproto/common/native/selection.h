@@ -5,7 +5,7 @@
 
 #include "native.h"
 
-#define SIZE_WITHOUT_GIL (1 << 18) /* Other threads may run while so many elements are read. */
+#define SIZE_WITHOUT_GIL (1 << 18) /* Other threads may run while this many elements are read. */
 
 /* Where the next of the selected elements is kept, how far it is to the one after, and how many
  * more there is room for. Another thread may change a mask after it has been counted. */

@@ -22,7 +22,7 @@ typedef struct Team {
     atomic_int finished;
 } Team;
 
-/* Offer the work to so many threads, if they can be started and are free. This needs the GIL. */
+/* Offer the work to `helpers` threads, if they can be started and are free. This needs the GIL. */
 void invite(Team *team, Py_ssize_t helpers);
 
 /* Withdraw the offer, and wait for those that have taken it. */
@@ -37,10 +37,10 @@ typedef void PieceWork(void *context, int piece, char *scratch);
  * then takes any that are left. This needs the GIL, and with `releases_gil` lets go of it. */
 void share_out(PieceWork *work, void *context, int pieces, int threads, bool releases_gil);
 
-/* Return how many threads repay sharing so many elements of middle size. */
+/* Return how many threads repay sharing `size` elements of an array of middle size. */
 int threads_for_size(PyObject *backend, double size);
 
-/* Do as `share_out` does with a thread for each piece, if work of so many seconds repays waking
+/* Do as `share_out` does with a thread for each piece, if work that takes `seconds` repays waking
  * them. That is also so if it closely follows other such work, as in a loop. */
 void share_briefly(PieceWork *work, void *context, int pieces, double seconds, bool releases_gil);
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-_MOST_BITS = 1024  # of a Python integer, which then exceeds every float
+_MOST_BITS = 1024  # A Python integer with more bits exceeds every float.
 
 CONSTANTS = {"pi": math.pi, "inf": math.inf, "nan": math.nan}
 

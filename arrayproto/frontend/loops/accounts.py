@@ -27,10 +27,10 @@ _ENTRY_COST, _RESUME_COST, _STEP_COST = 300, 130, 50
 # A large statement that stops compiled code would rather have fused with its neighbours.
 _LARGE_COST = 2**14
 
-# Each so many operations in a nest add the time that it takes to compile an empty one.
+# This many operations in a nest take as long to compile as an empty nest does.
 _SIZE_PER_COMPILE = 24
 
-_RESULTS_NOTED = 4  # So many of a node's first results are observed, and any that does not fit.
+_RESULTS_NOTED = 4  # This many of a node's first results are observed, and any that does not fit.
 
 
 class Lessons:

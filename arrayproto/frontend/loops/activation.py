@@ -16,7 +16,7 @@ from arrayproto.frontend.loops import graph as g
 from arrayproto.frontend.loops.callees import UNKNOWN, contents_of
 from arrayproto.frontend.loops.graph import Graph, Jump, Loop, Node, Scope
 
-# An inner loop whose types do not fit at so many tops in a row is finished by the interpreter.
+# An inner loop whose types do not fit at this many tops in a row is finished by the interpreter.
 _MOST_MISFITS = 2
 
 _EXHAUSTED = object()

@@ -23,7 +23,7 @@ def _references_to_parts(iterator: Any) -> list[int]:
     return [sys.getrefcount(part) for part in iterator.__reduce__()[1] if hasattr(part, "__next__")]
 
 
-# The parts of a zip have so many references if nobody else can see how far they have got.
+# The parts of a zip have this many references if nobody else can see how far they have got.
 _UNSHARED = _references_to_parts(zip("", strict=False))[0]
 
 
@@ -61,7 +61,7 @@ def _sequences(iterator: Any, position: int) -> object:
 def sequences_of(holder: list[Any], position: int, other_holders: int) -> Any:
     """Return what the iterator in a list runs over, given how many items have been taken from it.
 
-    If more than the list and so many `other_holders` refer to the iterator, it is returned itself.
+    The iterator itself is returned if it has more than `other_holders` references beside the list.
     """
     is_known = type(holder[0]).__module__ in ("builtins", "arrayproto.common._native")
     is_private = sys.getrefcount(holder[0]) <= 2 + other_holders

@@ -17,7 +17,7 @@ from arrayproto.runtime.cpu.llvm import Code, Effort
 
 _STOPS_FOR_COMPILER = 64
 _LULL_SECONDS = 0.025
-_LONG_TEXT = 1500  # So many lines take LLVM a tenth of a second at full effort.
+_LONG_TEXT = 1500  # This many lines take LLVM a tenth of a second at full effort.
 
 
 @lru_cache(maxsize=1024)

@@ -19,13 +19,13 @@ from arrayproto.common.callers import OUR_FOLDER
 from arrayproto.common.imports import without_collections
 from arrayproto.common.settings import setting
 
-# A loop's pace is trusted for a forecast after so many iterations.
+# A loop's pace is trusted for a forecast after this many iterations.
 _FEWEST_TICKS = 2
 
 # A loop with less of the program's time has to run for longer, since compiling slows the rest.
 _SMALL_SHARE = 0.15
 
-# It is imported at first use, which makes the first compile cost so many times the usual.
+# It is imported at first use, which makes the first compile cost this many times the usual.
 _COMPILER, _LOADING_FACTOR = "arrayproto.frontend.loops.tiers", 10
 
 

@@ -34,7 +34,7 @@ _SECONDS_BETWEEN_LOOKS = 3e-4
 _FREE_RETRIES = 2
 _WATCHED = "a debugger, `grad` or an override has to see each step"
 
-# The interpreter waits for the compiler once it has run for so many times the usual compile.
+# The interpreter waits for the compiler once it has run for this many times the usual compile.
 _PATIENCE = 200
 
 

@@ -179,7 +179,7 @@ class Node:
 
     def fulfil(self, buffer: Buffer) -> None:
         """Replace the recipe by its result, letting go of the inputs."""
-        if self.buffer is None:  # or a signal handler has computed it in the meantime
+        if self.buffer is None:  # A signal handler may have computed it in the meantime.
             self.buffer, self.op, self.args, self.after = buffer, LOAD, (), 0
             self.count_as_load(0)
 

@@ -96,7 +96,7 @@ _STAND_INS: dict[object, object] = {
     **{(f := getattr(np, name)): partial(_made, f) for name in _MAKERS.split()},
     **{(f := getattr(np, name)): partial(_converted, f) for name in _CONVERSIONS.split()},
     np.broadcast: _broadcast,
-    unwrap(np.concatenate): np.concatenate,  # which `block` calls past the dispatch
+    unwrap(np.concatenate): np.concatenate,  # `np.block` calls this without NumPy's dispatch.
     np.piecewise: _piecewise,
     warnings: SimpleNamespace(warn=_warn, catch_warnings=warnings.catch_warnings),
 }

@@ -21,7 +21,7 @@ from arrayproto.runtime.dask.buffer import Block
 from arrayproto.runtime.dask.grid import uncut
 from arrayproto.runtime.dask.jobs import tree_reduce
 
-_BATCH = 2**16  # The temporaries for so many values stay in the cache.
+_BATCH = 2**16  # The temporaries for this many values stay in the cache.
 _SAFE_WIDTHS = 1e-290, 1e290  # Between these, guessing a value's bin cannot overflow.
 
 

@@ -36,7 +36,8 @@ def _count_nonzero(
         return NotImplemented
     count = a.astype(bool, copy=False).sum(axis, np.intp, keepdims=keepdims)
     is_total = axis is None and not keepdims
-    return type(np.count_nonzero(0))(count) if is_total else count  # an int in older NumPy
+    # Older versions of NumPy give a Python int for a total.
+    return type(np.count_nonzero(0))(count) if is_total else count
 
 
 @rule(np.nansum)

@@ -31,11 +31,11 @@ from arrayproto.runtime import views
 # NumPy copies longer runs of memory whole, which a kernel would take one element at a time.
 _LONGEST_RUN = 64
 
-# A temporary table of over so many times the result is not kept alive for a later gather.
+# A temporary table of over this many times the result is not kept alive for a later gather.
 _LARGEST_TABLE = 2
 
 # An index that costs more additions than this is stored, not computed again after its check.
-_DEAREST_TWICE = 48
+_MOST_REPEATED_COST = 48
 
 _MEASURED_ON_GPU: WeakKeyDictionary[Storage, tuple[object, Bounds]] = WeakKeyDictionary()
 
@@ -174,7 +174,7 @@ def bounds_within(prototype: Handle, index: Any, wanted: Bounds) -> Bounds:
         is_large = is_worth_recording(prototype, node.shape, [index]) and node.size > 1
         if (
             is_pending(index)
-            and sum(traits(x.op).cost for x in nodes.walk([node])) > _DEAREST_TWICE
+            and sum(traits(x.op).cost for x in nodes.walk([node])) > _MOST_REPEATED_COST
         ):
             index._materialised()
         extremes = _extremes(prototype, index) if is_large else (index.min(), index.max())

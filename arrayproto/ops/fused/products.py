@@ -18,7 +18,7 @@ from arrayproto.ops.register import rule
 from arrayproto.runtime.base import Scope
 
 _PRODUCTS = np.matmul, np.dot, np.ndarray.dot
-_TINY_PRODUCT = 64  # So many multiplications in all make one product of a stack tiny.
+_TINY_PRODUCT = 64  # This many multiplications in all make one product of a stack tiny.
 _SHORT_ROW = 4
 
 

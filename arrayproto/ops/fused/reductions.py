@@ -52,7 +52,7 @@ class _Reduction:
         node = self.recording.cast(node, dtype)
         node = self.recording.cast(node, SINGLE) if dtype == HALF else node
         if self.count == 1:
-            if ufunc is np.add:  # which makes -0.0 positive, as NumPy's sum does
+            if ufunc is np.add:  # Adding zero makes -0.0 positive, as NumPy's sum does.
                 node = self.recording.apply(np.add, node, nodes.scalar(0, node.dtype))
             kept = [axis for axis in range(len(node.shape)) if axis not in self.axes]
             shape, strides = (tuple(each[k] for k in kept) for each in (node.shape, node.strides))
@@ -169,7 +169,7 @@ def _sum_of_squares(reduction: _Reduction, terms: Node) -> Node:
 
 
 def _sample_of(reduction: _Reduction) -> Node | None:
-    """Return every so many terms, if a GPU would otherwise have to read all of them twice.
+    """Return evenly spaced terms, if a GPU would otherwise have to read all of them twice.
 
     Their mean then stands in for the true one. The square of its error is at most `_SAMPLED` times
     the variance, so that correcting for it loses six bits at worst, and usually none.

@@ -22,7 +22,7 @@ from arrayproto.ops.fused import assignment, gathers
 from arrayproto.ops.register import rule
 from arrayproto.runtime import views
 
-# A GPU scatters into a table with up to so many elements for each value. On the CPU each part of
+# A GPU scatters into a table with up to this many elements for each value. On the CPU each part of
 # the work fills a table of its own, so that may have no more elements than there are values.
 _SPARSEST_ON_GPU = 64
 

@@ -23,7 +23,7 @@ from arrayproto.runtime.cpu.buffer import side_by_side
 _FEWEST_LINES = 4
 _BLOCK_SIZE = 2**17
 
-# So many lines that run across memory use all of each cache line that they load.
+# This many lines that run across memory use all of each cache line that they load.
 _FEWEST_STRIDED_LINES = 64
 
 

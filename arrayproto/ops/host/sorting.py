@@ -13,11 +13,11 @@ from arrayproto.ops.host.pieces import allocated, large_geometry, thread_count
 from arrayproto.runtime.base import Scope
 from arrayproto.runtime.cpu.buffer import side_by_side
 
-_SAMPLE = 2**13  # If so many values have a tie, looking for a quicker order is not worth it.
+_SAMPLE = 2**13  # If this many values have a tie, looking for a quicker order is not worth it.
 _MARGIN = 2  # This times the root of its size is four deviations of a sample's median.
 _FEW_TURNS = 0.05
 _SHORTEST_PIECE = 2**14
-_MOST_TIED = 8  # One key in so many may share its leading bits with another.
+_MOST_TIED = 8  # One key in this many may share its leading bits with another.
 _STABLE_KINDS = "stable", "mergesort"
 
 

@@ -174,7 +174,7 @@ class CpuBackend(Backend):
                 ready = self._compilation(step, kind).result()
                 BUDGET.note_compiled(step.kernel)
         except UnsupportedError:
-            self._compilation(step, kind)  # which keeps the failure
+            self._compilation(step, kind)  # The compilation remembers its failure.
             return None
         step.prepared[kind, self.generator] = ready
         return ready

@@ -20,11 +20,12 @@ from arrayproto.runtime.cpu.pool import ALIGNMENT, POOL
 def side_by_side(
     function: Callable[..., Any], *arguments: Sequence[Any], threads: int = sys.maxsize
 ) -> list[Any]:
-    """Do as ``map`` does, on up to so many threads, which have the caller's ``np.errstate``."""
+    """Do as ``map`` does, on at most `threads` threads, which have the caller's ``np.errstate``."""
     threads = min(threads, len(arguments[0]))
     if threads < 2 or not threading.main_thread().is_alive():
         return list(map(function, *arguments))
-    from concurrent.futures import ThreadPoolExecutor  # which fails during shutdown too
+    # This import also fails while Python is shutting down.
+    from concurrent.futures import ThreadPoolExecutor
 
     context = copy_context()
     with ThreadPoolExecutor(threads) as workers:

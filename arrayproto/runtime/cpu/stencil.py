@@ -17,7 +17,7 @@ from arrayproto.runtime.cpu.launch import Generator, Launch, make_job, row
 from arrayproto.runtime.cpu.threads import Chunks
 
 _COMPUTE, _COPY = 0, 1
-_SLABS_A_BAND = 4  # the first, the last, and two in turn for those between
+_SLABS_A_BAND = 4  # A band has a slab for each end, and two that take turns for the rows between.
 _BANDS_A_THREAD = 4
 
 

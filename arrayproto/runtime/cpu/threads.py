@@ -162,7 +162,7 @@ class _Workers:
         self._count = 0
 
     def ask(self, task: Callable[[], None], how_many: int) -> int:
-        """Have up to so many threads run a task, and return their number."""
+        """Have up to `how_many` threads run a task, and return their number."""
         while self._count < how_many:
             try:
                 threading.Thread(target=self._serve, name="arrayproto", daemon=True).start()

@@ -13,7 +13,7 @@ from arrayproto.runtime.cpu import llvm
 from arrayproto.runtime.cpu.compiler import Compilation
 from arrayproto.runtime.cpu.llvm import Code, Effort
 
-# A single run with so many times the work that repays better code waits for that code.
+# A single run with this many times the work that repays better code waits for that code.
 _WORTH_WAITING = 64
 _LULL_SECONDS = 0.1
 

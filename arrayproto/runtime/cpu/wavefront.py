@@ -30,7 +30,7 @@ from arrayproto.runtime.cpu.launch import Launch, make_job, row
 from arrayproto.runtime.cpu.threads import Chunks
 
 _BANDS_A_THREAD = 2
-_BAND_OVER_WEDGE = 4  # a band is at least so many times as long as its wedges are wide
+_BAND_OVER_WEDGE = 4  # a band is at least this many times as long as its wedges are wide
 _MOST_ROUNDS = 6
 
 Chain = Sequence[tuple[Step, Arguments]]

@@ -23,7 +23,7 @@ def _inputs(inputs: Iterable[planning.Input], chunks: Mapping[int, Chunks]) -> l
 
 @dataclass
 class JobMaker:
-    """Makes jobs for an engine, whose workers have so many threads and run kernels on a device."""
+    """Makes jobs for an engine, whose workers have some threads and run kernels on a device."""
 
     engine: Engine
     device: str

@@ -59,7 +59,7 @@ static Py_ssize_t slot_of(PyObject *locals, Py_ssize_t i, int *holds_cell)
     return PyLong_AsSsize_t(PyTuple_GET_ITEM(pair, 0));
 }
 
-/* Return so many cells, the first of which have the variables that `Graph.locals` lists. */
+/* Return `count` cells, the first of which have the variables that `Graph.locals` lists. */
 PyObject *load_locals(PyObject *object, PyObject *locals, Py_ssize_t count)
 {
     PyFrameObject *frame = (PyFrameObject *)object;

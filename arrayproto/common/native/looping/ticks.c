@@ -7,8 +7,8 @@
 #include <math.h>
 #include <structmember.h>
 
-/* Of each so many iterations, the first few are timed. The quickest of them stands for the rest,
- * since the time between two ticks may have been spent outside the loop. */
+/* In each `PERIOD` of iterations, the first few are timed. The quickest of them stands for the
+ * rest, since the time between two ticks may have been spent outside the loop. */
 #define PERIOD 64
 #define TIMED 4
 

@@ -57,7 +57,7 @@ def checked(w: Writer, x: Number) -> Number:
 
 
 def widened(w: Writer, x: Number, bits: int) -> str:
-    """Return an integer or a boolean as a signed integer of so many bits, which must be enough."""
+    """Return an integer or a boolean as a signed integer of `bits` bits, which must be enough."""
     if isinstance(x.name, int) or 8 * x.dtype.itemsize == bits:
         return str(x.name)
     extend = "sext" if x.dtype.kind == "i" else "zext"

@@ -16,7 +16,7 @@ from arrayproto.jit.render.llvm.builder import LlvmBuilder
 from arrayproto.jit.render.llvm.lanes import LlvmLanes
 from arrayproto.jit.render.llvm.vectors import Vector, Vectors, lane_type, parts
 
-MOST_OPERANDS = 32  # The outer loop's strides come so many places after the inner one's.
+MOST_OPERANDS = 32  # The outer loop's strides come this many places after the inner one's.
 NUMBER_BYTES = 16
 
 _SIGNATURE = "i32 @kernel(ptr %context, ptr %data, ptr %counts, ptr %strides, ptr %extra)"

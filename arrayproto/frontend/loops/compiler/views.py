@@ -28,7 +28,7 @@ def axes_of(array: View) -> list[Axis]:
 
 
 def with_axes(w: Writer, array: View, axes: Sequence[Axis], offset: Integer = 0) -> View:
-    """Return a view that starts so many bytes into an array."""
+    """Return a view that starts `offset` bytes into an array."""
     if len(axes) > MOST_AXES:
         raise UnsupportedError("an array has too many axes")
     owner = w.integer("or", w.integer("and", array.owner, ~_SERIAL_BITS), _IS_VIEW)

@@ -80,11 +80,11 @@ class Lanes(Protocol[_Tile, V]):
         """Write elements in the same way, past the cache if the condition `streams` holds."""
 
     def gather(self, table: _Tile, offsets: V, dtype: DType) -> V:
-        """Read the elements that lie so many elements from an address, if the language can."""
+        """Read the elements at some offsets in a table, if the language can."""
         raise UnsupportedError("it cannot gather")
 
     def update(self, table: _Tile, offset: V, ufunc: np.ufunc, x: V) -> None:
-        """Combine one element with the one so many from an address, if the language can."""
+        """Combine one element with the one at an offset in a table, if the language can."""
         raise UnsupportedError("it cannot scatter")
 
     def prefetch(self, tile: _Tile, dtype: DType, distance: Integer) -> None:

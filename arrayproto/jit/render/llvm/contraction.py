@@ -89,7 +89,7 @@ class _Writer(LlvmBuilder):
         return self.shuffled(kind, single, "poison", [0] * self.tile.lanes)
 
     def first(self, count: Integer) -> str:
-        """Return the mask of the first so many lanes."""
+        """Return the mask of the first `count` lanes."""
         lanes, limit = self.tile.lanes, self.splat("i32", self.value(f"trunc i64 {count} to i32"))
         numbers = ", ".join(f"i32 {lane}" for lane in range(lanes))
         return self.value(f"icmp slt <{lanes} x i32> <{numbers}>, {limit}")

@@ -47,7 +47,7 @@ class Vectors:
         self.width = width
 
     def lanes_of(self, lane: str, count: int = 1) -> str:
-        """Return the LLVM type of a vector with so many lanes for each element."""
+        """Return the LLVM type of a vector with `count` lanes for each element."""
         return f"<{self.width * count} x {lane}>"
 
     def type(self, dtype: DType) -> str:

@@ -43,7 +43,7 @@ def turn_words(number: int) -> list[int]:
 
 
 def _pieces(value: Fraction, *digits: int) -> str:
-    """Return floats with so many binary digits, whose sum is nearest to a value."""
+    """Return floats with the given numbers of binary digits, whose sum is nearest to a value."""
     pieces = []
     for kept in digits:
         unit = Fraction(2) ** (math.frexp(value)[1] - kept)
