@@ -23,6 +23,9 @@ def efforts(monkeypatch):
         found.extend([effort] * ("fdiv" in source))
         return original(self, source, effort)
 
+    for thread in threading.enumerate():
+        if thread.name == "arrayproto compiler":  # An earlier test's compile must not be counted.
+            thread.join()
     monkeypatch.setattr(llvm.Toolchain, "compile", noting)
     launch.machine_code.cache_clear()
     with ap.config(use_cache=False):
