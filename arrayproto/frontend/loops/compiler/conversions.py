@@ -30,11 +30,11 @@ def literal(w: Writer, value: Any) -> Number:
     return whole(value)
 
 
-def boolean(condition: Condition, kind: type = bool) -> Number:
+def boolean(condition: Condition) -> Number:
     """Return a condition as a value."""
     if isinstance(condition, bool):
-        return Number(kind, str(int(condition)), condition if kind is bool else None)
-    return Number(kind, condition)
+        return Number(bool, str(int(condition)), condition)
+    return Number(bool, condition)
 
 
 def is_true(w: Writer, x: Number) -> Condition:
@@ -57,7 +57,7 @@ def checked(w: Writer, x: Number) -> Number:
 
 
 def widened(w: Writer, x: Number, bits: int) -> str:
-    """Return an integer or a boolean as a signed integer of so many bits, which must be enough."""
+    """Return an integer or a boolean as a signed integer of `bits` bits, which must be enough."""
     if isinstance(x.name, int) or 8 * x.dtype.itemsize == bits:
         return str(x.name)
     extend = "sext" if x.dtype.kind == "i" else "zext"
