@@ -11,6 +11,7 @@ from arrayproto.autodiff.gradients import Gradient
 from arrayproto.autodiff.tape import IS_RECORDING, LEAVES, Origin, TapeNode, Variable, assigned
 from arrayproto.autodiff.tracks import as_array, unit, unpacked, value_of, variable_of
 from arrayproto.backends.api import storages_in
+from arrayproto.common import compiled
 from arrayproto.common.errors import GradientError
 from arrayproto.core.handle import Duck
 from arrayproto.core.recording import KEEPS_ARRAYS
@@ -28,6 +29,61 @@ def is_wanted_further_out(seeds: Iterable[Seed], origin: Origin) -> bool:
     variables = (each for variable, seed in seeds for each in (variable, variable_of(seed)) if each)
     others = (other for variable in variables for other in variable.node.origins)
     return IS_RECORDING.get() and any(other.is_open and other is not origin for other in others)
+
+
+@compiled.mirrored
+class BackwardPass:
+    """The gradients that have reached nodes which are yet to be visited.
+
+    Attributes
+    ----------
+    totals : dict
+        By node, a `Gradient` or None for each of its results.
+    waiting : list
+        A heap of those nodes, with the latest on top.
+    """
+
+    __slots__ = ("origin", "retains", "totals", "waiting")
+
+    def __init__(self, origin: Origin, retains: bool) -> None:
+        self.origin, self.retains = origin, bool(retains)
+        self.totals: dict[TapeNode, list[Gradient | None]] = {}
+        self.waiting: list[tuple[int, TapeNode]] = []
+
+    def total_of(self, variable: Variable) -> Gradient:
+        """Return what has reached a variable so far."""
+        node, position = variable
+        if node not in self.totals:
+            self.totals[node] = [None] * len(node.specs)
+            heapq.heappush(self.waiting, (-node.number, node))
+        totals = self.totals[node]
+        total = totals[position] = totals[position] or Gradient(variable.spec)
+        return total
+
+    def add(self, variable: Variable, term: Any, gradients: list[Gradient | None]) -> None:
+        """Add a term that a node has made of the `gradients` of its results."""
+        given = [gradient.value for gradient in gradients if gradient is not None]
+        is_own = type(term) is Gradient or id(term) not in map(id, given)
+        self.total_of(variable).add(term.own() if type(term) is Gradient else term, given, is_own)
+
+    @compiled.hook("visit")
+    def visit(self, node: TapeNode, gradients: list[Gradient | None]) -> None:
+        """Pass the gradients of a node's results on to its inputs."""
+        if node.pullback is None:
+            raise GradientError(
+                f"the backward pass has been through this {node.name} before, and has freed what "
+                "it had saved; pass retain_graph=True the first time, or compute the result again"
+            )
+        wanted = [each is not None and self.origin in each.node.origins for each in node.inputs]
+        terms = node.pullback(gradients, unpacked(node.saved, node), wanted)
+        for variable, is_wanted, term in zip(node.inputs, wanted, terms, strict=True):
+            if is_wanted and variable is not None and term is not None:
+                self.add(variable, term, gradients)
+        if not self.retains:
+            node.release()
+
+
+compiled.link(heappush=heapq.heappush)
 
 
 def pull_back(
@@ -52,46 +108,18 @@ def pull_back(
     retains : bool
         Whether the nodes keep their saved values. Otherwise each drops them once it is visited.
     """
-    totals: dict[TapeNode, list[Gradient | None]] = {}
-    waiting: list[tuple[int, TapeNode]] = []
+    backward = BackwardPass(origin, retains)
     ends: dict[Variable, Gradient] = {}
-
-    def total_of(variable: Variable) -> Gradient:
-        node, position = variable
-        if node not in totals:
-            totals[node] = [None] * len(node.specs)
-            heapq.heappush(waiting, (-node.number, node))
-        total = totals[node][position] = totals[node][position] or Gradient(variable.spec)
-        return total
-
-    def visit(node: TapeNode, gradients: list[Gradient | None]) -> None:
-        if node.pullback is None:
-            raise GradientError(
-                f"the backward pass has been through this {node.name} before, and has freed what "
-                "it had saved; pass retain_graph=True the first time, or compute the result again"
-            )
-        wanted = [each is not None and origin in each.node.origins for each in node.inputs]
-        terms = node.pullback(gradients, unpacked(node.saved, node), wanted)
-        given = [gradient.value for gradient in gradients if gradient is not None]
-        for variable, is_wanted, term in zip(node.inputs, wanted, terms, strict=True):
-            if is_wanted and variable is not None and term is not None:
-                is_handed_over = type(term) is Gradient
-                term = term.own() if is_handed_over else term
-                is_own = is_handed_over or not any(term is other for other in given)
-                total_of(variable).add(term, given, is_own)
-        if not retains:
-            node.release()
-
     with assigned(IS_RECORDING, records), assigned(KEEPS_ARRAYS, True), assigned(ORIGIN, origin):
         for variable, seed in seeds:
             if origin in variable.node.origins:
-                total_of(variable).add(seed, [seed])
-        while waiting:
-            node = heapq.heappop(waiting)[1]
+                backward.total_of(variable).add(seed, [seed])
+        while backward.waiting:
+            node = heapq.heappop(backward.waiting)[1]
             if is_end(node):
-                ends |= {Variable(node, k): g for k, g in enumerate(totals.pop(node)) if g}
+                ends |= {Variable(node, k): g for k, g in enumerate(backward.totals.pop(node)) if g}
             else:
-                visit(node, totals.pop(node))
+                backward.visit(node, backward.totals.pop(node))
     return ends
 
 

@@ -3,7 +3,7 @@
 import inspect
 import sys
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -48,6 +48,7 @@ def _handler_of(function: Function) -> Function | None:
     return handler
 
 
+@cache
 def has_no_float_result(function: object) -> bool:
     """Tell whether a function is a ufunc that only ever gives booleans or integers."""
     if not isinstance(function, np.ufunc):

@@ -1,12 +1,14 @@
 """Adding up the gradient of one variable."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from arrayproto.autodiff.tape import ArraySpec
-from arrayproto.autodiff.tracks import as_array, lifted
+from arrayproto.autodiff.tracks import as_array, lifted, value_of
 from arrayproto.backends.interface.indexing import is_basic
+from arrayproto.common import compiled
 from arrayproto.core.handle import Duck
 
 
@@ -27,15 +29,21 @@ def fitted(gradient: Duck, spec: ArraySpec) -> Duck:
     shape = gradient.shape
     if shape != spec.shape:
         padded = (1,) * (len(shape) - len(spec.shape)) + spec.shape
-        axes = tuple(axis for axis in range(-len(shape), 0) if padded[axis] == 1 != shape[axis])
-        total = gradient.sum(axes, keepdims=True) if axes else gradient
-        is_complete = total.size == np.prod(spec.shape)
-        gradient = total.reshape(spec.shape) if is_complete else np.broadcast_to(total, spec.shape)
+        axes = tuple([axis for axis in range(-len(shape), 0) if padded[axis] == 1 != shape[axis]])
+        # Where it can, the sum has the variable's shape at once. A view of it would be copied.
+        keeps_axes = not spec.shape or shape[len(axes) :] != spec.shape or 1 in spec.shape
+        gradient = gradient.sum(axes, keepdims=keeps_axes) if axes else gradient
+    if gradient.shape != spec.shape:
+        is_complete = gradient.size == math.prod(spec.shape)
+        gradient = (
+            gradient.reshape(spec.shape) if is_complete else np.broadcast_to(gradient, spec.shape)
+        )
     if gradient.dtype != spec.dtype:
         gradient = (gradient if spec.dtype.kind == "c" else gradient.real).astype(spec.dtype)
     return gradient
 
 
+@compiled.mirrored
 class Gradient:
     """The sum of what has flowed back to a variable so far."""
 
@@ -55,6 +63,7 @@ class Gradient:
         given = as_array(term, peers)
         term = fitted(lifted(given), self._spec)
         if self.value is None:
+            is_own = is_own or value_of(term) is not value_of(given)
             self.value, self._is_own = term, is_own and term.base is None and term.flags.writeable
         else:
             self.value, self._is_own = as_array(self.value + term, peers), True

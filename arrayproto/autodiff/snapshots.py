@@ -4,10 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from arrayproto.autodiff.tape import Variable
+from arrayproto.common import compiled
 from arrayproto.common.locking import LOCK
 from arrayproto.core.handle import Proxy, storage_of, view_of
 
 
+@compiled.mirrored
 class Snapshot:
     """The values that an ndarray or one of our arrays had when this was made.
 
@@ -15,12 +18,14 @@ class Snapshot:
     ----------
     array : array
         It has those values, and must not be written.
+    source : Variable, int or None
+        The array's variable, or its position among the results of the node that has saved it.
     """
 
-    __slots__ = ("__weakref__", "array")
+    __slots__ = ("__weakref__", "array", "source")
 
-    def __init__(self, array: Any) -> None:
-        self.array = array
+    def __init__(self, array: Any, source: Variable | int | None) -> None:
+        self.array, self.source = array, source
         held = array._held if isinstance(array, Proxy) else array
         storage = None if isinstance(held, np.ndarray) else storage_of(held)
         with LOCK:

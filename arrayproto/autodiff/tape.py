@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from arrayproto.common import compiled
 from arrayproto.common.providers import public
 
 IS_RECORDING: ContextVar[bool] = ContextVar("arrayproto_is_recording", default=True)
@@ -74,6 +75,7 @@ class Variable(NamedTuple):
 Pullback = Callable[[list[Any], Any, list[bool]], Sequence[Any]]
 
 
+@compiled.mirrored
 class TapeNode:
     """One operation on the tape.
 
@@ -149,3 +151,7 @@ def no_grad() -> Any:
     False
     """
     return assigned(IS_RECORDING, False)
+
+
+compiled.link(is_recording=IS_RECORDING, tape_numbers=NUMBERS)
+compiled.link(variable_type=Variable, spec_type=ArraySpec)

@@ -3,6 +3,7 @@
 import operator
 import sys
 from collections.abc import Collection, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from arrayproto.backends.interface.array import Array
 from arrayproto.backends.interface.differentiable import Differentiable
 from arrayproto.backends.interface.indexing import FlatIterator
 from arrayproto.backends.interface.methods import FUNCTION, Method, Methods, described, with_methods
-from arrayproto.common import display
+from arrayproto.common import compiled, display
 from arrayproto.core.handle import Duck, Tracer
 from arrayproto.core.interop.quirks import Quirks
 from arrayproto.core.registry import Function
@@ -28,7 +29,7 @@ from arrayproto.protocol import is_known
 
 
 def _attribute(name: str) -> Any:
-    return property(lambda self: getattr(self._track.value, name), doc=f"As ``ndarray.{name}``.")
+    return property(operator.attrgetter(f"_track.value.{name}"), doc=f"As ``ndarray.{name}``.")
 
 
 def _method(name: str) -> Method:
@@ -82,7 +83,8 @@ def _operators(name: str, ufunc: np.ufunc) -> tuple[Method, Method, Method]:
     def in_place(self: "TrackedArray", other: object) -> object:
         return ufunc(self, other) if self._track.is_scalar else ufunc(self, other, out=self)
 
-    return forward, reflected, in_place
+    quick = partial(compiled.hooked, "tracked_operator")
+    return quick(forward, ufunc, False), quick(reflected, ufunc, True), in_place
 
 
 @Array.register
@@ -112,6 +114,7 @@ class TrackedArray(Tracer, NDArrayOperatorsMixin, Methods, Differentiable, Quirk
         else:
             target[key] = value_of(self)
 
+    @compiled.hook("tracked_ufunc")
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
         for operand in (*inputs, *options.get("out", ())):
             if not isinstance(operand, OURS) and not is_known(type(operand), "__array_ufunc__"):
@@ -295,6 +298,9 @@ class TrackedArray(Tracer, NDArrayOperatorsMixin, Methods, Differentiable, Quirk
         self._refuse_leaving("pickling", is_explicit=True)
         # The pickle refers to public names only.
         return operator.methodcaller("requires_grad_", self._track.is_leaf), (value_of(self),)
+
+
+compiled.link(tracked_type=TrackedArray)
 
 
 class _Flat(FlatIterator):

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from arrayproto.autodiff.snapshots import Snapshot
 from arrayproto.autodiff.tape import IS_RECORDING, NUMBERS, ArraySpec, Pullback, TapeNode, Variable
+from arrayproto.common import compiled
 from arrayproto.common.trees import instances_in
 from arrayproto.core.handle import Duck, Handle, Proxy, Tracer, refuse_masked
 
@@ -39,6 +40,7 @@ class ViewRule(NamedTuple):
     is_whole: bool
 
 
+@compiled.mirrored
 class Track:
     """The state of a tracked array. Read `value` and `variable` only after `current`.
 
@@ -66,15 +68,19 @@ class Track:
         What ``backward`` has added up for a leaf.
     """
 
-    parent: "Track | None" = None
-    root: "Track | None" = None
-    view: Any = None
-    version = 0
-    is_borrowed = is_scalar = is_leaf = False
-    grad: Duck | None = None
+    __slots__ = (
+        *("__weakref__", "grad", "is_borrowed", "is_leaf", "is_scalar", "number", "parent"),
+        *("root", "value", "variable", "version", "view"),
+    )
 
     def __init__(self, value: Any, variable: Variable | None = None) -> None:
         self.value, self.variable, self.number = value, variable, next(NUMBERS)
+        self.parent: Track | None = None
+        self.root: Track | None = None
+        self.view: Any = None
+        self.grad: Duck | None = None
+        self.version = 0
+        self.is_borrowed = self.is_scalar = self.is_leaf = False
 
     @property
     def owner(self) -> "Track":
@@ -121,11 +127,13 @@ def tracked(value: object, variable: Variable | None = None) -> Any:
     return Tracer.of(Track(value, variable))
 
 
+@compiled.hook("value_of")
 def value_of(operand: object) -> Any:
     """Return an operand without tracking."""
     return track_of(operand).current().value if isinstance(operand, Tracer) else operand
 
 
+@compiled.hook("variable_of")
 def variable_of(operand: object) -> Variable | None:
     """Return an operand's variable, or None if nobody can want its gradient."""
     variable = track_of(operand).current().variable if isinstance(operand, Tracer) else None
@@ -137,9 +145,10 @@ def has_variable(values: object) -> bool:
     return IS_RECORDING.get() and any(map(variable_of, instances_in(values, Tracer)))
 
 
-def holder(values: object) -> Any:
+def holder(values: Any) -> Any:
     """Return the handle that holds the first of our arrays among some values, or None."""
-    array = next(map(value_of, instances_in(values, OURS)), None)
+    is_first = type(values) in (list, tuple) and values and isinstance(values[0], OURS)
+    array = value_of(values[0] if is_first else next(iter(instances_in(values, OURS)), None))
     return array._held if isinstance(array, Proxy) else array
 
 
@@ -174,18 +183,11 @@ def lifted(value: object) -> Any:
     return tracked(value) if can_track else value
 
 
-class _Packed(NamedTuple):
-    """A saved array, with its variable or its position among the results of the same node."""
-
-    snapshot: Snapshot
-    source: Variable | int | None
-
-
 def packed(value: object, position: int | None = None) -> Any:
     """Return what to save of a value, or of the result at a `position`, for the backward pass."""
     if isinstance(value, (*OURS, np.ndarray)):
         source = variable_of(value) if position is None else position
-        return _Packed(Snapshot(value_of(value)), source)
+        return Snapshot(value_of(value), source)
     if type(value) is list or type(value) is tuple:
         return type(value)(map(packed, value))
     return {name: packed(item) for name, item in value.items()} if type(value) is dict else value
@@ -193,8 +195,8 @@ def packed(value: object, position: int | None = None) -> Any:
 
 def unpacked(saved: Any, node: Any) -> Any:
     """Undo `packed`. If the backward pass is being recorded, the arrays are tracked again."""
-    if type(saved) is _Packed:
-        array, source = saved.snapshot.array, saved.source
+    if type(saved) is Snapshot:
+        array, source = saved.array, saved.source
         if source is None or not IS_RECORDING.get():
             return array
         return tracked(array, Variable(node, source) if isinstance(source, int) else source)
@@ -224,3 +226,6 @@ def record(
             track.is_scalar = not track.value.ndim
         seen.append(result)
     return seen
+
+
+compiled.link(packed=packed, unpacked=unpacked)

@@ -1,6 +1,6 @@
 """The functions that make arrays and evaluate them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any, cast
 
 import numpy as np
@@ -69,13 +69,15 @@ def from_dlpack(tensor: Any, /, *, copy: bool = False) -> Array:
     return wrap(imported(tensor), "cpu", copy=copy)
 
 
-def storages_in(values: Iterable[object]) -> Iterator[Storage]:
-    """Yield the storages of the arrays among `values`, inside lists, tuples and dicts too."""
+def storages_in(values: Iterable[object]) -> list[Storage]:
+    """Return the storages of the arrays among `values`, inside lists, tuples and dicts too."""
+    storages = []
     for value in leaves_of(list(values)):
         while isinstance(value, _HOLDERS):
             value = value._held
         if isinstance(value, Handle) and (storage := storage_of(value)) is not None:
-            yield storage
+            storages.append(storage)
+    return storages
 
 
 @public
@@ -92,7 +94,7 @@ def evaluate(*arrays: Any) -> Any:
     object
         The argument if there is one, and otherwise the tuple of them.
     """
-    storages = list(storages_in(arrays))
+    storages = storages_in(arrays)
     materialise_together(storages, Cause.REQUESTED)
     compiled.run_tape()
     for backend in {storage.backend for storage in storages}:

@@ -5,13 +5,14 @@ built-in ones and named tuples do, since a subclass may mean something else to N
 *tree* of parameters every subclass does, and None is an empty branch.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import wraps
 from typing import Any
 
 Kinds = type | tuple[type, ...]
 
-_BUILT_IN = frozenset([list, tuple, dict])
+_BRANCHING = list, tuple, dict
+_BUILT_IN = frozenset(_BRANCHING)
 
 
 def branches_of(container: Any) -> Iterable[Any]:
@@ -71,19 +72,25 @@ def map_results(convert: Callable[[Any], Any], result: object) -> Any:
     return convert(result)
 
 
-def flattened(values: Iterable[Any]) -> Iterator[Any]:
-    """Yield some values, and after each list or tuple, all that is inside it."""
+def flattened(values: Iterable[Any]) -> list[Any]:
+    """Return some values, and after each list or tuple, all that is inside it."""
+    found = []
     for value in values:
-        yield value
-        if isinstance(value, list | tuple):
-            yield from flattened(value)
+        found.append(value)
+        if isinstance(value, (list, tuple)):
+            found += flattened(value)
+    return found
 
 
 def leaves_of(tree: object) -> list[Any]:
     """Return the leaves of a user's tree, in order."""
-    if isinstance(tree, (dict, list, tuple)):
-        return [leaf for branch in branches_of(tree) for leaf in leaves_of(branch)]
-    return [] if tree is None else [tree]
+    leaves = []
+    for branch in branches_of(tree) if isinstance(tree, _BRANCHING) else [tree]:
+        if isinstance(branch, _BRANCHING):
+            leaves += leaves_of(branch)
+        elif branch is not None:
+            leaves.append(branch)
+    return leaves
 
 
 def rebuilt(tree: object, leaves: Iterable[Any]) -> Any:

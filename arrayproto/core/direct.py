@@ -121,7 +121,7 @@ def _commit_small_writes(backend: Backend) -> None:
 
 compiled.link(bitcast_op=BITCAST, gather_op=GATHER, index_op=INDEX, reduce_op=REDUCE)
 compiled.link(select_op=SELECT, not_on_host=NOT_ON_HOST, unsupported_error=UnsupportedError)
-compiled.link(progress=PROGRESS, keeps_arrays=recording.KEEPS_ARRAYS)
+compiled.link(progress=PROGRESS)
 compiled.link(read_scalar=recording.read_scalar, with_siblings=storage.with_siblings)
 compiled.link(compile_flat=_compile_flat, write_recipe=_write_recipe)
 compiled.link(commit_small_writes=_commit_small_writes)

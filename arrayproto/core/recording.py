@@ -40,6 +40,7 @@ _TAKEN_AS_THEY_ARE = WEAK_SCALARS | {np.ndarray, *(np.dtype(code).type for code 
 
 # Whether a result with no axes may stay a pending array, instead of becoming a scalar at once.
 KEEPS_ARRAYS: ContextVar[bool] = ContextVar("arrayproto_keeps_arrays", default=False)
+compiled.link(keeps_arrays=KEEPS_ARRAYS)
 
 # All that decides what an operation makes of an operand: its shape, strides, and dtype or type.
 OperandLayout = tuple[Shape, Strides, Any]

@@ -69,8 +69,8 @@ class Storage:
         The node through which pending results read the buffer, for as long as any does.
     write_count : int
         How often the buffer has been opened to a write.
-    watchers : WeakSet or None
-        Those to tell before the next write.
+    watchers : set or None
+        Weak references to those to tell before the next write.
     """
 
     __slots__ = (
@@ -83,7 +83,7 @@ class Storage:
         self.value: Node | None = None
         self.origin: NDArray[Any] | None = None
         self.source: weakref.ref[Node] | None = None
-        self.watchers: weakref.WeakSet[Watcher] | None = None
+        self.watchers: set[weakref.ref[Watcher]] | None = None
         self.cause: Cause | None = None
         self.version: float = 0
         self.write_count = 0
@@ -132,16 +132,17 @@ class Storage:
     def watch(self, watcher: Watcher) -> None:
         """Have a watcher told before the next write, for as long as it lives."""
         if self.watchers is None:
-            self.watchers = weakref.WeakSet()
-        self.watchers.add(watcher)
+            self.watchers = set()
+        self.watchers.add(weakref.ref(watcher, self.watchers.discard))
 
     def notify_watchers(self) -> None:
         """Say that a write is coming."""
         if self.watchers is not None:
             with LOCK:
                 watchers, self.watchers = self.watchers, None
-                for watcher in list(watchers or ()):
-                    watcher.detach()
+                while watchers:
+                    if (watcher := watchers.pop()()) is not None:
+                        watcher.detach()
 
     def replace(self, value: Node, at_once: Cause | None) -> bool:
         """Overwrite all of the pending contents. With a cause in `at_once`, compute them too.

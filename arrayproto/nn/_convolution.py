@@ -18,6 +18,7 @@ from arrayproto.core.handle import Duck, Handle, backend_of
 from arrayproto.jit.ir.layout import Shape
 from arrayproto.nn._operations import differentiable, product, uses_kernels
 from arrayproto.nn._windows import NO_PADDING, Pair, Window2D, channels_first, channels_last, padded
+from arrayproto.ops.arguments import as_owner
 from arrayproto.ops.host.contraction import contracted
 from arrayproto.ops.keys import Convolution, Role, convolve
 from arrayproto.protocol import array_function, call_library
@@ -141,7 +142,7 @@ def _correlated(slopes: Duck, x: Duck, window: Window2D, groups: int, narrow: ob
     """Return the gradient of a convolution with respect to its filters."""
     shape = slopes.shape[3], *window.size, x.shape[3] // groups
     if (whole := in_library(Role.FILTERS, shape, x, slopes, window, narrow)) is not None:
-        return channels_first(whole)
+        return as_owner(channels_first(whole))
     filters, cells = shape[0] // groups, windows_of(padded(x, window.padding, 0), window, groups)
     if uses_kernels(x, slopes, narrow, cells.size * filters):
         by_group = slopes.reshape(-1, groups, filters).swapaxes(0, 1)

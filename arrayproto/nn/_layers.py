@@ -11,7 +11,7 @@ from arrayproto.nn import functional as F
 from arrayproto.nn._context import GENERATOR, NARROW
 from arrayproto.nn._integers import Quantizable
 from arrayproto.nn._module import Module, Parameter
-from arrayproto.nn._operations import Tensor, product
+from arrayproto.nn._operations import Tensor, heads_joined, heads_split, product
 from arrayproto.nn._windows import Size, as_pair, channels_first, channels_last
 
 
@@ -164,7 +164,8 @@ class BatchNorm(Module):
         arrays = self.running_mean, self.running_var, self.weight, self.bias
         result = F.batch_norm(input, *arrays, self.training, self.momentum, self.eps)
         if self.training:
-            self.num_batches_tracked[None] += 1
+            count = self.num_batches_tracked.reshape(1)
+            count += 1
         return result
 
 
@@ -258,13 +259,16 @@ class MultiHeadAttention(Quantizable):
         self.out_proj = Linear(embed_dim, embed_dim, bias=False)
         self.out_proj.bias = _filled(0, embed_dim) if bias else None
 
+    @property
+    def _order(self) -> tuple[int, ...]:
+        """The order that makes a split input (batch, head, position, feature)."""
+        return (0, 2, 1, 3) if self.batch_first else (1, 2, 0, 3)
+
     def _heads(self, input: Tensor, number: int) -> Any:
         """Return a projection as (batch, head, position, feature)."""
         rows = slice(number * self.embed_dim, (number + 1) * self.embed_dim)
         bias = None if self.in_proj_bias is None else self.in_proj_bias[rows]
-        projected = _linear(self, input, bias, rows)
-        split = projected.reshape(*projected.shape[:2], self.num_heads, -1)
-        return split.transpose((0, 2, 1, 3) if self.batch_first else (1, 2, 0, 3)).copy()
+        return heads_split(_linear(self, input, bias, rows), self.num_heads, self._order)
 
     def forward(
         self,
@@ -289,8 +293,7 @@ class MultiHeadAttention(Quantizable):
         weights = F._attention_weights(queries, keys, masks, is_causal, None)
         weights = F.dropout(weights, self.dropout, self.training)
         mixed = product(weights, values, NARROW.get())
-        mixed = mixed.transpose((0, 2, 1, 3) if self.batch_first else (2, 0, 1, 3))
-        result = self.out_proj(mixed.reshape(query.shape))
+        result = self.out_proj(heads_joined(mixed, self._order))
         if not need_weights:
             return result, None
         return result, weights.mean(1) if average_attn_weights else weights

@@ -14,7 +14,8 @@ from arrayproto.backends.interface.array import Array
 from arrayproto.backends.mixed.formats import Format
 from arrayproto.backends.mixed.stored import Stored
 from arrayproto.backends.mixed_precision import MixedPrecisionArray
-from arrayproto.core.handle import Duck, Handle, Tracer, view_of
+from arrayproto.common import compiled
+from arrayproto.core.handle import Duck, Handle, Tracer, backend_of, view_of
 from arrayproto.core.registry import Function
 from arrayproto.jit.ir.layout import Shape
 from arrayproto.ops.host.contraction import can_contract, contracted
@@ -41,13 +42,13 @@ def differentiable(**derivatives: Function) -> Callable[[Function], Callable[...
         def apply(*args: object) -> Any:
             return (tracking if any(isinstance(x, Tracer) for x in args) else forward)(*args)
 
-        return apply
+        return compiled.hooked("if_tracked", apply, tracking)
 
     return decorate
 
 
 def _rows(array: Duck) -> Duck:
-    return array.reshape(-1, array.shape[-1])
+    return array if array.ndim == 2 else array.reshape(-1, array.shape[-1])
 
 
 def _right_gradient(g: Duck, a: Duck, shape: Shape, narrow: Format | None) -> Duck:
@@ -65,6 +66,8 @@ def product(a: Duck, b: Duck, narrow: Format | None) -> Any:
     """Return the product of matrices, or of stacks of them, that are first rounded to `narrow`."""
     if b.ndim == 2 < a.ndim:  # one large product is quicker than a stack of them
         return product(_rows(a), b, narrow).reshape(*a.shape[:-1], b.shape[1])
+    if narrow is None and isinstance(a, Handle) and backend_of(a).is_remote:
+        return a @ b
     do_fit = a.ndim > 1 and (*a.shape[:-2], a.shape[-1]) == b.shape[:-1]
     work = min(a.size, _MOST_COUNTED_MATRICES * math.prod(a.shape[-2:])) * b.shape[-1]
     if do_fit and uses_kernels(a, b, narrow, work):
@@ -75,6 +78,15 @@ def product(a: Duck, b: Duck, narrow: Format | None) -> Any:
     stored = (Stored(narrow.narrowed(x), narrow, view_of(x).dtype) for x in (a, b))
     left, right = (MixedPrecisionArray._of(each, narrow) for each in stored)
     return (left @ right)._wide()
+
+
+@differentiable(
+    x=lambda g, weight, narrow: product(g, weight, narrow),
+    weight=lambda g, x, narrow: product(_rows(g).T, _rows(x), narrow),
+)
+def projected(x: Duck, weight: Duck, narrow: Format | None) -> Any:
+    """Return the product with the transpose of a matrix."""
+    return product(x, weight.T, narrow)
 
 
 @differentiable(x=lambda g, out: np.where(out > 0, g, 0))
@@ -127,8 +139,8 @@ def softened(x: Duck, axis: int) -> Any:
 @differentiable(x=lambda g, out, axis: g - np.exp(out) * g.sum(axis, keepdims=True))
 def log_softened(x: Duck, axis: int) -> Any:
     """Return the logarithm of the softmax."""
-    shifted = x - x.max(axis, keepdims=True)
-    return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
+    lowered = x - x.max(axis, keepdims=True)
+    return lowered - np.log(np.exp(lowered).sum(axis, keepdims=True))
 
 
 def _standardized_gradient(g: Duck, out: Duck, gain: Duck, axes: Shape) -> Any:
@@ -143,6 +155,42 @@ def standardized(x: Duck, mean: Duck, gain: Duck, axes: tuple[int, ...]) -> Any:
     The derivative covers what flows through those two. Only a second derivative needs them tracked.
     """
     return (x - mean) * gain
+
+
+@differentiable(x=lambda g, order: heads_joined(g, order))
+def heads_split(x: Duck, count: int, order: Shape) -> Duck:
+    """Return the features of three axes as some heads, with the four axes in another order."""
+    return x.reshape(*x.shape[:2], count, -1).transpose(order).copy("C")
+
+
+@differentiable(x=lambda g, shape, order: heads_split(g, shape[order.index(2)], order))
+def heads_joined(x: Duck, order: Shape) -> Duck:
+    """Undo `heads_split`."""
+    joined = x.transpose(tuple(map(order.index, range(len(order))))).copy("C")
+    return joined.reshape(*joined.shape[:2], -1)
+
+
+def by_channel(values: Duck, ndim: int) -> Duck:
+    """Return a value for each channel, so as to broadcast along axis 1 of some number of axes."""
+    return values.reshape(-1, *[1] * (ndim - 2))
+
+
+def _channel_totals(g: Duck) -> Any:
+    return g.sum((0, *range(2, g.ndim)))
+
+
+@differentiable(
+    x=lambda g, factors: scaled(g, factors), factors=lambda g, x: _channel_totals(g * x)
+)
+def scaled(x: Duck, factors: Duck) -> Any:
+    """Return an array with a factor on each channel."""
+    return x * by_channel(factors, x.ndim)
+
+
+@differentiable(x=lambda g: g, shifts=_channel_totals)
+def shifted(x: Duck, shifts: Duck) -> Any:
+    """Return an array with something added to each channel."""
+    return x + by_channel(shifts, x.ndim)
 
 
 def check_range(indices: Duck, count: int, what: str) -> None:

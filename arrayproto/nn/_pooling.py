@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from arrayproto.autodiff.gradients import Patch
+from arrayproto.autodiff.tracks import holder
 from arrayproto.core.handle import Duck
 from arrayproto.nn._operations import differentiable
 from arrayproto.nn._windows import NO_PADDING, Pair, Window2D, channels_first, channels_last, padded
@@ -16,7 +17,8 @@ from arrayproto.protocol import array_function
 def _of_tiled_maxima(g: Duck, x: Duck, out: Duck, size: Pair) -> Duck:
     """Do as `_of_maxima` does in one pass, for windows that cover each pixel exactly once."""
     cells = x.reshape(len(x), g.shape[1], size[0], g.shape[2], size[1], x.shape[3])
-    numbers = np.arange(math.prod(size), dtype=np.int32).reshape(size[0], 1, size[1], 1)
+    positions = np.arange(math.prod(size), like=holder([g])).astype(np.int32)
+    numbers = positions.reshape(size[0], 1, size[1], 1)
     is_maximum = cells == out[:, :, None, :, None]
     first = np.where(is_maximum, numbers, numbers.size).min((2, 4), keepdims=True)
     return np.where(first == numbers, g[:, :, None, :, None], 0).reshape(x.shape)

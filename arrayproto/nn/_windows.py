@@ -72,15 +72,22 @@ def padded(x: Duck, padding: Sequence[Pair], value: float) -> Duck:
     """Return images with more rows and columns around them, or fewer where that is negative."""
     if max(map(max, padding)) > 0:
         return _framed(x, padding, value)
+    if min(map(min, padding)) == 0:
+        return x
     along = zip(x.shape[1:3], padding, strict=True)
     return x[:, *(slice(-before, extent + after) for extent, (before, after) in along)]
 
 
+# Nothing is written through these views, so the tape need not follow them as such.
+
+
+@differentiable(x=lambda g: channels_first(g))
 def channels_last(x: Tensor) -> Any:
     """Return NCHW images as NHWC."""
     return x.transpose(0, 2, 3, 1)
 
 
+@differentiable(x=lambda g: channels_last(g))
 def channels_first(x: Duck) -> Duck:
     """Return NHWC images as NCHW."""
     return x.transpose(0, 3, 1, 2)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from arrayproto.autodiff.tape import no_grad
-from arrayproto.autodiff.tracks import holder
+from arrayproto.autodiff.tracks import holder, value_of
 from arrayproto.core.handle import Duck
 from arrayproto.jit.ir.layout import Shape
 from arrayproto.nn import _convolution, _operations, _pooling
@@ -44,7 +44,7 @@ def linear(input: Tensor, weight: Tensor, bias: ArrayLike | None = None) -> Any:
         raise ValueError(f"the input needs {weight.shape[1]} features, not the shape {input.shape}")
     if input.ndim == 1:
         return linear(input[None], weight, bias)[0]
-    result = _operations.product(input, weight.T, NARROW.get())
+    result = _operations.projected(input, weight, NARROW.get())
     return result if bias is None else result + bias
 
 
@@ -83,7 +83,7 @@ def conv2d(
     _check_images(input, weight.shape[1] * groups)
     window = _window(weight.shape[2:], stride, padding, dilation)
     result = _convolution.convolution(input, weight, window, groups, NARROW.get())
-    return result if bias is None else result + bias.reshape(-1, 1, 1)
+    return result if bias is None else _operations.shifted(result, bias)
 
 
 def _pooling_window(input: Tensor, *options: object) -> Window2D:
@@ -113,9 +113,8 @@ def avg_pool2d(
     return _pooling.average_pooling(input, _pooling_window(input, kernel_size, stride, padding, 1))
 
 
-def _scaled(x: Tensor, weight: Tensor | None, bias: Tensor | None, shape: Shape) -> Tensor:
-    x = x if weight is None else x * weight.reshape(shape)
-    return x if bias is None else x + bias.reshape(shape)
+def _shaped(x: Tensor, shape: Shape) -> Any:
+    return x if x.shape == shape else x.reshape(shape)
 
 
 def _mean_and_variance(input: Tensor, axes: tuple[int, ...]) -> tuple[Tensor, Tensor]:
@@ -158,13 +157,16 @@ def batch_norm(
             unbiased = variance * (count / (count - 1))
             for running, new in (running_mean, mean), (running_var, unbiased):
                 if running is not None:
-                    running += momentum * (new.reshape(-1) - running)
+                    running += momentum * (value_of(new).reshape(-1) - running)
     else:
         mean, variance = running_mean.reshape(shape), running_var.reshape(shape)
     gain = 1 / np.sqrt(variance + eps)
     if training and SHARD.get() is None:
-        return _scaled(_operations.standardized(input, mean, gain, axes), weight, bias, shape)
-    return _scaled((input - mean) * _scaled(gain, weight, None, shape), None, bias, shape)
+        result = _operations.standardized(input, mean, gain, axes)
+        result = result if weight is None else _operations.scaled(result, weight)
+    else:
+        result = (input - mean) * (gain if weight is None else gain * weight.reshape(shape))
+    return result if bias is None else _operations.shifted(result, bias)
 
 
 def layer_norm(
@@ -181,7 +183,9 @@ def layer_norm(
     axes = tuple(range(input.ndim - len(shape), input.ndim))
     mean, variance = _mean_and_variance(input, axes)
     gain = 1 / np.sqrt(variance + eps)
-    return _scaled(_operations.standardized(input, mean, gain, axes), weight, bias, shape)
+    result = _operations.standardized(input, mean, gain, axes)
+    result = result if weight is None else result * _shaped(weight, shape)
+    return result if bias is None else result + _shaped(bias, shape)
 
 
 def _check_probability(p: float) -> None:
@@ -326,10 +330,12 @@ def cross_entropy(
         probabilities = target * (1 - label_smoothing) + label_smoothing / count
         return _reduced((costs * probabilities).sum(1), reduction)
     is_used = target != np.int64(ignore_index)
-    _operations.check_range(np.where(is_used, target, 0), count, "the labels")
     is_label = target[:, None] == np.arange(count, like=holder([input, target])).reshape(along)
     losses = np.where(is_label & is_used[:, None], costs, 0).sum(1)
     if label_smoothing:
         losses = (1 - label_smoothing) * losses + label_smoothing * (costs.mean(1) * is_used)
     weights = is_used if weight is None else (is_label * np.reshape(weight, along)).sum(1) * is_used
-    return _reduced(losses, reduction, weights)
+    result = _reduced(losses, reduction, weights)
+    # This waits for a GPU, which has had the forward pass to do while the rest was recorded.
+    _operations.check_range(np.where(is_used, target, 0), count, "the labels")
+    return result

@@ -9,7 +9,7 @@ import numpy as np
 from arrayproto.autodiff.tracks import holder, value_of
 from arrayproto.backends.api import storages_in
 from arrayproto.backends.interface.array import Array
-from arrayproto.core.handle import Duck, backend_of
+from arrayproto.core.handle import Duck, Handle, backend_of
 from arrayproto.core.storage import materialise_together
 from arrayproto.nn._module import Restorable, check_fit
 
@@ -22,6 +22,9 @@ _LIMITS["betas"] = 1
 def _colocated(value: Any, parameter: Duck) -> Any:
     """Return an entry of a parameter's state, on that parameter's device and in its dtype."""
     if not hasattr(value, "shape"):
+        return value
+    is_alike = type(value) is type(parameter) and value.dtype == parameter.dtype
+    if is_alike and isinstance(value, Handle) and backend_of(value) is backend_of(parameter):
         return value
     prototype = holder([parameter])
     location = backend_of(prototype).location

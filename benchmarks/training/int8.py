@@ -32,12 +32,14 @@ def photographs():
     return np.concatenate(list(map(as_batch, paths)))
 
 
-def cases():
+def cases(device):
     """Yield each name with a model and a batch."""
-    build, width, shape = MODELS["cpu"]["MLP"]
+    build, width, shape = MODELS[device]["MLP"]
     nn.manual_seed(0)
     yield "MLP", build(nn, width), np.random.default_rng(0).standard_normal(shape, np.float32)
     resnet, images = ap.load(published_weights(), into=ResNet18()), photographs()
+    if device == "cuda":
+        yield "ResNet-18", resnet, np.tile(images, (32, 1, 1, 1))
     yield "ResNet-18", resnet, images
     yield "ResNet-18", resnet, images[:1]
 
@@ -58,13 +60,16 @@ def measure(models, batch, rounds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=31)
+    parser.add_argument("--device", choices=MODELS, default="cpu")
     options = parser.parse_args()
     print("| | batch | float32, ms | int8, ms | speed-up | same top class |")
     print("|---|--:|--:|--:|--:|--:|")
-    for name, model, batch in cases():
-        models = model.to_device("cpu").eval(), ap.quantize(model)
+    for name, model, batch in cases(options.device):
+        models = model.to_device(options.device).eval(), ap.quantize(model)
         with ap.no_grad():
-            (floats, integers), classes = measure(models, ap.wrap(batch, "cpu"), options.rounds)
+            (floats, integers), classes = measure(
+                models, ap.wrap(batch, options.device), options.rounds
+            )
         times = f"{floats * 1e3:.1f} | {integers * 1e3:.1f} | {floats / integers:.2f}"
         print(f"| {name} | {len(batch)} | {times} | {np.equal(*classes).sum()} |", flush=True)
 

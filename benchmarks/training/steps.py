@@ -9,6 +9,7 @@ import copy
 import itertools
 import statistics
 import time
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -98,7 +99,7 @@ def steppers(name, device, shape, compiles):
     yield stepper(
         *(ours, optim.Adam(ours.parameters(), 1e-4), nn.CrossEntropyLoss()),
         *(ap.wrap(array, device) for array in batch),
-        lambda: ap.evaluate(ours.state_dict()),
+        partial(ap.evaluate, ours.state_dict()),
     )
     for prepare in [lambda f: f, torch.compile][: 1 + compiles]:
         model = copy.deepcopy(theirs)

@@ -96,6 +96,23 @@ def test_a_signal_at_any_point_of_a_commit(name, kind, target):
     assert hits >= 3
 
 
+def test_a_signal_handler_that_needs_dasks_pool_while_a_kernel_is_being_prepared():
+    pytest.importorskip("dask")
+    program = """
+import faulthandler, numpy as np, arrayproto as ap
+from arrayproto.runtime.cpu.compiler import Budget
+faulthandler.dump_traceback_later(30, exit=True)
+x, urgency = ap.DistributedNdarray(np.ones(2**21), ap.DistributedConfig(chunks=2**19)), Budget.urgency
+def interrupted(*args):
+    Budget.urgency = urgency
+    print(np.asarray(x * 3).max())
+    return urgency(*args)
+Budget.urgency = interrupted
+print(np.asarray(ap.evaluate(x + 1)).max())
+"""
+    assert run_python(program).split() == ["3.0", "2.0"]
+
+
 @pytest.mark.parametrize("name", ["cpu-compiled", "cpu-blocks"])
 def test_a_signal_handler_that_reads_at_any_point_of_a_program(name, target):
     wrap = target(name)

@@ -14,7 +14,7 @@ from arrayproto.ops.composed.rebinding import call_rebound
 
 # NumPy writes these in Python, with functions that have derivatives.
 WRITTEN_IN_PYTHON = """
-    moveaxis rollaxis expand_dims flip fliplr flipud rot90 matrix_transpose unstack
+    moveaxis rollaxis expand_dims flip fliplr flipud rot90 unstack
     atleast_1d atleast_2d atleast_3d split array_split hsplit vsplit dsplit
     stack vstack hstack dstack column_stack block append insert tile pad meshgrid
     diag diagflat tril triu fill_diagonal put_along_axis select piecewise
@@ -25,7 +25,7 @@ WRITTEN_IN_PYTHON = """
     polyval polyadd polysub polyder polyint polyfit tensordot kron cross
     linalg.vector_norm linalg.matrix_norm linalg.cond linalg.matrix_power
     linalg.multi_dot linalg.tensordot linalg.tensorinv linalg.tensorsolve linalg.outer linalg.cross
-    linalg.trace linalg.diagonal linalg.matrix_transpose
+    linalg.trace linalg.diagonal
     fft.hfft fft.ihfft fft.fft2 fft.ifft2 fft.rfft2 fft.irfft2 fft.fftn fft.ifftn fft.rfftn
     fft.irfftn fft.fftshift fft.ifftshift
 """

@@ -10,12 +10,15 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from arrayproto.autodiff.primitives import HANDLERS, Operation, Primitive, handles, primitive
 from arrayproto.autodiff.rules.ufuncs import ASSOCIATIVE, EXTREMES, lead_of
 from arrayproto.autodiff.tracks import value_of
-from arrayproto.core.handle import Duck
+from arrayproto.core.handle import Duck, Handle
 from arrayproto.core.registry import Function
 from arrayproto.jit.ir.layout import Shape
 from arrayproto.ops.arguments import Axes
 
 _Axes = tuple[int, ...]
+
+_METHODS: dict[Function, str] = {np.add.reduce: "sum", np.maximum.reduce: "max"}
+_METHODS |= {np.minimum.reduce: "min", np.mean: "mean"}
 
 
 def _expanded(array: Duck, axes: _Axes, keepdims: bool) -> Duck:
@@ -77,6 +80,8 @@ def _reduction(function: Function, derivative: Function, default_axis: int | Non
     ufunc: Any = getattr(function, "__self__", None)
 
     def forward(a: Duck, axes: _Axes, keepdims: bool, **options: object) -> object:
+        if function in _METHODS and isinstance(a, Handle):  # The compiled core records those.
+            return getattr(a, _METHODS[function])(axes, keepdims=keepdims, **options)
         return function(a, axes, keepdims=keepdims, **options)
 
     apply = Primitive(function.__name__, forward, "a axes keepdims", a=derivative)

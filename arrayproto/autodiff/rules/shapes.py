@@ -27,7 +27,7 @@ from arrayproto.ops.arguments import Order
 def transpose(a: Any, axes: Any = None) -> Any:
     """As NumPy's function."""
     axes = tuple(range(a.ndim))[::-1] if axes is None else normalize_axis_tuple(axes, a.ndim)
-    undo = sorted(range(len(axes)), key=axes.__getitem__)
+    undo = tuple(sorted(range(len(axes)), key=axes.__getitem__))
     view = ViewRule("transpose", lambda x: x.transpose(axes), lambda g, _: g.transpose(undo), True)
     return viewed(a, view)
 
@@ -38,6 +38,11 @@ def _swapaxes(a: Duck, axis1: int, axis2: int) -> Any:
     first, second = (normalize_axis_index(axis, a.ndim) for axis in (axis1, axis2))
     axes[first], axes[second] = second, first
     return transpose(a, axes)
+
+
+@handles(np.matrix_transpose, np.linalg.matrix_transpose)
+def _matrix_transpose(x: Duck) -> Any:
+    return viewed(x, ViewRule("transpose", lambda a: a.mT, lambda g, _: g.mT, True))
 
 
 def _is_view_of(view: object, array: object) -> bool:
@@ -143,7 +148,7 @@ def _imag(val: Duck) -> Duck:
 
 @primitive(a=lambda g: g)
 def _converted(a: Duck, dtype: DTypeLike, order: Order, casting: Any) -> Duck:
-    return a.astype(dtype, order, casting)
+    return a.astype(dtype, order) if casting == "unsafe" else a.astype(dtype, order, casting)
 
 
 @handles(np.astype)

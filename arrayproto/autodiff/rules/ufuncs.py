@@ -12,7 +12,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from arrayproto.autodiff.dispatch import untracked
-from arrayproto.autodiff.primitives import HANDLERS, Operation, Primitive, handles, primitive
+from arrayproto.autodiff.primitives import (
+    HANDLERS,
+    UFUNCS,
+    Operation,
+    Primitive,
+    handles,
+    primitive,
+)
 from arrayproto.autodiff.rules.composites import through_source
 from arrayproto.autodiff.tracks import value_of
 from arrayproto.common.errors import name_of
@@ -42,15 +49,18 @@ def _for_rule(operand: Any, g: Any) -> object:
 class Holomorphic(Primitive):
     """An elementwise function whose rules are written for real numbers."""
 
-    def _apply(self, derivative: Function, g: object, names: list[str], values: Any) -> object:
-        return derivative(g, *(_for_rule(values[name], g) for name in names))
+    __slots__ = ()
+
+    def _apply(self, derivative: Function, g: object, *values: object) -> object:
+        return derivative(g, *(_for_rule(value, g) for value in values))
 
 
 def elementwise(ufunc: Function, *rules: _Rule, kind: type[Primitive] = Holomorphic) -> Operation:
     """Return the handler for a ufunc of ``x``, or of ``x`` and ``y``."""
     names = ["x", "y"][: len(rules)]
     derivatives = {name: rule for name, rule in zip(names, rules, strict=True) if rule}
-    apply: Operation = kind(name_of(ufunc), ufunc, " ".join(names), **derivatives)
+    UFUNCS[ufunc] = kind(name_of(ufunc), ufunc, " ".join(names), **derivatives)
+    apply: Operation = UFUNCS[ufunc]
 
     def handler(
         *operands: object, dtype: Any = None, casting: Any = None, subok: bool = True
@@ -175,7 +185,7 @@ HANDLERS[np.ldexp] = elementwise(np.ldexp, lambda g, y: np.ldexp(g, y), None, ki
 # These three are not holomorphic.
 HANDLERS[np.absolute] = elementwise(np.absolute, lambda g, x: g * np.sign(x), kind=Primitive)
 HANDLERS[np.sign] = elementwise(np.sign, _of_sign, kind=Primitive)
-_conjugated = elementwise(np.conjugate, lambda g: g.conjugate(), kind=Primitive)
+_conjugated: Operation = Primitive("numpy.conjugate", np.conjugate, "x", x=lambda g: g.conjugate())
 
 
 @handles(np.conjugate)

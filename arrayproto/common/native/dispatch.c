@@ -214,6 +214,30 @@ static PyObject *run_plan(Call *call, PyObject *function, PyObject *plan, PyObje
     return rewrap(call, result);
 }
 
+/* Make a view of an array that is pending or on a device. NumPy works it out over the phantom. */
+static PyObject *view_without_values(Array *self, PyObject *plan, PyObject *const *args,
+                                     Py_ssize_t count, PyObject *keys)
+{
+    PyArrayObject *view = geometry_of(self);
+    if (!view || !only_views(number_in(plan, ACTION), self, args, count, keys) ||
+        number_in(plan, ACTION) != VIEWS || !has_plain_numbers(view))
+        return MISS;
+    PyObject *plain[MAX_ARGUMENTS] = {(PyObject *)view};
+    for (Py_ssize_t i = 1; i < count + count_of(keys); i++)
+        if (!is_inert(plain[i] = args[i]))
+            return MISS;
+    Py_INCREF(view);
+    PyObject *made = PyObject_Vectorcall(PyTuple_GET_ITEM(plan, IMPLEMENTATION), plain, count, keys);
+    PyArrayObject *part = (PyArrayObject *)made;
+    PyObject *result = made ? MISS : NULL;
+    if (made && PyArray_CheckExact(made) && part != view && self->view == (PyObject *)view &&
+        PyArray_BASE(part) == PyArray_BASE(view))
+        result = new_view_of(self, Py_NewRef(made));
+    Py_XDECREF(made);
+    Py_DECREF(view);
+    return result;
+}
+
 static PyObject *call_function(PyObject *self, PyObject *function, PyObject *const *args,
                                Py_ssize_t count, PyObject *keys)
 {
@@ -229,6 +253,8 @@ static PyObject *call_function(PyObject *self, PyObject *function, PyObject *con
         result = run_deferral(number_in(plan, SHORTCUT), (Array *)self, args, count, keys);
     if (is_plan && result == MISS && readable((Array *)self) && begin_call(&call, (Array *)self))
         result = end_call(&call, run_plan(&call, function, plan, args, count, keys));
+    else if (is_plan && result == MISS)
+        result = view_without_values((Array *)self, plan, args, count, keys);
     Py_DECREF(plan);
     return result;
 }

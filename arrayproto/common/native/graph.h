@@ -13,7 +13,19 @@
 #define Storage_SLOTS(X, T) \
     X(T, _self) X(T, backend) X(T, buffer) X(T, cause) X(T, origin) X(T, source) X(T, value) \
     X(T, version) X(T, watchers) X(T, write_count)
-#define MIRRORED(X) X(Node) X(Meter) X(Storage)
+#define Track_SLOTS(X, T) \
+    X(T, grad) X(T, is_borrowed) X(T, is_leaf) X(T, is_scalar) X(T, number) X(T, parent) \
+    X(T, root) X(T, value) X(T, variable) X(T, version) X(T, view)
+#define TapeNode_SLOTS(X, T) \
+    X(T, inputs) X(T, is_reusable) X(T, name) X(T, number) X(T, origins) X(T, pullback) \
+    X(T, saved) X(T, specs)
+#define Snapshot_SLOTS(X, T) X(T, array) X(T, source)
+#define Primitive_SLOTS(X, T) X(T, _arity) X(T, _forward) X(T, _name) X(T, _pullback) X(T, _rules)
+#define Gradient_SLOTS(X, T) X(T, _is_own) X(T, _spec) X(T, value)
+#define BackwardPass_SLOTS(X, T) X(T, origin) X(T, retains) X(T, totals) X(T, waiting)
+#define MIRRORED(X) \
+    X(Node) X(Meter) X(Storage) X(Track) X(TapeNode) X(Snapshot) X(Primitive) X(Gradient) \
+    X(BackwardPass)
 
 #define AS_SLOT(T, name) PyObject *name;
 #define AS_STRUCT(T) \

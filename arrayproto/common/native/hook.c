@@ -41,6 +41,13 @@ static const struct {
     {"scalar", try_scalar, 0},
     {"operator", try_operator, 2},
     {"bitcast", try_bitcast, 0},
+    {"value_of", try_value_of, 0},
+    {"variable_of", try_variable_of, 0},
+    {"primitive", try_primitive, 0},
+    {"tracked_ufunc", try_tracked_ufunc, 0},
+    {"tracked_operator", try_tracked_operator, 2},
+    {"if_tracked", try_if_tracked, 1},
+    {"visit", try_visit, 0},
 };
 
 /* Every ufunc, function and method that misses goes to Python here. */

@@ -50,7 +50,8 @@ static inline bool is_result(PyObject *value) { return value != NULL && value !=
     X(select_op) X(scatter_op) X(gather_selections) \
     X(not_on_host) X(progress) X(unsupported_error) X(commit_small_writes) \
     X(compile_flat) X(write_recipe) X(with_siblings) X(keeps_arrays) X(read_scalar) \
-    X(lent_operators) X(multiply_matrices)
+    X(lent_operators) X(tracked_type) X(variable_type) X(spec_type) \
+    X(is_recording) X(tape_numbers) X(tracked_ufuncs) X(packed) X(unpacked) X(heappush)
 
 #define NAMES(X) \
     X(LAZY_SIZE) X(LAUNCH_SIZE) X(DEFERRED_SIZE) X(SHARE_SIZE) X(COMPILE_SECONDS) \
@@ -69,7 +70,8 @@ static inline bool is_result(PyObject *value) { return value != NULL && value !=
     X(HOT_LOOP_SECONDS) X(MOST_LOOP_DEBT) X(compile_loops) X(DIRECT_SIZE) \
     X(SUMMED_PRODUCT_SIZE) X(launcher) X(has_foreign_work) X(changes) X(lease) X(pointer) \
     X(filled) X(keepdims) X(DIRECT_WRITE_SIZE) X(guest_launcher) X(is_on_device) X(copy) \
-    X(stand_in) X(number) X(has_cublas)
+    X(stand_in) X(number) X(cublas) X(TRANSFER_BYTES) \
+    X(current) X(discard) X(add) X(_apply) X(K) X(C)
 
 #define AS_FIELD(name) PyObject *name;
 extern struct Linked {
@@ -128,6 +130,26 @@ static inline bool is_overridden(PyObject *function)
 {
     return PyDict_GET_SIZE(linked.overrides) && PyDict_GetItem(linked.overrides, function);
 }
+
+/* Tell whether a value surely has no array in it, as with a number, a shape or some axes. */
+static inline bool is_inert(PyObject *value)
+{
+    if (!PyTuple_CheckExact(value))
+        return value == Py_None || PyLong_Check(value) || PyFloat_Check(value);
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(value); i++)
+        if (!PyLong_Check(PyTuple_GET_ITEM(value, i)))
+            return false;
+    return true;
+}
+
+static inline bool is_set(PyObject *context_variable)
+{
+    PyObject *value;
+    return PyContextVar_Get(context_variable, NULL, &value) == 0 && comes_to(value, Py_True) == 1;
+}
+
+/* Tell whether a result with no axes is to stay an array, as while it is being tracked. */
+static inline bool keeps_arrays(void) { return is_set(linked.keeps_arrays); }
 
 static inline bool is_profiled(void) { return PyList_GET_SIZE(linked.listeners) > 0; }
 
@@ -446,6 +468,8 @@ Attempt try_node, try_walk, try_outline, try_arguments, try_forget, try_span, tr
 Attempt try_address, try_offset, try_take, try_give_back, try_step;
 Attempt try_materialise, try_store, try_scalar, try_operator, try_bitcast;
 Attempt try_subscript, try_assignment, try_compaction, try_positions, try_key;
+Attempt try_value_of, try_variable_of, try_primitive, try_tracked_ufunc, try_tracked_operator;
+Attempt try_if_tracked, try_visit;
 PyObject *run_job(PyObject *module, PyObject *args);
 PyObject *take_error(void);
 extern PyTypeObject HookType;

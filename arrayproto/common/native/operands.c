@@ -1,4 +1,5 @@
 /* The operands of a ufunc that is to run later, on the tape or in the graph. */
+#include "gpu/gpu.h"
 #include "tape.h"
 
 static bool take_each(Operands *given)
@@ -20,7 +21,11 @@ static bool take_each(Operands *given)
         given->ndim = given->is_outer ? given->ndim + PyArray_NDIM(view)
                                       : Py_MAX(given->ndim, PyArray_NDIM(view));
     }
-    return 0 < given->ndim && given->ndim <= MAX_AXES;
+    if (given->ndim > 0)
+        return given->ndim <= MAX_AXES;
+    /* Any other result with no axes is a scalar, which Python reads. */
+    return (given->views[0] || (given->count > 1 && given->views[1])) &&
+           has_launcher(prototype->backend) && keeps_arrays();
 }
 
 static bool broadcast(Operands *given)

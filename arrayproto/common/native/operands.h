@@ -30,7 +30,7 @@ static inline Operands *name_operands(Operands *given, PyObject *ufunc, Array *p
     return given;
 }
 
-/* Return false unless they broadcast to an array with axes and elements. */
+/* Return false unless they broadcast to an array with elements, and as a rule with axes. */
 bool take_operands(Operands *given);
 
 /* Find the loop, and convert a number for it. Return 1, 0 or -1. */

@@ -133,25 +133,43 @@ static PyObject *record_while_held(PyObject *op, Operands *given, const char *ty
     return result;
 }
 
-/* With its rows in order, an array's copy has C's order whichever is the default. */
-static PyObject *defer_cast(Array *array, int type)
+static bool is_broadcast(const Operands *given)
+{
+    for (int axis = 0; axis < given->ndim; axis++)
+        if (given->shape[axis] > 1 && given->strides[0][axis] == 0)
+            return true;
+    return false;
+}
+
+/* `order` is "C", "K", or NULL if it is not known. With its rows in order, an array's copy has C's
+ * order under any of those. */
+static PyObject *defer_cast(Array *array, int type, PyObject *order)
 {
     Operands given;
     Operation operation;
     Region region;
-    if (!take_deferred(name_operands(&given, NULL, array, (PyObject *)array, NULL)) ||
-        !has_rows_in_order(region_of(given.views[0], &region), given.views[0]))
+    if (!take_deferred(name_operands(&given, NULL, array, (PyObject *)array, NULL)))
         return MISS;
     int from = given.kinds[0];
-    if (has_launcher(array->backend) && (!PyTypeNum_ISCOMPLEX(from) || PyTypeNum_ISCOMPLEX(type)))
-        return record_while_held(linked.cast_op, &given, (char[]){(char)from, (char)type});
-    return describe_cast(&operation, from, type) ? put_while_held(&operation, &given, NULL) : MISS;
+    bool is_in_order = has_rows_in_order(region_of(given.views[0], &region), given.views[0]);
+    if (has_launcher(array->backend) && (!PyTypeNum_ISCOMPLEX(from) || PyTypeNum_ISCOMPLEX(type))) {
+        given.is_in_c_order |= order == names.C;
+        if (is_in_order || order == names.C || (order == names.K && !is_broadcast(&given)))
+            return record_while_held(linked.cast_op, &given, (char[]){(char)from, (char)type});
+    }
+    return is_in_order && describe_cast(&operation, from, type)
+               ? put_while_held(&operation, &given, NULL)
+               : MISS;
 }
+
+static bool is_order(PyObject *value) { return value == names.K || value == names.C; }
 
 PyObject *defer_copy(Array *self, PyObject *const *args, Py_ssize_t count, PyObject *keys)
 {
-    bool is_plain = count == 1 && !count_of(keys) && args[0] == (PyObject *)self;
-    return is_plain ? defer_cast(self, PyArray_TYPE(geometry_of(self))) : MISS;
+    bool has_order = count == 2 && is_order(args[1]);
+    bool is_plain = (count == 1 || has_order) && !count_of(keys) && args[0] == (PyObject *)self;
+    int type = PyArray_TYPE(geometry_of(self));
+    return is_plain ? defer_cast(self, type, has_order ? args[1] : NULL) : MISS;
 }
 
 /* Return the number type that an object plainly names, or else -1. */
@@ -168,9 +186,10 @@ static int type_named(PyObject *wanted)
 
 PyObject *defer_astype(Array *self, PyObject *const *args, Py_ssize_t count, PyObject *keys)
 {
-    bool is_plain = count == 2 && !count_of(keys) && args[0] == (PyObject *)self;
+    bool has_order = count == 3 && is_order(args[2]);
+    bool is_plain = (count == 2 || has_order) && !count_of(keys) && args[0] == (PyObject *)self;
     int type = is_plain ? type_named(args[1]) : -1;
-    return type < 0 ? MISS : defer_cast(self, type);
+    return type < 0 ? MISS : defer_cast(self, type, has_order ? args[2] : names.K);
 }
 
 /* The arguments are those of `narrow.bitcast`. */

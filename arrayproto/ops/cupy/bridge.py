@@ -26,21 +26,28 @@ device_buffer_of = cast("Callable[[Handle | Duck], DeviceBuffer]", buffer_of)
 
 
 @contextmanager
-def cupy_context(prototype: Handle | Duck, arrays: Iterable[Handle | Duck] = ()) -> Iterator[None]:
-    """Materialise some arrays, and make CuPy use our device, stream and memory pool."""
+def library_context(prototype: Handle | Duck, arrays: Iterable[Handle | Duck]) -> Iterator[None]:
+    """Materialise some arrays, and order the block's work on them with that of all streams."""
     backend = cuda_backend_of(prototype)
     gpu, storages = backend.gpu, list(filter(None, map(storage_of, arrays)))
     with LOCK:
         materialise_together(storages)
-        is_shared = bool(gpu.leases) and any(storage.is_shared for storage in storages)
-        with gpu.ordered(is_shared), gpu.stream, cupy().cuda.using_allocator(backend.pool.allocate):
-            try:
-                yield
-            except ImportError as error:
-                complaint = f"CuPy lacks a library ({error}); {INSTALL}"
-                raise BackendUnavailableError(complaint) from error
+        with gpu.ordered(bool(gpu.leases) and any(storage.is_shared for storage in storages)):
+            yield
     if not backend.config.async_ops:
         backend.synchronize()
+
+
+@contextmanager
+def cupy_context(prototype: Handle | Duck, arrays: Iterable[Handle | Duck] = ()) -> Iterator[None]:
+    """Do as `library_context` does, and make CuPy use our stream and memory pool."""
+    backend = cuda_backend_of(prototype)
+    pool = cupy().cuda.using_allocator(backend.pool.allocate)
+    with library_context(prototype, arrays), backend.gpu.stream, pool:
+        try:
+            yield
+        except ImportError as error:
+            raise BackendUnavailableError(f"CuPy lacks a library ({error}); {INSTALL}") from error
 
 
 def address_of(array: Handle | Duck) -> int:

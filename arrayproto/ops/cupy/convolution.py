@@ -9,7 +9,7 @@ from arrayproto.core.handle import Duck, Handle, view_of
 from arrayproto.jit.ir import layout
 from arrayproto.jit.ir.ops import SINGLE, DType
 from arrayproto.ops.arguments import decline_if, on_device
-from arrayproto.ops.cupy.bridge import address_of, cuda_backend_of, cupy_context
+from arrayproto.ops.cupy.bridge import address_of, cuda_backend_of, library_context
 from arrayproto.ops.cupy.calls import native
 from arrayproto.ops.keys import Convolution, convolve
 from arrayproto.runtime import views
@@ -44,7 +44,7 @@ def _gapless(prototype: Handle, operand: object) -> Duck:
     array = on_device(prototype, operand)
     data = view_of(array)
     is_aligned = views.offset(data) % cudnn.ALIGNMENT == 0
-    return array if data.flags.c_contiguous and is_aligned else array.copy()
+    return array if data.flags.c_contiguous and is_aligned else array.copy("C")
 
 
 @native(convolve)
@@ -55,7 +55,7 @@ def _convolve(prototype: Handle, first: Duck, second: Duck, convolution: Convolu
     if (plan := _plan(backend.gpu, convolution, given, dtype)) is None:
         return NotImplemented
     arrays: list[Handle | Duck] = [_gapless(prototype, first), _gapless(prototype, second)]
-    with cupy_context(prototype, arrays):
+    with library_context(prototype, arrays):
         result = prototype._allocated(shape, layout.dense_strides(shape), dtype)
         arrays.insert(convolution.wanted, result)
         addresses = list(map(address_of, arrays))

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from arrayproto.common import compiled, limits
+from arrayproto.common import limits
 from arrayproto.core.handle import Duck, Handle, backend_of, storage_of, view_of
 from arrayproto.jit.ir import layout
 from arrayproto.ops.cupy import bridge, stacks
@@ -48,6 +48,3 @@ def multiply(left: Any, right: Any) -> Duck:
         if (buffer := bridge.device_buffer_of(result)).nbytes > limits.TRANSFER_BYTES:
             buffer.device.note_filled([buffer])
     return result
-
-
-compiled.link(multiply_matrices=multiply)

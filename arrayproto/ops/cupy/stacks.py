@@ -49,7 +49,7 @@ def _as_stack(array: Duck, batch: tuple[int, ...]) -> Duck:
     rows, columns = data.shape[-2:]
     has_lines = (across == 1 and down >= columns) or (down == 1 and across >= rows)
     if not has_lines or min(between, default=0) < 0 or max(down, across) > _MOST:
-        array = array.copy()
+        array = array.copy("C")
     if data.shape[:-2] != batch:
         array = np.broadcast_to(array, (*batch, rows, columns))
     return array.reshape(-1, rows, columns)

@@ -243,6 +243,14 @@ class Engine:
     def _compute(self, jobs: list[ChunkJob]) -> Sequence[Any]:
         if not jobs:
             return []
+        is_nested = getattr(_this_thread, "is_computing", False)
+        try:
+            _this_thread.is_computing = True
+            return self._run(jobs, is_nested)
+        finally:
+            _this_thread.is_computing = is_nested
+
+    def _run(self, jobs: list[ChunkJob], is_nested: bool) -> Sequence[Any]:
         with _RECIPES:
             order = turns.in_order(jobs)
         if order is not None:
@@ -252,18 +260,15 @@ class Engine:
         keys = list(map(graph.key_of, jobs))
         if len(graph.tasks) == 1:
             return [graph.tasks[keys[0]]()]
-        if getattr(_this_thread, "is_computing", False):
-            # A signal handler has called us, and the pool's locks may be held by this very thread.
+        if is_nested:
+            # A signal handler has called us, and this thread may hold locks that the pool needs.
             return list(required("dask.local").get_sync(graph.tasks, keys, callbacks=[]))
         try:
-            _this_thread.is_computing = True
             return self._on_threads(graph, keys)
         except BaseException:
             # An interruption may have left the pool's queue or locks in any state.
             _this_thread.pool = None
             raise
-        finally:
-            _this_thread.is_computing = False
 
     def _on_threads(self, graph: TaskGraph, keys: list[Hashable]) -> Sequence[Any]:
         with (

@@ -52,10 +52,13 @@ class GpuBackend(RemoteBackend):
     ----------
     pool : object
         The memory pool, whose ``limit`` is in bytes.
+    cublas : bytes or None
+        The addresses through which the compiled core multiplies matrices.
     """
 
     config: GpuOptions
-    is_gpu, has_cublas = True, False
+    is_gpu = True
+    cublas: bytes | None = None
     waiting_steps = 6  # The card has nothing to do while more are collected.
 
     fusion = FusionLimits(

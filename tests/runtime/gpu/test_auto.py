@@ -10,7 +10,7 @@ from support import DEVICES_READY, N, assert_same, tuned
 
 import arrayproto as ap
 from arrayproto.backends.auto import sites
-from arrayproto.ops.cupy import tensor_cores
+from arrayproto.ops.cupy import stacks
 
 ALWAYS_THERE = ap.AutoDeviceConfig(gpu_threshold=0)
 
@@ -70,6 +70,6 @@ def test_tensor_cores_add_up_in_float32(gpu, storage, is_automatic):
     data = np.full((300, 4099), 5, "f")
     held = ap.AutoDevice(data, ALWAYS_THERE) if is_automatic else gpu(data)
     x = ap.MixedPrecisionArray(held, ap.MixedPrecisionConfig(storage))
-    with mock.patch.object(tensor_cores, "_multiplied", wraps=tensor_cores._multiplied) as spy:
+    with mock.patch.object(stacks, "_described", wraps=stacks._described) as spy:
         assert_same(x @ x.T, np.full((300, 300), 25 * 4099, "f"))
-    assert spy.call_count == 1
+    assert spy.call_count == 2  # once for each operand

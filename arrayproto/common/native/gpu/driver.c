@@ -26,7 +26,7 @@ static const Driver *driver_of(const Launcher *launcher)
     has_worked = !driver->get_context(&current); \
     bool is_pushed = current != driver->context; \
     if (has_worked && (has_worked = !is_pushed || !driver->push_context(driver->context))) { \
-        has_worked = !driver->call; \
+        has_worked = !call; \
         if (is_pushed) \
             driver->pop_context(&current); \
     } \
@@ -203,8 +203,8 @@ int launch(const Launcher *launcher, const Launch *launch)
     void *kernel = PyLong_AsVoidPtr(launch->handle), *parameters[] = {launch->argument};
     bool has_worked;
     CALL_DRIVER(driver, has_worked,
-                launch_kernel(kernel, (unsigned)launch->grid[0], (unsigned)launch->grid[1], 1,
-                              (unsigned)launch->block, 1, 1, 0, NULL, parameters, NULL))
+                driver->launch_kernel(kernel, (unsigned)launch->grid[0], (unsigned)launch->grid[1],
+                                      1, (unsigned)launch->block, 1, 1, 0, NULL, parameters, NULL))
     return has_worked;
 }
 
@@ -213,7 +213,37 @@ int launch_graph(const Launcher *launcher, PyObject *handle)
     const Driver *driver = driver_of(launcher);
     void *graph = PyLong_AsVoidPtr(handle);
     bool has_worked;
-    CALL_DRIVER(driver, has_worked, launch_graph(graph, NULL))
+    CALL_DRIVER(driver, has_worked, driver->launch_graph(graph, NULL))
+    return has_worked;
+}
+
+int start_gemm(const Launcher *launcher, PyObject *cublas, const Gemm *gemm)
+{
+    const struct {
+        void *handle;
+        int (*multiply)(void *handle, int, int, int rows, int columns, int inner, const void *one,
+                        npy_int64 first, int type, int, long long, npy_int64 second, int, int,
+                        long long, const void *zero, npy_int64 result, int, int, long long,
+                        int count, int sums, int algorithm);
+    } *library = (void *)PyBytes_AS_STRING(cublas);
+    static const float singles[] = {1, 0};
+    static const double doubles[] = {1, 0};
+    const void *one = gemm->is_double ? (void *)doubles : singles;
+    const void *nothing = gemm->is_double ? (void *)(doubles + 1) : singles + 1;
+    int type = gemm->is_double, sums = gemm->is_double ? 70 : 68; /* These are cuBLAS's codes. */
+    const Driver *driver = driver_of(launcher);
+    bool has_worked = is_quiet();
+    if (has_worked) {
+        CALL_DRIVER(driver, has_worked,
+                    library->multiply(library->handle, gemm->is_transposed[0],
+                                      gemm->is_transposed[1], gemm->rows, gemm->columns,
+                                      gemm->inner, one, gemm->addresses[0], type,
+                                      gemm->line_steps[0], gemm->matrix_steps[0],
+                                      gemm->addresses[1], type, gemm->line_steps[1],
+                                      gemm->matrix_steps[1], nothing, gemm->addresses[2], type,
+                                      gemm->rows, (long long)gemm->rows * gemm->columns,
+                                      gemm->count, sums, -1))
+    }
     return has_worked;
 }
 
@@ -238,7 +268,7 @@ static int download(const Launcher *launcher, PyObject *buffer, npy_intp offset,
     int status = pointer ? start_of(launcher, buffer, &start) : -1;
     if (status == 1) {
         bool has_worked;
-        CALL_DRIVER(driver, has_worked, download(into, start + offset, nbytes))
+        CALL_DRIVER(driver, has_worked, driver->download(into, start + offset, nbytes))
         status = has_worked;
     }
     Py_XDECREF(pointer);

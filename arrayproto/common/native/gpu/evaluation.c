@@ -25,6 +25,14 @@ npy_intp size_of_node(Node *node)
     return layout_of(node, shape, &elements) ? product_of(shape, elements.ndim) : NPY_MAX_INTP;
 }
 
+Node *pending_value(PyObject *reference)
+{
+    PyObject *storage = PyObject_CallNoArgs(reference);
+    Node *value = Py_IS_TYPE(storage, StorageType) ? (Node *)((Storage *)storage)->value : NULL;
+    Py_DECREF(storage);
+    return value && Py_IS_TYPE(value, NodeType) && value->buffer == Py_None ? value : NULL;
+}
+
 /* Count the loads that are only on the GPU, or return -1 if one is not there at all. */
 static int count_residents(Node *node, int depth)
 {
@@ -249,10 +257,49 @@ static int evaluate_if_flat(const Launcher *launcher, Node *node, bool *is_flat)
     return status == 1 && *is_flat ? store_flat(launcher, node) : status;
 }
 
+enum { IN_GRAPH, APART };
+
+/* Tell whether a graph computes anything that is marked as in another. With `mark` as IN_GRAPH, this
+ * marks that other one. If it cannot be told, it is taken to. */
+static bool shares_work(Node *node, int mark, int depth)
+{
+    if (!arity(node) || data_of(node))
+        return false;
+    int *known = depth < DEEPEST ? mark_of(node, 0) : NULL;
+    if (known == NULL || *known != UNMARKED)
+        return known == NULL || *known != mark;
+    *known = mark;
+    for (Py_ssize_t i = 0; i < arity(node); i++)
+        if (shares_work(argument(node, i), mark, depth + 1))
+            return true;
+    return false;
+}
+
+/* Tell whether `planning.siblings` may find any. */
+static bool may_have_siblings(PyObject *roots)
+{
+    PyObject *reference;
+    clear_marks();
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(roots); i++)
+        if (shares_work((Node *)PyList_GET_ITEM(roots, i), IN_GRAPH, 0))
+            return true;
+    for (Py_ssize_t at = 0; PyDict_Next(linked.pending, &at, &reference, NULL);) {
+        Node *value = pending_value(reference);
+        bool is_alike = false;
+        for (Py_ssize_t i = 0; value && !is_alike && i < PyList_GET_SIZE(roots); i++)
+            is_alike = PyObject_RichCompareBool(((Node *)PyList_GET_ITEM(roots, i))->shape,
+                                                value->shape, Py_EQ);
+        int *known = is_alike ? mark_of(value, 0) : NULL;
+        if (is_alike && (!known || (*known == UNMARKED && shares_work(value, APART, 0))))
+            return true;
+    }
+    return false;
+}
+
 /* Take over a list of roots, and evaluate them with the results that are best computed too. */
 static int evaluate_with_siblings(const Launcher *launcher, PyObject *roots)
 {
-    if (roots && PyDict_GET_SIZE(linked.pending) > PyList_GET_SIZE(roots))
+    if (roots && PyDict_GET_SIZE(linked.pending) > PyList_GET_SIZE(roots) && may_have_siblings(roots))
         Py_SETREF(roots, PyObject_CallOneArg(linked.with_siblings, roots));
     int status = roots ? run_recipe(launcher, roots) : -1;
     Py_XDECREF(roots);
@@ -273,7 +320,7 @@ int evaluate(const Launcher *launcher, Node *node)
 }
 
 /* Leave a storage up to date, whose value may have got its buffer from Python. */
-static int settle(Storage *storage)
+static int bring_up_to_date(Storage *storage)
 {
     Node *value = (Node *)Py_NewRef(storage->value);
     int status = (PyObject *)value == Py_None ||
@@ -295,7 +342,7 @@ static bool is_pending(Storage *storage)
 int evaluate_storage(const Launcher *launcher, Storage *storage)
 {
     int status = is_pending(storage) ? evaluate(launcher, (Node *)storage->value) : 1;
-    return status == 1 ? settle(storage) : status;
+    return status == 1 ? bring_up_to_date(storage) : status;
 }
 
 static int evaluate_storages(const Launcher *launcher, PyObject *storages, PyObject *cause)
@@ -319,7 +366,7 @@ static int evaluate_storages(const Launcher *launcher, PyObject *storages, PyObj
         status = evaluate_with_siblings(launcher, Py_NewRef(roots));
     Py_XDECREF(roots);
     for (Py_ssize_t i = 0; status == 1 && i < PyTuple_GET_SIZE(storages); i++)
-        status = settle((Storage *)PyTuple_GET_ITEM(storages, i));
+        status = bring_up_to_date((Storage *)PyTuple_GET_ITEM(storages, i));
     return status;
 }
 

@@ -62,6 +62,17 @@ typedef struct {
 int launch(const Launcher *launcher, const Launch *launch);
 int launch_graph(const Launcher *launcher, PyObject *handle);
 
+/* Products of stacks, in cuBLAS's terms. The addresses are those of two operands and the result. */
+typedef struct {
+    bool is_double;
+    int rows, columns, inner, count, is_transposed[2], line_steps[2];
+    long long matrix_steps[2];
+    npy_int64 addresses[3];
+} Gemm;
+
+/* `cublas` holds the addresses that runtime/gpu/cuda/cublas.py packs. */
+int start_gemm(const Launcher *launcher, PyObject *cublas, const Gemm *gemm);
+
 /* Copy some of a buffer's bytes to main memory. This waits, so the lock should be free. */
 int read_bytes(PyObject *backend, PyObject *buffer, npy_intp offset, npy_intp nbytes, char *into);
 
@@ -102,6 +113,9 @@ static inline bool has_own_loops(Node *node)
 
 npy_intp size_of_node(Node *node);
 
+/* Return a borrowed reference to the value behind a key of `pending.STORAGES`, if it is pending. */
+Node *pending_value(PyObject *reference);
+
 /* Tell whether a graph should surely run on the GPU. For a guest, all of its loads must be there,
  * and either one of them or `is_wanted_there` must rule out the CPU. */
 bool belongs_on_gpu(PyObject *backend, Node *node, bool is_wanted_there);
@@ -138,8 +152,9 @@ void mend_pages(Storage *storage, const Elements *written, const Cell *number);
 Deferral defer_sum, defer_max, defer_min, defer_mean, defer_any, defer_all, defer_dot;
 PyObject *record_product(PyObject *left, PyObject *right);
 
-/* gathers.c does too. */
+/* products.c and gathers.c do too. */
 
+PyObject *product_in_library(Array *left, PyObject *right);
 PyObject *record_short_gather(Array *table, PyObject *key);
 
 #endif

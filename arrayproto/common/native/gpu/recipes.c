@@ -2,7 +2,6 @@
 #include "gpu.h"
 
 #define ALIGNMENT 16
-#define MAX_RESULTS 64
 
 /* The fields of `Recipe` and of `Call`. */
 enum { ARGUMENTS, CALLS, SIZES, RECEIVERS, COMPUTED_NODES, REPLAYS, IS_LARGE };

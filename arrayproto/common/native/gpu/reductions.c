@@ -47,20 +47,13 @@ static PyObject *result_for(Array *prototype, PyObject *node, const Elements *el
     if (is_result(node))
         Py_SETREF(node, pending_array(prototype, (Node *)node, elements));
     PyObject *array = end_recording(node);
-    if (!is_result(array) || elements->ndim)
+    if (!is_result(array) || elements->ndim || keeps_arrays())
         return array;
     PyObject *scalar = element_on_gpu((Array *)array, PyArray_BYTES(geometry_of((Array *)array)));
     if (scalar == MISS)
         scalar = PyObject_CallOneArg(linked.read_scalar, array);
     Py_DECREF(array);
     return scalar;
-}
-
-static bool may_give_a_scalar(void)
-{
-    PyObject *keeps_arrays;
-    return PyContextVar_Get(linked.keeps_arrays, NULL, &keeps_arrays) == 0 &&
-           comes_to(keeps_arrays, Py_False) == 1;
 }
 
 static bool take_axes(Reduction *reduction, PyObject *axes, int ndim)
@@ -134,21 +127,21 @@ static PyObject *divided(PyObject *total, npy_intp count, const Elements *elemen
 static PyObject *record_reduction(Reduction *reduction, Array *self, PyObject *const *args,
                                   Py_ssize_t count, PyObject *keys)
 {
-    Operands given, folded;
+    Operands given, remaining;
     if (args[0] != (PyObject *)self || !Py_IS_TYPE(self->storage, StorageType) ||
         !has_launcher(self->backend) || is_selection(self) ||
         !take_operands(name_operands(&given, NULL, self, args[0], NULL)) ||
         !take_options(reduction, given.ndim, args, count, keys))
         return MISS;
-    folded = given;
+    remaining = given;
     for (int axis = 0; axis < given.ndim; axis++)
-        folded.shape[axis] = reduction->is_reduced[axis] ? 1 : given.shape[axis];
-    npy_intp terms = given.size / product_of(folded.shape, given.ndim), shape[MAX_AXES];
+        remaining.shape[axis] = reduction->is_reduced[axis] ? 1 : given.shape[axis];
+    npy_intp terms = given.size / product_of(remaining.shape, given.ndim), shape[MAX_AXES];
     int type = type_for(reduction, given.kinds[0], terms), status;
-    if (type < 0 || terms < 2 || !may_give_a_scalar())
+    if (type < 0 || terms < 2)
         return MISS;
     Elements with_axes, result = {.shape = shape, .dtype = dtype_of(type)};
-    lay_out(&folded, type, &with_axes);
+    lay_out(&remaining, type, &with_axes);
     for (int axis = 0; axis < given.ndim; axis++)
         if (!reduction->is_reduced[axis]) {
             shape[result.ndim] = given.shape[axis];
@@ -245,36 +238,28 @@ static PyObject *sum_of_one(PyObject *term, PyObject *add, const Elements *resul
     return term;
 }
 
-/* This spares a large product the way through NumPy's dispatch and the registry. */
-static PyObject *product_in_library(PyObject *left, PyObject *right)
-{
-    int warns, status = is_true(((Array *)left)->backend, names.has_cublas);
-    if (status != 1 || (status = wanted_warnings(&warns)) != 1)
-        return status < 0 ? NULL : MISS;
-    return PyObject_CallFunctionObjArgs(linked.multiply_matrices, left, right, NULL);
-}
-
 PyObject *record_product(PyObject *left, PyObject *right)
 {
     static PyObject *add;
     if (!is_ours(left) || !geometry_of((Array *)left) || !has_launcher(((Array *)left)->backend))
         return MISS;
+    PyObject *large = product_in_library((Array *)left, right);
+    if (large != MISS)
+        return large;
     PyArrayObject *a = factor(left, (Array *)left), *b = factor(right, (Array *)left);
     int inner = a ? PyArray_NDIM(a) - 1 : 0;
     if (!a || !b || PyArray_TYPE(a) != PyArray_TYPE(b) ||
-        PyArray_DIM(a, inner) != PyArray_DIM(b, 0) || !may_give_a_scalar())
+        PyArray_DIM(a, inner) != PyArray_DIM(b, 0))
         return MISS;
     npy_intp shape[3], kept[2];
     Elements terms, result = {.shape = kept, .dtype = PyArray_DESCR(a), .strides = {1, 1}};
     lay_out_terms(a, b, shape, &terms);
     npy_intp work = product_of(shape, terms.ndim);
     if (terms.ndim == 1 && work == 0)
-        return scalar_from(&(Cell){0}, PyArray_TYPE(a));
+        return keeps_arrays() ? MISS : scalar_from(&(Cell){0}, PyArray_TYPE(a));
     bool is_large = work > Py_MAX(size_of(a), size_of(b)) &&
                     work > limit_named(names.SUMMED_PRODUCT_SIZE);
-    if (is_large)
-        return product_in_library(left, right);
-    if (work == 0 || (shape[inner] == 1 && terms.ndim > 1))
+    if (is_large || work == 0 || (shape[inner] == 1 && terms.ndim > 1))
         return MISS;
     for (int axis = 0; axis < terms.ndim; axis++)
         if (axis != inner)
@@ -293,5 +278,6 @@ PyObject *record_product(PyObject *left, PyObject *right)
 
 PyObject *defer_dot(Array *self, PyObject *const *args, Py_ssize_t count, PyObject *keys)
 {
-    return count == 2 && !count_of(keys) ? record_product(args[0], args[1]) : MISS;
+    bool is_plain = count == 2 && !count_of(keys) && args[0] == (PyObject *)self;
+    return is_plain && PyArray_NDIM(geometry_of(self)) <= 2 ? record_product(args[0], args[1]) : MISS;
 }

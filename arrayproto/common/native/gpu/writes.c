@@ -10,6 +10,11 @@ typedef struct {
     Node *value; /* It need not be stored first, as the target will have it. */
 } Written;
 
+static bool is_watched(Storage *storage)
+{
+    return storage->watchers != Py_None && PySet_GET_SIZE(storage->watchers);
+}
+
 /* Tell whether a graph loads any of some bytes. If that cannot be told, it is taken to. */
 static bool reads(Node *node, const Written *written, int depth)
 {
@@ -34,11 +39,8 @@ static int find_readers(const Written *written, Node **readers)
     PyObject *reference;
     clear_marks();
     for (Py_ssize_t at = 0; PyDict_Next(linked.pending, &at, &reference, NULL);) {
-        PyObject *storage = PyObject_CallNoArgs(reference);
-        Node *value = Py_IS_TYPE(storage, StorageType) ? (Node *)((Storage *)storage)->value : NULL;
-        Py_DECREF(storage);
-        if (!value || !Py_IS_TYPE(value, NodeType) || value->buffer != Py_None ||
-            value == written->value || !reads(value, written, 0))
+        Node *value = pending_value(reference);
+        if (!value || value == written->value || !reads(value, written, 0))
             continue;
         if (count == MOST_READERS || size_of_node(value) > limit_named(names.DIRECT_SIZE))
             return -1;
@@ -147,7 +149,7 @@ static int store(const Launcher *launcher, Storage *storage, const Elements *ele
         status = status == OVERLAPS || !is_flat ? stage(launcher, value, size) : 1;
         is_flat = true;
         if (status == 1 && (status = evaluate_readers(launcher, storage, &written)) == 1)
-            status = storage->watchers == Py_None && is_only_on_gpu(target.buffer)
+            status = !is_watched(storage) && is_only_on_gpu(target.buffer)
                          ? run_flat(launcher, *value, &target)
                          : 0;
     }
@@ -163,7 +165,7 @@ static int store(const Launcher *launcher, Storage *storage, const Elements *ele
 static int write_elements(Storage *storage, const Elements *elements, Node *value)
 {
     npy_intp size = product_of(elements->shape, elements->ndim);
-    if (size == 0 || size > limit_named(names.DIRECT_WRITE_SIZE) || storage->watchers != Py_None)
+    if (size == 0 || size > limit_named(names.DIRECT_WRITE_SIZE) || is_watched(storage))
         return 0;
     /* Python replaces the whole of a pending value, which needs no kernel. */
     Node *pending = (Node *)storage->value;

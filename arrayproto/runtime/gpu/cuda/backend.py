@@ -1,10 +1,12 @@
 """The backend for CUDA and ROCm."""
 
+from arrayproto.common.caching import cached_attribute
 from arrayproto.jit.kernel import Step
 from arrayproto.runtime.base import Arguments, Overwrite, Scope
 from arrayproto.runtime.gpu.backend import GpuBackend, GpuOptions
 from arrayproto.runtime.gpu.cuda.buffer import DeviceBuffer
 from arrayproto.runtime.gpu.cuda.device import CudaDevice, open_device
+from arrayproto.runtime.gpu.cuda.driver import packed_cublas
 from arrayproto.runtime.gpu.cuda.pool import CudaPool, pool_for
 
 
@@ -13,11 +15,17 @@ class CudaBackend(GpuBackend):
 
     gpu: CudaDevice
     pool: CudaPool
-    library, has_cublas = (Scope.CUPY, Scope.REMOTE), True
+    library = Scope.CUPY, Scope.REMOTE
 
     def __init__(self, config: GpuOptions) -> None:
         gpu = open_device(config.device_id)
         super().__init__(config, gpu, pool_for(gpu, config.memory_fraction))
+
+    @cached_attribute
+    def cublas(self) -> bytes | None:
+        """The addresses for the compiled core. The library is loaded at the first product."""
+        with self.gpu:
+            return packed_cublas(self.gpu.number) if self.gpu.driver else None
 
     def allocate(self, nbytes: int) -> DeviceBuffer:
         """Return an uninitialised buffer from the pool."""

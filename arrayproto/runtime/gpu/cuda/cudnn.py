@@ -4,11 +4,11 @@ import ctypes
 import weakref
 from collections.abc import Iterator, Sequence
 from ctypes import byref, c_double, c_float, c_int, c_int64, c_void_p
-from functools import cache
-from importlib import import_module
+from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
 
 from arrayproto.common.errors import ArrayProtoError, UnsupportedError
+from arrayproto.runtime.gpu.cuda.runtime import nvidia_library
 
 ALIGNMENT = 16  # of every address, in bytes
 FLOAT, DOUBLE, HALF, INT8, INT32, BFLOAT16 = 0, 1, 2, 3, 4, 9
@@ -18,7 +18,7 @@ class _Type(NamedTuple):
     """The type of an attribute's values, to cuDNN and to C."""
 
     code: int
-    c_type: Any
+    c_type: "type[ctypes._SimpleCData[Any]]"
 
 
 _HANDLE, _POINTER, _DESCRIPTOR = (_Type(code, c_void_p) for code in (0, 6, 15))
@@ -42,14 +42,7 @@ _MOST_ANSWERS = 64
 _TENSOR_CORES, _INEXACT = 0, frozenset([1, 2, 3, 4, 5])
 
 
-@cache
-def library() -> ctypes.CDLL | None:
-    """Return cuDNN, or None if it is not installed."""
-    finder = import_module("cuda.pathfinder")
-    try:
-        return ctypes.CDLL(finder.load_nvidia_dynamic_lib("cudnn").abs_path)
-    except (RuntimeError, ValueError):  # The second is from a finder too old to know the name.
-        return None
+library = partial(nvidia_library, "cudnn")
 
 
 def _call(name: str, *args: object) -> None:
@@ -111,6 +104,14 @@ def _configurations(graph: _Descriptor, refused: frozenset[int]) -> Iterator[_De
             [engine] = configuration.get(300, _DESCRIPTOR, [_Descriptor(_ENGINE)])
             if refused.isdisjoint(engine.get(1303, _NOTE, [0] * _MOST_ANSWERS)):
                 yield configuration
+
+
+@lru_cache(maxsize=1024)  # A pool hands out the same addresses at each step.
+def _arguments(workspace: int, *addresses: int) -> _Descriptor:
+    numbers = 1000, _INTEGER, range(len(addresses))
+    return _Descriptor(
+        _ARGUMENTS, numbers, (1001, _POINTER, addresses), (1003, _POINTER, [workspace])
+    )
 
 
 class Plan:
@@ -179,12 +180,8 @@ class Plan:
     def run(self, addresses: Sequence[int], workspace: int) -> None:
         """Start the convolution, given where the three arrays are."""
         try:
-            arguments = _Descriptor(
-                _ARGUMENTS,
-                (1000, _INTEGER, range(len(addresses))),
-                (1001, _POINTER, addresses),
-                (1003, _POINTER, [workspace]),
+            _call(
+                "cudnnBackendExecute", self._handle, self._plan, _arguments(workspace, *addresses)
             )
-            _call("cudnnBackendExecute", self._handle, self._plan, arguments)
         except UnsupportedError as error:
             raise ArrayProtoError(f"cuDNN could not start a convolution: {error}") from None

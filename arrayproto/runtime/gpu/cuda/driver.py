@@ -1,12 +1,13 @@
-"""The parts of NVIDIA's driver that CuPy does not offer, or that the compiled core calls itself."""
+"""What CuPy does not offer of NVIDIA's driver, and what the compiled core calls itself."""
 
 import ctypes
 import struct
 import weakref
 from collections.abc import Sequence
 from ctypes import byref, c_uint, c_void_p
+from functools import cache
 
-from arrayproto.runtime.gpu.cuda.runtime import driver_library
+from arrayproto.runtime.gpu.cuda.runtime import driver_library, nvidia_library
 from arrayproto.runtime.gpu.gpu import Launched
 
 # These follow the context in `Driver` of common/native/gpu/driver.c.
@@ -84,3 +85,13 @@ class Context:
         finally:
             library.cuGraphDestroy(graph)
         return Graph(library, ready.value) if ready.value else None
+
+
+@cache
+def packed_cublas(device: int) -> bytes | None:
+    """Return a handle of cuBLAS for the current device, and the address of its product."""
+    library, handle = nvidia_library("cublas"), c_void_p()
+    if library is None or library.cublasCreate_v2(byref(handle)):
+        return None
+    product = ctypes.cast(library.cublasGemmStridedBatchedEx, c_void_p)
+    return struct.pack("2P", handle.value, product.value)

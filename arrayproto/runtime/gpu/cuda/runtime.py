@@ -4,6 +4,7 @@ import ctypes
 import os
 import sys
 from functools import cache
+from importlib import import_module
 from typing import Any
 
 from arrayproto.common.errors import BackendUnavailableError
@@ -35,6 +36,16 @@ def cupy() -> Any:
 def driver_library() -> ctypes.CDLL:
     """Return NVIDIA's driver, or raise `OSError`."""
     return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+
+
+@cache
+def nvidia_library(name: str) -> ctypes.CDLL | None:
+    """Return one of NVIDIA's libraries from where CuPy would load it, or None if it is missing."""
+    finder = import_module("cuda.pathfinder")
+    try:
+        return ctypes.CDLL(finder.load_nvidia_dynamic_lib(name).abs_path)
+    except (RuntimeError, ValueError):  # The second is from a finder too old to know the name.
+        return None
 
 
 def has_driver(backend: str) -> bool:
