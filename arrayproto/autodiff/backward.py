@@ -146,4 +146,4 @@ def add_to_leaves(result: Any, gradient: Any, retains: bool, create_graph: bool)
             track.grad = term if track.grad is None else as_array(track.grad + term, [term])
             leaves.append(track)
     del ends
-    materialise_together(storages_in([result, *(track.grad for track in leaves)]))
+    materialise_together(storages_in([*(track.grad for track in leaves), result]))

@@ -75,7 +75,8 @@ def _differentiated(
             gradients = trace.gradients(trace.variables_of([value]), [seed], retains=False)
             if not gives_value:  # drop it, so that it is computed only if the gradient needs it
                 result, value = result[1] if has_aux else None, None
-            evaluate_together(result, gradients)
+            # The scheduler starts from the last, and the gradients can join the kernel of a sum.
+            evaluate_together(gradients, result)
         found = trace.as_arguments(gradients)
         found = found if isinstance(argnums, tuple | list) else found[0]
         if gives_value:

@@ -64,6 +64,7 @@ def _torch(name, device, compiles=False):
         setattr(torch.Tensor, method, lambda x, function=function, **kw: function(x, **kw))
     module = types.SimpleNamespace(**vars(torch) | {"maximum": lambda x, _: torch.relu(x)})
     total = summed(written_with(module, name))
+    torch.compiler.reset()  # Or it would take all the programs for one, and soon give up on it.
     total = torch.compile(total) if compiles else total
 
     def run(*args):

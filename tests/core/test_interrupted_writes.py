@@ -102,10 +102,11 @@ def test_a_signal_handler_that_needs_dasks_pool_while_a_kernel_is_being_prepared
 import faulthandler, numpy as np, arrayproto as ap
 from arrayproto.runtime.cpu.compiler import Budget
 faulthandler.dump_traceback_later(30, exit=True)
-x, urgency = ap.DistributedNdarray(np.ones(2**21), ap.DistributedConfig(chunks=2**19)), Budget.urgency
+x = ap.DistributedNdarray(np.ones(2**21), ap.DistributedConfig(chunks=2**19))
+urgency = Budget.urgency
 def interrupted(*args):
     Budget.urgency = urgency
-    print(np.asarray(x * 3).max())
+    print(np.asarray(np.sort(x * 3) + 0).max())
     return urgency(*args)
 Budget.urgency = interrupted
 print(np.asarray(ap.evaluate(x + 1)).max())

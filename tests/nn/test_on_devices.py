@@ -55,7 +55,7 @@ def check_convolution(rng, device, dtype, shape, filters, *options):
 def test_any_convolution_and_its_gradients(seed):
     layer, shape = random_convolution(rng := np.random.default_rng(seed))
     options = layer.stride, layer.padding, layer.dilation, layer.groups
-    check_convolution(rng, "cuda", "fd"[seed % 2], shape, layer.weight.shape, *options)
+    check_convolution(rng, "cuda", "fffd"[seed % 4], shape, layer.weight.shape, *options)
 
 
 @pytest.mark.filterwarnings("ignore:Using padding='same'")

@@ -30,6 +30,10 @@ def getitem(a: Any, key: Any) -> Any:
     items = key if type(key) is tuple else (key,)
     if len(items) == a.ndim and all(isinstance(item, int | np.integer) for item in items):
         return _gathered(a, key)
+    if all(item is None or item is Ellipsis or item == slice(None) for item in items):
+        # It only adds axes, so its gradient fuses.
+        view = ViewRule("indexing", lambda x: x[key], lambda g, spec: g.reshape(spec.shape), True)
+        return viewed(a, view)
     return viewed(a, ViewRule("indexing", lambda x: x[key], lambda g, _: Patch(key, g), False))
 
 

@@ -16,9 +16,9 @@ from arrayproto.runtime import views
 from arrayproto.runtime.gpu.cuda import cudnn
 from arrayproto.runtime.gpu.cuda.device import CudaDevice
 
+# There is no float64, for which some of cuDNN 9.19's engines scale the result by garbage.
 _DTYPES = {
     np.dtype(np.float32): cudnn.FLOAT,
-    np.dtype(np.float64): cudnn.DOUBLE,
     np.dtype(np.float16): cudnn.HALF,
     np.dtype(np.uint16): cudnn.BFLOAT16,
     np.dtype(np.int8): cudnn.INT8,
@@ -51,6 +51,8 @@ def _gapless(prototype: Handle, operand: object) -> Duck:
 def _convolve(prototype: Handle, first: Duck, second: Duck, convolution: Convolution) -> object:
     backend, given = cuda_backend_of(prototype), first.dtype
     decline_if(given != second.dtype or given not in _DTYPES)
+    images, filters, _ = convolution.shapes
+    decline_if(given == np.int8 and images[-1] != filters[-1])  # XLA has seen wrong groups there.
     dtype, shape = SINGLE if given == np.int8 else given, convolution.shapes[convolution.wanted]
     if (plan := _plan(backend.gpu, convolution, given, dtype)) is None:
         return NotImplemented

@@ -3,7 +3,7 @@
 import ctypes
 import weakref
 from collections.abc import Iterator, Sequence
-from ctypes import byref, c_double, c_float, c_int, c_int64, c_void_p
+from ctypes import byref, c_float, c_int, c_int64, c_void_p
 from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ from arrayproto.common.errors import ArrayProtoError, UnsupportedError
 from arrayproto.runtime.gpu.cuda.runtime import nvidia_library
 
 ALIGNMENT = 16  # of every address, in bytes
-FLOAT, DOUBLE, HALF, INT8, INT32, BFLOAT16 = 0, 1, 2, 3, 4, 9
+FLOAT, HALF, INT8, INT32, BFLOAT16 = 0, 2, 3, 4, 9
 
 
 class _Type(NamedTuple):
@@ -23,7 +23,7 @@ class _Type(NamedTuple):
 
 _HANDLE, _POINTER, _DESCRIPTOR = (_Type(code, c_void_p) for code in (0, 6, 15))
 _DATA_TYPE, _CONVOLUTION_MODE, _HEURISTIC, _NOTE = (_Type(code, c_int) for code in (1, 7, 8, 11))
-_INTEGER, _SINGLE, _DOUBLE = _Type(3, c_int64), _Type(4, c_float), _Type(5, c_double)
+_INTEGER, _SINGLE = _Type(3, c_int64), _Type(4, c_float)
 
 # The kinds of descriptor.
 _WINDOW, _ENGINE, _CONFIGURATION, _ADVICE, _PLAN = 1, 2, 3, 4, 5
@@ -146,18 +146,18 @@ class Plan:
         before, after = zip(*padding, strict=True)
         window = _Descriptor(
             _WINDOW,
-            (100, _DATA_TYPE, [{DOUBLE: DOUBLE, INT8: INT32}.get(given, FLOAT)]),
+            (100, _DATA_TYPE, [INT32 if given == INT8 else FLOAT]),
             (101, _CONVOLUTION_MODE, [_CROSS_CORRELATION]),
             (106, _INTEGER, [len(stride)]),
             *((102 + n, _INTEGER, x) for n, x in enumerate([dilation, stride, after, before])),
         )
-        (kind, first), factor = _OPERATIONS[wanted], _DOUBLE if given == DOUBLE else _SINGLE
+        kind, first = _OPERATIONS[wanted]
         images, filters, results = map(_tensor, range(3), shapes, dtypes)
         parts = enumerate([window, filters, images, results], first + 2)
         operation = _Descriptor(
             kind,
-            (first, factor, [1.0]),
-            (first + 1, factor, [0.0]),
+            (first, _SINGLE, [1.0]),
+            (first + 1, _SINGLE, [0.0]),
             *((name, _DESCRIPTOR, [part]) for name, part in parts),
         )
         self._graph = _Descriptor(
