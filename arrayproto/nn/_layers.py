@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from arrayproto.backends.interface.array import Array
-from arrayproto.nn import _byte_products
+from arrayproto.nn import _byte_products, _heads
 from arrayproto.nn import functional as F
 from arrayproto.nn._context import GENERATOR, NARROW
 from arrayproto.nn._integers import Quantizable
 from arrayproto.nn._module import Module, Parameter
-from arrayproto.nn._operations import Tensor, heads_joined, heads_split, product
+from arrayproto.nn._operations import Tensor, product
 from arrayproto.nn._windows import Size, as_pair, channels_first, channels_last
 
 
@@ -264,11 +264,11 @@ class MultiHeadAttention(Quantizable):
         """The order that makes a split input (batch, head, position, feature)."""
         return (0, 2, 1, 3) if self.batch_first else (1, 2, 0, 3)
 
-    def _heads(self, input: Tensor, number: int) -> Any:
+    def _projection(self, input: Tensor, number: int) -> Any:
         """Return a projection as (batch, head, position, feature)."""
         rows = slice(number * self.embed_dim, (number + 1) * self.embed_dim)
         bias = None if self.in_proj_bias is None else self.in_proj_bias[rows]
-        return heads_split(_linear(self, input, bias, rows), self.num_heads, self._order)
+        return _heads.split(_linear(self, input, bias, rows), self.num_heads, self._order)
 
     def forward(
         self,
@@ -284,7 +284,11 @@ class MultiHeadAttention(Quantizable):
         """Return the result, and the weights or None. A boolean mask is True where not to look."""
         if {query.ndim, key.ndim, value.ndim} != {3}:
             raise ValueError(f"attention takes arrays of three axes, not of shape {query.shape}")
-        queries, keys, values = map(self._heads, (query, key, value), range(3))
+        if query is key is value:  # One product is quicker than three.
+            together = _linear(self, query, self.in_proj_bias)
+            queries, keys, values = _heads.split_thirds(together, self.num_heads, self._order)
+        else:
+            queries, keys, values = map(self._projection, (query, key, value), range(3))
         masks = [] if key_padding_mask is None else [key_padding_mask[:, None, None]]
         if attn_mask is not None:
             by_head = (-1, self.num_heads, *attn_mask.shape[1:])
@@ -293,7 +297,7 @@ class MultiHeadAttention(Quantizable):
         weights = F._attention_weights(queries, keys, masks, is_causal, None)
         weights = F.dropout(weights, self.dropout, self.training)
         mixed = product(weights, values, NARROW.get())
-        result = self.out_proj(heads_joined(mixed, self._order))
+        result = self.out_proj(_heads.joined(mixed, self._order))
         if not need_weights:
             return result, None
         return result, weights.mean(1) if average_attn_weights else weights

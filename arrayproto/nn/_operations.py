@@ -157,19 +157,6 @@ def standardized(x: Duck, mean: Duck, gain: Duck, axes: tuple[int, ...]) -> Any:
     return (x - mean) * gain
 
 
-@differentiable(x=lambda g, order: heads_joined(g, order))
-def heads_split(x: Duck, count: int, order: Shape) -> Duck:
-    """Return the features of three axes as some heads, with the four axes in another order."""
-    return x.reshape(*x.shape[:2], count, -1).transpose(order).copy("C")
-
-
-@differentiable(x=lambda g, shape, order: heads_split(g, shape[order.index(2)], order))
-def heads_joined(x: Duck, order: Shape) -> Duck:
-    """Undo `heads_split`."""
-    joined = x.transpose(tuple(map(order.index, range(len(order))))).copy("C")
-    return joined.reshape(*joined.shape[:2], -1)
-
-
 def by_channel(values: Duck, ndim: int) -> Duck:
     """Return a value for each channel, so as to broadcast along axis 1 of some number of axes."""
     return values.reshape(-1, *[1] * (ndim - 2))

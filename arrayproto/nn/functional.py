@@ -297,7 +297,7 @@ def _reduced(losses: Tensor, reduction: str, weights: Tensor | None = None) -> A
         raise ValueError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}")
     if reduction != "mean":
         return losses if reduction == "none" else losses.sum()
-    return losses.mean() if weights is None else losses.sum() / weights.sum(dtype=losses.dtype)
+    return losses.mean() if weights is None else losses.sum() / weights.astype(losses.dtype).sum()
 
 
 def mse_loss(input: Tensor, target: ArrayLike, reduction: str = "mean") -> Any:

@@ -128,6 +128,26 @@ def test_attention(batch_first, device, rng):
     compare(*layers, inputs, device, call)
 
 
+@pytest.mark.parametrize("batch_first", [False, True])
+@pytest.mark.parametrize("part", [0, 1])  # The weights pass no gradient to the values.
+def test_self_attention(batch_first, part, device, rng):
+    layers = pair(f"MultiHeadAttention(12, 2, batch_first={batch_first})", device)
+    inputs = [rng.standard_normal((3, 5, 12))]
+    compare(*layers, inputs, device, lambda layer, x: layer(x, x, x)[part])
+
+
+@pytest.mark.filterwarnings("ignore:Using backward")
+def test_second_derivatives_of_self_attention(device, rng):
+    values, found = rng.standard_normal((3, 5, 8)), []
+    arrays = ap.wrap(values, device).requires_grad_(), torch.tensor(values, requires_grad=True)
+    for layer, x in zip(pair("MultiHeadAttention(8, 2)", device), arrays, strict=True):
+        (layer(x, x, x)[0] ** 3).sum().backward(create_graph=True)
+        slopes, x.grad = x.grad, None
+        (slopes**2).sum().backward()
+        found.append(x.grad)
+    close(*found, 1e-9)
+
+
 @pytest.mark.parametrize(
     ("text", "wanted"),
     [

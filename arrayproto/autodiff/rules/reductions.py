@@ -23,9 +23,9 @@ _METHODS |= {np.minimum.reduce: "min", np.mean: "mean"}
 
 def _expanded(array: Duck, axes: _Axes, keepdims: bool) -> Duck:
     """Return the result of a reduction, or its gradient, with the reduced axes as ones."""
-    ndim = array.ndim + len(axes)
-    key = tuple(None if axis in axes else slice(None) for axis in range(ndim))
-    return array if keepdims or not key else array[key]
+    if keepdims or not axes:
+        return array
+    return array[tuple([None if n in axes else slice(None) for n in range(array.ndim + len(axes))])]
 
 
 def _count(shape: Shape, axes: _Axes) -> int:

@@ -90,7 +90,8 @@ def _arange(prototype: Handle, /, *args: Any, dtype: DTypeArg = None, **options:
     inferred = DOUBLE if float in map(type, numbers) else INT64
     dtype = inferred if dtype is None else np.dtype(dtype)
     if inferred == INT64 and dtype in DTYPES and _holds_integers(dtype, start, stop):
-        return (positions * step + start).astype(dtype, copy=False)
+        values = positions if (start, step) == (0, 1) else positions * step + start
+        return values if dtype == INT64 else values.astype(dtype)
     # NumPy takes the step from the first two elements, and only fills in the others.
     first, second = float(start), float(start + step)
     if dtype != DOUBLE or first + (second - first) != second:

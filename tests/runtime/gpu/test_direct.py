@@ -6,7 +6,15 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
-from support import BY_RECIPES, DEVICES_READY, assert_same, check, moves_at_random, tuned
+from conformance.test_gathers import moving_strides
+from support import (
+    BY_RECIPES,
+    DEVICES_READY,
+    assert_same,
+    check,
+    moves_at_random,
+    tuned,
+)
 
 import arrayproto as ap
 from arrayproto.backends.auto import sites
@@ -282,3 +290,72 @@ def test_a_ufunc_that_kernels_lack_falls_back_at_its_own_line(ufunc, code, devic
     x = device(np.ones(9, code))
     with pytest.raises(ap.FallbackError):
         ufunc(x)
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda a: a.transpose(2, 0, 1),
+        lambda a: np.swapaxes(a[1:, ::-1], 0, 2),
+        lambda a: np.broadcast_to(a[:, :1], (2, 3, 4, 5)),
+        lambda a: np.flip(a, (0, 2)),
+        lambda a: np.diagonal(a, 1),
+        lambda a: np.expand_dims(a, axis=1),
+    ],
+)
+@pytest.mark.parametrize("order", "CK")
+def test_views_and_their_copies_need_no_python_of_ours(device, view, order):
+    data = whole_numbers(3, 4, 5)
+    a, want = device(data) + 0, view(data)
+    view(a)
+    with python_calls() as names:
+        got = view(a)
+    assert "call_function" not in names
+    assert got.base is a
+    assert (got.strides, got.flags.writeable) == (want.strides, want.flags.writeable)
+    for copy in lambda x: x.copy(order), lambda x: x.astype(np.float32, order):
+        assert moving_strides(copy(got)) == moving_strides(copy(want))
+        assert_same(copy(got), copy(want))
+
+
+def test_a_gradient_is_recorded_with_little_python(device):
+    def energy(x, steps):
+        for _ in range(steps):
+            x = np.tanh(0.5 * x) + x * x.sum() / 64
+        return x.sum()
+
+    def calls_for(steps):
+        gradient, x = ap.grad(energy), device(np.zeros((8, 8)))
+        gradient(x, steps), gradient(x, steps)
+        with python_calls() as names:
+            gradient(x, steps)
+        return names
+
+    few, more = calls_for(1), calls_for(4)
+    for name in "__call__", "_pull", "visit", "packed", "__array_ufunc__":
+        assert more.count(name) == few.count(name)
+
+
+@pytest.mark.parametrize("dtype", "fd")
+@pytest.mark.parametrize("stack", [(), (3,), (2, 1, 3)])
+def test_large_products_reach_cublas_from_the_core(gpu, stack, dtype):
+    a, b = (whole_numbers(*stack, *shape).astype(dtype) for shape in [(130, 150), (150, 170)])
+    layouts = [lambda x: x + 0, lambda x: x.mT.copy().mT, lambda x: x[..., 1:-1, 1:-1]]
+    for first, second in [(0, 0), (0, 1), (1, 0), (1, 1), (2, 2)]:
+        left, right = layouts[first](gpu(a)), layouts[second](gpu(b))
+        with python_calls() as names:
+            got = left @ right
+        assert "call_ufunc" not in names
+        assert_same(got, layouts[first](a) @ layouts[second](b))
+        assert got.flags.c_contiguous
+
+
+def test_a_product_sees_the_writes_before_it_and_none_after(gpu):
+    def program(a):
+        a[0] += 1
+        product = a @ a.T
+        a[...] = 0
+        product[1] = 5
+        return product
+
+    assert_same(program(gpu(whole_numbers(200, 300))), program(whole_numbers(200, 300)))
