@@ -86,6 +86,8 @@ def call(prototype: Tracer, function: Function, args: Any, options: dict[str, An
         if outs:
             return _call_into(prototype, function, args, options, outs)
     handler = _handler_of(function)
+    if handler is None and not options and has_no_float_result(function):  # as for a comparison
+        return function(*[value_of(as_operand(arg, prototype)) for arg in args])
     if handler is None:
         return _without_rule(function, args, options)
     if function in NEED_PROTOTYPE:

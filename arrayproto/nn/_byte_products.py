@@ -10,6 +10,7 @@ import numpy as np
 
 from arrayproto.autodiff.tracks import value_of
 from arrayproto.backends.api import evaluate
+from arrayproto.common import limits
 from arrayproto.common.locking import LOCK
 from arrayproto.core.handle import Duck, Handle, backend_of, storage_of
 from arrayproto.core.storage import Storage
@@ -39,10 +40,10 @@ def serves(x: Any, codes: Duck | None, scale: Duck | None) -> bool:
         return False
     if not x.size or codes.size // len(codes) > _MOST_TERMS:
         return False
-    if _is_elsewhere(value_of(x)):
-        return bool(x.dtype == np.float32)
     # Even for one vector this beats widening all the weights, so there is no need to count rows.
     work = max(x.size * len(codes), 64 * codes.size)
+    if _is_elsewhere(value_of(x)):
+        return bool(x.dtype == np.float32 and work >= limits.CONTRACTION_SIZE)
     return can_contract((value_of(x), codes, scale), WORDS, work)
 
 

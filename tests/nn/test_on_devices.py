@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from nn.layer_checks import check_integers_against_floats, random_convolution
+from support import tuned
 
 import arrayproto as ap
 from arrayproto import nn
@@ -12,6 +13,12 @@ from arrayproto.nn import functional as F
 from arrayproto.nn._context import NARROW
 from arrayproto.ops.cupy import convolution
 from arrayproto.runtime.gpu.cuda import cudnn
+
+
+@pytest.fixture(autouse=True)
+def _at_every_size():
+    with tuned({"CONTRACTION_SIZE": 1}):
+        yield
 
 
 @pytest.fixture(params=["cuda", "cuda without cuDNN", "opencl", "distributed"])

@@ -19,7 +19,10 @@ def test_int8_takes_a_quarter_and_loses_under_a_point(tmp_path):
     ap.save(ap.quantize(aware), tmp_path / "int8")
     ap.load(tmp_path / "int8", small)
     with ap.no_grad():
-        np.testing.assert_allclose(small(IMAGES), aware(IMAGES), 0, 1e-4)
+        x = IMAGES
+        for got, want in zip(small, aware, strict=True):
+            # Each gets the same input, since one last bit can change how the next layer rounds.
+            np.testing.assert_allclose(got(x), x := want(x), 0, 1e-4)
 
 
 @pytest.mark.parametrize(("dtype", "axis"), [("int8", None), ("int8", 0), (np.int16, -1)])

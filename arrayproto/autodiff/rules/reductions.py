@@ -43,7 +43,7 @@ def _of_mean(g: Duck, shape: Shape, axes: _Axes, keepdims: bool) -> Duck:
 def _of_extreme(g: Duck, a: Duck, out: Duck, axes: _Axes, keepdims: bool) -> Any:
     """Share the gradient among the elements that tie. If the result is NaN, so is the gradient."""
     wins = value_of(a) == _expanded(value_of(out), axes, keepdims)
-    return wins * (_expanded(g, axes, keepdims) / wins.sum(axes, g.dtype, keepdims=True))
+    return wins * (_expanded(g, axes, keepdims) / wins.astype(g.dtype).sum(axes, keepdims=True))
 
 
 def _of_logaddexp(g: Duck, a: Duck, out: Duck, axes: _Axes, keepdims: bool) -> Any:
@@ -73,6 +73,8 @@ def _of_prod(g: Duck, a: Duck, axes: _Axes, keepdims: bool) -> Duck:
 def _axes(a: Duck, axis: Axes) -> _Axes:
     if axis is None or not a.ndim:
         return tuple(range(a.ndim))
+    if type(axis) is int:
+        return (normalize_axis_index(axis, a.ndim),)
     return normalize_axis_tuple(axis, a.ndim)
 
 
