@@ -155,6 +155,8 @@ providers.ROLES.update(
     tracking="arrayproto.autodiff.tracked",
 )
 
+_SUBPACKAGES = "array_api", "nn", "optim", "plugins", "training"
+
 # Stored pickles name these modules, which have moved. Whatever they name there is found here.
 _MOVED = """acceleration api array backends.auto_device catalogue display errors explanation
     expressions expressions.parsing jit.array onnx_export onnx_export.graph persistence placement
@@ -167,7 +169,7 @@ sys.meta_path.insert(0, providers.ModuleAliases(_ALIASES.get))
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name in ("nn", "plugins"):
+        if name in _SUBPACKAGES:
             return import_module(f"arrayproto.{name}")
         if name not in _MODULE_OF:
             raise AttributeError(f"module 'arrayproto' has no attribute {name!r}")
@@ -186,4 +188,4 @@ def unload_ipython_extension(shell: object) -> None:
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "nn", "plugins", *(name for name in globals() if name.startswith("__"))]
+    return [*__all__, *_SUBPACKAGES, *(name for name in globals() if name.startswith("__"))]

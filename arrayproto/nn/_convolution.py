@@ -111,6 +111,8 @@ def image_gradient(
     g: Duck, weight: Duck, shape: Shape, window: Window2D, groups: int, narrow: object
 ) -> Any:
     """Return the gradient of a convolution with respect to its images."""
+    if not len(g):
+        return np.zeros(shape, g.dtype, like=g)
     whole = in_library(Role.IMAGES, shape, channels_last(weight), g, window, narrow)
     if whole is not None:
         return whole
@@ -141,6 +143,8 @@ def image_gradient(
 def _correlated(slopes: Duck, x: Duck, window: Window2D, groups: int, narrow: object) -> Duck:
     """Return the gradient of a convolution with respect to its filters."""
     shape = slopes.shape[3], *window.size, x.shape[3] // groups
+    if not len(x):
+        return channels_first(np.zeros(shape, slopes.dtype, like=slopes))
     if (whole := in_library(Role.FILTERS, shape, x, slopes, window, narrow)) is not None:
         return as_owner(channels_first(whole))
     filters, cells = shape[0] // groups, windows_of(padded(x, window.padding, 0), window, groups)
@@ -171,6 +175,8 @@ def _convolved(
     """Convolve `images` under `rest`, which equals `x` under `window`. The gradient goes to `x`."""
     counts, by_group = window.counts(x.shape[1:3]), (groups, len(weight) // groups, -1)
     shape = len(x), *counts, len(weight)
+    if not len(x):
+        return np.zeros(shape, np.result_type(x.dtype, weight.dtype), like=x)
     whole = in_library(Role.RESULTS, shape, images, channels_last(weight), rest, narrow)
     if whole is not None:
         return whole

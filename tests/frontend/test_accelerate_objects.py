@@ -443,6 +443,12 @@ def test_shuffle_permutes(way):
     assert_same(got, want)
 
 
+def test_errors_that_raise_are_named_as_the_reason_for_accelerating_nothing():
+    accelerated = ap.accelerate(lambda x: x * 2 + 1, device="cpu")
+    with pytest.warns(RuntimeWarning, match="errors are set to raise"), np.errstate(all="raise"):
+        accelerated(np.ones(N))
+
+
 def test_a_function_that_accelerates_nothing_says_so_once():
     data = np.ones(N)
     idle = [

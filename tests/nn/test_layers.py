@@ -21,6 +21,7 @@ LAYERS = {
     "Conv2D(4, 2, 1, padding=1)": IMAGES,
     "Conv2D(4, 3, (3, 4), (4, 2), (2, 0), (2, 2))": IMAGES,
     "Conv2D(4, 6, (4, 3), (4, 3), (1, 0), groups=2)": IMAGES,
+    "Conv2D(4, 6, 3, 2, 1, groups=2)": (0, *IMAGES[1:]),
     "MaxPool2D(2)": IMAGES,
     "MaxPool2D((3, 2))": IMAGES,
     "MaxPool2D(3, 2, 1)": IMAGES,

@@ -19,8 +19,23 @@ from arrayproto.frontend.boundary.openers import OPENERS, WHOLE_PROGRAM
 from arrayproto.frontend.boundary.sites import DEVICE
 from arrayproto.frontend.loops.sites import HotLoops
 from arrayproto.frontend.source.functions import functions_in
+from arrayproto.jit.ir import signals
 
 _R = TypeVar("_R")
+
+# The reasons why a call may accelerate nothing.
+_NOTHING_FUSES = (
+    "its large arrays were only used in small pieces, or in calls that do not fuse. "
+    "`with arrayproto.profile()` shows where the time goes"
+)
+_RAISES_ERRORS = (
+    "floating-point errors are set to raise, as by `-W error` or np.seterr, so NumPy did the work. "
+    "Let them warn instead, as with `-W default::RuntimeWarning`"
+)
+_NOTHING_BORROWED = (
+    "it could borrow none of its large arrays. Pass them as arguments, since globals, "
+    "arrays that it makes itself, memory maps and masked arrays stay plain"
+)
 
 # Their work happens after the function has returned them.
 _LAZY = GeneratorType, CoroutineType, AsyncGeneratorType, map, zip, filter, enumerate
@@ -137,15 +152,9 @@ class Step:
         if any(map(storage_of, wrappers)):
             if self._is_resumed:  # The work may come in a later step.
                 return
-            reason = (
-                "its large arrays were only used in small pieces, or in calls that do not fuse. "
-                "`with arrayproto.profile()` shows where the time goes"
-            )
+            reason = _RAISES_ERRORS if signals.wanted_warnings() is None else _NOTHING_FUSES
         elif loan.has_met_large_plain or not (wrappers or loan.has_met_wrapped):
-            reason = (
-                "it could borrow none of its large arrays. Pass them as arguments, since globals, "
-                "arrays that it makes itself, memory maps and masked arrays stay plain"
-            )
+            reason = _NOTHING_BORROWED
         else:
             return
         name = name_of(self._accelerated.function)
