@@ -63,8 +63,10 @@ class Gradient:
         given = as_array(term, peers)
         term = fitted(lifted(given), self._spec)
         if self.value is None:
-            is_own = is_own or value_of(term) is not value_of(given)
-            self.value, self._is_own = term, is_own and term.base is None and term.flags.writeable
+            # A tracked result of a layer's step may be a view without saying so. Its value does.
+            values = value_of(term)
+            is_new = (is_own or values is not value_of(given)) and values.base is None
+            self.value, self._is_own = term, is_new and term.base is None and term.flags.writeable
         else:
             self.value, self._is_own = as_array(self.value + term, peers), True
 

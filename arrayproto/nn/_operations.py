@@ -167,7 +167,8 @@ def _channel_totals(g: Duck) -> Any:
 
 
 @differentiable(
-    x=lambda g, factors: scaled(g, factors), factors=lambda g, x: _channel_totals(g * x)
+    x=lambda g, factors: scaled(g, factors.conj()),
+    factors=lambda g, x: _channel_totals(g * x.conj()),
 )
 def scaled(x: Duck, factors: Duck) -> Any:
     """Return an array with a factor on each channel."""

@@ -48,6 +48,14 @@ def linear(input: Tensor, weight: Tensor, bias: ArrayLike | None = None) -> Any:
     return result if bias is None else result + bias
 
 
+def _shaped(x: Tensor, shape: Shape) -> Any:
+    return x if x.shape == shape else x.reshape(shape)
+
+
+def _as_vector(x: Tensor) -> Any:
+    return _shaped(x, (x.size,))
+
+
 def _check_images(input: Tensor, channels: int | None = None) -> None:
     if input.ndim != 4 or channels not in (None, input.shape[1]):
         expected = f"(N, {channels or 'C'}, H, W)"
@@ -83,7 +91,7 @@ def conv2d(
     _check_images(input, weight.shape[1] * groups)
     window = _window(weight.shape[2:], stride, padding, dilation)
     result = _convolution.convolution(input, weight, window, groups, NARROW.get())
-    return result if bias is None else _operations.shifted(result, bias)
+    return result if bias is None else _operations.shifted(result, _as_vector(bias))
 
 
 def _pooling_window(input: Tensor, *options: object) -> Window2D:
@@ -111,10 +119,6 @@ def avg_pool2d(
 ) -> Any:
     """Return the mean of each window of NCHW images, with the padding as zeros."""
     return _pooling.average_pooling(input, _pooling_window(input, kernel_size, stride, padding, 1))
-
-
-def _shaped(x: Tensor, shape: Shape) -> Any:
-    return x if x.shape == shape else x.reshape(shape)
 
 
 def _mean_and_variance(input: Tensor, axes: tuple[int, ...]) -> tuple[Tensor, Tensor]:
@@ -163,10 +167,10 @@ def batch_norm(
     gain = 1 / np.sqrt(variance + eps)
     if training and SHARD.get() is None:
         result = _operations.standardized(input, mean, gain, axes)
-        result = result if weight is None else _operations.scaled(result, weight)
+        result = result if weight is None else _operations.scaled(result, _as_vector(weight))
     else:
         result = (input - mean) * (gain if weight is None else gain * weight.reshape(shape))
-    return result if bias is None else _operations.shifted(result, bias)
+    return result if bias is None else _operations.shifted(result, _as_vector(bias))
 
 
 def layer_norm(

@@ -358,3 +358,10 @@ def test_what_a_checkpoint_could_not_repeat(statement, message):
 
     with pytest.raises(ap.GradientError, match=message):
         ap.grad(loss)(X)
+
+
+@pytest.mark.parametrize("ufunc", [np.maximum, np.minimum, np.add])
+def test_a_reduction_in_another_dtype(ufunc):
+    x = np.array([[1, 4], [3, 2]], "f")
+    got = ap.grad(lambda a: ufunc.reduce(a, 0, dtype="d").sum())(x)
+    np.testing.assert_array_equal(got, ap.grad(lambda a: ufunc.reduce(a, 0).sum())(x))

@@ -226,3 +226,34 @@ def test_dropout_is_fair_and_the_same_on_every_device(device):
 def test_wrong_calls(call, message):
     with pytest.raises((ValueError, TypeError, IndexError), match=message):
         call()
+
+
+@pytest.mark.parametrize("text", [text for text in LAYERS if text.startswith(("Conv", "Avg"))])
+def test_a_linear_layer_is_its_own_tangent(text, rng):
+    layer = eval(f"nn.{text}").astype("float64")
+    values = rng.standard_normal(LAYERS[text])
+    x, direction = ap.wrap(values), ap.wrap(values)
+
+    def twice(images):
+        return layer(images) + layer(2 * images) - 2 * layer(0 * images)
+
+    result, tangent = ap.jvp(twice, (x,), (direction,))
+    np.testing.assert_allclose(tangent.detach(), result.detach(), atol=1e-12)
+    np.testing.assert_array_equal(direction, values)
+
+
+@pytest.mark.parametrize("shape", [(3,), (3, 1), (3, 1, 1)])
+def test_values_by_channel_may_have_more_axes(shape, rng):
+    x, slopes = rng.standard_normal((2, 2, 3, 4, 4))
+    F, ones, totals = nn.functional, np.ones(shape), slopes.sum((0, 2, 3))
+    normal = (x - x.mean((0, 2, 3), keepdims=True)) / x.std((0, 2, 3), keepdims=True)
+    for function, want in [
+        (lambda b: F.conv2d(x, np.ones((3, 3, 1, 1)), b), totals),
+        (lambda b: F.batch_norm(x, None, None, None, b, True), totals),
+        (
+            lambda w: F.batch_norm(x, None, None, w, None, True, eps=0),
+            (slopes * normal).sum((0, 2, 3)),
+        ),
+    ]:
+        got = ap.grad(lambda v, function=function: (function(v) * slopes).sum())(ones)
+        np.testing.assert_allclose(got, want.reshape(shape))

@@ -17,6 +17,7 @@ from arrayproto.ops.arguments import Axes
 
 _Axes = tuple[int, ...]
 
+# The compiled core records these as methods, but not as functions.
 _METHODS: dict[Function, str] = {np.add.reduce: "sum", np.maximum.reduce: "max"}
 _METHODS |= {np.minimum.reduce: "min", np.mean: "mean"}
 
@@ -82,8 +83,8 @@ def _reduction(function: Function, derivative: Function, default_axis: int | Non
     ufunc: Any = getattr(function, "__self__", None)
 
     def forward(a: Duck, axes: _Axes, keepdims: bool, **options: object) -> object:
-        if function in _METHODS and isinstance(a, Handle):  # The compiled core records those.
-            return getattr(a, _METHODS[function])(axes, keepdims=keepdims, **options)
+        if function in _METHODS and isinstance(a, Handle) and not options:
+            return getattr(a, _METHODS[function])(axes, keepdims=keepdims)
         return function(a, axes, keepdims=keepdims, **options)
 
     apply = Primitive(function.__name__, forward, "a axes keepdims", a=derivative)

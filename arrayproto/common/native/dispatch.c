@@ -227,7 +227,8 @@ static PyObject *view_without_values(Array *self, PyObject *plan, PyObject *cons
         if (!is_inert(plain[i] = args[i]))
             return MISS;
     Py_INCREF(view);
-    PyObject *made = PyObject_Vectorcall(PyTuple_GET_ITEM(plan, IMPLEMENTATION), plain, count, keys);
+    PyObject *function = PyTuple_GET_ITEM(plan, IMPLEMENTATION);
+    PyObject *made = PyObject_Vectorcall(function, plain, count, keys);
     PyArrayObject *part = (PyArrayObject *)made;
     PyObject *result = made ? MISS : NULL;
     if (made && PyArray_CheckExact(made) && part != view && self->view == (PyObject *)view &&

@@ -8,7 +8,7 @@ from arrayproto.common.errors import UnsupportedError
 from arrayproto.core.handle import Duck, Handle, view_of
 from arrayproto.jit.ir import layout
 from arrayproto.jit.ir.ops import SINGLE, DType
-from arrayproto.ops.arguments import decline_if, on_device
+from arrayproto.ops.arguments import decline_if, declining, on_device
 from arrayproto.ops.cupy.bridge import address_of, cuda_backend_of, library_context
 from arrayproto.ops.cupy.calls import native
 from arrayproto.ops.keys import Convolution, convolve
@@ -62,6 +62,7 @@ def _convolve(prototype: Handle, first: Duck, second: Duck, convolution: Convolu
         arrays.insert(convolution.wanted, result)
         addresses = list(map(address_of, arrays))
         decline_if(any(x % cudnn.ALIGNMENT for x in addresses))  # as another library's may be
-        workspace = backend.pool.allocate(plan.workspace_bytes)
+        with declining(MemoryError):  # Copying the windows part by part may still fit.
+            workspace = backend.pool.allocate(plan.workspace_bytes)
         plan.run(addresses, workspace.ptr)
     return result

@@ -6,7 +6,8 @@ static PyObject *wanted_among(PyObject *inputs, PyObject *origin)
     PyObject *wanted = PyList_New(PyTuple_GET_SIZE(inputs));
     for (Py_ssize_t i = 0; wanted && i < PyTuple_GET_SIZE(inputs); i++) {
         PyObject *variable = PyTuple_GET_ITEM(inputs, i);
-        bool is_wanted = variable != Py_None && PySet_Contains(node_in(variable)->origins, origin) == 1;
+        bool is_wanted =
+            variable != Py_None && PySet_Contains(node_in(variable)->origins, origin) == 1;
         PyList_SET_ITEM(wanted, i, PyBool_FromLong(is_wanted));
     }
     return wanted;
@@ -24,7 +25,7 @@ static PyObject *terms_of(TapeNode *node, PyObject *gradients, PyObject *wanted)
     if (terms)
         Py_SETREF(terms, PySequence_List(terms));
     if (terms && PyList_GET_SIZE(terms) != PyList_GET_SIZE(wanted))
-        Py_SETREF(terms, PyErr_Format(PyExc_ValueError, "a derivative gave the wrong count of terms"));
+        Py_SETREF(terms, PyErr_Format(PyExc_ValueError, "a pullback gave too many or too few"));
     return terms;
 }
 
@@ -77,7 +78,8 @@ static int add(BackwardPass *pass, PyObject *variable, PyObject *term, PyObject 
     bool is_first = total->value == Py_None;
     PyObject *sum = is_first ? Py_NewRef(term) : PyNumber_Add(total->value, term);
     if (sum) {
-        Py_SETREF(total->_is_own, PyBool_FromLong(!is_first || (may_write && !is_among(term, gradients))));
+        bool is_own = !is_first || (may_write && !is_among(term, gradients));
+        Py_SETREF(total->_is_own, PyBool_FromLong(is_own));
         Py_SETREF(total->value, sum);
     }
     Py_DECREF(total);

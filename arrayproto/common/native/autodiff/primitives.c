@@ -10,9 +10,10 @@ static int save_for(PyObject *rule, PyObject *saved, PyObject *const *args, Py_s
         Py_ssize_t at = index_in(sources, i);
         if (PyList_GET_ITEM(saved, at) != Py_None)
             continue;
+        PyObject *own = args[index_in(rule, ARGUMENT)];
         PyObject *value = at < count    ? packed(args[at], Py_None)
                           : at == count ? packed(out, zero)
-                                        : PyObject_GetAttr(args[index_in(rule, ARGUMENT)], names.shape);
+                                        : PyObject_GetAttr(own, names.shape);
         if (value == NULL || PyList_SetItem(saved, at, value) < 0)
             return -1;
     }
@@ -28,7 +29,8 @@ static PyObject *list_of_none(Py_ssize_t length)
 }
 
 /* Do as `Primitive._record` does, for one array of floats. */
-static PyObject *record_call(Primitive *self, PyObject *const *args, Py_ssize_t count, PyObject *out)
+static PyObject *record_call(Primitive *self, PyObject *const *args, Py_ssize_t count,
+                             PyObject *out)
 {
     Py_ssize_t rule_count = PyTuple_GET_SIZE(self->_rules);
     PyObject *inputs = list_of_none(rule_count), *result = NULL;
@@ -86,7 +88,8 @@ static PyObject *call_primitive(Primitive *self, PyObject *const *args, Py_ssize
         PyObject *given = PyTuple_New(count);
         for (Py_ssize_t i = 0; given && i < count; i++)
             PyTuple_SET_ITEM(given, i, Py_NewRef(args[i]));
-        Py_SETREF(out, given ? PyObject_CallMethod((PyObject *)self, "_record", "OO", given, out) : NULL);
+        Py_SETREF(out, given ? PyObject_CallMethod((PyObject *)self, "_record", "OO", given, out)
+                             : NULL);
         Py_XDECREF(given);
     }
     return out;
@@ -166,7 +169,8 @@ static PyObject *apply_rule(PyObject *self, PyObject *rule, PyObject *g, TapeNod
 PyObject *pull_primitive(TapeNode *node, PyObject *gradients, PyObject *wanted)
 {
     PyObject *self = PyMethod_Check(node->pullback) ? PyMethod_GET_SELF(node->pullback) : NULL;
-    if (self == NULL || !PyObject_TypeCheck(self, PrimitiveType) || PyList_GET_SIZE(gradients) != 1 ||
+    if (self == NULL || !PyObject_TypeCheck(self, PrimitiveType) ||
+        PyList_GET_SIZE(gradients) != 1 ||
         PyLong_AsSsize_t(((Primitive *)self)->_arity) > MAX_ARGUMENTS)
         return MISS;
     /* A rule may run any code, which could even release the node. */

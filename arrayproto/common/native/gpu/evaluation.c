@@ -259,8 +259,8 @@ static int evaluate_if_flat(const Launcher *launcher, Node *node, bool *is_flat)
 
 enum { IN_GRAPH, APART };
 
-/* Tell whether a graph computes anything that is marked as in another. With `mark` as IN_GRAPH, this
- * marks that other one. If it cannot be told, it is taken to. */
+/* Mark the operations of a graph, and tell whether one has the other mark already. If that cannot
+ * be told, it is taken to. */
 static bool shares_work(Node *node, int mark, int depth)
 {
     if (!arity(node) || data_of(node))
@@ -299,7 +299,8 @@ static bool may_have_siblings(PyObject *roots)
 /* Take over a list of roots, and evaluate them with the results that are best computed too. */
 static int evaluate_with_siblings(const Launcher *launcher, PyObject *roots)
 {
-    if (roots && PyDict_GET_SIZE(linked.pending) > PyList_GET_SIZE(roots) && may_have_siblings(roots))
+    if (roots && PyDict_GET_SIZE(linked.pending) > PyList_GET_SIZE(roots) &&
+        may_have_siblings(roots))
         Py_SETREF(roots, PyObject_CallOneArg(linked.with_siblings, roots));
     int status = roots ? run_recipe(launcher, roots) : -1;
     Py_XDECREF(roots);

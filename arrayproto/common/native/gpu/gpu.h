@@ -70,7 +70,7 @@ typedef struct {
     npy_int64 addresses[3];
 } Gemm;
 
-/* `cublas` holds the addresses that runtime/gpu/cuda/cublas.py packs. */
+/* `cublas` holds the addresses that runtime/gpu/cuda/driver.py packs. */
 int start_gemm(const Launcher *launcher, PyObject *cublas, const Gemm *gemm);
 
 /* Copy some of a buffer's bytes to main memory. This waits, so the lock should be free. */

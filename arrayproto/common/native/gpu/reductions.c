@@ -278,6 +278,7 @@ PyObject *record_product(PyObject *left, PyObject *right)
 
 PyObject *defer_dot(Array *self, PyObject *const *args, Py_ssize_t count, PyObject *keys)
 {
-    bool is_plain = count == 2 && !count_of(keys) && args[0] == (PyObject *)self;
-    return is_plain && PyArray_NDIM(geometry_of(self)) <= 2 ? record_product(args[0], args[1]) : MISS;
+    bool is_plain = count == 2 && !count_of(keys) && args[0] == (PyObject *)self &&
+                    PyArray_NDIM(geometry_of(self)) <= 2; /* `dot` has no stacks. */
+    return is_plain ? record_product(args[0], args[1]) : MISS;
 }

@@ -1,6 +1,7 @@
 """The backend for CUDA and ROCm."""
 
 from arrayproto.common.caching import cached_attribute
+from arrayproto.common.locking import LOCK
 from arrayproto.jit.kernel import Step
 from arrayproto.runtime.base import Arguments, Overwrite, Scope
 from arrayproto.runtime.gpu.backend import GpuBackend, GpuOptions
@@ -24,7 +25,7 @@ class CudaBackend(GpuBackend):
     @cached_attribute
     def cublas(self) -> bytes | None:
         """The addresses for the compiled core. The library is loaded at the first product."""
-        with self.gpu:
+        with LOCK, self.gpu:
             return packed_cublas(self.gpu.number) if self.gpu.driver else None
 
     def allocate(self, nbytes: int) -> DeviceBuffer:
