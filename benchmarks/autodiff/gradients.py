@@ -63,7 +63,9 @@ def _torch(name, device, compiles=False):
     for method, function in methods.items():  # the programs' spellings
         setattr(torch.Tensor, method, lambda x, function=function, **kw: function(x, **kw))
     module = types.SimpleNamespace(**vars(torch) | {"maximum": lambda x, _: torch.relu(x)})
-    total = summed(written_with(module, name))
+    program = written_with(module, name)
+    del program.__globals__["__name__"]  # Or torch.compile would look for `np` in that module.
+    total = summed(program)
     torch.compiler.reset()  # Or it would take all the programs for one, and soon give up on it.
     total = torch.compile(total) if compiles else total
 
