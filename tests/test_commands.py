@@ -89,7 +89,12 @@ def test_the_benchmark_runs():
     assert "wrong" not in done.stdout
 
 
-def test_the_benchmark_of_published_programs(tmp_path):
+PUBLISHED = "-m", "benchmarks.frontend.published"
+
+
+@pytest.fixture
+def suites(tmp_path):
+    """Make two checkouts: `double` has ports of every kind, and `noise` is never right."""
     info = {
         "relative_path": "double",
         "module_name": "double",
@@ -97,9 +102,14 @@ def test_the_benchmark_of_published_programs(tmp_path):
         "parameters": {"S": {"N": 9}},
         "input_args": ["N"],
     }
+    double = "npbench/npbench/benchmarks/double/double"
     files = {
         "npbench/bench_info/double.json": json.dumps({"benchmark": info}),
-        "npbench/npbench/benchmarks/double/double_numpy.py": "kernel = lambda n: np.ones(n) * 2",
+        f"{double}_numpy.py": "def kernel(n): return np.ones(n) * 2",
+        f"{double}_numba_n.py": "def kernel(n): return np.full(n, 2, 'f')",
+        f"{double}_numba_np.py": "def kernel(n): return np.ones(n)",
+        f"{double}_numba_o.py": "def kernel(n): return 1 / 0",
+        f"{double}_numba_op.py": "from time import sleep as kernel",
         "pyhpc-benchmarks/benchmarks/noise/__init__.py": "generate_inputs = lambda n: [np.ones(n)]",
         "pyhpc-benchmarks/benchmarks/noise/noise_numpy.py": "run = lambda x: x + np.random.rand()",
     }
@@ -107,18 +117,36 @@ def test_the_benchmark_of_published_programs(tmp_path):
         path = tmp_path / name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(f"import numpy as np\n{text}\n" if path.suffix == ".py" else text)
-    command = "-m", "benchmarks.frontend.published"
-    done = run(*command, tmp_path, "--only", "double", cwd=ROOT)
+    return tmp_path
+
+
+def test_the_benchmark_of_published_programs(suites):
+    done = run(*PUBLISHED, suites, "--only", "double", cwd=ROOT)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "1 of 1 are right" in done.stdout
-    done = run(*command, tmp_path, "--only", "double", "--accelerate", cwd=ROOT)
+    done = run(*PUBLISHED, suites, "--only", "double", "--accelerate", cwd=ROOT)
     assert "1 of 1 are right" in done.stdout
-    done = run(*command, tmp_path, "--only", "noise", cwd=ROOT)
+    done = run(*PUBLISHED, suites, "--only", "noise", cwd=ROOT)
     assert done.returncode == 1
-    assert "| noise | FAILED: AssertionError: relative error" in done.stdout
-    done = run(*command, tmp_path / "absent", cwd=ROOT)
+    assert "| noise | FAILED: WrongResultError: relative error" in done.stdout
+    done = run(*PUBLISHED, suites / "absent", cwd=ROOT)
     assert done.returncode == 2
     assert done.stderr.count("git clone https://github.com/") == 2
+
+
+def test_a_peers_faults_are_reported_and_a_saved_run_is_drawn_again(suites):
+    saved, plot = suites / "run.json", suites / "run.png"
+    done = run(*PUBLISHED, suites, "--peers", "numba", "--limit", "1", "--save", saved, cwd=ROOT)
+    assert "numba: 1 of 2 are right; no port: 1." in done.stdout, done.stdout + done.stderr
+    assert "| arrayproto over numba | 1 |" in done.stdout
+    ports = json.loads(saved.read_text())["programs"]["double"]["numba"]
+    assert [port.get("fault") for port in ports.values()] == [None, "wrong", "fails", "timed out"]
+    script, times = suites / "script.py", suites / "scripts.json"
+    script.write_text("print(1)")
+    run("-m", "benchmarks.frontend.scripts", script, "--runs", "1", "--save", times, cwd=ROOT)
+    again = run(*PUBLISHED, "--load", saved, "--scripts", times, "--plot", plot, cwd=ROOT)
+    assert again.stdout == done.stdout, again.stderr
+    assert plot.read_bytes().startswith(b"\x89PNG")
 
 
 def built_wheel(tmp_path):

@@ -1,6 +1,7 @@
 """Time scripts as whole processes, under `python` and under `arrayproto run`."""
 
 import argparse
+import json
 import os
 import statistics
 import subprocess
@@ -52,21 +53,25 @@ def main():
     parser.add_argument("scripts", nargs="*", type=Path, help="the default is our four examples")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--save", type=Path, metavar="FILE", help="write the seconds as JSON")
     options = parser.parse_args()
     print("| | python, s | speed | with an empty cache | python, MB | ours, MB | same output |")
     print("|---|--:|--:|--:|--:|--:|---|")
-    speeds = []
+    speeds, saved = [], {}
     for script in options.scripts or [EXAMPLES / name for name in SCRIPTS]:
         rounds = [one_round(script.resolve(), options.device) for _ in range(options.runs)]
         theirs, cold, warm = zip(*rounds, strict=True)
         before, *after = (statistics.median(r.seconds for r in rs) for rs in (theirs, warm, cold))
         speeds.append([before / seconds for seconds in after])
+        saved[script.name] = dict(zip(("python", "warm", "empty"), (before, *after), strict=True))
         cells = [f"{figure:.2f}" for figure in (before, *speeds[-1])]
         cells += (f"{max(r.peak_bytes for r in rs) / 1e6:.0f}" for rs in (theirs, cold + warm))
         cells.append("yes" if all(r.output == theirs[0].output for r in cold + warm) else "no")
         print(f"| {script.name} | {' | '.join(cells)} |", flush=True)
     means = (f"{statistics.geometric_mean(column):.2f}" for column in zip(*speeds, strict=True))
     print(f"| geometric mean | | {' | '.join(means)} | | | |")
+    if options.save:
+        options.save.write_text(json.dumps(saved) + "\n")
 
 
 if __name__ == "__main__":
