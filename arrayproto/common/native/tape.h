@@ -55,7 +55,6 @@ static inline int type_of(const Operation *operation)
 /* operations.c fills in an operation, or returns false if the tape cannot have it. */
 
 bool describe_cast(Operation *operation, int from, int to);
-bool describe_where(Operation *operation, int type);
 
 /* These return a result that lacks its values, or `out`, or MISS. */
 PyObject *ufunc_on_tape(const Operands *given, Array *out);
@@ -70,7 +69,7 @@ int store_where_by_tape(Array *array, PyObject *mask, PyObject *value);
 PyObject *put_on_tape(Operation *operation, const Operands *given, Array *out);
 
 /* Return the view if the tape has no part in its values, without running that. Or return NULL. */
-PyArrayObject *settled(Array *array);
+PyArrayObject *view_apart_from_tape(Array *array);
 
 /* Assign an array to a region of another's view. Return 1, 0 for a miss, or -1. */
 int store_by_tape(Array *array, const Region *target, PyObject *value);
