@@ -14,7 +14,7 @@ LIBRARIES = {
     "torch.compile": ("torch.compile\nunchanged code", "#cc79a7"),
 }
 OUR_COLOUR = LIBRARIES[OURS][1]
-LOWEST, HIGHEST = 0.01, 1000  # A speed beyond these is drawn at the edge.
+LOWEST, HIGHEST = 0.1, 1000  # A speed beyond these is drawn at the edge.
 
 
 def draw_panel(panel, title, rows, total):
@@ -56,11 +56,11 @@ def draw(run, scripts, path):
     axes = figure.subplots(len(panels), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
     for panel, contents in zip(axes, panels, strict=True):
         draw_panel(panel, *contents)
-    ticks = np.geomspace(LOWEST, HIGHEST, 6)
+    ticks = np.geomspace(LOWEST, HIGHEST, 5)
     axes[-1].set(xscale="log", xlim=(LOWEST / 1.2, HIGHEST * 1.2))
     axes[-1].set_xticks(ticks, [f"≤{LOWEST}", *(f"{t:g}" for t in ticks[1:-1]), f"≥{HIGHEST}"])
     axes[-1].set_xlabel(
-        f"Speed over {run['baseline']}; grey is slower. A dot is a program that ran correctly, "
+        f"Speed over {run['baseline']}; grey is slower. A dot is one program, "
         "and a bar the geometric mean."
     )
     figure.savefig(path, dpi=110)
