@@ -81,6 +81,7 @@ bench: $(VENV)/has-bench $(VENV)/has-distributed $(HAS_CUDA)
 	$(BIN)/python -m benchmarks.training.steps
 	$(BIN)/python -m benchmarks.training.int8
 	$(if $(CUDA),$(BIN)/python -m benchmarks.training.steps --device cuda)
+	$(if $(CUDA),$(BIN)/python -m benchmarks.training.int8 --device cuda)
 	$(if $(CUDA),$(BIN)/python -m benchmarks.backends.gpu)
 	$(if $(CUDA),$(BIN)/python -m benchmarks.backends.gpu --irregular)
 	$(if $(CUDA),$(BIN)/python -m benchmarks.autodiff.torch_bridge --device cuda)
