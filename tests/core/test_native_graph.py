@@ -106,6 +106,21 @@ def test_recording_runs_none_of_our_python(expression, device):
         assert our_python_in(program) == []
 
 
+@pytest.mark.parametrize("freed", range(16))
+def test_a_new_arrays_permit_outlasts_those_of_older_arrays(freed):
+    def used():
+        array = ap.wrap(np.ones(100), "cpu")
+        array * 2
+        return array
+
+    with tuned(LOW):
+        older = [used() for _ in range(40)]
+        # Assigning to a storage revokes its permit, and leaves a gap among the others.
+        storage_of(older[-1 - freed]).write_count += 0
+        newer = [used() for _ in range(16)]
+        assert our_python_in(lambda: [array * 2 for array in newer]) == []
+
+
 @pytest.mark.parametrize("kind", [ap.JITEnabledArray, ap.AutoDevice])
 @pytest.mark.parametrize("statement", ["ap.evaluate(a * 2 + i)", "a[1:] += i[1:]; ap.evaluate(a)"])
 def test_a_warm_step_is_launched_by_the_core(statement, kind):

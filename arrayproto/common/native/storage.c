@@ -41,18 +41,18 @@ PyObject *observe(PyObject *module, PyObject *kind)
 
 Permit *issue_permit(PyObject *storage)
 {
-    static unsigned issued;
+    static uint64_t issued;
     PyObject *origin = Py_IS_TYPE(storage, StorageType) ? ((Storage *)storage)->origin : NULL;
     /* The origin of contents that are on a device is an empty array. */
     if (!origin || !PyArray_CheckExact(origin) || size_of((PyArrayObject *)origin) == 0)
         return NULL;
-    Permit *permit = permits;
-    while (permit < permits + PERMITS && permit->storage)
-        permit++;
-    if (permit == permits + PERMITS)
-        permit = &permits[issued++ % PERMITS];
-    *permit = (Permit){storage, origin, NULL, 0};
-    return permit;
+    /* A storage keeps its permit when it dies, so the oldest one is the least likely to be used. */
+    Permit *oldest = permits;
+    for (Permit *permit = permits; permit < permits + PERMITS; permit++)
+        if (permit->number < oldest->number)
+            oldest = permit;
+    *oldest = (Permit){.storage = storage, .origin = origin, .number = ++issued};
+    return oldest;
 }
 
 int has_private_storage(Array *array)

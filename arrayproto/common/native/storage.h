@@ -11,6 +11,7 @@ typedef struct {
     PyObject *storage, *origin;
     PyObject *open_buffer; /* It is set while writes need no preparation. */
     int is_private;        /* It is 1 if no other code can reach the memory, and -1 if some can. */
+    uint64_t number;       /* It counts up from 1 as permits are issued, and is 0 in a free slot. */
 } Permit;
 
 #define PERMITS 16
