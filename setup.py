@@ -7,8 +7,10 @@ from glob import glob
 import numpy
 from setuptools import Extension, setup
 
-# Setting CFLAGS drops Python's own -O. The loops run over a few axes, where vectors only cost time.
-GCC_FLAGS = ["-std=c11", "-O3", "-fvisibility=hidden", "-fno-tree-vectorize"]
+# Setting CFLAGS drops Python's own level of optimisation, so we give one unless they name theirs.
+LEVEL = [] if any(flag.startswith("-O") for flag in os.getenv("CFLAGS", "").split()) else ["-O3"]
+# The loops run over a few axes, where vectors only cost time.
+GCC_FLAGS = ["-std=c11", *LEVEL, "-fvisibility=hidden", "-fno-tree-vectorize"]
 MSVC_FLAGS = ["/std:c11", "/experimental:c11atomics"]
 
 native = Extension(

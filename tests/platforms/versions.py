@@ -91,7 +91,7 @@ def selection(is_short):
     return [f"tests/{name}" for name in (SHORT if is_short else FULL)] + left_out
 
 
-def copy_checkout(source, is_short):
+def copy_checkout(source):
     shutil.rmtree(source, ignore_errors=True)
     source.mkdir()
     for name in COPIED:
@@ -100,8 +100,6 @@ def copy_checkout(source, is_short):
             shutil.copytree(ROOT / name, source / name, ignore=left_out)
         else:
             shutil.copy(ROOT / name, source)
-    if is_short:  # The flag in setup.py comes after CFLAGS, and so would override one there.
-        (source / "setup.py").write_text((ROOT / "setup.py").read_text().replace("-O3", "-O0"))
 
 
 def check(name, is_short, pytest_arguments):
@@ -110,7 +108,7 @@ def check(name, is_short, pytest_arguments):
     prefix, source = folder / ("short" if is_short else "full"), folder / "source"
     python, uv = prefix / "bin" / "python", prefix / "bin" / "uv"
     folder.mkdir(parents=True, exist_ok=True)
-    copy_checkout(source, is_short)
+    copy_checkout(source)
 
     create = "micromamba create --quiet --yes --override-channels --channel conda-forge --prefix"
     install = "pip install --quiet --upgrade --only-binary :all: --python"
@@ -126,7 +124,7 @@ def check(name, is_short, pytest_arguments):
     # Many tests start an interpreter, which has to find this copy, and its modules compiled.
     variables = os.environ | {"PYTHONPATH": str(source), "PYTHONDONTWRITEBYTECODE": ""}
     # The compiled core turns the GIL on anyway, and Python would warn of that in every child.
-    variables |= {"CFLAGS": "-g0", "PYTHON_GIL": "1"}
+    variables |= {"CFLAGS": "-g0 -O0" if is_short else "-g0", "PYTHON_GIL": "1"}
     with open(folder / "log.txt", "w") as log:
         options = {"cwd": source, "env": variables, "stdout": log, "stderr": log}
         has_passed = all(not subprocess.run(command, **options).returncode for command in commands)
