@@ -157,7 +157,7 @@ def standardized(x: Duck, mean: Duck, gain: Duck, axes: tuple[int, ...]) -> Any:
     return (x - mean) * gain
 
 
-def by_channel(values: Duck, ndim: int) -> Duck:
+def by_channel(values: Tensor, ndim: int) -> Any:
     """Return a value for each channel, so as to broadcast along axis 1 of some number of axes."""
     return values.reshape(-1, *[1] * (ndim - 2))
 

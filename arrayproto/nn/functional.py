@@ -12,7 +12,7 @@ from arrayproto.core.handle import Duck
 from arrayproto.jit.ir.layout import Shape
 from arrayproto.nn import _convolution, _operations, _pooling
 from arrayproto.nn._context import GENERATOR, NARROW, SHARD
-from arrayproto.nn._operations import Tensor
+from arrayproto.nn._operations import Tensor, by_channel
 from arrayproto.nn._windows import Size, Window2D, as_pair
 
 __all__ = [
@@ -149,10 +149,10 @@ def batch_norm(
     eps: float = 1e-5,
 ) -> Any:
     """Normalise each channel, on axis 1. In training that also updates the running statistics."""
-    by_channel = (x for x in (running_mean, weight) if x is not None)
-    if input.ndim < 2 or any(len(x) != input.shape[1] for x in by_channel):
+    vectors = (x for x in (running_mean, weight) if x is not None)
+    if input.ndim < 2 or any(len(x) != input.shape[1] for x in vectors):
         raise ValueError(f"the input's shape {input.shape} has the wrong channels on axis 1")
-    shape, axes = (-1, *[1] * (input.ndim - 2)), (0, *range(2, input.ndim))
+    axes = (0, *range(2, input.ndim))
     if training:
         mean, variance, count = _moments(input, axes)
         if count < 2:
@@ -163,13 +163,14 @@ def batch_norm(
                 if running is not None:
                     running += momentum * (value_of(new).reshape(-1) - running)
     else:
-        mean, variance = running_mean.reshape(shape), running_var.reshape(shape)
+        mean, variance = by_channel(running_mean, input.ndim), by_channel(running_var, input.ndim)
     gain = 1 / np.sqrt(variance + eps)
     if training and SHARD.get() is None:
         result = _operations.standardized(input, mean, gain, axes)
         result = result if weight is None else _operations.scaled(result, _as_vector(weight))
     else:
-        result = (input - mean) * (gain if weight is None else gain * weight.reshape(shape))
+        gain = gain if weight is None else gain * by_channel(weight, input.ndim)
+        result = (input - mean) * gain
     return result if bias is None else _operations.shifted(result, _as_vector(bias))
 
 
@@ -327,19 +328,20 @@ def cross_entropy(
     target = target if hasattr(target, "dtype") else np.asarray(target)
     if input.ndim < 2 or target.shape not in (input.shape, (len(input), *input.shape[2:])):
         raise ValueError(f"logits of shape {input.shape} do not fit a target of {target.shape}")
-    count, along = input.shape[1], (-1, *[1] * (input.ndim - 2))
-    costs = -log_softmax(input, 1)
-    costs = costs if weight is None else costs * np.reshape(weight, along)
+    count, costs = input.shape[1], -log_softmax(input, 1)
+    if weight is not None:
+        weight = by_channel(np.ravel(weight), input.ndim)
+        costs = costs * weight
     if target.shape == input.shape:
         probabilities = target * (1 - label_smoothing) + label_smoothing / count
         return _reduced((costs * probabilities).sum(1), reduction)
     is_used = target != np.int64(ignore_index)
-    is_label = target[:, None] == np.arange(count, like=holder([input, target])).reshape(along)
+    classes = np.arange(count, like=holder([input, target]))
+    is_label = target[:, None] == by_channel(classes, input.ndim)
     losses = np.where(is_label & is_used[:, None], costs, 0).sum(1)
     if label_smoothing:
         losses = (1 - label_smoothing) * losses + label_smoothing * (costs.mean(1) * is_used)
-    weights = is_used if weight is None else (is_label * np.reshape(weight, along)).sum(1) * is_used
-    result = _reduced(losses, reduction, weights)
+    weights = is_used if weight is None else (is_label * weight).sum(1) * is_used
     # This waits for a GPU, which has had the forward pass to do while the rest was recorded.
     _operations.check_range(np.where(is_used, target, 0), count, "the labels")
-    return result
+    return _reduced(losses, reduction, weights)

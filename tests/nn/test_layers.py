@@ -216,6 +216,10 @@ def test_dropout_is_fair_and_the_same_on_every_device(device):
         (lambda: nn.Conv2D(1, 2, 5)(np.ones((1, 1, 3, 3))), "smaller than a window"),
         (lambda: nn.Conv2D(3, 2, 3, groups=2), "must divide"),
         (lambda: nn.CrossEntropyLoss()(np.ones((2, 3)), np.array([0, 3])), "from 0 to 2"),
+        (
+            lambda: nn.functional.cross_entropy(np.ones((1, 3)), [3], weight=[1, 2, 3]),
+            "from 0 to 2",
+        ),
         (lambda: nn.MSELoss()(np.ones((2, 1)), np.ones(2)), "the target"),
         (lambda: nn.Embedding(3, 2)(np.array([-1])), "from 0 to 2"),
         (lambda: nn.Dropout(2), "from 0 to 1"),
