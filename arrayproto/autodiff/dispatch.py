@@ -3,7 +3,7 @@
 import inspect
 import sys
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -35,8 +35,9 @@ NEED_PROTOTYPE: set[Function] = set()
 
 def untracked(function: Function, /, *args: object, **options: object) -> Any:
     """Call a function whose results do not change under a small change of its arguments."""
-    args, options = map_instances(value_of, (args, options), Tracer)
-    return map_results(lifted, function(*args, **options))
+    values = [map_instances(value_of, arg, Tracer) for arg in args]
+    options = options and map_instances(value_of, options, Tracer)
+    return map_results(lifted, function(*values, **options))
 
 
 def _handler_of(function: Function) -> Function | None:
@@ -48,7 +49,7 @@ def _handler_of(function: Function) -> Function | None:
     return handler
 
 
-@cache
+@lru_cache
 def has_no_float_result(function: object) -> bool:
     """Tell whether a function is a ufunc that only ever gives booleans or integers."""
     if not isinstance(function, np.ufunc):
@@ -58,9 +59,10 @@ def has_no_float_result(function: object) -> bool:
 
 
 def _without_rule(function: Function, args: Sequence[Any], options: dict[str, Any]) -> object:
+    if has_no_float_result(function):
+        return untracked(function, *args, **options)
     arrays = instances_in((args, options), Tracer)
-    is_needed = IS_RECORDING.get() and any(map(variable_of, arrays))
-    if is_needed and not has_no_float_result(function):
+    if IS_RECORDING.get() and any(map(variable_of, arrays)):
         raise GradientError(f"{name_of(function)} has no derivative here. {ADVICE}")
     is_pure = isinstance(function, np.ufunc) or not may_write(function, args, options)
     for array in () if is_pure else arrays:
@@ -86,8 +88,6 @@ def call(prototype: Tracer, function: Function, args: Any, options: dict[str, An
         if outs:
             return _call_into(prototype, function, args, options, outs)
     handler = _handler_of(function)
-    if handler is None and not options and has_no_float_result(function):  # as for a comparison
-        return function(*[value_of(as_operand(arg, prototype)) for arg in args])
     if handler is None:
         return _without_rule(function, args, options)
     if function in NEED_PROTOTYPE:
