@@ -9,7 +9,14 @@ import numpy as np
 
 from arrayproto.autodiff.gradients import Gradient
 from arrayproto.autodiff.tape import IS_RECORDING, LEAVES, Origin, TapeNode, Variable, assigned
-from arrayproto.autodiff.tracks import as_array, unit, unpacked, value_of, variable_of
+from arrayproto.autodiff.tracks import (
+    as_array,
+    as_gradient_of,
+    unit,
+    unpacked,
+    value_of,
+    variable_of,
+)
 from arrayproto.backends.api import storages_in
 from arrayproto.common import compiled
 from arrayproto.common.errors import GradientError
@@ -143,7 +150,8 @@ def add_to_leaves(result: Any, gradient: Any, retains: bool, create_graph: bool)
         track = end.node.saved()
         if track is not None and track.variable == end:
             term = total.own() if create_graph else value_of(total.own())
-            track.grad = term if track.grad is None else as_array(track.grad + term, [term])
+            term = term if track.grad is None else as_array(track.grad + term, [term])
+            track.grad = as_gradient_of(track.value, term)
             leaves.append(track)
     del ends
     materialise_together(storages_in([*(track.grad for track in leaves), result]))

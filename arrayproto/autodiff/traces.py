@@ -104,8 +104,10 @@ class Trace:
 
     def as_arguments(self, gradients: list[Any]) -> Any:
         """Return gradients in the structure of the arguments, each as its argument's type."""
-        pairs = zip(gradients, self._given, strict=True)
-        leaves = (_for_caller(g, not isinstance(x, OURS), np.isscalar(x)) for g, x in pairs)
+        leaves = (
+            tracks.as_gradient_of(x, _for_caller(g, not isinstance(x, OURS), np.isscalar(x)))
+            for g, x in zip(gradients, self._given, strict=True)
+        )
         return rebuilt(self._primals, leaves)
 
     def as_results(self, tree: object) -> object:

@@ -160,6 +160,14 @@ def as_array(value: object, peers: object) -> Any:
     return holder(peers)._adopted(np.asarray(value))
 
 
+def as_gradient_of(array: object, gradient: Any) -> Any:
+    """Return a gradient with the same values, in mixed precision just if its array is."""
+    value = value_of(array)
+    if isinstance(value, Proxy):
+        return value._result(gradient)
+    return gradient._wide() if isinstance(gradient, Proxy) else gradient
+
+
 def copied_to(prototype: Any, plain: NDArray[Any]) -> Any:
     """Return a copy of an ndarray, with the type and the device of one of our arrays."""
     if prototype._needs_storage(plain):

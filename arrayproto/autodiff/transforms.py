@@ -107,7 +107,8 @@ def value_and_grad(
     -------
     callable
         Takes the same arguments, and returns the value and the gradient. A gradient has the
-        structure, type, shape and dtype of its argument.
+        structure, type, shape and dtype of its argument. That of an `AutoDevice` stays on the
+        device of an operand that has named one.
 
     Examples
     --------

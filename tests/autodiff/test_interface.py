@@ -118,6 +118,27 @@ def test_leaves_pickle_and_narrow_arrays_can_be_leaves():
         assert repr(x).endswith(", requires_grad=True)")
 
 
+@pytest.mark.parametrize(
+    "text", ["x", "x * other", "x[[0, 2]] / 3", "np.stack([x, other]) * 0.1", "np.sort(x) @ other"]
+)
+@pytest.mark.parametrize("other_kind", [np.array, ap.AutoDevice, ap.MixedPrecisionArray])
+@pytest.mark.parametrize("kind", [ap.JITEnabledArray, ap.AutoDevice, ap.MixedPrecisionArray])
+def test_a_gradient_is_in_mixed_precision_just_if_its_array_is(kind, other_kind, text):
+    def function(x, other):
+        return eval(text).sum()
+
+    x, other, want = kind(X), other_kind(X), ap.grad(function)(X, X)
+    gradients = [
+        ap.grad(function)(x, other),
+        ap.jacobian(function)(x, other),
+        ap.vjp(lambda x: function(x, other), x)[1](1.0)[0],
+    ]
+    function(x.requires_grad_(), other).backward()
+    for gradient in *gradients, x.grad:
+        assert type(gradient) is kind
+        assert_same(gradient, want)
+
+
 def test_gradients_flow_back_across_devices():
     x = ap.wrap(X, "cpu").requires_grad_()
     (x.to_device("distributed") ** 2).sum().backward()
