@@ -14,6 +14,7 @@ from support import N, assert_same, kernel_count
 
 import arrayproto as ap
 import arrayproto.numpy as drop_in
+from arrayproto.autodiff.tracks import variable_of
 
 X = np.array([0.5, -1.0, 2.0])
 
@@ -308,6 +309,12 @@ def steps(u, rate, count):
     for _ in range(count):
         u[1:-1] += rate * np.diff(np.tanh(u), 2)
     return u
+
+
+def test_the_tapes_named_tuples_hash_as_their_fields_do():
+    variable = variable_of(np.sin(ap.wrap(X).requires_grad_()))
+    for pair in variable, variable.spec:
+        assert hash(pair) == hash((*pair,))
 
 
 def test_a_checkpoint_gives_the_same_derivatives(wrap):

@@ -49,7 +49,7 @@ FULL_TOOLS = (
 
 # What depends most on the versions of Python, NumPy and LLVM.
 SHORT = """
-    autodiff/test_libraries.py
+    autodiff/test_interface.py autodiff/test_libraries.py
     autodiff/test_rules.py::test_each_function_has_a_rule_or_a_stated_exemption
     common/test_contexts.py core/test_dlpack.py core/test_floating_point_errors.py
     core/test_native.py core/test_native_graph.py core/test_native_state.py

@@ -59,14 +59,11 @@ PyObject *try_variable_of(PyObject *data, PyObject *const *args, Py_ssize_t coun
 /* Return a named tuple of two. This takes over the second, or passes NULL on. */
 static PyObject *pair_of(PyObject *kind, PyObject *first, PyObject *second)
 {
-    PyTypeObject *type = (PyTypeObject *)kind;
-    PyObject *pair = first && second ? type->tp_alloc(type, 2) : NULL;
-    if (pair == NULL) {
-        Py_XDECREF(second);
-        return NULL;
-    }
-    PyTuple_SET_ITEM(pair, 0, Py_NewRef(first));
-    PyTuple_SET_ITEM(pair, 1, second);
+    PyObject *args = first && second ? Py_BuildValue("((OO))", first, second) : NULL;
+    /* From Python 3.14 a tuple caches its hash, and only `tuple.__new__` marks that as unknown. */
+    PyObject *pair = args ? PyTuple_Type.tp_new((PyTypeObject *)kind, args, NULL) : NULL;
+    Py_XDECREF(second);
+    Py_XDECREF(args);
     return pair;
 }
 
