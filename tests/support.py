@@ -1,5 +1,6 @@
 """Helpers for comparing with NumPy, and for steering work down one path."""
 
+import gc
 import math
 import random
 import subprocess
@@ -211,6 +212,7 @@ def halved(x):
 
 
 def peak_bytes(action):
+    gc.collect()  # Earlier tests' pending arrays would otherwise be evaluated on this account.
     POOL.trim(0)
     # In a free-threaded Python, a thread such as the compiler's gets a table of a megabyte or more.
     is_free_threaded = sysconfig.get_config_var("Py_GIL_DISABLED")

@@ -261,14 +261,20 @@ class _Audit:
 
 _audit = _Audit()
 
+# Trying these again would only slow down other work, for as long as they live.
+_failed_early = weakref.WeakSet[pending.Holder]()
+
 
 def _materialise_early(storage: pending.Holder) -> None:
     """Evaluate what nobody has asked for yet. If that fails, the error waits for whoever does."""
+    if storage in _failed_early:
+        return
     try:
         storage.materialise(Cause.PENDING_CAP)
     except Exception as error:
         if not storage.is_pending or not is_from_the_library(error):
             raise
+        _failed_early.add(storage)
 
 
 def limit_pending() -> None:
@@ -278,7 +284,7 @@ def limit_pending() -> None:
     storages = pending.STORAGES
     if len(storages) >= limits.MAX_PENDING:
         reference = next(iter(storages.copy()))
-        # The oldest moves to the back, so that one which fails is not tried every time.
+        # The oldest moves to the back, so that one which fails does not hold up the others.
         storages[reference] = storages.pop(reference, None)
         storage = reference()
         if storage is not None and storage.is_pending:

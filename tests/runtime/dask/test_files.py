@@ -4,6 +4,7 @@ import io
 import sys
 import tracemalloc
 from pathlib import Path
+from unittest import mock
 
 import dask.array as da
 import h5py
@@ -13,6 +14,8 @@ import zarr
 from support import assert_same, peak_bytes, run_python, tuned
 
 import arrayproto as ap
+from arrayproto.core.handle import storage_of
+from arrayproto.core.storage import Storage
 from arrayproto.runtime.dask import progress
 
 DATA = np.arange(24_000.0).reshape(200, 120)
@@ -123,6 +126,20 @@ def test_a_replaced_zarr_array_is_noticed(tmp_path):
     (x + 1).to_zarr(tmp_path / "x", overwrite=True)
     with pytest.raises(ap.ArrayProtoError, match="has changed"):
         x.sum()
+
+
+@pytest.mark.parametrize("cap", [{"MAX_RETAINED_BYTES": 2**20}, {"MAX_PENDING": 2}], ids=str)
+def test_a_result_that_cannot_be_read_is_tried_only_once_unasked(cap, tmp_path):
+    ap.DistributedNdarray(np.ones((1000, 1000))).to_zarr(tmp_path / "x")
+    totals = ap.DistributedNdarray(zarr.open(tmp_path / "x")).sum(axis=0)
+    ap.DistributedNdarray(np.zeros((1000, 1000))).to_zarr(tmp_path / "x", overwrite=True)
+    spy = mock.patch.object(Storage, "materialise", autospec=True, side_effect=Storage.materialise)
+    with tuned(cap), spy as materialise:
+        means = [ap.wrap(np.ones((600, 500)), "cpu").mean(axis=0) for _ in range(20)]
+    assert [call.args[0] for call in materialise.mock_calls].count(storage_of(totals)) == 1
+    assert_same(means, [np.ones(500)] * 20)
+    with pytest.raises(ap.ArrayProtoError, match="has changed"):
+        np.asarray(totals)
 
 
 def test_a_map_of_a_replaced_file_keeps_its_values(tmp_path):
