@@ -111,6 +111,14 @@ def pytest_collection_finish():
     gc.freeze()  # or each collection would go through all the tests and libraries
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _survivors_frozen():
+    """Keep later collections from going through the libraries and caches that a file has added."""
+    yield
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
