@@ -22,6 +22,7 @@ from arrayproto.backends.auto.sites import Site
 from arrayproto.common import compiled, limits
 from arrayproto.core import planning
 from arrayproto.core.executables import forget_plans
+from arrayproto.jit.ir.nodes import METER
 from arrayproto.runtime.cpu.pool import POOL
 
 N = 300_000  # large enough for every operation to be recorded
@@ -209,6 +210,26 @@ def write_files(folder, files):
 @ap.array_function
 def halved(x):
     return x / 2
+
+
+def our_python_in(function):
+    """Return the names of our functions that run during a call."""
+    names = []
+
+    def note(frame, event, _):
+        if event == "call" and frame.f_code.co_filename.startswith(ap.__path__[0]):
+            names.append(frame.f_code.co_qualname)
+
+    # Earlier tests must not bring about an audit of memory, or have their garbage finalised here.
+    METER.opened = 0.0
+    gc.disable()
+    sys.setprofile(note)
+    try:
+        function()
+    finally:
+        sys.setprofile(None)
+        gc.enable()
+    return names
 
 
 def peak_bytes(action):

@@ -7,7 +7,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from support import COMPILED, assert_same, tuned
+from support import COMPILED, assert_same, our_python_in, tuned
 
 import arrayproto as ap
 from arrayproto.backends.interface.indexing import Indexing
@@ -43,21 +43,6 @@ def described(array):
 
     view = view_of(array)
     return view.strides, view.flags.num, describe(storage_of(array).value)
-
-
-def our_python_in(function):
-    names = []
-
-    def note(frame, event, _):
-        if event == "call" and frame.f_code.co_filename.startswith(ap.__path__[0]):
-            names.append(frame.f_code.co_qualname)
-
-    sys.setprofile(note)
-    try:
-        function()
-    finally:
-        sys.setprofile(None)
-    return names
 
 
 @pytest.mark.parametrize("ufunc", [np.multiply, np.less])

@@ -12,7 +12,7 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
-from support import N, tuned
+from support import N, our_python_in, tuned
 
 import arrayproto as ap
 import arrayproto.numpy as dropin
@@ -66,16 +66,9 @@ def program_for(statement):
 
 @pytest.mark.parametrize("statement", statements(HITS))
 def test_a_hit_runs_none_of_our_python(statement):
-    (program, operands), files = program_for(statement), []
+    program, operands = program_for(statement)
     program(*operands)
-    sys.setprofile(
-        lambda frame, event, _: event == "call" and files.append(frame.f_code.co_filename)
-    )
-    try:
-        program(*operands)
-    finally:
-        sys.setprofile(None)
-    assert [file for file in files if file.startswith(ap.__path__[0])] == []
+    assert our_python_in(lambda: program(*operands)) == []
 
 
 @pytest.mark.parametrize("statement", statements(HITS) + statements(OTHERS))
