@@ -161,11 +161,13 @@ def as_array(value: object, peers: object) -> Any:
 
 
 def as_gradient_of(array: object, gradient: Any) -> Any:
-    """Return a gradient with the same values, in mixed precision just if its array is."""
-    value = value_of(array)
-    if isinstance(value, Proxy):
-        return value._result(gradient)
-    return gradient._wide() if isinstance(gradient, Proxy) else gradient
+    """Return a gradient with the same values, in mixed precision only if its array is.
+
+    Otherwise a step along it would put the array into mixed precision too.
+    """
+    if isinstance(gradient, Proxy) and not isinstance(value_of(array), Proxy):
+        return gradient._wide()
+    return gradient
 
 
 def copied_to(prototype: Any, plain: NDArray[Any]) -> Any:

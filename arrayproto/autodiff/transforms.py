@@ -108,7 +108,8 @@ def value_and_grad(
     callable
         Takes the same arguments, and returns the value and the gradient. A gradient has the
         structure, type, shape and dtype of its argument. That of an `AutoDevice` stays on the
-        device of an operand that has named one.
+        device of an operand that has named one. That of a `MixedPrecisionArray` is an ordinary
+        wrapped array, unless it was computed from narrow values.
 
     Examples
     --------

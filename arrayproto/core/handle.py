@@ -315,10 +315,6 @@ class Proxy(Slots):
         """Return an array with the values."""
 
     @abstractmethod
-    def _result(self, value: object) -> Any:
-        """Return a proxy like this one for the values of a handle, which are not rounded."""
-
-    @abstractmethod
     def _refuse_sharing(self, error: type[Exception]) -> None:
         """Raise an error if that array would be a copy."""
 

@@ -123,8 +123,8 @@ def test_leaves_pickle_and_narrow_arrays_can_be_leaves():
     "text", ["x", "x * other", "x[[0, 2]] / 3", "np.stack([x, other]) * 0.1", "np.sort(x) @ other"]
 )
 @pytest.mark.parametrize("other_kind", [np.array, ap.AutoDevice, ap.MixedPrecisionArray])
-@pytest.mark.parametrize("kind", [ap.JITEnabledArray, ap.AutoDevice, ap.MixedPrecisionArray])
-def test_a_gradient_is_in_mixed_precision_just_if_its_array_is(kind, other_kind, text):
+@pytest.mark.parametrize("kind", [ap.JITEnabledArray, ap.AutoDevice])
+def test_a_gradient_takes_no_mixed_precision_from_other_operands(kind, other_kind, text):
     def function(x, other):
         return eval(text).sum()
 
@@ -138,6 +138,20 @@ def test_a_gradient_is_in_mixed_precision_just_if_its_array_is(kind, other_kind,
     for gradient in *gradients, x.grad:
         assert type(gradient) is kind
         assert_same(gradient, want)
+
+
+@pytest.mark.parametrize("slope", [1e5, 1e-8])
+def test_a_gradient_that_no_narrow_value_enters_is_not_rounded(slope):
+    x = ap.MixedPrecisionArray(X.astype(np.float32))
+    gradient = ap.grad(lambda x: (x * slope).sum())(x)
+    np.testing.assert_allclose(gradient @ gradient, X.size * slope**2, rtol=1e-6)
+
+
+def test_a_step_along_a_gradient_keeps_the_rounding_of_products():
+    x = ap.MixedPrecisionArray(np.ones(1, np.float32))
+    stepped = x - 1e-5 * ap.grad(np.sum)(x)
+    assert stepped[0] < 1
+    assert stepped @ stepped == 1
 
 
 def test_gradients_flow_back_across_devices():
