@@ -2,7 +2,6 @@
 
 import gc
 import math
-import sysconfig
 import warnings
 import zlib
 from collections import defaultdict
@@ -137,9 +136,9 @@ def _no_writes_left_waiting():
             writes.commit(math.inf, set, Cause.REQUESTED)
 
 
-@pytest.fixture(autouse=bool(sysconfig.get_config_var("Py_GIL_DISABLED")))
+@pytest.fixture(autouse=True)
 def _no_sampling(request, monkeypatch):
-    """Let tests count events exactly. Free-threaded, a sampled frame outlives its call a little."""
+    """Let tests count events exactly. A sampled frame can keep a temporary alive for a while."""
     if request.path.name != "test_profile.py":
         monkeypatch.setattr("arrayproto.frontend.profiling.sampling.Sampler._sample", lambda *_: 0)
 
