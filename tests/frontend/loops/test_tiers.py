@@ -1,6 +1,7 @@
 """When loops are compiled, what the user sees of that, and how they share the machine."""
 
 import gc
+import math
 import signal
 import sys
 import threading
@@ -14,6 +15,7 @@ from frontend.loops.differences import AT_ONCE, OPTIMISED
 from support import run_arrayproto, run_interpreter, tuned, write_files
 
 import arrayproto as ap
+from arrayproto.frontend.loops import sites
 
 
 @pytest.fixture
@@ -362,16 +364,32 @@ def test_the_example_prints_what_python_does():
     assert "compiled loop" in ours.stderr
 
 
-@pytest.mark.parametrize(("size", "is_compiled"), [(10, True), (200_000, False), (400_000, False)])
-def test_a_loop_that_is_fused_already_does_not_load_the_compiler(size, is_compiled):
+def loads_the_compiler(size, statement, share):
+    """Tell whether a loop loads the compiler, if that costs a share of its time on this machine."""
     source = f"""if True:
-        import sys, numpy as np
-        x = np.ones({size})
-        for _ in range({min(40_000_000 // size, 400_000)}):
-            x = np.sqrt(x / 3 + 1) / (x + 2)
-        print("arrayproto.frontend.loops.tiers" in sys.modules)
+        import sys, time, numpy as np
+        from arrayproto.common import limits
+        limits.LOOP_COMPILE_SECONDS = float(sys.argv[1])
+        x, start = np.ones({size}), time.perf_counter()
+        for _ in range({min(20_000_000 // size, 200_000)}):
+            x = np.sin(np.cos(x))
+            {statement}
+        print(time.perf_counter() - start, "arrayproto.frontend.loops.tiers" in sys.modules)
     """
-    assert run_arrayproto("run", "-c", source).stdout.split() == [str(is_compiled)]
+    seconds, _ = run_arrayproto("run", "-c", source, math.inf).stdout.split()
+    seconds_to_compile = share * float(seconds) / sites._LOADING_FACTOR
+    _, is_loaded = run_arrayproto("run", "-c", source, seconds_to_compile).stdout.split()
+    return is_loaded == "True"
+
+
+def test_a_loop_on_small_arrays_loads_the_compiler():
+    assert loads_the_compiler(10, "x[0]", share=0.1)
+
+
+@pytest.mark.parametrize("statement", ["pass", "x[0]"])  # Reading keeps the work from waiting.
+@pytest.mark.parametrize("size", [200_000, 400_000])
+def test_a_loop_that_is_fused_already_does_not_load_the_compiler(size, statement):
+    assert not loads_the_compiler(size, statement, share=0.7)
 
 
 def test_a_long_loop_is_compiled_though_it_also_uses_large_arrays():
